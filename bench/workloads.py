@@ -1,0 +1,68 @@
+"""Benchmark inputs, made on the device from a seed. They are synthetic: say so beside a figure."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+# Nodes, edges, largest in-degree, communities, and the share of edges inside a community.
+SHAPES = {
+    "cora": (2_708, 10_556, 168, 7, 0.81),
+    "pubmed": (19_717, 88_648, 171, 3, 0.80),
+    "arxiv": (169_343, 2_315_598, 13_161, 40, 0.65),
+    "reddit": (232_965, 114_615_892, 21_657, 41, 0.76),
+    "products": (2_449_029, 123_718_280, 17_481, 47, 0.81),
+}
+
+
+class Workload(NamedTuple):
+    """int32 CSC with sorted rows, and each edge's row."""
+
+    offsets: torch.Tensor
+    indices: torch.Tensor
+    dst: torch.Tensor
+    num_src: int
+
+    @property
+    def num_dst(self) -> int:
+        return len(self.offsets) - 1
+
+    def transposed(self) -> "Workload":
+        return _from_edges(self.dst, self.indices.long(), self.num_dst, self.num_src)
+
+
+def _from_edges(src: torch.Tensor, dst: torch.Tensor, num_src: int, num_dst: int) -> Workload:
+    key = (dst * num_src + src).sort().values
+    dst, src = key // num_src, key % num_src
+    offsets = torch.zeros(num_dst + 1, device=key.device, dtype=torch.int64)
+    offsets[1:] = torch.bincount(dst, minlength=num_dst).cumsum(0)
+    return Workload(offsets.int(), src.int(), dst, num_src)
+
+
+def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
+    """A graph with the size, degree skew and homophily of a public data set, its ids shuffled."""
+    generator = torch.Generator(device).manual_seed(seed)
+
+    def rand(count: int) -> torch.Tensor:
+        return torch.rand(count, device=device, generator=generator, dtype=torch.float64)
+
+    if name == "sampled":  # one hop of a mini-batch: fan-out 10, bipartite
+        num_dst, num_src = 150_000, 900_000
+        dst = torch.arange(num_dst, device=device).repeat_interleave(10)
+        return _from_edges((rand(len(dst)) * num_src).long(), dst, num_src, num_dst)
+
+    nodes, edges, top, parts, inside = SHAPES[name]
+    z = torch.randn(nodes, device=device, generator=generator, dtype=torch.float64)
+    z_max = z.max().item()
+    sigma = z_max - math.sqrt(max(z_max * z_max - 2 * math.log(top * nodes / edges), 0))
+    cdf = torch.exp(sigma * z).cumsum(0)
+    cdf /= cdf[-1].item()
+
+    def pick(quantiles: torch.Tensor) -> torch.Tensor:
+        return torch.searchsorted(cdf, quantiles).clamp_(max=nodes - 1)
+
+    u = rand(edges)
+    dst = pick(u)
+    src = pick(torch.where(rand(edges) < inside, ((u * parts).floor() + rand(edges)) / parts, rand(edges)))
+    shuffle = torch.randperm(nodes, device=device, generator=generator)
+    return _from_edges(shuffle[src], shuffle[dst], nodes, nodes)

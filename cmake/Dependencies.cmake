@@ -1,0 +1,38 @@
+# Everything but MLIR. All of it is needed only to build: the libraries link none of it dynamically.
+
+function(gnnc_require variable what)
+  if(NOT ${variable})
+    file(STRINGS ${PROJECT_SOURCE_DIR}/cmake/debian-packages.txt packages REGEX "^[a-z]")
+    list(JOIN packages " " packages)
+    message(FATAL_ERROR "gnnc needs ${what}, which was not found. On Debian or Ubuntu:\n"
+                        "  apt-get install ${packages}\n"
+                        "Elsewhere, install the same and list its prefix in CMAKE_PREFIX_PATH.")
+  endif()
+endfunction()
+
+find_package(Threads REQUIRED)
+find_program(GNNC_FLATC flatc)
+gnnc_require(GNNC_FLATC "the FlatBuffers compiler")
+find_path(GNNC_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h)
+gnnc_require(GNNC_FLATBUFFERS_INCLUDE "the FlatBuffers headers")
+find_path(GNNC_XXHASH_INCLUDE xxhash.h)
+gnnc_require(GNNC_XXHASH_INCLUDE "the xxHash header")
+find_path(GNNC_EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool PATH_SUFFIXES eigen3)
+gnnc_require(GNNC_EIGEN_INCLUDE "the Eigen headers")
+
+# nvcc and the driver's headers come from NVIDIA's wheels, which pip installs as build
+# requirements, or else from a CUDA toolkit. pip's build folders are temporary, so nothing is cached.
+find_package(Python 3.11 COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(Python_Interpreter_FOUND)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*(p + '/cu13/bin' for p in nvidia.__path__), sep=';')"
+    OUTPUT_VARIABLE wheel_folders OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_program(GNNC_NVCC nvcc HINTS ${wheel_folders} PATHS /usr/local/cuda/bin NO_CACHE)
+if(NOT GNNC_NVCC)
+  message(FATAL_ERROR "gnnc needs nvcc 13 to build (no GPU is needed). Install a CUDA toolkit, or "
+                      "the packages under [build-system] in pyproject.toml.")
+endif()
+file(REAL_PATH ${GNNC_NVCC} nvcc_path)
+cmake_path(GET nvcc_path PARENT_PATH nvcc_folder)
+cmake_path(GET nvcc_folder PARENT_PATH GNNC_CUDA_ROOT)

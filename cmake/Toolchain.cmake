@@ -1,0 +1,26 @@
+# Flags and build accelerators that every target shares.
+
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--build-id=sha1)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # Lets ccache reuse a precompiled header that was rebuilt unchanged.
+  add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=lld GNNC_HAS_LLD)
+  if(GNNC_HAS_LLD)
+    add_link_options(-fuse-ld=lld)
+  endif()
+endif()
+
+find_program(GNNC_CCACHE ccache)
+if(GNNC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      ${GNNC_CCACHE})
+endif()
+
+if(GNNC_SANITIZE)
+  add_compile_options(-fsanitize=${GNNC_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${GNNC_SANITIZE})
+endif()

@@ -1,0 +1,19 @@
+// The arrays that a program's arguments and results are passed as.
+
+#ifndef GNNC_CONVERSION_PORTS_H
+#define GNNC_CONVERSION_PORTS_H
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
+
+namespace mlir::gnn {
+
+gpugraph::PortAttr tensorPort(BlockArgument argument, bool strided);
+gpugraph::PortAttr resultPort(unsigned index, RankedTensorType type);
+
+/// One array of a graph argument whose edges are grouped by their `end`.
+gpugraph::PortAttr graphPort(BlockArgument graph, End end, gpugraph::Part part);
+
+} // namespace mlir::gnn
+
+#endif

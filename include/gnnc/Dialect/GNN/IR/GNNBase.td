@@ -1,0 +1,102 @@
+// The gnn dialect, with its types and attributes.
+
+#ifndef GNNC_DIALECT_GNN_IR_GNNBASE_TD
+#define GNNC_DIALECT_GNN_IR_GNNBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def GNN_Dialect : Dialect {
+  let name = "gnn";
+  let cppNamespace = "::mlir::gnn";
+  let summary = "Message passing over graphs";
+  let description = [{
+    A program is a `func.func` over builtin tensors and graphs, written as if every edge held a
+    tensor. Edge data is always in the caller's edge order. Every op gives the same bits on every
+    run on one device.
+
+    Dynamic axes may be named by the tensor's encoding, one string for each: `tensor<?x8xf32, ["n"]>`.
+    Axes with one name have one size. `--gnn-name-sizes` infers the names that a program leaves out.
+
+    `f16` and `bf16` are storage types: they are computed in `f32`, and a value that is never stored
+    is never rounded.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+class GNN_Enum<string name, string summary, list<I32EnumCase> cases>
+    : I32Enum<name, summary, cases> {
+  let cppNamespace = "::mlir::gnn";
+}
+
+def GNN_End : GNN_Enum<"End", "an end of an edge",
+    [I32EnumCase<"Src", 0, "src">, I32EnumCase<"Dst", 1, "dst">]>;
+def GNN_EndAttr : EnumAttr<GNN_Dialect, GNN_End, "end">;
+
+def GNN_Reducer : GNN_Enum<"Reducer", "how messages combine",
+    [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Mean", 1, "mean">,
+     I32EnumCase<"Max", 2, "max">, I32EnumCase<"Min", 3, "min">]>;
+def GNN_ReducerAttr : EnumAttr<GNN_Dialect, GNN_Reducer, "reducer">;
+
+def GNN_Place : GNN_Enum<"Place", "what the walked axis counts for one tensor",
+    [I32EnumCase<"Src", 0, "src">, I32EnumCase<"Dst", 1, "dst">, I32EnumCase<"Edge", 2, "edge">,
+     I32EnumCase<"Row", 3, "row">, I32EnumCase<"All", 4, "all">]>;
+
+def GNN_AccessAttr : AttrDef<GNN_Dialect, "Access"> {
+  let mnemonic = "at";
+  let summary = "Which element of a tensor a fused kernel touches";
+  let description = [{
+    `map` takes a point of the kernel's space to an element. `place` says what `d0` stands for:
+    the current `edge`, its `src` or its `dst` in a walk of a graph, and the current `row` without a
+    graph. A tensor at `all` is the same throughout the walk.
+  }];
+  let parameters = (ins EnumParameter<GNN_Place>:$place, "::mlir::AffineMap":$map);
+  let hasCustomAssemblyFormat = 1;
+}
+def GNN_AccessArrayAttr : TypedArrayAttrBase<GNN_AccessAttr, "accesses">;
+
+def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
+  let mnemonic = "schedule";
+  let summary = "How a fused kernel's space is shared out among threads";
+  let description = [{
+    - `vector`: adjacent elements of the last axis in one access.
+    - `repeats`: such vectors that one thread holds.
+    - `lanes`: threads that share the axes which `gnn.sum_across` sums.
+    - `tile`, `wide_tile`: threads side by side on the other static axes of one row. All rows are
+      walked for one tile before the next, which keeps a slice of the gathered table in cache. A
+      rule on the sizes picks between the two at each launch.
+    - `unroll`: edges whose loads are in flight together.
+  }];
+  let parameters = (ins "int64_t":$vector, "int64_t":$repeats, "int64_t":$lanes, "int64_t":$tile,
+                        "int64_t":$wide_tile, "int64_t":$unroll);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def GNN_GraphType : TypeDef<GNN_Dialect, "CscGraph"> {
+  let mnemonic = "graph";
+  let summary = "a graph in compressed sparse column form";
+  let description = [{
+    `!gnn.graph<i32>`, or in full `!gnn.graph<i64, mapped, ["n", "m", "e"]>`. A `mapped` graph's
+    edge order differs from its CSC order. The names are those of the source, destination and edge
+    counts.
+  }];
+  let parameters = (ins "::mlir::IntegerType":$indexType, "bool":$mapped,
+                        "::mlir::ArrayAttr":$sizeNames);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+class GNN_TensorOf<string elementClass, string elements> : Type<
+    CPred<"::mlir::gnn::isSupportedTensor($_self) && "
+          "::llvm::isa<" # elementClass # ">(::mlir::getElementTypeOrSelf($_self))">,
+    "tensor of " # elements # " (at most 8 axes, at most 2^31 elements in the static ones, and a "
+    "name for all dynamic ones or none)", "::mlir::RankedTensorType">;
+def GNN_Tensor : GNN_TensorOf<"::mlir::Type", "f16, bf16, f32, f64, i1, i32 or i64">;
+def GNN_FloatTensor : GNN_TensorOf<"::mlir::FloatType", "f16, bf16, f32 or f64">;
+def GNN_IndexTensor : GNN_TensorOf<"::mlir::IntegerType", "i32 or i64">;
+
+#endif

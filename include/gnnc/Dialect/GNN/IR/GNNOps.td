@@ -1,0 +1,278 @@
+// Constraints are numbered (C1), and the verifiers and their tests use the same numbers.
+
+#ifndef GNNC_DIALECT_GNN_IR_GNNOPS_TD
+#define GNNC_DIALECT_GNN_IR_GNNOPS_TD
+
+include "gnnc/Dialect/GNN/IR/GNNBase.td"
+include "gnnc/Dialect/GNN/IR/GNNInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class GNN_Op<string mnemonic, list<Trait> traits = []>
+    : Op<GNN_Dialect, mnemonic, !listconcat([Pure], traits)>;
+
+class GNN_UnfusedOp<string mnemonic, list<Trait> traits = []>
+    : GNN_Op<mnemonic, !listconcat([DeclareOpInterfaceMethods<GNN_TiedAxesOpInterface>], traits)> {
+  let hasVerifier = 1;
+}
+
+def GNN_Axis : DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">;
+
+//===------------------------------------------------------------------------------------------===//
+// Graph ops
+//===------------------------------------------------------------------------------------------===//
+
+def GNN_GatherOp : GNN_UnfusedOp<"gather"> {
+  let summary = "Give each edge the value at one of its ends";
+  let description = [{
+    ```mlir
+    %messages = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
+    ```
+    (C1) `axis` counts the nodes at `end` in `input`, and the edges in the result. (C2) The other
+    axes and the element type are kept.
+  }];
+  let arguments = (ins GNN_EndAttr:$end, GNN_GraphType:$graph, GNN_Tensor:$input, GNN_Axis:$axis);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = [{
+    $end $graph `,` $input (`axis` $axis^)? attr-dict
+    `:` qualified(type($graph)) `,` type($input) `->` type($result)
+  }];
+}
+
+def GNN_ReduceOp : GNN_UnfusedOp<"reduce"> {
+  let summary = "Combine the values of the edges that meet at each node";
+  let description = [{
+    ```mlir
+    %y = gnn.reduce max dst %g, %messages : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
+    ```
+    A node without edges gets 0. NaN propagates. Under `max` and `min` the lowest CSC position wins
+    a tie, and `winners`, if asked for, holds the winning edge's id (-1 without edges).
+
+    (C1) `axis` counts the edges in `input`, and the nodes at `end` in the result. (C2) The other
+    axes and the compute type are kept. (C3) Only `max` and `min` have winners, which have the
+    result's shape and the graph's index type.
+  }];
+  let arguments = (ins GNN_ReducerAttr:$reducer, GNN_EndAttr:$end, GNN_GraphType:$graph,
+                       GNN_FloatTensor:$input, GNN_Axis:$axis);
+  let results = (outs GNN_FloatTensor:$result, Optional<GNN_IndexTensor>:$winners);
+  let assemblyFormat = [{
+    $reducer $end $graph `,` $input (`axis` $axis^)? attr-dict
+    `:` qualified(type($graph)) `,` type($input) `->` type($result) (`,` type($winners)^)?
+  }];
+}
+
+def GNN_DegreeOp : GNN_UnfusedOp<"degree"> {
+  let summary = "Count the edges that meet at each node";
+  let description = [{ (C1) The result has one index for each node at `end`. }];
+  let arguments = (ins GNN_EndAttr:$end, GNN_GraphType:$graph);
+  let results = (outs GNN_IndexTensor:$result);
+  let assemblyFormat = "$end $graph attr-dict `:` qualified(type($graph)) `->` type($result)";
+}
+
+def GNN_EdgeIdsOp : GNN_UnfusedOp<"edge_ids"> {
+  let summary = "Number the edges from 0";
+  let description = [{ (C1) The result has one index for each edge. }];
+  let arguments = (ins GNN_GraphType:$graph);
+  let results = (outs GNN_IndexTensor:$result);
+  let assemblyFormat = "$graph attr-dict `:` qualified(type($graph)) `->` type($result)";
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Dense ops
+//===------------------------------------------------------------------------------------------===//
+
+def GNN_MapOp : GNN_UnfusedOp<"map", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "Apply a scalar function to each element";
+  let description = [{
+    ```mlir
+    %y = gnn.map %x, %bias : (tensor<?x8xf32>, tensor<8xf32>) -> tensor<?x8xf32> {
+    ^bb0(%a: f32, %b: f32):
+      %sum = arith.addf %a, %b : f32
+      gnn.yield %sum : f32
+    }
+    ```
+    (C1) Each input broadcasts to the result as in NumPy; a dynamic axis never stretches. (C2) The
+    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts.
+  }];
+  let arguments = (ins Variadic<GNN_Tensor>:$inputs);
+  let results = (outs GNN_Tensor:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $result) $region";
+  let hasRegionVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+}
+
+def GNN_BroadcastOp : GNN_UnfusedOp<"broadcast"> {
+  let summary = "Insert, stretch and reorder axes";
+  let description = [{
+    Axis `i` of the input becomes axis `axes[i]` of the result, so `[1, 0]` transposes a matrix.
+
+    (C1) `axes` names a different result axis for each input axis. (C2) Each input axis has size 1
+    or the size of its result axis, and the element type is kept.
+  }];
+  let arguments = (ins GNN_Tensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = "$input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def GNN_SumOp : GNN_UnfusedOp<"sum"> {
+  let summary = "Sum over axes, in a fixed order";
+  let description = [{
+    (C1) `axes` increase. (C2) The result has the other axes and the same compute type.
+  }];
+  let arguments = (ins GNN_FloatTensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = "$input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def GNN_SliceOp : GNN_UnfusedOp<"slice"> {
+  let summary = "Keep a run of one static axis";
+  let description = [{
+    (C1) `axis` is static, and the run that begins at `start` lies inside it. (C2) The other axes and
+    the element type are kept.
+  }];
+  let arguments = (ins GNN_Tensor:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$start);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = [{
+    $input `axis` $axis `from` $start attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasFolder = 1;
+}
+
+def GNN_ConcatOp : GNN_UnfusedOp<"concat"> {
+  let summary = "Join tensors along one static axis";
+  let description = [{
+    (C1) `axis` is static, and the inputs' sizes along it add up to the result's. (C2) The other
+    axes and the element type are the same throughout.
+  }];
+  let arguments = (ins Variadic<GNN_Tensor>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = "$inputs `axis` $axis attr-dict `:` functional-type($inputs, $result)";
+  let hasFolder = 1;
+}
+
+def GNN_LinearOp : GNN_UnfusedOp<"linear"> {
+  let summary = "Multiply the last axis by a matrix";
+  let description = [{
+    `result[..., m]` is the sum over `k` of `input[..., k] * weight[k, m]`, or of
+    `input[..., k] * weight[m, k]` if `transposed`.
+
+    (C1) `weight` is a static matrix. (C2) The leading axes are kept, and all element types agree.
+  }];
+  let arguments = (ins GNN_FloatTensor:$input, GNN_FloatTensor:$weight, UnitAttr:$transposed);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $weight (`transposed` $transposed^)? attr-dict
+    `:` type($input) `,` type($weight) `->` type($result)
+  }];
+  let hasCanonicalizeMethod = 1;
+}
+
+def GNN_OuterSumOp : GNN_UnfusedOp<"outer_sum"> {
+  let summary = "Sum the outer products of matching rows";
+  let description = [{
+    `result[k, m]` is the sum over the leading axes of `lhs[..., k] * rhs[..., m]`: the gradient of
+    `gnn.linear` with respect to its weight.
+
+    (C1) The result is a static matrix. (C2) The leading axes match, and all element types agree.
+  }];
+  let arguments = (ins GNN_FloatTensor:$lhs, GNN_FloatTensor:$rhs);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Fused kernels
+//===------------------------------------------------------------------------------------------===//
+
+def GNN_AggregateOp : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock]> {
+  let summary = "One kernel: a walk of a graph's edges, or of a tensor's rows";
+  let description = [{
+    The body is a scalar function of one point of `space`, whose first axis is the one walked. With a
+    graph, that axis counts edges, and those that share their `end` are walked together. The body
+    gets one element of each input, chosen by `reads`, and yields one of each result, placed by
+    `writes`.
+
+    ```mlir
+    %y = gnn.aggregate dst %g : !gnn.graph<i32, ["n", "n", "e"]> space ["e", 8]
+        reads [#gnn.at<src, (d0, d1) -> (d0, d1)>] writes [#gnn.at<dst, (d0, d1) -> (d0, d1)>]
+        ins(%x) : (tensor<?x8xf32, ["n"]>) -> tensor<?x8xf32, ["n"]> {
+    ^bb0(%message: f32):
+      %total = gnn.accumulate sum %message : f32
+      gnn.yield %total : f32
+    }
+    ```
+
+    (C1) After its first axis, `space` lists named sizes and then static ones. (C2) Every read is in
+    bounds, and every write covers its result once. (C3) The body takes and yields compute types, and
+    holds only scalar ops and the three ops below. (C4) One walk is enough: nothing that varies along
+    the walk depends on an accumulated value. (C5) A yielded value varies only along the axes that its
+    result has.
+  }];
+  let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
+                       OptionalAttr<GNN_EndAttr>:$end, ArrayAttr:$space,
+                       GNN_AccessArrayAttr:$reads, GNN_AccessArrayAttr:$writes,
+                       OptionalAttr<GNN_ScheduleAttr>:$schedule);
+  let results = (outs Variadic<GNN_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ($end^ $graph `:` qualified(type($graph)))? `space` $space `reads` $reads `writes` $writes
+    (`schedule` $schedule^)? `ins` `(` $inputs `)` attr-dict
+    `:` functional-type($inputs, $results) $region
+  }];
+  let extraClassDeclaration = [{
+    Shape getSpaceShape();
+    AccessAttr getRead(unsigned input) { return ::llvm::cast<AccessAttr>(getReads()[input]); }
+    AccessAttr getWrite(unsigned result) { return ::llvm::cast<AccessAttr>(getWrites()[result]); }
+    ::mlir::OperandRange getYielded() { return getBody()->back().getOperands(); }
+    /// The place that stays the same during one walk: `end`, or `all` without a graph.
+    Place getFixedPlace();
+    /// Whether each walk ends in a result, so that the order and grouping of edges matter.
+    bool writesFixedPlace();
+  }];
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+def GNN_AccumulateOp : GNN_Op<"accumulate", [HasParent<"AggregateOp">,
+                                             AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combine a value over the walk";
+  let description = [{
+    As `gnn.reduce`. (C1) The reducer is not `mean`, and is `sum` without a graph. (C2) Only `max` and
+    `min` have a winner, which has the graph's index type.
+  }];
+  let arguments = (ins GNN_ReducerAttr:$reducer, AnyTypeOf<[F32, F64]>:$value);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
+  let assemblyFormat = "$reducer $value attr-dict `:` type($value) (`,` type($winner)^)?";
+  let hasVerifier = 1;
+}
+
+def GNN_SumAcrossOp : GNN_Op<"sum_across", [HasParent<"AggregateOp">,
+                                            AllTypesMatch<["value", "result"]>]> {
+  let summary = "Sum a value over the last `count` axes of the space";
+  let description = [{
+    (C1) Those axes are static and hold 1 to 4,096 elements, and all sums in a kernel have one `count`.
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count, AnyTypeOf<[F32, F64]>:$value);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "$count `,` $value attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
+def GNN_EdgeIdOp : GNN_Op<"edge_id", [HasParent<"AggregateOp">]> {
+  let summary = "The id of the current edge";
+  let description = [{ (C1) The kernel walks a graph, whose index type the result has. }];
+  let results = (outs AnyTypeOf<[I32, I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def GNN_YieldOp : GNN_Op<"yield", [Terminator, ParentOneOf<["MapOp", "AggregateOp"]>]> {
+  let summary = "End a scalar body";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif

@@ -1,0 +1,27 @@
+#ifndef GNNC_DIALECT_GNN_TRANSFORMS_PASSES_H
+#define GNNC_DIALECT_GNN_TRANSFORMS_PASSES_H
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+/// Checks that `function` is one block of gnn ops over supported tensors and graphs.
+LogicalResult verifyProgram(func::FuncOp function);
+
+/// The same, and that every dynamic axis has a name that an argument binds.
+LogicalResult verifyNamedProgram(func::FuncOp function);
+
+/// What errors and signatures call an argument.
+std::string argumentName(func::FuncOp function, unsigned index);
+
+} // namespace mlir::gnn
+
+#endif

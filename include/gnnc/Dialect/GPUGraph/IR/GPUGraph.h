@@ -1,0 +1,35 @@
+#ifndef GNNC_DIALECT_GPUGRAPH_IR_GPUGRAPH_H
+#define GNNC_DIALECT_GPUGRAPH_IR_GPUGRAPH_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraphDialect.h.inc"
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraphEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraphAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraphTypes.h.inc"
+#define GET_OP_CLASSES
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraphOps.h.inc"
+
+namespace mlir::gpugraph {
+
+constexpr StringLiteral kPortAttr = "gpugraph.port";
+
+/// The nested modules that hold a program's kernels.
+constexpr StringLiteral kGpuKernels = "gpu_kernels";
+constexpr StringLiteral kHostKernels = "host_kernels";
+
+/// Every temporary starts at a multiple of this many bytes from the arena's start.
+constexpr int64_t kArenaAlignment = 256;
+
+} // namespace mlir::gpugraph
+
+#endif

@@ -1,0 +1,54 @@
+// The gpugraph dialect, with its types and attributes.
+
+#ifndef GNNC_DIALECT_GPUGRAPH_IR_GPUGRAPHBASE_TD
+#define GNNC_DIALECT_GPUGRAPH_IR_GPUGRAPHBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def GPUGraph_Dialect : Dialect {
+  let name = "gpugraph";
+  let cppNamespace = "::mlir::gpugraph";
+  let summary = "Kernel launches and library calls over planned memory";
+  let description = [{
+    A program is a `func.func` whose arguments, inputs and outputs alike, each carry a
+    `gpugraph.port`. Its steps run in order. Sizes are computed by `arith` ops on `i64`, which become
+    the artifact's rules and are evaluated on the host at each call.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+def GPUGraph_BufferType : TypeDef<GPUGraph_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "memory on the program's device";
+}
+
+def GPUGraph_Part : I32Enum<"Part", "which array of an argument or result a port carries", [
+    I32EnumCase<"Data", 0, "data">, I32EnumCase<"Scalar", 1, "scalar">,
+    I32EnumCase<"Offsets", 2, "offsets">, I32EnumCase<"Neighbours", 3, "neighbours">,
+    I32EnumCase<"EdgeIds", 4, "edge_ids">, I32EnumCase<"Degrees", 5, "degrees">,
+    I32EnumCase<"Items", 6, "items">, I32EnumCase<"Splits", 7, "splits">,
+    I32EnumCase<"Result", 8, "result">]> {
+  let cppNamespace = "::mlir::gpugraph";
+}
+
+def GPUGraph_PortAttr : AttrDef<GPUGraph_Dialect, "Port"> {
+  let mnemonic = "port";
+  let summary = "One array or scalar that the caller lends";
+  let description = [{
+    The port carries `part` of argument (or result) number `index` of the source program, taken from
+    the reversed graph if `reversed`. The address and every stride in bytes are multiples of
+    `alignment`. Unless the port is `strided` it is contiguous; if it is, the axes up to the last
+    dynamic one may have any strides.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$name, EnumParameter<GPUGraph_Part>:$part,
+                        "unsigned":$index, "::mlir::RankedTensorType":$tensor, "int64_t":$alignment,
+                        DefaultValuedParameter<"bool", "false">:$strided,
+                        DefaultValuedParameter<"bool", "false">:$reversed);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+#endif

@@ -1,0 +1,72 @@
+// Tensors in memory, as the host and a kernel see them.
+
+#ifndef GNNC_KERNELS_BUFFER_H
+#define GNNC_KERNELS_BUFFER_H
+
+#include "gnnc/Kernels/KernelBuilder.h"
+
+namespace mlir::gnn {
+
+/// Where a tensor lies in a `!gpugraph.buffer`. Strides and the offset count elements.
+struct Layout {
+  /// A buffer, or the `f64` itself for a scalar that is passed by value.
+  Value buffer;
+  Type element;
+  SmallVector<Index> strides;
+  Index offset;
+  /// Divides the first element's address, and each stride in bytes that is not a constant.
+  int64_t alignment = 1;
+
+  /// The alignment that every contiguous tensor of this shape has in aligned memory, at most 16.
+  static int64_t naturalAlignment(ArrayRef<Extent> shape, Type element);
+  static Layout contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape, Type element);
+  /// A new contiguous temporary of `rows` tensors of `shape`; its first axis counts them.
+  static Layout temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape, Type element);
+
+  /// The same tensor from position `start` of `axis` on.
+  Layout from(unsigned axis, int64_t start) const;
+};
+
+/// A run of `width` points of a kernel's space, along its last axis.
+struct Run {
+  SmallVector<Index> point;
+  int64_t width = 1;
+  /// Divides the last coordinate.
+  int64_t granule = 1;
+};
+
+/// A tensor inside a kernel, accessed through a map from the kernel's space.
+class Buffer {
+public:
+  Buffer(KernelBuilder &k, const Layout &layout, AffineMap map, bool writable);
+
+  /// The run's elements in their compute type: a scalar if the map ignores the last axis.
+  Value load(const Run &run) const { return widen(loadBits(run)); }
+  /// The two halves of `load`, so that loads can be issued before any of them is waited for.
+  Value loadBits(const Run &run) const;
+  Value widen(Value bits) const;
+
+  /// `streaming` says that the data will not be read again soon.
+  void store(Value value, const Run &run, bool streaming = false) const;
+  void prefetch(const Run &run) const;
+
+private:
+  Type bitsType() const;
+  Value narrow(Value value) const;
+  Value address(const Run &run, int64_t position) const;
+  int64_t widthOf(const Run &run) const;
+  unsigned alignmentOf(const Run &run) const;
+
+  KernelBuilder *k;
+  Value base;
+  Type element;
+  bool writable;
+  int64_t alignment;
+  Index offset;
+  /// How far a step along each axis of the space moves, in elements.
+  SmallVector<Index> steps;
+};
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,47 @@
+// The kernel generators. Each adds its kernels and their launches to a program.
+
+#ifndef GNNC_KERNELS_GENERATORS_H
+#define GNNC_KERNELS_GENERATORS_H
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+#include "gnnc/Kernels/Buffer.h"
+
+namespace mlir::gnn {
+
+/// The arrays of a graph that one walk reads, for the end that it groups edges by. `gnnc/runtime.h`
+/// describes them.
+struct WalkArrays {
+  Layout items, splits;
+  Index itemCount, splitCount;
+  /// Absent if the walk has no use for them, or, for ids, if they equal the positions.
+  std::optional<Layout> neighbours, edgeIds;
+};
+
+struct AggregateMemory {
+  SmallVector<Layout> inputs, results;
+  std::optional<WalkArrays> graph;
+};
+
+bool readsNeighbours(AggregateOp op);
+bool readsEdgeIds(AggregateOp op);
+
+/// Fails, with a diagnostic, if the op's schedule does not suit its space or the target.
+LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory);
+
+/// `out[rows, columns] = lhs[rows, depth] * rhs[depth, columns]` on contiguous matrices.
+struct Matmul {
+  Value lhs, rhs, out;
+  Type element;
+  Index rows, depth;
+  int64_t columns;
+  /// `lhs` is stored as [depth, rows], and `rows` is a constant.
+  bool transposeLhs = false;
+  /// `rhs` is stored as [columns, depth].
+  bool transposeRhs = false;
+};
+
+void emitHostMatmul(ProgramBuilder &program, const Matmul &product);
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,37 @@
+// The order of the passes, which is defined here and nowhere else.
+
+#ifndef GNNC_PIPELINES_PIPELINES_H
+#define GNNC_PIPELINES_PIPELINES_H
+
+#include "gnnc/Target/Target.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::gnn {
+
+/// The points at which compilation can stop. The reference target ends at `Differentiated`.
+enum class Stage : uint8_t { Named, Differentiated, Simplified, Fused, Scheduled, GPUGraph, LLVM };
+
+constexpr std::array<StringLiteral, 7> kStageNames = {
+    "named", "differentiated", "simplified", "fused", "scheduled", "gpugraph", "llvm"};
+
+/// `schedule` holds further options of `--gnn-schedule`. Fails, with a diagnostic, if they are bad.
+LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
+                            StringRef schedule, Location loc);
+
+void registerDialects(DialectRegistry &registry);
+
+/// Registers the passes and pipelines by name.
+void registerPassesAndPipelines();
+
+/// What is wrong with `text` that MLIR's parser would not survive, or nothing.
+std::optional<std::string> checkSourceLimits(StringRef text);
+
+/// Null, after a diagnostic, unless `text` is a valid module within the limits.
+OwningOpRef<ModuleOp> parseProgram(StringRef text, StringRef name, MLIRContext &context);
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,38 @@
+#ifndef GNNC_TARGET_TARGET_H
+#define GNNC_TARGET_TARGET_H
+
+#include "mlir/IR/Location.h"
+
+#include <optional>
+#include <string>
+
+namespace mlir::gnn {
+
+/// What a program is compiled for.
+struct Target {
+  /// In the order of the artifact's `Backend`.
+  enum class Kind : uint8_t { Cuda, Cpu, Simt, Reference };
+
+  Kind kind = Kind::Cpu;
+  /// The compute capability of GPU kernels, such as 90.
+  unsigned sm = 0;
+  /// The x86-64 level (2 to 4) of host code.
+  unsigned cpuLevel = 0;
+
+  /// Accepts `sm_NN`, `cpu` (this machine), `x86-64-vN`, `simt` and `reference`. Otherwise reports
+  /// an error at `loc`.
+  static std::optional<Target> parse(StringRef name, Location loc);
+
+  /// The name of the exact target: `cpu` comes back as its level.
+  std::string name() const;
+
+  /// Whether graph kernels are written for GPU threads, real or emulated.
+  bool hasGpuKernels() const { return kind == Kind::Cuda || kind == Kind::Simt; }
+
+  int64_t hostVectorBytes() const { return int64_t{4} << cpuLevel; }
+  int64_t hostVectorRegisters() const { return cpuLevel >= 4 ? 32 : 16; }
+};
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,87 @@
+#include "Session.h"
+#include "format/CpuLevel.h"
+#include "format/Envelope.h"
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Target/Artifact.h"
+
+#include <link.h>
+
+namespace mlir::gnn {
+
+static StringRef orEmpty(const char *text) { return text ? text : ""; }
+
+/// The ELF notes of this library. They hold its build id, a hash of everything that was linked.
+static std::string compilerIdentity() {
+  std::string notes;
+  auto findSelf = [](dl_phdr_info *library, size_t, void *found) {
+    ArrayRef segments(library->dlpi_phdr, library->dlpi_phnum);
+    auto here = reinterpret_cast<uintptr_t>(&compilerIdentity) - library->dlpi_addr;
+    if (llvm::none_of(segments, [&](const auto &s) { return s.p_type == PT_LOAD && here - s.p_vaddr < s.p_memsz; }))
+      return 0;
+    for (const auto &segment : segments)
+      if (segment.p_type == PT_NOTE)
+        static_cast<std::string *>(found)->append(
+            reinterpret_cast<const char *>(library->dlpi_addr + segment.p_vaddr), segment.p_memsz);
+    return 1;
+  };
+  dl_iterate_phdr(findSelf, &notes);
+  return notes;
+}
+
+static std::string keyOf(const gnnc_compile_request_t &request) {
+  static const std::string identity = compilerIdentity() + std::to_string(gnnc::format::hostCpuLevel());
+  std::string inputs = identity;
+  for (const char *option : {request.target, request.stage, request.schedule})
+    inputs.append(orEmpty(option)).push_back('\0');
+  if (request.source)
+    inputs.append(request.source, request.source_size);
+  return gnnc::format::digest(inputs);
+}
+
+static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLIRContext &context) {
+  Location nowhere = UnknownLoc::get(&context);
+  std::optional<Target> target = Target::parse(orEmpty(request.target), nowhere);
+  if (!target)
+    return failure();
+  StringRef stageName = orEmpty(request.stage);
+  const auto *named = llvm::find(kStageNames, stageName);
+  bool stopsEarly = named != kStageNames.end();
+  if (!stopsEarly && !stageName.empty() && stageName != "assembly")
+    return emitError(nowhere) << "unknown stage '" << stageName << "'; use "
+                              << llvm::join(kStageNames, ", ") << " or assembly";
+
+  StringRef source(request.source, request.source ? request.source_size : 0);
+  OwningOpRef<ModuleOp> module = parseProgram(source, request.source_name ? request.source_name : "<program>", context);
+  if (!module)
+    return failure();
+  if (module->getOps<func::FuncOp>().empty())
+    return module->emitError("the program has no function");
+
+  PassManager passes(&context);
+  Stage last = stopsEarly ? static_cast<Stage>(named - kStageNames.begin()) : Stage::LLVM;
+  if (failed(buildPipeline(passes, *target, last, orEmpty(request.schedule), nowhere)) || failed(passes.run(*module)))
+    return failure();
+  if (stageName.empty())
+    return writeArtifact(*module, *target, keyOf(request));
+  if (!stopsEarly)
+    return writeAssembly(*module, *target);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module->print(stream);
+  return text;
+}
+
+} // namespace mlir::gnn
+
+gnnc_status_t gnnc_compile(const gnnc_compile_request_t *request, gnnc_bytes_t *output) {
+  if (output)
+    *output = {};
+  if (!request || !output)
+    return GNNC_INVALID_ARGUMENT;
+  return mlir::gnn::runSession(output, [&](mlir::MLIRContext &context) { return mlir::gnn::compile(*request, context); });
+}
+
+void gnnc_compile_key(const gnnc_compile_request_t *request, char key[GNNC_KEY_SIZE]) {
+  if (request && key)
+    std::memcpy(key, mlir::gnn::keyOf(*request).c_str(), GNNC_KEY_SIZE);
+}

@@ -1,0 +1,51 @@
+add_library(gnnc_compiler SHARED
+  CAPI/Compiler.cpp
+  CAPI/Interpret.cpp
+  CAPI/Tools.cpp
+  Conversion/GNNToGPUGraph.cpp
+  Conversion/LowerKernels.cpp
+  Conversion/Ports.cpp
+  Dialect/GNN/IR/BodyAnalysis.cpp
+  Dialect/GNN/IR/Dialect.cpp
+  Dialect/GNN/IR/FusedOps.cpp
+  Dialect/GNN/IR/Shapes.cpp
+  Dialect/GNN/IR/UnfusedOps.cpp
+  Dialect/GNN/Transforms/Builders.cpp
+  Dialect/GNN/Transforms/Differentiate.cpp
+  Dialect/GNN/Transforms/Expand.cpp
+  Dialect/GNN/Transforms/KernelDraft.cpp
+  Dialect/GNN/Transforms/MergeKernels.cpp
+  Dialect/GNN/Transforms/NameSizes.cpp
+  Dialect/GNN/Transforms/OutlineKernels.cpp
+  Dialect/GNN/Transforms/Program.cpp
+  Dialect/GNN/Transforms/ScalarDerivatives.cpp
+  Dialect/GNN/Transforms/Schedule.cpp
+  Dialect/GNN/Transforms/TensorDerivatives.cpp
+  Dialect/GPUGraph/IR/Dialect.cpp
+  Dialect/GPUGraph/Transforms/PlanArena.cpp
+  Kernels/Accumulator.cpp
+  Kernels/Aggregate.cpp
+  Kernels/BodyEmitter.cpp
+  Kernels/Buffer.cpp
+  Kernels/HostMatmul.cpp
+  Kernels/KernelBuilder.cpp
+  Kernels/ThreadMapping.cpp
+  Pipelines/Pipelines.cpp
+  Pipelines/Source.cpp
+  Reference/Interpreter.cpp
+  Reference/Scalars.cpp
+  Target/Artifact.cpp
+  Target/Codegen.cpp
+  Target/Emulation.cpp
+  Target/ImageLinker.cpp
+  Target/Target.cpp)
+add_dependencies(gnnc_compiler gnnc_tablegen)
+target_include_directories(gnnc_compiler PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(gnnc_compiler SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/include)
+# MLIR is built without exceptions, so none may cross its frames.
+target_compile_options(gnnc_compiler PRIVATE -fno-exceptions)
+target_precompile_headers(gnnc_compiler PRIVATE Precompiled.h)
+target_link_libraries(gnnc_compiler PUBLIC gnnc_headers PRIVATE gnnc_format gnnc_mlir)
+target_link_options(gnnc_compiler PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--as-needed)
+install(TARGETS gnnc_compiler LIBRARY DESTINATION lib)

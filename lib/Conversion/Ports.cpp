@@ -1,0 +1,52 @@
+#include "gnnc/Conversion/Ports.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Kernels/Buffer.h"
+
+namespace mlir::gnn {
+
+using gpugraph::Part;
+using gpugraph::PortAttr;
+
+static PortAttr port(const Twine &name, Part part, unsigned index, RankedTensorType type,
+                     bool strided = false, bool reversed = false) {
+  MLIRContext *context = type.getContext();
+  int64_t alignment = Layout::naturalAlignment(shapeOf(type), type.getElementType());
+  return PortAttr::get(context, StringAttr::get(context, name), part, index, type, alignment, strided,
+                       reversed);
+}
+
+static func::FuncOp ownerOf(BlockArgument argument) {
+  return cast<func::FuncOp>(argument.getOwner()->getParentOp());
+}
+
+PortAttr tensorPort(BlockArgument argument, bool strided) {
+  unsigned index = argument.getArgNumber();
+  bool byValue = ownerOf(argument).getArgAttr(index, kByValueAttr) != nullptr;
+  auto type = cast<RankedTensorType>(argument.getType());
+  return port(argumentName(ownerOf(argument), index), byValue ? Part::Scalar : Part::Data, index, type,
+              strided && !type.hasStaticShape());
+}
+
+PortAttr resultPort(unsigned index, RankedTensorType type) {
+  return port("result" + Twine(index), Part::Result, index, type);
+}
+
+PortAttr graphPort(BlockArgument graph, End end, Part part) {
+  unsigned index = graph.getArgNumber();
+  std::string name = argumentName(ownerOf(graph), index) + (end == End::Src ? ".reverse." : ".") +
+                     gpugraph::stringifyPart(part).str();
+  // The number keeps the lengths of two graphs' arrays apart, even if both graphs have one name.
+  Extent ownLength = Extent::named(StringAttr::get(graph.getContext(), name + "#" + Twine(index)));
+  Shape counts = shapeOf(graph), shape = {ownLength};
+  if (part == Part::Neighbours || part == Part::EdgeIds)
+    shape = {counts[kEdgeAxis]};
+  else if (part == Part::Degrees)
+    shape = {counts[nodeAxis(end)]};
+  else if (part == Part::Items || part == Part::Splits)
+    shape.push_back(Extent::fixed(4));
+  return port(name, part, index, tensorOf(shape, cast<CscGraphType>(graph.getType()).getIndexType()),
+              /*strided=*/false, /*reversed=*/end == End::Src);
+}
+
+} // namespace mlir::gnn

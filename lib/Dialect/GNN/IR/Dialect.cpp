@@ -1,0 +1,132 @@
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::gnn;
+
+#include "gnnc/Dialect/GNN/IR/GNNDialect.cpp.inc"
+#include "gnnc/Dialect/GNN/IR/GNNEnums.cpp.inc"
+#include "gnnc/Dialect/GNN/IR/GNNInterfaces.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "gnnc/Dialect/GNN/IR/GNNAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "gnnc/Dialect/GNN/IR/GNNTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "gnnc/Dialect/GNN/IR/GNNOps.cpp.inc"
+
+void GNNDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "gnnc/Dialect/GNN/IR/GNNAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "gnnc/Dialect/GNN/IR/GNNTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "gnnc/Dialect/GNN/IR/GNNOps.cpp.inc"
+      >();
+}
+
+Type CscGraphType::parse(AsmParser &parser) {
+  SMLoc start = parser.getCurrentLocation();
+  IntegerType indexType;
+  if (parser.parseLess() || parser.parseType(indexType))
+    return {};
+  bool more = succeeded(parser.parseOptionalComma());
+  bool mapped = more && succeeded(parser.parseOptionalKeyword("mapped"));
+  if (mapped)
+    more = succeeded(parser.parseOptionalComma());
+  ArrayAttr names;
+  if ((more && parser.parseAttribute(names)) || parser.parseGreater())
+    return {};
+  return parser.getChecked<CscGraphType>(start, parser.getContext(), indexType, mapped, names);
+}
+
+void CscGraphType::print(AsmPrinter &printer) const {
+  printer << '<' << getIndexType();
+  if (getMapped())
+    printer << ", mapped";
+  if (getSizeNames())
+    printer << ", " << getSizeNames();
+  printer << '>';
+}
+
+LogicalResult CscGraphType::verify(function_ref<InFlightDiagnostic()> emitError, IntegerType indexType,
+                                bool mapped, ArrayAttr sizeNames) {
+  if (!indexType.isSignlessInteger(32) && !indexType.isSignlessInteger(64))
+    return emitError() << "a graph's index type must be i32 or i64, not " << indexType;
+  if (!sizeNames)
+    return success();
+  if (sizeNames.size() != 3 || !llvm::all_of(sizeNames, llvm::IsaPred<StringAttr>))
+    return emitError() << "a graph has three size names: its sources, destinations and edges";
+  if (sizeNames[kEdgeAxis] == sizeNames[kSrcAxis] || sizeNames[kEdgeAxis] == sizeNames[kDstAxis])
+    return emitError() << sizeNames[kEdgeAxis] << " counts both the nodes and the edges of a graph";
+  return success();
+}
+
+Attribute AccessAttr::parse(AsmParser &parser, Type) {
+  if (parser.parseLess())
+    return {};
+  FailureOr<Place> place = FieldParser<Place>::parse(parser);
+  AffineMap map;
+  if (failed(place) || parser.parseComma() || parser.parseAffineMap(map) || parser.parseGreater())
+    return {};
+  return get(parser.getContext(), *place, map);
+}
+
+void AccessAttr::print(AsmPrinter &printer) const {
+  printer << '<' << stringifyPlace(getPlace()) << ", " << getMap() << '>';
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vector,
+                                   int64_t repeats, int64_t lanes, int64_t tile, int64_t wideTile,
+                                   int64_t unroll) {
+  auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
+  if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxSummedElements))
+    return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
+                       << kMaxSummedElements;
+  if (!within(lanes, 32) || !llvm::isPowerOf2_64(lanes))
+    return emitError() << "lanes must be a power of two, at most 32";
+  if (!within(tile, kMaxStaticElements) || !within(wideTile, kMaxStaticElements))
+    return emitError() << "a tile must have 1 to 2^31 threads";
+  return success();
+}
+
+bool gnn::isScalarOp(Operation *op) {
+  auto isComputeType = [](Type type) {
+    return type.isF32() || type.isF64() || type.isSignlessInteger(1) ||
+           type.isSignlessInteger(32) || type.isSignlessInteger(64);
+  };
+  if (!llvm::all_of(op->getResultTypes(), isComputeType))
+    return false;
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return isa<FloatAttr, IntegerAttr>(constant.getValue());
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op))
+    return !truncate.getRoundingmode();
+  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
+             arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::ExtFOp,
+             arith::SIToFPOp, arith::UIToFPOp, arith::AddIOp, arith::SubIOp, arith::MulIOp,
+             arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
+             arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, math::SqrtOp,
+             math::AbsFOp>(op);
+}
+
+LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,
+                                         TypeRange results, StringRef constraint) {
+  SmallVector<Type> takes = llvm::map_to_vector(inputs, computeTypeOf);
+  SmallVector<Type> yields = llvm::map_to_vector(results, computeTypeOf);
+  if (!llvm::equal(body.getArgumentTypes(), takes))
+    return op->emitOpError() << constraint << " body must take (" << takes << ")";
+  if (body.empty() || !isa<YieldOp>(body.back()) ||
+      !llvm::equal(body.back().getOperandTypes(), yields))
+    return op->emitOpError() << constraint << " body must yield (" << yields << ")";
+  return success();
+}

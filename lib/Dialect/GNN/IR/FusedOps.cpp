@@ -1,0 +1,172 @@
+// Verifiers of `gnn.aggregate` and the ops inside it. A kernel that passes stays in bounds.
+
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+using namespace mlir;
+using namespace mlir::gnn;
+
+Shape AggregateOp::getSpaceShape() {
+  return llvm::map_to_vector<4>(getSpace(), [](Attribute extent) {
+    auto name = dyn_cast<StringAttr>(extent);
+    return name ? Extent::named(name) : Extent::fixed(cast<IntegerAttr>(extent).getInt());
+  });
+}
+
+Place AggregateOp::getFixedPlace() {
+  std::optional<End> end = getEnd();
+  return end ? placeOf(*end) : Place::All;
+}
+
+bool AggregateOp::writesFixedPlace() {
+  return llvm::any_of(getWrites().getAsRange<AccessAttr>(),
+                      [&](AccessAttr write) { return write.getPlace() == getFixedPlace(); });
+}
+
+static LogicalResult verifySpace(AggregateOp op) {
+  auto isExtent = [](Attribute extent) {
+    auto size = dyn_cast<IntegerAttr>(extent);
+    return isa<StringAttr>(extent) || (size && size.getType().isSignlessInteger(64) &&
+                                       size.getInt() >= 0 && size.getInt() <= kMaxStaticElements);
+  };
+  if (op.getSpace().empty() || op.getSpace().size() > kMaxRank + 1 ||
+      !llvm::all_of(op.getSpace(), isExtent))
+    return op.emitOpError("(C1) space must list 1 to 9 sizes or size names");
+  Shape space = op.getSpaceShape();
+  ArrayRef<Extent> others = ArrayRef(space).drop_front();
+  if (!std::ranges::is_partitioned(others, &Extent::isDynamic))
+    return op.emitOpError("(C1) named sizes must come before static ones");
+  if (!isSupportedTensor(tensorOf(others, Float32Type::get(op.getContext()))))
+    return op.emitOpError("(C1) space is too large");
+  if (op.getEnd().has_value() != static_cast<bool>(op.getGraph()))
+    return op.emitOpError("(C1) needs an end exactly when it has a graph");
+  if (op.getGraph() && space[0] != shapeOf(op.getGraph())[kEdgeAxis])
+    return op.emitOpError("(C1) the first axis must be named as the graph's edge count");
+  return success();
+}
+
+/// The kernel's space as a tensor at `place` sees it, or nothing if the kernel has no such place.
+static std::optional<Shape> spaceAt(AggregateOp op, Place place) {
+  Shape space = op.getSpaceShape();
+  if (place == Place::All)
+    space[0] = Extent::fixed(1);
+  else if ((place == Place::Row) == static_cast<bool>(op.getGraph()))
+    return std::nullopt;
+  else if (place == Place::Src || place == Place::Dst)
+    space[0] = shapeOf(op.getGraph())[place == Place::Src ? kSrcAxis : kDstAxis];
+  return space;
+}
+
+static bool spansAxis(AffineExpr index, Extent extent, ArrayRef<Extent> space) {
+  auto axis = dyn_cast<AffineDimExpr>(index);
+  return axis && space[axis.getPosition()] == extent;
+}
+
+static bool staysInBounds(AffineExpr index, Extent extent, ArrayRef<Extent> space) {
+  if (extent.isDynamic())
+    return spansAxis(index, extent, space);
+  std::optional<LinearForm> form = LinearForm::of(index, space.size());
+  if (!form)
+    return false;
+  int64_t largest = form->constant;
+  for (auto [coefficient, axis] : llvm::zip_equal(form->coefficients, space)) {
+    if (coefficient != 0 && axis.isDynamic())
+      return false;
+    if (coefficient != 0)
+      largest += coefficient * (axis.size - 1);
+  }
+  return largest < extent.size || staticElements(space) == 0;
+}
+
+static bool isValidAccess(AggregateOp op, AccessAttr access, Type tensor, bool isWrite) {
+  AffineMap map = access.getMap();
+  Shape shape = shapeOf(tensor);
+  std::optional<Shape> space = spaceAt(op, access.getPlace());
+  if (!space || map.getNumDims() != space->size() || map.getNumSymbols() != 0 ||
+      map.getNumResults() != shape.size() ||
+      (access.getPlace() == Place::All && map.isFunctionOfDim(0)))
+    return false;
+  for (auto [index, extent] : llvm::zip_equal(map.getResults(), shape)) {
+    bool covers = spansAxis(index, extent, *space) || (extent.isOne() && index == 0);
+    if (isWrite ? !covers : !staysInBounds(index, extent, *space))
+      return false;
+  }
+  if (!isWrite)
+    return true;
+  // An axis that a write leaves out is written from its first point, so it must have one.
+  for (auto [axis, extent] : llvm::enumerate(*space))
+    if (!map.isFunctionOfDim(axis) && (axis == 0 ? !extent.isOne() : extent.size < 1))
+      return false;
+  Place place = access.getPlace();
+  return map.dropZeroResults().isProjectedPermutation() &&
+         (place == op.getFixedPlace() || place == Place::Edge || place == Place::Row);
+}
+
+LogicalResult AggregateOp::verify() {
+  if (failed(verifySpace(*this)))
+    return failure();
+  if (getReads().size() != getInputs().size() || getWrites().size() != getNumResults() ||
+      getNumResults() == 0)
+    return emitOpError("(C2) needs a result, and one access for each input and each result");
+  for (auto [index, type] : llvm::enumerate(getInputs().getTypes()))
+    if (!isValidAccess(*this, getRead(index), type, /*isWrite=*/false))
+      return emitOpError() << "(C2) cannot read " << type << " at " << getRead(index);
+  for (auto [index, type] : llvm::enumerate(getResultTypes()))
+    if (!isValidAccess(*this, getWrite(index), type, /*isWrite=*/true))
+      return emitOpError() << "(C2) cannot write " << type << " at " << getWrite(index);
+  return success();
+}
+
+LogicalResult AggregateOp::verifyRegions() {
+  if (failed(verifyScalarSignature(*this, *getBody(), getInputs().getTypes(), getResultTypes(),
+                                   "(C3)")))
+    return failure();
+  for (Operation &op : getBody()->without_terminator())
+    if (!isScalarOp(&op) && !isa<AccumulateOp, SumAcrossOp, EdgeIdOp>(op))
+      return op.emitOpError("(C3) is not supported in a kernel's body");
+
+  BodyAnalysis analysis(*this);
+  if (Operation *op = analysis.secondWalk())
+    return op->emitOpError("(C4) needs an accumulated value during the walk");
+  for (auto [index, value] : llvm::enumerate(getYielded())) {
+    bool fixed = getWrite(index).getPlace() == getFixedPlace();
+    if ((fixed && analysis.phase(value) == Phase::During) ||
+        (analysis.axes(value) & ~axesOf(getWrite(index).getMap())))
+      return emitOpError() << "(C5) result " << index << " lacks an axis along which it varies";
+  }
+  return success();
+}
+
+static Type indexTypeOf(Operation *inner) {
+  auto graph = cast<AggregateOp>(inner->getParentOp()).getGraph();
+  return graph ? graph.getType().getIndexType() : Type();
+}
+
+LogicalResult AccumulateOp::verify() {
+  Type indexType = indexTypeOf(*this);
+  if (getReducer() == Reducer::Mean || (!indexType && getReducer() != Reducer::Sum))
+    return emitOpError() << "(C1) cannot accumulate a " << stringifyReducer(getReducer()) << " here";
+  if (getWinner() && (getReducer() == Reducer::Sum || getWinner().getType() != indexType))
+    return emitOpError("(C2) only max and min have a winner, of the graph's index type");
+  return success();
+}
+
+LogicalResult SumAcrossOp::verify() {
+  auto kernel = cast<AggregateOp>((*this)->getParentOp());
+  Shape space = kernel.getSpaceShape();
+  if (getCount() >= space.size())
+    return emitOpError("(C1) cannot sum the walked axis");
+  ArrayRef<Extent> summed = ArrayRef(space).take_back(getCount());
+  int64_t elements = staticElements(summed);
+  if (summed.front().isDynamic() || elements < 1 || elements > kMaxSummedElements)
+    return emitOpError() << "(C1) sums 1 to " << kMaxSummedElements << " elements of static axes";
+  if (getCount() != (*kernel.getOps<SumAcrossOp>().begin()).getCount())
+    return emitOpError("(C1) all sums in a kernel must have one count");
+  return success();
+}
+
+LogicalResult EdgeIdOp::verify() {
+  if (getType() != indexTypeOf(*this))
+    return emitOpError("(C1) needs a graph with this index type");
+  return success();
+}

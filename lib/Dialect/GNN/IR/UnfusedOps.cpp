@@ -1,0 +1,312 @@
+// Verifiers, ties and folders of the unfused ops.
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+#include "mlir/IR/PatternMatch.h"
+
+using namespace mlir;
+using namespace mlir::gnn;
+
+static uint64_t rankOf(Value value) { return cast<RankedTensorType>(value.getType()).getRank(); }
+
+static bool sameElements(Value a, Value b) {
+  return getElementTypeOrSelf(a) == getElementTypeOrSelf(b);
+}
+
+static bool sameComputeType(Value a, Value b) {
+  return computeTypeOf(a.getType()) == computeTypeOf(b.getType());
+}
+
+static void tieAllBut(uint64_t skipped, Value a, Value b, TieFn tie) {
+  for (uint64_t axis : llvm::seq(rankOf(a)))
+    if (axis != skipped)
+      tie({a, axis}, {b, axis});
+}
+
+static void tieBroadcast(Value input, ArrayRef<int64_t> axes, Value result, TieFn tie) {
+  for (auto [axis, extent] : llvm::enumerate(shapeOf(input)))
+    if (!extent.isOne())
+      tie({input, axis}, {result, static_cast<uint64_t>(axes[axis])});
+}
+
+static std::string describe(Axis axis) {
+  std::string size = " (size " + axis.extent().str() + ")";
+  if (isa<CscGraphType>(axis.value.getType())) {
+    constexpr std::array counts = {"source", "destination", "edge"};
+    return std::string("the graph's ") + counts[axis.index] + " count" + size;
+  }
+  std::string text = "axis " + std::to_string(axis.index) + " of ";
+  llvm::raw_string_ostream(text) << axis.value.getType();
+  return text + size;
+}
+
+/// The ranks must have been checked.
+static LogicalResult verifyTies(TiedAxesOpInterface op) {
+  LogicalResult result = success();
+  op.tieAxes([&](Axis a, Axis b) {
+    Extent left = a.extent(), right = b.extent();
+    bool differentNames = left.name && right.name && left.name != right.name;
+    if (succeeded(result) && (left.size != right.size || differentNames))
+      result = op->emitOpError() << "needs " << describe(a) << " to match " << describe(b);
+  });
+  return result;
+}
+
+static LogicalResult verifyAxis(Operation *op, uint64_t axis, Value input, Value result) {
+  if (axis >= rankOf(input))
+    return op->emitOpError() << "(C1) axis " << axis << " is not an axis of " << input.getType();
+  if (rankOf(input) != rankOf(result))
+    return op->emitOpError("(C2) must keep the rank");
+  return success();
+}
+
+static LogicalResult verifyIndexVector(TiedAxesOpInterface op, CscGraphType graph, Value result) {
+  if (rankOf(result) != 1 || getElementTypeOrSelf(result) != graph.getIndexType())
+    return op->emitOpError() << "(C1) must give a vector of " << graph.getIndexType();
+  return verifyTies(op);
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Graph ops
+//===------------------------------------------------------------------------------------------===//
+
+void GatherOp::tieAxes(TieFn tie) {
+  tie({getInput(), getAxis()}, {getGraph(), nodeAxis(getEnd())});
+  tie({getResult(), getAxis()}, {getGraph(), kEdgeAxis});
+  tieAllBut(getAxis(), getInput(), getResult(), tie);
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getInput(), getResult())))
+    return failure();
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return verifyTies(*this);
+}
+
+void ReduceOp::tieAxes(TieFn tie) {
+  tie({getInput(), getAxis()}, {getGraph(), kEdgeAxis});
+  tie({getResult(), getAxis()}, {getGraph(), nodeAxis(getEnd())});
+  tieAllBut(getAxis(), getInput(), getResult(), tie);
+  if (getWinners())
+    tieAllBut(kMaxRank, getResult(), getWinners(), tie);
+}
+
+LogicalResult ReduceOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getInput(), getResult())))
+    return failure();
+  if (!sameComputeType(getInput(), getResult()))
+    return emitOpError("(C2) must keep the compute type");
+  if (Value winners = getWinners()) {
+    if (getReducer() != Reducer::Max && getReducer() != Reducer::Min)
+      return emitOpError("(C3) only max and min have winners");
+    if (rankOf(winners) != rankOf(getResult()) ||
+        getElementTypeOrSelf(winners) != getGraph().getType().getIndexType())
+      return emitOpError("(C3) winners must have the result's shape and the graph's index type");
+  }
+  return verifyTies(*this);
+}
+
+void DegreeOp::tieAxes(TieFn tie) { tie({getResult(), 0}, {getGraph(), nodeAxis(getEnd())}); }
+
+LogicalResult DegreeOp::verify() {
+  return verifyIndexVector(*this, getGraph().getType(), getResult());
+}
+
+void EdgeIdsOp::tieAxes(TieFn tie) { tie({getResult(), 0}, {getGraph(), kEdgeAxis}); }
+
+LogicalResult EdgeIdsOp::verify() {
+  return verifyIndexVector(*this, getGraph().getType(), getResult());
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Elementwise ops and views
+//===------------------------------------------------------------------------------------------===//
+
+void MapOp::tieAxes(TieFn tie) {
+  for (Value input : getInputs())
+    tieBroadcast(input, trailingAxes(rankOf(input), rankOf(getResult())), getResult(), tie);
+}
+
+LogicalResult MapOp::verify() {
+  for (Value input : getInputs())
+    if (rankOf(input) > rankOf(getResult()))
+      return emitOpError() << "(C1) cannot broadcast " << input.getType() << " to " << getType();
+  return verifyTies(*this);
+}
+
+LogicalResult MapOp::verifyRegions() {
+  if (failed(verifyScalarSignature(*this, *getBody(), getInputs().getTypes(),
+                                   getOperation()->getResultTypes(), "(C2)")))
+    return failure();
+  for (Operation &op : getBody()->without_terminator())
+    if (!isScalarOp(&op))
+      return op.emitOpError("(C3) is not supported in a scalar body");
+  return success();
+}
+
+LogicalResult MapOp::canonicalize(MapOp op, PatternRewriter &rewriter) {
+  Block *body = op.getBody();
+  if (auto passed = dyn_cast<BlockArgument>(body->getTerminator()->getOperand(0))) {
+    Value input = op.getInputs()[passed.getArgNumber()];
+    if (input.getType() == op.getType()) {
+      rewriter.replaceOp(op, input);
+      return success();
+    }
+  }
+
+  // Without names, an unused input may be all that says how large the result is.
+  if (!op.getType().hasStaticShape() && !op.getType().getEncoding())
+    return rewriter.notifyMatchFailure(op, "sizes are not named");
+  llvm::BitVector unused(body->getNumArguments());
+  for (BlockArgument argument : body->getArguments())
+    unused[argument.getArgNumber()] = argument.use_empty();
+  if (unused.none())
+    return rewriter.notifyMatchFailure(op, "every input is used");
+  rewriter.modifyOpInPlace(op, [&] {
+    body->eraseArguments(unused);
+    op->eraseOperands(unused);
+  });
+  return success();
+}
+
+void BroadcastOp::tieAxes(TieFn tie) { tieBroadcast(getInput(), getAxes(), getResult(), tie); }
+
+LogicalResult BroadcastOp::verify() {
+  llvm::SmallDenseSet<int64_t> seen;
+  auto isNewAxis = [&](int64_t axis) {
+    return axis >= 0 && axis < getType().getRank() && seen.insert(axis).second;
+  };
+  if (getAxes().size() != rankOf(getInput()) || !llvm::all_of(getAxes(), isNewAxis))
+    return emitOpError("(C1) must name a different result axis for each input axis");
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return verifyTies(*this);
+}
+
+OpFoldResult BroadcastOp::fold(FoldAdaptor) {
+  if (getInput().getType() == getType() && llvm::is_sorted(getAxes()))
+    return getInput();
+  auto inner = getInput().getDefiningOp<BroadcastOp>();
+  if (!inner)
+    return {};
+  ArrayRef<int64_t> outer = getAxes();
+  setAxes(llvm::map_to_vector(inner.getAxes(), [&](int64_t axis) { return outer[axis]; }));
+  getInputMutable().assign(inner.getInput());
+  return getResult();
+}
+
+void SumOp::tieAxes(TieFn tie) {
+  uint64_t kept = 0;
+  for (uint64_t axis : llvm::seq(rankOf(getInput())))
+    if (!llvm::is_contained(getAxes(), static_cast<int64_t>(axis)))
+      tie({getInput(), axis}, {getResult(), kept++});
+}
+
+LogicalResult SumOp::verify() {
+  int64_t previous = -1;
+  for (int64_t axis : getAxes())
+    if (axis <= std::exchange(previous, axis) || axis >= getInput().getType().getRank())
+      return emitOpError("(C1) axes must increase, and be axes of the input");
+  if (rankOf(getResult()) + getAxes().size() != rankOf(getInput()) ||
+      !sameComputeType(getInput(), getResult()))
+    return emitOpError("(C2) must keep the other axes and the compute type");
+  return verifyTies(*this);
+}
+
+OpFoldResult SumOp::fold(FoldAdaptor) {
+  return getInput().getType() == getType() ? getInput() : Value();
+}
+
+void SliceOp::tieAxes(TieFn tie) { tieAllBut(getAxis(), getInput(), getResult(), tie); }
+
+LogicalResult SliceOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getInput(), getResult())))
+    return failure();
+  Extent whole = shapeOf(getInput())[getAxis()], run = shapeOf(getResult())[getAxis()];
+  if (whole.isDynamic() || run.isDynamic() ||
+      static_cast<int64_t>(getStart()) > whole.size - run.size)
+    return emitOpError("(C1) the run must lie inside a static axis");
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return verifyTies(*this);
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor) {
+  return getInput().getType() == getType() ? getInput() : Value();
+}
+
+void ConcatOp::tieAxes(TieFn tie) {
+  for (Value input : getInputs())
+    tieAllBut(getAxis(), input, getResult(), tie);
+}
+
+LogicalResult ConcatOp::verify() {
+  if (getInputs().empty())
+    return emitOpError("(C1) needs an input");
+  int64_t total = 0;
+  for (Value input : getInputs()) {
+    if (failed(verifyAxis(*this, getAxis(), input, getResult())))
+      return failure();
+    if (!sameElements(input, getResult()))
+      return emitOpError("(C2) must keep the element type");
+    Extent run = shapeOf(input)[getAxis()];
+    if (run.isDynamic())
+      return emitOpError("(C1) joins only along a static axis");
+    total += run.size;
+  }
+  if (total != getType().getDimSize(getAxis()))
+    return emitOpError() << "(C1) the inputs add up to " << total << " along the axis";
+  return verifyTies(*this);
+}
+
+OpFoldResult ConcatOp::fold(FoldAdaptor) {
+  return getInputs().size() == 1 && getInputs()[0].getType() == getType() ? getInputs()[0] : Value();
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Dense products
+//===------------------------------------------------------------------------------------------===//
+
+static LogicalResult verifyProduct(TiedAxesOpInterface op, Value matrix, Value a, Value b) {
+  if (rankOf(matrix) != 2 || !cast<RankedTensorType>(matrix.getType()).hasStaticShape())
+    return op->emitOpError() << "(C1) needs a static matrix, not " << matrix.getType();
+  if (rankOf(a) == 0 || rankOf(a) != rankOf(b))
+    return op->emitOpError("(C2) the leading axes must match, and be followed by one more");
+  if (!sameElements(matrix, a) || !sameElements(matrix, b))
+    return op->emitOpError("(C2) all element types must agree");
+  return verifyTies(op);
+}
+
+void LinearOp::tieAxes(TieFn tie) {
+  uint64_t last = rankOf(getInput()) - 1;
+  tie({getInput(), last}, {getWeight(), getTransposed() ? 1U : 0U});
+  tie({getResult(), last}, {getWeight(), getTransposed() ? 0U : 1U});
+  tieAllBut(last, getInput(), getResult(), tie);
+}
+
+LogicalResult LinearOp::verify() {
+  return verifyProduct(*this, getWeight(), getInput(), getResult());
+}
+
+LogicalResult LinearOp::canonicalize(LinearOp op, PatternRewriter &rewriter) {
+  auto view = op.getWeight().getDefiningOp<BroadcastOp>();
+  if (!view || view.getAxes() != ArrayRef<int64_t>{1, 0} ||
+      view.getInput().getType().getNumElements() != view.getType().getNumElements() ||
+      view.getType().getNumElements() == 0)
+    return rewriter.notifyMatchFailure(op, "the weight is not a transposed matrix");
+  rewriter.modifyOpInPlace(op, [&] {
+    op.getWeightMutable().assign(view.getInput());
+    op.setTransposed(!op.getTransposed());
+  });
+  return success();
+}
+
+void OuterSumOp::tieAxes(TieFn tie) {
+  uint64_t last = rankOf(getLhs()) - 1;
+  tie({getLhs(), last}, {getResult(), 0});
+  tie({getRhs(), last}, {getResult(), 1});
+  tieAllBut(last, getLhs(), getRhs(), tie);
+}
+
+LogicalResult OuterSumOp::verify() { return verifyProduct(*this, getResult(), getLhs(), getRhs()); }

@@ -1,0 +1,128 @@
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+
+#include "llvm/ADT/EquivalenceClasses.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DEF_NAMESIZESPASS
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+namespace {
+
+/// The dynamic axes of one program, in classes of equal size.
+class SizeClasses {
+public:
+  explicit SizeClasses(func::FuncOp function) : function(function) {}
+
+  LogicalResult infer() {
+    for (Value argument : function.getArguments())
+      add(argument);
+    for (Operation &op : function.front()) {
+      for (Value result : op.getResults())
+        add(result);
+      LogicalResult status = success();
+      if (auto tied = dyn_cast<TiedAxesOpInterface>(op))
+        tied.tieAxes([&](Axis a, Axis b) {
+          if (succeeded(status) && a.extent().isDynamic())
+            status = join(&op, a, b);
+        });
+      if (failed(status))
+        return failure();
+    }
+    nameFromArguments();
+    return success();
+  }
+
+  Type namedType(Value value) {
+    Shape shape = shapeOf(value);
+    for (auto [index, extent] : llvm::enumerate(shape))
+      if (extent.isDynamic())
+        extent.name = names.lookup(leader({value, index}));
+    auto graph = dyn_cast<CscGraphType>(value.getType());
+    if (!graph)
+      return tensorOf(shape, getElementTypeOrSelf(value));
+    auto counts = ArrayAttr::get(graph.getContext(), {shape[0].name, shape[1].name, shape[2].name});
+    return CscGraphType::get(graph.getContext(), graph.getIndexType(), graph.getMapped(), counts);
+  }
+
+private:
+  using Key = std::pair<Value, uint64_t>;
+
+  Key leader(Axis axis) { return classes.getOrInsertLeaderValue({axis.value, axis.index}); }
+
+  void add(Value value) {
+    for (auto [index, extent] : llvm::enumerate(shapeOf(value))) {
+      if (!extent.name)
+        continue;
+      Key key{value, index};
+      Key first = firstWithName.try_emplace(extent.name, key).first->second;
+      names[*classes.unionSets(first, key)] = extent.name;
+    }
+  }
+
+  LogicalResult join(Operation *op, Axis a, Axis b) {
+    StringAttr left = names.lookup(leader(a)), right = names.lookup(leader(b));
+    if (left && right && left != right)
+      return op->emitOpError() << "needs the sizes " << left << " and " << right << " to be equal";
+    names[*classes.unionSets(leader(a), leader(b))] = left ? left : right;
+
+    for (BlockArgument graph : function.getArguments()) {
+      if (!isa<CscGraphType>(graph.getType()))
+        continue;
+      Key edges = leader({graph, kEdgeAxis});
+      if (edges == leader({graph, kSrcAxis}) || edges == leader({graph, kDstAxis}))
+        return op->emitOpError() << "mixes the nodes and the edges of "
+                                 << argumentName(function, graph.getArgNumber())
+                                 << "; go between them with gnn.gather and gnn.reduce";
+    }
+    return success();
+  }
+
+  /// Names each class after the first argument axis in it, graphs first.
+  void nameFromArguments() {
+    auto isGraph = [](Value value) { return isa<CscGraphType>(value.getType()); };
+    SmallVector<BlockArgument> arguments = llvm::filter_to_vector(function.getArguments(), isGraph);
+    llvm::copy_if(function.getArguments(), std::back_inserter(arguments), std::not_fn(isGraph));
+    for (BlockArgument argument : arguments) {
+      for (auto [index, extent] : llvm::enumerate(shapeOf(argument))) {
+        Key key = leader({argument, index});
+        if (!extent.isDynamic() || names.lookup(key))
+          continue;
+        constexpr std::array counts = {"src", "dst", "edges"};
+        std::string name = argumentName(function, argument.getArgNumber()) + ".";
+        name += isa<CscGraphType>(argument.getType()) ? counts[index] : std::to_string(index);
+        while (!firstWithName.try_emplace(StringAttr::get(function.getContext(), name), key).second)
+          name += "'";
+        names[key] = StringAttr::get(function.getContext(), name);
+      }
+    }
+  }
+
+  func::FuncOp function;
+  llvm::EquivalenceClasses<Key> classes;
+  DenseMap<Key, StringAttr> names;
+  DenseMap<StringAttr, Key> firstWithName;
+};
+
+struct NameSizes : impl::NameSizesPassBase<NameSizes> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    SizeClasses sizes(function);
+    if (failed(verifyProgram(function)) || failed(sizes.infer()))
+      return signalPassFailure();
+
+    Block &body = function.front();
+    for (Value argument : body.getArguments())
+      argument.setType(sizes.namedType(argument));
+    for (Operation &op : body)
+      for (Value result : op.getResults())
+        result.setType(sizes.namedType(result));
+    function.setType(FunctionType::get(&getContext(), body.getArgumentTypes(),
+                                       body.getTerminator()->getOperandTypes()));
+    if (failed(verifyNamedProgram(function)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::gnn

@@ -1,0 +1,83 @@
+// Derivatives of scalar ops. Where it can, a rule uses the op's result rather than its operands,
+// since the result is the value that tends to be stored anyway.
+
+#include "Derivatives.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::gnn {
+
+using arith::CmpFPredicate;
+
+namespace {
+
+/// A scalar with operators, so that the rules read as formulas. Each operator emits one op; C++ leaves
+/// the order of two emitting operands open, so at most one side may emit.
+struct Term {
+  Builder *b;
+  Value value;
+
+  Term constant(double number) const { return {b, buildFloat(*b, value.getType(), number)}; }
+  Term operator-() const { return {b, arith::NegFOp::create(*b, value)}; }
+  Term operator*(Term other) const { return {b, arith::MulFOp::create(*b, value, other.value)}; }
+  Term operator/(Term other) const { return {b, arith::DivFOp::create(*b, value, other.value)}; }
+  Term operator*(double number) const { return *this * constant(number); }
+
+  Value is(CmpFPredicate predicate, Term other) const {
+    return arith::CmpFOp::create(*b, predicate, value, other.value);
+  }
+  Term where(Value condition, Term otherwise) const {
+    return {b, arith::SelectOp::create(*b, condition, value, otherwise.value)};
+  }
+  Term where(Value condition) const { return where(condition, constant(0)); }
+};
+
+/// Two varying operands share a tie equally. Against a constant a tie gives nothing, as ReLU does.
+Term extremumPullback(Term g, Term self, Term other, Term result, CmpFPredicate wins) {
+  if (matchPattern(other.value, m_Constant()))
+    return g.where(result.is(wins, other));
+  Term whole = g.where(self.is(wins, other));
+  Term half = g * 0.5;
+  return half.where(self.is(CmpFPredicate::OEQ, other), whole);
+}
+
+} // namespace
+
+Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangent) {
+  Term g{&b, cotangent}, self{&b, op->getOperand(operand)}, result{&b, op->getResult(0)};
+  Term other{&b, op->getNumOperands() == 2 ? op->getOperand(1 - operand) : Value()};
+  Type type = self.value.getType();
+
+  return TypeSwitch<Operation *, Term>(op)
+      .Case([&](arith::AddFOp) { return g; })
+      .Case([&](arith::SubFOp) { return operand == 0 ? g : -g; })
+      .Case([&](arith::NegFOp) { return -g; })
+      .Case([&](arith::MulFOp) { return g * other; })
+      .Case([&](arith::DivFOp) { return operand == 0 ? g / other : -(g * result / self); })
+      .Case([&](arith::MaximumFOp) {
+        return extremumPullback(g, self, other, result, CmpFPredicate::UGT);
+      })
+      .Case([&](arith::MinimumFOp) {
+        return extremumPullback(g, self, other, result, CmpFPredicate::ULT);
+      })
+      .Case([&](arith::SelectOp select) {
+        return operand == 1 ? g.where(select.getCondition())
+                            : g.constant(0).where(select.getCondition(), g);
+      })
+      .Case([&](arith::ExtFOp) { return Term{&b, arith::TruncFOp::create(b, type, cotangent)}; })
+      .Case([&](arith::TruncFOp) { return Term{&b, arith::ExtFOp::create(b, type, cotangent)}; })
+      .Case([&](math::SqrtOp) { return g / (result * 2); })
+      .Case([&](math::AbsFOp) {
+        Term zero = g.constant(0);
+        Term negated = -g;
+        Term ifNegative = negated.where(self.is(CmpFPredicate::OLT, zero), zero);
+        return g.where(self.is(CmpFPredicate::OGT, zero), ifNegative);
+      })
+      .Default(Term{&b, Value()})
+      .value;
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,313 @@
+// Generates the kernels of a `gnn.aggregate`.
+//
+// Every kernel has one form: a thread takes a segment, folds its steps in order, and then either
+// stores the state in a slot or finishes the node. A first stage folds edges (or rows); later stages
+// fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit for bit.
+
+#include "Accumulator.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+namespace mlir::gnn {
+
+static bool accesses(AggregateOp op, Place place) {
+  auto isAtPlace = [&](AccessAttr at) { return at.getPlace() == place; };
+  return llvm::any_of(op.getReads().getAsRange<AccessAttr>(), isAtPlace) ||
+         llvm::any_of(op.getWrites().getAsRange<AccessAttr>(), isAtPlace);
+}
+
+bool readsNeighbours(AggregateOp op) {
+  return accesses(op, placeOf(opposite(op.getEnd().value_or(End::Dst))));
+}
+
+bool readsEdgeIds(AggregateOp op) {
+  return accesses(op, Place::Edge) || !op.getOps<EdgeIdOp>().empty() ||
+         llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) { return op.getWinner(); });
+}
+
+namespace {
+
+/// Narrow tiles pay when each gathered row is read this often, so that caching a slice of the table
+/// saves more than reading the indices again for each slice costs.
+constexpr int64_t kReuseForNarrowTiles = 4;
+/// A sum over rows starts with about this many GPU threads, or this many CPU tasks.
+constexpr int64_t kSummingThreads = int64_t{1} << 18;
+constexpr int64_t kSummingTasks = 4096;
+/// A sum of at most this many rows needs no second stage.
+constexpr int64_t kShortSum = 256;
+/// On the CPU: how many edges ahead rows are prefetched, and the least work worth a task.
+constexpr int64_t kPrefetchDistance = 12;
+constexpr int64_t kItemsPerTask = 128;
+constexpr int64_t kElementsPerTask = 16384;
+
+/// The steps `begin`, `begin + step`, ... before `end`, all of one node.
+struct Segment {
+  Flag exists;
+  Index node, begin, end, step = 1;
+  /// Whether the segment is all of its node. If not, its state goes to `slot`.
+  Flag isWhole;
+  Index slot;
+  bool isOneStep = false;
+};
+
+struct Stage {
+  StringRef kind;
+  /// Host values: the number of segments, and the tile.
+  Index items, tile;
+  int64_t itemsPerTask;
+  function_ref<Segment(KernelBuilder &, Index item)> segment;
+  /// The states to fold, if this is not the first stage, and where to store the new ones.
+  ArrayRef<Layout> statesIn = {}, statesOut = {};
+};
+
+Index loadIndex(KernelBuilder &k, const Layout &array, Index position) {
+  AffineMap identity = k.ops().getDimIdentityMap();
+  return k.toIndex(Buffer(k, array, identity, /*writable=*/false).load({{position}}));
+}
+
+/// Reads the four fields of a work item in one access.
+Segment loadWorkItem(KernelBuilder &k, const Layout &items, Index item) {
+  Buffer buffer(k, items, k.ops().getMultiDimIdentityMap(2), /*writable=*/false);
+  Value fields = buffer.load({{item, 0}, /*width=*/4, /*granule=*/4});
+  auto field = [&](int64_t index) { return k.toIndex(k.extract(fields, index)); };
+  Segment segment{.node = field(0), .begin = field(1), .end = field(2), .slot = field(3)};
+  segment.exists = Index(-1) < segment.node;
+  segment.isWhole = segment.slot < 0;
+  return segment;
+}
+
+class AggregateGenerator {
+public:
+  AggregateGenerator(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory)
+      : program(program), op(op), memory(memory), analysis(op), space(op.getSpaceShape()),
+        schedule(op.getScheduleAttr()), mapping(space, schedule, analysis.summedAxes()),
+        onGpu(program.target().hasGpuKernels()) {}
+
+  LogicalResult emit() {
+    if (staticElements(ArrayRef(space).drop_front()) == 0)
+      return success();
+    if (!mapping.isValid(onGpu))
+      return op.emitOpError() << "has a schedule that does not cover its space on "
+                              << program.target().name();
+    if (memory.graph)
+      emitGraphWalk(*memory.graph);
+    else if (op.writesFixedPlace())
+      emitSumOverRows();
+    else
+      emitRowWise();
+    return success();
+  }
+
+private:
+  void emitGraphWalk(const WalkArrays &graph) {
+    Shape counts = shapeOf(op.getGraph());
+    End end = op.getEnd().value_or(End::Dst);
+    Index tile = schedule.getWideTile();
+    if (schedule.getTile() != schedule.getWideTile() && readsNeighbours(op)) {
+      Index reads = program.size(counts[nodeAxis(opposite(end))]) * kReuseForNarrowTiles;
+      tile = select(reads < program.size(space[0]), schedule.getTile(), tile, program.ops());
+    }
+
+    SmallVector<Layout> states;
+    if (op.writesFixedPlace()) {
+      // Each split node has one slot, and one more for each item beyond its first.
+      Index extraItems = graph.itemCount - program.size(counts[nodeAxis(end)]);
+      states = Accumulator::allocateStates(program, op, analysis, extraItems + graph.splitCount);
+    }
+    auto chunk = [&](KernelBuilder &k, Index item) { return loadWorkItem(k, graph.items, item); };
+    emitStage({"walk", graph.itemCount, tile, kItemsPerTask, chunk, {}, states});
+    if (!op.writesFixedPlace())
+      return;
+    auto chunksOfNode = [&](KernelBuilder &k, Index item) {
+      Segment segment = loadWorkItem(k, graph.splits, item);
+      segment.isWhole = true;
+      return segment;
+    };
+    emitStage({"join", graph.splitCount, schedule.getWideTile(), kItemsPerTask, chunksOfNode, states});
+  }
+
+  void emitRowWise() {
+    auto row = [](KernelBuilder &, Index item) { return Segment{.begin = item, .isOneStep = true}; };
+    int64_t perTask = llvm::divideCeilSigned(kElementsPerTask, staticElements(ArrayRef(space).drop_front()));
+    emitStage({"map", program.size(space[0]), schedule.getWideTile(), perTask, row});
+  }
+
+  /// Sums by a tree of three levels, so that no thread's sum is long.
+  void emitSumOverRows() {
+    Index count = program.size(space[0]);
+    SmallVector<Layout> states;
+    StringRef kind = "sum";
+    auto foldInto = [&](Index items, bool isLast) {
+      auto segment = [&](KernelBuilder &k, Index item) { return shareOf(k, item, items, count, isLast); };
+      SmallVector<Layout> next;
+      if (!isLast)
+        next = Accumulator::allocateStates(program, op, analysis, items);
+      emitStage({kind, items, schedule.getWideTile(), 1, segment, states, next});
+      kind = "join";
+      count = items;
+      states = next;
+    };
+    if (count.constant().value_or(kShortSum + 1) > kShortSum) {
+      int64_t most = onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;
+      foldInto(min(ceilDiv(count, onGpu ? 16 : kShortSum), most), false);
+      foldInto(min(ceilDiv(count, 16), std::lround(std::sqrt(most))), false);
+    }
+    foldInto(1, true);
+  }
+
+  /// GPU threads take turns, so that their loads coalesce; CPU tasks take runs.
+  Segment shareOf(KernelBuilder &k, Index item, Index hostItems, Index hostCount, bool isLast) {
+    Segment segment{.begin = item, .end = k.parameter(hostCount), .isWhole = isLast, .slot = item};
+    if (onGpu) {
+      segment.step = k.parameter(hostItems);
+      return segment;
+    }
+    Index length = k.parameter(ceilDiv(hostCount, max(hostItems, 1)));
+    segment.begin = min(item * length, segment.end);
+    segment.end = min(segment.begin + length, segment.end);
+    return segment;
+  }
+
+  void emitStage(const Stage &stage) {
+    KernelBuilder k(program, stage.kind, onGpu);
+    auto emitThread = [&](Index item, ArrayRef<Piece> pieces) {
+      Segment segment = stage.segment(k, item);
+      k.when(segment.exists, [&] { emitSegment(k, stage, segment, pieces); });
+    };
+    Index blocks = onGpu ? mapping.emitGpu(k, stage.items, stage.tile, !op.getGraph(), emitThread)
+                         : mapping.emitCpu(k, stage.items, stage.itemsPerTask, emitThread);
+    k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
+  }
+
+  void emitSegment(KernelBuilder &k, const Stage &stage, const Segment &segment,
+                   ArrayRef<Piece> pieces) {
+    BodyEmitter body(k, op, analysis, memory, pieces, segment.node);
+    Accumulator accumulator(k, op, analysis, body);
+    Values state;
+    if (stage.kind == "join") {
+      state = foldSegment(k, segment, accumulator, [&](ArrayRef<Step> steps) {
+        return llvm::map_to_vector(steps, [&](Step step) {
+          return k.choose(step.valid, [&] { return accumulator.load(stage.statesIn, step.position); });
+        });
+      });
+    } else {
+      body.prepareWalk();
+      state = foldSegment(k, segment, accumulator, [&](ArrayRef<Step> steps) {
+        return llvm::map_to_vector(visit(k, body, steps),
+                                   [&](const Edge &edge) { return accumulator.message(edge); });
+      });
+    }
+    if (!op.writesFixedPlace())
+      return;
+    auto finish = [&] {
+      accumulator.finish(state, equal(segment.begin, segment.end));
+      body.finish();
+    };
+    auto store = [&] { accumulator.store(stage.statesOut, segment.slot, state); };
+    k.when(segment.isWhole, finish, store);
+  }
+
+  struct Step {
+    Index position;
+    Flag valid;
+  };
+  using MessagesFn = function_ref<SmallVector<Values>(ArrayRef<Step>)>;
+
+  /// Folds whole batches of steps in a loop, and then what is left in one predicated batch.
+  Values foldSegment(KernelBuilder &k, const Segment &segment, const Accumulator &accumulator,
+                     MessagesFn messagesOf) {
+    auto foldBatch = [&](Index first, int64_t count, bool mayOverrun, ArrayRef<Value> before) {
+      SmallVector<Step> steps = {{first, true}};
+      for (int64_t ahead : llvm::seq<int64_t>(1, count)) {
+        Index position = first + segment.step * ahead;
+        Flag valid = mayOverrun ? position < segment.end : Flag();
+        steps.push_back({select(valid, position, first, k.ops()), valid});
+      }
+      Values state(before);
+      Flag isFirst = equal(first, segment.begin);
+      for (auto [step, message] : llvm::zip_equal(steps, messagesOf(steps)))
+        state = accumulator.absorb(state, message, std::exchange(isFirst, false), step.valid);
+      return state;
+    };
+    if (segment.isOneStep)
+      return foldBatch(segment.begin, 1, false, accumulator.initial());
+
+    int64_t unroll = schedule.getUnroll();
+    Index stride = segment.step * unroll;
+    Index batches = ceilDiv(segment.end - segment.begin, segment.step) / unroll;
+    Index rest = segment.begin + batches * stride;
+    Values state = k.fold(segment.begin, rest, stride, accumulator.initial(),
+                          [&](Index first, ArrayRef<Value> before) {
+                            return foldBatch(first, unroll, false, before);
+                          });
+    if (unroll == 1)
+      return state;
+    return k.choose(rest < segment.end, [&] { return foldBatch(rest, unroll - 1, true, state); }, state);
+  }
+
+  /// Computes the messages of a batch. All its loads are issued before the first is used.
+  SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, ArrayRef<Step> steps) {
+    const Layout *neighbours = nullptr, *ids = nullptr;
+    if (const std::optional<WalkArrays> &graph = memory.graph) {
+      neighbours = graph->neighbours ? &*graph->neighbours : nullptr;
+      ids = graph->edgeIds ? &*graph->edgeIds : nullptr;
+    }
+    SmallVector<Edge> edges;
+    for (Step step : steps) {
+      Edge &edge = edges.emplace_back();
+      edge.id = step.position;
+      edge.valid = step.valid;
+      if (ids)
+        edge.id = loadIndex(k, *ids, step.position);
+      if (neighbours)
+        edge.neighbour = loadIndex(k, *neighbours, step.position);
+      if (neighbours && !onGpu) {
+        Index last = k.parameter(program.size(space[0])) - 1;
+        body.prefetch(loadIndex(k, *neighbours, min(step.position + kPrefetchDistance, last)));
+      }
+    }
+    for (Edge &edge : edges)
+      body.load(edge);
+    for (Edge &edge : edges)
+      body.compute(edge);
+    return edges;
+  }
+
+  std::string summary() {
+    SetVector<StringRef> work;
+    for (Operation &inner : op.getBody()->without_terminator()) {
+      if (auto accumulate = dyn_cast<AccumulateOp>(inner))
+        work.insert(stringifyReducer(accumulate.getReducer()));
+      else if (inner.getNumOperands() > 0)
+        work.insert(inner.getName().stripDialect());
+    }
+    std::optional<End> end = op.getEnd();
+    return llvm::formatv(
+        "{0} over [{1}]: {2} (vector {3}, repeats {4}, lanes {5}, tile {6} or {7}, unroll {8})",
+        end ? "walk by " + stringifyEnd(*end).str() : "rows",
+        llvm::join(llvm::map_range(space, std::mem_fn(&Extent::str)), ", "),
+        work.empty() ? "copy" : llvm::join(work, ", "), schedule.getVector(), schedule.getRepeats(),
+        schedule.getLanes(), schedule.getTile(), schedule.getWideTile(), schedule.getUnroll());
+  }
+
+  ProgramBuilder &program;
+  AggregateOp op;
+  const AggregateMemory &memory;
+  BodyAnalysis analysis;
+  Shape space;
+  ScheduleAttr schedule;
+  ThreadMapping mapping;
+  bool onGpu;
+};
+
+} // namespace
+
+LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory) {
+  if (!op.getSchedule())
+    return op.emitOpError("has no schedule; run --gnn-schedule first");
+  return AggregateGenerator(program, op, memory).emit();
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,165 @@
+#include "gnnc/Kernels/Buffer.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+#include <numeric>
+
+namespace mlir::gnn {
+
+constexpr int64_t kWidestAlignment = 16;
+constexpr int64_t kCacheLineBytes = 64;
+
+int64_t Layout::naturalAlignment(ArrayRef<Extent> shape, Type element) {
+  int64_t bytes = elementBytes(element);
+  for (Extent extent : llvm::reverse(shape)) {
+    if (extent.isDynamic())
+      break;
+    bytes *= std::max<int64_t>(extent.size, 1);
+  }
+  return std::gcd(bytes, kWidestAlignment);
+}
+
+Layout Layout::contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape, Type element) {
+  Layout layout{buffer, element, {}, 0, naturalAlignment(shape, element)};
+  for (size_t axis : llvm::seq(shape.size()))
+    layout.strides.push_back(program.size(shape.drop_front(axis + 1)));
+  return layout;
+}
+
+Layout Layout::temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape, Type element) {
+  Index rowElements = program.size(shape);
+  Value buffer = program.allocate(rows * rowElements * elementBytes(element));
+  Layout layout = contiguous(program, buffer, shape, element);
+  layout.strides.insert(layout.strides.begin(), rowElements);
+  return layout;
+}
+
+Layout Layout::from(unsigned axis, int64_t start) const {
+  Layout view = *this;
+  Index skipped = strides[axis] * start;
+  view.offset = offset + skipped;
+  view.alignment = std::gcd(alignment, skipped.constant().value_or(0) * elementBytes(element));
+  return view;
+}
+
+Buffer::Buffer(KernelBuilder &k, const Layout &layout, AffineMap map, bool writable)
+    : k(&k), element(layout.element), writable(writable), alignment(layout.alignment),
+      steps(map.getNumDims()) {
+  if (layout.buffer.getType().isF64()) {
+    base = k.scalarParameter(layout.buffer);
+    return;
+  }
+  base = writable ? k.writablePointer(layout.buffer) : k.readOnlyPointer(layout.buffer);
+  offset = k.parameter(layout.offset);
+  for (auto [index, hostStride] : llvm::zip_equal(map.getResults(), layout.strides)) {
+    LinearForm form = LinearForm::of(index, map.getNumDims()).value_or(LinearForm());
+    Index stride = k.parameter(hostStride);
+    int64_t strideBytes = stride.constant().value_or(0) * elementBytes(element);
+    offset = offset + stride * form.constant;
+    alignment = std::gcd(alignment, strideBytes * form.constant);
+    for (auto [axis, coefficient] : llvm::enumerate(form.coefficients)) {
+      steps[axis] = steps[axis] + stride * coefficient;
+      if (axis + 1 < steps.size())
+        alignment = std::gcd(alignment, strideBytes * coefficient);
+    }
+  }
+}
+
+Type Buffer::bitsType() const {
+  if (element == computeTypeOf(element) && !element.isInteger(1))
+    return element;
+  return IntegerType::get(element.getContext(), 8 * elementBytes(element));
+}
+
+int64_t Buffer::widthOf(const Run &run) const { return steps.back().constant() == 0 ? 1 : run.width; }
+
+unsigned Buffer::alignmentOf(const Run &run) const {
+  int64_t elements = steps.back().constant() == 1 ? run.granule : 1;
+  return std::gcd(alignment, elements * elementBytes(element));
+}
+
+Value Buffer::address(const Run &run, int64_t position) const {
+  Index at = offset + steps.back() * position;
+  // The walked axis goes last: the other terms are the same for every edge.
+  for (auto [coordinate, step] : llvm::reverse(llvm::zip_equal(run.point, steps)))
+    at = at + coordinate * step;
+  Builder &b = k->ops();
+  return LLVM::GEPOp::create(b, base.getType(), bitsType(), base, ValueRange(at.value(b)));
+}
+
+Value Buffer::loadBits(const Run &run) const {
+  if (base.getType().isF64())
+    return base;
+  Builder &b = k->ops();
+  auto load = [&](int64_t position, int64_t width) -> Value {
+    Type type = KernelBuilder::vectorOf(bitsType(), width);
+    return LLVM::LoadOp::create(b, type, address(run, position),
+                                alignmentOf(run), /*isVolatile=*/false, /*isNonTemporal=*/false,
+                                /*isInvariant=*/!writable);
+  };
+  int64_t width = widthOf(run);
+  if (width == 1 || steps.back().constant() == 1)
+    return load(0, width);
+  Value vector = LLVM::PoisonOp::create(b, KernelBuilder::vectorOf(bitsType(), width));
+  for (int64_t position : llvm::seq(width)) {
+    Value scalar = load(position, 1);
+    vector = LLVM::InsertElementOp::create(b, vector, scalar, Index(position).value(b));
+  }
+  return vector;
+}
+
+/// `element`, or a vector of it as wide as `value`.
+static Type shapedAs(Value value, Type element) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(element) : element;
+}
+
+Value Buffer::widen(Value bits) const {
+  Builder &b = k->ops();
+  Type result = shapedAs(bits, computeTypeOf(element));
+  if (element.isInteger(1))
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, bits, k->constant(bits.getType(), 0));
+  if (element.isF16())
+    return arith::ExtFOp::create(b, result, arith::BitcastOp::create(b, shapedAs(bits, element), bits).getResult());
+  if (!element.isBF16())
+    return bits;
+  Value wide = arith::ExtUIOp::create(b, shapedAs(bits, b.getI32Type()), bits);
+  Value shifted = arith::ShLIOp::create(b, wide, k->constant(wide.getType(), 16));
+  return arith::BitcastOp::create(b, result, shifted);
+}
+
+Value Buffer::narrow(Value value) const {
+  Builder &b = k->ops();
+  if (element.isInteger(1))
+    return arith::ExtUIOp::create(b, shapedAs(value, bitsType()), value);
+  if (element == bitsType())
+    return value;
+  Value rounded = arith::TruncFOp::create(b, shapedAs(value, element), value);
+  return arith::BitcastOp::create(b, shapedAs(value, bitsType()), rounded);
+}
+
+void Buffer::store(Value value, const Run &run, bool streaming) const {
+  Builder &b = k->ops();
+  int64_t width = widthOf(run);
+  Value bits = k->splat(narrow(value), width);
+  auto store = [&](Value part, int64_t position) {
+    LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run), /*isVolatile=*/false,
+                          /*isNonTemporal=*/streaming);
+  };
+  if (width == 1 || steps.back().constant() == 1)
+    return store(bits, 0);
+  for (int64_t position : llvm::seq(width))
+    store(k->extract(bits, position), position);
+}
+
+void Buffer::prefetch(const Run &run) const {
+  constexpr uint32_t kRead = 0, kKeepClose = 3, kData = 1;
+  int64_t width = steps.back().constant() == 1 ? run.width : 1;
+  int64_t lineElements = kCacheLineBytes / elementBytes(element);
+  // The run need not start on a line, so its last element may lie on one more.
+  for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
+    LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose, kData);
+}
+
+} // namespace mlir::gnn

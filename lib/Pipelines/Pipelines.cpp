@@ -1,0 +1,98 @@
+#include "gnnc/Pipelines/Pipelines.h"
+
+#include "gnnc/Conversion/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GPUGraph/Transforms/Passes.h"
+#include "gnnc/Kernels/KernelBuilder.h"
+#include "gnnc/Target/Artifact.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::gnn {
+
+static void addFusion(OpPassManager &functions) {
+  functions.addPass(createOutlineKernelsPass());
+  functions.addPass(createMergeKernelsPass());
+}
+
+static void addCleanUp(OpPassManager &functions) {
+  functions.addPass(createCanonicalizerPass());
+  functions.addPass(createCSEPass());
+}
+
+LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
+                            StringRef schedule, Location loc) {
+  if (target.kind == Target::Kind::Reference)
+    last = std::min(last, Stage::Differentiated);
+  auto functions = [&]() -> OpPassManager & { return passes.nest<func::FuncOp>(); };
+
+  functions().addPass(createNameSizesPass());
+  if (last >= Stage::Differentiated)
+    passes.addPass(createDifferentiatePass());
+  if (last >= Stage::Simplified) {
+    addCleanUp(functions());
+    functions().addPass(createExpandPass({.transposes = target.kind != Target::Kind::Cuda}));
+    functions().addPass(createCSEPass());
+  }
+  if (last >= Stage::Fused)
+    addFusion(functions());
+  if (last >= Stage::Scheduled) {
+    std::unique_ptr<Pass> pass = createSchedulePass();
+    auto report = [&](const Twine &message) { return emitError(loc) << "bad schedule: " << message; };
+    if (failed(pass->initializeOptions(("target=" + target.name() + " " + schedule).str(), report)))
+      return emitError(loc) << "cannot use the schedule '" << schedule << "'";
+    functions().addPass(std::move(pass));
+  }
+  if (last >= Stage::GPUGraph) {
+    passes.addPass(createConvertToGPUGraphPass({.target = target.name()}));
+    functions().addPass(createCSEPass());
+    functions().addPass(gpugraph::createPlanArenaPass());
+    functions().addPass(createCSEPass());
+  }
+  if (last >= Stage::LLVM)
+    passes.addPass(createLowerKernelsPass());
+  return success();
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<GNNDialect, func::FuncDialect, arith::ArithDialect, math::MathDialect>();
+  registerKernelDialects(registry);
+  registerKernelTranslations(registry);
+}
+
+namespace {
+struct TargetOption : PassPipelineOptions<TargetOption> {
+  Option<std::string> target{*this, "target", llvm::cl::desc("The target, such as sm_90 or cpu")};
+};
+} // namespace
+
+static void registerPipeline(StringRef name, StringRef summary, Stage last, StringRef defaultTarget) {
+  auto build = [=](OpPassManager &passes, StringRef text, function_ref<LogicalResult(const Twine &)> fail) {
+    TargetOption options;
+    if (failed(options.parseFromString(text)))
+      return failure();
+    // No context exists while the command line is read.
+    MLIRContext context(MLIRContext::Threading::DISABLED);
+    ScopedDiagnosticHandler handler(&context, [&](Diagnostic &error) { (void)fail(error.str()); });
+    Location loc = UnknownLoc::get(&context);
+    auto target = Target::parse(options.target.empty() ? defaultTarget : StringRef(options.target), loc);
+    return target ? buildPipeline(passes, *target, last, "", loc) : failure();
+  };
+  registerPassPipeline(name, summary, build, [](auto visit) { visit(TargetOption()); });
+}
+
+void registerPassesAndPipelines() {
+  registerGNNPasses();
+  registerConversionPasses();
+  gpugraph::registerGPUGraphPasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  registerPipeline("gnn-fuse", "Differentiate, simplify and fuse programs", Stage::Fused, "sm_80");
+  registerPipeline("gnn-to-gpugraph", "Lower programs to launches of generated kernels", Stage::GPUGraph, "sm_80");
+  registerPipeline("gnn-to-nvvm", "Lower programs to launches of GPU kernels in NVVM", Stage::LLVM, "sm_80");
+  registerPipeline("gnn-to-llvm", "Lower programs to launches of CPU kernels in LLVM", Stage::LLVM, "cpu");
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,216 @@
+#include "gnnc/Reference/Interpreter.h"
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+#include <map>
+
+namespace mlir::gnn::reference {
+namespace {
+
+using Point = SmallVector<int64_t, kMaxRank>;
+
+Point with(Point point, uint64_t axis, int64_t coordinate) {
+  point[axis] = coordinate;
+  return point;
+}
+
+int64_t endOf(const Edge &edge, End end) { return end == End::Src ? edge.src : edge.dst; }
+
+struct Array {
+  Point shape;
+  Tensor elements;
+
+  Scalar &operator[](ArrayRef<int64_t> point) {
+    int64_t position = 0;
+    for (auto [coordinate, size] : llvm::zip_equal(point, shape))
+      position = position * size + coordinate;
+    return elements[position];
+  }
+
+  /// The element that broadcasting along `axes` puts at `point`.
+  Scalar broadcastTo(ArrayRef<int64_t> point, ArrayRef<int64_t> axes) {
+    Point own;
+    for (auto [size, axis] : llvm::zip_equal(shape, axes))
+      own.push_back(size == 1 ? 0 : point[axis]);
+    return (*this)[own];
+  }
+};
+
+void forEachPoint(const Point &shape, function_ref<void(const Point &)> visit) {
+  Point point(shape.size(), 0);
+  for (int64_t remaining = llvm::product_of(shape); remaining > 0; --remaining) {
+    visit(point);
+    for (size_t axis = shape.size(); axis-- > 0 && ++point[axis] == shape[axis];)
+      point[axis] = 0;
+  }
+}
+
+class Interpreter {
+public:
+  explicit Interpreter(const llvm::StringMap<int64_t> &sizes) : sizes(sizes) {}
+
+  void bind(Value value, Argument argument) {
+    if (auto *graph = std::get_if<Graph>(&argument))
+      graphs[value] = std::move(*graph);
+    else
+      at(value).elements = std::get<Tensor>(std::move(argument));
+  }
+
+  /// A result starts as zeros.
+  Array &at(Value value) {
+    auto [entry, isNew] = arrays.try_emplace(value.getAsOpaquePointer());
+    Array &array = entry->second;
+    if (isNew) {
+      for (Extent extent : shapeOf(value))
+        array.shape.push_back(extent.isDynamic() ? sizes.lookup(extent.name) : extent.size);
+      array.elements.resize(llvm::product_of(array.shape));
+    }
+    return array;
+  }
+
+  void run(GatherOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    for (const Edge &edge : graphs[op.getGraph()])
+      forEachPoint(with(result.shape, op.getAxis(), 1), [&](const Point &point) {
+        result[with(point, op.getAxis(), edge.id)] = input[with(point, op.getAxis(), endOf(edge, op.getEnd()))];
+      });
+  }
+
+  void run(ReduceOp op) {
+    Array &input = at(op.getInput()), &result = at(op.getResult());
+    uint64_t axis = op.getAxis();
+    std::vector<std::vector<int64_t>> edgesOf(result.shape[axis]);
+    for (const Edge &edge : graphs[op.getGraph()])
+      edgesOf[endOf(edge, op.getEnd())].push_back(edge.id);
+
+    forEachPoint(result.shape, [&](const Point &point) {
+      const std::vector<int64_t> &edges = edgesOf[point[axis]];
+      double total = 0, best = 0;
+      int64_t winner = -1;
+      for (int64_t edge : edges) {
+        double message = input[with(point, axis, edge)].real;
+        total += message;
+        bool better = op.getReducer() == Reducer::Max ? message > best : message < best;
+        if (winner < 0 || better || (std::isnan(message) && !std::isnan(best))) {
+          best = message;
+          winner = edge;
+        }
+      }
+      if (op.getReducer() == Reducer::Mean && !edges.empty())
+        total /= static_cast<double>(edges.size());
+      bool picks = op.getReducer() == Reducer::Max || op.getReducer() == Reducer::Min;
+      result[point].real = picks ? best : total;
+      if (op.getWinners())
+        at(op.getWinners())[point].integer = winner;
+    });
+  }
+
+  void run(DegreeOp op) {
+    for (const Edge &edge : graphs[op.getGraph()])
+      ++at(op)[endOf(edge, op.getEnd())].integer;
+  }
+
+  void run(EdgeIdsOp op) {
+    for (const Edge &edge : graphs[op.getGraph()])
+      at(op)[edge.id].integer = edge.id;
+  }
+
+  void run(MapOp op) {
+    Array &result = at(op);
+    forEachPoint(result.shape, [&](const Point &point) {
+      SmallVector<Scalar> elements;
+      for (Value operand : op.getInputs()) {
+        Array &input = at(operand);
+        elements.push_back(input.broadcastTo(point, trailingAxes(std::ssize(input.shape), std::ssize(point))));
+      }
+      result[point] = evaluateBody(*op.getBody(), elements);
+    });
+  }
+
+  void run(BroadcastOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    forEachPoint(result.shape, [&](const Point &point) { result[point] = input.broadcastTo(point, op.getAxes()); });
+  }
+
+  void run(SumOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    forEachPoint(input.shape, [&](const Point &point) {
+      Point kept = point;
+      for (int64_t axis : llvm::reverse(op.getAxes()))
+        kept.erase(kept.begin() + axis);
+      result[kept].real += input[point].real;
+    });
+  }
+
+  void run(SliceOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    auto start = static_cast<int64_t>(op.getStart());
+    forEachPoint(result.shape, [&](const Point &point) {
+      result[point] = input[with(point, op.getAxis(), start + point[op.getAxis()])];
+    });
+  }
+
+  void run(ConcatOp op) {
+    Array &result = at(op);
+    int64_t start = 0;
+    for (Value operand : op.getInputs()) {
+      Array &input = at(operand);
+      forEachPoint(input.shape, [&](const Point &point) {
+        result[with(point, op.getAxis(), start + point[op.getAxis()])] = input[point];
+      });
+      start += input.shape[op.getAxis()];
+    }
+  }
+
+  void run(LinearOp op) {
+    Array &input = at(op.getInput()), &weight = at(op.getWeight()), &result = at(op);
+    forEachPoint(result.shape, [&](const Point &point) {
+      for (int64_t k : llvm::seq(input.shape.back())) {
+        Scalar factor = op.getTransposed() ? weight[{point.back(), k}] : weight[{k, point.back()}];
+        result[point].real += input[with(point, point.size() - 1, k)].real * factor.real;
+      }
+    });
+  }
+
+  void run(OuterSumOp op) {
+    Array &lhs = at(op.getLhs()), &rhs = at(op.getRhs()), &result = at(op);
+    forEachPoint(lhs.shape, [&](const Point &point) {
+      for (int64_t m : llvm::seq(rhs.shape.back()))
+        result[{point.back(), m}].real += lhs[point].real * rhs[with(point, point.size() - 1, m)].real;
+    });
+  }
+
+private:
+  const llvm::StringMap<int64_t> &sizes;
+  /// A map that never moves its entries.
+  std::map<void *, Array> arrays;
+  DenseMap<Value, Graph> graphs;
+};
+
+} // namespace
+
+FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, const llvm::StringMap<int64_t> &sizes,
+                                         std::vector<Argument> arguments) {
+  Interpreter interpreter(sizes);
+  for (auto [value, argument] : llvm::zip_equal(function.getArguments(), arguments))
+    if (!value.use_empty())
+      interpreter.bind(value, std::move(argument));
+
+  for (Operation &op : function.front().without_terminator()) {
+    if (!isa<TiedAxesOpInterface>(op))
+      return op.emitOpError("cannot be interpreted; the reference runs only unfused ops");
+    TypeSwitch<Operation *>(&op)
+        .Case<GatherOp, ReduceOp, DegreeOp, EdgeIdsOp, MapOp, BroadcastOp, SumOp, SliceOp, ConcatOp,
+              LinearOp, OuterSumOp>([&](auto op) { interpreter.run(op); });
+  }
+
+  std::vector<Tensor> results;
+  for (Value result : function.front().getTerminator()->getOperands())
+    results.push_back(interpreter.at(result).elements);
+  return results;
+}
+
+} // namespace mlir::gnn::reference

@@ -1,0 +1,264 @@
+#include "gnnc/Target/Artifact.h"
+
+#include "Codegen.h"
+#include "format/Envelope.h"
+#include "gnnc/Conversion/Ports.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::gnn {
+
+namespace format = gnnc::format;
+using format::Opcode;
+using gpugraph::Part;
+using gpugraph::PortAttr;
+
+namespace {
+
+/// A launch's parameters must fit the 4 KiB that every CUDA driver takes.
+constexpr size_t kMaxOperands = 512;
+
+format::Element elementOf(Type type) {
+  using enum format::Element;
+  if (auto integer = dyn_cast<IntegerType>(type))
+    return integer.getWidth() == 1 ? Bool : integer.getWidth() == 32 ? I32 : I64;
+  return type.isF16() ? F16 : type.isBF16() ? BF16 : type.isF32() ? F32 : F64;
+}
+
+std::vector<std::unique_ptr<format::KernelT>> listKernels(ModuleOp kernels) {
+  std::vector<std::unique_ptr<format::KernelT>> listed;
+  if (!kernels)
+    return listed;
+  for (Operation &op : *kernels.getBody()) {
+    format::KernelT &kernel = *listed.emplace_back(std::make_unique<format::KernelT>());
+    kernel.name = SymbolTable::getSymbolName(&op).str();
+    op.walk([&](Operation *inner) { kernel.cooperative |= inner->getName().getStringRef() == "nvvm.shfl.sync"; });
+  }
+  return listed;
+}
+
+class FunctionWriter {
+public:
+  FunctionWriter(func::FuncOp source, const format::ArtifactT &artifact, format::FunctionT &function)
+      : source(source), artifact(artifact), function(function) {
+    function.name = source.getName().str();
+    function.workspace = addRule(Opcode::Constant, 0);
+  }
+
+  /// The interpreter takes each tensor as it is, and each graph as its CSC arrays.
+  void writeInterpreted() {
+    for (BlockArgument argument : source.getArguments()) {
+      auto graph = dyn_cast<CscGraphType>(argument.getType());
+      for (Extent extent : shapeOf(argument))
+        if (extent.isDynamic())
+          sizeNumber(extent.name);
+      if (argument.use_empty())
+        continue;
+      if (!graph) {
+        addPort(tensorPort(argument, /*strided=*/false));
+        continue;
+      }
+      for (Part part : {Part::Offsets, Part::Neighbours, Part::EdgeIds})
+        if (part != Part::EdgeIds || graph.getMapped())
+          addPort(graphPort(argument, End::Dst, part));
+    }
+    for (auto [index, type] : llvm::enumerate(source.getResultTypes()))
+      addPort(resultPort(index, cast<RankedTensorType>(type)));
+  }
+
+  LogicalResult writeCompiled() {
+    for (BlockArgument argument : source.getArguments())
+      operands[argument] = addPort(source.getArgAttrOfType<PortAttr>(argument.getArgNumber(), gpugraph::kPortAttr));
+    for (Operation &op : source.front().without_terminator())
+      if (failed(write(op)))
+        return failure();
+    return success();
+  }
+
+private:
+  int64_t sizeNumber(StringRef name) {
+    auto found = llvm::find(function.sizes, name);
+    if (found != function.sizes.end())
+      return found - function.sizes.begin();
+    function.sizes.push_back(name.str());
+    return std::ssize(function.sizes) - 1;
+  }
+
+  format::Operand addPort(PortAttr attr) {
+    bool isOutput = attr.getPart() == Part::Result;
+    auto &ports = isOutput ? function.outputs : function.inputs;
+    format::PortT &port = *ports.emplace_back(std::make_unique<format::PortT>());
+    port.name = attr.getName().str();
+    port.part = static_cast<format::Part>(attr.getPart());
+    port.index = attr.getIndex();
+    port.reversed = attr.getReversed();
+    port.element = elementOf(attr.getTensor().getElementType());
+    port.alignment = attr.getAlignment();
+    port.strided = attr.getStrided();
+    for (Extent extent : shapeOf(attr.getTensor()))
+      port.shape.push_back(extent.isDynamic() ? -1 - sizeNumber(extent.name) : extent.size);
+    return {isOutput ? format::Source::Output : format::Source::Input, static_cast<uint32_t>(ports.size() - 1), 0};
+  }
+
+  uint32_t addRule(Opcode opcode, int64_t a, int64_t b = 0, int64_t c = 0) {
+    function.rules.emplace_back(opcode, a, b, c);
+    return function.rules.size() - 1;
+  }
+
+  uint32_t indexOf(Value value) { return operands.at(value).index(); }
+
+  std::optional<uint32_t> writeRule(Operation &op) {
+    auto computed = [&](Opcode opcode) {
+      return [&, opcode](Operation *) -> std::optional<uint32_t> {
+        return addRule(opcode, indexOf(op.getOperand(0)), indexOf(op.getOperand(1)),
+                       indexOf(op.getOperands().back()));
+      };
+    };
+    return TypeSwitch<Operation *, std::optional<uint32_t>>(&op)
+        .Case([&](arith::ConstantOp op) { return addRule(Opcode::Constant, cast<IntegerAttr>(op.getValue()).getInt()); })
+        .Case([&](gpugraph::SizeOp op) { return addRule(Opcode::Size, sizeNumber(op.getName())); })
+        .Case([&](gpugraph::StrideOp op) { return addRule(Opcode::Stride, indexOf(op.getPort()), static_cast<int64_t>(op.getAxis())); })
+        .Case<arith::AddIOp>(computed(Opcode::Add))
+        .Case<arith::SubIOp>(computed(Opcode::Sub))
+        .Case<arith::MulIOp>(computed(Opcode::Mul))
+        .Case<arith::CeilDivUIOp>(computed(Opcode::CeilDiv))
+        .Case<arith::MinSIOp>(computed(Opcode::Min))
+        .Case<arith::MaxSIOp, arith::MaxUIOp>(computed(Opcode::Max))
+        .Case<arith::SelectOp>(computed(Opcode::Select))
+        .Case([&](arith::CmpIOp op) {
+          return op.getPredicate() == arith::CmpIPredicate::slt ? computed(Opcode::Less)(op) : std::nullopt;
+        })
+        .Default(std::nullopt);
+  }
+
+  template <typename Action>
+  void addStep(Action action, ValueRange values, const Twine &summary) {
+    for (Value value : values)
+      action.operands.push_back(operands.at(value));
+    format::StepT &step = *function.steps.emplace_back(std::make_unique<format::StepT>());
+    step.action.Set(std::move(action));
+    step.summary = summary.str();
+  }
+
+  LogicalResult writeLaunch(gpugraph::LaunchOp op) {
+    if (op->getNumOperands() > kMaxOperands)
+      return op.emitError() << "a kernel may take at most " << kMaxOperands << " arrays and strides";
+    StringRef name = op.getKernel().getLeafReference();
+    const auto &kernels = op.getThreads() ? artifact.gpu_kernels : artifact.host_kernels;
+    format::LaunchT launch;
+    launch.kernel = llvm::find_if(kernels, [&](const auto &k) { return k->name == name; }) - kernels.begin();
+    launch.blocks = indexOf(op.getBlocks());
+    launch.threads = op.getThreads().value_or(0);
+    addStep(std::move(launch), op->getOperands().drop_front(), name + ": " + op.getSummary().value_or(""));
+    return success();
+  }
+
+  void writeMatmul(gpugraph::MatmulOp op) {
+    format::MatmulT product;
+    product.element = elementOf(op.getElement());
+    product.rows = indexOf(op.getRows());
+    product.columns = indexOf(op.getColumns());
+    product.depth = indexOf(op.getDepth());
+    product.transpose_lhs = op.getTransposeLhs();
+    product.transpose_rhs = op.getTransposeRhs();
+    addStep(std::move(product), op->getOperands().take_front(4), "cuBLASLt: matrix product");
+  }
+
+  LogicalResult write(Operation &op) {
+    if (auto launch = dyn_cast<gpugraph::LaunchOp>(op))
+      return writeLaunch(launch);
+    if (auto product = dyn_cast<gpugraph::MatmulOp>(op))
+      writeMatmul(product);
+    else if (auto arena = dyn_cast<gpugraph::ArenaOp>(op))
+      function.workspace = indexOf(arena.getBytes());
+    else if (auto view = dyn_cast<gpugraph::ViewOp>(op))
+      operands[view] = {format::Source::Arena, indexOf(view.getOffset()), indexOf(view.getBytes())};
+    else if (std::optional<uint32_t> rule = writeRule(op))
+      operands[op.getResult(0)] = {format::Source::Rule, *rule, 0};
+    else
+      return op.emitOpError("cannot be stored in an artifact");
+    return success();
+  }
+
+  func::FuncOp source;
+  const format::ArtifactT &artifact;
+  format::FunctionT &function;
+  DenseMap<Value, format::Operand> operands;
+};
+
+/// The kernel modules, by where their code runs.
+struct KernelModules {
+  ModuleOp gpu, host, ptx;
+  SmallVector<ModuleOp> native;
+
+  KernelModules(ModuleOp module, const Target &target)
+      : gpu(module.lookupSymbol<ModuleOp>(gpugraph::kGpuKernels)),
+        host(module.lookupSymbol<ModuleOp>(gpugraph::kHostKernels)),
+        ptx(target.kind == Target::Kind::Cuda ? gpu : ModuleOp()) {
+    for (ModuleOp kernels : {gpu, host})
+      if (kernels && kernels != ptx)
+        native.push_back(kernels);
+  }
+};
+
+LogicalResult writeCode(ModuleOp module, const Target &target, format::ArtifactT &artifact) {
+  if (target.kind == Target::Kind::Reference) {
+    llvm::raw_string_ostream text(artifact.text);
+    module.print(text);
+    return success();
+  }
+  KernelModules kernels(module, target);
+  artifact.gpu_kernels = listKernels(kernels.gpu);
+  artifact.host_kernels = listKernels(kernels.host);
+  if (kernels.ptx) {
+    FailureOr<std::string> ptx = emitPtx(kernels.ptx, target);
+    if (failed(ptx))
+      return failure();
+    artifact.text = std::move(*ptx);
+  }
+  if (kernels.native.empty())
+    return success();
+  FailureOr<std::string> object = emitHostCode(kernels.native, target, /*assembly=*/false);
+  if (failed(object))
+    return failure();
+  auto image = linkImage(*object);
+  if (!image)
+    return module.emitError() << "cannot link host code: " << llvm::toString(image.takeError());
+  artifact.image = std::move(*image);
+  artifact.image->cpu_level = target.cpuLevel;
+  return success();
+}
+
+} // namespace
+
+FailureOr<std::string> writeArtifact(ModuleOp module, const Target &target, StringRef key) {
+  // No pass has needed ports if the program is to be interpreted.
+  module.getContext()->loadDialect<gpugraph::GPUGraphDialect>();
+  format::ArtifactT artifact;
+  artifact.backend = static_cast<format::Backend>(target.kind);
+  artifact.target = target.name();
+  artifact.key = key.str();
+  if (failed(writeCode(module, target, artifact)))
+    return failure();
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    FunctionWriter writer(function, artifact, *artifact.functions.emplace_back(std::make_unique<format::FunctionT>()));
+    if (target.kind == Target::Kind::Reference)
+      writer.writeInterpreted();
+    else if (failed(writer.writeCompiled()))
+      return failure();
+  }
+  flatbuffers::FlatBufferBuilder buffer;
+  buffer.Finish(format::Artifact::Pack(buffer, &artifact));
+  return format::kArtifactEnvelope.seal({reinterpret_cast<const char *>(buffer.GetBufferPointer()), buffer.GetSize()});
+}
+
+FailureOr<std::string> writeAssembly(ModuleOp module, const Target &target) {
+  KernelModules kernels(module, target);
+  if (kernels.ptx)
+    return emitPtx(kernels.ptx, target);
+  return kernels.native.empty() ? std::string() : emitHostCode(kernels.native, target, /*assembly=*/true);
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,228 @@
+#include "Codegen.h"
+
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
+#include "gnnc/Target/Artifact.h"
+
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/IPO/AlwaysInliner.h"
+#include "llvm/Transforms/InstCombine/InstCombine.h"
+#include "llvm/Transforms/Scalar/ADCE.h"
+#include "llvm/Transforms/Scalar/EarlyCSE.h"
+#include "llvm/Transforms/Scalar/LICM.h"
+#include "llvm/Transforms/Scalar/LoopRotation.h"
+#include "llvm/Transforms/Scalar/SimplifyCFG.h"
+
+#include <mutex>
+#include <numeric>
+
+namespace mlir::gnn {
+
+void registerKernelTranslations(DialectRegistry &registry) {
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+static std::unique_ptr<llvm::TargetMachine> createMachine(StringRef name, StringRef cpu, StringRef features) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    // Sinking a load to its use would undo the batching that hides its latency. These options are
+    // global, but this copy of LLVM is private to the library.
+    auto &options = llvm::cl::getRegisteredOptions();
+    options["instcombine-code-sinking"]->addOccurrence(0, "", "false");
+    options["disable-machine-sink"]->addOccurrence(0, "", "true");
+  });
+  llvm::Triple triple(name);
+  std::string error;
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm::TargetRegistry::lookupTarget(triple, error)
+          ->createTargetMachine(triple, cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_));
+}
+
+static void retarget(llvm::Module &module, llvm::TargetMachine &machine) {
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+}
+
+/// The generators have vectorised and unrolled already, so only tidying is left. LLVM's full pipeline
+/// would take several times as long, and move loads away from where they were put.
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+
+  llvm::LoopPassManager perLoop;
+  perLoop.addPass(llvm::LoopRotatePass());
+  perLoop.addPass(llvm::LICMPass(llvm::LICMOptions()));
+  llvm::FunctionPassManager perFunction;
+  perFunction.addPass(llvm::EarlyCSEPass(/*UseMemorySSA=*/true));
+  perFunction.addPass(llvm::InstCombinePass());
+  perFunction.addPass(llvm::SimplifyCFGPass());
+  perFunction.addPass(llvm::createFunctionToLoopPassAdaptor(std::move(perLoop), /*UseMemorySSA=*/true));
+  perFunction.addPass(llvm::ADCEPass());
+  perFunction.addPass(llvm::SimplifyCFGPass());
+  llvm::ModulePassManager passes;
+  passes.addPass(llvm::AlwaysInlinerPass());
+  passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(perFunction)));
+  passes.run(module, modules);
+}
+
+static std::string emit(llvm::Module &module, llvm::TargetMachine &machine, llvm::CodeGenFileType type) {
+  SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  machine.addPassesToEmitFile(passes, stream, nullptr, type);
+  passes.run(module);
+  return code.str().str();
+}
+
+template <typename Instruction>
+static SmallVector<Instruction *> findAll(llvm::Module &module) {
+  SmallVector<Instruction *> found;
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *match = dyn_cast<Instruction>(&instruction))
+        found.push_back(match);
+  return found;
+}
+
+/// NVPTX ignores `!nontemporal`, so such stores become `st.global.cs` here.
+static void selectStreamingStores(llvm::Module &module) {
+  for (llvm::StoreInst *store : findAll<llvm::StoreInst>(module)) {
+    uint64_t bytes = module.getDataLayout().getTypeStoreSize(store->getValueOperand()->getType());
+    if (!store->hasMetadata(llvm::LLVMContext::MD_nontemporal) || bytes % 4 != 0 || store->getAlign() < 4)
+      continue;
+    llvm::IRBuilder<> b(store);
+    uint64_t wordsEach = std::gcd(std::min<uint64_t>(store->getAlign().value(), 16), bytes) / 4;
+    llvm::Value *words = b.CreateBitCast(store->getValueOperand(), llvm::FixedVectorType::get(b.getInt32Ty(), bytes / 4));
+    for (uint64_t first = 0; first < bytes / 4; first += wordsEach) {
+      SmallVector<llvm::Value *> operands = {b.CreateConstGEP1_64(b.getInt32Ty(), store->getPointerOperand(), first)};
+      SmallVector<std::string> registers;
+      std::string constraints = "l";
+      for (uint64_t word : llvm::seq(wordsEach)) {
+        operands.push_back(b.CreateExtractElement(words, first + word));
+        registers.push_back("$" + std::to_string(word + 1));
+        constraints += ",r";
+      }
+      std::string text = llvm::formatv("st.global.cs{0}.b32 [$0], {{{1}};", wordsEach > 1 ? ".v" + std::to_string(wordsEach) : "", llvm::join(registers, ", "));
+      auto types = llvm::map_to_vector(operands, std::mem_fn(&llvm::Value::getType));
+      b.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(b.getVoidTy(), types, false), text, constraints, /*hasSideEffects=*/true), operands);
+    }
+    store->eraseFromParent();
+  }
+}
+
+FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target) {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context);
+  if (!module)
+    return failure();
+  // The lowest ISA that suffices, which every newer linker takes for every newer GPU.
+  auto machine = target.sm >= 90 ? createMachine("nvptx64-nvidia-cuda", "sm_90", "+ptx78")
+                                 : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
+  retarget(*module, *machine);
+  optimize(*module, *machine);
+  if (!getenv("GNNC_TMP_NO_CS"))
+  selectStreamingStores(*module);
+  return emit(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
+}
+
+/// Without AVX512-BF16, x86 rounds to bfloat16 by one library call for each element, and with it,
+/// flushes subnormal numbers. So this rounds to nearest even with integer vectors.
+static void expandRoundingToBFloat(llvm::Module &module) {
+  for (llvm::FPTruncInst *round : findAll<llvm::FPTruncInst>(module)) {
+    if (!round->getType()->getScalarType()->isBFloatTy())
+      continue;
+    llvm::IRBuilder<> b(round);
+    llvm::Value *value = round->getOperand(0);
+    llvm::Type *wide = value->getType()->getWithNewType(b.getInt32Ty());
+    llvm::Value *bits = b.CreateBitCast(value, wide);
+    llvm::Value *isOdd = b.CreateAnd(b.CreateLShr(bits, 16), 1);
+    llvm::Value *bias = b.CreateAdd(isOdd, llvm::ConstantInt::get(wide, 0x7fff));
+    llvm::Value *rounded = b.CreateLShr(b.CreateAdd(bits, bias), 16);
+    llvm::Value *isNan = b.CreateFCmpUNO(value, value);
+    llvm::Value *result = b.CreateSelect(isNan, llvm::ConstantInt::get(wide, 0x7fc0), rounded);
+    result = b.CreateTrunc(result, wide->getWithNewBitWidth(16));
+    round->replaceAllUsesWith(b.CreateBitCast(result, round->getType()));
+    round->eraseFromParent();
+  }
+}
+
+/// Gives `kernel`'s name to a function that takes its arguments from an array.
+static void addEntryPoint(llvm::Function &kernel, bool takesBlock) {
+  llvm::IRBuilder<> b(kernel.getContext());
+  auto *type = llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty()}, false);
+  auto *entry = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "", kernel.getParent());
+  entry->takeName(&kernel);
+  entry->addFnAttr(llvm::Attribute::NoUnwind);
+  entry->addFnAttr("min-legal-vector-width", "512");
+  entry->addFnAttr("prefer-vector-width", "512");
+  entry->addFnAttr("probe-stack", "inline-asm");
+  kernel.setLinkage(llvm::Function::PrivateLinkage);
+  kernel.addFnAttr(llvm::Attribute::AlwaysInline);
+
+  b.SetInsertPoint(llvm::BasicBlock::Create(kernel.getContext(), "", entry));
+  SmallVector<llvm::Value *> arguments;
+  for (llvm::Argument &parameter : llvm::drop_end(kernel.args(), takesBlock)) {
+    llvm::Value *slot = b.CreateConstGEP1_64(b.getInt64Ty(), entry->getArg(0), parameter.getArgNo());
+    arguments.push_back(b.CreateLoad(parameter.getType(), slot));
+  }
+  if (takesBlock)
+    arguments.push_back(entry->getArg(1));
+  b.CreateCall(&kernel, arguments);
+  b.CreateRetVoid();
+}
+
+FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target, bool assembly) {
+  auto machine = createMachine("x86_64-unknown-linux-gnu", "x86-64-v" + std::to_string(target.cpuLevel), "");
+  llvm::LLVMContext context;
+  llvm::Module linked("kernels", context);
+  retarget(linked, *machine);
+  for (ModuleOp kernels : modules) {
+    std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context);
+    if (!module)
+      return failure();
+    retarget(*module, *machine);
+    bool emulated = kernels.getName() == gpugraph::kGpuKernels;
+    if (emulated)
+      prepareForEmulation(*module);
+    for (llvm::Function *kernel : llvm::to_vector(llvm::make_pointer_range(*module)))
+      if (!kernel->isDeclaration())
+        addEntryPoint(*kernel, /*takesBlock=*/!emulated);
+    if (llvm::Linker::linkModules(linked, std::move(module)))
+      return kernels.emitError("cannot link the kernels");
+  }
+  expandRoundingToBFloat(linked);
+  optimize(linked, *machine);
+  return emit(linked, *machine, assembly ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,31 @@
+// From kernels in the LLVM dialect to PTX and host code.
+
+#ifndef GNNC_LIB_TARGET_CODEGEN_H
+#define GNNC_LIB_TARGET_CODEGEN_H
+
+#include "format/Artifact_generated.h"
+#include "gnnc/Target/Target.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/Error.h"
+
+namespace llvm {
+class Module;
+}
+
+namespace mlir::gnn {
+
+FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target);
+
+/// An ELF object, or its assembly. It exports each kernel as `void name(const uint64_t *arguments,
+/// int64_t block)`. GPU kernels among `modules` are made to run under the runtime's emulator.
+FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target, bool assembly);
+
+/// Replaces NVVM intrinsics with calls to the emulator, and has it check every memory access.
+void prepareForEmulation(llvm::Module &module);
+
+llvm::Expected<std::unique_ptr<gnnc::format::ImageT>> linkImage(StringRef object);
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,70 @@
+// Makes GPU kernels run on the host. The functions called here are in runtime/cpu/Emulator.cpp.
+
+#include "Codegen.h"
+
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/IR/Module.h"
+
+namespace mlir::gnn {
+
+static llvm::Value *callEmulator(llvm::IRBuilder<> &b, StringRef name, llvm::Type *result,
+                                 ArrayRef<llvm::Value *> arguments = {}) {
+  auto types = llvm::map_to_vector(arguments, std::mem_fn(&llvm::Value::getType));
+  llvm::Module *module = b.GetInsertBlock()->getModule();
+  return b.CreateCall(module->getOrInsertFunction(name, llvm::FunctionType::get(result, types, false)), arguments);
+}
+
+/// The emulated result of `call`, or null if it needs no emulation.
+static llvm::Value *emulate(llvm::CallInst &call) {
+  llvm::IRBuilder<> b(&call);
+  switch (call.getIntrinsicID()) {
+  case llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x:
+    return callEmulator(b, "gnnc_simt_thread", b.getInt32Ty());
+  case llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x:
+    return callEmulator(b, "gnnc_simt_block", b.getInt32Ty());
+  case llvm::Intrinsic::nvvm_shfl_sync_bfly_f32:
+  case llvm::Intrinsic::nvvm_shfl_sync_bfly_i32: {
+    llvm::Value *bits = b.CreateBitCast(call.getArgOperand(1), b.getInt32Ty());
+    return b.CreateBitCast(callEmulator(b, "gnnc_simt_shuffle_xor", b.getInt32Ty(),
+                                        {call.getArgOperand(0), bits, call.getArgOperand(2)}),
+                           call.getType());
+  }
+  default:
+    return nullptr;
+  }
+}
+
+/// The emulator returns the address if a GPU could access it, and otherwise a harmless one.
+static void checkAccess(llvm::Instruction &access) {
+  llvm::IRBuilder<> b(&access);
+  bool isStore = isa<llvm::StoreInst>(access);
+  llvm::Value *address = llvm::getLoadStorePointerOperand(&access);
+  uint64_t bytes = access.getDataLayout().getTypeStoreSize(llvm::getLoadStoreType(&access));
+  uint64_t alignment = llvm::getLoadStoreAlignment(&access).value();
+  access.setOperand(isStore ? 1 : 0,
+                    callEmulator(b, "gnnc_simt_access", address->getType(),
+                                 {address, b.getInt32(bytes), b.getInt32(alignment), b.getInt32(isStore)}));
+  access.setMetadata(llvm::LLVMContext::MD_nontemporal, nullptr);
+}
+
+void prepareForEmulation(llvm::Module &module) {
+  for (llvm::Function &kernel : module) {
+    if (kernel.isDeclaration())
+      continue;
+    kernel.setCallingConv(llvm::CallingConv::C);
+    kernel.setAttributes({});
+    for (llvm::Instruction &instruction : llvm::make_early_inc_range(llvm::instructions(kernel))) {
+      if (isa<llvm::LoadInst, llvm::StoreInst>(instruction))
+        checkAccess(instruction);
+      auto *call = dyn_cast<llvm::CallInst>(&instruction);
+      if (llvm::Value *result = call ? emulate(*call) : nullptr) {
+        call->replaceAllUsesWith(result);
+        call->eraseFromParent();
+      }
+    }
+  }
+}
+
+} // namespace mlir::gnn

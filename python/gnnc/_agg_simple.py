@@ -1,0 +1,68 @@
+"""`agg_simple`, with the interface of `cudnn.gnn`."""
+
+from typing import Any
+
+from ._dtypes import FLOATS
+from ._functions import concat
+from ._graph import CscGraph
+from ._jit import jit
+from ._trace.graph import TracedGraph
+from ._trace.trace import Tracer
+from ._trace.value import Traced
+
+_REDUCERS = ("sum", "mean", "max", "min")
+
+
+def _check(given: dict[str, Any]) -> None:
+    first_name, first = next(iter(given.items()))
+    for name, features in given.items():
+        if not isinstance(features, Traced) or features.weak:
+            raise TypeError(f"{name} must be an array, not {type(features).__name__}")
+        if features.ndim != 2:
+            raise ValueError(f"{name} must have 2 axes, but has shape {features.shape}")
+        if features.dtype not in FLOATS:
+            raise TypeError(f"{name} has dtype {features.dtype}; use one of {', '.join(FLOATS)}")
+        # Under autocast, what comes from a matrix product is narrower than the rest.
+        if features.dtype != first.dtype and Tracer.current().autocast is None:
+            raise TypeError(
+                f"{name} has dtype {features.dtype}, but {first_name} has {first.dtype}; "
+                "all features must have one dtype"
+            )
+
+
+@jit
+def aggregate(graph: Any, node_features: Any, edge_features: Any, concat_features: Any, aggr: str) -> Any:
+    named = {"node_features": node_features, "edge_features": edge_features, "concat_features": concat_features}
+    _check({name: features for name, features in named.items() if features is not None})
+    messages = [] if node_features is None else [graph.src(node_features)]
+    messages += [] if edge_features is None else [graph.edge(edge_features)]
+    if all(message.shape[1] == 0 for message in messages):
+        raise ValueError("node_features and edge_features have no columns between them")
+    blocks = [getattr(graph, aggr)(message) for message in messages]
+    return concat(blocks + ([] if concat_features is None else [concat_features]), axis=1)
+
+
+def agg_simple(
+    graph: CscGraph,
+    *,
+    node_features: Any = None,
+    edge_features: Any = None,
+    concat_features: Any = None,
+    aggr: str = "sum",
+) -> Any:
+    """Reduces the features of each destination's in-edges and their sources.
+
+    `node_features` is [sources, Fn], `edge_features` [edges, Fe] in the graph's edge order, and
+    `concat_features` [destinations, Fc]. The result, [destinations, Fn + Fe + Fc], holds the two
+    reductions and then `concat_features` unchanged. One of the first two must be given.
+
+    `aggr` is "sum", "mean", "max" or "min". A destination without edges gets 0, NaN propagates, and
+    the first of tied edges takes the whole gradient.
+    """
+    if not isinstance(graph, (CscGraph, TracedGraph)):
+        raise TypeError(f"graph must be a gnnc.CscGraph, not {type(graph).__name__}")
+    if aggr not in _REDUCERS:
+        raise ValueError(f"aggr is {aggr!r}; use one of {', '.join(_REDUCERS)}")
+    if node_features is None and edge_features is None:
+        raise ValueError("give node_features, edge_features or both")
+    return aggregate(graph, node_features, edge_features, concat_features, aggr)

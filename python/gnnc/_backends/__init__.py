@@ -1,0 +1,71 @@
+"""The array libraries that gnnc can take arrays from and give results to."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .base import Array, Backend
+from .numpy import NUMPY
+
+__all__ = ["NUMPY", "Array", "Backend", "backend_of", "export_like", "import_array", "is_torch"]
+
+_DLPACK_HOST = (1, 3)  # plain and pinned memory
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+def is_torch(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _is_cupy(array: object) -> bool:
+    return type(array).__module__.partition(".")[0] == "cupy"
+
+
+def backend_of(array: Array) -> Backend:
+    """The backend of an array that `import_array` gave. It can change as tracing starts and ends."""
+    if is_torch(array):
+        from .._torch.backend import torch_backend
+
+        return torch_backend(array)
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    from .cupy import cupy_backend
+
+    return cupy_backend(array.device.id)
+
+
+def import_array(value: object, name: str) -> Array | None:
+    """`value` in a library that has a backend, without a copy, or None if it is not an array."""
+    if is_torch(value):
+        tensor: Any = value
+        if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+            raise TypeError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array; pass {name}.filled(...)")
+    if isinstance(value, np.ndarray) or _is_cupy(value):
+        return value
+    if not hasattr(value, "__dlpack__"):
+        return None
+
+    producer: Any = value
+    kind, _ = producer.__dlpack_device__()
+    if kind in _DLPACK_HOST:
+        return np.from_dlpack(producer)
+    if kind not in _DLPACK_CUDA:
+        raise ValueError(f"{name} is on DLPack device type {kind}; gnnc runs on CPUs and CUDA GPUs")
+    for library in ("cupy", "torch"):
+        try:
+            return __import__(library).from_dlpack(producer)
+        except ImportError:
+            continue
+    raise TypeError(f"{name} is a GPU array of {type(value)}; to use it, install CuPy or torch")
+
+
+def export_like(original: Any, result: Array) -> Any:
+    """`result` in the library of `original`, from which `import_array` had to convert."""
+    if hasattr(original, "__array_namespace__"):
+        return original.__array_namespace__().from_dlpack(result)
+    return result

@@ -1,0 +1,142 @@
+"""What gnnc needs of an array library, and the calls into the runtime that follow from it."""
+
+import functools
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._derivations import DERIVATIONS, Counts, Size, outputs_of
+from .._dtypes import CODES, DType, supported
+from .._program import Executable
+
+Array = Any
+View = tuple[int, int, tuple[int, ...], tuple[int, ...]]  # address, dtype, shape, strides
+
+CPU = -1
+
+
+@functools.cache
+def _gpu_target(device: int) -> str:
+    # NVIDIA's wheels put their libraries where the system does not look.
+    for folder in (Path(entry, "nvidia", "cu13", "lib") for entry in sys.path):
+        if folder.is_dir():
+            _native.add_library_folder(os.fsencode(folder))
+    capability = _native.cuda_capability(device)
+    if capability < 80:
+        raise RuntimeError(f"cuda:{device} is sm_{capability}, but gnnc needs sm_80 or later")
+    return f"sm_{capability}"
+
+
+class Backend(ABC):
+    """One library on one device."""
+
+    precedence = 0
+    """Where a call mixes libraries, the highest makes its results."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+        self.label = "cpu" if device == CPU else f"cuda:{device}"
+
+    @abstractmethod
+    def owns(self, array: Array) -> bool: ...
+
+    @abstractmethod
+    def dtype_name(self, array: Array) -> str: ...
+
+    @abstractmethod
+    def view(self, array: Array) -> View: ...
+
+    @abstractmethod
+    def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def copy(self, array: Array) -> Array:
+        """A contiguous copy, in memory of its own."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]: ...
+
+    def dtype_of(self, array: Array, name: str) -> DType:
+        return supported(self.dtype_name(array), name)
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else self.copy(array)
+
+    def gpu_target(self) -> str:
+        return _gpu_target(self.device)
+
+    def stream(self) -> int:
+        return 0
+
+    def wait_for(self, stream: int, arrays: Sequence[Array]) -> None:
+        """Makes the current stream wait for `arrays`, which `stream` produced."""
+        raise NotImplementedError
+
+    def is_transient(self) -> bool:
+        """Whether work is being traced or captured, so that its results must not be cached."""
+        return False
+
+    def allows_tf32(self) -> bool:
+        return False
+
+    def autocast_dtype(self) -> DType | None:
+        return None
+
+    def read_count(self, count: Array, limit: Size) -> Size:
+        """Waits for a count of at most `limit` that the device computed."""
+        return int(self.to_numpy(count)[0])
+
+    def _context(self, workspace_bytes: int) -> tuple[tuple[int, int, int, int, bool], Array]:
+        """The runtime's context, and the workspace, which must be kept until the call returns."""
+        workspace, address = None, 0
+        if workspace_bytes:
+            workspace = self.empty((-(-workspace_bytes // 8),), "int64")
+            address = self.view(workspace)[0]
+        return (self.device, self.stream(), address, workspace_bytes, self.allows_tf32()), workspace
+
+    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+        """`inputs` are numbers, and arrays of any library on this device."""
+        from . import backend_of
+
+        native = executable.native
+        views: list[View | float] = []
+        copies = []
+        for port, value in enumerate(inputs):
+            if isinstance(value, (int, float)):
+                views.append(float(value))
+                continue
+            owner = self if self.owns(value) else backend_of(value)
+            view = owner.view(value)
+            if not native.accepts(port, view):
+                copies.append(owner.copy(value))
+                view = owner.view(copies[-1])
+            views.append(view)
+
+        outputs = [self.empty(port.shape_for(sizes), port.dtype) for port in executable.outputs]
+        results = [self.view(output) for output in outputs]
+        if executable.is_interpreted:
+            native.interpret(sizes, views, results)
+        else:
+            context, _workspace = self._context(native.workspace(sizes))
+            native.call(sizes, views, results, context)
+        return outputs
+
+    def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
+        """`arrays` are contiguous: offsets, neighbours and perhaps edge ids, or else an edge list."""
+        index = self.dtype_of(arrays[0], "the graph")
+        specs = outputs_of(derivation, counts, index, len(arrays) == 3, self.device != CPU)
+        outputs = [self.empty(shape, dtype) for shape, dtype in specs]
+        views = [self.view(output) for output in outputs]
+        addresses = [self.view(array)[0] for array in arrays]
+        addresses = [0, 0, 0, *addresses] if derivation == "from_edges" else [*addresses, 0, 0, 0]
+        graph = (CODES[index], *counts, *addresses[:4])
+        code = DERIVATIONS.index(derivation)
+        context, _workspace = self._context(_native.graph_workspace(code, graph, views, self.device))
+        _native.graph_derive(code, graph, views, context)
+        return outputs

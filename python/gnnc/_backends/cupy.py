@@ -1,0 +1,48 @@
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from .._derivations import Size
+from .._dtypes import DType
+from .base import Array, Backend, View
+from .numpy import view_at
+
+
+class CupyBackend(Backend):
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, cupy.ndarray)
+
+    def dtype_name(self, array: Array) -> str:
+        return str(array.dtype.name)
+
+    def view(self, array: Array) -> View:
+        return view_at(array.data.ptr, array)
+
+    def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
+        with cupy.cuda.Device(self.device):
+            return cupy.empty(shape, dtype)
+
+    def copy(self, array: Array) -> Array:
+        with cupy.cuda.Device(self.device):
+            return array.copy(order="C")
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array.get())
+
+    def stream(self) -> int:
+        return int(cupy.cuda.get_current_stream(self.device).ptr)
+
+    def wait_for(self, stream: int, arrays: Sequence[Array]) -> None:
+        # CuPy destroys its streams, so the other one may be gone.
+        cupy.cuda.Device(self.device).synchronize()
+
+    def is_transient(self) -> bool:
+        return bool(self.stream() and cupy.cuda.get_current_stream(self.device).is_capturing())
+
+
+@functools.cache
+def cupy_backend(device: int) -> CupyBackend:
+    return CupyBackend(device)

@@ -1,0 +1,45 @@
+from typing import Any
+
+import numpy as np
+
+from .._derivations import Size
+from .._dtypes import CODES, DType
+from .base import CPU, Array, Backend, View
+
+
+def view_at(address: int, array: Array) -> View:
+    """For an array with strides in bytes. A stride between elements becomes -1, which none accepts."""
+    item = array.itemsize
+    strides = tuple([-1 if stride % item else stride // item for stride in array.strides])
+    return address, CODES[array.dtype.name], array.shape, strides
+
+
+class NumpyBackend(Backend):
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def dtype_name(self, array: Array) -> str:
+        # The name alone hides a foreign byte order.
+        return str(array.dtype.name if array.dtype.isnative else array.dtype.str)
+
+    def view(self, array: Array) -> View:
+        return view_at(array.__array_interface__["data"][0], array)
+
+    def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
+        if dtype != "bfloat16":
+            return np.empty(shape, dtype)
+        import ml_dtypes
+
+        return np.empty(shape, ml_dtypes.bfloat16)
+
+    def copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
+    def contiguous(self, array: Array) -> Array:
+        return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array)
+
+
+NUMPY = NumpyBackend(CPU)

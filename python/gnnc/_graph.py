@@ -1,0 +1,358 @@
+"""`CscGraph`."""
+
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ._backends import Array, Backend, backend_of, import_array, is_torch
+from ._derivations import Counts, Size, describe_fault
+from ._dtypes import INDICES
+from ._message_passing import MessagePassing
+from ._program import Part
+
+_PICKLE_VERSION = 1
+
+
+def _index_array(value: object, name: str, rank: int, like: Array = None) -> Array:
+    """Checks an array of indices, which must match `like` (the offsets) in type and device."""
+    array = import_array(value, name)
+    if array is None:
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    backend = backend_of(array)
+    dtype = backend.dtype_name(array)
+    if dtype not in INDICES:
+        raise TypeError(f"{name} has dtype {dtype}; use int32 or int64")
+    if array.ndim != rank:
+        raise ValueError(f"{name} must have rank {rank}, but has shape {tuple(array.shape)}")
+    if like is not None:
+        other = backend_of(like)
+        if backend.label != other.label:
+            raise ValueError(f"{name} is on {backend.label}, but offsets is on {other.label}")
+        if not other.owns(array):
+            raise TypeError(f"{name} is a {type(value)}, but offsets is a {type(like)}")
+        if dtype != other.dtype_name(like):
+            raise TypeError(f"{name} has dtype {dtype}, but offsets has {other.dtype_name(like)}")
+    return backend.contiguous(array)
+
+
+def _count(value: Any, name: str) -> Size:
+    torch = sys.modules.get("torch")
+    if not isinstance(value, int) and not (torch is not None and isinstance(value, torch.SymInt)):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+        value = operator.index(value)
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not bool")
+    if not 0 <= value <= 1 << 40:
+        raise ValueError(f"{name} is {value}, but must be from 0 to 2^40")
+    return value
+
+
+class CscGraph(MessagePassing):
+    """An immutable graph in compressed sparse column form.
+
+    Destination `i` has the in-edges at positions `offsets[i]` to `offsets[i + 1]`, whose sources are in
+    `indices`. `map_csc_to_coo` gives each position's row in edge data, if that is in another order.
+
+    The arrays are copied and checked, which synchronises once. With `validate=False` they are lent
+    instead, and the caller promises that they are valid and stay unchanged. What kernels need beyond
+    them is made on first use, and kept.
+    """
+
+    def __init__(
+        self, offsets: Any, indices: Any, num_src_nodes: int, map_csc_to_coo: Any = None, *, validate: bool = True
+    ) -> None:
+        offsets = _index_array(offsets, "offsets", 1)
+        arrays = [offsets, _index_array(indices, "indices", 1, offsets)]
+        if offsets.shape[0] == 0:
+            raise ValueError("offsets is empty, but needs one entry more than there are destinations")
+        if map_csc_to_coo is not None:
+            arrays.append(_index_array(map_csc_to_coo, "map_csc_to_coo", 1, offsets))
+            if arrays[2].shape[0] != arrays[1].shape[0]:
+                raise ValueError(
+                    f"map_csc_to_coo has {arrays[2].shape[0]} entries, but indices has {arrays[1].shape[0]}"
+                )
+        self._adopt(arrays, _count(num_src_nodes, "num_src_nodes"))
+        if validate:
+            *copies, status = self._derive("checked_copy")
+            self._arrays = copies[: len(arrays)]
+            self._validated(status, from_edges=False)
+
+    @classmethod
+    def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
+        """From [2, E] sources and destinations. `num_nodes` is one count, or one for each of the two."""
+        edges = _index_array(edge_index, "edge_index", 2)
+        if edges.shape[0] != 2:
+            raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
+        pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+        if len(pair) != 2:
+            raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
+        counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
+        *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
+        graph = _new_graph(arrays, counts.src)
+        graph._validated(status, from_edges=True)
+        return graph
+
+    @property
+    def offsets(self) -> Any:
+        """The graph's own array, like `indices` and `map_csc_to_coo`: do not edit it."""
+        return self._arrays[0]
+
+    @property
+    def indices(self) -> Any:
+        return self._arrays[1]
+
+    @property
+    def map_csc_to_coo(self) -> Any:
+        return self._arrays[2] if len(self._arrays) == 3 else None
+
+    @property
+    def num_src_nodes(self) -> Size:
+        return self._num_src
+
+    @property
+    def num_dst_nodes(self) -> Size:
+        return self._arrays[0].shape[0] - 1
+
+    @property
+    def num_edges(self) -> Size:
+        return self._arrays[1].shape[0]
+
+    num_indices = num_edges
+
+    @property
+    def device(self) -> str:
+        return self._backend().label
+
+    @property
+    def edge_index(self) -> Any:
+        """A new [2, E] array of sources and destinations, in edge order."""
+        return self._derive("edge_list")[0]
+
+    def __repr__(self) -> str:
+        src, dst, edges = self._counts()
+        return f"CscGraph({src} sources, {dst} destinations, {edges} edges, on {self.device})"
+
+    def check(self) -> None:
+        """Raises if the graph is invalid.
+
+        Construction does this itself, except under tracing or capture, where it cannot wait for the
+        device. There an invalid graph acts as one without edges.
+        """
+        if self._status is None:
+            return
+        status, from_edges, counts = self._status
+        words = backend_of(status).to_numpy(status).tolist()
+        if problem := describe_fault(words, Counts(*counts), from_edges):
+            raise ValueError(problem)
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
+        """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU."""
+        if str(device) == self.device:
+            return self
+        import torch
+
+        def move(array: Array) -> Array:
+            tensor = torch.tensor(array) if isinstance(array, np.ndarray) else array
+            tensor = tensor if is_torch(tensor) else torch.from_dlpack(tensor)
+            return tensor.to(device, non_blocking=non_blocking)
+
+        offsets = move(self.offsets)
+        if offsets is self.offsets:
+            return self
+        moved = _new_graph([offsets, *map(move, self._arrays[1:])], self._num_src)
+        moved._lineage = [(n, kept if kept is None else move(kept)) for n, kept in self._lineage]
+        moved._status = self._status
+        return moved
+
+    def reverse(self) -> "CscGraph":
+        """The same edges, in the same order, each pointing the other way."""
+
+        def make() -> CscGraph:
+            reversed_graph = self._child(self._derive("reverse"), self.num_dst_nodes)
+            # A twin rather than this graph itself, which would make a cycle that delays freeing.
+            reversed_graph._derived["reverse"] = self._child(self._arrays, self._num_src)
+            return reversed_graph
+
+        return self._cached_graph("reverse", make)
+
+    def remove_self_loops(self) -> "CscGraph":
+        """Without the edges from a node to itself. Counting them synchronises, once."""
+
+        def make() -> CscGraph:
+            offsets, *edges, count = self._derive("remove_loops")
+            count = self._backend().read_count(count, self.num_edges)
+            indices, ids, kept = [array[:count] for array in edges]
+            arrays = [offsets, indices, ids][: len(self._arrays)]
+            return self._child(arrays, self._num_src, (self.num_edges, kept))
+
+        return self._cached_graph("remove_self_loops", make)
+
+    def add_self_loops(self, replace: bool = False) -> "CscGraph":
+        """With one more edge from each node to itself, numbered last. `replace` first removes any
+        that it has. A bipartite graph gets as many as its smaller side has nodes."""
+        if replace:
+            return self.remove_self_loops().add_self_loops()
+        return self._cached_graph(
+            "add_self_loops",
+            lambda: self._child(self._derive("add_loops"), self._num_src, (self.num_edges, None)),
+        )
+
+    def prepare(self) -> "CscGraph":
+        """Makes now all that forward and backward kernels could need of this graph, and returns it.
+
+        An eager call does this as it goes. torch.compile and CUDA graphs do not keep what they make,
+        so call it on a graph that they will use many times.
+        """
+        for graph in (self, self.reverse()):
+            graph._part(Part.ITEMS)
+            graph._part(Part.DEGREES)
+        return self
+
+    with_reverse_csc = prepare
+
+    @property
+    def has_reverse_csc(self) -> bool:
+        return "reverse" in self._derived
+
+    def _adopt(self, arrays: list[Array], num_src: Size) -> None:
+        self._arrays = arrays
+        self._num_src = num_src
+        # An unread status, whether from_edges made it, and the counts that it was checked against.
+        self._status: tuple[Array, bool, tuple[Size, ...]] | None = None
+        # For each change of the edges since the first graph: their number before it, and the old ids
+        # of those kept, or None if loops were added.
+        self._lineage: list[tuple[Size, Array]] = []
+        self._derived: dict[str, Any] = {}
+        # For each derived entry, the streams that may use it, beginning with the one that made it.
+        self._streams: dict[str, list[int]] = {}
+        self._is_transient = self._backend().is_transient()
+
+    def _validated(self, status: Array, from_edges: bool) -> None:
+        self._status = (status, from_edges, tuple(self._counts()))
+        if not self._is_transient:
+            self.check()
+            self._status = None
+        for array in self._arrays:
+            if not is_torch(array) and isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    def _backend(self) -> Backend:
+        return backend_of(self._arrays[0])
+
+    def _counts(self) -> Counts:
+        return Counts(self._num_src, self._arrays[0].shape[0] - 1, self._arrays[1].shape[0])
+
+    def _kind(self) -> Hashable:
+        """What a trace depends on."""
+        steps = tuple([kept is None for _, kept in self._lineage])
+        return self._arrays[0].dtype.itemsize, len(self._arrays), steps
+
+    def _derive(self, derivation: str) -> list[Array]:
+        return self._backend().derive(derivation, self._arrays, self._counts())
+
+    def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> "CscGraph":
+        child = _new_graph(arrays, num_src)
+        child._status = self._status
+        child._lineage = [*self._lineage, *change]
+        return child
+
+    def _cached(self, name: str, make: Callable[[], Any]) -> Any:
+        """What is made under tracing or capture is kept only by a graph made there too."""
+        backend = self._backend()
+        if name not in self._derived:
+            value = make()
+            transient = backend.is_transient()
+            if transient == self._is_transient:
+                self._derived[name] = value
+                if backend.device >= 0 and not transient:
+                    self._streams[name] = [backend.stream()]
+            return value
+
+        value = self._derived[name]
+        if backend.device >= 0 and not backend.is_transient():
+            streams = self._streams.get(name)
+            if streams and backend.stream() not in streams:
+                backend.wait_for(streams[0], value._arrays if isinstance(value, CscGraph) else value)
+                streams.append(backend.stream())
+        return value
+
+    def _cached_graph(self, name: str, make: Callable[[], "CscGraph"]) -> "CscGraph":
+        graph: CscGraph = self._cached(name, make)
+        return graph
+
+    def _caching(self, transient: bool) -> "CscGraph":
+        """This graph, or a short-lived copy of it that can keep what one call makes."""
+        return self if transient == self._is_transient else CscGraph._from_state(self._state())
+
+    def _part(self, part: Part) -> Array:
+        if part <= Part.EDGE_IDS:
+            # The reverse of a reversed graph is the first one, which may be in CSC order.
+            if part == Part.EDGE_IDS and len(self._arrays) == 2:
+                return self._cached("ids", lambda: [self._ramp(self.num_edges, self.num_edges)])[0]
+            return self._arrays[part - Part.OFFSETS]
+        if part == Part.DEGREES:
+            return self._cached("degrees", lambda: self._derive("degrees"))[0]
+        return self._cached("work_list", lambda: self._derive("work_list"))[part - Part.ITEMS]
+
+    def _ramp(self, length: Size, top: Size) -> Array:
+        return self._backend().derive("ramp", self._arrays[:1], Counts(0, length, top))[0]
+
+    def _link(self, step: int) -> "CscGraph":
+        """One step of the lineage as a graph, with an edge from each old edge to what it became."""
+
+        def make() -> CscGraph:
+            before, kept = self._lineage[step]
+            is_last = step + 1 == len(self._lineage)
+            after = self.num_edges if is_last else self._lineage[step + 1][0]
+            links = before if kept is None else after
+            sources = self._ramp(links, links) if kept is None else kept
+            return _new_graph([self._ramp(after + 1, links), sources], before)
+
+        return self._cached_graph(f"link{step}", make)
+
+    def _state(self) -> dict[str, Any]:
+        """The graph as plain containers of arrays and numbers."""
+        derived = {
+            name: value._state() if isinstance(value, CscGraph) else list(value)
+            for name, value in self._derived.items()
+        }
+        return {
+            "arrays": list(self._arrays),
+            "num_src": self._num_src,
+            "status": self._status,
+            "lineage": list(self._lineage),
+            "derived": derived,
+        }
+
+    @staticmethod
+    def _from_state(state: dict[str, Any]) -> "CscGraph":
+        graph = _new_graph(list(state["arrays"]), state["num_src"])
+        graph._status = state["status"]
+        graph._lineage = list(state["lineage"])
+        graph._derived = {
+            name: CscGraph._from_state(value) if isinstance(value, dict) else value
+            for name, value in state["derived"].items()
+        }
+        return graph
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check()
+        return {"version": _PICKLE_VERSION, "arrays": self._arrays, "num_src": self._num_src, "lineage": self._lineage}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _PICKLE_VERSION:
+            raise ValueError(
+                f"the pickled graph has version {state.get('version')}; this gnnc reads {_PICKLE_VERSION}"
+            )
+        self._adopt(state["arrays"], state["num_src"])
+        self._lineage = state["lineage"]
+
+
+def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:
+    graph = object.__new__(CscGraph)
+    graph._adopt(arrays, num_src)
+    return graph

@@ -1,0 +1,116 @@
+"""Compiles programs, through the caches in memory and on disk."""
+
+import os
+import threading
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from . import _native
+from ._dtypes import DTYPES, DType
+
+
+class Part(IntEnum):
+    """gnnc_part_t."""
+
+    DATA = 0
+    SCALAR = 1
+    OFFSETS = 2
+    NEIGHBOURS = 3
+    EDGE_IDS = 4
+    DEGREES = 5
+    ITEMS = 6
+    SPLITS = 7
+    RESULT = 8
+
+
+class Port(NamedTuple):
+    part: Part
+    argument: int
+    reversed: bool
+    dtype: DType
+    shape: tuple[int, ...]  # -1 - i stands for size number i
+
+    def shape_for(self, sizes: list[Any]) -> tuple[Any, ...]:
+        return tuple([size if size >= 0 else sizes[-1 - size] for size in self.shape])
+
+
+class Executable:
+    """One compiled function."""
+
+    def __init__(self, handle: str, artifact: bytes, name: str, target: str) -> None:
+        self.handle = handle
+        self.is_interpreted = target == "reference"
+        self.native = _native.Function(artifact, name)
+        self.size_names, inputs, outputs, self.steps = self.native.signature()
+        self.inputs, self.outputs = (
+            [Port(Part(p), i, flip, DTYPES[t], tuple(shape)) for p, i, flip, t, shape in ports]
+            for ports in (inputs, outputs)
+        )
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Work that this process has done because no cache held its result."""
+
+    compilations: int
+    """Programs compiled."""
+    links: int
+    """Programs whose PTX was linked for a GPU."""
+
+
+_compilations = 0
+_lock = threading.Lock()
+_artifacts: dict[str, bytes] = {}
+_executables: dict[str, Executable] = {}
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+# The parent may have been compiling on another thread.
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def stats() -> Stats:
+    return Stats(_compilations, _native.link_count())
+
+
+def _request(source: str, target: str, stage: str = "") -> _native.Request:
+    return _native.Request(source, target, stage, os.environ.get("GNNC_SCHEDULE", ""))
+
+
+def text_after(stage: str, source: str, target: str) -> str:
+    return _request(source, target, stage).compile().decode()
+
+
+def _artifact(request: _native.Request, key: str) -> bytes:
+    global _compilations
+    artifact = _artifacts.get(key) or _native.cache_load(key)
+    if artifact is None:
+        artifact = request.compile()
+        _compilations += 1
+        _native.cache_store(key, artifact)
+    _artifacts[key] = artifact
+    return artifact
+
+
+def load(source: str, target: str, name: str) -> Executable:
+    """The function `name` of what `source` compiles to."""
+    request = _request(source, target)
+    key = request.key()
+    handle = f"{key}:{name}"
+    with _lock:
+        if handle not in _executables:
+            _executables[handle] = Executable(handle, _artifact(request, key), name, target)
+    return _executables[handle]
+
+
+def find(handle: str) -> Executable:
+    if handle not in _executables:
+        raise ValueError(
+            f"the gnnc program {handle} was compiled in another process; trace the model again here"
+        )
+    return _executables[handle]

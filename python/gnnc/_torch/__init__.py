@@ -1,0 +1,1 @@
+"""Everything that imports torch. It is imported only once a tensor has been seen."""

@@ -1,0 +1,182 @@
+"""Tensors: directly when they are real, and through the operators `torch.ops.gnnc` when traced."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from .. import _program
+from .._backends.base import CPU, Array, Backend, View
+from .._derivations import Counts, Size, outputs_of
+from .._dtypes import DTYPES, DType, name_of, supported
+from .._graph import CscGraph
+from .._program import Executable, Part
+
+_TORCH_DTYPES: dict[DType, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
+_NAMES = {dtype: name for name, dtype in _TORCH_DTYPES.items()}
+_CODES = {dtype: code for code, dtype in enumerate(_TORCH_DTYPES.values())}
+
+
+class TorchBackend(Backend):
+    precedence = 1
+
+    def __init__(self, device: torch.device) -> None:
+        if device.type not in ("cpu", "cuda", "meta"):
+            raise ValueError(f"a tensor is on {device}; gnnc runs on CPUs and CUDA GPUs")
+        super().__init__(device.index if device.type == "cuda" else CPU)
+        self.label = str(device)
+        self.torch_device = device
+        self.device_type = device.type
+
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def dtype_name(self, array: Array) -> str:
+        return _NAMES[array.dtype] if array.dtype in _NAMES else str(array.dtype)
+
+    def view(self, array: Array) -> View:
+        # A lazily negated tensor's memory holds other values. No port accepts a null address, so
+        # such a tensor is copied.
+        address = 0 if array.is_neg() else array.data_ptr()
+        return address, _CODES[array.dtype], array.shape, array.stride()
+
+    def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
+        return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=self.torch_device)
+
+    def copy(self, array: Array) -> Array:
+        return array.detach().clone(memory_format=torch.contiguous_format)
+
+    def contiguous(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array.numpy(force=True))
+
+    def stream(self) -> int:
+        # The public current_stream() builds an object, which costs as much as the rest of a call.
+        return 0 if self.device == CPU else torch._C._cuda_getCurrentRawStream(self.device)
+
+    def wait_for(self, stream: int, arrays: Sequence[Array]) -> None:
+        current = torch.cuda.current_stream(self.device)
+        current.wait_stream(
+            torch.cuda.ExternalStream(stream, self.device)
+            if stream
+            else torch.cuda.default_stream(self.device)
+        )
+        for array in arrays:
+            array.record_stream(current)
+
+    def is_transient(self) -> bool:
+        return self.device != CPU and torch.cuda.is_current_stream_capturing()
+
+    def allows_tf32(self) -> bool:
+        return self.device != CPU and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+    def autocast_dtype(self) -> DType | None:
+        if self.device_type == "meta" or not torch.is_autocast_enabled(self.device_type):
+            return None
+        return supported(name_of(torch.get_autocast_dtype(self.device_type)), "autocast")
+
+
+class TracedBackend(TorchBackend):
+    """Tensors that may have no memory, and whose operations someone may be recording."""
+
+    precedence = 2
+
+    def gpu_target(self) -> str:
+        return super().gpu_target() if torch.cuda.is_available() else "sm_80"
+
+    def is_transient(self) -> bool:
+        return True
+
+    def read_count(self, count: Array, limit: Size) -> Size:
+        value = count.item()
+        torch._check(value >= 0)
+        torch._check(value <= limit)
+        return value
+
+    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+        ports = list(zip(executable.inputs, inputs, strict=True))
+        scalars = [value for port, value in ports if port.part == Part.SCALAR]
+        tensors = [
+            value if self.owns(value) else torch.tensor(value)
+            for port, value in ports
+            if port.part != Part.SCALAR
+        ]
+        return list(torch.ops.gnnc.run(executable.handle, tensors, sizes, scalars, self.torch_device))
+
+    def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
+        return list(torch.ops.gnnc.derive(derivation, arrays, list(counts)))
+
+
+_eager_backends: dict[torch.device, TorchBackend] = {}
+
+
+def _eager_backend(device: torch.device) -> TorchBackend:
+    return _eager_backends.get(device) or _eager_backends.setdefault(device, TorchBackend(device))
+
+
+def torch_backend(tensor: torch.Tensor) -> TorchBackend:
+    """Eager calls skip the dispatcher, which would cost more than a small kernel does."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
+        or tensor.is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    ):
+        return TracedBackend(tensor.device)
+    return _eager_backend(tensor.device)
+
+
+def _run(
+    handle: str, tensors: list[Array], sizes: list[int], scalars: list[float], device: torch.device
+) -> list[Array]:
+    executable = _program.find(handle)
+    arrays, numbers = iter(tensors), iter(scalars)
+    inputs = [next(numbers if port.part == Part.SCALAR else arrays) for port in executable.inputs]
+    return _eager_backend(device).run(executable, sizes, inputs)
+
+
+def _run_fake(
+    handle: str, tensors: list[Array], sizes: list[Size], scalars: list[Any], device: torch.device
+) -> list[Array]:
+    backend = TorchBackend(device)
+    return [backend.empty(p.shape_for(sizes), p.dtype) for p in _program.find(handle).outputs]
+
+
+def _derive(derivation: str, arrays: list[Array], counts: list[int]) -> list[Array]:
+    contiguous = [array.contiguous() for array in arrays]
+    return _eager_backend(arrays[0].device).derive(derivation, contiguous, Counts(*counts))
+
+
+def _derive_fake(derivation: str, arrays: list[Array], counts: list[Size]) -> list[Array]:
+    backend = TorchBackend(arrays[0].device)
+    index = backend.dtype_of(arrays[0], "the graph")
+    specs = outputs_of(derivation, Counts(*counts), index, len(arrays) == 3, backend.device != CPU)
+    return [backend.empty(shape, dtype) for shape, dtype in specs]
+
+
+_library = torch.library.Library("gnnc", "DEF")
+_library.define(
+    "run(str handle, Tensor[] tensors, SymInt[] sizes, Scalar[] scalars, Device device) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_library.define(
+    "derive(str derivation, Tensor[] arrays, SymInt[] counts) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_library.impl("run", _run, "CompositeExplicitAutograd")
+_library.impl("derive", _derive, "CompositeExplicitAutograd")
+torch.library.register_fake("gnnc::run", _run_fake, lib=_library)
+torch.library.register_fake("gnnc::derive", _derive_fake, lib=_library)
+
+_pytree.register_pytree_node(
+    CscGraph,
+    lambda graph: ([graph._state()], None),
+    lambda children, _: CscGraph._from_state(next(iter(children))),
+    serialized_type_name="gnnc.CscGraph",
+    flatten_with_keys_fn=lambda graph: ([(_pytree.GetAttrKey("state"), graph._state())], None),
+)

@@ -1,0 +1,116 @@
+"""Axes whose role is inferred from how they are used, and never from their size."""
+
+from typing import Any
+
+from .._derivations import Size
+
+
+def hint_of(size: Size) -> int | None:
+    """The size in the call being traced, without making torch.compile specialise on it."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+class Dim:
+    """The size of an axis. Axes that must have equal sizes are joined into one class."""
+
+    def __init__(self, hint: int | None, origin: str) -> None:
+        self._parent = self
+        self.hint = hint
+        self.origin = origin
+        # The graphs whose nodes or edges the class counts, as (graph's name, "nodes" or "edges").
+        self.roles: set[tuple[str, str]] = set()
+        self.is_batch = False
+        self.is_width = False
+        """An operation needs the size while compiling."""
+        self.is_observed = False
+        """Python code has seen the size, so the trace holds for that size alone."""
+
+    @staticmethod
+    def fixed(size: int, origin: str = "a new axis") -> "Dim":
+        dim = Dim(size, origin)
+        dim.is_width = True
+        return dim
+
+    @property
+    def root(self) -> "Dim":
+        while self._parent._parent is not self._parent:
+            self._parent = self._parent._parent
+        return self._parent
+
+    def describe(self) -> str:
+        return f"{self.origin} is {self.root.hint}"
+
+    @property
+    def can_stretch(self) -> bool:
+        return self.root.hint == 1 and not self.root.roles
+
+    def width(self, purpose: str) -> int:
+        """Fixes the size at compile time."""
+        root = self.root
+        root.is_width = True
+        if root.roles or root.hint is None:
+            counted = " and ".join(f"the {kind} of {graph}" for graph, kind in sorted(root.roles))
+            raise ValueError(
+                f"{purpose} needs an axis of fixed width, but {self.origin} counts {counted or 'data'}"
+            )
+        return root.hint
+
+    def observe(self) -> int:
+        root = self.root
+        if root.hint is None:
+            raise ValueError(f"{self.origin} is not known until the graph has been computed")
+        root.is_observed = True
+        return root.hint
+
+    def join(self, other: "Dim", purpose: str) -> None:
+        a, b = self.root, other.root
+        if a is b:
+            return
+        roles = a.roles | b.roles
+        for graph, _ in sorted(roles):
+            if {(graph, "nodes"), (graph, "edges")} <= roles:
+                raise ValueError(
+                    f"{purpose} mixes the nodes and the edges of {graph} ({self.describe()}, and "
+                    f"{other.describe()}); go from nodes to edges with {graph}.src or {graph}.dst, "
+                    f"and back with a reduction such as {graph}.sum"
+                )
+        if None not in (a.hint, b.hint) and a.hint != b.hint:
+            raise ValueError(f"{purpose} needs equal sizes, but {self.describe()} and {other.describe()}")
+        if roles and (a.is_width or b.is_width):
+            raise ValueError(
+                f"{purpose} needs {self.origin} to equal {other.origin}, but one is a fixed width "
+                "and the other counts nodes or edges"
+            )
+        b._parent = a
+        a.hint = b.hint if a.hint is None else a.hint
+        a.roles = roles
+        a.is_batch |= b.is_batch
+        a.is_width |= b.is_width
+        a.is_observed |= b.is_observed
+
+
+def broadcast(shapes: list[tuple[Dim, ...]], purpose: str) -> tuple[Dim, ...]:
+    """NumPy's rule, except that an axis of nodes or edges never stretches."""
+    result = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        dims = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        rigid = [dim for dim in dims if not dim.can_stretch]
+        for dim in dims:
+            # Where a graph has one node or edge, an axis of size 1 may be either, so it stays open.
+            is_open = rigid and rigid[0].root.hint == 1 and not dim.root.is_width
+            if dim.can_stretch and len(dims) > 1 and rigid and not is_open:
+                dim.width(purpose)
+            elif dim.can_stretch and not rigid:
+                dim.join(dims[0], purpose)
+            else:
+                rigid[0].join(dim, purpose)
+        result.append((rigid or dims)[0])
+    return tuple(result)
+
+
+def normalize_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an int, not {type(axis).__name__}")
+    if not -rank <= axis.__index__() < rank:
+        raise ValueError(f"axis is {axis}, but the array has {rank} axes")
+    return int(axis.__index__() % rank)

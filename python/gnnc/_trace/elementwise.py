@@ -1,0 +1,199 @@
+"""Elementwise operations, each traced as one `gnn.map`. Types promote as they do in torch."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import FLOATS, DType, computed_in, widest
+from . import value as values
+from .dims import broadcast
+from .trace import MLIR_TYPES, Tracer
+
+_MAX_EXPONENT = 64
+
+
+class _Body:
+    """The scalar region of a map."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def emit(self, text: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"    {name} = {text}")
+        return name
+
+    def apply(self, op: str, dtype: DType, *operands: str) -> str:
+        return self.emit(f"{op} {', '.join(operands)} : {MLIR_TYPES[dtype]}")
+
+    def constant(self, number: float, dtype: DType) -> str:
+        if dtype == "bool":
+            return self.emit(f"arith.constant {'true' if number else 'false'}")
+        if dtype == "float64":
+            text = "0x" + struct.pack(">d", number).hex()
+        elif dtype == "float32":
+            with np.errstate(over="ignore"):
+                text = "0x" + np.array(number, ">f4").tobytes().hex()
+        elif not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            raise ValueError(f"{number} does not fit in {dtype}")
+        else:
+            text = str(int(number))
+        return self.apply("arith.constant", dtype, text)
+
+    def convert(self, name: str, source: DType, target: DType) -> str:
+        if source == target:
+            return name
+        if target == "bool":
+            test = "arith.cmpf une," if source in FLOATS else "arith.cmpi ne,"
+            return self.apply(test, source, name, self.constant(0, source))
+        if source in FLOATS and target not in FLOATS:
+            raise TypeError(f"cannot convert {source} to {target}")
+        if source in FLOATS:
+            op = "extf" if target == "float64" else "truncf"
+        elif target in FLOATS:
+            op = "uitofp" if source == "bool" else "sitofp"
+        else:
+            op = "extui" if source == "bool" else "extsi" if target == "int64" else "trunci"
+        return self.emit(f"arith.{op} {name} : {MLIR_TYPES[source]} to {MLIR_TYPES[target]}")
+
+
+def _map(
+    purpose: str,
+    operands: Sequence[tuple[values.Operand, DType]],
+    result: DType,
+    weak: bool,
+    scalar: Callable[..., str],
+) -> values.Traced:
+    """`scalar(body, *elements)` gets each operand in the compute type of the type beside it."""
+    body = _Body()
+    inputs: list[values.Traced] = []
+    elements = []
+    for operand, dtype in operands:
+        if isinstance(operand, values.Traced):
+            elements.append(body.convert(f"%a{len(inputs)}", computed_in(operand.dtype), computed_in(dtype)))
+            inputs.append(operand)
+        else:
+            elements.append(body.constant(operand, computed_in(dtype)))
+    yielded = scalar(body, *elements)
+    parameters = ", ".join(f"%a{i}: {MLIR_TYPES[computed_in(x.dtype)]}" for i, x in enumerate(inputs))
+    lines = [" {", f"  ^bb0({parameters}):", *body.lines, f"    gnn.yield {yielded} : {MLIR_TYPES[computed_in(result)]}", "  }"]
+    dims = broadcast([x.dims for x in inputs], purpose)
+    node = Tracer.current().operation(
+        "gnn.map {all} : ({types}) -> {r}", [x.node for x in inputs], dims, result, "\n".join(lines)
+    )
+    return values.Traced(node, weak)
+
+
+def common_type(operands: Sequence[values.Operand], needs_float: bool = False) -> tuple[DType, bool]:
+    """The type of a result, and whether it is weak."""
+    strong = [x.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
+    dtype: DType = functools.reduce(widest, strong, "bool")
+    if dtype in FLOATS:
+        return dtype, False
+    has_weak_float = any(x.weak if isinstance(x, values.Traced) else isinstance(x, float) for x in operands)
+    if needs_float or has_weak_float:
+        return Tracer.current().default_float, True
+    if dtype == "bool" and any(type(x) is int for x in operands):
+        return "int64", False
+    return dtype, False
+
+
+def convert(x: values.Operand, dtype: DType) -> values.Traced:
+    if isinstance(x, values.Traced) and x.dtype == dtype:
+        return values.Traced(x.node)
+    return _map("the conversion", [(x, dtype)], dtype, False, lambda _, element: element)
+
+
+def constant(number: float) -> values.Traced:
+    dtype, weak = common_type([number])
+    return values.Traced(convert(number, dtype).node, weak)
+
+
+def as_float(x: values.Traced) -> values.Traced:
+    if x.dtype in FLOATS:
+        return x
+    return values.Traced(convert(x, Tracer.current().default_float).node, weak=True)
+
+
+def arithmetic(name: str, a: Any, b: Any) -> values.Traced:
+    operands = [values.as_operand(a), values.as_operand(b)]
+    dtype, weak = common_type(operands, needs_float=name == "div")
+    if dtype == "bool":
+        raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
+    integer = {"maximum": "maxsi", "minimum": "minsi"}.get(name, f"{name}i")
+    op = f"arith.{name}f" if dtype in FLOATS else f"arith.{integer}"
+    typed = [(x, dtype) for x in operands]
+    return _map(f"the {name}", typed, dtype, weak, lambda body, x, y: body.apply(op, computed_in(dtype), x, y))
+
+
+def compare(name: str, a: Any, b: Any) -> values.Traced:
+    operands = [values.as_operand(a), values.as_operand(b)]
+    dtype, _ = common_type(operands)
+    if dtype in FLOATS:
+        op = f"arith.cmpf {'u' if name == 'ne' else 'o'}{name},"
+    else:
+        op = f"arith.cmpi {'' if name in ('eq', 'ne') else 'u' if dtype == 'bool' else 's'}{name},"
+    typed = [(x, dtype) for x in operands]
+    return _map("the comparison", typed, "bool", False, lambda body, x, y: body.apply(op, computed_in(dtype), x, y))
+
+
+def _condition(x: Any, purpose: str) -> tuple[values.Operand, DType]:
+    operand = values.as_operand(x)
+    if (dtype := common_type([operand])[0]) != "bool":
+        raise TypeError(f"{purpose} needs a bool array, not one of {dtype}")
+    return operand, "bool"
+
+
+def logical(op: str, a: Any, b: Any) -> values.Traced:
+    purpose = "a logical operator"
+    typed = [_condition(a, purpose), _condition(b, purpose)]
+    return _map(purpose, typed, "bool", False, lambda body, x, y: body.apply(f"arith.{op}", "bool", x, y))
+
+
+def where(condition: Any, a: Any, b: Any) -> values.Traced:
+    choices = [values.as_operand(a), values.as_operand(b)]
+    dtype, weak = common_type(choices)
+    typed = [_condition(condition, "where"), *[(x, dtype) for x in choices]]
+    return _map("where", typed, dtype, weak, lambda body, *xs: body.apply("arith.select", computed_in(dtype), *xs))
+
+
+def _unary(op: str, x: values.Traced) -> values.Traced:
+    return _map(op, [(x, x.dtype)], x.dtype, x.weak, lambda body, e: body.apply(op, computed_in(x.dtype), e))
+
+
+def negate(x: values.Traced) -> values.Traced:
+    return _unary("arith.negf", x) if x.dtype in FLOATS else arithmetic("sub", 0, x)
+
+
+def absolute(x: values.Traced) -> values.Traced:
+    return _unary("math.absf", x) if x.dtype in FLOATS else arithmetic("maximum", x, negate(x))
+
+
+def power(base: Any, exponent: Any) -> values.Traced:
+    """By square roots and products, which are exact enough to need no logarithm."""
+    x, p = values.as_operand(base), values.as_operand(exponent)
+    if isinstance(p, values.Traced) or abs(p) > _MAX_EXPONENT or 2 * p % 1 != 0:
+        raise TypeError(
+            f"an exponent must be a constant multiple of 0.5, at most {_MAX_EXPONENT} in size, not "
+            f"{exponent}; if it is an argument, name it in static_argnames"
+        )
+    dtype, weak = common_type([x, p], needs_float=p < 0)
+    computed = computed_in(dtype)
+
+    def scalar(body: _Body, element: str) -> str:
+        factor = body.apply("math.sqrt", computed, element) if p % 1 else element
+        count = int(abs(2 * p if p % 1 else p))
+        multiply = "arith.mulf" if dtype in FLOATS else "arith.muli"
+        result = factor if count else body.constant(1, computed)
+        for bit in f"{count:b}"[1:]:
+            result = body.apply(multiply, computed, result, result)
+            if bit == "1":
+                result = body.apply(multiply, computed, result, factor)
+        return body.apply("arith.divf", computed, body.constant(1, computed), result) if p < 0 else result
+
+    return _map("the power", [(x, dtype)], dtype, weak, scalar)

@@ -1,0 +1,219 @@
+"""What a traced function sees in place of arrays and of their sizes."""
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .._dtypes import DType, name_of, supported
+from . import elementwise, shaping
+from .dims import Dim
+from .trace import Node, Tracer
+
+
+def _refuse(problem: str) -> Callable[..., NoReturn]:
+    def method(*_args: Any, **_kwargs: Any) -> NoReturn:
+        raise TypeError(problem)
+
+    return method
+
+
+def _binary(function: Callable[..., Any], name: str, flipped: bool = False) -> Any:
+    return lambda a, b: function(name, b, a) if flipped else function(name, a, b)
+
+
+_NO_VALUE = (
+    "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
+    "Python branch, or, if it is a number that was passed in, name it in static_argnames"
+)
+
+
+class Traced:
+    """An array in a function being traced.
+
+    A `weak` one, such as a number that was passed in, takes the type of the arrays that it meets.
+    """
+
+    def __init__(self, node: Node, weak: bool = False) -> None:
+        self.node = node
+        self.weak = weak
+        self.tracer = Tracer.current()
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.node.dims
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def shape(self) -> tuple["TracedSize", ...]:
+        return tuple(map(TracedSize, self.dims))
+
+    @property
+    def T(self) -> "Traced":
+        return shaping.transpose(self)
+
+    def __repr__(self) -> str:
+        return f"Traced({self.dtype}{list(self.shape)})"
+
+    def __len__(self) -> int:
+        return self.dims[0].observe()
+
+    def astype(self, dtype: Any) -> "Traced":
+        return elementwise.convert(self, supported(name_of(dtype), "the conversion"))
+
+    def sum(self, axis: Any = None, keepdims: bool = False) -> "Traced":
+        return shaping.sum(self, axis, keepdims)
+
+    def mean(self, axis: Any = None, keepdims: bool = False) -> "Traced":
+        return shaping.mean(self, axis, keepdims)
+
+    def __getitem__(self, key: Any) -> "Traced":
+        return shaping.index(self, key)
+
+    def __matmul__(self, other: Any) -> "Traced":
+        return shaping.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> "Traced":
+        return shaping.matmul(other, self)
+
+    def __pow__(self, exponent: Any) -> "Traced":
+        return elementwise.power(self, exponent)
+
+    def __neg__(self) -> "Traced":
+        return elementwise.negate(self)
+
+    def __pos__(self) -> "Traced":
+        return self
+
+    def __abs__(self) -> "Traced":
+        return elementwise.absolute(self)
+
+    def __invert__(self) -> "Traced":
+        return elementwise.logical("xori", self, True)
+
+    __add__ = _binary(elementwise.arithmetic, "add")
+    __radd__ = _binary(elementwise.arithmetic, "add", flipped=True)
+    __sub__ = _binary(elementwise.arithmetic, "sub")
+    __rsub__ = _binary(elementwise.arithmetic, "sub", flipped=True)
+    __mul__ = _binary(elementwise.arithmetic, "mul")
+    __rmul__ = _binary(elementwise.arithmetic, "mul", flipped=True)
+    __truediv__ = _binary(elementwise.arithmetic, "div")
+    __rtruediv__ = _binary(elementwise.arithmetic, "div", flipped=True)
+    __lt__ = _binary(elementwise.compare, "lt")
+    __le__ = _binary(elementwise.compare, "le")
+    __gt__ = _binary(elementwise.compare, "gt")
+    __ge__ = _binary(elementwise.compare, "ge")
+    __eq__ = _binary(elementwise.compare, "eq")
+    __ne__ = _binary(elementwise.compare, "ne")
+    __and__ = __rand__ = _binary(elementwise.logical, "andi")
+    __or__ = __ror__ = _binary(elementwise.logical, "ori")
+    __xor__ = __rxor__ = _binary(elementwise.logical, "xori")
+    __hash__ = object.__hash__
+
+    __bool__ = __int__ = __float__ = __index__ = _refuse(_NO_VALUE)
+    __setitem__ = _refuse("a traced array cannot be edited; build a new one with gnnc.where")
+    __iter__ = _refuse("a traced array cannot be iterated over; use a reduction, or index it")
+    __array__ = _refuse("NumPy cannot use a traced value; use operators and gnnc's functions")
+    __array_ufunc__ = None
+    __torch_function__ = classmethod(
+        _refuse(
+            "torch cannot use a traced value; use operators and gnnc's functions, and pass every "
+            "tensor as an argument of the jit function"
+        )
+    )
+
+
+def _size_operator(function: Callable[..., Any], flipped: bool = False, may_defer: bool = True) -> Any:
+    def method(size: "TracedSize", other: Any) -> Any:
+        def resolve(value: Any) -> Any:
+            if not isinstance(value, TracedSize):
+                return value
+            return value.as_operand() if may_defer else int(value)
+
+        a, b = resolve(size), resolve(other)
+        return function(b, a) if flipped else function(a, b)
+
+    return method
+
+
+class TracedSize:
+    """An entry of a traced shape. It acts as an int.
+
+    Arithmetic on a count of nodes or edges happens at run time. Any other look at a size ties the
+    trace to that size.
+    """
+
+    def __init__(self, dim: Dim) -> None:
+        self.dim = dim
+
+    def as_operand(self) -> Traced | int:
+        return self.at_run_time() if self.dim.root.roles else self.dim.observe()
+
+    def at_run_time(self) -> Traced:
+        tracer = Tracer.current()
+        tracer.implied.append(self.dim)
+        return Traced(tracer.argument(self.dim.origin, (), "float64", "gnn.by_value"), weak=True)
+
+    def __index__(self) -> int:
+        return self.dim.observe()
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __bool__(self) -> bool:
+        return bool(int(self))
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        return str(self.dim.root.hint)
+
+    def __neg__(self) -> Any:
+        return -self.as_operand()
+
+    __add__ = __radd__ = _size_operator(operator.add)
+    __mul__ = __rmul__ = _size_operator(operator.mul)
+    __sub__, __rsub__ = _size_operator(operator.sub), _size_operator(operator.sub, True)
+    __truediv__, __rtruediv__ = _size_operator(operator.truediv), _size_operator(operator.truediv, True)
+    __pow__ = _size_operator(operator.pow)
+    __floordiv__ = _size_operator(operator.floordiv, may_defer=False)
+    __rfloordiv__ = _size_operator(operator.floordiv, True, may_defer=False)
+    __mod__ = _size_operator(operator.mod, may_defer=False)
+    __eq__ = _size_operator(operator.eq, may_defer=False)
+    __lt__ = _size_operator(operator.lt, may_defer=False)
+    __le__ = _size_operator(operator.le, may_defer=False)
+    __gt__ = _size_operator(operator.gt, may_defer=False)
+    __ge__ = _size_operator(operator.ge, may_defer=False)
+
+
+Operand = Traced | bool | int | float
+
+
+def as_operand(value: Any) -> Operand:
+    """A traced array or a Python number."""
+    if isinstance(value, TracedSize):
+        return value.as_operand()
+    if isinstance(value, Traced):
+        if value.tracer is not Tracer.current():
+            raise TypeError("a traced value was kept from another call of a jit function")
+        return value
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if hasattr(value, "__dlpack__"):
+        raise TypeError("this array is not an argument of the jit function; pass it as one")
+    raise TypeError(f"expected an array or a number, not {type(value).__name__}")
+
+
+def as_array(value: Any) -> Traced:
+    operand = as_operand(value)
+    return operand if isinstance(operand, Traced) else elementwise.constant(operand)

@@ -1,0 +1,58 @@
+add_library(gnnc_headers INTERFACE)
+target_include_directories(gnnc_headers INTERFACE include)
+
+# The artifact's format, which the compiler writes and the runtime reads.
+set(schema ${CMAKE_CURRENT_BINARY_DIR}/generated/format/Artifact_generated.h)
+add_custom_command(
+  OUTPUT ${schema}
+  COMMAND ${GNNC_FLATC} --cpp --scoped-enums --gen-object-api -o generated/format
+          ${CMAKE_CURRENT_SOURCE_DIR}/format/Artifact.fbs
+  DEPENDS format/Artifact.fbs)
+add_custom_target(gnnc_schema DEPENDS ${schema})
+add_library(gnnc_format INTERFACE)
+add_dependencies(gnnc_format gnnc_schema)
+target_include_directories(gnnc_format INTERFACE .)
+target_include_directories(gnnc_format SYSTEM INTERFACE
+  ${CMAKE_CURRENT_BINARY_DIR}/generated ${GNNC_FLATBUFFERS_INCLUDE} ${GNNC_XXHASH_INCLUDE})
+
+add_library(gnnc_runtime_objects OBJECT
+  core/Api.cpp
+  core/Cache.cpp
+  core/Function.cpp
+  core/Library.cpp
+  core/Module.cpp
+  core/Steps.cpp
+  core/Tensor.cpp
+  core/Validate.cpp
+  cpu/Emulator.cpp
+  cpu/HostImage.cpp
+  cpu/Threads.cpp
+  cuda/Blas.cpp
+  cuda/Driver.cpp
+  cuda/Kernels.cpp
+  graph/Derive.cpp)
+target_include_directories(gnnc_runtime_objects SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include PRIVATE ${GNNC_EIGEN_INCLUDE})
+target_compile_definitions(gnnc_runtime_objects PRIVATE EIGEN_MPL2_ONLY)
+target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_headers gnnc_format Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(gnnc_runtime SHARED)
+target_link_libraries(gnnc_runtime PUBLIC gnnc_headers PRIVATE gnnc_runtime_objects)
+target_link_options(gnnc_runtime PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+# nvcc is called directly, since CMake's CUDA language does not accept the layout of NVIDIA's wheels.
+# Machine code serves Ampere to Hopper; the driver compiles the PTX for anything newer.
+set(graph_cuda ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgnnc_graph_cuda.so)
+add_custom_command(
+  OUTPUT ${graph_cuda}
+  COMMAND ${GNNC_NVCC} -std=c++20 -O2 --extended-lambda --shared -o ${graph_cuda}
+          -gencode=arch=compute_80,code=sm_80 "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+          -Xcompiler=-fPIC,-fvisibility=hidden -Xlinker=--exclude-libs,ALL,--strip-all -DCCCL_DISABLE_NVTX
+          -I${CMAKE_CURRENT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include -L${GNNC_CUDA_ROOT}/lib
+          ${CMAKE_CURRENT_SOURCE_DIR}/graph/GpuExecutor.cu
+  DEPENDS graph/GpuExecutor.cu graph/Algorithms.h include/gnnc/runtime.h include/gnnc/types.h
+  VERBATIM)
+add_custom_target(gnnc_graph_cuda ALL DEPENDS ${graph_cuda})
+
+install(TARGETS gnnc_runtime LIBRARY DESTINATION lib)
+install(PROGRAMS ${graph_cuda} DESTINATION lib)
+install(DIRECTORY include/gnnc DESTINATION include)

@@ -1,0 +1,18 @@
+#ifndef GNNC_RUNTIME_CORE_CACHE_H
+#define GNNC_RUNTIME_CORE_CACHE_H
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace gnnc::runtime {
+
+/// Nothing if the entry is missing or damaged.
+std::optional<std::string> loadFromCache(std::string_view key);
+
+/// A folder that is read-only or full only costs time later, so failures are not reported.
+void storeInCache(std::string_view key, std::string_view value);
+
+} // namespace gnnc::runtime
+
+#endif

@@ -1,0 +1,47 @@
+#include "core/Library.h"
+
+#include "core/Error.h"
+
+#include <dlfcn.h>
+#include <filesystem>
+#include <mutex>
+#include <vector>
+
+namespace gnnc::runtime {
+
+static std::mutex foldersMutex;
+
+static std::vector<std::filesystem::path> &folders() {
+  static auto *known = [] {
+    Dl_info self{};
+    dladdr(&foldersMutex, &self);
+    return new std::vector{std::filesystem::path(self.dli_fname).parent_path()};
+  }();
+  return *known;
+}
+
+void Library::addFolder(const std::string &folder) {
+  std::lock_guard lock(foldersMutex);
+  folders().emplace_back(folder);
+}
+
+Library::Library(const std::string &name, const std::string &remedy) : name(name) {
+  std::lock_guard lock(foldersMutex);
+  handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  for (const std::filesystem::path &folder : folders())
+    if (!handle)
+      handle = dlopen((folder / name).c_str(), RTLD_LAZY);
+  if (!handle)
+    handle = dlopen(name.c_str(), RTLD_LAZY);
+  if (!handle)
+    fail(GNNC_UNAVAILABLE, "cannot load ", name, " (", dlerror(), "); ", remedy);
+}
+
+void *Library::find(const char *symbol) const {
+  void *address = dlsym(handle, symbol);
+  if (!address)
+    fail(GNNC_UNAVAILABLE, name, " is too old: it has no ", symbol);
+  return address;
+}
+
+} // namespace gnnc::runtime

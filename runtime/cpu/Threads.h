@@ -1,0 +1,17 @@
+#ifndef GNNC_RUNTIME_CPU_THREADS_H
+#define GNNC_RUNTIME_CPU_THREADS_H
+
+#include <cstdint>
+#include <functional>
+
+namespace gnnc::runtime {
+
+int threadCount();
+void setThreadCount(int threads);
+
+/// Runs `task(0)` to `task(count - 1)` on the calling thread and its helpers. Tasks must not throw.
+void parallelFor(int64_t count, const std::function<void(int64_t)> &task);
+
+} // namespace gnnc::runtime
+
+#endif

@@ -1,0 +1,109 @@
+#include "cuda/Driver.h"
+
+#include "core/Error.h"
+
+#include <array>
+#include <atomic>
+#include <pthread.h>
+
+namespace gnnc::runtime::cuda {
+
+constexpr int kMaxDevices = 256;
+static std::atomic<bool> isForkedChild = false;
+
+static void check(const Driver &api, CUresult result, const char *action) {
+  if (result == CUDA_SUCCESS)
+    return;
+  const char *reason = "unknown error";
+  api.GetErrorString(result, &reason);
+  gnnc_status_t status = result == CUDA_ERROR_OUT_OF_MEMORY ? GNNC_OUT_OF_MEMORY : GNNC_DEVICE_ERROR;
+  fail(status, "CUDA cannot ", action, ": ", reason ? reason : "unknown error", " (", result, ")");
+}
+
+static Driver openDriver() {
+  Library library("libcuda.so.1", "a GPU needs NVIDIA's driver, release 580 or later");
+  PFN_cuGetProcAddress_v12000 getAddress = nullptr;
+  library.bind(getAddress, "cuGetProcAddress_v2");
+  auto resolve = [&](const char *name, int version) {
+    void *address = nullptr;
+    if (getAddress(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS || !address)
+      fail(GNNC_UNAVAILABLE, "the NVIDIA driver is too old: it has no ", name);
+    return address;
+  };
+  Driver api;
+#define GNNC_RESOLVE(name, version) api.name = reinterpret_cast<decltype(api.name)>(resolve("cu" #name, version));
+  GNNC_DRIVER_FUNCTIONS(GNNC_RESOLVE)
+#undef GNNC_RESOLVE
+
+  check(api, api.Init(0), "start");
+  int version = 0;
+  check(api, api.DriverGetVersion(&version), "tell its version");
+  if (version < 13000)
+    fail(GNNC_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
+         ", but gnnc needs CUDA 13 (driver 580 or later)");
+  pthread_atfork(nullptr, nullptr, [] { isForkedChild = true; });
+  return api;
+}
+
+const Driver &driver() {
+  if (isForkedChild)
+    fail(GNNC_UNAVAILABLE, "CUDA cannot be used in a process forked after it started; start the "
+                           "process with 'spawn'");
+  static const Driver api = openDriver();
+  return api;
+}
+
+void check(CUresult result, const char *action) {
+  if (result != CUDA_SUCCESS)
+    check(driver(), result, action);
+}
+
+Library openNvidiaLibrary(const std::string &name) {
+  return {name + ".so.13", "install it with: pip install 'gnnc[cuda]'"};
+}
+
+static CUdevice handleOf(int device) {
+  CUdevice handle = 0;
+  require(driver().DeviceGet(&handle, device) == CUDA_SUCCESS, "there is no CUDA device ", device);
+  return handle;
+}
+
+int capabilityOf(int device) {
+  auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().DeviceGetAttribute(&value, which, handleOf(device)), "describe the device");
+    return value;
+  };
+  return 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+/// Retained for good. Two threads that race here retain the same context twice, which is harmless.
+static CUcontext primaryContext(int device) {
+  static std::array<std::atomic<CUcontext>, kMaxDevices> contexts;
+  require(device >= 0 && device < kMaxDevices, "there is no CUDA device ", device);
+  CUcontext context = contexts[device];
+  if (!context) {
+    RelaxedCapture relaxed;
+    check(driver().DevicePrimaryCtxRetain(&context, handleOf(device)), "open the device");
+    contexts[device] = context;
+  }
+  return context;
+}
+
+DeviceScope::DeviceScope(int device) : device(device) {
+  CUcontext wanted = primaryContext(device), current = nullptr;
+  check(driver().CtxGetCurrent(&current), "find the current context");
+  if (current != wanted) {
+    check(driver().CtxPushCurrent(wanted), "switch to the device");
+    pushed = true;
+  }
+}
+
+DeviceScope::~DeviceScope() {
+  CUcontext ours = nullptr;
+  if (pushed)
+    driver().CtxPopCurrent(&ours);
+}
+
+} // namespace gnnc::runtime::cuda

@@ -1,0 +1,18 @@
+#ifndef GNNC_RUNTIME_GRAPH_DERIVE_H
+#define GNNC_RUNTIME_GRAPH_DERIVE_H
+
+#include "gnnc/runtime.h"
+
+#include <span>
+
+namespace gnnc::runtime {
+
+size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                           std::span<const gnnc_tensor_t> outputs, int device);
+
+void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+            std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context);
+
+} // namespace gnnc::runtime
+
+#endif

@@ -1,0 +1,100 @@
+// The derivations on a GPU, with CUB's sort and scan. This is a library of its own, loaded on demand,
+// so that the runtime links nothing of CUDA.
+
+#include "graph/Algorithms.h"
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include <bit>
+#include <type_traits>
+
+namespace gnnc::runtime::graph {
+
+constexpr int kBlockThreads = 256;
+
+template <typename Function>
+__global__ void __launch_bounds__(kBlockThreads) forEachKernel(int64_t count, Function function) {
+  int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  if (index < count)
+    function(index);
+}
+
+template <typename I, typename Function>
+struct AtPosition {
+  Csc<I> graph;
+  Function function;
+
+  __device__ void operator()(int64_t position) const {
+    function(countBelow(graph.offsets + 1, graph.numDst, position + 1), position);
+  }
+};
+
+class GpuExecutor : public Scratch {
+public:
+  static constexpr int64_t kShortestChunk = 64;
+  /// Below this a walk is over so soon that sorting its work would never pay.
+  static constexpr int64_t kFewestEdgesToSort = 1 << 18;
+
+  explicit GpuExecutor(const Request &request) : Scratch(request), stream(static_cast<cudaStream_t>(request.stream)) {}
+
+  template <typename Function>
+  void forEach(int64_t count, Function function) {
+    if (measuring || count == 0)
+      return;
+    forEachKernel<<<ceilDiv(count, kBlockThreads), kBlockThreads, 0, stream>>>(count, function);
+    check(cudaGetLastError());
+  }
+
+  template <typename I, typename Function>
+  void forEachPosition(Csc<I> graph, Function function) {
+    forEach(graph.numEdges, AtPosition<I, Function>{graph, function});
+  }
+
+  template <typename T>
+  void exclusiveSum(T *values, int64_t count) {
+    withStorage([&](void *storage, size_t &bytes) {
+      return cub::DeviceScan::ExclusiveSum(storage, bytes, values, values, count, stream);
+    });
+  }
+
+  template <typename I>
+  void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys, I *sortedValues) {
+    using Key = std::make_unsigned_t<I>;
+    int bits = std::bit_width(static_cast<uint64_t>(limit) | 1);
+    withStorage([&](void *storage, size_t &bytes) {
+      return cub::DeviceRadixSort::SortPairs(storage, bytes, reinterpret_cast<const Key *>(keys),
+                                             reinterpret_cast<Key *>(sortedKeys), values, sortedValues,
+                                             static_cast<Key>(count), 0, bits, stream);
+    });
+  }
+
+private:
+  static void check(cudaError_t error) {
+    if (error != cudaSuccess)
+      throw error;
+  }
+
+  template <typename Algorithm>
+  void withStorage(Algorithm algorithm) {
+    size_t bytes = 0;
+    check(algorithm(nullptr, bytes));
+    char *storage = scratch<char>(static_cast<int64_t>(bytes));
+    if (!measuring)
+      check(algorithm(storage, bytes));
+  }
+
+  cudaStream_t stream;
+};
+
+} // namespace gnnc::runtime::graph
+
+const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request, size_t *usedBytes) {
+  using namespace gnnc::runtime::graph;
+  try {
+    *usedBytes = run<GpuExecutor>(*request);
+    return nullptr;
+  } catch (cudaError_t error) {
+    return cudaGetErrorString(error);
+  }
+}

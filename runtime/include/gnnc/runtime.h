@@ -1,0 +1,176 @@
+/* The gnnc runtime: runs compiled artifacts, and prepares the graphs that they read.
+ *
+ * Every function may be called from any thread. One that fails returns a status other than GNNC_OK,
+ * and leaves a message for gnnc_last_error. The caller lends all memory; on a GPU a call only enqueues
+ * work, so that memory must last until the stream has passed it. */
+
+#ifndef GNNC_RUNTIME_H
+#define GNNC_RUNTIME_H
+
+#include "gnnc/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The message of this thread's last failure. It lasts until the thread's next one. */
+GNNC_API const char *gnnc_last_error(void);
+
+/*--- Devices -------------------------------------------------------------------------------------*/
+
+#define GNNC_DEVICE_CPU (-1)
+
+/* Where and with what a call runs. */
+typedef struct gnnc_context {
+  int device;      /* GNNC_DEVICE_CPU, or the number of a CUDA device, in its primary context */
+  void *stream;    /* a CUstream, which may be capturing; NULL is the legacy default stream */
+  void *workspace; /* on the device, and aligned to 16 bytes (256 on a GPU) */
+  size_t workspace_bytes;
+  bool allow_tf32; /* float32 matrix products may use TF32 */
+} gnnc_context_t;
+
+/* A CUDA device's compute capability, such as 90. Initialises the driver. */
+GNNC_API gnnc_status_t gnnc_cuda_capability(int device, int *capability);
+
+/* Adds a folder in which to look for NVIDIA's libraries. A copy that the process has loaded already
+ * is always preferred. */
+GNNC_API gnnc_status_t gnnc_add_library_folder(const char *folder);
+
+/* The number of threads for CPU work. It starts as GNNC_NUM_THREADS or OMP_NUM_THREADS, or else as the
+ * number of cores that the process may use. Results never depend on it. */
+GNNC_API int gnnc_get_num_threads(void);
+GNNC_API gnnc_status_t gnnc_set_num_threads(int threads);
+
+/*--- Modules and functions -----------------------------------------------------------------------*/
+
+typedef struct gnnc_module gnnc_module_t;
+typedef struct gnnc_function gnnc_function_t;
+
+/* Which array of a program's argument a port takes. See "Graphs" below for their contents. */
+typedef enum gnnc_part {
+  GNNC_PART_DATA,
+  GNNC_PART_SCALAR, /* one double, always in host memory, and read during the call */
+  GNNC_PART_OFFSETS,
+  GNNC_PART_NEIGHBOURS,
+  GNNC_PART_EDGE_IDS,
+  GNNC_PART_DEGREES,
+  GNNC_PART_ITEMS,
+  GNNC_PART_SPLITS,
+  GNNC_PART_RESULT
+} gnnc_part_t;
+
+typedef struct gnnc_port {
+  const char *name;
+  gnnc_part_t part;
+  int index;     /* of the argument, or of the result */
+  bool reversed; /* the array is that of the reversed graph */
+  gnnc_dtype_t dtype;
+  int rank;
+  const int64_t *shape; /* a negative entry -1 - i stands for the function's size number i */
+  int alignment;        /* divides the address and the free strides, in bytes */
+  bool strided;         /* the axes up to the last dynamic one may have any stride from 0 up */
+} gnnc_port_t;
+
+typedef struct gnnc_signature {
+  const char *name;
+  int num_sizes, num_inputs, num_outputs, num_steps;
+  const char *const *size_names;
+  const gnnc_port_t *inputs, *outputs;
+  const char *const *steps; /* a line of text for each launch or library call */
+} gnnc_signature_t;
+
+/* Copies and checks an artifact, and touches no device. The caller frees *module with
+ * gnnc_module_destroy; on failure it is NULL. */
+GNNC_API gnnc_status_t gnnc_module_load(const void *artifact, size_t size, gnnc_module_t **module);
+/* GPU code stays loaded until the process ends, since a captured CUDA graph may still hold it. */
+GNNC_API void gnnc_module_destroy(gnnc_module_t *module);
+
+/* The function, and its signature, last as long as the module. */
+GNNC_API gnnc_status_t gnnc_module_find(const gnnc_module_t *module, const char *name,
+                                        const gnnc_function_t **function);
+GNNC_API const gnnc_signature_t *gnnc_function_signature(const gnnc_function_t *function);
+
+/* Whether input number `port` can be read with this address and these strides. If not, a contiguous
+ * copy in memory aligned to 16 bytes can. */
+GNNC_API bool gnnc_function_accepts(const gnnc_function_t *function, int port,
+                                    const gnnc_tensor_t *tensor);
+
+GNNC_API gnnc_status_t gnnc_function_workspace(const gnnc_function_t *function,
+                                               const int64_t *sizes, size_t *bytes);
+
+/* Checks the types, shapes and layouts of a call, as gnnc_function_call does first. `sizes`, `inputs`
+ * and `outputs` have as many entries as the signature says. */
+GNNC_API gnnc_status_t gnnc_function_check(const gnnc_function_t *function, const int64_t *sizes,
+                                           const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs);
+
+/* Runs the function. Outputs must overlap neither each other nor an input. A module's first call on
+ * a device links and loads its code; no later one allocates device memory or synchronises. */
+GNNC_API gnnc_status_t gnnc_function_call(const gnnc_function_t *function, const int64_t *sizes,
+                                          const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
+                                          const gnnc_context_t *context);
+
+/*--- Graphs --------------------------------------------------------------------------------------*/
+
+/* N sources, M destinations and E edges, in contiguous arrays of one index type. */
+typedef struct gnnc_graph {
+  gnnc_dtype_t index_type;
+  int64_t num_src, num_dst, num_edges;
+  const void *offsets;    /* [M + 1]: destination i has the positions offsets[i] to offsets[i + 1] */
+  const void *neighbours; /* [E]: the source at each position */
+  const void *edge_ids;   /* [E]: the edge at each position, or NULL if that is the position */
+  const void *edge_list;  /* [2, E], sources first: only for GNNC_DERIVE_FROM_EDGES */
+} gnnc_graph_t;
+
+/* Each derivation's outputs, in order. "csc" is offsets, neighbours and edge ids. "status" is
+ * int64 [3]: a gnnc_graph_fault_t, its position and the offending value. Only the first two
+ * derivations accept a graph that has not been checked; they make an invalid one empty. */
+typedef enum gnnc_derivation {
+  GNNC_DERIVE_CHECKED_COPY, /* csc (edge ids [0] if the graph has none), status */
+  GNNC_DERIVE_FROM_EDGES,   /* csc, status; the edges of one destination keep their order */
+  GNNC_DERIVE_REVERSE,      /* csc; the edges of one source keep their CSC order */
+  GNNC_DERIVE_EDGE_LIST,    /* [2, E] */
+  GNNC_DERIVE_DEGREES,      /* [M] */
+  /* items [M + S, 4] and splits [S, 4], for any S: long rows are cut into chunks of about E / S
+   * edges. An item is (row, begin, end, slot), with slot -1 for a whole row. A split is
+   * (row, first slot, end slot, -1). Unused entries have row -1. */
+  GNNC_DERIVE_WORK_LIST,
+  GNNC_DERIVE_ADD_LOOPS,    /* csc with min(N, M) more edges, numbered last */
+  GNNC_DERIVE_REMOVE_LOOPS, /* csc, the old ids [E] of the edges kept, and their count, int64 [1] */
+  GNNC_DERIVE_RAMP          /* min(i, E) for each i of an output of any length */
+} gnnc_derivation_t;
+
+typedef enum gnnc_graph_fault {
+  GNNC_FAULT_NONE,
+  GNNC_FAULT_FIRST_OFFSET,
+  GNNC_FAULT_DECREASING_OFFSET,
+  GNNC_FAULT_LAST_OFFSET,
+  GNNC_FAULT_SOURCE_RANGE,
+  GNNC_FAULT_DESTINATION_RANGE,
+  GNNC_FAULT_EDGE_ID_RANGE,
+  GNNC_FAULT_EDGE_ID_REPEATED
+} gnnc_graph_fault_t;
+
+/* Reads only the shapes of `outputs`. */
+GNNC_API gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                            const gnnc_tensor_t *outputs, int num_outputs, int device,
+                                            size_t *bytes);
+GNNC_API gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                         const gnnc_tensor_t *outputs, int num_outputs,
+                                         const gnnc_context_t *context);
+
+/*--- The disk cache ------------------------------------------------------------------------------*/
+
+/* Entries are checksummed files in GNNC_CACHE_DIR, or else in gnnc under the user's cache folder. An
+ * entry that is missing or damaged is not found, and one that cannot be written is dropped. The caller
+ * frees *value with gnnc_bytes_free. */
+GNNC_API bool gnnc_cache_load(const char *key, gnnc_bytes_t *value);
+GNNC_API void gnnc_cache_store(const char *key, const void *value, size_t size);
+
+/* How many times this process has linked PTX, rather than found the result in the cache. */
+GNNC_API int64_t gnnc_link_count(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

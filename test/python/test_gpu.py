@@ -1,0 +1,157 @@
+"""What only a real GPU shows: streams, capture, threads and very large arrays."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from support import assert_matches_reference, awkward_edges, values
+
+import gnnc
+
+pytestmark = pytest.mark.gpu
+
+
+@gnnc.jit
+def layer(g, x, weight):
+    return g.max(g.src(x @ weight))
+
+
+def step(edges_or_graph, x, weight):
+    g = edges_or_graph
+    if isinstance(g, torch.Tensor):
+        g = gnnc.CscGraph.from_edges(g, len(x))
+    y = layer(g, x, weight)
+    return y.detach(), *torch.autograd.grad(y.square().sum(), (x, weight))
+
+
+def problem(seed, nodes=500):
+    edges = awkward_edges(np.random.default_rng(seed), nodes, nodes, 4000, hub=500).cuda()
+    return edges, *(torch.randn(rows, 16, device="cuda", requires_grad=True) for rows in (nodes, 16))
+
+
+def assert_equal(actual, expected):
+    assert all(a.equal(b) for a, b in zip(actual, expected, strict=True))
+
+
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+def test_a_graph_large_enough_for_a_sorted_work_list(aggr):
+    rng = np.random.default_rng(0)
+    g = gnnc.CscGraph.from_edges(awkward_edges(rng, 9000, 7000, 200_000, hub=40_000).int(), (9000, 7000))
+    assert_matches_reference(lambda g, x: getattr(g, aggr)(g.src(x)), "cuda", g, values(rng, 9000, 4))
+
+
+def test_more_than_2_to_the_31_elements():
+    rows, width = 2**24 + 2**20, 128
+    if torch.cuda.mem_get_info()[0] < 50 << 30:
+        pytest.skip("needs 50 GiB of GPU memory")
+    x = torch.empty(rows, width, device="cuda").random_(-100, 100).requires_grad_()
+    assert x.numel() > 2**31
+
+    # Destination i has the sources rows - 1 - i and i.
+    ids = torch.arange(rows, device="cuda", dtype=torch.int32)
+    offsets = torch.arange(rows + 1, device="cuda", dtype=torch.int32) * 2
+    g = gnnc.CscGraph(offsets, torch.stack([ids.flip(0), ids], 1).flatten(), rows)
+    y = gnnc.agg_simple(g, node_features=x)
+    (dx,) = torch.autograd.grad(y, x, x.detach())
+    expected = x.detach().flip(0).add_(x.detach())
+    assert y.equal(expected)
+    assert dx.equal(expected)
+
+
+def test_runs_on_the_callers_stream():
+    edges, x, weight = problem(0)
+    expected = step(edges, x, weight)
+    g, late = gnnc.CscGraph.from_edges(edges, len(x)), torch.zeros_like(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        # Any other stream would read zeros, and the graph's derived arrays are made here too.
+        torch.cuda._sleep(200_000_000)
+        late.copy_(x.detach())
+        y = layer(g, late, weight.detach())
+    on_default = layer(g, x.detach(), weight.detach())
+    side.synchronize()
+    assert_equal((y, on_default), (expected[0], expected[0]))
+
+
+def test_a_warm_call_does_not_synchronise():
+    edges, x, weight = problem(0)
+    g = gnnc.CscGraph.from_edges(edges, len(x))
+    step(g, x, weight)
+    torch.cuda._sleep(500_000_000)
+    (slept := torch.cuda.Event()).record()
+    step(gnnc.CscGraph(g.offsets, g.indices, len(x), g.map_csc_to_coo, validate=False), x, weight)
+    assert not slept.query()
+
+
+def test_capture_replays_with_a_new_graph():
+    edges, x, weight = problem(0)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step(edges, x, weight)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        g = gnnc.CscGraph.from_edges(edges, len(x))
+        results = step(g, x, weight)
+        gc.collect()
+    edges.copy_(problem(1)[0])
+    captured.replay()
+    g.check()
+    assert_equal(results, step(edges, x, weight))
+
+    edges[0, 5] = 10**9
+    captured.replay()
+    assert not any(result.any() for result in results)
+    with pytest.raises(ValueError, match=r"edge_index\[0, 5\] is 1000000000"):
+        g.check()
+
+
+def test_what_a_capture_derives_is_not_kept():
+    edges, x, weight = problem(0)
+    g = gnnc.CscGraph.from_edges(edges, len(x))
+    never_compiled = gnnc.jit(lambda g, x: g.min(g.src(x) * 1.25))
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        y = never_compiled(g, x.detach())
+    before_replay = never_compiled(g, x.detach())
+    captured.replay()
+    assert y.equal(before_replay)
+    assert y.any()
+
+
+def test_threads_without_a_context():
+    edges, x, weight = problem(0)
+    g = gnnc.CscGraph.from_edges(edges, len(x))
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: layer(g, x.detach(), weight.detach()), range(32)))
+    assert_equal(results, [step(edges, x, weight)[0]] * 32)
+
+
+def test_tf32_follows_torch():
+    x = torch.full((256, 256), 1 + 2**-14, device="cuda")
+    product = gnnc.jit(lambda a, b: a @ b)
+    assert product(x, torch.eye(256, device="cuda")).equal(x)
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert product(x, torch.eye(256, device="cuda")).equal(torch.ones_like(x))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_devices_must_agree():
+    edges, x, weight = problem(0)
+    g = gnnc.CscGraph.from_edges(edges, len(x))
+    with pytest.raises(ValueError, match="x is on cpu, but g is on cuda:0"):
+        layer(g, x.cpu(), weight)
+    with pytest.raises(ValueError, match="has target='simt', but its arguments are on cuda:0"):
+        gnnc.jit(layer, target="simt")(g, x, weight)
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_other_libraries(library, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    xp = pytest.importorskip(library)
+    g = gnnc.CscGraph.from_edges(xp.asarray([[0, 1, 2], [1, 1, 0]]), 3)
+    x = xp.asarray([[1.0, 9.0], [2.0, 9.0], [4.0, 9.0]])[:, :1]
+    y = gnnc.agg_simple(g, node_features=x)
+    assert type(y) is type(x)
+    assert y.tolist() == [[4], [3], [0]]

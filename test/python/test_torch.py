@@ -1,0 +1,217 @@
+import numpy as np
+import pytest
+import torch
+from support import assert_close, awkward_edges
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import gnnc
+
+
+@gnnc.jit
+def layer(g, x, weight, scale=1.0):
+    g = g.add_self_loops()
+    return gnnc.relu(g.max(g.src(x @ weight)) * scale) / g.in_degree()[:, None]
+
+
+def problem(device, nodes=37, num_edges=150, seed=0):
+    torch.manual_seed(seed)
+    edges = awkward_edges(np.random.default_rng(seed), nodes, nodes, num_edges).to(device)
+    x, weight = (torch.randn(rows, 8, device=device, requires_grad=True) for rows in (nodes, 8))
+    return edges, x, weight
+
+
+def with_gradients(function, *arguments):
+    y = function(*arguments)
+    inputs = [x for x in arguments if getattr(x, "requires_grad", False)]
+    return y.detach(), *torch.autograd.grad(y.square().sum(), inputs)
+
+
+def assert_same(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        torch.testing.assert_close(got, wanted)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    torch._dynamo.reset()
+
+
+def test_two_forwards_before_one_backward(device):
+    edges, x, weight = problem(device)
+    other_edges, other_x, _ = problem(device, 50, 90, seed=1)
+    g, other = gnnc.CscGraph.from_edges(edges, 37), gnnc.CscGraph.from_edges(other_edges, 50)
+    _, dx, first = with_gradients(layer, g, x, weight)
+    _, other_dx, second = with_gradients(layer, other, other_x, weight)
+
+    (layer(g, x, weight).square().sum() + layer(other, other_x, weight).square().sum()).backward()
+    assert_same((x.grad, other_x.grad, weight.grad), (dx, other_dx, first + second))
+
+
+def test_editing_a_saved_input_is_noticed():
+    edges, x, weight = problem("cpu")
+    features = x * 1
+    y = layer(gnnc.CscGraph.from_edges(edges, 37), features, weight)
+    features.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_sum_saves_no_tensor():
+    edges, x, _ = problem("cpu")
+    y = gnnc.agg_simple(gnnc.CscGraph.from_edges(edges, 37), node_features=x)
+    assert y.grad_fn.saved_tensors == ()
+
+
+def test_second_derivatives_are_refused_rather_than_wrong():
+    edges, x, weight = problem("cpu")
+    y = layer(gnnc.CscGraph.from_edges(edges, 37), x, weight)
+    with pytest.raises(NotImplementedError, match="create_graph"):
+        torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+def test_modes_and_checkpointing(device):
+    edges, x, weight = problem(device)
+    g = gnnc.CscGraph.from_edges(edges, 37)
+    with torch.inference_mode():
+        inferred = layer(g, x, weight)
+    expected = with_gradients(layer, g, x, weight)
+    assert not inferred.requires_grad
+    assert inferred.equal(expected[0])
+    assert_same(with_gradients(lambda *a: checkpoint(layer, *a, use_reentrant=False), g, x, weight), expected)
+
+
+def test_a_lazily_negated_tensor():
+    x = torch.complex(torch.zeros(1), torch.ones(1)).conj().imag
+    assert x.is_neg()
+    assert gnnc.relu(x).item() == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast(device, dtype):
+    edges, x, weight = problem(device)
+    g = gnnc.CscGraph.from_edges(edges, 37)
+    smooth = gnnc.jit(lambda g, x, weight: g.mean(g.src(x @ weight)))
+    with torch.autocast(device, dtype):
+        y, *gradients = with_gradients(smooth, g, x, weight)
+        mixed = gnnc.agg_simple(g, node_features=x @ weight, concat_features=x)
+        assert gnnc.agg_simple(g, node_features=x).dtype == torch.float32
+    assert (y.dtype, mixed.dtype, gradients[0].dtype) == (dtype, torch.float32, torch.float32)
+    for got, wanted in zip((y, *gradients), with_gradients(smooth, g, x, weight), strict=True):
+        assert_close(got, wanted, tolerance=2 * torch.finfo(dtype).eps)
+
+
+def test_fake_and_meta_tensors(device):
+    with FakeTensorMode():
+        edges = torch.empty(2, 90, dtype=torch.int32, device=device)
+        x, weight = (torch.empty(*shape, device=device, requires_grad=True) for shape in ((20, 8), (8, 3)))
+        results = with_gradients(layer, gnnc.CscGraph.from_edges(edges, 20), x, weight)
+    assert [tuple(r.shape) for r in results] == [(20, 3), (20, 8), (8, 3)]
+    assert {r.device.type for r in results} == {device}
+
+    g = gnnc.CscGraph.from_edges(torch.empty(2, 9, dtype=torch.int64, device="meta"), (4, 5))
+    assert gnnc.agg_simple(g, node_features=torch.empty(4, 2, device="meta")).shape == (5, 2)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "gnnc":
+            self.calls.append((operator, _pytree.tree_map_only(torch.Tensor, torch.detach, args)))
+        return operator(*args, **(kwargs or {}))
+
+
+def test_opcheck_of_every_operator_call(device):
+    edges, x, weight = problem(device)
+    with Recorder() as recorder:
+        with_gradients(layer, gnnc.CscGraph.from_edges(edges, 37).remove_self_loops(), x, weight)
+    assert {str(operator) for operator, _ in recorder.calls} == {"gnnc.run.default", "gnnc.derive.default"}
+    for operator, args in recorder.calls:
+        torch.library.opcheck(operator, args)
+
+
+def test_opcheck_with_gradients(device):
+    def aggregate(offsets, indices, x):
+        return gnnc.agg_simple(gnnc.CscGraph(offsets, indices, x.shape[0]), node_features=x, aggr="max")
+
+    edges, x, _ = problem(device)
+    g = gnnc.CscGraph.from_edges(edges, 37)
+    with torch.library._scoped_library("gnnc_test", "FRAGMENT") as library:
+        library.define("aggregate(Tensor offsets, Tensor indices, Tensor x) -> Tensor")
+        library.impl("aggregate", aggregate, "CompositeImplicitAutograd")
+        outcome = torch.library.opcheck(torch.ops.gnnc_test.aggregate, (g.offsets, g.indices, x))
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+def given_graph(g, x, weight):
+    return gnnc.agg_simple(g, node_features=layer(g, x, weight, 0.5).tanh(), concat_features=x, aggr="mean")
+
+
+def from_edges(edges, x, weight):
+    return given_graph(gnnc.CscGraph.from_edges(edges, x.shape[0]).reverse(), x, weight)
+
+
+def from_offsets(csc, x, weight):
+    return given_graph(gnnc.CscGraph(*csc, x.shape[0]), x, weight)
+
+
+@gnnc.jit(static_argnames="hops")
+def replacing_loops(g, x, weight, hops=2):
+    g = g.add_self_loops(replace=True)
+    for _ in range(hops):
+        x = g.mean(g.src(x @ weight))
+    return x / g.num_edges
+
+
+@pytest.mark.parametrize(
+    ("function", "make", "backend"),
+    [
+        (given_graph, gnnc.CscGraph.from_edges, "inductor"),
+        (given_graph, lambda *a: gnnc.CscGraph.from_edges(*a).prepare(), "aot_eager"),
+        (given_graph, gnnc.CscGraph.from_edges, "eager"),
+        (from_edges, lambda edges, _: edges, "aot_eager"),
+        (from_offsets, lambda *a: ((g := gnnc.CscGraph.from_edges(*a)).offsets, g.indices), "aot_eager"),
+        (lambda *a: replacing_loops(*a, hops=3), gnnc.CscGraph.from_edges, "inductor"),
+    ],
+)
+@pytest.mark.parametrize("dynamic", [True, None])
+def test_compile_with_changing_sizes(device, function, make, backend, dynamic):
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend=counter)
+    for step, (nodes, num_edges) in enumerate([(37, 150), (50, 900), (21, 40), (300, 70_000)]):
+        edges, x, weight = problem(device, nodes, num_edges, seed=step)
+        actual = with_gradients(compiled, make(edges, nodes), x, weight)
+        assert_same(actual, with_gradients(function, make(edges, nodes), x, weight))
+        if step == 0:
+            compilations = gnnc.stats().compilations
+    assert counter.frame_count == (1 if dynamic else 2)
+    assert gnnc.stats().compilations == compilations
+
+
+def test_an_invalid_graph_under_compile_acts_as_empty(device):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(edges, x):
+        g = gnnc.CscGraph.from_edges(edges, x.shape[0])
+        return gnnc.agg_simple(g, node_features=x), g
+
+    x = torch.ones(3, 2, device=device, requires_grad=True)
+    y, g = step(torch.tensor([[0, 1], [1, 9]], device=device), x)
+    y.sum().backward()
+    assert not y.any()
+    assert not x.grad.any()
+    with pytest.raises(ValueError, match=r"edge_index\[1, 1\] is 9"):
+        g.check()
+
+
+def test_a_graph_is_a_pytree():
+    edges, x, weight = problem("cpu")
+    g = gnnc.CscGraph.from_edges(edges, 37).prepare()
+    twin = _pytree.tree_map_only(torch.Tensor, torch.clone, g)
+    assert twin.offsets is not g.offsets
+    assert layer(twin, x, weight).equal(layer(g, x, weight))
