@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cusparse
+import gnnc
 import torch
 import workloads
 from timing import Call, once_ms
 from workloads import Workload
-
-import gnnc
 
 
 class Case(NamedTuple):
@@ -25,7 +24,9 @@ def _graph(name: str, device: str) -> Workload:
 
 
 def _csr(graph: Workload, ones: torch.Tensor) -> torch.Tensor:
-    return torch.sparse_csr_tensor(graph.offsets, graph.indices, ones, (graph.num_dst, graph.num_src))
+    return torch.sparse_csr_tensor(
+        graph.offsets, graph.indices, ones, (graph.num_dst, graph.num_src)
+    )
 
 
 def _sum_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]]:
@@ -35,7 +36,11 @@ def _sum_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]
     def with_scipy() -> Call:
         import scipy.sparse
 
-        arrays = (torch.ones(len(graph.indices)).numpy(), graph.indices.numpy(), graph.offsets.numpy())
+        arrays = (
+            torch.ones(len(graph.indices)).numpy(),
+            graph.indices.numpy(),
+            graph.offsets.numpy(),
+        )
         matrix, table = scipy.sparse.csr_array(arrays, (graph.num_dst, graph.num_src)), x.numpy()
         return lambda: matrix @ table
 
@@ -55,7 +60,9 @@ def _max_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]
 
     def scatter(x: torch.Tensor) -> torch.Tensor:
         index = dst[:, None].expand(-1, x.shape[1])
-        return x.new_zeros(rows, x.shape[1]).scatter_reduce_(0, index, x[src], "amax", include_self=False)
+        return x.new_zeros(rows, x.shape[1]).scatter_reduce_(
+            0, index, x[src], "amax", include_self=False
+        )
 
     def compiled() -> Call:
         torch._dynamo.reset()
@@ -72,23 +79,31 @@ def _max_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]
 def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     graph = _graph(name, device)
     aggr, _, variant = kind.partition("-")
-    x = torch.randn(graph.num_src, width, device=device, dtype=torch.bfloat16 if variant == "bf16" else None)
+    x = torch.randn(
+        graph.num_src, width, device=device, dtype=torch.bfloat16 if variant == "bf16" else None
+    )
     x.requires_grad_(variant == "backward")
 
     def make() -> gnnc.CscGraph:
-        return gnnc.CscGraph(graph.offsets, graph.indices, graph.num_src, validate=variant != "fresh")
+        return gnnc.CscGraph(
+            graph.offsets, graph.indices, graph.num_src, validate=variant != "fresh"
+        )
 
     def forward(g: gnnc.CscGraph) -> torch.Tensor:
         return gnnc.agg_simple(g, node_features=x, aggr=aggr)
 
     if variant == "fresh":
         ones = x.new_ones(len(graph.indices))
-        return Case(lambda: forward(make()), {"torch-csr": lambda: lambda: _csr(graph, ones) @ x}, {})
+        return Case(
+            lambda: forward(make()), {"torch-csr": lambda: lambda: _csr(graph, ones) @ x}, {}
+        )
 
     g = make().prepare()
     notes = {"prepare_ms": once_ms(lambda: make().prepare(), device)}
     if variant != "backward":
-        return Case(lambda: forward(g), (_sum_peers if aggr == "sum" else _max_peers)(graph, x), notes)
+        return Case(
+            lambda: forward(g), (_sum_peers if aggr == "sum" else _max_peers)(graph, x), notes
+        )
 
     seed = torch.randn(graph.num_dst, width, device=device)
 
@@ -98,7 +113,9 @@ def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     if aggr == "sum":
         peers = _sum_peers(graph.transposed(), seed)
     else:
-        peers = {n: lambda s=set_up: backward_of(s()()) for n, set_up in _max_peers(graph, x).items()}
+        peers = {
+            n: lambda s=set_up: backward_of(s()()) for n, set_up in _max_peers(graph, x).items()
+        }
     return Case(backward_of(forward(g)), peers, notes)
 
 
@@ -123,12 +140,23 @@ def _dense(kind: str, rows: int, depth: int, columns: int, device: str) -> Case:
 
 def all_cases(device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
     """Grouped by graph, so that each is generated once."""
-    for name in ("arxiv", "sampled", "reddit", "products") if device == "cuda" else ("arxiv", "sampled"):
+    for name in (
+        ("arxiv", "sampled", "reddit", "products") if device == "cuda" else ("arxiv", "sampled")
+    ):
         for kind in ("sum", "sum-bf16", "sum-backward", "max", "max-backward"):
             for width in (32, 47, 100, 128) if (kind, name) == ("sum", "arxiv") else (32, 128):
-                yield f"{kind}/{name}/{width}", functools.partial(_aggregation, kind, name, width, device)
+                yield (
+                    f"{kind}/{name}/{width}",
+                    functools.partial(_aggregation, kind, name, width, device),
+                )
         if name == "sampled":
-            yield "sum-fresh/sampled/128", functools.partial(_aggregation, "sum-fresh", name, 128, device)
+            yield (
+                "sum-fresh/sampled/128",
+                functools.partial(_aggregation, "sum-fresh", name, 128, device),
+            )
     for kind in ("linear", "linear-backward"):
         for shape in ((2708, 1433, 16), (169_343, 128, 128), (169_343, 256, 40)):
-            yield f"{kind}/{'x'.join(map(str, shape))}", functools.partial(_dense, kind, *shape, device)
+            yield (
+                f"{kind}/{'x'.join(map(str, shape))}",
+                functools.partial(_dense, kind, *shape, device),
+            )

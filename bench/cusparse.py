@@ -36,15 +36,32 @@ def prepare(graph: Workload, x: torch.Tensor, algorithm: int) -> Callable[[], to
     def dense(tensor: torch.Tensor) -> ctypes.c_void_p:
         matrix = ctypes.c_void_p()
         sizes = map(ctypes.c_int64, (*tensor.shape, tensor.shape[1]))
-        _check(library.cusparseCreateDnMat(ctypes.byref(matrix), *sizes, _address(tensor), element, _ROW_MAJOR))
+        _check(
+            library.cusparseCreateDnMat(
+                ctypes.byref(matrix), *sizes, _address(tensor), element, _ROW_MAJOR
+            )
+        )
         return matrix
 
     sparse, size = ctypes.c_void_p(), ctypes.c_size_t()
     sizes = map(ctypes.c_int64, (graph.num_dst, graph.num_src, len(ones)))
     arrays = map(_address, (graph.offsets, graph.indices, ones))
-    _check(library.cusparseCreateCsr(ctypes.byref(sparse), *sizes, *arrays, _INT32, _INT32, 0, element))
+    _check(
+        library.cusparseCreateCsr(ctypes.byref(sparse), *sizes, *arrays, _INT32, _INT32, 0, element)
+    )
     one, zero = (ctypes.byref(ctypes.c_float(value)) for value in (1, 0))
-    product = (handle, 0, 0, one, sparse, dense(x), zero, dense(y), _TYPES[torch.float32], algorithm)
+    product = (
+        handle,
+        0,
+        0,
+        one,
+        sparse,
+        dense(x),
+        zero,
+        dense(y),
+        _TYPES[torch.float32],
+        algorithm,
+    )
     _check(library.cusparseSpMM_bufferSize(*product, ctypes.byref(size)))
     scratch = torch.empty(size.value + 16, dtype=torch.uint8, device="cuda")
     _check(library.cusparseSpMM_preprocess(*product, _address(scratch)))

@@ -12,11 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gnnc
 import torch
 from cases import Case, all_cases
 from timing import median_ms, once_ms
-
-import gnnc
 
 
 def _relative_error(result: Any, expected: torch.Tensor) -> float:
@@ -24,10 +23,12 @@ def _relative_error(result: Any, expected: torch.Tensor) -> float:
     return (difference.norm() / expected.float().norm()).item()
 
 
-def _measure(name: str, make: Callable[[], Case], device: str, skipped: list[str]) -> dict[str, Any]:
+def _measure(
+    name: str, make: Callable[[], Case], device: str, skipped: list[str]
+) -> dict[str, Any]:
     before = gnnc.stats().compilations
     case = make()
-    row: dict[str, Any] = {"case": name, **case.notes, "peers": {}, "failed": {}}
+    row: dict[str, Any] = {"case": name, **case.notes, "peers": {}, "failed": {}, "differs": {}}
     compiled_already = gnnc.stats().compilations > before
     first_ms = once_ms(case.ours, device)
     if not compiled_already and gnnc.stats().compilations > before:
@@ -48,7 +49,8 @@ def _measure(name: str, make: Callable[[], Case], device: str, skipped: list[str
             call = set_up()
             error = _relative_error(call(), expected)
             if not error < tolerance:
-                raise RuntimeError(f"its result differs by {error:.1e}")
+                # Timed all the same: a peer may round more often, or break ties differently.
+                row["differs"][peer] = error
             row["peers"][peer] = median_ms(call, device)
         except (RuntimeError, ImportError) as failure:
             row["failed"][peer] = str(failure).splitlines()[0][:80]
@@ -63,8 +65,11 @@ def _ratio(row: dict[str, Any]) -> float:
 
 def _print(row: dict[str, Any]) -> None:
     peers = [f"{peer} {ms:.3f}" for peer, ms in sorted(row["peers"].items(), key=lambda p: p[1])]
+    peers += [f"{peer} DIFFERS by {error:.0e}" for peer, error in row["differs"].items()]
     peers += [f"{peer} failed ({why})" for peer, why in row["failed"].items()]
-    print(f"{row['case']:32} {row['ms']:9.3f} ms {_ratio(row):6.2f}x  {', '.join(peers)}", flush=True)
+    print(
+        f"{row['case']:32} {row['ms']:9.3f} ms {_ratio(row):6.2f}x  {', '.join(peers)}", flush=True
+    )
 
 
 def _setting(device: str) -> dict[str, str]:
@@ -82,7 +87,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", default=[""], metavar="PREFIX")
     parser.add_argument("--skip-peer", nargs="*", default=[], metavar="PEER")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse")
@@ -100,9 +107,15 @@ def main() -> None:
     if not rows:
         parser.error(f"no case begins with {' or '.join(options.only)}")
 
-    sums = [_ratio(r) for r in rows if r["case"].startswith("sum/") and r["case"].endswith(("/32", "/128"))]
+    sums = [
+        _ratio(r)
+        for r in rows
+        if r["case"].startswith("sum/") and r["case"].endswith(("/32", "/128"))
+    ]
     if sums:
-        print(f"sum/* at widths 32 and 128: geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x")
+        print(
+            f"sum/* at widths 32 and 128: geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x"
+        )
     if firsts := [row["first_call_ms"] for row in rows if "first_call_ms" in row]:
         print("first calls of new operators, ms:", *(f"{ms:.0f}" for ms in firsts))
 

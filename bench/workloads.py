@@ -63,6 +63,8 @@ def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
 
     u = rand(edges)
     dst = pick(u)
-    src = pick(torch.where(rand(edges) < inside, ((u * parts).floor() + rand(edges)) / parts, rand(edges)))
+    src = pick(
+        torch.where(rand(edges) < inside, ((u * parts).floor() + rand(edges)) / parts, rand(edges))
+    )
     shuffle = torch.randperm(nodes, device=device, generator=generator)
     return _from_edges(shuffle[src], shuffle[dst], nodes, nodes)

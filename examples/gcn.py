@@ -11,11 +11,10 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gnnc
 import numpy as np
 import torch
 from torch.nn import functional
-
-import gnnc
 
 
 @gnnc.jit
@@ -29,7 +28,9 @@ def gcn_layer(g: Any, x: Any, weight: Any, bias: Any, activate: bool) -> Any:
 class GCNLayer(torch.nn.Module):
     def __init__(self, inputs: int, outputs: int, activate: bool) -> None:
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
+        self.weight = torch.nn.Parameter(
+            torch.nn.init.xavier_uniform_(torch.empty(inputs, outputs))
+        )
         self.bias = torch.nn.Parameter(torch.zeros(outputs))
         self.activate = activate
 
@@ -52,7 +53,9 @@ def load_digits(neighbours: int = 10) -> Data:
 
     pixels, labels = datasets.load_digits(return_X_y=True)
     nearest = kneighbors_graph(pixels, neighbours)
-    graph = gnnc.CscGraph.from_edges(torch.tensor(np.stack((nearest + nearest.T).nonzero())), len(labels))
+    graph = gnnc.CscGraph.from_edges(
+        torch.tensor(np.stack((nearest + nearest.T).nonzero())), len(labels)
+    )
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     x = torch.tensor(pixels / 16, dtype=torch.float32)
     return Data(graph, x, torch.tensor(labels), order[:200], order[200:500], order[500:])
@@ -114,7 +117,9 @@ def main() -> None:
     data = Data(*(field.to(options.device) for field in data))
 
     layer = GCNLayer(data.x.shape[1], 16, activate=True).to(options.device)
-    print(data.graph, gcn_layer.explain(data.graph, data.x, layer.weight, layer.bias, True), sep="\n")
+    print(
+        data.graph, gcn_layer.explain(data.graph, data.x, layer.weight, layer.bias, True), sep="\n"
+    )
     accuracies = [train(data, seed) for seed in range(options.seeds)]
     print("seeds:", *(f"{accuracy:.1%}" for accuracy in accuracies))
     print(f"test accuracy: {statistics.mean(accuracies):.1%}")

@@ -15,7 +15,8 @@ namespace {
 
 [[noreturn]] void raise(gnnc_status_t status, const std::string &message) {
   PyObject *type = PyExc_RuntimeError;
-  if (status == GNNC_INVALID_ARGUMENT || status == GNNC_INVALID_ARTIFACT || status == GNNC_INVALID_PROGRAM)
+  if (status == GNNC_INVALID_ARGUMENT || status == GNNC_INVALID_ARTIFACT ||
+      status == GNNC_INVALID_PROGRAM)
     type = PyExc_ValueError;
   else if (status == GNNC_OUT_OF_MEMORY)
     type = PyExc_MemoryError;
@@ -62,7 +63,8 @@ gnnc_tensor_t toTensor(py::handle view) {
   auto shape = fields[2].cast<py::tuple>(), strides = fields[3].cast<py::tuple>();
   if (shape.size() > GNNC_MAX_RANK || shape.size() != strides.size())
     throw py::value_error("an array may have at most 8 axes, each with a stride");
-  gnnc_tensor_t tensor{toPointer(fields[0]), static_cast<gnnc_dtype_t>(fields[1].cast<int>()), static_cast<int>(shape.size())};
+  gnnc_tensor_t tensor{toPointer(fields[0]), static_cast<gnnc_dtype_t>(fields[1].cast<int>()),
+                       static_cast<int>(shape.size())};
   for (int axis = 0; axis < tensor.rank; ++axis) {
     tensor.shape[axis] = shape[axis].cast<int64_t>();
     tensor.strides[axis] = strides[axis].cast<int64_t>();
@@ -79,29 +81,38 @@ struct Tensors {
     scalars.reserve(views.size());
     tensors.reserve(views.size());
     for (py::handle view : views)
-      tensors.push_back(PyFloat_Check(view.ptr())
-                            ? gnnc_tensor_t{&scalars.emplace_back(view.cast<double>()), GNNC_FLOAT64, 0}
-                            : toTensor(view));
+      tensors.push_back(
+          PyFloat_Check(view.ptr())
+              ? gnnc_tensor_t{&scalars.emplace_back(view.cast<double>()), GNNC_FLOAT64, 0}
+              : toTensor(view));
   }
   int size() const { return static_cast<int>(tensors.size()); }
 };
 
 /// From a tuple (device, stream, workspace address, workspace bytes, allow TF32).
 gnnc_context_t toContext(const py::tuple &fields) {
-  return {fields[0].cast<int>(), toPointer(fields[1]), toPointer(fields[2]), fields[3].cast<size_t>(), fields[4].cast<bool>()};
+  return {fields[0].cast<int>(), toPointer(fields[1]), toPointer(fields[2]),
+          fields[3].cast<size_t>(), fields[4].cast<bool>()};
 }
 
 /// From a tuple of the fields in order.
 gnnc_graph_t toGraph(const py::tuple &fields) {
-  return {static_cast<gnnc_dtype_t>(fields[0].cast<int>()), fields[1].cast<int64_t>(), fields[2].cast<int64_t>(),
-          fields[3].cast<int64_t>(), toPointer(fields[4]), toPointer(fields[5]), toPointer(fields[6]), toPointer(fields[7])};
+  return {static_cast<gnnc_dtype_t>(fields[0].cast<int>()),
+          fields[1].cast<int64_t>(),
+          fields[2].cast<int64_t>(),
+          fields[3].cast<int64_t>(),
+          toPointer(fields[4]),
+          toPointer(fields[5]),
+          toPointer(fields[6]),
+          toPointer(fields[7])};
 }
 
 py::list describe(const gnnc_port_t *ports, int count) {
   py::list described;
   for (const gnnc_port_t *port = ports; port != ports + count; ++port)
     described.append(py::make_tuple(static_cast<int>(port->part), port->index, port->reversed,
-                                    static_cast<int>(port->dtype), std::vector(port->shape, port->shape + port->rank)));
+                                    static_cast<int>(port->dtype),
+                                    std::vector(port->shape, port->shape + port->rank)));
   return described;
 }
 
@@ -116,11 +127,6 @@ public:
 
   const gnnc_signature_t &signature() const { return *gnnc_function_signature(function); }
 
-  bool accepts(int port, py::handle view) const {
-    gnnc_tensor_t tensor = toTensor(view);
-    return gnnc_function_accepts(function, port, &tensor);
-  }
-
   size_t workspace(const std::vector<int64_t> &sizes) const {
     expectCount(sizes.size(), signature().num_sizes);
     size_t bytes = 0;
@@ -128,29 +134,52 @@ public:
     return bytes;
   }
 
-  void call(const std::vector<int64_t> &sizes, const py::list &inputs, const py::list &outputs, const py::tuple &where) const {
+  // These two run nothing, and return the input's number, if an input has to be copied first.
+
+  std::optional<int> call(const std::vector<int64_t> &sizes, const py::list &inputs,
+                          const py::list &outputs, const py::tuple &where) const {
     Tensors in(inputs), out(outputs);
     expectCounts(sizes, in, out);
+    if (std::optional<int> port = findRefused(in))
+      return port;
     gnnc_context_t context = toContext(where);
-    check(withoutGil([&] { return gnnc_function_call(function, sizes.data(), in.tensors.data(), out.tensors.data(), &context); }));
+    check(withoutGil([&] {
+      return gnnc_function_call(function, sizes.data(), in.tensors.data(), out.tensors.data(),
+                                &context);
+    }));
+    return std::nullopt;
   }
 
-  void interpret(const std::vector<int64_t> &sizes, const py::list &inputs, const py::list &outputs) const {
+  std::optional<int> interpret(const std::vector<int64_t> &sizes, const py::list &inputs,
+                               const py::list &outputs) const {
     Tensors in(inputs), out(outputs);
     expectCounts(sizes, in, out);
+    if (std::optional<int> port = findRefused(in))
+      return port;
     check(gnnc_function_check(function, sizes.data(), in.tensors.data(), out.tensors.data()));
     Bytes diagnostics;
     diagnostics.resultOf(withoutGil([&] {
-      return gnnc_interpret(artifact.data(), artifact.size(), signature().name, sizes.data(), in.tensors.data(), out.tensors.data(), &diagnostics);
+      return gnnc_interpret(artifact.data(), artifact.size(), signature().name, sizes.data(),
+                            in.tensors.data(), out.tensors.data(), &diagnostics);
     }));
+    return std::nullopt;
   }
 
 private:
+  std::optional<int> findRefused(const Tensors &inputs) const {
+    for (int port = 0; port < inputs.size(); ++port)
+      if (!gnnc_function_accepts(function, port, &inputs.tensors[port]))
+        return port;
+    return std::nullopt;
+  }
+
   static void expectCount(size_t given, int wanted) {
     if (given != static_cast<size_t>(wanted))
-      throw py::value_error("the call has " + std::to_string(given) + " values where its signature has " + std::to_string(wanted));
+      throw py::value_error("the call has " + std::to_string(given) +
+                            " values where its signature has " + std::to_string(wanted));
   }
-  void expectCounts(const std::vector<int64_t> &sizes, const Tensors &in, const Tensors &out) const {
+  void expectCounts(const std::vector<int64_t> &sizes, const Tensors &in,
+                    const Tensors &out) const {
     expectCount(sizes.size(), signature().num_sizes);
     expectCount(in.size(), signature().num_inputs);
     expectCount(out.size(), signature().num_outputs);
@@ -172,7 +201,8 @@ struct Request {
 void bindCompiler(py::module_ &m) {
   py::class_<Request>(m, "Request")
       .def(py::init<std::string, std::string, std::string, std::string>())
-      .def("key", [](const Request &self) {
+      .def("key",
+           [](const Request &self) {
              std::array<char, GNNC_KEY_SIZE> key{};
              gnnc_compile_request_t request = self.view();
              gnnc_compile_key(&request, key.data());
@@ -186,33 +216,42 @@ void bindCompiler(py::module_ &m) {
 }
 
 void bindFunctions(py::module_ &m) {
-  auto strings = [](const char *const *list, int count) { return std::vector<std::string>(list, list + count); };
+  auto strings = [](const char *const *list, int count) {
+    return std::vector<std::string>(list, list + count);
+  };
   py::class_<Function>(m, "Function")
       .def(py::init<std::string, const std::string &>())
-      .def("signature", [=](const Function &self) {
+      .def("signature",
+           [=](const Function &self) {
              const gnnc_signature_t &s = self.signature();
-             return py::make_tuple(strings(s.size_names, s.num_sizes), describe(s.inputs, s.num_inputs),
-                                   describe(s.outputs, s.num_outputs), strings(s.steps, s.num_steps));
+             return py::make_tuple(
+                 strings(s.size_names, s.num_sizes), describe(s.inputs, s.num_inputs),
+                 describe(s.outputs, s.num_outputs), strings(s.steps, s.num_steps));
            })
-      .def("accepts", &Function::accepts)
       .def("workspace", &Function::workspace)
       .def("call", &Function::call)
       .def("interpret", &Function::interpret);
 }
 
 void bindGraphs(py::module_ &m) {
-  m.def("graph_workspace", [](int derivation, const py::tuple &fields, const py::list &outputs, int device) {
-    gnnc_graph_t graph = toGraph(fields);
-    Tensors out(outputs);
-    size_t bytes = 0;
-    check(gnnc_graph_workspace(static_cast<gnnc_derivation_t>(derivation), &graph, out.tensors.data(), out.size(), device, &bytes));
-    return bytes;
-  });
-  m.def("graph_derive", [](int derivation, const py::tuple &fields, const py::list &outputs, const py::tuple &where) {
+  m.def("graph_workspace",
+        [](int derivation, const py::tuple &fields, const py::list &outputs, int device) {
+          gnnc_graph_t graph = toGraph(fields);
+          Tensors out(outputs);
+          size_t bytes = 0;
+          check(gnnc_graph_workspace(static_cast<gnnc_derivation_t>(derivation), &graph,
+                                     out.tensors.data(), out.size(), device, &bytes));
+          return bytes;
+        });
+  m.def("graph_derive", [](int derivation, const py::tuple &fields, const py::list &outputs,
+                           const py::tuple &where) {
     gnnc_graph_t graph = toGraph(fields);
     Tensors out(outputs);
     gnnc_context_t context = toContext(where);
-    check(withoutGil([&] { return gnnc_graph_derive(static_cast<gnnc_derivation_t>(derivation), &graph, out.tensors.data(), out.size(), &context); }));
+    check(withoutGil([&] {
+      return gnnc_graph_derive(static_cast<gnnc_derivation_t>(derivation), &graph,
+                               out.tensors.data(), out.size(), &context);
+    }));
   });
 }
 
@@ -231,7 +270,8 @@ void bindEnvironment(py::module_ &m) {
     check(gnnc_cuda_capability(device, &capability));
     return capability;
   });
-  m.def("add_library_folder", [](const std::string &folder) { check(gnnc_add_library_folder(folder.c_str())); });
+  m.def("add_library_folder",
+        [](const std::string &folder) { check(gnnc_add_library_folder(folder.c_str())); });
   m.def("link_count", &gnnc_link_count);
   m.def("get_num_threads", &gnnc_get_num_threads);
   m.def("set_num_threads", [](int threads) { check(gnnc_set_num_threads(threads)); });

@@ -15,13 +15,14 @@ typedef struct gnnc_compile_request {
   size_t source_size;
   const char *source_name; /* for diagnostics, or NULL */
   const char *target;      /* sm_NN, cpu, x86-64-vN, simt or reference */
-  /* NULL for an artifact. Otherwise the text after a stage: named, differentiated, simplified, fused,
-   * scheduled, gpugraph, llvm, or assembly. */
+  /* NULL for an artifact. Otherwise the text after a stage: named, differentiated, simplified,
+   * fused, scheduled, gpugraph, llvm, or assembly. */
   const char *stage;
   const char *schedule; /* options of --gnn-schedule, such as "tile=8 unroll=4", or NULL */
 } gnnc_compile_request_t;
 
-/* *output is the result or, on failure, the diagnostics. The caller frees it with gnnc_bytes_free. */
+/* *output is the result or, on failure, the diagnostics. The caller frees it with gnnc_bytes_free.
+ */
 GNNC_API gnnc_status_t gnnc_compile(const gnnc_compile_request_t *request, gnnc_bytes_t *output);
 
 /* A string that differs whenever the result of gnnc_compile may: a key for caching it. */

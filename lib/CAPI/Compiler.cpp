@@ -16,7 +16,9 @@ static std::string compilerIdentity() {
   auto findSelf = [](dl_phdr_info *library, size_t, void *found) {
     ArrayRef segments(library->dlpi_phdr, library->dlpi_phnum);
     auto here = reinterpret_cast<uintptr_t>(&compilerIdentity) - library->dlpi_addr;
-    if (llvm::none_of(segments, [&](const auto &s) { return s.p_type == PT_LOAD && here - s.p_vaddr < s.p_memsz; }))
+    if (llvm::none_of(segments, [&](const auto &s) {
+          return s.p_type == PT_LOAD && here - s.p_vaddr < s.p_memsz;
+        }))
       return 0;
     for (const auto &segment : segments)
       if (segment.p_type == PT_NOTE)
@@ -29,7 +31,8 @@ static std::string compilerIdentity() {
 }
 
 static std::string keyOf(const gnnc_compile_request_t &request) {
-  static const std::string identity = compilerIdentity() + std::to_string(gnnc::format::hostCpuLevel());
+  static const std::string identity =
+      compilerIdentity() + std::to_string(gnnc::format::hostCpuLevel());
   std::string inputs = identity;
   for (const char *option : {request.target, request.stage, request.schedule})
     inputs.append(orEmpty(option)).push_back('\0');
@@ -51,7 +54,8 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
                               << llvm::join(kStageNames, ", ") << " or assembly";
 
   StringRef source(request.source, request.source ? request.source_size : 0);
-  OwningOpRef<ModuleOp> module = parseProgram(source, request.source_name ? request.source_name : "<program>", context);
+  OwningOpRef<ModuleOp> module =
+      parseProgram(source, request.source_name ? request.source_name : "<program>", context);
   if (!module)
     return failure();
   if (module->getOps<func::FuncOp>().empty())
@@ -59,7 +63,8 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
 
   PassManager passes(&context);
   Stage last = stopsEarly ? static_cast<Stage>(named - kStageNames.begin()) : Stage::LLVM;
-  if (failed(buildPipeline(passes, *target, last, orEmpty(request.schedule), nowhere)) || failed(passes.run(*module)))
+  if (failed(buildPipeline(passes, *target, last, orEmpty(request.schedule), nowhere)) ||
+      failed(passes.run(*module)))
     return failure();
   if (stageName.empty())
     return writeArtifact(*module, *target, keyOf(request));
@@ -78,7 +83,8 @@ gnnc_status_t gnnc_compile(const gnnc_compile_request_t *request, gnnc_bytes_t *
     *output = {};
   if (!request || !output)
     return GNNC_INVALID_ARGUMENT;
-  return mlir::gnn::runSession(output, [&](mlir::MLIRContext &context) { return mlir::gnn::compile(*request, context); });
+  return mlir::gnn::runSession(
+      output, [&](mlir::MLIRContext &context) { return mlir::gnn::compile(*request, context); });
 }
 
 void gnnc_compile_key(const gnnc_compile_request_t *request, char key[GNNC_KEY_SIZE]) {

@@ -10,7 +10,8 @@ namespace mlir::gnn::reference {
 namespace format = gnnc::format;
 
 static const llvm::fltSemantics *semanticsOf(gnnc_dtype_t dtype) {
-  const std::array formats = {&APFloat::IEEEhalf(), &APFloat::BFloat(), &APFloat::IEEEsingle(), &APFloat::IEEEdouble()};
+  const std::array formats = {&APFloat::IEEEhalf(), &APFloat::BFloat(), &APFloat::IEEEsingle(),
+                              &APFloat::IEEEdouble()};
   return dtype <= GNNC_FLOAT64 ? formats[dtype] : nullptr;
 }
 
@@ -52,7 +53,8 @@ static void receive(format::Part part, Tensor elements, Argument &argument) {
   } else if (part == format::Part::Offsets) {
     Graph &edges = argument.emplace<Graph>();
     for (int64_t dst = 0; dst + 1 < std::ssize(elements); ++dst)
-      for (int64_t position = elements[dst].integer; position < elements[dst + 1].integer; ++position)
+      for (int64_t position = elements[dst].integer; position < elements[dst + 1].integer;
+           ++position)
         edges.push_back({position, 0, dst});
   } else {
     for (auto [edge, element] : llvm::zip(std::get<Graph>(argument), elements))
@@ -61,20 +63,24 @@ static void receive(format::Part part, Tensor elements, Argument &argument) {
 }
 
 static LogicalResult call(std::string_view bytes, StringRef name, const int64_t *sizes,
-                          const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs, MLIRContext &context) {
+                          const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
+                          MLIRContext &context) {
   Location nowhere = UnknownLoc::get(&context);
   std::string_view payload;
   if (std::string problem = format::kArtifactEnvelope.open(bytes, payload); !problem.empty())
     return emitError(nowhere) << "cannot read the artifact: " << problem;
   std::vector<uint8_t> aligned(payload.begin(), payload.end());
   flatbuffers::Verifier verifier(aligned.data(), aligned.size());
-  const format::Artifact *artifact = format::VerifyArtifactBuffer(verifier) ? format::GetArtifact(aligned.data()) : nullptr;
+  const format::Artifact *artifact =
+      format::VerifyArtifactBuffer(verifier) ? format::GetArtifact(aligned.data()) : nullptr;
   if (!artifact || artifact->backend() != format::Backend::Reference)
     return emitError(nowhere, "this is not an artifact for the reference target");
 
-  OwningOpRef<ModuleOp> module = parseProgram(artifact->text()->string_view(), "<artifact>", context);
+  OwningOpRef<ModuleOp> module =
+      parseProgram(artifact->text()->string_view(), "<artifact>", context);
   auto function = module ? module->lookupSymbol<func::FuncOp>(name) : nullptr;
-  auto signature = llvm::find_if(*artifact->functions(), [&](const auto *f) { return f->name()->str() == name; });
+  auto signature = llvm::find_if(*artifact->functions(),
+                                 [&](const auto *f) { return f->name()->str() == name; });
   if (!function || signature == artifact->functions()->end())
     return emitError(nowhere) << "the artifact has no function '" << name << "'";
 
@@ -104,7 +110,8 @@ gnnc_status_t gnnc_interpret(const void *artifact, size_t size, const char *func
   if (!artifact || !function || !diagnostics)
     return GNNC_INVALID_ARGUMENT;
   return gnn::runSession(diagnostics, [&](MLIRContext &context) -> FailureOr<std::string> {
-    if (failed(gnn::reference::call({static_cast<const char *>(artifact), size}, function, sizes, inputs, outputs, context)))
+    if (failed(gnn::reference::call({static_cast<const char *>(artifact), size}, function, sizes,
+                                    inputs, outputs, context)))
       return failure();
     return std::string();
   });

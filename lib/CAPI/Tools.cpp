@@ -42,7 +42,8 @@ int gnnc_opt_main(int argc, char **argv) {
   DialectRegistry registry;
   gnn::registerDialects(registry);
   gnn::registerPassesAndPipelines();
-  auto [inputName, outputName] = registerAndParseCLIOptions(argc, argv, "gnn-opt: runs gnnc's passes", registry);
+  auto [inputName, outputName] =
+      registerAndParseCLIOptions(argc, argv, "gnn-opt: runs gnnc's passes", registry);
   return runTool(inputName, outputName, [&](const llvm::MemoryBuffer &input, raw_ostream &output) {
     StringRef text = input.getBuffer();
     text.consume_front("\xef\xbb\xbf");
@@ -54,25 +55,33 @@ int gnnc_opt_main(int argc, char **argv) {
 int gnnc_compile_main(int argc, char **argv) {
   namespace cl = llvm::cl;
   cl::OptionCategory category("gnn-compile options");
-  cl::opt<std::string> inputName(cl::Positional, cl::desc("<program.mlir>"), cl::Required, cl::cat(category));
+  cl::opt<std::string> inputName(cl::Positional, cl::desc("<program.mlir>"), cl::Required,
+                                 cl::cat(category));
   cl::opt<std::string> outputName("o", cl::desc("Output file"), cl::init("-"), cl::cat(category));
-  cl::opt<std::string> target("target", cl::desc("sm_NN, cpu, x86-64-vN, simt or reference"), cl::init("cpu"), cl::cat(category));
-  cl::opt<std::string> stage("stage", cl::desc("Print a stage, such as fused or assembly, instead of an artifact"), cl::cat(category));
-  cl::opt<std::string> schedule("schedule", cl::desc("Options of --gnn-schedule"), cl::cat(category));
+  cl::opt<std::string> target("target", cl::desc("sm_NN, cpu, x86-64-vN, simt or reference"),
+                              cl::init("cpu"), cl::cat(category));
+  cl::opt<std::string> stage(
+      "stage", cl::desc("Print a stage, such as fused or assembly, instead of an artifact"),
+      cl::cat(category));
+  cl::opt<std::string> schedule("schedule", cl::desc("Options of --gnn-schedule"),
+                                cl::cat(category));
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, "gnn-compile: compiles a program in the gnn dialect\n");
 
-  return runTool(inputName, outputName, [&](const llvm::MemoryBuffer &input, raw_ostream &output) -> LogicalResult {
-    if (stage.empty() && output.is_displayed()) {
-      llvm::WithColor::error() << "an artifact is binary; name a file with -o, or pick a --stage\n";
-      return failure();
-    }
-    gnnc_compile_request_t request{input.getBufferStart(), input.getBufferSize(), inputName.c_str(),
-                                   target.c_str(), stage.c_str(), schedule.c_str()};
-    gnnc_bytes_t result;
-    bool compiled = gnnc_compile(&request, &result) == GNNC_OK;
-    (compiled ? output : llvm::errs()) << StringRef(result.data, result.size);
-    gnnc_bytes_free(&result);
-    return success(compiled);
-  });
+  return runTool(inputName, outputName,
+                 [&](const llvm::MemoryBuffer &input, raw_ostream &output) -> LogicalResult {
+                   if (stage.empty() && output.is_displayed()) {
+                     llvm::WithColor::error()
+                         << "an artifact is binary; name a file with -o, or pick a --stage\n";
+                     return failure();
+                   }
+                   gnnc_compile_request_t request{input.getBufferStart(), input.getBufferSize(),
+                                                  inputName.c_str(),      target.c_str(),
+                                                  stage.c_str(),          schedule.c_str()};
+                   gnnc_bytes_t result;
+                   bool compiled = gnnc_compile(&request, &result) == GNNC_OK;
+                   (compiled ? output : llvm::errs()) << StringRef(result.data, result.size);
+                   gnnc_bytes_free(&result);
+                   return success(compiled);
+                 });
 }

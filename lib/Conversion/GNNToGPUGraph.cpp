@@ -22,7 +22,8 @@ constexpr int64_t kLibraryScratchBytes = int64_t{32} << 20;
 LogicalResult verifyOutlined(func::FuncOp function) {
   DenseSet<Value> placed;
   for (Operation &op : function.front()) {
-    bool isOutlined = isa<AggregateOp, DegreeOp, LinearOp, OuterSumOp, ConcatOp, func::ReturnOp>(op);
+    bool isOutlined =
+        isa<AggregateOp, DegreeOp, LinearOp, OuterSumOp, ConcatOp, func::ReturnOp>(op);
     for (Value operand : op.getOperands()) {
       if (isa<ConcatOp>(op))
         isOutlined &= operand.getDefiningOp<AggregateOp>() && operand.hasOneUse();
@@ -51,7 +52,8 @@ public:
       program.ops().setLoc(op.getLoc());
       if (auto kernel = dyn_cast<AggregateOp>(op); kernel && failed(convert(kernel)))
         return failure();
-      TypeSwitch<Operation *>(&op).Case<LinearOp, OuterSumOp>([&](auto product) { convert(product); });
+      TypeSwitch<Operation *>(&op).Case<LinearOp, OuterSumOp>(
+          [&](auto product) { convert(product); });
     }
     func::ReturnOp::create(program.ops());
     replaceBody();
@@ -66,21 +68,25 @@ private:
     auto order = [](PortAttr p) {
       return std::tuple(p.getPart() == Part::Result, p.getIndex(), p.getReversed(), p.getPart());
     };
-    PortAttr *next = llvm::find_if(ports, [&](PortAttr other) { return order(port) < order(other); });
+    PortAttr *next =
+        llvm::find_if(ports, [&](PortAttr other) { return order(port) < order(other); });
     unsigned position = next - ports.begin();
     ports.insert(next, port);
     Builder &b = program.ops();
-    Type type = port.getPart() == Part::Scalar ? Type(b.getF64Type()) : b.getType<gpugraph::BufferType>();
+    Type type =
+        port.getPart() == Part::Scalar ? Type(b.getF64Type()) : b.getType<gpugraph::BufferType>();
     return body->insertArgument(position, type, function.getLoc());
   }
 
   Layout layoutOfPort(PortAttr port) {
     Shape shape = shapeOf(port.getTensor());
-    Layout layout = Layout::contiguous(program, bufferOfPort(port), shape, port.getTensor().getElementType());
+    Layout layout =
+        Layout::contiguous(program, bufferOfPort(port), shape, port.getTensor().getElementType());
     Builder &b = program.ops();
     for (size_t axis = 0; port.getStrided() && axis < shape.size(); ++axis)
       if (llvm::any_of(llvm::drop_begin(shape, axis), std::mem_fn(&Extent::isDynamic)))
-        layout.strides[axis] = {b, gpugraph::StrideOp::create(b, b.getI64Type(), layout.buffer, axis)};
+        layout.strides[axis] = {b,
+                                gpugraph::StrideOp::create(b, b.getI64Type(), layout.buffer, axis)};
     return layout;
   }
 
@@ -115,8 +121,11 @@ private:
 
   WalkArrays walkArrays(AggregateOp op, End end) {
     auto graph = cast<BlockArgument>(Value(op.getGraph()));
-    auto length = [&](Part part) { return program.size(shapeOf(graphPort(graph, end, part).getTensor())[0]); };
-    WalkArrays arrays{.items = layoutOfGraphPart(graph, end, Part::Items), .itemCount = length(Part::Items)};
+    auto length = [&](Part part) {
+      return program.size(shapeOf(graphPort(graph, end, part).getTensor())[0]);
+    };
+    WalkArrays arrays{.items = layoutOfGraphPart(graph, end, Part::Items),
+                      .itemCount = length(Part::Items)};
     if (op.writesFixedPlace()) {
       arrays.splits = layoutOfGraphPart(graph, end, Part::Splits);
       arrays.splitCount = length(Part::Splits);
@@ -142,7 +151,8 @@ private:
   void convert(LinearOp op) {
     Shape shape = shapeOf(op.getInput());
     int64_t depth = shape.pop_back_val().size;
-    emitProduct(op, {.rows = program.size(shape), .depth = depth, .transposeRhs = op.getTransposed()});
+    emitProduct(op,
+                {.rows = program.size(shape), .depth = depth, .transposeRhs = op.getTransposed()});
   }
 
   void convert(OuterSumOp op) {
@@ -165,9 +175,11 @@ private:
 
     Builder &b = program.ops();
     Value scratch = program.allocate(kLibraryScratchBytes);
-    Value rows = product.rows.value(b), columns = Index(product.columns).value(b), depth = product.depth.value(b);
-    gpugraph::MatmulOp::create(b, product.lhs, product.rhs, product.out, scratch, rows, columns, depth,
-                               cast<FloatType>(product.element), product.transposeLhs, product.transposeRhs);
+    Value rows = product.rows.value(b), columns = Index(product.columns).value(b),
+          depth = product.depth.value(b);
+    gpugraph::MatmulOp::create(b, product.lhs, product.rhs, product.out, scratch, rows, columns,
+                               depth, cast<FloatType>(product.element), product.transposeLhs,
+                               product.transposeRhs);
   }
 
   void replaceBody() {
@@ -177,9 +189,10 @@ private:
     function.setFunctionType(b.getFunctionType(body->getArgumentTypes(), {}));
     function.getBody().push_back(body.release());
     function.removeResAttrsAttr();
-    function.setArgAttrsAttr(b.getArrayAttr(llvm::map_to_vector(ports, [&](PortAttr port) -> Attribute {
-      return b.getDictionaryAttr(b.getNamedAttr(gpugraph::kPortAttr, port));
-    })));
+    function.setArgAttrsAttr(
+        b.getArrayAttr(llvm::map_to_vector(ports, [&](PortAttr port) -> Attribute {
+          return b.getDictionaryAttr(b.getNamedAttr(gpugraph::kPortAttr, port));
+        })));
   }
 
   func::FuncOp function;

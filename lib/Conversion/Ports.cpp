@@ -12,8 +12,8 @@ static PortAttr port(const Twine &name, Part part, unsigned index, RankedTensorT
                      bool strided = false, bool reversed = false) {
   MLIRContext *context = type.getContext();
   int64_t alignment = Layout::naturalAlignment(shapeOf(type), type.getElementType());
-  return PortAttr::get(context, StringAttr::get(context, name), part, index, type, alignment, strided,
-                       reversed);
+  return PortAttr::get(context, StringAttr::get(context, name), part, index, type, alignment,
+                       strided, reversed);
 }
 
 static func::FuncOp ownerOf(BlockArgument argument) {
@@ -24,8 +24,8 @@ PortAttr tensorPort(BlockArgument argument, bool strided) {
   unsigned index = argument.getArgNumber();
   bool byValue = ownerOf(argument).getArgAttr(index, kByValueAttr) != nullptr;
   auto type = cast<RankedTensorType>(argument.getType());
-  return port(argumentName(ownerOf(argument), index), byValue ? Part::Scalar : Part::Data, index, type,
-              strided && !type.hasStaticShape());
+  return port(argumentName(ownerOf(argument), index), byValue ? Part::Scalar : Part::Data, index,
+              type, strided && !type.hasStaticShape());
 }
 
 PortAttr resultPort(unsigned index, RankedTensorType type) {
@@ -45,7 +45,8 @@ PortAttr graphPort(BlockArgument graph, End end, Part part) {
     shape = {counts[nodeAxis(end)]};
   else if (part == Part::Items || part == Part::Splits)
     shape.push_back(Extent::fixed(4));
-  return port(name, part, index, tensorOf(shape, cast<CscGraphType>(graph.getType()).getIndexType()),
+  return port(name, part, index,
+              tensorOf(shape, cast<CscGraphType>(graph.getType()).getIndexType()),
               /*strided=*/false, /*reversed=*/end == End::Src);
 }
 

@@ -51,7 +51,9 @@ Values Accumulator::initial() const {
   Values state;
   forEachResult([&](Value result, size_t, size_t) {
     auto op = result.getDefiningOp<AccumulateOp>();
-    double start = op.getReducer() == Reducer::Sum ? 0 : op.getReducer() == Reducer::Max ? -kInfinity : kInfinity;
+    double start = op.getReducer() == Reducer::Sum   ? 0
+                   : op.getReducer() == Reducer::Max ? -kInfinity
+                                                     : kInfinity;
     for (Type type : body.typesOf(result))
       state.push_back(k.constant(type, result == op.getWinner() ? -1 : start));
   });
@@ -65,7 +67,8 @@ Values Accumulator::message(const Edge &edge) const {
     if (Value winner = entry.op.getWinner()) {
       Value id = k.fromIndex(edge.id, winner.getType());
       for (Type type : body.typesOf(winner))
-        parts.push_back(k.splat(id, isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1));
+        parts.push_back(
+            k.splat(id, isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1));
     }
   }
   return parts;
@@ -77,7 +80,8 @@ Value Accumulator::beats(Reducer reducer, Value challenger, Value holder) const 
   Builder &b = k.ops();
   CmpFPredicate betterOrNan = reducer == Reducer::Max ? CmpFPredicate::UGT : CmpFPredicate::ULT;
   Value wins = arith::CmpFOp::create(b, betterOrNan, challenger, holder);
-  return arith::AndIOp::create(b, wins, arith::CmpFOp::create(b, CmpFPredicate::ORD, holder, holder));
+  return arith::AndIOp::create(b, wins,
+                               arith::CmpFOp::create(b, CmpFPredicate::ORD, holder, holder));
 }
 
 Values Accumulator::absorb(ArrayRef<Value> state, ArrayRef<Value> message, Flag isFirst,
@@ -91,14 +95,17 @@ Values Accumulator::absorb(ArrayRef<Value> state, ArrayRef<Value> message, Flag 
         next[at] = k.add(state[at], message[at]);
       } else if (k.onGpu() && !entry.op.getWinner()) {
         // One instruction on a GPU, but many on x86.
-        next[at] = reducer == Reducer::Max ? Value(arith::MaximumFOp::create(b, state[at], message[at]))
-                                           : arith::MinimumFOp::create(b, state[at], message[at]);
+        next[at] = reducer == Reducer::Max
+                       ? Value(arith::MaximumFOp::create(b, state[at], message[at]))
+                       : arith::MinimumFOp::create(b, state[at], message[at]);
       } else {
         Value wins = beats(reducer, message[at], state[at]);
         next[at] = arith::SelectOp::create(b, wins, message[at], state[at]);
-        // An infinite first message does not beat the initial value, and still has to be the winner.
+        // An infinite first message does not beat the initial value, and still has to be the
+        // winner.
         if (size_t id = at + entry.count; entry.op.getWinner())
-          next[id] = isFirst.select(message[id], arith::SelectOp::create(b, wins, message[id], state[id]));
+          next[id] =
+              isFirst.select(message[id], arith::SelectOp::create(b, wins, message[id], state[id]));
       }
     }
   }
@@ -111,7 +118,8 @@ Values Accumulator::load(ArrayRef<Layout> states, Index slot) const {
   Values state;
   forEachResult([&](Value result, size_t, size_t) {
     AffineMap map = stateMap(rank, analysis.axes(result), result.getContext());
-    state.append(body.loadBits(Buffer(k, states.consume_front(), map, /*writable=*/false), map, slot));
+    state.append(
+        body.loadBits(Buffer(k, states.consume_front(), map, /*writable=*/false), map, slot));
   });
   return state;
 }
@@ -119,7 +127,7 @@ Values Accumulator::load(ArrayRef<Layout> states, Index slot) const {
 void Accumulator::store(ArrayRef<Layout> states, Index slot, ArrayRef<Value> state) const {
   forEachResult([&](Value result, size_t begin, size_t count) {
     body.store(states.consume_front(), stateMap(rank, analysis.axes(result), result.getContext()),
-               slot, state.slice(begin, count), /*valid=*/true, /*streaming=*/false);
+               slot, state.slice(begin, count), /*valid=*/true);
   });
 }
 

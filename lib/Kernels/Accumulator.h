@@ -5,8 +5,8 @@
 
 namespace mlir::gnn {
 
-/// The running state of all `gnn.accumulate` ops of a kernel: for each of their results in order, its
-/// value in each piece. The state of one segment is a message for joining segments, so one rule
+/// The running state of all `gnn.accumulate` ops of a kernel: for each of their results in order,
+/// its value in each piece. The state of one segment is a message for joining segments, so one rule
 /// serves both.
 class Accumulator {
 public:

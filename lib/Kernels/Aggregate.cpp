@@ -1,8 +1,9 @@
 // Generates the kernels of a `gnn.aggregate`.
 //
 // Every kernel has one form: a thread takes a segment, folds its steps in order, and then either
-// stores the state in a slot or finishes the node. A first stage folds edges (or rows); later stages
-// fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit for bit.
+// stores the state in a slot or finishes the node. A first stage folds edges (or rows); later
+// stages fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit
+// for bit.
 
 #include "Accumulator.h"
 
@@ -29,9 +30,6 @@ bool readsEdgeIds(AggregateOp op) {
 
 namespace {
 
-/// Narrow tiles pay when each gathered row is read this often, so that caching a slice of the table
-/// saves more than reading the indices again for each slice costs.
-constexpr int64_t kReuseForNarrowTiles = 4;
 /// A sum over rows starts with about this many GPU threads, or this many CPU tasks.
 constexpr int64_t kSummingThreads = int64_t{1} << 18;
 constexpr int64_t kSummingTasks = 4096;
@@ -54,8 +52,8 @@ struct Segment {
 
 struct Stage {
   StringRef kind;
-  /// Host values: the number of segments, and the tile.
-  Index items, tile;
+  /// The number of segments, as a host value.
+  Index items;
   int64_t itemsPerTask;
   function_ref<Segment(KernelBuilder &, Index item)> segment;
   /// The states to fold, if this is not the first stage, and where to store the new ones.
@@ -104,12 +102,6 @@ private:
   void emitGraphWalk(const WalkArrays &graph) {
     Shape counts = shapeOf(op.getGraph());
     End end = op.getEnd().value_or(End::Dst);
-    Index tile = schedule.getWideTile();
-    if (schedule.getTile() != schedule.getWideTile() && readsNeighbours(op)) {
-      Index reads = program.size(counts[nodeAxis(opposite(end))]) * kReuseForNarrowTiles;
-      tile = select(reads < program.size(space[0]), schedule.getTile(), tile, program.ops());
-    }
-
     SmallVector<Layout> states;
     if (op.writesFixedPlace()) {
       // Each split node has one slot, and one more for each item beyond its first.
@@ -117,7 +109,7 @@ private:
       states = Accumulator::allocateStates(program, op, analysis, extraItems + graph.splitCount);
     }
     auto chunk = [&](KernelBuilder &k, Index item) { return loadWorkItem(k, graph.items, item); };
-    emitStage({"walk", graph.itemCount, tile, kItemsPerTask, chunk, {}, states});
+    emitStage({"walk", graph.itemCount, kItemsPerTask, chunk, {}, states});
     if (!op.writesFixedPlace())
       return;
     auto chunksOfNode = [&](KernelBuilder &k, Index item) {
@@ -125,13 +117,16 @@ private:
       segment.isWhole = true;
       return segment;
     };
-    emitStage({"join", graph.splitCount, schedule.getWideTile(), kItemsPerTask, chunksOfNode, states});
+    emitStage({"join", graph.splitCount, kItemsPerTask, chunksOfNode, states});
   }
 
   void emitRowWise() {
-    auto row = [](KernelBuilder &, Index item) { return Segment{.begin = item, .isOneStep = true}; };
-    int64_t perTask = llvm::divideCeilSigned(kElementsPerTask, staticElements(ArrayRef(space).drop_front()));
-    emitStage({"map", program.size(space[0]), schedule.getWideTile(), perTask, row});
+    auto row = [](KernelBuilder &, Index item) {
+      return Segment{.begin = item, .isOneStep = true};
+    };
+    int64_t perTask =
+        llvm::divideCeilSigned(kElementsPerTask, staticElements(ArrayRef(space).drop_front()));
+    emitStage({"map", program.size(space[0]), perTask, row});
   }
 
   /// Sums by a tree of three levels, so that no thread's sum is long.
@@ -140,17 +135,20 @@ private:
     SmallVector<Layout> states;
     StringRef kind = "sum";
     auto foldInto = [&](Index items, bool isLast) {
-      auto segment = [&](KernelBuilder &k, Index item) { return shareOf(k, item, items, count, isLast); };
+      auto segment = [&](KernelBuilder &k, Index item) {
+        return shareOf(k, item, items, count, isLast);
+      };
       SmallVector<Layout> next;
       if (!isLast)
         next = Accumulator::allocateStates(program, op, analysis, items);
-      emitStage({kind, items, schedule.getWideTile(), 1, segment, states, next});
+      emitStage({kind, items, 1, segment, states, next});
       kind = "join";
       count = items;
       states = next;
     };
     if (count.constant().value_or(kShortSum + 1) > kShortSum) {
-      int64_t most = onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;
+      int64_t most =
+          onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;
       foldInto(min(ceilDiv(count, onGpu ? 16 : kShortSum), most), false);
       foldInto(min(ceilDiv(count, 16), std::lround(std::sqrt(most))), false);
     }
@@ -176,7 +174,7 @@ private:
       Segment segment = stage.segment(k, item);
       k.when(segment.exists, [&] { emitSegment(k, stage, segment, pieces); });
     };
-    Index blocks = onGpu ? mapping.emitGpu(k, stage.items, stage.tile, !op.getGraph(), emitThread)
+    Index blocks = onGpu ? mapping.emitGpu(k, stage.items, !op.getGraph(), emitThread)
                          : mapping.emitCpu(k, stage.items, stage.itemsPerTask, emitThread);
     k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
   }
@@ -189,7 +187,8 @@ private:
     if (stage.kind == "join") {
       state = foldSegment(k, segment, accumulator, [&](ArrayRef<Step> steps) {
         return llvm::map_to_vector(steps, [&](Step step) {
-          return k.choose(step.valid, [&] { return accumulator.load(stage.statesIn, step.position); });
+          return k.choose(step.valid,
+                          [&] { return accumulator.load(stage.statesIn, step.position); });
         });
       });
     } else {
@@ -244,7 +243,8 @@ private:
                           });
     if (unroll == 1)
       return state;
-    return k.choose(rest < segment.end, [&] { return foldBatch(rest, unroll - 1, true, state); }, state);
+    return k.choose(
+        rest < segment.end, [&] { return foldBatch(rest, unroll - 1, true, state); }, state);
   }
 
   /// Computes the messages of a batch. All its loads are issued before the first is used.
@@ -285,11 +285,11 @@ private:
     }
     std::optional<End> end = op.getEnd();
     return llvm::formatv(
-        "{0} over [{1}]: {2} (vector {3}, repeats {4}, lanes {5}, tile {6} or {7}, unroll {8})",
+        "{0} over [{1}]: {2} (vector {3}, repeats {4}, lanes {5}, tile {6}, unroll {7})",
         end ? "walk by " + stringifyEnd(*end).str() : "rows",
         llvm::join(llvm::map_range(space, std::mem_fn(&Extent::str)), ", "),
         work.empty() ? "copy" : llvm::join(work, ", "), schedule.getVector(), schedule.getRepeats(),
-        schedule.getLanes(), schedule.getTile(), schedule.getWideTile(), schedule.getUnroll());
+        schedule.getLanes(), schedule.getTile(), schedule.getUnroll());
   }
 
   ProgramBuilder &program;
@@ -304,7 +304,8 @@ private:
 
 } // namespace
 
-LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory) {
+LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op,
+                            const AggregateMemory &memory) {
   if (!op.getSchedule())
     return op.emitOpError("has no schedule; run --gnn-schedule first");
   return AggregateGenerator(program, op, memory).emit();

@@ -52,15 +52,16 @@ Values BodyEmitter::loadBits(const Buffer &buffer, AffineMap map, Index walked) 
 }
 
 void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
-                        Flag valid, bool streaming) const {
+                        Flag valid) const {
   Buffer buffer(k, layout, map, /*writable=*/true);
   for (auto [index, piece] : llvm::enumerate(pieces.take_front(countOf(axesOf(map))))) {
-    // Along an axis that the tensor lacks, many threads hold the value, and the first one stores it.
+    // Along an axis that the tensor lacks, many threads hold the value, and the first one stores
+    // it.
     Flag owns = valid & piece.valid;
     for (unsigned axis = 1; axis < map.getNumDims(); ++axis)
       if (!map.isFunctionOfDim(axis))
         owns = owns & equal(piece.run.point[axis], 0);
-    k.when(owns, [&] { buffer.store(pieceOf(contents, index), piece.at(walked), streaming); });
+    k.when(owns, [&] { buffer.store(pieceOf(contents, index), piece.at(walked)); });
   }
 }
 
@@ -93,13 +94,14 @@ Values BodyEmitter::evaluate(Operation &inner, const Edge *edge) {
   for (auto [piece, type] : llvm::enumerate(typesOf(result))) {
     Values operands;
     for (Value operand : inner.getOperands())
-      operands.push_back(k.splat(pieceOf(lookup(operand, edge), piece),
-                                 widthOf(analysis.axes(result), piece)));
+      operands.push_back(
+          k.splat(pieceOf(lookup(operand, edge), piece), widthOf(analysis.axes(result), piece)));
     Operation *copy = k.ops().clone(inner);
     copy->setOperands(operands);
     copy->getResult(0).setType(type);
     if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(copy))
-      copy->setAttr("fastmath", k.ops().getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::contract));
+      copy->setAttr("fastmath",
+                    k.ops().getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::contract));
     contents.push_back(copy->getResult(0));
   }
   return contents;
@@ -126,8 +128,9 @@ void BodyEmitter::prepareWalk() {
 }
 
 void BodyEmitter::load(Edge &edge) {
-  SmallVector<BlockArgument> arguments = llvm::filter_to_vector(
-      op.getBody()->getArguments(), [&](Value value) { return analysis.phase(value) == Phase::During; });
+  SmallVector<BlockArgument> arguments =
+      llvm::filter_to_vector(op.getBody()->getArguments(),
+                             [&](Value value) { return analysis.phase(value) == Phase::During; });
   Values bits = k.choose(edge.valid, [&] {
     Values loaded;
     for (BlockArgument argument : arguments) {
@@ -179,13 +182,11 @@ void BodyEmitter::finish() {
 }
 
 void BodyEmitter::storeResults(const Edge *edge) {
-  // What a GPU walk writes would otherwise push the table that it gathers from out of the cache.
-  bool streaming = k.onGpu() && op.getGraph();
   for (auto [index, value] : llvm::enumerate(op.getYielded())) {
     AccessAttr write = op.getWrite(index);
     if ((write.getPlace() == op.getFixedPlace()) == (edge == nullptr))
       store(memory.results[index], write.getMap(), positionAt(write.getPlace(), edge),
-            lookup(value, edge), edge ? edge->valid : Flag(), streaming);
+            lookup(value, edge), edge ? edge->valid : Flag());
   }
 }
 

@@ -19,8 +19,8 @@ struct Edge {
 
 /// Emits the scalar body of a `gnn.aggregate` for the pieces that one thread holds of one node.
 ///
-/// A value of the body becomes one SSA value for each piece, or a single one if it is the same in all
-/// of them. Those are vectors if the value varies along the last axis, and scalars otherwise.
+/// A value of the body becomes one SSA value for each piece, or a single one if it is the same in
+/// all of them. Those are vectors if the value varies along the last axis, and scalars otherwise.
 class BodyEmitter {
 public:
   BodyEmitter(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
@@ -45,7 +45,7 @@ public:
   /// Loads or stores a body's value through `map`, at position `walked` of the first axis.
   Values loadBits(const Buffer &buffer, AffineMap map, Index walked) const;
   void store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
-             Flag valid, bool streaming) const;
+             Flag valid) const;
 
 private:
   size_t countOf(AxisSet axes) const;

@@ -20,14 +20,16 @@ int64_t Layout::naturalAlignment(ArrayRef<Extent> shape, Type element) {
   return std::gcd(bytes, kWidestAlignment);
 }
 
-Layout Layout::contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape, Type element) {
+Layout Layout::contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape,
+                          Type element) {
   Layout layout{buffer, element, {}, 0, naturalAlignment(shape, element)};
   for (size_t axis : llvm::seq(shape.size()))
     layout.strides.push_back(program.size(shape.drop_front(axis + 1)));
   return layout;
 }
 
-Layout Layout::temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape, Type element) {
+Layout Layout::temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape,
+                             Type element) {
   Index rowElements = program.size(shape);
   Value buffer = program.allocate(rows * rowElements * elementBytes(element));
   Layout layout = contiguous(program, buffer, shape, element);
@@ -72,7 +74,9 @@ Type Buffer::bitsType() const {
   return IntegerType::get(element.getContext(), 8 * elementBytes(element));
 }
 
-int64_t Buffer::widthOf(const Run &run) const { return steps.back().constant() == 0 ? 1 : run.width; }
+int64_t Buffer::widthOf(const Run &run) const {
+  return steps.back().constant() == 0 ? 1 : run.width;
+}
 
 unsigned Buffer::alignmentOf(const Run &run) const {
   int64_t elements = steps.back().constant() == 1 ? run.granule : 1;
@@ -94,8 +98,8 @@ Value Buffer::loadBits(const Run &run) const {
   Builder &b = k->ops();
   auto load = [&](int64_t position, int64_t width) -> Value {
     Type type = KernelBuilder::vectorOf(bitsType(), width);
-    return LLVM::LoadOp::create(b, type, address(run, position),
-                                alignmentOf(run), /*isVolatile=*/false, /*isNonTemporal=*/false,
+    return LLVM::LoadOp::create(b, type, address(run, position), alignmentOf(run),
+                                /*isVolatile=*/false, /*isNonTemporal=*/false,
                                 /*isInvariant=*/!writable);
   };
   int64_t width = widthOf(run);
@@ -121,7 +125,8 @@ Value Buffer::widen(Value bits) const {
   if (element.isInteger(1))
     return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, bits, k->constant(bits.getType(), 0));
   if (element.isF16())
-    return arith::ExtFOp::create(b, result, arith::BitcastOp::create(b, shapedAs(bits, element), bits).getResult());
+    return arith::ExtFOp::create(
+        b, result, arith::BitcastOp::create(b, shapedAs(bits, element), bits).getResult());
   if (!element.isBF16())
     return bits;
   Value wide = arith::ExtUIOp::create(b, shapedAs(bits, b.getI32Type()), bits);
@@ -139,13 +144,12 @@ Value Buffer::narrow(Value value) const {
   return arith::BitcastOp::create(b, shapedAs(value, bitsType()), rounded);
 }
 
-void Buffer::store(Value value, const Run &run, bool streaming) const {
+void Buffer::store(Value value, const Run &run) const {
   Builder &b = k->ops();
   int64_t width = widthOf(run);
   Value bits = k->splat(narrow(value), width);
   auto store = [&](Value part, int64_t position) {
-    LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run), /*isVolatile=*/false,
-                          /*isNonTemporal=*/streaming);
+    LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run));
   };
   if (width == 1 || steps.back().constant() == 1)
     return store(bits, 0);
@@ -159,7 +163,8 @@ void Buffer::prefetch(const Run &run) const {
   int64_t lineElements = kCacheLineBytes / elementBytes(element);
   // The run need not start on a line, so its last element may lie on one more.
   for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
-    LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose, kData);
+    LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose,
+                           kData);
 }
 
 } // namespace mlir::gnn

@@ -1,5 +1,5 @@
-// Generates matrix products for the CPU. One factor is small and static, so a tile of the result can
-// stay in registers with no packing of either factor.
+// Generates matrix products for the CPU. One factor is small and static, so a tile of the result
+// can stay in registers with no packing of either factor.
 
 #include "gnnc/Kernels/Generators.h"
 
@@ -13,7 +13,7 @@ constexpr int64_t kTilesPerTask = 16;
 /// A sum over many rows is split among at most this many tasks' partial results, each of which adds
 /// up blocks of rows that fit the cache.
 constexpr int64_t kMaxPartials = 32;
-constexpr int64_t kBlockDepth = 192;
+constexpr int64_t kBlockDepth = 64;
 
 class HostMatmul {
 public:
@@ -23,7 +23,7 @@ public:
     const Target &target = program.target();
     int64_t lanes = target.hostVectorBytes() / elementBytes(compute);
     int64_t registers = target.hostVectorRegisters();
-    tileColumns = std::min(product.columns, lanes * registers / 8);
+    tileColumns = llvm::bit_floor<uint64_t>(std::min(product.columns, lanes * registers / 8));
     tileRows = std::min<int64_t>(registers * 3 / 4 / llvm::divideCeilSigned(tileColumns, lanes), 8);
   }
 
@@ -44,24 +44,27 @@ public:
 
   /// `depth` is the long axis: tasks sum runs of it, and a second kernel adds those in order.
   void emitOuterSum() {
-    Index hostPartials = max(min(ceilDiv(product.depth, 4 * kBlockDepth), kMaxPartials), 1);
-    Value partials = program.allocate(hostPartials * product.rows * (product.columns * elementBytes(compute)));
+    Index hostPartials = max(min(ceilDiv(product.depth, 8 * kBlockDepth), kMaxPartials), 1);
+    Value partials =
+        program.allocate(hostPartials * product.rows * (product.columns * elementBytes(compute)));
     emitPartialSums(partials, hostPartials);
 
     KernelBuilder k(program, "join", /*onGpu=*/false);
     Buffer in = matrix(k, partials, compute, product.columns, 1, /*writable=*/false);
     Buffer out = matrix(k, product.out, product.element, product.columns, 1, /*writable=*/true);
     Index count = k.parameter(hostPartials), first = k.blockId() * (kTilesPerTask * tileRows);
-    forEachTile(k, first, min(first + kTilesPerTask * tileRows, product.rows), [&](const Tile &tile) {
-      Values sums = k.fold(0, count, 1, zeros(k, tile), [&](Index partial, ArrayRef<Value> before) {
-        Values after;
-        for (auto [row, sum] : llvm::zip_equal(tile.rows, before))
-          after.push_back(k.add(sum, in.load(tile.run(partial * product.rows + row))));
-        return after;
-      });
-      for (auto [row, sum] : llvm::zip_equal(tile.rows, sums))
-        out.store(sum, tile.run(row));
-    });
+    forEachTile(
+        k, first, min(first + kTilesPerTask * tileRows, product.rows), [&](const Tile &tile) {
+          Values sums =
+              k.fold(0, count, 1, zeros(k, tile), [&](Index partial, ArrayRef<Value> before) {
+                Values after;
+                for (auto [row, sum] : llvm::zip_equal(tile.rows, before))
+                  after.push_back(k.add(sum, in.load(tile.run(partial * product.rows + row))));
+                return after;
+              });
+          for (auto [row, sum] : llvm::zip_equal(tile.rows, sums))
+            out.store(sum, tile.run(row));
+        });
     k.launch(ceilDiv(product.rows, kTilesPerTask * tileRows), "combines partial results in order");
   }
 
@@ -96,7 +99,8 @@ private:
       forEachTile(k, first, last, [&](const Tile &tile) {
         Values sums = multiply(k, factors, tile, block, min(block + kBlockDepth, end));
         Values earlier = k.choose(begin < block, [&] {
-          return llvm::map_to_vector(tile.rows, [&](Index row) { return out.load(tile.run(base + row)); });
+          return llvm::map_to_vector(tile.rows,
+                                     [&](Index row) { return out.load(tile.run(base + row)); });
         });
         for (auto [row, sum, before] : llvm::zip_equal(tile.rows, sums, earlier))
           out.store(k.add(before, sum), tile.run(base + row));
@@ -114,7 +118,8 @@ private:
 
   Factors bindFactors(KernelBuilder &k) const {
     auto bind = [&](Value buffer, Index rows, Index columns, bool transposed) {
-      return matrix(k, buffer, product.element, transposed ? 1 : columns, transposed ? rows : 1, false);
+      return matrix(k, buffer, product.element, transposed ? 1 : columns, transposed ? rows : 1,
+                    false);
     };
     return {bind(product.lhs, product.rows, product.depth, product.transposeLhs),
             bind(product.rhs, product.depth, product.columns, product.transposeRhs)};
@@ -132,10 +137,12 @@ private:
         return Values();
       });
     };
-    int64_t panels = product.columns / tileColumns, rest = product.columns % tileColumns;
-    k.forEach(0, panels, [&](Index panel) { forColumns(panel * tileColumns, tileColumns); });
-    if (rest > 0)
-      forColumns(panels * tileColumns, rest);
+    k.forEach(0, product.columns / tileColumns,
+              [&](Index panel) { forColumns(panel * tileColumns, tileColumns); });
+    // LLVM keeps only vectors of a power of two in registers across a loop.
+    for (int64_t width = tileColumns / 2; width > 0; width /= 2)
+      if (product.columns & width)
+        forColumns(product.columns & ~(2 * width - 1), width);
   }
 
   Values zeros(KernelBuilder &k, const Tile &tile) const {
@@ -145,6 +152,9 @@ private:
   Values multiply(KernelBuilder &k, const Factors &factors, const Tile &tile, Index begin,
                   Index end) const {
     return k.fold(begin, end, 1, zeros(k, tile), [&](Index depth, ArrayRef<Value> before) {
+      // The hardware cannot follow a walk down columns.
+      if (product.transposeLhs)
+        factors.lhs.prefetch({{tile.rows[0], depth + kBlockDepth}});
       Value right = factors.rhs.load(tile.run(depth));
       Values after;
       for (auto [row, sum] : llvm::zip_equal(tile.rows, before)) {

@@ -178,7 +178,8 @@ constexpr unsigned kGlobalAddressSpace = 1;
 
 KernelBuilder::KernelBuilder(ProgramBuilder &program, StringRef kind, bool onGpu)
     : program(program), name(program.uniqueKernelName(kind)), gpu(onGpu),
-      entry(std::make_unique<Block>()), builder(program.ops().getLoc(), program.ops().getContext()) {
+      entry(std::make_unique<Block>()),
+      builder(program.ops().getLoc(), program.ops().getContext()) {
   builder.setInsertionPointToEnd(entry.get());
   if (!gpu)
     entry->addArgument(builder.getI64Type(), builder.getLoc());
@@ -206,11 +207,13 @@ Value KernelBuilder::scalarParameter(Value hostValue) {
 }
 
 Value KernelBuilder::readOnlyPointer(Value buffer) {
-  return bind(kReads, buffer, builder.getType<LLVM::LLVMPointerType>(gpu ? kGlobalAddressSpace : 0));
+  return bind(kReads, buffer,
+              builder.getType<LLVM::LLVMPointerType>(gpu ? kGlobalAddressSpace : 0));
 }
 
 Value KernelBuilder::writablePointer(Value buffer) {
-  return bind(kWrites, buffer, builder.getType<LLVM::LLVMPointerType>(gpu ? kGlobalAddressSpace : 0));
+  return bind(kWrites, buffer,
+              builder.getType<LLVM::LLVMPointerType>(gpu ? kGlobalAddressSpace : 0));
 }
 
 Index KernelBuilder::blockId() {
@@ -244,7 +247,8 @@ Value KernelBuilder::constant(Type type, double value) {
                          ? TypedAttr(builder.getFloatAttr(element, value))
                          : builder.getIntegerAttr(element, static_cast<int64_t>(value));
   auto vector = dyn_cast<VectorType>(type);
-  return arith::ConstantOp::create(builder, vector ? DenseElementsAttr::get(vector, scalar) : scalar);
+  return arith::ConstantOp::create(builder,
+                                   vector ? DenseElementsAttr::get(vector, scalar) : scalar);
 }
 
 Value KernelBuilder::splat(Value value, int64_t width) {
@@ -274,7 +278,8 @@ Value KernelBuilder::sumElements(Value vector) {
   auto run = [&](int32_t begin, int32_t end) -> Value {
     if (end - begin == 1)
       return extract(vector, begin);
-    return LLVM::ShuffleVectorOp::create(builder, vector, vector, llvm::to_vector(llvm::seq(begin, end)));
+    return LLVM::ShuffleVectorOp::create(builder, vector, vector,
+                                         llvm::to_vector(llvm::seq(begin, end)));
   };
   auto width = static_cast<int32_t>(type.getNumElements());
   auto half = static_cast<int32_t>(llvm::bit_floor<uint32_t>(width) / 2);
@@ -290,7 +295,8 @@ Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
     for (int64_t word : {0, 1}) {
       Value position = Index(word).value(builder);
       Value mine = LLVM::ExtractElementOp::create(builder, words, position);
-      words = LLVM::InsertElementOp::create(builder, words, shuffleXor(mine, members, distance), position);
+      words = LLVM::InsertElementOp::create(builder, words, shuffleXor(mine, members, distance),
+                                            position);
     }
     return LLVM::BitcastOp::create(builder, value.getType(), words);
   }
@@ -306,13 +312,15 @@ Value KernelBuilder::sumLanes(Value value, int64_t lanes) {
   Type i32 = builder.getI32Type();
   Value members = fromIndex((int64_t{1} << lanes) - 1, i32);
   if (lanes < 32)
-    members = arith::ShLIOp::create(builder, members, fromIndex(threadId() % 32 / lanes * lanes, i32));
+    members =
+        arith::ShLIOp::create(builder, members, fromIndex(threadId() % 32 / lanes * lanes, i32));
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2)
     value = add(value, shuffleXor(value, members, distance));
   return value;
 }
 
-void KernelBuilder::when(Flag condition, function_ref<void()> then, function_ref<void()> otherwise) {
+void KernelBuilder::when(Flag condition, function_ref<void()> then,
+                         function_ref<void()> otherwise) {
   if (!condition.value()) {
     if (function_ref<void()> taken = condition.isAlways() ? then : otherwise)
       taken();
@@ -328,7 +336,8 @@ void KernelBuilder::when(Flag condition, function_ref<void()> then, function_ref
   }
 }
 
-Values KernelBuilder::choose(Flag condition, function_ref<Values()> then, ArrayRef<Value> fallback) {
+Values KernelBuilder::choose(Flag condition, function_ref<Values()> then,
+                             ArrayRef<Value> fallback) {
   if (condition.isAlways())
     return then();
   Value test = condition.value() ? condition.value() : constant(builder.getI1Type(), 0);
@@ -391,10 +400,9 @@ void KernelBuilder::launch(Index blocks, const Twine &summary) {
 
   Builder &b = program.ops();
   auto symbol = SymbolRefAttr::get(kernels.getSymNameAttr(), FlatSymbolRefAttr::get(kernel));
-  gpugraph::LaunchOp::create(b, symbol, blocks.value(b),
-                             gpu ? b.getI32IntegerAttr(kBlockThreads) : IntegerAttr(),
-                             arguments[kReads], arguments[kWrites], arguments[kScalars],
-                             b.getStringAttr(summary));
+  gpugraph::LaunchOp::create(
+      b, symbol, blocks.value(b), gpu ? b.getI32IntegerAttr(kBlockThreads) : IntegerAttr(),
+      arguments[kReads], arguments[kWrites], arguments[kScalars], b.getStringAttr(summary));
 }
 
 } // namespace mlir::gnn

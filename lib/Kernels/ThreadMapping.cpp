@@ -5,7 +5,8 @@ namespace mlir::gnn {
 ThreadMapping::ThreadMapping(Shape shape, ScheduleAttr schedule, unsigned summedAxes)
     : space(std::move(shape)), schedule(schedule),
       freeRepeats(summedAxes ? 1 : schedule.getRepeats()) {
-  unsigned firstStatic = 1 + llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic));
+  unsigned firstStatic =
+      1 + llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic));
   unsigned firstSummed = space.size() - summedAxes;
   free = span(firstStatic, firstSummed);
   summed = span(firstSummed, space.size());
@@ -25,7 +26,8 @@ ThreadMapping::Span ThreadMapping::span(unsigned begin, unsigned end) const {
 
 bool ThreadMapping::isValid(bool onGpu) const {
   int64_t width = free.begin == space.size() ? 1 : space.back().size;
-  int64_t vector = schedule.getVector(), lanes = schedule.getLanes(), repeats = schedule.getRepeats();
+  int64_t vector = schedule.getVector(), lanes = schedule.getLanes(),
+          repeats = schedule.getRepeats();
   if (vector > width || (onGpu ? width % vector != 0 : lanes != 1))
     return false;
   if (summed.begin == summed.end)
@@ -62,9 +64,9 @@ void ThreadMapping::place(Run &run, Span axes, Index unit) const {
     Index start = run.point[axis] * vector;
     run.width = run.granule = vector;
     if (size % vector != 0) {
-      // The last vector of a line is cut short where its position is known. Elsewhere it is moved
-      // back over the one before, whose results the same thread then writes again.
-      std::optional<int64_t> known = start.constant();
+      // The last vector of a line moves back over the one before, whose results the same thread
+      // then writes again. In a sum that would count twice, so there it is cut short.
+      std::optional<int64_t> known = summed.begin == summed.end ? std::nullopt : start.constant();
       run.width = known ? std::min(vector, size - *known) : vector;
       run.granule = 1;
       start = known ? start : min(start, size - vector);
@@ -73,7 +75,7 @@ void ThreadMapping::place(Run &run, Span axes, Index unit) const {
   }
 }
 
-SmallVector<Piece> ThreadMapping::pieces(const Run &batch, Index firstUnit, Index unitStep,
+SmallVector<Piece> ThreadMapping::pieces(const Run &batch, Index firstUnit, int64_t unitStep,
                                          Index lane) const {
   SmallVector<Piece> held;
   auto hold = [&](Run run, Span axes, Index unit, bool mayOverrun) {
@@ -82,8 +84,7 @@ SmallVector<Piece> ThreadMapping::pieces(const Run &batch, Index firstUnit, Inde
     held.push_back({run, valid});
   };
   if (summed.begin == summed.end) {
-    std::optional<int64_t> step = unitStep.constant();
-    bool fillsEvenly = step && free.units % (*step * freeRepeats) == 0;
+    bool fillsEvenly = free.units % (unitStep * freeRepeats) == 0;
     for (int64_t repeat : llvm::seq(freeRepeats))
       hold(batch, free, firstUnit + unitStep * repeat, repeat > 0 && !fillsEvenly);
     return held;
@@ -96,28 +97,28 @@ SmallVector<Piece> ThreadMapping::pieces(const Run &batch, Index firstUnit, Inde
   return held;
 }
 
-Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostTile, bool batchFirst,
-                             Body body) const {
-  // Blocks start roughly in order, so all items are done for one slice of the columns before the next.
+Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst, Body body) const {
+  // Blocks start roughly in order, so all items are done for one slice of the columns before the
+  // next.
   Index hostBatch = batchSize(k.host());
   Index hostRows = hostItems * hostBatch;
-  Index hostSlices = ceilDiv(free.units, hostTile * freeRepeats);
-  Index hostThreads = hostRows * hostTile * schedule.getLanes();
+  int64_t tile = schedule.getTile(),
+          slices = llvm::divideCeilSigned(free.units, tile * freeRepeats);
+  Index hostThreads = hostRows * (tile * schedule.getLanes());
   Index hostSliceBlocks = ceilDiv(hostThreads, KernelBuilder::kBlockThreads);
 
   Index block = k.blockId(), slice = 0;
-  if (hostSlices.constant() != 1) {
+  if (slices > 1) {
     Index sliceBlocks = k.parameter(hostSliceBlocks);
     slice = block / sliceBlocks;
     block = block - slice * sliceBlocks;
   }
   Index blockStart = block * KernelBuilder::kBlockThreads;
   Index thread = blockStart + k.threadId();
-  Index tile = k.parameter(hostTile);
   Index group = thread / schedule.getLanes();
   Index row = group / tile;
   Index column = group - row * tile;
-  Index firstUnit = column + slice * tile * freeRepeats;
+  Index firstUnit = column + slice * (tile * freeRepeats);
   Flag inRows = row < k.parameter(hostRows);
 
   k.when(inRows & (firstUnit < free.units), [&] {
@@ -132,7 +133,7 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostTile, 
     Run run = batchRun(k, batch);
     body(item, pieces(run, firstUnit, tile, thread % schedule.getLanes()));
   });
-  return hostSliceBlocks * hostSlices;
+  return hostSliceBlocks * slices;
 }
 
 Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, int64_t itemsPerBlock,

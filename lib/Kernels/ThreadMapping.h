@@ -27,7 +27,8 @@ public:
 
   ThreadMapping(Shape space, ScheduleAttr schedule, unsigned summedAxes);
 
-  /// Whether the schedule covers the space. The cost model's always do; one written by hand may not.
+  /// Whether the schedule covers the space. The cost model's always do; one written by hand may
+  /// not.
   bool isValid(bool onGpu) const;
 
   /// The GPU threads that one item needs.
@@ -35,8 +36,9 @@ public:
 
   // Both take host values, and return the number of blocks to launch.
 
-  /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic axes.
-  Index emitGpu(KernelBuilder &k, Index items, Index tile, bool batchFirst, Body body) const;
+  /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
+  /// axes.
+  Index emitGpu(KernelBuilder &k, Index items, bool batchFirst, Body body) const;
   Index emitCpu(KernelBuilder &k, Index items, int64_t itemsPerBlock, Body body) const;
 
 private:
@@ -51,7 +53,7 @@ private:
   Index batchSize(ProgramBuilder &host) const;
   Run batchRun(KernelBuilder &k, Index batch) const;
   void place(Run &run, Span axes, Index unit) const;
-  SmallVector<Piece> pieces(const Run &batch, Index firstUnit, Index unitStep, Index lane) const;
+  SmallVector<Piece> pieces(const Run &batch, Index firstUnit, int64_t unitStep, Index lane) const;
 
   Shape space;
   ScheduleAttr schedule;

@@ -40,7 +40,9 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
     addFusion(functions());
   if (last >= Stage::Scheduled) {
     std::unique_ptr<Pass> pass = createSchedulePass();
-    auto report = [&](const Twine &message) { return emitError(loc) << "bad schedule: " << message; };
+    auto report = [&](const Twine &message) {
+      return emitError(loc) << "bad schedule: " << message;
+    };
     if (failed(pass->initializeOptions(("target=" + target.name() + " " + schedule).str(), report)))
       return emitError(loc) << "cannot use the schedule '" << schedule << "'";
     functions().addPass(std::move(pass));
@@ -68,8 +70,10 @@ struct TargetOption : PassPipelineOptions<TargetOption> {
 };
 } // namespace
 
-static void registerPipeline(StringRef name, StringRef summary, Stage last, StringRef defaultTarget) {
-  auto build = [=](OpPassManager &passes, StringRef text, function_ref<LogicalResult(const Twine &)> fail) {
+static void registerPipeline(StringRef name, StringRef summary, Stage last,
+                             StringRef defaultTarget) {
+  auto build = [=](OpPassManager &passes, StringRef text,
+                   function_ref<LogicalResult(const Twine &)> fail) {
     TargetOption options;
     if (failed(options.parseFromString(text)))
       return failure();
@@ -77,7 +81,8 @@ static void registerPipeline(StringRef name, StringRef summary, Stage last, Stri
     MLIRContext context(MLIRContext::Threading::DISABLED);
     ScopedDiagnosticHandler handler(&context, [&](Diagnostic &error) { (void)fail(error.str()); });
     Location loc = UnknownLoc::get(&context);
-    auto target = Target::parse(options.target.empty() ? defaultTarget : StringRef(options.target), loc);
+    auto target =
+        Target::parse(options.target.empty() ? defaultTarget : StringRef(options.target), loc);
     return target ? buildPipeline(passes, *target, last, "", loc) : failure();
   };
   registerPassPipeline(name, summary, build, [](auto visit) { visit(TargetOption()); });
@@ -90,9 +95,12 @@ void registerPassesAndPipelines() {
   registerCanonicalizerPass();
   registerCSEPass();
   registerPipeline("gnn-fuse", "Differentiate, simplify and fuse programs", Stage::Fused, "sm_80");
-  registerPipeline("gnn-to-gpugraph", "Lower programs to launches of generated kernels", Stage::GPUGraph, "sm_80");
-  registerPipeline("gnn-to-nvvm", "Lower programs to launches of GPU kernels in NVVM", Stage::LLVM, "sm_80");
-  registerPipeline("gnn-to-llvm", "Lower programs to launches of CPU kernels in LLVM", Stage::LLVM, "cpu");
+  registerPipeline("gnn-to-gpugraph", "Lower programs to launches of generated kernels",
+                   Stage::GPUGraph, "sm_80");
+  registerPipeline("gnn-to-nvvm", "Lower programs to launches of GPU kernels in NVVM", Stage::LLVM,
+                   "sm_80");
+  registerPipeline("gnn-to-llvm", "Lower programs to launches of CPU kernels in LLVM", Stage::LLVM,
+                   "cpu");
 }
 
 } // namespace mlir::gnn

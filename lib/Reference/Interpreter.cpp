@@ -75,7 +75,8 @@ public:
     Array &input = at(op.getInput()), &result = at(op);
     for (const Edge &edge : graphs[op.getGraph()])
       forEachPoint(with(result.shape, op.getAxis(), 1), [&](const Point &point) {
-        result[with(point, op.getAxis(), edge.id)] = input[with(point, op.getAxis(), endOf(edge, op.getEnd()))];
+        result[with(point, op.getAxis(), edge.id)] =
+            input[with(point, op.getAxis(), endOf(edge, op.getEnd()))];
       });
   }
 
@@ -124,7 +125,8 @@ public:
       SmallVector<Scalar> elements;
       for (Value operand : op.getInputs()) {
         Array &input = at(operand);
-        elements.push_back(input.broadcastTo(point, trailingAxes(std::ssize(input.shape), std::ssize(point))));
+        elements.push_back(
+            input.broadcastTo(point, trailingAxes(std::ssize(input.shape), std::ssize(point))));
       }
       result[point] = evaluateBody(*op.getBody(), elements);
     });
@@ -132,7 +134,9 @@ public:
 
   void run(BroadcastOp op) {
     Array &input = at(op.getInput()), &result = at(op);
-    forEachPoint(result.shape, [&](const Point &point) { result[point] = input.broadcastTo(point, op.getAxes()); });
+    forEachPoint(result.shape, [&](const Point &point) {
+      result[point] = input.broadcastTo(point, op.getAxes());
+    });
   }
 
   void run(SumOp op) {
@@ -179,7 +183,8 @@ public:
     Array &lhs = at(op.getLhs()), &rhs = at(op.getRhs()), &result = at(op);
     forEachPoint(lhs.shape, [&](const Point &point) {
       for (int64_t m : llvm::seq(rhs.shape.back()))
-        result[{point.back(), m}].real += lhs[point].real * rhs[with(point, point.size() - 1, m)].real;
+        result[{point.back(), m}].real +=
+            lhs[point].real * rhs[with(point, point.size() - 1, m)].real;
     });
   }
 
@@ -192,7 +197,8 @@ private:
 
 } // namespace
 
-FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, const llvm::StringMap<int64_t> &sizes,
+FailureOr<std::vector<Tensor>> interpret(func::FuncOp function,
+                                         const llvm::StringMap<int64_t> &sizes,
                                          std::vector<Argument> arguments) {
   Interpreter interpreter(sizes);
   for (auto [value, argument] : llvm::zip_equal(function.getArguments(), arguments))

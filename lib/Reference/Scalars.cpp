@@ -15,7 +15,8 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
   };
   auto real = [](double value) { return Scalar{.real = value}; };
   auto integer = [](const APInt &value) {
-    return Scalar{.integer = value.getBitWidth() == 1 ? value.getBoolValue() : value.getSExtValue()};
+    return Scalar{.integer =
+                      value.getBitWidth() == 1 ? value.getBoolValue() : value.getSExtValue()};
   };
   auto flag = [](bool value) { return Scalar{.integer = value}; };
   auto x = [&] { return in[0].real; };
@@ -25,7 +26,8 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
   return TypeSwitch<Operation *, Scalar>(op)
       .Case([&](arith::ConstantOp op) {
         auto number = dyn_cast<FloatAttr>(op.getValue());
-        return number ? real(number.getValueAsDouble()) : integer(cast<IntegerAttr>(op.getValue()).getValue());
+        return number ? real(number.getValueAsDouble())
+                      : integer(cast<IntegerAttr>(op.getValue()).getValue());
       })
       .Case([&](arith::AddFOp) { return real(x() + y()); })
       .Case([&](arith::SubFOp) { return real(x() - y()); })
@@ -40,8 +42,12 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](arith::SIToFPOp) { return real(bits(0).signedRoundToDouble()); })
       .Case([&](arith::UIToFPOp) { return real(bits(0).roundToDouble()); })
       .Case([&](arith::SelectOp) { return in[0].integer ? in[1] : in[2]; })
-      .Case([&](arith::CmpFOp op) { return flag(arith::applyCmpPredicate(op.getPredicate(), APFloat(x()), APFloat(y()))); })
-      .Case([&](arith::CmpIOp op) { return flag(arith::applyCmpPredicate(op.getPredicate(), bits(0), bits(1))); })
+      .Case([&](arith::CmpFOp op) {
+        return flag(arith::applyCmpPredicate(op.getPredicate(), APFloat(x()), APFloat(y())));
+      })
+      .Case([&](arith::CmpIOp op) {
+        return flag(arith::applyCmpPredicate(op.getPredicate(), bits(0), bits(1)));
+      })
       .Case([&](arith::AddIOp) { return integer(bits(0) + bits(1)); })
       .Case([&](arith::SubIOp) { return integer(bits(0) - bits(1)); })
       .Case([&](arith::MulIOp) { return integer(bits(0) * bits(1)); })

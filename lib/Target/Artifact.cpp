@@ -34,14 +34,17 @@ std::vector<std::unique_ptr<format::KernelT>> listKernels(ModuleOp kernels) {
   for (Operation &op : *kernels.getBody()) {
     format::KernelT &kernel = *listed.emplace_back(std::make_unique<format::KernelT>());
     kernel.name = SymbolTable::getSymbolName(&op).str();
-    op.walk([&](Operation *inner) { kernel.cooperative |= inner->getName().getStringRef() == "nvvm.shfl.sync"; });
+    op.walk([&](Operation *inner) {
+      kernel.cooperative |= inner->getName().getStringRef() == "nvvm.shfl.sync";
+    });
   }
   return listed;
 }
 
 class FunctionWriter {
 public:
-  FunctionWriter(func::FuncOp source, const format::ArtifactT &artifact, format::FunctionT &function)
+  FunctionWriter(func::FuncOp source, const format::ArtifactT &artifact,
+                 format::FunctionT &function)
       : source(source), artifact(artifact), function(function) {
     function.name = source.getName().str();
     function.workspace = addRule(Opcode::Constant, 0);
@@ -70,7 +73,8 @@ public:
 
   LogicalResult writeCompiled() {
     for (BlockArgument argument : source.getArguments())
-      operands[argument] = addPort(source.getArgAttrOfType<PortAttr>(argument.getArgNumber(), gpugraph::kPortAttr));
+      operands[argument] =
+          addPort(source.getArgAttrOfType<PortAttr>(argument.getArgNumber(), gpugraph::kPortAttr));
     for (Operation &op : source.front().without_terminator())
       if (failed(write(op)))
         return failure();
@@ -99,11 +103,12 @@ private:
     port.strided = attr.getStrided();
     for (Extent extent : shapeOf(attr.getTensor()))
       port.shape.push_back(extent.isDynamic() ? -1 - sizeNumber(extent.name) : extent.size);
-    return {isOutput ? format::Source::Output : format::Source::Input, static_cast<uint32_t>(ports.size() - 1), 0};
+    return {isOutput ? format::Source::Output : format::Source::Input,
+            static_cast<uint32_t>(ports.size() - 1), 0};
   }
 
-  uint32_t addRule(Opcode opcode, int64_t a, int64_t b = 0, int64_t c = 0) {
-    function.rules.emplace_back(opcode, a, b, c);
+  uint32_t addRule(Opcode opcode, int64_t a, int64_t b = 0) {
+    function.rules.emplace_back(opcode, a, b);
     return function.rules.size() - 1;
   }
 
@@ -112,24 +117,23 @@ private:
   std::optional<uint32_t> writeRule(Operation &op) {
     auto computed = [&](Opcode opcode) {
       return [&, opcode](Operation *) -> std::optional<uint32_t> {
-        return addRule(opcode, indexOf(op.getOperand(0)), indexOf(op.getOperand(1)),
-                       indexOf(op.getOperands().back()));
+        return addRule(opcode, indexOf(op.getOperand(0)), indexOf(op.getOperand(1)));
       };
     };
     return TypeSwitch<Operation *, std::optional<uint32_t>>(&op)
-        .Case([&](arith::ConstantOp op) { return addRule(Opcode::Constant, cast<IntegerAttr>(op.getValue()).getInt()); })
+        .Case([&](arith::ConstantOp op) {
+          return addRule(Opcode::Constant, cast<IntegerAttr>(op.getValue()).getInt());
+        })
         .Case([&](gpugraph::SizeOp op) { return addRule(Opcode::Size, sizeNumber(op.getName())); })
-        .Case([&](gpugraph::StrideOp op) { return addRule(Opcode::Stride, indexOf(op.getPort()), static_cast<int64_t>(op.getAxis())); })
+        .Case([&](gpugraph::StrideOp op) {
+          return addRule(Opcode::Stride, indexOf(op.getPort()), static_cast<int64_t>(op.getAxis()));
+        })
         .Case<arith::AddIOp>(computed(Opcode::Add))
         .Case<arith::SubIOp>(computed(Opcode::Sub))
         .Case<arith::MulIOp>(computed(Opcode::Mul))
         .Case<arith::CeilDivUIOp>(computed(Opcode::CeilDiv))
         .Case<arith::MinSIOp>(computed(Opcode::Min))
         .Case<arith::MaxSIOp, arith::MaxUIOp>(computed(Opcode::Max))
-        .Case<arith::SelectOp>(computed(Opcode::Select))
-        .Case([&](arith::CmpIOp op) {
-          return op.getPredicate() == arith::CmpIPredicate::slt ? computed(Opcode::Less)(op) : std::nullopt;
-        })
         .Default(std::nullopt);
   }
 
@@ -144,14 +148,17 @@ private:
 
   LogicalResult writeLaunch(gpugraph::LaunchOp op) {
     if (op->getNumOperands() > kMaxOperands)
-      return op.emitError() << "a kernel may take at most " << kMaxOperands << " arrays and strides";
+      return op.emitError() << "a kernel may take at most " << kMaxOperands
+                            << " arrays and strides";
     StringRef name = op.getKernel().getLeafReference();
     const auto &kernels = op.getThreads() ? artifact.gpu_kernels : artifact.host_kernels;
     format::LaunchT launch;
-    launch.kernel = llvm::find_if(kernels, [&](const auto &k) { return k->name == name; }) - kernels.begin();
+    launch.kernel =
+        llvm::find_if(kernels, [&](const auto &k) { return k->name == name; }) - kernels.begin();
     launch.blocks = indexOf(op.getBlocks());
     launch.threads = op.getThreads().value_or(0);
-    addStep(std::move(launch), op->getOperands().drop_front(), name + ": " + op.getSummary().value_or(""));
+    addStep(std::move(launch), op->getOperands().drop_front(),
+            name + ": " + op.getSummary().value_or(""));
     return success();
   }
 
@@ -243,7 +250,8 @@ FailureOr<std::string> writeArtifact(ModuleOp module, const Target &target, Stri
   if (failed(writeCode(module, target, artifact)))
     return failure();
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
-    FunctionWriter writer(function, artifact, *artifact.functions.emplace_back(std::make_unique<format::FunctionT>()));
+    FunctionWriter writer(function, artifact,
+                          *artifact.functions.emplace_back(std::make_unique<format::FunctionT>()));
     if (target.kind == Target::Kind::Reference)
       writer.writeInterpreted();
     else if (failed(writer.writeCompiled()))
@@ -251,14 +259,16 @@ FailureOr<std::string> writeArtifact(ModuleOp module, const Target &target, Stri
   }
   flatbuffers::FlatBufferBuilder buffer;
   buffer.Finish(format::Artifact::Pack(buffer, &artifact));
-  return format::kArtifactEnvelope.seal({reinterpret_cast<const char *>(buffer.GetBufferPointer()), buffer.GetSize()});
+  return format::kArtifactEnvelope.seal(
+      {reinterpret_cast<const char *>(buffer.GetBufferPointer()), buffer.GetSize()});
 }
 
 FailureOr<std::string> writeAssembly(ModuleOp module, const Target &target) {
   KernelModules kernels(module, target);
   if (kernels.ptx)
     return emitPtx(kernels.ptx, target);
-  return kernels.native.empty() ? std::string() : emitHostCode(kernels.native, target, /*assembly=*/true);
+  return kernels.native.empty() ? std::string()
+                                : emitHostCode(kernels.native, target, /*assembly=*/true);
 }
 
 } // namespace mlir::gnn

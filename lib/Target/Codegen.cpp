@@ -8,7 +8,6 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Linker/Linker.h"
@@ -26,7 +25,6 @@
 #include "llvm/Transforms/Scalar/SimplifyCFG.h"
 
 #include <mutex>
-#include <numeric>
 
 namespace mlir::gnn {
 
@@ -36,7 +34,8 @@ void registerKernelTranslations(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
-static std::unique_ptr<llvm::TargetMachine> createMachine(StringRef name, StringRef cpu, StringRef features) {
+static std::unique_ptr<llvm::TargetMachine> createMachine(StringRef name, StringRef cpu,
+                                                          StringRef features) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -65,8 +64,8 @@ static void retarget(llvm::Module &module, llvm::TargetMachine &machine) {
   module.setDataLayout(machine.createDataLayout());
 }
 
-/// The generators have vectorised and unrolled already, so only tidying is left. LLVM's full pipeline
-/// would take several times as long, and move loads away from where they were put.
+/// The generators have vectorised and unrolled already, so only tidying is left. LLVM's full
+/// pipeline would take several times as long, and move loads away from where they were put.
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -86,7 +85,8 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   perFunction.addPass(llvm::EarlyCSEPass(/*UseMemorySSA=*/true));
   perFunction.addPass(llvm::InstCombinePass());
   perFunction.addPass(llvm::SimplifyCFGPass());
-  perFunction.addPass(llvm::createFunctionToLoopPassAdaptor(std::move(perLoop), /*UseMemorySSA=*/true));
+  perFunction.addPass(
+      llvm::createFunctionToLoopPassAdaptor(std::move(perLoop), /*UseMemorySSA=*/true));
   perFunction.addPass(llvm::ADCEPass());
   perFunction.addPass(llvm::SimplifyCFGPass());
   llvm::ModulePassManager passes;
@@ -95,49 +95,14 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
-static std::string emit(llvm::Module &module, llvm::TargetMachine &machine, llvm::CodeGenFileType type) {
+static std::string emit(llvm::Module &module, llvm::TargetMachine &machine,
+                        llvm::CodeGenFileType type) {
   SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
   llvm::legacy::PassManager passes;
   machine.addPassesToEmitFile(passes, stream, nullptr, type);
   passes.run(module);
   return code.str().str();
-}
-
-template <typename Instruction>
-static SmallVector<Instruction *> findAll(llvm::Module &module) {
-  SmallVector<Instruction *> found;
-  for (llvm::Function &function : module)
-    for (llvm::Instruction &instruction : llvm::instructions(function))
-      if (auto *match = dyn_cast<Instruction>(&instruction))
-        found.push_back(match);
-  return found;
-}
-
-/// NVPTX ignores `!nontemporal`, so such stores become `st.global.cs` here.
-static void selectStreamingStores(llvm::Module &module) {
-  for (llvm::StoreInst *store : findAll<llvm::StoreInst>(module)) {
-    uint64_t bytes = module.getDataLayout().getTypeStoreSize(store->getValueOperand()->getType());
-    if (!store->hasMetadata(llvm::LLVMContext::MD_nontemporal) || bytes % 4 != 0 || store->getAlign() < 4)
-      continue;
-    llvm::IRBuilder<> b(store);
-    uint64_t wordsEach = std::gcd(std::min<uint64_t>(store->getAlign().value(), 16), bytes) / 4;
-    llvm::Value *words = b.CreateBitCast(store->getValueOperand(), llvm::FixedVectorType::get(b.getInt32Ty(), bytes / 4));
-    for (uint64_t first = 0; first < bytes / 4; first += wordsEach) {
-      SmallVector<llvm::Value *> operands = {b.CreateConstGEP1_64(b.getInt32Ty(), store->getPointerOperand(), first)};
-      SmallVector<std::string> registers;
-      std::string constraints = "l";
-      for (uint64_t word : llvm::seq(wordsEach)) {
-        operands.push_back(b.CreateExtractElement(words, first + word));
-        registers.push_back("$" + std::to_string(word + 1));
-        constraints += ",r";
-      }
-      std::string text = llvm::formatv("st.global.cs{0}.b32 [$0], {{{1}};", wordsEach > 1 ? ".v" + std::to_string(wordsEach) : "", llvm::join(registers, ", "));
-      auto types = llvm::map_to_vector(operands, std::mem_fn(&llvm::Value::getType));
-      b.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(b.getVoidTy(), types, false), text, constraints, /*hasSideEffects=*/true), operands);
-    }
-    store->eraseFromParent();
-  }
 }
 
 FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target) {
@@ -150,17 +115,20 @@ FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target) {
                                  : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
   retarget(*module, *machine);
   optimize(*module, *machine);
-  if (!getenv("GNNC_TMP_NO_CS"))
-  selectStreamingStores(*module);
   return emit(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
 }
 
 /// Without AVX512-BF16, x86 rounds to bfloat16 by one library call for each element, and with it,
 /// flushes subnormal numbers. So this rounds to nearest even with integer vectors.
 static void expandRoundingToBFloat(llvm::Module &module) {
-  for (llvm::FPTruncInst *round : findAll<llvm::FPTruncInst>(module)) {
-    if (!round->getType()->getScalarType()->isBFloatTy())
-      continue;
+  SmallVector<llvm::Instruction *> roundings;
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (isa<llvm::FPTruncInst>(instruction) &&
+          instruction.getType()->getScalarType()->isBFloatTy())
+        roundings.push_back(&instruction);
+
+  for (llvm::Instruction *round : roundings) {
     llvm::IRBuilder<> b(round);
     llvm::Value *value = round->getOperand(0);
     llvm::Type *wide = value->getType()->getWithNewType(b.getInt32Ty());
@@ -180,7 +148,8 @@ static void expandRoundingToBFloat(llvm::Module &module) {
 static void addEntryPoint(llvm::Function &kernel, bool takesBlock) {
   llvm::IRBuilder<> b(kernel.getContext());
   auto *type = llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty()}, false);
-  auto *entry = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "", kernel.getParent());
+  auto *entry =
+      llvm::Function::Create(type, llvm::Function::ExternalLinkage, "", kernel.getParent());
   entry->takeName(&kernel);
   entry->addFnAttr(llvm::Attribute::NoUnwind);
   entry->addFnAttr("min-legal-vector-width", "512");
@@ -192,7 +161,8 @@ static void addEntryPoint(llvm::Function &kernel, bool takesBlock) {
   b.SetInsertPoint(llvm::BasicBlock::Create(kernel.getContext(), "", entry));
   SmallVector<llvm::Value *> arguments;
   for (llvm::Argument &parameter : llvm::drop_end(kernel.args(), takesBlock)) {
-    llvm::Value *slot = b.CreateConstGEP1_64(b.getInt64Ty(), entry->getArg(0), parameter.getArgNo());
+    llvm::Value *slot =
+        b.CreateConstGEP1_64(b.getInt64Ty(), entry->getArg(0), parameter.getArgNo());
     arguments.push_back(b.CreateLoad(parameter.getType(), slot));
   }
   if (takesBlock)
@@ -201,8 +171,10 @@ static void addEntryPoint(llvm::Function &kernel, bool takesBlock) {
   b.CreateRetVoid();
 }
 
-FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target, bool assembly) {
-  auto machine = createMachine("x86_64-unknown-linux-gnu", "x86-64-v" + std::to_string(target.cpuLevel), "");
+FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target,
+                                    bool assembly) {
+  auto machine =
+      createMachine("x86_64-unknown-linux-gnu", "x86-64-v" + std::to_string(target.cpuLevel), "");
   llvm::LLVMContext context;
   llvm::Module linked("kernels", context);
   retarget(linked, *machine);
@@ -222,7 +194,8 @@ FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &ta
   }
   expandRoundingToBFloat(linked);
   optimize(linked, *machine);
-  return emit(linked, *machine, assembly ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
+  return emit(linked, *machine,
+              assembly ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
 }
 
 } // namespace mlir::gnn

@@ -19,7 +19,8 @@ FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target);
 
 /// An ELF object, or its assembly. It exports each kernel as `void name(const uint64_t *arguments,
 /// int64_t block)`. GPU kernels among `modules` are made to run under the runtime's emulator.
-FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target, bool assembly);
+FailureOr<std::string> emitHostCode(ArrayRef<ModuleOp> modules, const Target &target,
+                                    bool assembly);
 
 /// Replaces NVVM intrinsics with calls to the emulator, and has it check every memory access.
 void prepareForEmulation(llvm::Module &module);

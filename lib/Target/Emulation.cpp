@@ -13,7 +13,8 @@ static llvm::Value *callEmulator(llvm::IRBuilder<> &b, StringRef name, llvm::Typ
                                  ArrayRef<llvm::Value *> arguments = {}) {
   auto types = llvm::map_to_vector(arguments, std::mem_fn(&llvm::Value::getType));
   llvm::Module *module = b.GetInsertBlock()->getModule();
-  return b.CreateCall(module->getOrInsertFunction(name, llvm::FunctionType::get(result, types, false)), arguments);
+  return b.CreateCall(
+      module->getOrInsertFunction(name, llvm::FunctionType::get(result, types, false)), arguments);
 }
 
 /// The emulated result of `call`, or null if it needs no emulation.
@@ -43,10 +44,9 @@ static void checkAccess(llvm::Instruction &access) {
   llvm::Value *address = llvm::getLoadStorePointerOperand(&access);
   uint64_t bytes = access.getDataLayout().getTypeStoreSize(llvm::getLoadStoreType(&access));
   uint64_t alignment = llvm::getLoadStoreAlignment(&access).value();
-  access.setOperand(isStore ? 1 : 0,
-                    callEmulator(b, "gnnc_simt_access", address->getType(),
-                                 {address, b.getInt32(bytes), b.getInt32(alignment), b.getInt32(isStore)}));
-  access.setMetadata(llvm::LLVMContext::MD_nontemporal, nullptr);
+  access.setOperand(isStore ? 1 : 0, callEmulator(b, "gnnc_simt_access", address->getType(),
+                                                  {address, b.getInt32(bytes),
+                                                   b.getInt32(alignment), b.getInt32(isStore)}));
 }
 
 void prepareForEmulation(llvm::Module &module) {

@@ -24,7 +24,8 @@ std::unique_ptr<SymbolT> symbolAt(StringRef name, uint64_t offset) {
   return symbol;
 }
 
-/// Links in this process's memory, and copies the result out. JITLink calls back before `link` returns.
+/// Links in this process's memory, and copies the result out. JITLink calls back before `link`
+/// returns.
 class ImageContext : public JITLinkContext {
 public:
   ImageContext(JITLinkMemoryManager &memory, ImageT &image, std::string &failure)
@@ -38,7 +39,8 @@ public:
     llvm::consumeError(memory.deallocate(std::move(allocation)));
   }
 
-  void lookup(const LookupMap &symbols, std::unique_ptr<JITLinkAsyncLookupContinuation> next) override {
+  void lookup(const LookupMap &symbols,
+              std::unique_ptr<JITLinkAsyncLookupContinuation> next) override {
     AsyncLookupResult addresses;
     for (const auto &[name, flags] : symbols)
       addresses[name] = {kFarAway, llvm::JITSymbolFlags::Exported};
@@ -71,7 +73,8 @@ private:
     }
     for (Symbol *symbol : graph.defined_symbols())
       if (symbol->getScope() == Scope::Default && symbol->isCallable())
-        image.exports.push_back(symbolAt(*symbol->getName(), symbol->getAddress().getValue() - base));
+        image.exports.push_back(
+            symbolAt(*symbol->getName(), symbol->getAddress().getValue() - base));
 
     // JITLink's sets are ordered by address in this process, and artifacts should repeat.
     for (auto *symbols : {&image.imports, &image.exports})
@@ -87,7 +90,8 @@ private:
 } // namespace
 
 llvm::Expected<std::unique_ptr<ImageT>> linkImage(StringRef object) {
-  auto graph = createLinkGraphFromObject({object, "kernels"}, std::make_shared<llvm::orc::SymbolStringPool>());
+  auto graph = createLinkGraphFromObject({object, "kernels"},
+                                         std::make_shared<llvm::orc::SymbolStringPool>());
   if (!graph)
     return graph.takeError();
   InProcessMemoryManager memory(kPageBytes);

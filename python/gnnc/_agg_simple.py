@@ -31,8 +31,14 @@ def _check(given: dict[str, Any]) -> None:
 
 
 @jit
-def aggregate(graph: Any, node_features: Any, edge_features: Any, concat_features: Any, aggr: str) -> Any:
-    named = {"node_features": node_features, "edge_features": edge_features, "concat_features": concat_features}
+def aggregate(
+    graph: Any, node_features: Any, edge_features: Any, concat_features: Any, aggr: str
+) -> Any:
+    named = {
+        "node_features": node_features,
+        "edge_features": edge_features,
+        "concat_features": concat_features,
+    }
     _check({name: features for name, features in named.items() if features is not None})
     messages = [] if node_features is None else [graph.src(node_features)]
     messages += [] if edge_features is None else [graph.edge(edge_features)]

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 from ._backends import Array, Backend
 from ._derivations import Size
-from ._graph import CscGraph
-from ._program import Executable, Part
+from ._program import Executable
 from ._trace.specialization import Specialization
 
 
@@ -19,16 +18,13 @@ class Call(NamedTuple):
 def run(
     backend: Backend, executable: Executable, arguments: list[Any], sizes: dict[str, Size]
 ) -> list[Array]:
-    transient = backend.is_transient()
-    arguments = [a._caching(transient) if isinstance(a, CscGraph) else a for a in arguments]
+    """The graphs among `arguments` must have been through `CscGraph._caching`."""
     known = [sizes.get(name) for name in executable.size_names]
-    inputs = []
-    for port in executable.inputs:
-        value = arguments[port.argument]
-        if port.part > Part.SCALAR:
-            value = (value.reverse() if port.reversed else value)._part(port.part)
-            # The lengths of a graph's own arrays are sizes too.
-            if known[-1 - port.shape[0]] is None:
-                known[-1 - port.shape[0]] = value.shape[0]
-        inputs.append(value)
+    inputs = [arguments[port.argument] for port in executable.inputs]
+    stream = backend.stream()
+    for position, port in executable.graph_ports:
+        array = inputs[position] = inputs[position]._port(port.part, port.reversed, stream)
+        # The lengths of a graph's own arrays are sizes too.
+        if known[-1 - port.shape[0]] is None:
+            known[-1 - port.shape[0]] = array.shape[0]
     return backend.run(executable, known, inputs)

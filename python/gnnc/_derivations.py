@@ -36,10 +36,8 @@ def smaller(a: Size, b: Size) -> Size:
 
 def _split_capacity(edges: Size, on_gpu: bool) -> Size:
     # A GPU wants chunks of 64 edges until there are enough to fill it, and then longer ones, up to
-    # 1,024. The 2 keeps the size from being 0 or 1, which torch.compile would specialise on.
-    import os; C = int(os.environ.get("GNNC_TMP_CHUNK", 0))
-    if C: return edges // C + 2
-    return edges // 1024 + (smaller(edges // 64, 1 << 15) if on_gpu else 0) + 2
+    # 2,048. The 2 keeps the size from being 0 or 1, which torch.compile would specialise on.
+    return edges // 2048 + (smaller(edges // 64, 11_000) if on_gpu else 0) + 2
 
 
 def outputs_of(

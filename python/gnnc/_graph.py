@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._backends import Array, Backend, backend_of, import_array, is_torch
+from ._backends import Array, Backend, backend_of, import_array, is_torch, place_of
 from ._derivations import Counts, Size, describe_fault
 from ._dtypes import INDICES
 from ._message_passing import MessagePassing
@@ -63,12 +63,20 @@ class CscGraph(MessagePassing):
     """
 
     def __init__(
-        self, offsets: Any, indices: Any, num_src_nodes: int, map_csc_to_coo: Any = None, *, validate: bool = True
+        self,
+        offsets: Any,
+        indices: Any,
+        num_src_nodes: int,
+        map_csc_to_coo: Any = None,
+        *,
+        validate: bool = True,
     ) -> None:
         offsets = _index_array(offsets, "offsets", 1)
         arrays = [offsets, _index_array(indices, "indices", 1, offsets)]
         if offsets.shape[0] == 0:
-            raise ValueError("offsets is empty, but needs one entry more than there are destinations")
+            raise ValueError(
+                "offsets is empty, but needs one entry more than there are destinations"
+            )
         if map_csc_to_coo is not None:
             arrays.append(_index_array(map_csc_to_coo, "map_csc_to_coo", 1, offsets))
             if arrays[2].shape[0] != arrays[1].shape[0]:
@@ -89,7 +97,9 @@ class CscGraph(MessagePassing):
             raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
         pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
         if len(pair) != 2:
-            raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
+            raise ValueError(
+                f"num_nodes must be an int or (sources, destinations), not {num_nodes}"
+            )
         counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
         *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
         graph = _new_graph(arrays, counts.src)
@@ -229,6 +239,7 @@ class CscGraph(MessagePassing):
         self._derived: dict[str, Any] = {}
         # For each derived entry, the streams that may use it, beginning with the one that made it.
         self._streams: dict[str, list[int]] = {}
+        self._ports: dict[tuple[Part, bool, int], Array] = {}
         self._is_transient = self._backend().is_transient()
 
     def _validated(self, status: Array, from_edges: bool) -> None:
@@ -247,9 +258,10 @@ class CscGraph(MessagePassing):
         return Counts(self._num_src, self._arrays[0].shape[0] - 1, self._arrays[1].shape[0])
 
     def _kind(self) -> Hashable:
-        """What a trace depends on."""
-        steps = tuple([kept is None for _, kept in self._lineage])
-        return self._arrays[0].dtype.itemsize, len(self._arrays), steps
+        """What a trace, and the backend that runs it, depend on."""
+        first = self._arrays[0]
+        steps = tuple([kept is None for _, kept in self._lineage]) if self._lineage else ()
+        return type(first), first.dtype, place_of(first), len(self._arrays), steps
 
     def _derive(self, derivation: str) -> list[Array]:
         return self._backend().derive(derivation, self._arrays, self._counts())
@@ -276,7 +288,9 @@ class CscGraph(MessagePassing):
         if backend.device >= 0 and not backend.is_transient():
             streams = self._streams.get(name)
             if streams and backend.stream() not in streams:
-                backend.wait_for(streams[0], value._arrays if isinstance(value, CscGraph) else value)
+                backend.wait_for(
+                    streams[0], value._arrays if isinstance(value, CscGraph) else value
+                )
                 streams.append(backend.stream())
         return value
 
@@ -287,6 +301,14 @@ class CscGraph(MessagePassing):
     def _caching(self, transient: bool) -> "CscGraph":
         """This graph, or a short-lived copy of it that can keep what one call makes."""
         return self if transient == self._is_transient else CscGraph._from_state(self._state())
+
+    def _port(self, part: Part, is_reversed: bool, stream: int) -> Array:
+        """`_part`, in one look-up once it has been used on `stream`."""
+        array = self._ports.get((part, is_reversed, stream))
+        if array is None:
+            array = (self.reverse() if is_reversed else self)._part(part)
+            self._ports[part, is_reversed, stream] = array
+        return array
 
     def _part(self, part: Part) -> Array:
         if part <= Part.EDGE_IDS:
@@ -341,7 +363,12 @@ class CscGraph(MessagePassing):
 
     def __getstate__(self) -> dict[str, Any]:
         self.check()
-        return {"version": _PICKLE_VERSION, "arrays": self._arrays, "num_src": self._num_src, "lineage": self._lineage}
+        return {
+            "version": _PICKLE_VERSION,
+            "arrays": self._arrays,
+            "num_src": self._num_src,
+            "lineage": self._lineage,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _PICKLE_VERSION:

@@ -3,21 +3,19 @@
 import functools
 import inspect
 import itertools
-import numbers
 import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, overload
 
-import numpy as np
-
 from . import _deferred, _program, _tree
-from ._backends import NUMPY, Backend, backend_of, export_like, import_array
+from ._arguments import Arguments, fingerprint
+from ._backends import Backend, export_like
 from ._backends.base import CPU
 from ._call import Call, run
 from ._graph import CscGraph
-from ._trace.specialization import Leaf, Specialization, Static, specialize
+from ._trace.specialization import Specialization, Static, specialize
 from ._trace.trace import Tracer
 
 TARGETS = ("cpu", "cuda", "simt", "reference")
@@ -30,69 +28,13 @@ def find(token: str) -> "JitFunction":
     return _functions[token]
 
 
-def _is_symbolic(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, (torch.SymInt, torch.SymFloat))
-
-
-def _as_static(value: Any, name: str) -> Static:
-    if _is_symbolic(value):
-        value = value.node.pytype(value)
-    if isinstance(value, CscGraph) or hasattr(value, "__dlpack__") or not isinstance(value, Hashable):
-        raise TypeError(
-            f"{name} is a {type(value).__name__}, which cannot be a static argument; "
-            "pass arrays, graphs, numbers or hashable values"
-        )
-    return Static(value, type(value))
-
-
-class _Arguments:
-    """A call's arguments, flattened. `key` holds all that selects a trace, except for shapes."""
-
-    def __init__(self, named: Iterable[tuple[str, Any]], static_names: frozenset[str]) -> None:
-        self.leaves: list[Leaf] = []
-        self.structures: list[tuple[str, _tree.Structure]] = []
-        self.foreign: Any = None  # an argument from a library that has no backend
-        self._placed: list[tuple[str, Backend, bool]] = []
-        for name, tree in named:
-            found: list[tuple[str, Any]] = []
-            self.structures.append((name, _tree.flatten(tree, name, found)))
-            for path, value in found:
-                self.leaves.append(self._leaf(path, value, name in static_names))
-        self.backend = self._common_backend()
-        self.autocast = self.backend.autocast_dtype()
-        self.key = (*self.structures, *[leaf.kind for leaf in self.leaves], self.autocast)
-
-    def _leaf(self, name: str, value: Any, is_static: bool) -> Leaf:
-        if isinstance(value, CscGraph) and not is_static:
-            self._placed.append((name, value._backend(), False))
-            return Leaf(name, value, value._kind())
-        array = None if is_static else import_array(value, name)
-        if array is not None:
-            if array is not value:
-                self.foreign = value
-            backend = backend_of(array)
-            self._placed.append((name, backend, True))
-            needs_grad = getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled()
-            return Leaf(name, array, (backend.dtype_of(array, name), array.ndim, needs_grad))
-        if is_static or isinstance(value, (bool, np.bool_)):
-            return Leaf(name, value, _as_static(value, name))
-        if isinstance(value, numbers.Real):
-            return Leaf(name, float(value), "number")
-        return Leaf(name, value, "number" if _is_symbolic(value) else _as_static(value, name))
-
-    def _common_backend(self) -> Backend:
-        """Results are torch's if any array is, else like the first array, else like the graph."""
-        if not self._placed:
-            return NUMPY
-        first_name, first, _ = self._placed[0]
-        for name, backend, _ in self._placed:
-            if backend.label != first.label:
-                raise ValueError(
-                    f"{name} is on {backend.label}, but {first_name} is on {first.label}; "
-                    "move one of them"
-                )
-        return max(self._placed, key=lambda entry: (entry[2], entry[1].precedence))[1]
+def _bind(candidates: list[Specialization], backend: Backend, values: list[Any]) -> Call | None:
+    transient = backend.is_transient()
+    values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
+    for candidate in candidates:
+        if bound := candidate.bind(values):
+            return Call(candidate, backend, *bound)
+    return None
 
 
 class JitFunction:
@@ -110,11 +52,17 @@ class JitFunction:
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
         is_plain = all(p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-        self._positional = tuple(parameters) if is_plain else None
-        self._static = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
+        self._plain_count = len(parameters) if is_plain else None
+        self._static = frozenset(
+            [static_argnames] if isinstance(static_argnames, str) else static_argnames
+        )
         if unknown := self._static - set(parameters):
-            raise ValueError(f"static_argnames has {sorted(unknown)}, which {self._name} does not take")
+            raise ValueError(
+                f"static_argnames has {sorted(unknown)}, which {self._name} does not take"
+            )
         self._specializations: dict[Hashable, list[Specialization]] = {}
+        self._is_static = tuple(name in self._static for name in parameters)
+        self._routes: dict[Hashable, tuple[list[Specialization], Backend]] = {}
         self._token = f"{self._name}#{next(_tokens)}"
         _functions[self._token] = self
 
@@ -154,7 +102,9 @@ class JitFunction:
         call, _ = self._prepare(args, kwargs)
         target = self._target_for(call.backend)
         lines = []
-        for title, executable in zip(("forward", "backward"), call.specialization.load(target), strict=False):
+        for title, executable in zip(
+            ("forward", "backward"), call.specialization.load(target), strict=False
+        ):
             lines.append(f"{self._name}, {title}, on {target}:")
             lines += [f"  {step}" for step in executable.steps]
         return "\n".join(lines)
@@ -167,40 +117,38 @@ class JitFunction:
             )
         return backend.gpu_target() if on_gpu else self._target or "cpu"
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, _Arguments]:
-        named: Iterable[tuple[str, Any]]
-        if not kwargs and self._positional is not None and len(args) == len(self._positional):
-            named = zip(self._positional, args, strict=True)
-        else:
-            named = self._signature.bind(*args, **kwargs).arguments.items()
-        arguments = _Arguments(named, self._static)
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
+        """The call, and an argument whose library the results must be converted to, if any."""
+        is_plain = not kwargs and len(args) == self._plain_count
+        quick = fingerprint(args, self._is_static) if is_plain else None
+        if quick and (route := self._routes.get(quick[0])) and (call := _bind(*route, quick[1])):
+            return call, None
 
-        transient = arguments.backend.is_transient()
-        values = [
-            leaf.value._caching(transient) if isinstance(leaf.value, CscGraph) else leaf.value
-            for leaf in arguments.leaves
-            if not isinstance(leaf.kind, Static)
-        ]
+        arguments = Arguments(self._signature.bind(*args, **kwargs).arguments.items(), self._static)
+        values = [leaf.value for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
         candidates = self._specializations.setdefault(arguments.key, [])
-        for candidate in candidates:
-            if bound := candidate.bind(values):
-                return Call(candidate, arguments.backend, *bound), arguments
+        if quick:
+            self._routes[quick[0]] = candidates, arguments.backend
+        call = _bind(candidates, arguments.backend, values)
+        if not call:
+            candidates.append(self._trace(arguments))
+            call = _bind(candidates[::-1], arguments.backend, values)
+            assert call, "a trace fits the arguments that it was made from"
+        return call, arguments.foreign
 
-        # Shapes that fit no earlier trace are traced anew, which also explains any that are wrong.
+    def _trace(self, arguments: Arguments) -> Specialization:
+        """Shapes that fit no earlier trace are traced anew, which also explains any that are wrong."""
+
         def body(leaves: list[Any]) -> Any:
             remaining = iter(leaves)
             trees = {name: _tree.unflatten(tree, remaining) for name, tree in arguments.structures}
             rebuilt = inspect.BoundArguments(self._signature, trees)  # type: ignore[arg-type]
             return self._function(*rebuilt.args, **rebuilt.kwargs)
 
-        traced = specialize(self._name, body, arguments.leaves, arguments.autocast)
-        bound = traced.bind(values)
-        assert bound, "a trace fits the arguments that it was made from"
-        candidates.append(traced)
-        return Call(traced, arguments.backend, *bound), arguments
+        return specialize(self._name, body, arguments.leaves, arguments.autocast)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call, arguments = self._prepare(args, kwargs)
+        call, foreign = self._prepare(args, kwargs)
         executables = call.specialization.load(self._target_for(call.backend))
         results: Iterable[Any]
         if call.specialization.differentiable:
@@ -209,21 +157,29 @@ class JitFunction:
             results = autograd.apply(call, *executables)
         else:
             results = run(call.backend, executables[0], call.arguments, call.sizes)
-            if arguments.foreign is not None:
-                results = [export_like(arguments.foreign, result) for result in results]
+            if foreign is not None:
+                results = [export_like(foreign, result) for result in results]
         return call.specialization.structure_results(results)
 
 
 @overload
 def jit(
-    function: Callable[..., Any], /, *, target: str | None = None, static_argnames: str | Iterable[str] = ()
+    function: Callable[..., Any],
+    /,
+    *,
+    target: str | None = None,
+    static_argnames: str | Iterable[str] = (),
 ) -> JitFunction: ...
 @overload
 def jit(
     *, target: str | None = None, static_argnames: str | Iterable[str] = ()
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 def jit(
-    function: Callable[..., Any] | None = None, /, *, target: str | None = None, static_argnames: str | Iterable[str] = ()
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    target: str | None = None,
+    static_argnames: str | Iterable[str] = (),
 ) -> Any:
     """Compiles a function of graphs, arrays and numbers.
 

@@ -43,10 +43,14 @@ class Executable:
         self.is_interpreted = target == "reference"
         self.native = _native.Function(artifact, name)
         self.size_names, inputs, outputs, self.steps = self.native.signature()
+        self.has_products = any(step.startswith("cuBLASLt") for step in self.steps)
         self.inputs, self.outputs = (
             [Port(Part(p), i, flip, DTYPES[t], tuple(shape)) for p, i, flip, t, shape in ports]
             for ports in (inputs, outputs)
         )
+        self.graph_ports = [
+            (i, port) for i, port in enumerate(self.inputs) if port.part > Part.SCALAR
+        ]
 
 
 @dataclass(frozen=True)

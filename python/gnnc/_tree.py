@@ -23,7 +23,11 @@ def flatten(tree: Any, path: str, leaves: list[tuple[str, Any]], depth: int = 0)
     )
     if hasattr(tree, "_fields"):
         return type(tree), keys, children
-    return dict if isinstance(tree, dict) else list if isinstance(tree, list) else tuple, keys, children
+    return (
+        dict if isinstance(tree, dict) else list if isinstance(tree, list) else tuple,
+        keys,
+        children,
+    )
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:

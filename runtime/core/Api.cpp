@@ -75,7 +75,8 @@ gnnc_status_t gnnc_module_find(const gnnc_module_t *module, const char *name,
                                const gnnc_function_t **function) {
   return guarded([&] {
     given(function, "function") = nullptr;
-    const Function &found = given(reinterpret_cast<const Module *>(module), "module").find(&given(name, "name"));
+    const Function &found =
+        given(reinterpret_cast<const Module *>(module), "module").find(&given(name, "name"));
     *function = reinterpret_cast<const gnnc_function_t *>(&found);
   });
 }
@@ -88,7 +89,8 @@ bool gnnc_function_accepts(const gnnc_function_t *function, int port, const gnnc
   return function && tensor && unwrap(function).accepts(port, *tensor);
 }
 
-gnnc_status_t gnnc_function_workspace(const gnnc_function_t *function, const int64_t *sizes, size_t *bytes) {
+gnnc_status_t gnnc_function_workspace(const gnnc_function_t *function, const int64_t *sizes,
+                                      size_t *bytes) {
   return guarded([&] { given(bytes, "bytes") = unwrap(function).workspaceBytes(sizes); });
 }
 
@@ -100,20 +102,25 @@ gnnc_status_t gnnc_function_check(const gnnc_function_t *function, const int64_t
 gnnc_status_t gnnc_function_call(const gnnc_function_t *function, const int64_t *sizes,
                                  const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
                                  const gnnc_context_t *context) {
-  return guarded([&] { unwrap(function).call({sizes, inputs, outputs}, given(context, "context")); });
+  return guarded(
+      [&] { unwrap(function).call({sizes, inputs, outputs}, given(context, "context")); });
 }
 
 gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
-                                   const gnnc_tensor_t *outputs, int num_outputs, int device, size_t *bytes) {
+                                   const gnnc_tensor_t *outputs, int num_outputs, int device,
+                                   size_t *bytes) {
   return guarded([&] {
-    given(bytes, "bytes") = derivationWorkspace(derivation, given(graph, "graph"), listOf(outputs, num_outputs), device);
+    given(bytes, "bytes") = derivationWorkspace(derivation, given(graph, "graph"),
+                                                listOf(outputs, num_outputs), device);
   });
 }
 
 gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
-                                const gnnc_tensor_t *outputs, int num_outputs, const gnnc_context_t *context) {
+                                const gnnc_tensor_t *outputs, int num_outputs,
+                                const gnnc_context_t *context) {
   return guarded([&] {
-    derive(derivation, given(graph, "graph"), listOf(outputs, num_outputs), given(context, "context"));
+    derive(derivation, given(graph, "graph"), listOf(outputs, num_outputs),
+           given(context, "context"));
   });
 }
 
@@ -131,7 +138,9 @@ bool gnnc_cache_load(const char *key, gnnc_bytes_t *value) {
 }
 
 void gnnc_cache_store(const char *key, const void *value, size_t size) {
-  guarded([&] { storeInCache(&given(key, "key"), {&given(static_cast<const char *>(value), "value"), size}); });
+  guarded([&] {
+    storeInCache(&given(key, "key"), {&given(static_cast<const char *>(value), "value"), size});
+  });
 }
 
 int64_t gnnc_link_count(void) { return cuda::linkCount(); }

@@ -16,7 +16,8 @@ constexpr uintmax_t kMaxEntryBytes = uintmax_t{1} << 30;
 
 /// Empty if the environment names no folder.
 static fs::path cacheFolder() {
-  for (auto [variable, below] : {std::pair{"GNNC_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "gnnc"}, {"HOME", ".cache/gnnc"}})
+  for (auto [variable, below] :
+       {std::pair{"GNNC_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "gnnc"}, {"HOME", ".cache/gnnc"}})
     if (const char *folder = std::getenv(variable); folder && *folder)
       return fs::path(folder) / below;
   return {};

@@ -10,7 +10,8 @@ namespace gnnc::runtime {
 
 /// Thrown inside the runtime, and turned into a status at the C API.
 struct Error : std::runtime_error {
-  Error(gnnc_status_t status, const std::string &message) : std::runtime_error(message), status(status) {}
+  Error(gnnc_status_t status, const std::string &message)
+      : std::runtime_error(message), status(status) {}
   gnnc_status_t status;
 };
 

@@ -14,12 +14,14 @@ static std::vector<gnnc_port_t> describe(const std::vector<std::unique_ptr<forma
   for (const auto &port : ports)
     described.push_back({port->name.c_str(), static_cast<gnnc_part_t>(port->part),
                          static_cast<int>(port->index), port->reversed,
-                         static_cast<gnnc_dtype_t>(port->element), static_cast<int>(port->shape.size()),
-                         port->shape.data(), static_cast<int>(port->alignment), port->strided});
+                         static_cast<gnnc_dtype_t>(port->element),
+                         static_cast<int>(port->shape.size()), port->shape.data(),
+                         static_cast<int>(port->alignment), port->strided});
   return described;
 }
 
-Function::Function(const Module &module, const format::FunctionT &stored) : module(module), stored(stored) {
+Function::Function(const Module &module, const format::FunctionT &stored)
+    : module(module), stored(stored) {
   validate(stored, module.artifact());
   for (const std::string &name : stored.sizes)
     sizeNames.push_back(name.c_str());
@@ -28,7 +30,7 @@ Function::Function(const Module &module, const format::FunctionT &stored) : modu
   inputs = describe(stored.inputs);
   outputs = describe(stored.outputs);
   auto count = [](const auto &list) { return static_cast<int>(list.size()); };
-  described = {stored.name.c_str(), count(sizeNames), count(inputs), count(outputs), count(steps),
+  described = {stored.name.c_str(), count(sizeNames), count(inputs),  count(outputs), count(steps),
                sizeNames.data(),    inputs.data(),    outputs.data(), steps.data()};
 }
 
@@ -57,7 +59,8 @@ void Function::check(const Arguments &arguments) const {
     for (const gnnc_port_t &port : ports) {
       std::array<int64_t, GNNC_MAX_RANK> shape{};
       for (int axis = 0; axis < port.rank; ++axis)
-        shape[axis] = port.shape[axis] >= 0 ? port.shape[axis] : arguments.sizes[-1 - port.shape[axis]];
+        shape[axis] =
+            port.shape[axis] >= 0 ? port.shape[axis] : arguments.sizes[-1 - port.shape[axis]];
       checkTypeAndShape(port.name, *tensor, port.dtype, std::span(shape).first(port.rank));
       require(hasLayout(*tensor++, port), port.name, " must be ",
               port.strided ? "contiguous after its last dynamic axis" : "contiguous",
@@ -68,29 +71,49 @@ void Function::check(const Arguments &arguments) const {
   checkAll(outputs, arguments.outputs);
 }
 
-std::vector<int64_t> Function::evaluateRules(const int64_t *sizes, const gnnc_tensor_t *tensors) const {
+std::vector<int64_t> Function::evaluateRules(const int64_t *sizes,
+                                             const gnnc_tensor_t *tensors) const {
   using enum format::Opcode;
   std::vector<int64_t> values;
   values.reserve(stored.rules.size());
   for (const format::Rule &rule : stored.rules) {
     bool isComputed = rule.opcode() > Stride;
-    int64_t a = isComputed ? values[rule.a()] : rule.a(), b = isComputed ? values[rule.b()] : rule.b();
+    int64_t a = isComputed ? values[rule.a()] : rule.a(),
+            b = isComputed ? values[rule.b()] : rule.b();
     int64_t value = 0;
     bool fails = false;
     switch (rule.opcode()) {
-    case Constant: value = a; break;
-    case Size: value = sizes[a]; break;
-    case Stride: value = tensors ? tensors[a].strides[b] : 0; break;
-    case Add: fails = __builtin_add_overflow(a, b, &value); break;
-    case Sub: fails = __builtin_sub_overflow(a, b, &value); break;
-    case Mul: fails = __builtin_mul_overflow(a, b, &value); break;
-    case CeilDiv: fails = a < 0 || b <= 0; value = fails ? 0 : a / b + (a % b != 0); break;
-    case Min: value = std::min(a, b); break;
-    case Max: value = std::max(a, b); break;
-    case Less: value = a < b; break;
-    case Select: value = a ? b : values[rule.c()]; break;
+    case Constant:
+      value = a;
+      break;
+    case Size:
+      value = sizes[a];
+      break;
+    case Stride:
+      value = tensors ? tensors[a].strides[b] : 0;
+      break;
+    case Add:
+      fails = __builtin_add_overflow(a, b, &value);
+      break;
+    case Sub:
+      fails = __builtin_sub_overflow(a, b, &value);
+      break;
+    case Mul:
+      fails = __builtin_mul_overflow(a, b, &value);
+      break;
+    case CeilDiv:
+      fails = a < 0 || b <= 0;
+      value = fails ? 0 : a / b + (a % b != 0);
+      break;
+    case Min:
+      value = std::min(a, b);
+      break;
+    case Max:
+      value = std::max(a, b);
+      break;
     }
-    require(!fails, "the sizes given to ", stored.name, " are too large, or do not belong together");
+    require(!fails, "the sizes given to ", stored.name,
+            " are too large, or do not belong together");
     values.push_back(value);
   }
   return values;

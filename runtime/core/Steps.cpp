@@ -30,7 +30,8 @@ struct Frame {
     if (operand.source() == Source::Arena)
       return {static_cast<std::byte *>(context.workspace) + rules[operand.index()],
               static_cast<size_t>(rules[operand.bytes()])};
-    const gnnc_tensor_t &tensor = (operand.source() == Source::Input ? arguments.inputs : arguments.outputs)[operand.index()];
+    const gnnc_tensor_t &tensor =
+        (operand.source() == Source::Input ? arguments.inputs : arguments.outputs)[operand.index()];
     return {static_cast<std::byte *>(tensor.data), static_cast<size_t>(spannedBytes(tensor))};
   }
 
@@ -57,7 +58,8 @@ void runOnGpu(const Module &module, const Frame &frame) {
   for (const auto &step : frame.function.steps) {
     if (const format::LaunchT *launch = step->action.AsLaunch()) {
       std::vector<uint64_t> words = frame.words(*launch);
-      cuda::launch(kernels[launch->kernel], frame.rules[launch->blocks], launch->threads, words, stream);
+      cuda::launch(kernels[launch->kernel], frame.rules[launch->blocks], launch->threads, words,
+                   stream);
       continue;
     }
     const format::MatmulT &product = *step->action.AsMatmul();
@@ -73,7 +75,8 @@ void runOnGpu(const Module &module, const Frame &frame) {
 void runOnHost(const Module &module, const Frame &frame) {
   // Under emulation, memory that a kernel reads before it is written holds NaN and -1.
   if (module.artifact().backend == format::Backend::Simt) {
-    std::fill_n(static_cast<std::byte *>(frame.context.workspace), frame.rules[frame.function.workspace], std::byte{0xff});
+    std::fill_n(static_cast<std::byte *>(frame.context.workspace),
+                frame.rules[frame.function.workspace], std::byte{0xff});
     for (uint32_t index = 0; index < frame.function.outputs.size(); ++index)
       std::ranges::fill(frame.memory({Source::Output, index, 0}), std::byte{0xff});
   }
@@ -87,8 +90,13 @@ void runOnHost(const Module &module, const Frame &frame) {
       continue;
     }
     const format::KernelT &stored = *module.artifact().gpu_kernels[launch.kernel];
-    EmulatedLaunch emulated{stored.name, module.hostImage().gpuKernel(launch.kernel), words.data(),
-                            blocks, launch.threads, stored.cooperative, {}};
+    EmulatedLaunch emulated{stored.name,
+                            module.hostImage().gpuKernel(launch.kernel),
+                            words.data(),
+                            blocks,
+                            launch.threads,
+                            stored.cooperative,
+                            {}};
     for (const format::Operand &operand : launch.operands)
       if (frame.isMemory(operand))
         emulated.regions.push_back({frame.memory(operand), operand.source() != Source::Input});

@@ -8,7 +8,8 @@
 namespace gnnc::runtime {
 
 static std::string_view nameOf(gnnc_dtype_t dtype) {
-  constexpr std::array names = {"float16", "bfloat16", "float32", "float64", "bool", "int32", "int64"};
+  constexpr std::array names = {"float16", "bfloat16", "float32", "float64",
+                                "bool",    "int32",    "int64"};
   return static_cast<size_t>(dtype) < names.size() ? names[dtype] : "an unknown type";
 }
 
@@ -32,11 +33,14 @@ int64_t spannedBytes(const gnnc_tensor_t &tensor) {
 
 void checkTypeAndShape(std::string_view name, const gnnc_tensor_t &tensor, gnnc_dtype_t dtype,
                        std::span<const int64_t> shape) {
-  require(tensor.dtype == dtype, name, " must be ", nameOf(dtype), ", but is ", nameOf(tensor.dtype));
-  require(tensor.rank == std::ssize(shape), name, " must have ", shape.size(), " axes, but has ", tensor.rank);
+  require(tensor.dtype == dtype, name, " must be ", nameOf(dtype), ", but is ",
+          nameOf(tensor.dtype));
+  require(tensor.rank == std::ssize(shape), name, " must have ", shape.size(), " axes, but has ",
+          tensor.rank);
   std::span actual(tensor.shape, shape.size());
   if (!std::ranges::equal(actual, shape))
-    fail(GNNC_INVALID_ARGUMENT, name, " must have shape ", describe(shape), ", but has ", describe(actual));
+    fail(GNNC_INVALID_ARGUMENT, name, " must have shape ", describe(shape), ", but has ",
+         describe(actual));
 }
 
 bool hasLayout(const gnnc_tensor_t &tensor, int alignment, int freeAxes) {
@@ -44,11 +48,14 @@ bool hasLayout(const gnnc_tensor_t &tensor, int alignment, int freeAxes) {
     return true;
   if (!tensor.data || reinterpret_cast<uintptr_t>(tensor.data) % alignment != 0)
     return false;
-  int64_t contiguous = 1, alignedElements = std::max<int64_t>(alignment / elementBytes(tensor.dtype), 1);
+  int64_t contiguous = 1,
+          alignedElements = std::max<int64_t>(alignment / elementBytes(tensor.dtype), 1);
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     int64_t stride = tensor.strides[axis];
-    bool fits = axis < freeAxes ? stride >= 0 && stride % alignedElements == 0 : stride == contiguous;
-    if ((!fits && tensor.shape[axis] > 1) || __builtin_mul_overflow(contiguous, tensor.shape[axis], &contiguous))
+    bool fits =
+        axis < freeAxes ? stride >= 0 && stride % alignedElements == 0 : stride == contiguous;
+    if ((!fits && tensor.shape[axis] > 1) ||
+        __builtin_mul_overflow(contiguous, tensor.shape[axis], &contiguous))
       return false;
   }
   return true;

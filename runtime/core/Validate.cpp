@@ -15,9 +15,12 @@ using format::Source;
 static bool isBelow(int64_t index, size_t count) { return static_cast<uint64_t>(index) < count; }
 
 static bool isValid(const format::PortT &port, const format::FunctionT &function) {
-  auto isSize = [&](int64_t size) { return size >= 0 || isBelow(-1 - size, function.sizes.size()); };
+  auto isSize = [&](int64_t size) {
+    return size >= 0 || isBelow(-1 - size, function.sizes.size());
+  };
   return port.part <= format::Part::MAX && port.element <= format::Element::MAX &&
-         (port.part != format::Part::Scalar || (port.shape.empty() && port.element == format::Element::F64)) &&
+         (port.part != format::Part::Scalar ||
+          (port.shape.empty() && port.element == format::Element::F64)) &&
          port.shape.size() <= GNNC_MAX_RANK && std::ranges::all_of(port.shape, isSize) &&
          port.alignment <= 256 && std::has_single_bit(port.alignment);
 }
@@ -29,10 +32,11 @@ static bool isValid(const format::Rule &rule, size_t position, const format::Fun
   case Opcode::Size:
     return isBelow(rule.a(), function.sizes.size());
   case Opcode::Stride:
-    return isBelow(rule.a(), function.inputs.size()) && isBelow(rule.b(), function.inputs[rule.a()]->shape.size());
+    return isBelow(rule.a(), function.inputs.size()) &&
+           isBelow(rule.b(), function.inputs[rule.a()]->shape.size());
   default:
     return rule.opcode() <= Opcode::MAX && isBelow(rule.a(), position) &&
-           isBelow(rule.b(), position) && isBelow(rule.c(), position);
+           isBelow(rule.b(), position);
   }
 }
 
@@ -40,17 +44,20 @@ static bool isValid(const format::Operand &operand, const format::FunctionT &fun
   size_t count = operand.source() == Source::Input    ? function.inputs.size()
                  : operand.source() == Source::Output ? function.outputs.size()
                                                       : function.rules.size();
-  return operand.source() <= Source::MAX && operand.index() < count && operand.bytes() < function.rules.size();
+  return operand.source() <= Source::MAX && operand.index() < count &&
+         operand.bytes() < function.rules.size();
 }
 
-static bool isValid(const format::StepT &step, const format::FunctionT &function, const format::ArtifactT &artifact) {
+static bool isValid(const format::StepT &step, const format::FunctionT &function,
+                    const format::ArtifactT &artifact) {
   auto isOperand = [&](const format::Operand &operand) { return isValid(operand, function); };
   size_t rules = function.rules.size();
   bool isCuda = artifact.backend == format::Backend::Cuda;
   if (const format::LaunchT *launch = step.action.AsLaunch()) {
     const auto &kernels = launch->threads ? artifact.gpu_kernels : artifact.host_kernels;
     return launch->kernel < kernels.size() && launch->blocks < rules && launch->threads <= 1024 &&
-           launch->threads % 32 == 0 && (isCuda ? launch->threads > 0 : artifact.image != nullptr) &&
+           launch->threads % 32 == 0 &&
+           (isCuda ? launch->threads > 0 : artifact.image != nullptr) &&
            std::ranges::all_of(launch->operands, isOperand);
   }
   const format::MatmulT *product = step.action.AsMatmul();
@@ -62,7 +69,8 @@ static bool isValid(const format::StepT &step, const format::FunctionT &function
 void validate(const format::FunctionT &function, const format::ArtifactT &artifact) {
   auto expect = [&](bool condition, const char *what) {
     if (!condition)
-      fail(GNNC_INVALID_ARTIFACT, "the artifact's function '", function.name, "' has an invalid ", what);
+      fail(GNNC_INVALID_ARTIFACT, "the artifact's function '", function.name, "' has an invalid ",
+           what);
   };
   for (const auto *ports : {&function.inputs, &function.outputs})
     for (const auto &port : *ports)

@@ -62,11 +62,13 @@ public:
     auto start = reinterpret_cast<uintptr_t>(address);
     bool inside = std::ranges::any_of(launch.regions, [&](const EmulatedLaunch::Region &region) {
       uintptr_t offset = start - reinterpret_cast<uintptr_t>(region.bytes.data());
-      return offset <= region.bytes.size() && bytes <= region.bytes.size() - offset && (region.writable || !isStore);
+      return offset <= region.bytes.size() && bytes <= region.bytes.size() - offset &&
+             (region.writable || !isStore);
     });
     if (inside && start % alignment == 0)
       return address;
-    report(inside ? "a misaligned " : "a stray ", isStore ? "store" : "load", " of ", bytes, " bytes");
+    report(inside ? "a misaligned " : "a stray ", isStore ? "store" : "load", " of ", bytes,
+           " bytes");
     return harmless.data();
   }
 

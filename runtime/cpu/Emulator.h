@@ -26,9 +26,9 @@ struct EmulatedLaunch {
   std::vector<Region> regions;
 };
 
-/// Throws on what a GPU would fault or hang on: a stray or misaligned access, or a shuffle that some of
-/// its lanes never reach. Successive launches run their threads in different orders, so that a kernel
-/// that depends on the order gives different results.
+/// Throws on what a GPU would fault or hang on: a stray or misaligned access, or a shuffle that
+/// some of its lanes never reach. Successive launches run their threads in different orders, so
+/// that a kernel that depends on the order gives different results.
 void emulate(const EmulatedLaunch &launch);
 
 /// What emulated kernels call in place of NVVM's intrinsics.

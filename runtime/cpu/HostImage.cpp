@@ -8,7 +8,8 @@
 #include <map>
 #include <sys/mman.h>
 
-// The compiler's support library converts float16 where the CPU cannot. Only the addresses are used.
+// The compiler's support library converts float16 where the CPU cannot. Only the addresses are
+// used.
 extern "C" void extendHalf() __asm__("__extendhfsf2");
 extern "C" void truncateToHalf() __asm__("__truncsfhf2");
 
@@ -51,10 +52,12 @@ HostImage::HostImage(const format::ArtifactT &artifact) {
   };
   for (const auto &symbol : image.imports) {
     void *import = findImport(symbol->name);
-    std::memcpy(addressOf(*symbol, sizeof import), static_cast<const void *>(&import), sizeof import);
+    std::memcpy(addressOf(*symbol, sizeof import), static_cast<const void *>(&import),
+                sizeof import);
   }
   if (mprotect(mapped, size, PROT_READ | PROT_EXEC) != 0)
-    fail(GNNC_UNAVAILABLE, "this system does not allow generated code to run: ", std::strerror(errno));
+    fail(GNNC_UNAVAILABLE,
+         "this system does not allow generated code to run: ", std::strerror(errno));
 
   auto findKernel = [&](const std::string &name) {
     for (const auto &symbol : image.exports)

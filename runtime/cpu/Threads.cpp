@@ -67,7 +67,8 @@ struct Job {
 int threadCount() { return threadSetting(); }
 
 void setThreadCount(int threads) {
-  require(threads >= 1 && threads <= kMaxThreads, "the number of threads must be 1 to ", kMaxThreads, ", not ", threads);
+  require(threads >= 1 && threads <= kMaxThreads, "the number of threads must be 1 to ",
+          kMaxThreads, ", not ", threads);
   threadSetting() = threads;
 }
 
@@ -82,7 +83,8 @@ void parallelFor(int64_t count, const std::function<void(int64_t)> &task) {
   job->task = &task;
   job->count = count;
   std::shared_ptr<Eigen::ThreadPool> pool = helpers(threads - 1);
-  // Helpers take the caller's treatment of subnormal numbers, or results would depend on who ran what.
+  // Helpers take the caller's treatment of subnormal numbers, or results would depend on who ran
+  // what.
   unsigned floatMode = _mm_getcsr();
   for (int64_t helper = 1; helper < std::min<int64_t>(threads, count); ++helper)
     pool->Schedule([job, floatMode] {

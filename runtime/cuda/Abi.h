@@ -1,6 +1,6 @@
-// The little that the runtime uses of nvJitLink and cuBLASLt, so that a build needs neither's headers
-// (which come only with hundreds of megabytes of libraries). test/unit/AbiTest.cpp checks all of it
-// against the real headers wherever those are installed.
+// The little that the runtime uses of nvJitLink and cuBLASLt, so that a build needs neither's
+// headers (which come only with hundreds of megabytes of libraries). test/unit/AbiTest.cpp checks
+// all of it against the real headers wherever those are installed.
 
 #ifndef GNNC_RUNTIME_CUDA_ABI_H
 #define GNNC_RUNTIME_CUDA_ABI_H
@@ -48,17 +48,20 @@ struct BlasLt {
   int (*MatmulDescCreate)(Handle *product, int compute, int scale);
   int (*MatmulDescDestroy)(Handle product);
   int (*MatmulDescSetAttribute)(Handle product, int attribute, const void *value, size_t size);
-  int (*MatrixLayoutCreate)(Handle *layout, int type, uint64_t rows, uint64_t columns, int64_t leading);
+  int (*MatrixLayoutCreate)(Handle *layout, int type, uint64_t rows, uint64_t columns,
+                            int64_t leading);
   int (*MatrixLayoutDestroy)(Handle layout);
   int (*MatmulPreferenceCreate)(Handle *preference);
   int (*MatmulPreferenceDestroy)(Handle preference);
-  int (*MatmulPreferenceSetAttribute)(Handle preference, int attribute, const void *value, size_t size);
-  int (*MatmulAlgoGetHeuristic)(Handle library, Handle product, Handle a, Handle b, Handle c, Handle d,
-                                Handle preference, int wanted, Heuristic *found, int *count);
+  int (*MatmulPreferenceSetAttribute)(Handle preference, int attribute, const void *value,
+                                      size_t size);
+  int (*MatmulAlgoGetHeuristic)(Handle library, Handle product, Handle a, Handle b, Handle c,
+                                Handle d, Handle preference, int wanted, Heuristic *found,
+                                int *count);
   int (*Matmul)(Handle library, Handle product, const void *alpha, const void *a, Handle aLayout,
-                const void *b, Handle bLayout, const void *beta, const void *c, Handle cLayout, void *d,
-                Handle dLayout, const void *algorithm, void *workspace, size_t workspaceBytes,
-                Handle stream);
+                const void *b, Handle bLayout, const void *beta, const void *c, Handle cLayout,
+                void *d, Handle dLayout, const void *algorithm, void *workspace,
+                size_t workspaceBytes, Handle stream);
 };
 
 } // namespace gnnc::runtime::cuda::abi

@@ -52,7 +52,8 @@ Owned make(Create create, int (*destroy)(abi::Handle), Arguments... arguments) {
   return {handle, destroy};
 }
 
-/// cuBLASLt's matrices are column-major, so it computes the transposed product: A is `rhs`, B is `lhs`.
+/// cuBLASLt's matrices are column-major, so it computes the transposed product: A is `rhs`, B is
+/// `lhs`.
 struct Plan {
   abi::Handle library;
   Owned product, a, b, out;
@@ -60,18 +61,23 @@ struct Plan {
 
   Plan(abi::Handle library, const MatmulShape &shape, uint64_t scratchBytes) : library(library) {
     const abi::BlasLt &api = blas();
-    int type = std::array{abi::kFloat16, abi::kBFloat16, abi::kFloat32, abi::kFloat64}.at(shape.dtype);
-    bool isDouble = shape.dtype == GNNC_FLOAT64, isTf32 = shape.allowTf32 && shape.dtype == GNNC_FLOAT32;
+    int type =
+        std::array{abi::kFloat16, abi::kBFloat16, abi::kFloat32, abi::kFloat64}.at(shape.dtype);
+    bool isDouble = shape.dtype == GNNC_FLOAT64,
+         isTf32 = shape.allowTf32 && shape.dtype == GNNC_FLOAT32;
     int compute = isDouble ? abi::kCompute64 : isTf32 ? abi::kComputeTf32 : abi::kCompute32;
-    product = make(api.MatmulDescCreate, api.MatmulDescDestroy, compute, isDouble ? abi::kFloat64 : abi::kFloat32);
-    for (auto [attribute, value] : {std::pair<int, int32_t>{abi::kTransposeA, shape.transposeRhs}, {abi::kTransposeB, shape.transposeLhs}})
+    product = make(api.MatmulDescCreate, api.MatmulDescDestroy, compute,
+                   isDouble ? abi::kFloat64 : abi::kFloat32);
+    for (auto [attribute, value] : {std::pair<int, int32_t>{abi::kTransposeA, shape.transposeRhs},
+                                    {abi::kTransposeB, shape.transposeLhs}})
       expect(api.MatmulDescSetAttribute(product.get(), attribute, &value, sizeof value));
 
     Owned preference = make(api.MatmulPreferenceCreate, api.MatmulPreferenceDestroy);
     auto prefer = [&](int attribute, auto value) {
       expect(api.MatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value));
     };
-    auto layout = [&](int64_t rows, int64_t columns, bool transposed, std::initializer_list<int> alignments) {
+    auto layout = [&](int64_t rows, int64_t columns, bool transposed,
+                      std::initializer_list<int> alignments) {
       if (transposed)
         std::swap(rows, columns);
       for (int attribute : alignments)
@@ -86,9 +92,11 @@ struct Plan {
     prefer(abi::kReductionSchemes, abi::kReduceInComputeType);
 
     int found = 0;
-    expect(api.MatmulAlgoGetHeuristic(library, product.get(), a.get(), b.get(), out.get(), out.get(), preference.get(), 1, &choice, &found));
+    expect(api.MatmulAlgoGetHeuristic(library, product.get(), a.get(), b.get(), out.get(),
+                                      out.get(), preference.get(), 1, &choice, &found));
     if (found == 0)
-      fail(GNNC_DEVICE_ERROR, "cuBLASLt has no algorithm for a product of ", shape.rows, " x ", shape.depth, " and ", shape.depth, " x ", shape.columns);
+      fail(GNNC_DEVICE_ERROR, "cuBLASLt has no algorithm for a product of ", shape.rows, " x ",
+           shape.depth, " and ", shape.depth, " x ", shape.columns);
   }
 };
 
@@ -106,7 +114,8 @@ Plan planFor(int device, const MatmulShape &shape, size_t scratchBytes) {
     expect(blas().Create(&state.library));
   if (state.plans.size() > kMaxPlans)
     state.plans.clear();
-  return state.plans.try_emplace({shape, scratchBytes}, state.library, shape, scratchBytes).first->second;
+  return state.plans.try_emplace({shape, scratchBytes}, state.library, shape, scratchBytes)
+      .first->second;
 }
 
 } // namespace
@@ -117,17 +126,19 @@ void matmul(const DeviceScope &device, const MatmulShape &shape, const void *lhs
   if (outBytes == 0)
     return;
   if (shape.depth == 0)
-    return check(driver().MemsetD8Async(reinterpret_cast<CUdeviceptr>(out), 0, outBytes, stream), "clear a product");
+    return check(driver().MemsetD8Async(reinterpret_cast<CUdeviceptr>(out), 0, outBytes, stream),
+                 "clear a product");
 
   // The library loads its kernels when they are first used.
   RelaxedCapture relaxed;
   Plan plan = planFor(device.ordinal(), shape, scratch.size());
   constexpr double kOneDouble = 1, kZero = 0;
   constexpr float kOneFloat = 1;
-  const void *one = shape.dtype == GNNC_FLOAT64 ? static_cast<const void *>(&kOneDouble) : &kOneFloat;
-  expect(blas().Matmul(plan.library, plan.product.get(), one, rhs, plan.a.get(), lhs, plan.b.get(), &kZero,
-                       out, plan.out.get(), out, plan.out.get(), plan.choice.algorithm.data(),
-                       scratch.data(), scratch.size(), stream));
+  const void *one =
+      shape.dtype == GNNC_FLOAT64 ? static_cast<const void *>(&kOneDouble) : &kOneFloat;
+  expect(blas().Matmul(plan.library, plan.product.get(), one, rhs, plan.a.get(), lhs, plan.b.get(),
+                       &kZero, out, plan.out.get(), out, plan.out.get(),
+                       plan.choice.algorithm.data(), scratch.data(), scratch.size(), stream));
 }
 
 } // namespace gnnc::runtime::cuda

@@ -16,7 +16,8 @@ static void check(const Driver &api, CUresult result, const char *action) {
     return;
   const char *reason = "unknown error";
   api.GetErrorString(result, &reason);
-  gnnc_status_t status = result == CUDA_ERROR_OUT_OF_MEMORY ? GNNC_OUT_OF_MEMORY : GNNC_DEVICE_ERROR;
+  gnnc_status_t status =
+      result == CUDA_ERROR_OUT_OF_MEMORY ? GNNC_OUT_OF_MEMORY : GNNC_DEVICE_ERROR;
   fail(status, "CUDA cannot ", action, ": ", reason ? reason : "unknown error", " (", result, ")");
 }
 
@@ -26,12 +27,15 @@ static Driver openDriver() {
   library.bind(getAddress, "cuGetProcAddress_v2");
   auto resolve = [&](const char *name, int version) {
     void *address = nullptr;
-    if (getAddress(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS || !address)
+    if (getAddress(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) !=
+            CUDA_SUCCESS ||
+        !address)
       fail(GNNC_UNAVAILABLE, "the NVIDIA driver is too old: it has no ", name);
     return address;
   };
   Driver api;
-#define GNNC_RESOLVE(name, version) api.name = reinterpret_cast<decltype(api.name)>(resolve("cu" #name, version));
+#define GNNC_RESOLVE(name, version)                                                                \
+  api.name = reinterpret_cast<decltype(api.name)>(resolve("cu" #name, version));
   GNNC_DRIVER_FUNCTIONS(GNNC_RESOLVE)
 #undef GNNC_RESOLVE
 
@@ -39,8 +43,8 @@ static Driver openDriver() {
   int version = 0;
   check(api, api.DriverGetVersion(&version), "tell its version");
   if (version < 13000)
-    fail(GNNC_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
-         ", but gnnc needs CUDA 13 (driver 580 or later)");
+    fail(GNNC_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".",
+         version % 1000 / 10, ", but gnnc needs CUDA 13 (driver 580 or later)");
   pthread_atfork(nullptr, nullptr, [] { isForkedChild = true; });
   return api;
 }

@@ -9,7 +9,8 @@
 
 namespace gnnc::runtime::cuda {
 
-/// Each function is resolved at the version of its typedef, since signatures change between versions.
+/// Each function is resolved at the version of its typedef, since signatures change between
+/// versions.
 #define GNNC_DRIVER_FUNCTIONS(X)                                                                   \
   X(Init, 2000)                                                                                    \
   X(DriverGetVersion, 2020)                                                                        \

@@ -46,7 +46,8 @@ static std::string link(const std::string &ptx, const std::string &architecture)
     std::string log(linker && api.GetErrorLogSize(linker, &size) == 0 ? size : 0, '\0');
     if (!log.empty())
       api.GetErrorLog(linker, log.data());
-    fail(GNNC_DEVICE_ERROR, "nvJitLink cannot link with ", architecture, " (error ", result, "): ", log);
+    fail(GNNC_DEVICE_ERROR, "nvJitLink cannot link with ", architecture, " (error ", result,
+         "): ", log);
   };
   const char *option = architecture.c_str();
   expect(api.Create(&linker, 1, &option));
@@ -82,7 +83,9 @@ static CUlibrary loadLibrary(const format::ArtifactT &artifact, int capability) 
   loaded.cubin = cached ? *cached : link(artifact.text, architecture);
   if (!cached)
     storeInCache(key, loaded.cubin);
-  check(driver().LibraryLoadData(&loaded.library, loaded.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "load the kernels");
+  check(driver().LibraryLoadData(&loaded.library, loaded.cubin.data(), nullptr, nullptr, 0, nullptr,
+                                 nullptr, 0),
+        "load the kernels");
   return loaded.library;
 }
 
@@ -100,14 +103,18 @@ std::vector<CUfunction> loadKernels(const format::ArtifactT &artifact, const Dev
   return functions;
 }
 
-void launch(CUfunction kernel, int64_t blocks, uint32_t threads, std::span<uint64_t> arguments, CUstream stream) {
+void launch(CUfunction kernel, int64_t blocks, uint32_t threads, std::span<uint64_t> arguments,
+            CUstream stream) {
   if (blocks == 0)
     return;
-  require(blocks > 0 && blocks <= INT32_MAX, "a kernel would need ", blocks, " blocks; CUDA allows 2^31 - 1");
+  require(blocks > 0 && blocks <= INT32_MAX, "a kernel would need ", blocks,
+          " blocks; CUDA allows 2^31 - 1");
   size_t bytes = arguments.size_bytes();
   std::array<void *, 5> packed = {CU_LAUNCH_PARAM_BUFFER_POINTER, arguments.data(),
                                   CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
-  check(driver().LaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, nullptr, packed.data()), "launch a kernel");
+  check(
+      driver().LaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, nullptr, packed.data()),
+      "launch a kernel");
 }
 
 } // namespace gnnc::runtime::cuda

@@ -1,4 +1,5 @@
-// The bytes around an artifact or a cache entry: a magic number, a version, a length and a checksum.
+// The bytes around an artifact or a cache entry: a magic number, a version, a length and a
+// checksum.
 
 #ifndef GNNC_RUNTIME_FORMAT_ENVELOPE_H
 #define GNNC_RUNTIME_FORMAT_ENVELOPE_H

@@ -3,9 +3,9 @@
 // An executor `x` provides, for its device:
 //   x.scratch<T>(count)                          memory from the workspace
 //   x.forEach(count, f)                          f(i), in any order
-//   x.forEachPosition(graph, f)                  f(row, position); row is numDst past the last offset
-//   x.exclusiveSum(values, count)                in place
-//   x.sortByKey(keys, values, count, limit, ...) stable, for keys from 0 to limit
+//   x.forEachPosition(graph, f)                  f(row, position); row is numDst past the last
+//   offset x.exclusiveSum(values, count)                in place x.sortByKey(keys, values, count,
+//   limit, ...) stable, for keys from 0 to limit
 // While it only measures the workspace, it runs nothing.
 
 #ifndef GNNC_RUNTIME_GRAPH_ALGORITHMS_H
@@ -14,6 +14,7 @@
 #include "gnnc/runtime.h"
 
 #include <cmath>
+#include <stdexcept>
 
 #ifdef __CUDACC__
 #define GNNC_ANYWHERE __host__ __device__
@@ -29,25 +30,30 @@ struct Request {
   gnnc_graph_t graph;
   const gnnc_tensor_t *outputs;
   void *stream, *workspace;
+  size_t workspaceBytes;
   bool onlyMeasure;
 };
 
 /// Hands out the workspace, and counts how much was asked for.
 class Scratch {
 public:
-  explicit Scratch(const Request &request) : base(static_cast<char *>(request.workspace)), measuring(request.onlyMeasure) {}
+  explicit Scratch(const Request &request)
+      : base(static_cast<char *>(request.workspace)), available(request.workspaceBytes),
+        measuring(request.onlyMeasure) {}
 
   template <typename T>
   T *scratch(int64_t count) {
     size_t offset = used;
     used += (count * sizeof(T) + 255) / 256 * 256;
+    if (!measuring && used > available)
+      throw std::length_error("the workspace is too small");
     return measuring ? nullptr : reinterpret_cast<T *>(base + offset);
   }
   size_t usedBytes() const { return used; }
 
 protected:
   char *base;
-  size_t used = 0;
+  size_t available, used = 0;
   bool measuring;
 };
 
@@ -89,7 +95,8 @@ GNNC_ANYWHERE inline void lowerTo(Word *target, Word value) {
   atomicMin(target, value);
 #else
   Word seen = __atomic_load_n(target, __ATOMIC_RELAXED);
-  while (value < seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  while (value < seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
   }
 #endif
 }
@@ -101,7 +108,9 @@ struct FirstFault {
   GNNC_ANYWHERE void clear() const { *word = kNothing; }
   GNNC_ANYWHERE bool isClear() const { return *word == kNothing; }
   GNNC_ANYWHERE int64_t kind() const { return isClear() ? 0 : static_cast<int64_t>(*word >> 56); }
-  GNNC_ANYWHERE int64_t position() const { return isClear() ? 0 : static_cast<int64_t>(*word << 8 >> 8); }
+  GNNC_ANYWHERE int64_t position() const {
+    return isClear() ? 0 : static_cast<int64_t>(*word << 8 >> 8);
+  }
   GNNC_ANYWHERE void reportIf(bool found, gnnc_graph_fault_t fault, int64_t at) const {
     if (found)
       lowerTo(word, static_cast<Word>(fault) << 56 | at);
@@ -139,12 +148,15 @@ void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
   });
   x.forEach(g.ids ? g.numEdges : 0, [=] GNNC_ANYWHERE(int64_t i) {
     bool isId = g.ids[i] >= 0 && g.ids[i] < g.numEdges;
-    fault.reportIf(isId && firstUse[g.ids[i]] != static_cast<Word>(i), GNNC_FAULT_EDGE_ID_REPEATED, i);
+    fault.reportIf(isId && firstUse[g.ids[i]] != static_cast<Word>(i), GNNC_FAULT_EDGE_ID_REPEATED,
+                   i);
   });
   x.forEach(longest, [=] GNNC_ANYWHERE(int64_t i) {
     bool valid = fault.isClear();
     if (i == 0)
-      fault.describe(status, fault.kind() <= GNNC_FAULT_LAST_OFFSET ? g.offsets : fault.kind() == GNNC_FAULT_SOURCE_RANGE ? g.neighbours : g.ids);
+      fault.describe(status, fault.kind() <= GNNC_FAULT_LAST_OFFSET    ? g.offsets
+                             : fault.kind() == GNNC_FAULT_SOURCE_RANGE ? g.neighbours
+                                                                       : g.ids);
     if (i <= g.numDst)
       out.offsets[i] = valid ? g.offsets[i] : 0;
     if (i < g.numEdges)
@@ -154,13 +166,15 @@ void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
   });
 }
 
-/// Sorts `positions` by `rows` into `order`, and finds the offsets. An edge in row `numRows` belongs to
-/// an invalid graph, and ends up past the last offset.
+/// Sorts `positions` by `rows` into `order`, and finds the offsets. An edge in row `numRows`
+/// belongs to an invalid graph, and ends up past the last offset.
 template <typename X, typename I>
-void groupByRow(X &x, const I *rows, const I *positions, int64_t count, int64_t numRows, I *offsets, I *order) {
+void groupByRow(X &x, const I *rows, const I *positions, int64_t count, int64_t numRows, I *offsets,
+                I *order) {
   I *sorted = x.template scratch<I>(count);
   x.sortByKey(rows, positions, count, numRows, sorted, order);
-  x.forEach(numRows + 1, [=] GNNC_ANYWHERE(int64_t row) { offsets[row] = countBelow(sorted, count, row); });
+  x.forEach(numRows + 1,
+            [=] GNNC_ANYWHERE(int64_t row) { offsets[row] = countBelow(sorted, count, row); });
 }
 
 template <typename X, typename I>
@@ -180,7 +194,9 @@ void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status
     positions[i] = i;
   });
   groupByRow(x, rows, positions, g.numEdges, g.numDst, out.offsets, out.ids);
-  x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) { out.neighbours[i] = fault.isClear() ? src[out.ids[i]] : 0; });
+  x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
+    out.neighbours[i] = fault.isClear() ? src[out.ids[i]] : 0;
+  });
 }
 
 template <typename X, typename I>
@@ -226,7 +242,8 @@ void addLoops(X &x, Csc<I> g, NewCsc<I> out) {
 template <typename X, typename I>
 void removeLoops(X &x, Csc<I> g, NewCsc<I> out, I *kept, int64_t *count) {
   // Each holds first whether an edge stays, and then how many before it do.
-  I *newPosition = x.template scratch<I>(g.numEdges + 1), *newId = x.template scratch<I>(g.numEdges + 1);
+  I *newPosition = x.template scratch<I>(g.numEdges + 1),
+    *newId = x.template scratch<I>(g.numEdges + 1);
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { newPosition[g.numEdges] = newId[g.numEdges] = 0; });
   x.forEachPosition(g, [=] GNNC_ANYWHERE(int64_t row, int64_t i) {
     newPosition[i] = newId[g.idAt(i)] = row == g.numDst || g.neighbours[i] != row;
@@ -267,7 +284,9 @@ struct Chunking {
     auto root = static_cast<int64_t>(sqrtf(static_cast<float>(degree)));
     return ceilDiv(ceilDiv(degree, lesser(ceilDiv(degree, length), root)), kBatch) * kBatch;
   }
-  GNNC_ANYWHERE int64_t countFor(int64_t degree) const { return degree <= length ? 1 : ceilDiv(degree, lengthFor(degree)); }
+  GNNC_ANYWHERE int64_t countFor(int64_t degree) const {
+    return degree <= length ? 1 : ceilDiv(degree, lengthFor(degree));
+  }
 
   /// Longest first, so that no long chunk starts last, and the chunks of one warp are alike.
   GNNC_ANYWHERE int64_t rankOf(int64_t edges) const {
@@ -293,7 +312,8 @@ void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t c
   int64_t count = g.numDst + capacity;
   bool sorts = g.numEdges >= X::kFewestEdgesToSort;
   WorkItem<I> *unsorted = sorts ? x.template scratch<WorkItem<I>>(count) : items;
-  I *ranks = x.template scratch<I>(sorts ? count : 0), *positions = x.template scratch<I>(sorts ? count : 0);
+  I *ranks = x.template scratch<I>(sorts ? count : 0),
+    *positions = x.template scratch<I>(sorts ? count : 0);
   x.forEach(count, [=] GNNC_ANYWHERE(int64_t row) {
     auto put = [&](int64_t at, WorkItem<I> item) {
       unsorted[at] = item;
@@ -302,7 +322,8 @@ void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t c
         positions[at] = at;
       }
     };
-    int64_t counts = before[lesser(row, g.numDst)], extraBefore = counts & 0xffffffff, splitsBefore = counts >> 32;
+    int64_t counts = before[lesser(row, g.numDst)], extraBefore = counts & 0xffffffff,
+            splitsBefore = counts >> 32;
     if (row >= g.numDst) {
       if (row - g.numDst >= extraBefore)
         put(row, {-1, 0, 0, -1});
@@ -313,7 +334,8 @@ void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t c
     int64_t begin = g.offsets[row], end = g.offsets[row + 1], slot = extraBefore + splitsBefore;
     int64_t chunks = chunking.countFor(end - begin), length = chunking.lengthFor(end - begin);
     for (int64_t chunk = 0; chunk < chunks; ++chunk, begin += length)
-      put(row + extraBefore + chunk, {I(row), I(begin), I(lesser(begin + length, end)), I(chunks > 1 ? slot + chunk : -1)});
+      put(row + extraBefore + chunk,
+          {I(row), I(begin), I(lesser(begin + length, end)), I(chunks > 1 ? slot + chunk : -1)});
     if (chunks > 1)
       splits[splitsBefore] = {I(row), I(slot), I(slot + chunks), -1};
   });
@@ -326,7 +348,8 @@ void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t c
 
 template <typename X, typename I>
 void degrees(X &x, Csc<I> g, I *out) {
-  x.forEach(g.numDst, [=] GNNC_ANYWHERE(int64_t row) { out[row] = g.offsets[row + 1] - g.offsets[row]; });
+  x.forEach(g.numDst,
+            [=] GNNC_ANYWHERE(int64_t row) { out[row] = g.offsets[row + 1] - g.offsets[row]; });
 }
 
 template <typename X, typename I>
@@ -343,18 +366,28 @@ void runWithIndex(X &x, const Request &request) {
   auto words = [&](int index) { return static_cast<int64_t *>(outputs[index].data); };
   auto items = [&](int index) { return static_cast<WorkItem<I> *>(outputs[index].data); };
   auto csc = [&] { return NewCsc<I>{out(0), out(1), out(2)}; };
-  Csc<I> g{graph.num_src, graph.num_dst, graph.num_edges, in(graph.offsets), in(graph.neighbours), in(graph.edge_ids)};
+  Csc<I> g{graph.num_src,     graph.num_dst,        graph.num_edges,
+           in(graph.offsets), in(graph.neighbours), in(graph.edge_ids)};
 
   switch (request.derivation) {
-  case GNNC_DERIVE_CHECKED_COPY: return checkedCopy(x, g, csc(), words(3));
-  case GNNC_DERIVE_FROM_EDGES: return fromEdges(x, g, in(graph.edge_list), csc(), words(3));
-  case GNNC_DERIVE_REVERSE: return reverse(x, g, csc());
-  case GNNC_DERIVE_EDGE_LIST: return edgeList(x, g, out(0));
-  case GNNC_DERIVE_DEGREES: return degrees(x, g, out(0));
-  case GNNC_DERIVE_WORK_LIST: return workList(x, g, items(0), items(1), outputs[1].shape[0]);
-  case GNNC_DERIVE_ADD_LOOPS: return addLoops(x, g, csc());
-  case GNNC_DERIVE_REMOVE_LOOPS: return removeLoops(x, g, csc(), out(3), words(4));
-  case GNNC_DERIVE_RAMP: return ramp(x, g.numEdges, out(0), outputs[0].shape[0]);
+  case GNNC_DERIVE_CHECKED_COPY:
+    return checkedCopy(x, g, csc(), words(3));
+  case GNNC_DERIVE_FROM_EDGES:
+    return fromEdges(x, g, in(graph.edge_list), csc(), words(3));
+  case GNNC_DERIVE_REVERSE:
+    return reverse(x, g, csc());
+  case GNNC_DERIVE_EDGE_LIST:
+    return edgeList(x, g, out(0));
+  case GNNC_DERIVE_DEGREES:
+    return degrees(x, g, out(0));
+  case GNNC_DERIVE_WORK_LIST:
+    return workList(x, g, items(0), items(1), outputs[1].shape[0]);
+  case GNNC_DERIVE_ADD_LOOPS:
+    return addLoops(x, g, csc());
+  case GNNC_DERIVE_REMOVE_LOOPS:
+    return removeLoops(x, g, csc(), out(3), words(4));
+  case GNNC_DERIVE_RAMP:
+    return ramp(x, g.numEdges, out(0), outputs[0].shape[0]);
   }
 }
 
@@ -371,7 +404,9 @@ size_t run(const Request &request) {
 
 } // namespace gnnc::runtime::graph
 
-/// The one export of libgnnc_graph_cuda. Returns null, or why it failed.
-extern "C" GNNC_API const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request, size_t *usedBytes);
+/// The one export of libgnnc_graph_cuda. Returns null, or why CUDA failed. `*usedBytes` is SIZE_MAX
+/// if the workspace is too small.
+extern "C" GNNC_API const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request,
+                                                   size_t *usedBytes);
 
 #endif

@@ -45,7 +45,8 @@ public:
 
   /// A counting sort.
   template <typename I>
-  void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys, I *sortedValues) {
+  void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys,
+                 I *sortedValues) {
     I *next = scratch<I>(limit + 1);
     if (measuring)
       return;

@@ -21,7 +21,8 @@ struct Expected {
   std::vector<int64_t> shape;
 };
 
-std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_graph_t &g, int64_t chosenLength) {
+std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_graph_t &g,
+                                      int64_t chosenLength) {
   auto indices = [&](auto... shape) { return Expected{g.index_type, {shape...}}; };
   auto csc = [&](int64_t rows, int64_t edges, std::vector<Expected> rest = {}) {
     rest.insert(rest.begin(), {indices(rows + 1), indices(edges), indices(edges)});
@@ -30,7 +31,8 @@ std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_g
   Expected status{GNNC_INT64, {3}};
   switch (derivation) {
   case GNNC_DERIVE_CHECKED_COPY:
-    return {indices(g.num_dst + 1), indices(g.num_edges), indices(g.edge_ids ? g.num_edges : 0), status};
+    return {indices(g.num_dst + 1), indices(g.num_edges), indices(g.edge_ids ? g.num_edges : 0),
+            status};
   case GNNC_DERIVE_FROM_EDGES:
     return csc(g.num_dst, g.num_edges, {status});
   case GNNC_DERIVE_REVERSE:
@@ -40,7 +42,8 @@ std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_g
   case GNNC_DERIVE_DEGREES:
     return {indices(g.num_dst)};
   case GNNC_DERIVE_WORK_LIST:
-    require(chosenLength >= 0 && chosenLength < kLargestCapacity, "a work list cannot have ", chosenLength, " splits");
+    require(chosenLength >= 0 && chosenLength < kLargestCapacity, "a work list cannot have ",
+            chosenLength, " splits");
     return {indices(g.num_dst + chosenLength, 4), indices(chosenLength, 4)};
   case GNNC_DERIVE_ADD_LOOPS:
     return csc(g.num_dst, g.num_edges + std::min(g.num_src, g.num_dst));
@@ -52,18 +55,22 @@ std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_g
   fail(GNNC_INVALID_ARGUMENT, "unknown derivation ", derivation);
 }
 
-void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph, std::span<const gnnc_tensor_t> outputs) {
-  require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64, "a graph's index type must be int32 or int64");
+void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                 std::span<const gnnc_tensor_t> outputs) {
+  require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
+          "a graph's index type must be int32 or int64");
   int64_t largest = graph.index_type == GNNC_INT32 ? INT32_MAX : kLargestCount;
   auto checkCount = [&](int64_t count) {
-    require(count >= 0 && count <= largest, "a graph with ", graph.index_type == GNNC_INT32 ? "int32" : "int64",
-            " indices can count from 0 to ", largest, ", but this one needs ", count);
+    require(count >= 0 && count <= largest, "a graph with ",
+            graph.index_type == GNNC_INT32 ? "int32" : "int64", " indices can count from 0 to ",
+            largest, ", but this one needs ", count);
   };
   for (int64_t count : {graph.num_src, graph.num_dst, graph.num_edges})
     checkCount(count);
 
   std::vector<Expected> expected = expectedOutputs(derivation, graph, outputs.back().shape[0]);
-  require(outputs.size() == expected.size(), "this derivation has ", expected.size(), " outputs, not ", outputs.size());
+  require(outputs.size() == expected.size(), "this derivation has ", expected.size(),
+          " outputs, not ", outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index) {
     checkCount(expected[index].shape[0]);
     checkTypeAndShape("an output", outputs[index], expected[index].dtype, expected[index].shape);
@@ -71,15 +78,21 @@ void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph, std::s
 }
 
 size_t run(const graph::Request &request, int device) {
-  if (device == GNNC_DEVICE_CPU)
-    return graph::run<graph::CpuExecutor>(request);
+  if (device == GNNC_DEVICE_CPU) {
+    try {
+      return graph::run<graph::CpuExecutor>(request);
+    } catch (const std::length_error &) {
+      return SIZE_MAX;
+    }
+  }
 
   cuda::DeviceScope scope(device);
   // The library loads its kernels when they are first used.
   cuda::RelaxedCapture relaxed;
   static const auto onGpu = [] {
     decltype(&gnnc_derive_on_gpu) function = nullptr;
-    Library("libgnnc_graph_cuda.so", "it is part of gnnc, so reinstall that").bind(function, "gnnc_derive_on_gpu");
+    Library("libgnnc_graph_cuda.so", "it is part of gnnc, so reinstall that")
+        .bind(function, "gnnc_derive_on_gpu");
     return function;
   }();
   size_t bytes = 0;
@@ -93,24 +106,34 @@ size_t run(const graph::Request &request, int device) {
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {
   checkShapes(derivation, graph, outputs);
-  return run({derivation, graph, outputs.data(), nullptr, nullptr, /*onlyMeasure=*/true}, device);
+  return run({derivation, graph, outputs.data(), nullptr, nullptr, 0, /*onlyMeasure=*/true},
+             device);
 }
 
 void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
             std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context) {
-  checkWorkspace(context, derivationWorkspace(derivation, graph, outputs, context.device));
+  checkShapes(derivation, graph, outputs);
+  checkWorkspace(context, context.workspace_bytes);
   auto checkInput = [&](const void *array, bool isNeeded, const char *name) {
     require(array || !isNeeded, "the graph's ", name, " is null");
-    require(reinterpret_cast<uintptr_t>(array) % elementBytes(graph.index_type) == 0, "the graph's ", name, " is misaligned");
+    require(reinterpret_cast<uintptr_t>(array) % elementBytes(graph.index_type) == 0,
+            "the graph's ", name, " is misaligned");
   };
-  bool readsList = derivation == GNNC_DERIVE_FROM_EDGES, readsCsc = !readsList && derivation != GNNC_DERIVE_RAMP;
+  bool readsList = derivation == GNNC_DERIVE_FROM_EDGES,
+       readsCsc = !readsList && derivation != GNNC_DERIVE_RAMP;
   checkInput(graph.offsets, readsCsc, "offsets");
   checkInput(graph.neighbours, readsCsc && graph.num_edges > 0, "neighbours");
   checkInput(graph.edge_ids, false, "edge_ids");
   checkInput(graph.edge_list, readsList && graph.num_edges > 0, "edge_list");
   for (const gnnc_tensor_t &output : outputs)
-    require(hasLayout(output, 16, 0), "outputs must be contiguous, not null, and aligned to 16 bytes");
-  run({derivation, graph, outputs.data(), context.stream, context.workspace, /*onlyMeasure=*/false}, context.device);
+    require(hasLayout(output, 16, 0),
+            "outputs must be contiguous, not null, and aligned to 16 bytes");
+
+  // Measuring takes as long as launching, so it is done again only to report a shortfall.
+  if (run({derivation, graph, outputs.data(), context.stream, context.workspace,
+           context.workspace_bytes, /*onlyMeasure=*/false},
+          context.device) == SIZE_MAX)
+    checkWorkspace(context, derivationWorkspace(derivation, graph, outputs, context.device));
 }
 
 } // namespace gnnc::runtime

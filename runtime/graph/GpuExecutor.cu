@@ -1,5 +1,5 @@
-// The derivations on a GPU, with CUB's sort and scan. This is a library of its own, loaded on demand,
-// so that the runtime links nothing of CUDA.
+// The derivations on a GPU, with CUB's sort and scan. This is a library of its own, loaded on
+// demand, so that the runtime links nothing of CUDA.
 
 #include "graph/Algorithms.h"
 
@@ -36,7 +36,8 @@ public:
   /// Below this a walk is over so soon that sorting its work would never pay.
   static constexpr int64_t kFewestEdgesToSort = 1 << 18;
 
-  explicit GpuExecutor(const Request &request) : Scratch(request), stream(static_cast<cudaStream_t>(request.stream)) {}
+  explicit GpuExecutor(const Request &request)
+      : Scratch(request), stream(static_cast<cudaStream_t>(request.stream)) {}
 
   template <typename Function>
   void forEach(int64_t count, Function function) {
@@ -59,13 +60,14 @@ public:
   }
 
   template <typename I>
-  void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys, I *sortedValues) {
+  void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys,
+                 I *sortedValues) {
     using Key = std::make_unsigned_t<I>;
     int bits = std::bit_width(static_cast<uint64_t>(limit) | 1);
     withStorage([&](void *storage, size_t &bytes) {
-      return cub::DeviceRadixSort::SortPairs(storage, bytes, reinterpret_cast<const Key *>(keys),
-                                             reinterpret_cast<Key *>(sortedKeys), values, sortedValues,
-                                             static_cast<Key>(count), 0, bits, stream);
+      return cub::DeviceRadixSort::SortPairs(
+          storage, bytes, reinterpret_cast<const Key *>(keys), reinterpret_cast<Key *>(sortedKeys),
+          values, sortedValues, static_cast<Key>(count), 0, bits, stream);
     });
   }
 
@@ -96,5 +98,8 @@ const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request, siz
     return nullptr;
   } catch (cudaError_t error) {
     return cudaGetErrorString(error);
+  } catch (const std::length_error &) {
+    *usedBytes = SIZE_MAX;
+    return nullptr;
   }
 }

@@ -1,9 +1,8 @@
 """Awkward graphs and inputs, and comparison with the reference interpreter."""
 
+import gnnc
 import numpy as np
 import torch
-
-import gnnc
 
 # Two units in the last place for 16-bit results, which are rounded once from float32.
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}

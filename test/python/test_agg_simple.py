@@ -1,3 +1,4 @@
+import gnnc
 import numpy as np
 import pytest
 import torch
@@ -10,8 +11,6 @@ from support import (
     sorted_graph,
     values,
 )
-
-import gnnc
 
 REDUCERS = ("sum", "mean", "max", "min")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -29,7 +28,11 @@ def random_case(seed):
     edges = awkward_edges(rng, num_src, num_dst, int(rng.integers(10, 300)), hub=1100 * (seed % 3))
     edges = edges.to(torch.int32 if rng.integers(2) else torch.int64)
     make = gnnc.CscGraph.from_edges
-    g = make(edges, (num_src, num_dst)) if rng.integers(2) else sorted_graph(edges, num_src, num_dst)
+    g = (
+        make(edges, (num_src, num_dst))
+        if rng.integers(2)
+        else sorted_graph(edges, num_src, num_dst)
+    )
 
     dtype = DTYPES[seed // 4 % 4]
     present = [(1, 0, 0), (0, 1, 0), (1, 1, 0), (1, 0, 1), (1, 1, 1)][seed % 5]
@@ -55,7 +58,9 @@ def test_matches_reference(target, seed):
 def test_reference_matches_torch(aggr):
     rng = np.random.default_rng(1)
     src, dst = edges = awkward_edges(rng, 20, 15).unique(dim=1)
-    x, e, c = (torch.tensor(rng.normal(size=(n, 5)), requires_grad=True) for n in (20, len(src), 15))
+    x, e, c = (
+        torch.tensor(rng.normal(size=(n, 5)), requires_grad=True) for n in (20, len(src), 15)
+    )
     g = gnnc.CscGraph.from_edges(edges, (20, 15))
 
     messages = torch.cat([x[src], e], 1)
@@ -91,7 +96,9 @@ def test_the_lowest_position_wins_a_tie(target, degree, fill, changes, result, w
     g = gnnc.CscGraph(torch.tensor([0, degree, degree]), torch.zeros_like(ids), 1, ids)
     e = (sign * by_position.flip(0)).requires_grad_()
 
-    y, gradient = results_and_gradients(aggregate, target, (g, None, e, None, "max" if sign > 0 else "min"))
+    y, gradient = results_and_gradients(
+        aggregate, target, (g, None, e, None, "max" if sign > 0 else "min")
+    )
     torch.testing.assert_close(y, torch.tensor([[sign * result], [0.0]]), equal_nan=True)
     assert gradient.nonzero()[:, 0].tolist() == [ids[winner]]
 
@@ -99,7 +106,9 @@ def test_the_lowest_position_wins_a_tie(target, degree, fill, changes, result, w
 @pytest.mark.parametrize("aggr", REDUCERS)
 @pytest.mark.parametrize(("num_src", "num_dst"), [(3, 4), (3, 0), (0, 2), (0, 0)])
 def test_graphs_without_edges(target, aggr, num_src, num_dst):
-    g = gnnc.CscGraph(torch.zeros(num_dst + 1, dtype=torch.int32), torch.zeros(0, dtype=torch.int32), num_src)
+    g = gnnc.CscGraph(
+        torch.zeros(num_dst + 1, dtype=torch.int32), torch.zeros(0, dtype=torch.int32), num_src
+    )
     x, e = torch.ones(num_src, 4, requires_grad=True), torch.ones(0, 2, requires_grad=True)
     y, dx, de = results_and_gradients(aggregate, target, (g, x, e, None, aggr))
     assert y.equal(torch.zeros(num_dst, 6))
@@ -125,7 +134,9 @@ def test_narrow_types_count_and_sum_in_wider_ones(target, dtype):
 
 def test_a_long_sum_keeps_its_precision(device):
     degree = 3_000_000
-    g = gnnc.CscGraph(torch.tensor([0, degree]), torch.zeros(degree, dtype=torch.int64), 1).to(device)
+    g = gnnc.CscGraph(torch.tensor([0, degree]), torch.zeros(degree, dtype=torch.int64), 1).to(
+        device
+    )
     total = gnnc.agg_simple(g, node_features=torch.full((1, 1), 0.1, device=device))
     # One running float32 sum would be off by several percent.
     assert total.item() == pytest.approx(degree * 0.1, rel=1e-4)
@@ -152,20 +163,48 @@ def test_every_run_gives_the_same_bits(target, aggr):
         ({"concat_features": torch.ones(2, 1)}, ValueError, "give node_features"),
         ({"node_features": torch.ones(3, 0)}, ValueError, "no columns"),
         ({"node_features": torch.ones(3, 2), "aggr": "prod"}, ValueError, "aggr is 'prod'"),
-        ({"node_features": torch.ones(5, 2)}, ValueError, "node_features is 5 .* source nodes of graph is 3"),
-        ({"edge_features": torch.ones(3, 2)}, ValueError, "edge_features is 3 .* edges of graph is 4"),
+        (
+            {"node_features": torch.ones(5, 2)},
+            ValueError,
+            "node_features is 5 .* source nodes of graph is 3",
+        ),
+        (
+            {"edge_features": torch.ones(3, 2)},
+            ValueError,
+            "edge_features is 3 .* edges of graph is 4",
+        ),
         (
             {"node_features": torch.ones(3, 2), "concat_features": torch.ones(3, 2)},
             ValueError,
             "concat_features is 3 .* destination nodes of graph is 2",
         ),
         ({"node_features": torch.ones(3)}, ValueError, r"node_features must have 2 axes.*\(3,\)"),
-        ({"node_features": torch.ones(3, 2, dtype=torch.int32)}, TypeError, "node_features has dtype int32"),
-        ({"node_features": torch.ones(3, 2, dtype=torch.uint8)}, TypeError, "node_features has dtype torch.uint8"),
+        (
+            {"node_features": torch.ones(3, 2, dtype=torch.int32)},
+            TypeError,
+            "node_features has dtype int32",
+        ),
+        (
+            {"node_features": torch.ones(3, 2, dtype=torch.uint8)},
+            TypeError,
+            "node_features has dtype torch.uint8",
+        ),
         ({"node_features": np.ones((3, 2), ">f4")}, TypeError, "node_features has dtype >f4"),
-        ({"node_features": [[1.0], [2.0], [3.0]]}, TypeError, "node_features must be an array, not list"),
-        ({"node_features": torch.ones(3, 2).to_sparse()}, TypeError, "node_features must be a dense tensor"),
-        ({"node_features": torch.ones(3, 2, device="meta")}, ValueError, "node_features is on meta, but graph is on cpu"),
+        (
+            {"node_features": [[1.0], [2.0], [3.0]]},
+            TypeError,
+            "node_features must be an array, not list",
+        ),
+        (
+            {"node_features": torch.ones(3, 2).to_sparse()},
+            TypeError,
+            "node_features must be a dense tensor",
+        ),
+        (
+            {"node_features": torch.ones(3, 2, device="meta")},
+            ValueError,
+            "node_features is on meta, but graph is on cpu",
+        ),
         (
             {"node_features": torch.ones(3, 2), "edge_features": torch.ones(4, 2).half()},
             TypeError,

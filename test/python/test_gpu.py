@@ -3,12 +3,11 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import gnnc
 import numpy as np
 import pytest
 import torch
 from support import assert_matches_reference, awkward_edges, values
-
-import gnnc
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +27,9 @@ def step(edges_or_graph, x, weight):
 
 def problem(seed, nodes=500):
     edges = awkward_edges(np.random.default_rng(seed), nodes, nodes, 4000, hub=500).cuda()
-    return edges, *(torch.randn(rows, 16, device="cuda", requires_grad=True) for rows in (nodes, 16))
+    return edges, *(
+        torch.randn(rows, 16, device="cuda", requires_grad=True) for rows in (nodes, 16)
+    )
 
 
 def assert_equal(actual, expected):
@@ -38,8 +39,12 @@ def assert_equal(actual, expected):
 @pytest.mark.parametrize("aggr", ["mean", "max"])
 def test_a_graph_large_enough_for_a_sorted_work_list(aggr):
     rng = np.random.default_rng(0)
-    g = gnnc.CscGraph.from_edges(awkward_edges(rng, 9000, 7000, 200_000, hub=40_000).int(), (9000, 7000))
-    assert_matches_reference(lambda g, x: getattr(g, aggr)(g.src(x)), "cuda", g, values(rng, 9000, 4))
+    g = gnnc.CscGraph.from_edges(
+        awkward_edges(rng, 9000, 7000, 200_000, hub=40_000).int(), (9000, 7000)
+    )
+    assert_matches_reference(
+        lambda g, x: getattr(g, aggr)(g.src(x)), "cuda", g, values(rng, 9000, 4)
+    )
 
 
 def test_more_than_2_to_the_31_elements():

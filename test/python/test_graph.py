@@ -2,12 +2,11 @@ import copy
 import pickle
 from pathlib import Path
 
+import gnnc
 import numpy as np
 import pytest
 import torch
 from support import awkward_edges, sorted_graph
-
-import gnnc
 
 
 @pytest.fixture(params=[torch.int32, torch.int64])
@@ -49,7 +48,11 @@ def test_derived_graphs_keep_the_order_of_edges(edges, mapped):
         (g.reverse().reverse(), edges, e),
         (g.remove_self_loops(), edges[:, kept], e[kept]),
         (g.add_self_loops(), torch.cat([edges, loops], 1), torch.cat([e, new])),
-        (g.add_self_loops(replace=True), torch.cat([edges[:, kept], loops], 1), torch.cat([e[kept], new])),
+        (
+            g.add_self_loops(replace=True),
+            torch.cat([edges[:, kept], loops], 1),
+            torch.cat([e[kept], new]),
+        ),
     ]:
         assert derived.edge_index.equal(expected_edges)
         assert derived.edge_data(e, fill=7.0).equal(expected_data)
@@ -104,7 +107,12 @@ def test_a_version_1_pickle_opens():
         ([1, 2, 3], [0, 1, 2], None, r"offsets\[0\] is 1, but offsets must start at 0"),
         ([0, 3, 2, 3], [0, 1, 2], None, r"offsets\[2\] is 2, less than the entry before it"),
         ([0, -5, 3], [0, 1, 2], None, r"offsets\[1\] is -5"),
-        ([0, 1, 2], [0, 1, 2], None, r"offsets\[2\] is 2, but offsets must end at the number of edges, 3"),
+        (
+            [0, 1, 2],
+            [0, 1, 2],
+            None,
+            r"offsets\[2\] is 2, but offsets must end at the number of edges, 3",
+        ),
         ([0, 1, 2**30], [0, 1, 2], None, r"offsets\[2\] is 1073741824"),
         ([0], [0], None, r"offsets\[0\] is 0, but offsets must end at the number of edges, 1"),
         ([0, 1, 3], [0, 3, 7], None, r"indices\[1\] is 3, but there are 3 source nodes"),
@@ -147,11 +155,27 @@ def test_invalid_edge_lists_are_named(device, edge_index, num_nodes, message):
     [
         (([0, 1], np.array([0]), 1), TypeError, "offsets must be an array, not list"),
         ((np.array([0.0, 1.0]), np.array([0]), 1), TypeError, "offsets has dtype float64"),
-        ((np.array([0, 1]), np.array([0], np.int32), 1), TypeError, "indices has dtype int32, but offsets has int64"),
+        (
+            (np.array([0, 1]), np.array([0], np.int32), 1),
+            TypeError,
+            "indices has dtype int32, but offsets has int64",
+        ),
         ((np.array([0, 1]), torch.tensor([0]), 1), TypeError, "indices is a .*Tensor"),
-        ((np.array([0, 1]), np.array([0]), 1.0), TypeError, "num_src_nodes must be an int, not float"),
-        ((np.int32([0, 1]), np.int32([0]), 2**31), ValueError, "int32 indices can count from 0 to 2147483647"),
-        ((torch.tensor([0, 1]), torch.tensor([0], device="meta"), 1), ValueError, "indices is on meta"),
+        (
+            (np.array([0, 1]), np.array([0]), 1.0),
+            TypeError,
+            "num_src_nodes must be an int, not float",
+        ),
+        (
+            (np.int32([0, 1]), np.int32([0]), 2**31),
+            ValueError,
+            "int32 indices can count from 0 to 2147483647",
+        ),
+        (
+            (torch.tensor([0, 1]), torch.tensor([0], device="meta"), 1),
+            ValueError,
+            "indices is on meta",
+        ),
     ],
 )
 def test_wrong_kinds_of_argument_are_named(arguments, error, message):

@@ -1,5 +1,6 @@
 """Whole traced programs, on every target against the reference, and that against torch."""
 
+import gnnc
 import numpy as np
 import pytest
 import torch
@@ -11,8 +12,6 @@ from support import (
     results_and_gradients,
     values,
 )
-
-import gnnc
 
 NODES = 37
 
@@ -52,22 +51,43 @@ PROGRAMS = {
     "weighted-max": (lambda g, x, w: g.max(w[:, None] * g.src(x) - g.dst(x)), ("n", 10), ("e",)),
     "gcn": (gcn, ("n", 13), (13, 20), (20,)),
     "weighted-gcn": (weighted_gcn, ("n", 8), ("e",)),
-    "gine": (lambda g, x, e, eps: (1 + eps) * x + g.sum(gnnc.relu(g.src(x) + e)), ("n", 6), ("e", 6), ()),
+    "gine": (
+        lambda g, x, e, eps: (1 + eps) * x + g.sum(gnnc.relu(g.src(x) + e)),
+        ("n", 6),
+        ("e", 6),
+        (),
+    ),
     "edge-parameter": (lambda g, x, scale: g.sum(g.src(x) * g.dst(x) * scale), ("n", 5), (5,)),
-    "edge-linear": (lambda g, x, w: g.min(gnnc.concat([g.src(x), g.dst(x)], 1) @ w.T), ("n", 3), (4, 6)),
+    "edge-linear": (
+        lambda g, x, w: g.min(gnnc.concat([g.src(x), g.dst(x)], 1) @ w.T),
+        ("n", 3),
+        (4, 6),
+    ),
     "heads": (per_head, ("n", 3, 12), (3, 12)),
     "dot-products": (dot_products, ("n", 4, 8)),
     "variance": (variance, ("n", 9)),
-    "batch": (lambda g, x, w: g.max(g.src(x, axis=1) * w[:, None], axis=1) + x, (3, "n", 4), ("e",)),
+    "batch": (
+        lambda g, x, w: g.max(g.src(x, axis=1) * w[:, None], axis=1) + x,
+        (3, "n", 4),
+        ("e",),
+    ),
     "two-batch-axes": (lambda g, x: g.sum(g.src(x, axis=2), axis=2), (2, 3, "n")),
     "batched-linear": (lambda g, x, w: g.sum(g.src(x @ w, axis=1), axis=1), (2, "n", 3, 5), (5, 2)),
     "reversed": (lambda g, x, e: g.reverse().max(g.reverse().src(x) * e), ("n", 4), ("e", 4)),
     "degrees": (lambda g, w: (g.out_degree(w) / (g.in_degree() + 1), g.out_degree()), ("e",)),
     "slices": (lambda g, x: g.sum(g.src(x[:, 1:5]) * g.dst(x)[:, -4:]) + x[:, 0, None], ("n", 11)),
-    "loss": (lambda g, x, y: ((g.sum(g.src(x)) - y) ** 2).mean() + g.dst(y).sum(), ("n", 7), ("n", 7)),
+    "loss": (
+        lambda g, x, y: ((g.sum(g.src(x)) - y) ** 2).mean() + g.dst(y).sum(),
+        ("n", 7),
+        ("n", 7),
+    ),
     "wide-sum": (lambda g, x: g.sum(g.src(x.sum(1))), ("n", 4100)),
     "masks": (
-        lambda g, a, b: (gnnc.where((a > b) & ~(b == 0), a / 2, gnnc.clip(b, -1, 1)), a <= b, gnnc.maximum(a, b)),
+        lambda g, a, b: (
+            gnnc.where((a > b) & ~(b == 0), a / 2, gnnc.clip(b, -1, 1)),
+            a <= b,
+            gnnc.maximum(a, b),
+        ),
         ("n", 5),
         (5,),
     ),
@@ -80,7 +100,9 @@ def arguments_for(name, dtype, hub=0, seed=0, make=values):
     edges = awkward_edges(rng, hub=hub)
     function, *shapes = PROGRAMS[name]
     counts = {"n": NODES, "e": edges.shape[1]}
-    arrays = [make(rng, *(counts.get(size, size) for size in shape), dtype=dtype) for shape in shapes]
+    arrays = [
+        make(rng, *(counts.get(size, size) for size in shape), dtype=dtype) for shape in shapes
+    ]
     return function, gnnc.CscGraph.from_edges(edges.int() if hub else edges, NODES), *arrays
 
 
@@ -97,7 +119,9 @@ def test_matches_reference(target, name, dtype, hub):
     assert_matches_reference(function, target, *arguments, layout=layout)
 
 
-@pytest.mark.parametrize("name", ["weighted", "weighted-max", "gine", "edge-parameter", "batched-linear"])
+@pytest.mark.parametrize(
+    "name", ["weighted", "weighted-max", "gine", "edge-parameter", "batched-linear"]
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_types_match_reference(target, name, dtype):
     function, *arguments = arguments_for(name, dtype)
@@ -121,14 +145,21 @@ def test_gradients_match_finite_differences(name):
 def test_gcn_matches_the_dense_formula():
     function, g, x, weight, bias = arguments_for("gcn", torch.float64, make=smooth)
     src, dst = g.edge_index
-    adjacency = torch.zeros(NODES, NODES).double().index_put_((dst, src), torch.tensor(1.0).double(), accumulate=True)
+    adjacency = (
+        torch.zeros(NODES, NODES)
+        .double()
+        .index_put_((dst, src), torch.tensor(1.0).double(), accumulate=True)
+    )
     adjacency.fill_diagonal_(1)
     norm = adjacency.sum(1) ** -0.5
     expected = (norm[:, None] * adjacency * norm @ x @ weight + bias).relu()
     assert_close(gnnc.jit(function, target="reference")(g, x, weight, bias), expected.detach())
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (0, 4, 4), (5, 0, 3), (3, 2, 0), (101, 33, 7), (2000, 70, 50)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 1, 1), (0, 4, 4), (5, 0, 3), (3, 2, 0), (101, 33, 7), (2000, 70, 50)],
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_products_match_torch(device, rows, depth, columns, dtype):
     rng = np.random.default_rng(0)
@@ -158,7 +189,9 @@ def random_program(seed):
             if step == 0:
                 edges.append(pick([g.src, g.dst])(pick(nodes)))
             elif step <= 2:
-                nodes.append(pick([g.sum, g.mean, g.max, g.min, g.reverse().mean])(pick(edges[-2:])))
+                nodes.append(
+                    pick([g.sum, g.mean, g.max, g.min, g.reverse().mean])(pick(edges[-2:]))
+                )
             elif step == 3:
                 pool.append(a.mean(pick([1, 2, (1, 2)]), keepdims=True))
             elif step == 4:
@@ -179,4 +212,6 @@ def test_random_programs_match_reference(target, seed):
     nodes, width = int(edges.max()) + 2, int(rng.choice([1, 3, 4, 6, 20]))
     shapes = (nodes, 2, width), (edges.shape[1], 2, 1), (width,)
     arrays = [smooth(rng, *shape, dtype=torch.float64) for shape in shapes]
-    assert_matches_reference(random_program(seed), target, gnnc.CscGraph.from_edges(edges, nodes), *arrays)
+    assert_matches_reference(
+        random_program(seed), target, gnnc.CscGraph.from_edges(edges, nodes), *arrays
+    )

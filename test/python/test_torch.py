@@ -1,3 +1,4 @@
+import gnnc
 import numpy as np
 import pytest
 import torch
@@ -7,8 +8,6 @@ from torch._subclasses import FakeTensorMode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
-
-import gnnc
 
 
 @gnnc.jit
@@ -81,7 +80,10 @@ def test_modes_and_checkpointing(device):
     expected = with_gradients(layer, g, x, weight)
     assert not inferred.requires_grad
     assert inferred.equal(expected[0])
-    assert_same(with_gradients(lambda *a: checkpoint(layer, *a, use_reentrant=False), g, x, weight), expected)
+    assert_same(
+        with_gradients(lambda *a: checkpoint(layer, *a, use_reentrant=False), g, x, weight),
+        expected,
+    )
 
 
 def test_a_lazily_negated_tensor():
@@ -107,7 +109,9 @@ def test_autocast(device, dtype):
 def test_fake_and_meta_tensors(device):
     with FakeTensorMode():
         edges = torch.empty(2, 90, dtype=torch.int32, device=device)
-        x, weight = (torch.empty(*shape, device=device, requires_grad=True) for shape in ((20, 8), (8, 3)))
+        x, weight = (
+            torch.empty(*shape, device=device, requires_grad=True) for shape in ((20, 8), (8, 3))
+        )
         results = with_gradients(layer, gnnc.CscGraph.from_edges(edges, 20), x, weight)
     assert [tuple(r.shape) for r in results] == [(20, 3), (20, 8), (8, 3)]
     assert {r.device.type for r in results} == {device}
@@ -131,14 +135,19 @@ def test_opcheck_of_every_operator_call(device):
     edges, x, weight = problem(device)
     with Recorder() as recorder:
         with_gradients(layer, gnnc.CscGraph.from_edges(edges, 37).remove_self_loops(), x, weight)
-    assert {str(operator) for operator, _ in recorder.calls} == {"gnnc.run.default", "gnnc.derive.default"}
+    assert {str(operator) for operator, _ in recorder.calls} == {
+        "gnnc.run.default",
+        "gnnc.derive.default",
+    }
     for operator, args in recorder.calls:
         torch.library.opcheck(operator, args)
 
 
 def test_opcheck_with_gradients(device):
     def aggregate(offsets, indices, x):
-        return gnnc.agg_simple(gnnc.CscGraph(offsets, indices, x.shape[0]), node_features=x, aggr="max")
+        return gnnc.agg_simple(
+            gnnc.CscGraph(offsets, indices, x.shape[0]), node_features=x, aggr="max"
+        )
 
     edges, x, _ = problem(device)
     g = gnnc.CscGraph.from_edges(edges, 37)
@@ -150,7 +159,9 @@ def test_opcheck_with_gradients(device):
 
 
 def given_graph(g, x, weight):
-    return gnnc.agg_simple(g, node_features=layer(g, x, weight, 0.5).tanh(), concat_features=x, aggr="mean")
+    return gnnc.agg_simple(
+        g, node_features=layer(g, x, weight, 0.5).tanh(), concat_features=x, aggr="mean"
+    )
 
 
 def from_edges(edges, x, weight):
@@ -176,7 +187,11 @@ def replacing_loops(g, x, weight, hops=2):
         (given_graph, lambda *a: gnnc.CscGraph.from_edges(*a).prepare(), "aot_eager"),
         (given_graph, gnnc.CscGraph.from_edges, "eager"),
         (from_edges, lambda edges, _: edges, "aot_eager"),
-        (from_offsets, lambda *a: ((g := gnnc.CscGraph.from_edges(*a)).offsets, g.indices), "aot_eager"),
+        (
+            from_offsets,
+            lambda *a: ((g := gnnc.CscGraph.from_edges(*a)).offsets, g.indices),
+            "aot_eager",
+        ),
         (lambda *a: replacing_loops(*a, hops=3), gnnc.CscGraph.from_edges, "inductor"),
     ],
 )
@@ -184,7 +199,7 @@ def replacing_loops(g, x, weight, hops=2):
 def test_compile_with_changing_sizes(device, function, make, backend, dynamic):
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend=counter)
-    for step, (nodes, num_edges) in enumerate([(37, 150), (50, 900), (21, 40), (300, 70_000)]):
+    for step, (nodes, num_edges) in enumerate([(37, 150), (50, 2900), (21, 40), (300, 70_000)]):
         edges, x, weight = problem(device, nodes, num_edges, seed=step)
         actual = with_gradients(compiled, make(edges, nodes), x, weight)
         assert_same(actual, with_gradients(function, make(edges, nodes), x, weight))

@@ -19,9 +19,11 @@ struct Layout {
 
   /// The alignment that every contiguous tensor of this shape has in aligned memory, at most 16.
   static int64_t naturalAlignment(ArrayRef<Extent> shape, Type element);
-  static Layout contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape, Type element);
+  static Layout contiguous(ProgramBuilder &program, Value buffer, ArrayRef<Extent> shape,
+                           Type element);
   /// A new contiguous temporary of `rows` tensors of `shape`; its first axis counts them.
-  static Layout temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape, Type element);
+  static Layout temporaryRows(ProgramBuilder &program, Index rows, ArrayRef<Extent> shape,
+                              Type element);
 
   /// The same tensor from position `start` of `axis` on.
   Layout from(unsigned axis, int64_t start) const;
@@ -46,8 +48,7 @@ public:
   Value loadBits(const Run &run) const;
   Value widen(Value bits) const;
 
-  /// `streaming` says that the data will not be read again soon.
-  void store(Value value, const Run &run, bool streaming = false) const;
+  void store(Value value, const Run &run) const;
   void prefetch(const Run &run) const;
 
 private:

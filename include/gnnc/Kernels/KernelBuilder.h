@@ -134,7 +134,8 @@ public:
   Value sumLanes(Value value, int64_t lanes);
 
   void when(Flag condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
-  /// The values of `then` where the condition holds, and otherwise `fallback`, or zeros without one.
+  /// The values of `then` where the condition holds, and otherwise `fallback`, or zeros without
+  /// one.
   Values choose(Flag condition, function_ref<Values()> then, ArrayRef<Value> fallback = {});
   void forEach(Index begin, Index end, function_ref<void(Index)> body);
   Values fold(Index begin, Index end, Index step, ArrayRef<Value> initial,

@@ -1,4 +1,5 @@
-// The oracle: the unfused ops, element by element, in float64. It shares no code with the generators.
+// The oracle: the unfused ops, element by element, in float64. It shares no code with the
+// generators.
 
 #ifndef GNNC_REFERENCE_INTERPRETER_H
 #define GNNC_REFERENCE_INTERPRETER_H
@@ -29,7 +30,8 @@ using Graph = std::vector<Edge>;
 using Argument = std::variant<Tensor, Graph>;
 
 /// Runs a program with named sizes. Fails, with a diagnostic, if it holds a fused op.
-FailureOr<std::vector<Tensor>> interpret(func::FuncOp function, const llvm::StringMap<int64_t> &sizes,
+FailureOr<std::vector<Tensor>> interpret(func::FuncOp function,
+                                         const llvm::StringMap<int64_t> &sizes,
                                          std::vector<Argument> arguments);
 
 /// Evaluates a scalar body that yields one value.

@@ -1,6 +1,7 @@
 """The array libraries that gnnc can take arrays from and give results to."""
 
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,16 @@ import numpy as np
 from .base import Array, Backend
 from .numpy import NUMPY
 
-__all__ = ["NUMPY", "Array", "Backend", "backend_of", "export_like", "import_array", "is_torch"]
+__all__ = [
+    "NUMPY",
+    "Array",
+    "Backend",
+    "backend_of",
+    "export_like",
+    "import_array",
+    "is_torch",
+    "place_of",
+]
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -26,14 +36,28 @@ def _is_cupy(array: object) -> bool:
 def backend_of(array: Array) -> Backend:
     """The backend of an array that `import_array` gave. It can change as tracing starts and ends."""
     if is_torch(array):
-        from .._torch.backend import torch_backend
-
-        return torch_backend(array)
+        # An import statement here would cost more than the rest of this function.
+        module: Any = sys.modules.get("gnnc._torch.backend")
+        if not hasattr(module, "IS_REGISTERED"):
+            module = _import_torch_backend()
+        backend: Backend = module.torch_backend(array)
+        return backend
     if isinstance(array, np.ndarray):
         return NUMPY
     from .cupy import cupy_backend
 
     return cupy_backend(array.device.id)
+
+
+def place_of(array: Array) -> Hashable:
+    """Quickly: something that differs between the devices of one library."""
+    return array.device if is_torch(array) else backend_of(array).device
+
+
+def _import_torch_backend() -> Any:
+    from .._torch import backend
+
+    return backend
 
 
 def import_array(value: object, name: str) -> Array | None:

@@ -17,6 +17,7 @@ from .._program import Executable
 
 Array = Any
 View = tuple[int, int, tuple[int, ...], tuple[int, ...]]  # address, dtype, shape, strides
+Context = tuple[int, int, int, int, bool]  # gnnc_context_t
 
 CPU = -1
 
@@ -31,6 +32,16 @@ def _gpu_target(device: int) -> str:
     if capability < 80:
         raise RuntimeError(f"cuda:{device} is sm_{capability}, but gnnc needs sm_80 or later")
     return f"sm_{capability}"
+
+
+def _owner(array: Array) -> "Backend":
+    from . import backend_of
+
+    return backend_of(array)
+
+
+def _foreign_view(value: Any) -> View | float:
+    return float(value) if isinstance(value, (int, float)) else _owner(value).view(value)
 
 
 class Backend(ABC):
@@ -92,40 +103,46 @@ class Backend(ABC):
         """Waits for a count of at most `limit` that the device computed."""
         return int(self.to_numpy(count)[0])
 
-    def _context(self, workspace_bytes: int) -> tuple[tuple[int, int, int, int, bool], Array]:
+    def _context(
+        self, stream: int, workspace_bytes: int, allow_tf32: bool = False
+    ) -> tuple[Context, Array]:
         """The runtime's context, and the workspace, which must be kept until the call returns."""
         workspace, address = None, 0
         if workspace_bytes:
             workspace = self.empty((-(-workspace_bytes // 8),), "int64")
             address = self.view(workspace)[0]
-        return (self.device, self.stream(), address, workspace_bytes, self.allows_tf32()), workspace
+        return (self.device, stream, address, workspace_bytes, allow_tf32), workspace
 
-    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
-        """`inputs` are numbers, and arrays of any library on this device."""
-        from . import backend_of
-
-        native = executable.native
-        views: list[View | float] = []
-        copies = []
-        for port, value in enumerate(inputs):
-            if isinstance(value, (int, float)):
-                views.append(float(value))
-                continue
-            owner = self if self.owns(value) else backend_of(value)
-            view = owner.view(value)
-            if not native.accepts(port, view):
-                copies.append(owner.copy(value))
-                view = owner.view(copies[-1])
-            views.append(view)
-
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        copied: tuple[int, ...] = (),
+    ) -> list[Array]:
+        """`inputs` are numbers, and arrays of any library on this device. One whose layout the
+        kernels cannot read is copied."""
+        views: list[View | float] = [
+            self.view(value) if self.owns(value) else _foreign_view(value) for value in inputs
+        ]
         outputs = [self.empty(port.shape_for(sizes), port.dtype) for port in executable.outputs]
         results = [self.view(output) for output in outputs]
+        native = executable.native
         if executable.is_interpreted:
-            native.interpret(sizes, views, results)
+            refused = native.interpret(sizes, views, results)
         else:
-            context, _workspace = self._context(native.workspace(sizes))
-            native.call(sizes, views, results, context)
-        return outputs
+            allow_tf32 = executable.has_products and self.allows_tf32()
+            context, _workspace = self._context(self.stream(), native.workspace(sizes), allow_tf32)
+            refused = native.call(sizes, views, results, context)
+        if refused is None:
+            return outputs
+
+        del outputs
+        original = inputs[refused]
+        if refused in copied:
+            raise ValueError(f"an array of shape {tuple(original.shape)} does not fit its program")
+        inputs = [*inputs[:refused], _owner(original).copy(original), *inputs[refused + 1 :]]
+        return self.run(executable, sizes, inputs, (*copied, refused))
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         """`arrays` are contiguous: offsets, neighbours and perhaps edge ids, or else an edge list."""
@@ -137,6 +154,8 @@ class Backend(ABC):
         addresses = [0, 0, 0, *addresses] if derivation == "from_edges" else [*addresses, 0, 0, 0]
         graph = (CODES[index], *counts, *addresses[:4])
         code = DERIVATIONS.index(derivation)
-        context, _workspace = self._context(_native.graph_workspace(code, graph, views, self.device))
+        context, _workspace = self._context(
+            self.stream(), _native.graph_workspace(code, graph, views, self.device)
+        )
         _native.graph_derive(code, graph, views, context)
         return outputs

@@ -6,6 +6,7 @@ import torch
 
 from .._backends import backend_of
 from .._call import Call, run
+from .._graph import CscGraph
 from .._program import Executable, Part
 
 
@@ -33,12 +34,17 @@ class _Differentiated(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise NotImplementedError("gnnc has no second derivatives, so create_graph must be False")
+            raise NotImplementedError(
+                "gnnc has no second derivatives, so create_graph must be False"
+            )
         values = list(ctx.values)
         for position, tensor in zip(ctx.positions, ctx.saved_tensors, strict=True):
             values[position] = tensor
         values += [c for c, wanted in zip(cotangents, ctx.has_cotangent, strict=True) if wanted]
-        return None, None, None, *run(backend_of(values[-1]), ctx.executable, values, ctx.sizes)
+        backend = backend_of(values[-1])
+        transient = backend.is_transient()
+        values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
+        return None, None, None, *run(backend, ctx.executable, values, ctx.sizes)
 
 
 def apply(call: Call, forward: Executable, backward: Executable) -> tuple[torch.Tensor, ...]:

@@ -1,13 +1,13 @@
 """Tensors: directly when they are real, and through the operators `torch.ops.gnnc` when traced."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from .. import _program
+from .. import _program, _tree
 from .._backends.base import CPU, Array, Backend, View
 from .._derivations import Counts, Size, outputs_of
 from .._dtypes import DTYPES, DType, name_of, supported
@@ -88,6 +88,9 @@ class TracedBackend(TorchBackend):
     def gpu_target(self) -> str:
         return super().gpu_target() if torch.cuda.is_available() else "sm_80"
 
+    def stream(self) -> int:
+        return -1
+
     def is_transient(self) -> bool:
         return True
 
@@ -97,7 +100,13 @@ class TracedBackend(TorchBackend):
         torch._check(value <= limit)
         return value
 
-    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        copied: tuple[int, ...] = (),
+    ) -> list[Array]:
         ports = list(zip(executable.inputs, inputs, strict=True))
         scalars = [value for port, value in ports if port.part == Part.SCALAR]
         tensors = [
@@ -105,7 +114,9 @@ class TracedBackend(TorchBackend):
             for port, value in ports
             if port.part != Part.SCALAR
         ]
-        return list(torch.ops.gnnc.run(executable.handle, tensors, sizes, scalars, self.torch_device))
+        return list(
+            torch.ops.gnnc.run(executable.handle, tensors, sizes, scalars, self.torch_device)
+        )
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         return list(torch.ops.gnnc.derive(derivation, arrays, list(counts)))
@@ -173,10 +184,32 @@ _library.impl("derive", _derive, "CompositeExplicitAutograd")
 torch.library.register_fake("gnnc::run", _run_fake, lib=_library)
 torch.library.register_fake("gnnc::derive", _derive_fake, lib=_library)
 
+
+def _flatten_graph(graph: CscGraph) -> tuple[list[Array], Any]:
+    leaves: list[tuple[str, Any]] = []
+    structure = _tree.flatten(graph._state(), "the graph", leaves)
+    others = tuple(... if isinstance(leaf, torch.Tensor) else leaf for _, leaf in leaves)
+    return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)], (structure, others)
+
+
+def _flatten_graph_with_keys(graph: CscGraph) -> tuple[list[tuple[Any, Array]], Any]:
+    tensors, context = _flatten_graph(graph)
+    return [(_pytree.SequenceKey(index), each) for index, each in enumerate(tensors)], context
+
+
+def _unflatten_graph(children: Iterable[Any], context: Any) -> Any:
+    tensors = list(children)
+    # Callers that only visit the leaves put anything in their place.
+    if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+        return tensors
+    structure, others = context
+    leaves = (tensors.pop(0) if other is ... else other for other in others)
+    return CscGraph._from_state(_tree.unflatten(structure, leaves))
+
+
 _pytree.register_pytree_node(
-    CscGraph,
-    lambda graph: ([graph._state()], None),
-    lambda children, _: CscGraph._from_state(next(iter(children))),
-    serialized_type_name="gnnc.CscGraph",
-    flatten_with_keys_fn=lambda graph: ([(_pytree.GetAttrKey("state"), graph._state())], None),
+    CscGraph, _flatten_graph, _unflatten_graph, flatten_with_keys_fn=_flatten_graph_with_keys
 )
+
+# Last, so that another thread does not use this module while it is being imported.
+IS_REGISTERED = True

@@ -4,9 +4,12 @@ Dynamo cannot follow gnnc's tracer, and has no need to: it records one opaque ca
 AOTAutograd then opens up into the operators of `torch.ops.gnnc`.
 """
 
+import contextlib
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .. import _jit
 from .._graph import CscGraph
@@ -40,7 +43,12 @@ def _unpack(value: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _opaque_call(token: str, args: Any, kwargs: Any) -> Any:
-    return _jit.find(token)._call(_unpack(args), _unpack(kwargs))
+    # Removing self loops makes a size that only the device knows. Dynamo wants every such size to show
+    # in the results, though here only AOTAutograd, which sees the operator that reads it, needs it.
+    fake_mode = detect_fake_mode()
+    shapes = fake_mode.shape_env if fake_mode and get_proxy_mode() is None else None
+    with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
+        return _jit.find(token)._call(_unpack(args), _unpack(kwargs))
 
 
 def call(token: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -75,7 +75,9 @@ class Dim:
                     f"and back with a reduction such as {graph}.sum"
                 )
         if None not in (a.hint, b.hint) and a.hint != b.hint:
-            raise ValueError(f"{purpose} needs equal sizes, but {self.describe()} and {other.describe()}")
+            raise ValueError(
+                f"{purpose} needs equal sizes, but {self.describe()} and {other.describe()}"
+            )
         if roles and (a.is_width or b.is_width):
             raise ValueError(
                 f"{purpose} needs {self.origin} to equal {other.origin}, but one is a fixed width "
@@ -89,22 +91,23 @@ class Dim:
         a.is_observed |= b.is_observed
 
 
-def broadcast(shapes: list[tuple[Dim, ...]], purpose: str) -> tuple[Dim, ...]:
-    """NumPy's rule, except that an axis of nodes or edges never stretches."""
+def broadcast(shapes: list[tuple[Dim, ...]], purpose: str, ones_stretch: bool) -> tuple[Dim, ...]:
+    """NumPy's rule, except that an axis of nodes or edges never stretches.
+
+    Beside a graph's only node or edge, an axis of size 1 may count the same or may stretch. It is
+    taken to count unless `ones_stretch`.
+    """
     result = []
     for axis in range(-max(map(len, shapes), default=0), 0):
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis]
-        rigid = [dim for dim in dims if not dim.can_stretch]
+        leader = next((dim for dim in dims if not dim.can_stretch), dims[0])
         for dim in dims:
-            # Where a graph has one node or edge, an axis of size 1 may be either, so it stays open.
-            is_open = rigid and rigid[0].root.hint == 1 and not dim.root.is_width
-            if dim.can_stretch and len(dims) > 1 and rigid and not is_open:
+            counts = leader.root.hint == 1 and not dim.root.is_width and not ones_stretch
+            if dim.can_stretch and not leader.can_stretch and not counts:
                 dim.width(purpose)
-            elif dim.can_stretch and not rigid:
-                dim.join(dims[0], purpose)
             else:
-                rigid[0].join(dim, purpose)
-        result.append((rigid or dims)[0])
+                leader.join(dim, purpose)
+        result.append(leader)
     return tuple(result)
 
 

@@ -75,27 +75,41 @@ def _map(
     elements = []
     for operand, dtype in operands:
         if isinstance(operand, values.Traced):
-            elements.append(body.convert(f"%a{len(inputs)}", computed_in(operand.dtype), computed_in(dtype)))
+            elements.append(
+                body.convert(f"%a{len(inputs)}", computed_in(operand.dtype), computed_in(dtype))
+            )
             inputs.append(operand)
         else:
             elements.append(body.constant(operand, computed_in(dtype)))
     yielded = scalar(body, *elements)
-    parameters = ", ".join(f"%a{i}: {MLIR_TYPES[computed_in(x.dtype)]}" for i, x in enumerate(inputs))
-    lines = [" {", f"  ^bb0({parameters}):", *body.lines, f"    gnn.yield {yielded} : {MLIR_TYPES[computed_in(result)]}", "  }"]
-    dims = broadcast([x.dims for x in inputs], purpose)
+    parameters = ", ".join(
+        f"%a{i}: {MLIR_TYPES[computed_in(x.dtype)]}" for i, x in enumerate(inputs)
+    )
+    lines = [
+        " {",
+        f"  ^bb0({parameters}):",
+        *body.lines,
+        f"    gnn.yield {yielded} : {MLIR_TYPES[computed_in(result)]}",
+        "  }",
+    ]
+    dims = broadcast([x.dims for x in inputs], purpose, Tracer.current().ones_stretch)
     node = Tracer.current().operation(
         "gnn.map {all} : ({types}) -> {r}", [x.node for x in inputs], dims, result, "\n".join(lines)
     )
     return values.Traced(node, weak)
 
 
-def common_type(operands: Sequence[values.Operand], needs_float: bool = False) -> tuple[DType, bool]:
+def common_type(
+    operands: Sequence[values.Operand], needs_float: bool = False
+) -> tuple[DType, bool]:
     """The type of a result, and whether it is weak."""
     strong = [x.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
     dtype: DType = functools.reduce(widest, strong, "bool")
     if dtype in FLOATS:
         return dtype, False
-    has_weak_float = any(x.weak if isinstance(x, values.Traced) else isinstance(x, float) for x in operands)
+    has_weak_float = any(
+        x.weak if isinstance(x, values.Traced) else isinstance(x, float) for x in operands
+    )
     if needs_float or has_weak_float:
         return Tracer.current().default_float, True
     if dtype == "bool" and any(type(x) is int for x in operands):
@@ -128,7 +142,13 @@ def arithmetic(name: str, a: Any, b: Any) -> values.Traced:
     integer = {"maximum": "maxsi", "minimum": "minsi"}.get(name, f"{name}i")
     op = f"arith.{name}f" if dtype in FLOATS else f"arith.{integer}"
     typed = [(x, dtype) for x in operands]
-    return _map(f"the {name}", typed, dtype, weak, lambda body, x, y: body.apply(op, computed_in(dtype), x, y))
+    return _map(
+        f"the {name}",
+        typed,
+        dtype,
+        weak,
+        lambda body, x, y: body.apply(op, computed_in(dtype), x, y),
+    )
 
 
 def compare(name: str, a: Any, b: Any) -> values.Traced:
@@ -139,7 +159,13 @@ def compare(name: str, a: Any, b: Any) -> values.Traced:
     else:
         op = f"arith.cmpi {'' if name in ('eq', 'ne') else 'u' if dtype == 'bool' else 's'}{name},"
     typed = [(x, dtype) for x in operands]
-    return _map("the comparison", typed, "bool", False, lambda body, x, y: body.apply(op, computed_in(dtype), x, y))
+    return _map(
+        "the comparison",
+        typed,
+        "bool",
+        False,
+        lambda body, x, y: body.apply(op, computed_in(dtype), x, y),
+    )
 
 
 def _condition(x: Any, purpose: str) -> tuple[values.Operand, DType]:
@@ -152,18 +178,28 @@ def _condition(x: Any, purpose: str) -> tuple[values.Operand, DType]:
 def logical(op: str, a: Any, b: Any) -> values.Traced:
     purpose = "a logical operator"
     typed = [_condition(a, purpose), _condition(b, purpose)]
-    return _map(purpose, typed, "bool", False, lambda body, x, y: body.apply(f"arith.{op}", "bool", x, y))
+    return _map(
+        purpose, typed, "bool", False, lambda body, x, y: body.apply(f"arith.{op}", "bool", x, y)
+    )
 
 
 def where(condition: Any, a: Any, b: Any) -> values.Traced:
     choices = [values.as_operand(a), values.as_operand(b)]
     dtype, weak = common_type(choices)
     typed = [_condition(condition, "where"), *[(x, dtype) for x in choices]]
-    return _map("where", typed, dtype, weak, lambda body, *xs: body.apply("arith.select", computed_in(dtype), *xs))
+    return _map(
+        "where",
+        typed,
+        dtype,
+        weak,
+        lambda body, *xs: body.apply("arith.select", computed_in(dtype), *xs),
+    )
 
 
 def _unary(op: str, x: values.Traced) -> values.Traced:
-    return _map(op, [(x, x.dtype)], x.dtype, x.weak, lambda body, e: body.apply(op, computed_in(x.dtype), e))
+    return _map(
+        op, [(x, x.dtype)], x.dtype, x.weak, lambda body, e: body.apply(op, computed_in(x.dtype), e)
+    )
 
 
 def negate(x: values.Traced) -> values.Traced:
@@ -194,6 +230,10 @@ def power(base: Any, exponent: Any) -> values.Traced:
             result = body.apply(multiply, computed, result, result)
             if bit == "1":
                 result = body.apply(multiply, computed, result, factor)
-        return body.apply("arith.divf", computed, body.constant(1, computed), result) if p < 0 else result
+        return (
+            body.apply("arith.divf", computed, body.constant(1, computed), result)
+            if p < 0
+            else result
+        )
 
     return _map("the power", [(x, dtype)], dtype, weak, scalar)

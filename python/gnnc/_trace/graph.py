@@ -31,7 +31,9 @@ class TracedGraph(MessagePassing):
         for counted, count in zip(_COUNTED, example._counts(), strict=True):
             dims.append(Dim(hint_of(count), f"the number of {counted} of {name}"))
             dims[-1].roles.add((family, counted.split()[-1]))
-        self.node = self._tracer.argument(name, dims, example._backend().dtype_of(example.offsets, name))
+        self.node = self._tracer.argument(
+            name, dims, example._backend().dtype_of(example.offsets, name)
+        )
         self.node.is_graph, self.node.is_mapped = True, example.map_csc_to_coo is not None
 
     def __repr__(self) -> str:
@@ -50,17 +52,25 @@ class TracedGraph(MessagePassing):
         return TracedSize(self.node.dims[_EDGES])
 
     def reverse(self) -> "TracedGraph":
-        return self._child("reverse()", methodcaller("reverse"), {_SRC: _DST, _DST: _SRC, _EDGES: _EDGES})
+        return self._child(
+            "reverse()", methodcaller("reverse"), {_SRC: _DST, _DST: _SRC, _EDGES: _EDGES}
+        )
 
     def remove_self_loops(self) -> "TracedGraph":
-        return self._child("remove_self_loops()", methodcaller("remove_self_loops"), {_SRC: _SRC, _DST: _DST})
+        return self._child(
+            "remove_self_loops()", methodcaller("remove_self_loops"), {_SRC: _SRC, _DST: _DST}
+        )
 
     def add_self_loops(self, replace: bool = False) -> "TracedGraph":
         if replace:
             return self.remove_self_loops().add_self_loops()
-        return self._child("add_self_loops()", methodcaller("add_self_loops"), {_SRC: _SRC, _DST: _DST})
+        return self._child(
+            "add_self_loops()", methodcaller("add_self_loops"), {_SRC: _SRC, _DST: _DST}
+        )
 
-    def _child(self, call: str, make: Callable[[CscGraph], CscGraph], shared: dict[int, int]) -> "TracedGraph":
+    def _child(
+        self, call: str, make: Callable[[CscGraph], CscGraph], shared: dict[int, int]
+    ) -> "TracedGraph":
         """`shared` maps each count of the child to the count of this graph that it equals."""
         if call not in self._children:
             name = f"{self._name}.{call}"
@@ -80,7 +90,9 @@ class TracedGraph(MessagePassing):
         """Records that `axis` of `value` runs over one of the graph's counts."""
         x = as_array(value)
         if x.ndim == 0:
-            raise ValueError(f"{self._name}.{method} needs an array with an axis of {_COUNTED[count]}")
+            raise ValueError(
+                f"{self._name}.{method} needs an array with an axis of {_COUNTED[count]}"
+            )
         axis = normalize_axis(axis, x.ndim)
         x.dims[axis].join(self.node.dims[count], f"{self._name}.{method}")
         for dim in x.dims[:axis]:
@@ -90,7 +102,9 @@ class TracedGraph(MessagePassing):
     def _emit(self, op: str, x: Traced, axis: int, count: int) -> Traced:
         dims = [*x.dims[:axis], self.node.dims[count], *x.dims[axis + 1 :]]
         template = f"{op} {{all}} axis {axis} : {{types}} -> {{r}}"
-        return Traced(self._active().operation(template, [self.node, x.node], dims, x.dtype), x.weak)
+        return Traced(
+            self._active().operation(template, [self.node, x.node], dims, x.dtype), x.weak
+        )
 
     def _gather(self, end: str, x: Any, axis: int) -> Traced:
         nodes, axis = self._mark(x, axis, _SRC if end == "src" else _DST, end)
@@ -132,5 +146,7 @@ class TracedGraph(MessagePassing):
 
 def _as_float(x: Traced, purpose: str) -> Traced:
     if x.dtype not in FLOATS:
-        raise TypeError(f"{purpose} needs floating-point values, not {x.dtype}; convert with astype")
+        raise TypeError(
+            f"{purpose} needs floating-point values, not {x.dtype}; convert with astype"
+        )
     return x

@@ -12,7 +12,9 @@ from .dims import Dim, normalize_axis
 from .trace import Tracer
 
 
-def _emit(template: str, x: values.Traced, dims: Sequence[Dim], dtype: DType | None = None) -> values.Traced:
+def _emit(
+    template: str, x: values.Traced, dims: Sequence[Dim], dtype: DType | None = None
+) -> values.Traced:
     node = Tracer.current().operation(template + " : {t0} -> {r}", [x.node], dims, dtype or x.dtype)
     return values.Traced(node, x.weak)
 
@@ -69,7 +71,9 @@ def index(x: values.Traced, key: Any) -> values.Traced:
     for entry in entries:
         is_int = hasattr(entry, "__index__") and not isinstance(entry, (bool, values.Traced))
         if not (is_int or entry is None or entry is Ellipsis or isinstance(entry, slice)):
-            raise TypeError(f"cannot index with {type(entry).__name__}; use ints, slices, None and ...")
+            raise TypeError(
+                f"cannot index with {type(entry).__name__}; use ints, slices, None and ..."
+            )
     dots = [at for at, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
     unnamed = x.ndim - len([e for e in entries if e is not None and e is not Ellipsis])
     if unnamed < 0 or len(dots) > 1:
@@ -106,7 +110,9 @@ def concat(arrays: Sequence[Any], axis: Any) -> values.Traced:
     total = 0
     for part in parts:
         if part.ndim != first.ndim:
-            raise ValueError(f"concat needs equal ranks, but has shapes {first.shape} and {part.shape}")
+            raise ValueError(
+                f"concat needs equal ranks, but has shapes {first.shape} and {part.shape}"
+            )
         total += part.dims[axis].width("concat")
         for each in range(first.ndim):
             if each != axis:
@@ -136,4 +142,6 @@ def matmul(left: Any, right: Any) -> values.Traced:
         dtype, weak = tracer.autocast, False
     nodes = [elementwise.convert(factor, dtype).node for factor in (x, weight)]
     dims = [*x.dims[:-1], weight.dims[1]]
-    return values.Traced(tracer.operation("gnn.linear {all} : {types} -> {r}", nodes, dims, dtype), weak)
+    return values.Traced(
+        tracer.operation("gnn.linear {all} : {types} -> {r}", nodes, dims, dtype), weak
+    )

@@ -32,8 +32,6 @@ class Leaf(NamedTuple):
 
 def _differ(a: Size, b: Size) -> bool:
     """A size that only the device knows is taken to match; the runtime checks it again."""
-    if type(a) is int and type(b) is int:
-        return a != b
     return bool(sys.modules["torch"].fx.experimental.symbolic_shapes.guard_or_false(a != b))
 
 
@@ -78,14 +76,17 @@ class Specialization:
             value = arguments[position]
             shape = value._counts() if isinstance(value, CscGraph) else value.shape
             for wanted, size in zip(pattern, shape, strict=True):
-                if _differ(size, sizes.setdefault(wanted, size) if isinstance(wanted, str) else wanted):
+                known = wanted if type(wanted) is int else sizes.setdefault(wanted, size)
+                if known != size if type(known) is type(size) is int else _differ(known, size):
                     return None
         return arguments, sizes
 
     def load(self, target: str) -> list[Executable]:
         """The function, or its forward and backward."""
         if target not in self._loaded:
-            self._loaded[target] = [_program.load(self.source, target, name) for name in self._names]
+            self._loaded[target] = [
+                _program.load(self.source, target, name) for name in self._names
+            ]
         return self._loaded[target]
 
     def structure_results(self, results: Iterable[Any]) -> Any:
@@ -98,7 +99,9 @@ class Specialization:
 
 def _as_result(path: str, leaf: Any) -> Traced:
     if isinstance(leaf, (TracedGraph, CscGraph, str)):
-        raise TypeError(f"{path} is a {type(leaf).__name__}, but a jit function returns only arrays")
+        raise TypeError(
+            f"{path} is a {type(leaf).__name__}, but a jit function returns only arrays"
+        )
     return as_array(leaf)
 
 
@@ -109,7 +112,10 @@ def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
         return TracedGraph(leaf.value, leaf.name, leaf.name)
     if leaf.kind == "number":
         return Traced(tracer.argument(leaf.name, (), "float64", "gnn.by_value"), weak=True)
-    dims = [Dim(hint_of(size), f"axis {axis} of {leaf.name}") for axis, size in enumerate(leaf.value.shape)]
+    dims = [
+        Dim(hint_of(size), f"axis {axis} of {leaf.name}")
+        for axis, size in enumerate(leaf.value.shape)
+    ]
     return Traced(tracer.argument(leaf.name, dims, leaf.kind[0]))
 
 
@@ -120,7 +126,19 @@ def specialize(
     arrays = {i: leaf.kind for i, leaf in enumerate(inputs) if hasattr(leaf.value, "shape")}
     # Floats that come from integers, such as `degree ** -0.5`, are as precise as any argument.
     has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
-    tracer = Tracer("float64" if has_double else "float32", autocast)
-    with tracer.activated():
-        returned = body([_stand_in(leaf, tracer) for leaf in leaves])
-        return Specialization(name, tracer, returned, [i for i, kind in arrays.items() if kind[2]])
+
+    def trace(ones_stretch: bool) -> Specialization:
+        tracer = Tracer("float64" if has_double else "float32", autocast, ones_stretch)
+        with tracer.activated():
+            returned = body([_stand_in(leaf, tracer) for leaf in leaves])
+            return Specialization(
+                name, tracer, returned, [i for i, kind in arrays.items() if kind[2]]
+            )
+
+    try:
+        return trace(ones_stretch=False)
+    except ValueError:
+        graphs = [leaf.value for leaf in inputs if isinstance(leaf.value, CscGraph)]
+        if all(hint_of(count) != 1 for graph in graphs for count in graph._counts()):
+            raise
+    return trace(ones_stretch=True)

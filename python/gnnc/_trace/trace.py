@@ -31,7 +31,11 @@ _state = threading.local()
 def quote(text: str) -> str:
     """An MLIR string. The text is the user's, and must stay text."""
     raw = text.encode(errors="backslashreplace")
-    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw) + '"'
+    return (
+        '"'
+        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
+        + '"'
+    )
 
 
 def _user_location() -> str:
@@ -66,7 +70,8 @@ class _Operation:
 
 
 class Tracer:
-    def __init__(self, default_float: DType, autocast: DType | None) -> None:
+    def __init__(self, default_float: DType, autocast: DType | None, ones_stretch: bool) -> None:
+        self.ones_stretch = ones_stretch
         self.default_float = default_float
         self.autocast = autocast
         self.arguments: list[tuple[Node, str]] = []
@@ -100,7 +105,12 @@ class Tracer:
         return node
 
     def operation(
-        self, template: str, operands: Sequence[Node], dims: Sequence[Dim], dtype: DType, region: str = ""
+        self,
+        template: str,
+        operands: Sequence[Node],
+        dims: Sequence[Dim],
+        dtype: DType,
+        region: str = "",
     ) -> Node:
         result = self._node(f"%{len(self._operations)}", dims, dtype, "the result")
         self._operations.append(_Operation(template, operands, result, region, _user_location()))
@@ -115,13 +125,18 @@ class Tracer:
     def finish(self, name: str, results: list[Node]) -> str:
         """Decides which axes are dynamic, and returns the program."""
         self._name_dynamic_axes()
-        parameters = ", ".join(f"{n.name}: {self._type(n)} {{{attrs}}}" for n, attrs in self.arguments)
+        parameters = ", ".join(
+            f"{n.name}: {self._type(n)} {{{attrs}}}" for n, attrs in self.arguments
+        )
         types = ", ".join(map(self._type, results))
         lines = [f"func.func @{quote(name)}({parameters}) -> ({types}) {{"]
         for op in self._operations:
             names, typed = [n.name for n in op.operands], [self._type(n) for n in op.operands]
             text = op.template.format(
-                *names, all=", ".join(names), types=", ".join(typed), r=self._type(op.result),
+                *names,
+                all=", ".join(names),
+                types=", ".join(typed),
+                r=self._type(op.result),
                 **{f"t{index}": each for index, each in enumerate(typed)},
             )
             lines.append(f"  {op.result.name} = {text}{op.region} {op.location}")

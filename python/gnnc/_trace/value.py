@@ -130,7 +130,9 @@ class Traced:
     )
 
 
-def _size_operator(function: Callable[..., Any], flipped: bool = False, may_defer: bool = True) -> Any:
+def _size_operator(
+    function: Callable[..., Any], flipped: bool = False, may_defer: bool = True
+) -> Any:
     def method(size: "TracedSize", other: Any) -> Any:
         def resolve(value: Any) -> Any:
             if not isinstance(value, TracedSize):
@@ -182,7 +184,10 @@ class TracedSize:
     __add__ = __radd__ = _size_operator(operator.add)
     __mul__ = __rmul__ = _size_operator(operator.mul)
     __sub__, __rsub__ = _size_operator(operator.sub), _size_operator(operator.sub, True)
-    __truediv__, __rtruediv__ = _size_operator(operator.truediv), _size_operator(operator.truediv, True)
+    __truediv__, __rtruediv__ = (
+        _size_operator(operator.truediv),
+        _size_operator(operator.truediv, True),
+    )
     __pow__ = _size_operator(operator.pow)
     __floordiv__ = _size_operator(operator.floordiv, may_defer=False)
     __rfloordiv__ = _size_operator(operator.floordiv, True, may_defer=False)

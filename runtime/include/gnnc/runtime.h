@@ -1,8 +1,8 @@
 /* The gnnc runtime: runs compiled artifacts, and prepares the graphs that they read.
  *
  * Every function may be called from any thread. One that fails returns a status other than GNNC_OK,
- * and leaves a message for gnnc_last_error. The caller lends all memory; on a GPU a call only enqueues
- * work, so that memory must last until the stream has passed it. */
+ * and leaves a message for gnnc_last_error. The caller lends all memory; on a GPU a call only
+ * enqueues work, so that memory must last until the stream has passed it. */
 
 #ifndef GNNC_RUNTIME_H
 #define GNNC_RUNTIME_H
@@ -16,7 +16,8 @@ extern "C" {
 /* The message of this thread's last failure. It lasts until the thread's next one. */
 GNNC_API const char *gnnc_last_error(void);
 
-/*--- Devices -------------------------------------------------------------------------------------*/
+/*--- Devices
+ * -------------------------------------------------------------------------------------*/
 
 #define GNNC_DEVICE_CPU (-1)
 
@@ -36,12 +37,13 @@ GNNC_API gnnc_status_t gnnc_cuda_capability(int device, int *capability);
  * is always preferred. */
 GNNC_API gnnc_status_t gnnc_add_library_folder(const char *folder);
 
-/* The number of threads for CPU work. It starts as GNNC_NUM_THREADS or OMP_NUM_THREADS, or else as the
- * number of cores that the process may use. Results never depend on it. */
+/* The number of threads for CPU work. It starts as GNNC_NUM_THREADS or OMP_NUM_THREADS, or else as
+ * the number of cores that the process may use. Results never depend on it. */
 GNNC_API int gnnc_get_num_threads(void);
 GNNC_API gnnc_status_t gnnc_set_num_threads(int threads);
 
-/*--- Modules and functions -----------------------------------------------------------------------*/
+/*--- Modules and functions
+ * -----------------------------------------------------------------------*/
 
 typedef struct gnnc_module gnnc_module_t;
 typedef struct gnnc_function gnnc_function_t;
@@ -98,10 +100,11 @@ GNNC_API bool gnnc_function_accepts(const gnnc_function_t *function, int port,
 GNNC_API gnnc_status_t gnnc_function_workspace(const gnnc_function_t *function,
                                                const int64_t *sizes, size_t *bytes);
 
-/* Checks the types, shapes and layouts of a call, as gnnc_function_call does first. `sizes`, `inputs`
- * and `outputs` have as many entries as the signature says. */
+/* Checks the types, shapes and layouts of a call, as gnnc_function_call does first. `sizes`,
+ * `inputs` and `outputs` have as many entries as the signature says. */
 GNNC_API gnnc_status_t gnnc_function_check(const gnnc_function_t *function, const int64_t *sizes,
-                                           const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs);
+                                           const gnnc_tensor_t *inputs,
+                                           const gnnc_tensor_t *outputs);
 
 /* Runs the function. Outputs must overlap neither each other nor an input. A module's first call on
  * a device links and loads its code; no later one allocates device memory or synchronises. */
@@ -109,13 +112,14 @@ GNNC_API gnnc_status_t gnnc_function_call(const gnnc_function_t *function, const
                                           const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
                                           const gnnc_context_t *context);
 
-/*--- Graphs --------------------------------------------------------------------------------------*/
+/*--- Graphs
+ * --------------------------------------------------------------------------------------*/
 
 /* N sources, M destinations and E edges, in contiguous arrays of one index type. */
 typedef struct gnnc_graph {
   gnnc_dtype_t index_type;
   int64_t num_src, num_dst, num_edges;
-  const void *offsets;    /* [M + 1]: destination i has the positions offsets[i] to offsets[i + 1] */
+  const void *offsets; /* [M + 1]: destination i has the positions offsets[i] to offsets[i + 1] */
   const void *neighbours; /* [E]: the source at each position */
   const void *edge_ids;   /* [E]: the edge at each position, or NULL if that is the position */
   const void *edge_list;  /* [2, E], sources first: only for GNNC_DERIVE_FROM_EDGES */
@@ -152,17 +156,18 @@ typedef enum gnnc_graph_fault {
 
 /* Reads only the shapes of `outputs`. */
 GNNC_API gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
-                                            const gnnc_tensor_t *outputs, int num_outputs, int device,
-                                            size_t *bytes);
+                                            const gnnc_tensor_t *outputs, int num_outputs,
+                                            int device, size_t *bytes);
 GNNC_API gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
                                          const gnnc_tensor_t *outputs, int num_outputs,
                                          const gnnc_context_t *context);
 
-/*--- The disk cache ------------------------------------------------------------------------------*/
+/*--- The disk cache
+ * ------------------------------------------------------------------------------*/
 
-/* Entries are checksummed files in GNNC_CACHE_DIR, or else in gnnc under the user's cache folder. An
- * entry that is missing or damaged is not found, and one that cannot be written is dropped. The caller
- * frees *value with gnnc_bytes_free. */
+/* Entries are checksummed files in GNNC_CACHE_DIR, or else in gnnc under the user's cache folder.
+ * An entry that is missing or damaged is not found, and one that cannot be written is dropped. The
+ * caller frees *value with gnnc_bytes_free. */
 GNNC_API bool gnnc_cache_load(const char *key, gnnc_bytes_t *value);
 GNNC_API void gnnc_cache_store(const char *key, const void *value, size_t size);
 

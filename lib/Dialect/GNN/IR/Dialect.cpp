@@ -59,8 +59,8 @@ void CscGraphType::print(AsmPrinter &printer) const {
   printer << '>';
 }
 
-LogicalResult CscGraphType::verify(function_ref<InFlightDiagnostic()> emitError, IntegerType indexType,
-                                bool mapped, ArrayAttr sizeNames) {
+LogicalResult CscGraphType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                   IntegerType indexType, bool mapped, ArrayAttr sizeNames) {
   if (!indexType.isSignlessInteger(32) && !indexType.isSignlessInteger(64))
     return emitError() << "a graph's index type must be i32 or i64, not " << indexType;
   if (!sizeNames)
@@ -87,15 +87,14 @@ void AccessAttr::print(AsmPrinter &printer) const {
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vector,
-                                   int64_t repeats, int64_t lanes, int64_t tile, int64_t wideTile,
-                                   int64_t unroll) {
+                                   int64_t repeats, int64_t lanes, int64_t tile, int64_t unroll) {
   auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
   if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxSummedElements))
     return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
                        << kMaxSummedElements;
   if (!within(lanes, 32) || !llvm::isPowerOf2_64(lanes))
     return emitError() << "lanes must be a power of two, at most 32";
-  if (!within(tile, kMaxStaticElements) || !within(wideTile, kMaxStaticElements))
+  if (!within(tile, kMaxStaticElements))
     return emitError() << "a tile must have 1 to 2^31 threads";
   return success();
 }

@@ -145,7 +145,8 @@ static Type indexTypeOf(Operation *inner) {
 LogicalResult AccumulateOp::verify() {
   Type indexType = indexTypeOf(*this);
   if (getReducer() == Reducer::Mean || (!indexType && getReducer() != Reducer::Sum))
-    return emitOpError() << "(C1) cannot accumulate a " << stringifyReducer(getReducer()) << " here";
+    return emitOpError() << "(C1) cannot accumulate a " << stringifyReducer(getReducer())
+                         << " here";
   if (getWinner() && (getReducer() == Reducer::Sum || getWinner().getType() != indexType))
     return emitOpError("(C2) only max and min have a winner, of the graph's index type");
   return success();

@@ -261,7 +261,8 @@ LogicalResult ConcatOp::verify() {
 }
 
 OpFoldResult ConcatOp::fold(FoldAdaptor) {
-  return getInputs().size() == 1 && getInputs()[0].getType() == getType() ? getInputs()[0] : Value();
+  return getInputs().size() == 1 && getInputs()[0].getType() == getType() ? getInputs()[0]
+                                                                          : Value();
 }
 
 //===------------------------------------------------------------------------------------------===//

@@ -21,7 +21,8 @@ SmallVector<BlockArgument> differentiableArguments(func::FuncOp function) {
 }
 
 /// Comparing recomputed messages with the result would not find winners again: contraction to FMA
-/// differs between kernels. So they are always saved; those that no gradient reads are dropped later.
+/// differs between kernels. So they are always saved; those that no gradient reads are dropped
+/// later.
 void requestWinners(func::FuncOp function) {
   for (ReduceOp op : llvm::make_early_inc_range(function.getOps<ReduceOp>())) {
     if (op.getWinners() || (op.getReducer() != Reducer::Max && op.getReducer() != Reducer::Min))

@@ -32,9 +32,9 @@ LogicalResult expandMean(ReduceOp op, PatternRewriter &rewriter) {
 LogicalResult dropUnusedWinners(ReduceOp op, PatternRewriter &rewriter) {
   if (!op.getWinners() || !op.getWinners().use_empty())
     return rewriter.notifyMatchFailure(op, "has no unused winners");
-  auto plain = ReduceOp::create(rewriter, op.getLoc(), op.getResult().getType(), Type(),
-                                op.getReducer(), op.getEnd(), op.getGraph(), op.getInput(),
-                                op.getAxis());
+  auto plain =
+      ReduceOp::create(rewriter, op.getLoc(), op.getResult().getType(), Type(), op.getReducer(),
+                       op.getEnd(), op.getGraph(), op.getInput(), op.getAxis());
   rewriter.replaceAllUsesWith(op.getResult(), plain.getResult());
   rewriter.eraseOp(op);
   return success();

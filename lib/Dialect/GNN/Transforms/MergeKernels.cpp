@@ -76,7 +76,8 @@ SmallVector<Sharing> findSharings(AggregateOp a, AggregateOp b) {
   return sharings;
 }
 
-/// Whether merging saves memory traffic, and `second` reads `first` only where that has just written.
+/// Whether merging saves memory traffic, and `second` reads `first` only where that has just
+/// written.
 bool savesTraffic(const Sharing &sharing, AggregateOp first, AggregateOp second) {
   bool saves = false;
   for (auto [index, input] : llvm::enumerate(second.getInputs())) {
@@ -107,8 +108,9 @@ bool fitOneKernel(AggregateOp a, AggregateOp b) {
 std::optional<SetVector<Operation *>> findDependents(AggregateOp first, AggregateOp second) {
   SetVector<Operation *> dependents;
   auto usesDependent = [&](Operation *op) {
-    return llvm::any_of(op->getOperands(),
-                        [&](Value operand) { return dependents.contains(operand.getDefiningOp()); });
+    return llvm::any_of(op->getOperands(), [&](Value operand) {
+      return dependents.contains(operand.getDefiningOp());
+    });
   };
   for (Operation *op = first->getNextNode(); op != second; op = op->getNextNode())
     if (usesDependent(op) || llvm::is_contained(first->getUsers(), op))
@@ -137,7 +139,8 @@ AggregateOp buildMerged(Sharing sharing, AggregateOp first, AggregateOp second,
     for (auto [index, result] : llvm::enumerate(op.getResults())) {
       Value element = elements.lookup(op.getYielded()[index]);
       elements.map(result, element);
-      if (op == first && llvm::all_of(result.getUsers(), [&](auto *user) { return user == second; }))
+      if (op == first &&
+          llvm::all_of(result.getUsers(), [&](auto *user) { return user == second; }))
         continue;
       kernel.write(element, result.getType(), sharing.translate(op, op.getWrite(index)));
       replaced.push_back(result);

@@ -106,7 +106,8 @@ private:
   Value inlineOp(GatherOp op, AccessAttr at) {
     if (!walksEdges(op.getGraph(), at, op.getAxis()))
       return {};
-    return element(op.getInput(), AccessAttr::get(op.getContext(), placeOf(op.getEnd()), at.getMap()));
+    return element(op.getInput(),
+                   AccessAttr::get(op.getContext(), placeOf(op.getEnd()), at.getMap()));
   }
 
   Value inlineOp(EdgeIdsOp op, AccessAttr at) {
@@ -155,7 +156,8 @@ public:
   void run() {
     insertCopies();
     for (MapOp op : function.getOps<MapOp>())
-      if (llvm::any_of(op->getUsers(), llvm::IsaPred<func::ReturnOp, GatherOp, LinearOp, OuterSumOp>))
+      if (llvm::any_of(op->getUsers(),
+                       llvm::IsaPred<func::ReturnOp, GatherOp, LinearOp, OuterSumOp>))
         stored.insert(op);
 
     // Going backwards, an op that is still used was not inlined by all its users.
@@ -192,7 +194,8 @@ private:
   std::optional<int64_t> chooseWalkedAxis(ArrayRef<Extent> shape, size_t summedAxes) {
     auto score = [&](Extent extent) {
       int best = extent.isDynamic() ? 2 : !extent.isOne();
-      for (Type type : llvm::make_filter_range(function.getArgumentTypes(), llvm::IsaPred<CscGraphType>))
+      for (Type type :
+           llvm::make_filter_range(function.getArgumentTypes(), llvm::IsaPred<CscGraphType>))
         for (auto [axis, count] : llvm::enumerate(shapeOf(type)))
           if (count == extent)
             best = std::max(best, axis == kEdgeAxis ? 4 : 3);
@@ -216,7 +219,8 @@ private:
     Value result = op->getResult(0);
     Shape shape = shapeOf(result);
     auto gather = dyn_cast<GatherOp>(op);
-    Iteration points(op->getContext(), shape, gather ? gather.getAxis() : chooseWalkedAxis(shape, 0));
+    Iteration points(op->getContext(), shape,
+                     gather ? gather.getAxis() : chooseWalkedAxis(shape, 0));
     KernelDraft kernel(op->getLoc(), points.space);
     AccessAttr at = points.at(Place::Row);
     kernel.write(Inliner(kernel, stored, true).compute(op, at), result.getType(), at);
@@ -229,7 +233,8 @@ private:
     kernel.walk(op.getGraph(), op.getEnd());
     Value message = Inliner(kernel, stored, false).element(op.getInput(), points.at(Place::Row));
     Type winner = op.getWinners() ? getElementTypeOrSelf(op.getWinners()) : Type();
-    auto total = AccumulateOp::create(kernel.body(), message.getType(), winner, op.getReducer(), message);
+    auto total =
+        AccumulateOp::create(kernel.body(), message.getType(), winner, op.getReducer(), message);
     for (auto [element, type] : llvm::zip_equal(total->getResults(), op.getResultTypes()))
       kernel.write(element, type, points.at(placeOf(op.getEnd())));
     return finish(kernel, op);

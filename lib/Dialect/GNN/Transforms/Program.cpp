@@ -4,8 +4,9 @@
 
 namespace mlir::gnn {
 
-/// Keeps the passes that compare ops pairwise quick.
+/// These keep the passes that compare ops pairwise quick.
 constexpr size_t kMaxOps = 20000;
+constexpr size_t kMaxBodyOps = 4096;
 
 static bool isScalarByValue(Type type) {
   return type == RankedTensorType::get({}, Float64Type::get(type.getContext()));
@@ -22,7 +23,8 @@ static LogicalResult verifyArgument(func::FuncOp function, BlockArgument argumen
     return error() << "is neither a graph nor a supported tensor";
   if (function.getArgAttr(index, kByValueAttr) && !isScalarByValue(type))
     return error() << "cannot be passed by value; only a tensor<f64> can";
-  if (function.getArgAttr(index, kDifferentiableAttr) && !isa<FloatType>(getElementTypeOrSelf(type)))
+  if (function.getArgAttr(index, kDifferentiableAttr) &&
+      !isa<FloatType>(getElementTypeOrSelf(type)))
     return error() << "cannot be differentiable";
   return success();
 }
@@ -36,9 +38,13 @@ LogicalResult verifyProgram(func::FuncOp function) {
   for (Type type : function.getResultTypes())
     if (!isSupportedTensor(type))
       return function.emitError() << "a program returns only tensors, not " << type;
-  for (Operation &op : function.front())
+  for (Operation &op : function.front()) {
     if (!isa<TiedAxesOpInterface, AggregateOp, func::ReturnOp>(op))
       return op.emitOpError("cannot be compiled; a program holds only gnn ops");
+    for (Region &body : op.getRegions())
+      if (llvm::hasNItemsOrMore(body.front(), kMaxBodyOps + 1))
+        return op.emitOpError() << "may have at most " << kMaxBodyOps << " ops in its body";
+  }
   if (llvm::hasNItemsOrMore(function.front(), kMaxOps + 1))
     return function.emitError() << "a program may have at most " << kMaxOps << " ops";
   return success();

@@ -14,8 +14,8 @@ using arith::CmpFPredicate;
 
 namespace {
 
-/// A scalar with operators, so that the rules read as formulas. Each operator emits one op; C++ leaves
-/// the order of two emitting operands open, so at most one side may emit.
+/// A scalar with operators, so that the rules read as formulas. Each operator emits one op; C++
+/// leaves the order of two emitting operands open, so at most one side may emit.
 struct Term {
   Builder *b;
   Value value;

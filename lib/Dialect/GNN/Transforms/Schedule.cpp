@@ -27,7 +27,7 @@ int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 int64_t evenPart(int64_t total, int64_t most) { return ceilDiv(total, ceilDiv(total, most)); }
 
 struct Choice {
-  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, wideTile = 1, unroll = 1;
+  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1;
 };
 
 class CostModel {
@@ -47,8 +47,9 @@ public:
     if (analysis.summedAxes()) {
       // Two vectors a lane halve the shuffles, once the lanes cover a cache line.
       int64_t vectors = summed / choice.vector;
-      int64_t wanted = vectors <= kLineThreads ? vectors
-                                               : ceilDiv(vectors, requestedRepeats ?: 2);
+      int64_t wanted = vectors <= kLineThreads
+                           ? vectors
+                           : ceilDiv(vectors, requestedRepeats ? requestedRepeats : 2);
       choice.lanes = std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(wanted));
       choice.repeats = ceilDiv(vectors, choice.lanes);
       threads = elements / summed;
@@ -56,15 +57,18 @@ public:
       // Where an odd width forbids wide accesses, several narrow ones share each index load.
       int64_t vectors = elements / choice.vector;
       int64_t narrowness = std::min<int64_t>(kAccessBytes / (choice.vector * bytes), 4);
-      choice.repeats = requestedRepeats ?: std::min(narrowness, ceilDiv(vectors, kLineThreads));
+      int64_t wanted = evenPart(vectors, narrowness * kWarpThreads);
+      threads = std::max<int64_t>(llvm::PowerOf2Ceil(ceilDiv(wanted, narrowness)), kLineThreads);
+      choice.repeats = requestedRepeats ? requestedRepeats : ceilDiv(wanted, threads);
       threads = ceilDiv(vectors, choice.repeats);
     }
 
-    choice.tile = choice.wideTile = threads;
-    if (op.getGraph()) {
-      choice.tile = evenPart(threads, ceilDiv(kLineThreads, choice.lanes));
-      choice.wideTile = evenPart(threads, kWarpThreads / choice.lanes);
-    }
+    // Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not
+    // whole lines, slices would fetch the lines that they share twice, so there a tile is as wide
+    // as a warp.
+    bool wholeLines = elements * bytes % (kLineThreads * kAccessBytes) == 0;
+    int64_t most = ceilDiv(wholeLines ? kLineThreads : kWarpThreads, choice.lanes);
+    choice.tile = op.getGraph() ? evenPart(threads, most) : threads;
     if (op.getGraph() || op.writesFixedPlace()) {
       int64_t fitting = kLoadRegisters / registersPerEdge(choice);
       choice.unroll = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxUnroll));
@@ -79,16 +83,21 @@ public:
       accumulators += accumulate.getReducer() == Reducer::Sum ? 1 : 2 * accumulate->getNumResults();
       bytes = std::max(bytes, elementBytes(accumulate.getValue().getType()));
     }
-    int64_t registers = accumulators ? std::max<int64_t>(target.hostVectorRegisters() / accumulators, 2) : 4;
-    int64_t lanes = target.hostVectorBytes() / bytes, most = std::min<int64_t>(registers * lanes, 256);
+    int64_t registers =
+        accumulators ? std::max<int64_t>(target.hostVectorRegisters() / accumulators, 2) : 4;
+    int64_t lanes = target.hostVectorBytes() / bytes,
+            most = std::min<int64_t>(registers * lanes, 256);
 
+    // LLVM keeps only vectors of a power of two in registers across a loop. The last of a line
+    // overlaps the one before, so take the widest that repeats little.
     Choice choice;
-    choice.vector = std::min<int64_t>(width, llvm::alignTo(evenPart(width, most), lanes));
+    choice.vector = llvm::bit_floor<uint64_t>(std::min(width, most));
+    while (choice.vector > lanes && llvm::alignTo(width, choice.vector) * 7 > width * 8ULL)
+      choice.vector /= 2;
     int64_t perLine = ceilDiv(width, choice.vector);
-    if (analysis.summedAxes())
-      choice.repeats = summed / width * perLine;
-    else if (perLine == 1)
-      choice.repeats = evenPart(elements / width, std::max<int64_t>(most / llvm::alignTo(width, lanes), 1));
+    choice.repeats = analysis.summedAxes() ? summed / width * perLine
+                                           : evenPart(elements / width * perLine,
+                                                      most / std::max(choice.vector, lanes));
     return choice;
   }
 
@@ -148,11 +157,11 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
                    ? model.forGpu(overridden ? std::max<int64_t>(repeats, 0) : 0)
                    : model.forCpu(machine);
     if (overridden && tile)
-      c.tile = c.wideTile = tile;
+      c.tile = tile;
     if (overridden && unroll)
       c.unroll = unroll;
     auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, &getContext(), c.vector,
-                                         c.repeats, c.lanes, c.tile, c.wideTile, c.unroll);
+                                         c.repeats, c.lanes, c.tile, c.unroll);
     op.setScheduleAttr(attr);
     return success(attr != nullptr);
   }

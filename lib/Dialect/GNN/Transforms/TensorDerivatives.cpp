@@ -45,7 +45,8 @@ static Value sweepScalars(Builder &b, ArrayRef<Operation *> ops, Value result, V
 static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
   auto type = cast<RankedTensorType>(op.getInputs()[operand].getType());
   bool broadcasts = shapeOf(type) != shapeOf(op.getResult());
-  Type fullType = withElement(op.getType(), broadcasts ? computeTypeOf(type) : type.getElementType());
+  Type fullType =
+      withElement(op.getType(), broadcasts ? computeTypeOf(type) : type.getElementType());
 
   SmallVector<Value> inputs(op.getInputs());
   inputs.append({op.getResult(), cotangent});
@@ -134,8 +135,8 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case<ReduceOp, SumOp, SliceOp>([&](auto op) { return pullback(b, op, cotangent); })
       .Case([&](BroadcastOp op) { return unbroadcast(b, cotangent, type, op.getAxes()); })
       .Case([&](GatherOp op) {
-        return ReduceOp::create(b, type, Type(), Reducer::Sum, op.getEnd(), op.getGraph(), cotangent,
-                                op.getAxis())
+        return ReduceOp::create(b, type, Type(), Reducer::Sum, op.getEnd(), op.getGraph(),
+                                cotangent, op.getAxis())
             .getResult();
       })
       .Case([&](OuterSumOp op) {

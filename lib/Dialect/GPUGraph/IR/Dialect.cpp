@@ -40,7 +40,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError() << getKernel() << " is not a kernel";
   size_t passed = getReads().size() + getWrites().size() + getScalars().size();
   if (kernel.getNumArguments() != passed + (getThreads() ? 0 : 1))
-    return emitOpError() << "passes " << passed << " arguments to " << getKernel()
-                         << ", which has " << kernel.getNumArguments() << " parameters";
+    return emitOpError() << "passes " << passed << " arguments to " << getKernel() << ", which has "
+                         << kernel.getNumArguments() << " parameters";
   return success();
 }

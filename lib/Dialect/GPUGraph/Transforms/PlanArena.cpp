@@ -61,7 +61,8 @@ Operation *hoistRules(Block &body) {
     return isa<SizeOp, StrideOp>(op) || isa_and_nonnull<arith::ArithDialect>(op.getDialect());
   };
   Operation *firstStep = &*llvm::find_if_not(body, isRule);
-  for (Operation &op : llvm::make_early_inc_range(llvm::make_range(firstStep->getIterator(), body.end())))
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::make_range(firstStep->getIterator(), body.end())))
     if (isRule(op))
       op.moveBefore(firstStep);
   return firstStep;

@@ -65,13 +65,12 @@ def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
     - `vector`: adjacent elements of the last axis in one access.
     - `repeats`: such vectors that one thread holds.
     - `lanes`: threads that share the axes which `gnn.sum_across` sums.
-    - `tile`, `wide_tile`: threads side by side on the other static axes of one row. All rows are
-      walked for one tile before the next, which keeps a slice of the gathered table in cache. A
-      rule on the sizes picks between the two at each launch.
+    - `tile`: threads side by side on the other static axes of one row. All rows are walked for one
+      tile before the next, which keeps a slice of the gathered table in cache.
     - `unroll`: edges whose loads are in flight together.
   }];
   let parameters = (ins "int64_t":$vector, "int64_t":$repeats, "int64_t":$lanes, "int64_t":$tile,
-                        "int64_t":$wide_tile, "int64_t":$unroll);
+                        "int64_t":$unroll);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

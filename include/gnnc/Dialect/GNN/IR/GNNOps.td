@@ -196,7 +196,7 @@ def GNN_AggregateOp : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFro
     `writes`.
 
     ```mlir
-    %y = gnn.aggregate dst %g : !gnn.graph<i32, ["n", "n", "e"]> space ["e", 8]
+    %y = gnn.aggregate by dst %g : !gnn.graph<i32, ["n", "n", "e"]> space ["e", 8]
         reads [#gnn.at<src, (d0, d1) -> (d0, d1)>] writes [#gnn.at<dst, (d0, d1) -> (d0, d1)>]
         ins(%x) : (tensor<?x8xf32, ["n"]>) -> tensor<?x8xf32, ["n"]> {
     ^bb0(%message: f32):
@@ -218,7 +218,7 @@ def GNN_AggregateOp : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFro
   let results = (outs Variadic<GNN_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    ($end^ $graph `:` qualified(type($graph)))? `space` $space `reads` $reads `writes` $writes
+    (`by` $end^ $graph `:` qualified(type($graph)))? `space` $space `reads` $reads `writes` $writes
     (`schedule` $schedule^)? `ins` `(` $inputs `)` attr-dict
     `:` functional-type($inputs, $results) $region
   }];

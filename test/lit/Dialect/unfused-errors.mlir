@@ -1,0 +1,138 @@
+// RUN: gnn-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @below {{index type must be i32 or i64}}
+func.func private @graph_index(!gnn.graph<i16>)
+
+// -----
+// expected-error @below {{"n" counts both the nodes and the edges}}
+func.func private @graph_names(!gnn.graph<i32, ["n", "m", "n"]>)
+
+// -----
+func.func @gather_c1(%g: !gnn.graph<i32>, %x: tensor<5x8xf32>) {
+  // expected-error @below {{(size 5) to match the graph's source count}}
+  %0 = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<5x8xf32> -> tensor<?x8xf32>
+  return
+}
+
+// -----
+func.func @gather_c1_axis(%g: !gnn.graph<i32>, %x: tensor<?xf32>) {
+  // expected-error @below {{(C1) axis 1 is not an axis}}
+  %0 = gnn.gather src %g, %x axis 1 : !gnn.graph<i32>, tensor<?xf32> -> tensor<?xf32>
+  return
+}
+
+// -----
+func.func @gather_c2(%g: !gnn.graph<i32>, %x: tensor<?xf32>) {
+  // expected-error @below {{(C2) must keep the element type}}
+  %0 = gnn.gather dst %g, %x : !gnn.graph<i32>, tensor<?xf32> -> tensor<?xf16>
+  return
+}
+
+// -----
+!g = !gnn.graph<i32, ["n", "n", "e"]>
+func.func @reduce_c1(%g: !g, %x: tensor<?xf32, ["n"]>) {
+  // expected-error @below {{(size "n") to match the graph's edge count (size "e")}}
+  %0 = gnn.reduce sum dst %g, %x : !g, tensor<?xf32, ["n"]> -> tensor<?xf32>
+  return
+}
+
+// -----
+func.func @reduce_c2(%g: !gnn.graph<i32>, %x: tensor<?xf32>) {
+  // expected-error @below {{(C2) must keep the compute type}}
+  %0 = gnn.reduce sum dst %g, %x : !gnn.graph<i32>, tensor<?xf32> -> tensor<?xf64>
+  return
+}
+
+// -----
+func.func @reduce_c3(%g: !gnn.graph<i32>, %x: tensor<?xf32>) {
+  // expected-error @below {{(C3) only max and min have winners}}
+  %0:2 = gnn.reduce sum dst %g, %x : !gnn.graph<i32>, tensor<?xf32> -> tensor<?xf32>, tensor<?xi32>
+  return
+}
+
+// -----
+func.func @degree_c1(%g: !gnn.graph<i32>) {
+  // expected-error @below {{(C1) must give a vector of 'i32'}}
+  %0 = gnn.degree dst %g : !gnn.graph<i32> -> tensor<?xi64>
+  return
+}
+
+// -----
+func.func @map_c1(%x: tensor<3xf32>) {
+  // expected-error @below {{(size 3) to match axis 1 of tensor<?x4xf32> (size 4)}}
+  %0 = gnn.map %x : (tensor<3xf32>) -> tensor<?x4xf32> {
+  ^bb0(%a: f32):
+    gnn.yield %a : f32
+  }
+  return
+}
+
+// -----
+func.func @map_c2(%x: tensor<3xf16>) {
+  // expected-error @below {{(C2) body must take ('f32')}}
+  %0 = gnn.map %x : (tensor<3xf16>) -> tensor<3xf16> {
+  ^bb0(%a: f16):
+    gnn.yield %a : f16
+  }
+  return
+}
+
+// -----
+func.func @map_c3(%x: tensor<3xi32>) {
+  %0 = gnn.map %x : (tensor<3xi32>) -> tensor<3xi32> {
+  ^bb0(%a: i32):
+    // expected-error @below {{(C3) is not supported in a scalar body}}
+    %b = arith.divsi %a, %a : i32
+    gnn.yield %b : i32
+  }
+  return
+}
+
+// -----
+func.func @broadcast_c1(%x: tensor<3x3xf32>) {
+  // expected-error @below {{(C1) must name a different result axis}}
+  %0 = gnn.broadcast %x axes [1, 1] : tensor<3x3xf32> -> tensor<3x3xf32>
+  return
+}
+
+// -----
+func.func @sum_c1(%x: tensor<3x3xf32>) {
+  // expected-error @below {{(C1) axes must increase}}
+  %0 = gnn.sum %x axes [1, 0] : tensor<3x3xf32> -> tensor<f32>
+  return
+}
+
+// -----
+func.func @slice_c1(%x: tensor<8xf32>) {
+  // expected-error @below {{(C1) the run must lie inside a static axis}}
+  %0 = gnn.slice %x axis 0 from 5 : tensor<8xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+func.func @concat_c1(%x: tensor<8xf32>) {
+  // expected-error @below {{(C1) the inputs add up to 16}}
+  %0 = gnn.concat %x, %x axis 0 : (tensor<8xf32>, tensor<8xf32>) -> tensor<15xf32>
+  return
+}
+
+// -----
+func.func @linear_c1(%x: tensor<?x8xf32>, %w: tensor<8x?xf32>) {
+  // expected-error @below {{(C1) needs a static matrix}}
+  %0 = gnn.linear %x, %w : tensor<?x8xf32>, tensor<8x?xf32> -> tensor<?x?xf32>
+  return
+}
+
+// -----
+func.func @outer_sum_c2(%x: tensor<?x8xf32>, %y: tensor<?x8xf16>) {
+  // expected-error @below {{(C2) all element types must agree}}
+  %0 = gnn.outer_sum %x, %y : tensor<?x8xf32>, tensor<?x8xf16> -> tensor<8x8xf32>
+  return
+}
+
+// -----
+func.func @too_wide(%x: tensor<4294967296x4294967296xf32>) {
+  // expected-error @below {{at most 2^31 elements in the static ones}}
+  %0 = gnn.sum %x axes [0, 1] : tensor<4294967296x4294967296xf32> -> tensor<f32>
+  return
+}

@@ -1,0 +1,62 @@
+// RUN: gnn-opt %s --gnn-fuse | gnn-opt | FileCheck %s
+
+!g = !gnn.graph<i32, ["n", "n", "e"]>
+!nodes = tensor<?x8xf32, ["n"]>
+!edges = tensor<?x8xf32, ["e"]>
+!weights = tensor<?x1xf32, ["e"]>
+
+// Gather, map, reduce and what follows are one walk. Backward is one walk too, which gives both gradients.
+// CHECK-LABEL: @weighted_mean_forward
+// CHECK: gnn.aggregate by dst
+// CHECK: arith.mulf
+// CHECK: gnn.accumulate sum
+// CHECK: arith.divf
+// CHECK-NOT: gnn.aggregate
+// CHECK-LABEL: @weighted_mean_backward
+// CHECK: gnn.aggregate space ["n", 8]
+// CHECK: gnn.aggregate by src
+// CHECK-DAG: gnn.sum_across 1
+// CHECK-DAG: gnn.accumulate sum
+// CHECK-NOT: gnn.aggregate
+func.func @weighted_mean(%g: !g, %x: !nodes {gnn.differentiable}, %w: !weights {gnn.differentiable}) -> !nodes {
+  %rows = gnn.gather src %g, %x : !g, !nodes -> !edges
+  %messages = gnn.map %rows, %w : (!edges, !weights) -> !edges {
+  ^bb0(%a: f32, %b: f32):
+    %product = arith.mulf %a, %b : f32
+    gnn.yield %product : f32
+  }
+  %y = gnn.reduce mean dst %g, %messages : !g, !edges -> !nodes
+  return %y : !nodes
+}
+
+// CHECK-LABEL: @reductions_share_a_walk
+// CHECK: gnn.aggregate by dst {{.+}} ins(%arg1) :
+// CHECK-DAG: gnn.accumulate min
+// CHECK-DAG: gnn.accumulate max
+// CHECK-NOT: gnn.aggregate
+func.func @reductions_share_a_walk(%g: !g, %x: !nodes) -> (!nodes, !nodes) {
+  %rows = gnn.gather src %g, %x : !g, !nodes -> !edges
+  %least = gnn.reduce min dst %g, %rows : !g, !edges -> !nodes
+  %most = gnn.reduce max dst %g, %rows : !g, !edges -> !nodes
+  return %least, %most : !nodes, !nodes
+}
+
+// CHECK-LABEL: @a_second_walk_is_a_second_kernel
+// CHECK: %[[FIRST:.+]] = gnn.aggregate by dst
+// CHECK: gnn.aggregate by dst {{.+}} reads [#gnn.at<dst, {{.+}} ins(%[[FIRST]])
+func.func @a_second_walk_is_a_second_kernel(%g: !g, %e: !edges) -> !edges {
+  %total = gnn.reduce sum dst %g, %e : !g, !edges -> !nodes
+  %spread = gnn.gather dst %g, %total : !g, !nodes -> !edges
+  return %spread : !edges
+}
+
+// CHECK-LABEL: @views_become_indexing
+// CHECK: gnn.aggregate by dst {{.+}} space ["e", 4] reads [#gnn.at<src, (d0, d1) -> (d1 + 2, d0)>]
+// CHECK-NOT: gnn.aggregate
+func.func @views_become_indexing(%g: !g, %x: tensor<8x?xf32, ["n"]>) -> tensor<?x4xf32, ["n"]> {
+  %rows = gnn.broadcast %x axes [1, 0] : tensor<8x?xf32, ["n"]> -> !nodes
+  %messages = gnn.gather src %g, %rows : !g, !nodes -> !edges
+  %part = gnn.slice %messages axis 1 from 2 : !edges -> tensor<?x4xf32, ["e"]>
+  %y = gnn.reduce sum dst %g, %part : !g, tensor<?x4xf32, ["e"]> -> tensor<?x4xf32, ["n"]>
+  return %y : tensor<?x4xf32, ["n"]>
+}

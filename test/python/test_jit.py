@@ -1,0 +1,230 @@
+"""The tracer: what it accepts, what it specialises on, and what it says when it refuses."""
+
+import pickle
+from typing import NamedTuple
+
+import gnnc
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+EDGES = np.array([[0, 1, 2, 2], [1, 1, 0, 2]])
+G = gnnc.CscGraph.from_edges(EDGES, 3)
+X = np.array([[1, 2], [3, 4], [5, 6]], np.float32)
+SUMS = [[5, 6], [4, 6], [5, 6]]
+
+
+@gnnc.jit
+def neighbour_sum(g, x):
+    return g.sum(g.src(x))
+
+
+def compilations_during(action):
+    before = gnnc.stats().compilations
+    action()
+    return gnnc.stats().compilations - before
+
+
+class OtherLibrary:
+    """An array that is known only through DLPack and the array API."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    def __array_namespace__(self):
+        return OtherLibrary
+
+    @staticmethod
+    def from_dlpack(source):
+        return OtherLibrary(np.from_dlpack(source))
+
+
+def test_results_come_back_in_the_callers_library():
+    assert isinstance(neighbour_sum(G, X), np.ndarray)
+    assert neighbour_sum(G, torch.tensor(X)).equal(torch.tensor(SUMS).float())
+    assert neighbour_sum(G, OtherLibrary(X)).array.tolist() == SUMS
+    assert neighbour_sum(G, X.astype(ml_dtypes.bfloat16)).astype(int).tolist() == SUMS
+    assert neighbour_sum(gnnc.CscGraph.from_edges(torch.tensor(EDGES), 3), X).tolist() == SUMS
+
+
+def test_numpy_layouts():
+    unaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(3, 2)
+    records = np.zeros(3, [("flag", "u1"), ("row", "f4", 2)])
+    records["row"] = X
+    for x in (X[::-1].copy()[::-1], np.asfortranarray(X), unaligned, records["row"]):
+        assert neighbour_sum(G, x).tolist() == SUMS
+    assert neighbour_sum(G, np.broadcast_to(X[0], (3, 2))).tolist() == [[1, 2], [2, 4], [1, 2]]
+
+
+def test_operations_work_outside_jit():
+    assert G.sum(G.src(X)).tolist() == SUMS
+    assert gnnc.relu(X - 3).tolist() == [[0, 0], [0, 1], [2, 3]]
+
+
+def test_new_counts_compile_nothing(target):
+    def layer(g, x, w, bias):
+        return g.mean(g.src(x, 1) * w[:, None], 1) * 0.375 + bias / g.num_edges
+
+    def call(nodes, edges, batch):
+        device = "cuda" if target == "cuda" else "cpu"
+        g = gnnc.CscGraph.from_edges(torch.randint(nodes, (2, edges), device=device), nodes)
+        shapes = (batch, nodes, 4), (edges,), (4,)
+        compiled(
+            g, *(torch.ones(s, device=device, requires_grad=True) for s in shapes)
+        ).sum().backward()
+
+    compiled = gnnc.jit(layer, target=target)
+    # Equal sizes in the first call must not tie axes together.
+    assert compilations_during(lambda: call(4, 4, 4)) == 1
+    assert (
+        compilations_during(lambda: [call(*n) for n in [(1, 1, 1), (9, 0, 2), (300, 5000, 3)]]) == 0
+    )
+
+
+def test_numbers_are_run_time_values_unless_static():
+    def scale(x, factor, negate=False):
+        return -x * factor if negate else x * factor * 1.5
+
+    dynamic, static = gnnc.jit(scale), gnnc.jit(scale, static_argnames="factor")
+    assert (
+        compilations_during(lambda: [dynamic(X, factor) for factor in (2, 0.5, np.float32(3))]) == 1
+    )
+    assert compilations_during(lambda: [static(X, factor) for factor in (2, 3, 2)]) == 2
+    np.testing.assert_array_equal(dynamic(X, 3, negate=True), -3 * X)
+    np.testing.assert_array_equal(static(X, 3, True), -3 * X)
+
+
+def test_a_size_that_python_has_seen_is_not_reused():
+    scaled = gnnc.jit(lambda g, x: g.sum(g.src(x)) * len(x) / x.shape[1])
+    larger = gnnc.CscGraph.from_edges(EDGES, 4)
+    assert scaled(G, X)[0].tolist() == [7.5, 9]
+    assert scaled(larger, np.vstack([X, X[:1]]))[0].tolist() == [10, 12]
+
+
+def test_an_axis_of_size_one_may_stretch_or_not():
+    add = gnnc.jit(lambda a, b: a + b)
+    for rows, other in [(1, 1), (3, 1), (3, 3), (1, 3), (1, 1)]:
+        np.testing.assert_array_equal(add(X[:rows], X[:other]), X[:rows] + X[:other])
+
+
+def test_a_graph_of_one_node_and_one_edge():
+    layer = gnnc.jit(lambda g, x, shift: g.sum(g.src(x) + shift) + shift)
+    loop = gnnc.CscGraph.from_edges(np.array([[0], [0]]), 1)
+    assert layer(loop, X[:1], X[:1]).tolist() == [[3, 6]]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "expected"),
+    [
+        (lambda g, x: x * g.in_degree()[:, None] ** -0.5, np.float16, np.float16),
+        (lambda g, x: x + x.astype(np.float64), np.float32, np.float64),
+        (lambda g, x: g.in_degree() * 2 - 1, np.float32, np.int64),
+        (lambda g, x: g.in_degree() / 3, np.float32, np.float32),
+        (lambda g, x: g.in_degree() / 3, np.float64, np.float64),
+    ],
+)
+def test_promotion(function, dtype, expected):
+    assert gnnc.jit(function)(G, X.astype(dtype)).dtype == expected
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 5, -1, -2, 0.5, -0.5, 1.5, 3.0])
+def test_powers(exponent):
+    np.testing.assert_allclose(gnnc.jit(lambda x: x**exponent)(X), X**exponent, rtol=1e-6)
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+def test_nested_arguments_and_results():
+    @gnnc.jit
+    def nested(g, inputs, *rest, scale=2.0):
+        return {"pair": Pair(neighbour_sum(g, inputs["x"][0]) * scale, None), "rest": list(rest)}
+
+    result = nested(G, {"x": [X]}, X, scale=1.0)
+    assert result["pair"].first.tolist() == SUMS
+    assert result["pair"].second is None
+    assert result["rest"][0] is not X
+
+
+def test_a_function_pickles():
+    assert pickle.loads(pickle.dumps(neighbour_sum)) is neighbour_sum
+
+
+def test_names_stay_text():
+    def function(inputs):
+        return inputs['"} // \\\n{0}'] * 2
+
+    function.__name__ = 'a "name" {with}\nå and \0'
+    for target in ("cpu", "simt", "reference"):
+        assert gnnc.jit(function, target=target)({'"} // \\\n{0}': X}).tolist() == (2 * X).tolist()
+
+
+def test_a_long_chain_is_split_into_kernels():
+    @gnnc.jit
+    def chain(x):
+        for step in range(1500):
+            x = x + step
+        return x
+
+    np.testing.assert_array_equal(chain(X), X + 1500 * 1499 / 2)
+
+
+def test_stages_and_explanation():
+    assert "gnn.gather src" in neighbour_sum.mlir(G, X, stage="traced")
+    assert "gnn.accumulate sum" in neighbour_sum.mlir(G, X)
+    assert "gnn_neighbour_sum_0_walk: walk by dst" in neighbour_sum.explain(G, X)
+    with pytest.raises(ValueError, match="unknown stage 'late'"):
+        neighbour_sum.mlir(G, X, stage="late")
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda g, x: g.src(x) + x, ValueError, "mixes the nodes and the edges of g"),
+        (
+            lambda g, x: g.sum(x) + g.src(x),
+            ValueError,
+            "of x is 3 and the number of edges of g is 4",
+        ),
+        (lambda g, x: g.src(x) @ x.T, ValueError, "needs an axis of fixed width"),
+        (lambda g, x: g.src(x)[:2], ValueError, "a slice needs an axis of fixed width"),
+        (lambda g, x: g.src(x, axis=2), ValueError, "axis is 2, but the array has 2 axes"),
+        (lambda g, x: g.sum(g.src(x > 0)), TypeError, "needs floating-point values"),
+        (
+            lambda g, x: g.add_self_loops().edge_data(x),
+            ValueError,
+            r"one row for each edge .*\(4 or 7\)",
+        ),
+        (lambda g, x: x if x.sum() > 0 else -x, TypeError, "Use gnnc.where"),
+        (lambda g, x: x**0.3, TypeError, "multiple of 0.5"),
+        (lambda g, x: x + X, TypeError, "not an argument of the jit function"),
+        (lambda g, x: G.src(x), TypeError, "this graph is not an argument"),
+        (lambda g, x: torch.relu(x), TypeError, "torch cannot use a traced value"),
+        (lambda g, x: np.stack([x]), TypeError, "NumPy cannot use a traced value"),
+        (lambda g, x: g, TypeError, "returns only arrays"),
+        (lambda g, x: None, TypeError, "returns no array"),
+    ],
+)
+def test_mistakes_are_explained(function, error, message):
+    with pytest.raises(error, match=message):
+        gnnc.jit(function)(G, X)
+
+
+def test_mixing_is_an_error_even_when_the_counts_agree():
+    ring = gnnc.CscGraph.from_edges(np.array([[0, 1, 2], [1, 2, 0]]), 3)
+    with pytest.raises(ValueError, match="mixes the nodes and the edges") as caught:
+        gnnc.jit(lambda g, x: g.src(x) * x)(ring, X)
+    assert "<lambda>" in [entry.name for entry in caught.traceback]
+
+
+def test_bad_options_are_named():
+    with pytest.raises(ValueError, match="target is 'tpu'"):
+        gnnc.jit(lambda x: x, target="tpu")
+    with pytest.raises(ValueError, match=r"static_argnames has \['y'\]"):
+        gnnc.jit(lambda x: x, static_argnames="y")
+    with pytest.raises(ValueError, match="target='cuda', but its arguments are on cpu"):
+        gnnc.jit(lambda x: x, target="cuda")(X)
