@@ -114,7 +114,8 @@ def main() -> None:
     ]
     if sums:
         print(
-            f"sum/* at widths 32 and 128: geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x"
+            f"sum/* at widths 32 and 128: "
+            f"geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x"
         )
     if firsts := [row["first_call_ms"] for row in rows if "first_call_ms" in row]:
         print("first calls of new operators, ms:", *(f"{ms:.0f}" for ms in firsts))

@@ -34,8 +34,8 @@ def _as_static(value: Any, name: str) -> Static:
 
 
 class Arguments:
-    """A call's arguments, flattened, named and checked. `key` holds all that selects a trace, except
-    for shapes."""
+    """A call's arguments, flattened, named and checked. `key` holds all that selects a trace,
+    except for shapes."""
 
     def __init__(self, named: Iterable[tuple[str, Any]], static_names: frozenset[str]) -> None:
         self.leaves: list[Leaf] = []
@@ -93,7 +93,7 @@ def fingerprint(
     Two calls with one fingerprint have the same `Arguments.key` and backend. It comes with the
     arguments that are not static.
     """
-    key: list[Hashable] = []
+    key: list[Any] = []
     tensor_types: tuple[type, ...] = ()
     if torch := sys.modules.get("torch"):
         if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():

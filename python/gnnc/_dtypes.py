@@ -1,6 +1,6 @@
 """Element types, named as NumPy and torch both name them."""
 
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def name_of(dtype: Any) -> str:
 def supported(name: str, what: str) -> DType:
     if name not in CODES:
         raise TypeError(f"{what} has dtype {name}; gnnc supports {', '.join(DTYPES)}")
-    return cast(DType, name)
+    return name
 
 
 def computed_in(dtype: DType) -> DType:

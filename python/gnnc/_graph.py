@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,12 +54,13 @@ def _count(value: Any, name: str) -> Size:
 class CscGraph(MessagePassing):
     """An immutable graph in compressed sparse column form.
 
-    Destination `i` has the in-edges at positions `offsets[i]` to `offsets[i + 1]`, whose sources are in
-    `indices`. `map_csc_to_coo` gives each position's row in edge data, if that is in another order.
+    Destination `i` has the in-edges at positions `offsets[i]` to `offsets[i + 1]`, whose sources
+    are in `indices`. `map_csc_to_coo` gives each position's row in edge data, if that is in another
+    order.
 
     The arrays are copied and checked, which synchronises once. With `validate=False` they are lent
-    instead, and the caller promises that they are valid and stay unchanged. What kernels need beyond
-    them is made on first use, and kept.
+    instead, and the caller promises that they are valid and stay unchanged. What kernels need
+    beyond them is made on first use, and kept.
     """
 
     def __init__(
@@ -81,7 +82,8 @@ class CscGraph(MessagePassing):
             arrays.append(_index_array(map_csc_to_coo, "map_csc_to_coo", 1, offsets))
             if arrays[2].shape[0] != arrays[1].shape[0]:
                 raise ValueError(
-                    f"map_csc_to_coo has {arrays[2].shape[0]} entries, but indices has {arrays[1].shape[0]}"
+                    f"map_csc_to_coo has {arrays[2].shape[0]} entries, "
+                    f"but indices has {arrays[1].shape[0]}"
                 )
         self._adopt(arrays, _count(num_src_nodes, "num_src_nodes"))
         if validate:
@@ -91,7 +93,7 @@ class CscGraph(MessagePassing):
 
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
-        """From [2, E] sources and destinations. `num_nodes` is one count, or one for each of the two."""
+        """From [2, E] sources and destinations. `num_nodes` is one count, or a pair."""
         edges = _index_array(edge_index, "edge_index", 2)
         if edges.shape[0] != 2:
             raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
@@ -214,8 +216,8 @@ class CscGraph(MessagePassing):
     def prepare(self) -> "CscGraph":
         """Makes now all that forward and backward kernels could need of this graph, and returns it.
 
-        An eager call does this as it goes. torch.compile and CUDA graphs do not keep what they make,
-        so call it on a graph that they will use many times.
+        An eager call does this as it goes. torch.compile and CUDA graphs do not keep what they
+        make, so call it on a graph that they will use many times.
         """
         for graph in (self, self.reverse()):
             graph._part(Part.ITEMS)
@@ -233,8 +235,8 @@ class CscGraph(MessagePassing):
         self._num_src = num_src
         # An unread status, whether from_edges made it, and the counts that it was checked against.
         self._status: tuple[Array, bool, tuple[Size, ...]] | None = None
-        # For each change of the edges since the first graph: their number before it, and the old ids
-        # of those kept, or None if loops were added.
+        # For each change of the edges since the first graph: their number before it, and the old
+        # ids of those kept, or None if loops were added.
         self._lineage: list[tuple[Size, Array]] = []
         self._derived: dict[str, Any] = {}
         # For each derived entry, the streams that may use it, beginning with the one that made it.
@@ -257,7 +259,7 @@ class CscGraph(MessagePassing):
     def _counts(self) -> Counts:
         return Counts(self._num_src, self._arrays[0].shape[0] - 1, self._arrays[1].shape[0])
 
-    def _kind(self) -> Hashable:
+    def _kind(self) -> tuple[Any, ...]:
         """What a trace, and the backend that runs it, depend on."""
         first = self._arrays[0]
         steps = tuple([kept is None for _, kept in self._lineage]) if self._lineage else ()
@@ -373,7 +375,8 @@ class CscGraph(MessagePassing):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _PICKLE_VERSION:
             raise ValueError(
-                f"the pickled graph has version {state.get('version')}; this gnnc reads {_PICKLE_VERSION}"
+                f"the pickled graph has version {state.get('version')}; "
+                f"this gnnc reads {_PICKLE_VERSION}"
             )
         self._adopt(state["arrays"], state["num_src"])
         self._lineage = state["lineage"]

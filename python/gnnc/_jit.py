@@ -38,7 +38,7 @@ def _bind(candidates: list[Specialization], backend: Backend, values: list[Any])
 
 
 class JitFunction:
-    """A function that is traced, compiled and cached for each kind of arguments it is called with."""
+    """A function that is traced, compiled and cached for each kind of call."""
 
     def __init__(
         self, function: Callable[..., Any], target: str | None, static_argnames: str | Iterable[str]
@@ -113,7 +113,8 @@ class JitFunction:
         on_gpu = backend.device != CPU
         if self._target is not None and on_gpu != (self._target == "cuda"):
             raise ValueError(
-                f"{self._name} has target={self._target!r}, but its arguments are on {backend.label}"
+                f"{self._name} has target={self._target!r}, "
+                f"but its arguments are on {backend.label}"
             )
         return backend.gpu_target() if on_gpu else self._target or "cpu"
 
@@ -137,12 +138,12 @@ class JitFunction:
         return call, arguments.foreign
 
     def _trace(self, arguments: Arguments) -> Specialization:
-        """Shapes that fit no earlier trace are traced anew, which also explains any that are wrong."""
+        """For shapes that fit no earlier trace. This also explains any that are wrong."""
 
         def body(leaves: list[Any]) -> Any:
             remaining = iter(leaves)
             trees = {name: _tree.unflatten(tree, remaining) for name, tree in arguments.structures}
-            rebuilt = inspect.BoundArguments(self._signature, trees)  # type: ignore[arg-type]
+            rebuilt = inspect.BoundArguments(self._signature, trees)
             return self._function(*rebuilt.args, **rebuilt.kwargs)
 
         return specialize(self._name, body, arguments.leaves, arguments.autocast)
@@ -183,8 +184,8 @@ def jit(
 ) -> Any:
     """Compiles a function of graphs, arrays and numbers.
 
-    `target` is "cpu", "cuda", "simt" (GPU kernels, emulated) or "reference" (a float64 interpreter);
-    by default it follows the arguments' device. Numbers are run-time values unless
+    `target` is "cpu", "cuda", "simt" (GPU kernels, emulated) or "reference" (a float64
+    interpreter); by default it follows the arguments' device. Numbers are run-time values unless
     `static_argnames` names them. Bools, strings and None are always static.
     """
     if function is None:

@@ -112,7 +112,7 @@ def test_capture_replays_with_a_new_graph():
 
 
 def test_what_a_capture_derives_is_not_kept():
-    edges, x, weight = problem(0)
+    edges, x, _ = problem(0)
     g = gnnc.CscGraph.from_edges(edges, len(x))
     never_compiled = gnnc.jit(lambda g, x: g.min(g.src(x) * 1.25))
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):

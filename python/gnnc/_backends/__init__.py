@@ -34,7 +34,7 @@ def _is_cupy(array: object) -> bool:
 
 
 def backend_of(array: Array) -> Backend:
-    """The backend of an array that `import_array` gave. It can change as tracing starts and ends."""
+    """The backend of an imported array. It changes as tracing starts and ends."""
     if is_torch(array):
         # An import statement here would cost more than the rest of this function.
         module: Any = sys.modules.get("gnnc._torch.backend")

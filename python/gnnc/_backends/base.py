@@ -145,7 +145,7 @@ class Backend(ABC):
         return self.run(executable, sizes, inputs, (*copied, refused))
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
-        """`arrays` are contiguous: offsets, neighbours and perhaps edge ids, or else an edge list."""
+        """`arrays` are contiguous: offsets, neighbours and perhaps ids, or one edge list."""
         index = self.dtype_of(arrays[0], "the graph")
         specs = outputs_of(derivation, counts, index, len(arrays) == 3, self.device != CPU)
         outputs = [self.empty(shape, dtype) for shape, dtype in specs]

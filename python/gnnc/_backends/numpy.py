@@ -8,7 +8,7 @@ from .base import CPU, Array, Backend, View
 
 
 def view_at(address: int, array: Array) -> View:
-    """For an array with strides in bytes. A stride between elements becomes -1, which none accepts."""
+    """From strides in bytes. One that splits an element becomes -1, which no port accepts."""
     item = array.itemsize
     strides = tuple([-1 if stride % item else stride // item for stride in array.strides])
     return address, CODES[array.dtype.name], array.shape, strides

@@ -17,8 +17,9 @@ class _Differentiated(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         outputs = run(call.backend, forward, call.arguments, call.sizes)
 
-        # Backward takes the arguments, then the outputs, then the cotangents. Only the tensors that it
-        # reads are kept, and they are kept by autograd, which frees them and notices in-place edits.
+        # Backward takes the arguments, then the outputs, then the cotangents. Only the tensors that
+        # it reads are kept, and they are kept by autograd, which frees them and notices in-place
+        # edits.
         values = [*call.arguments, *outputs]
         read = {port.argument for port in backward.inputs if port.part == Part.DATA}
         is_tensor = [isinstance(value, torch.Tensor) for value in values]

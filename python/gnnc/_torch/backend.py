@@ -172,7 +172,8 @@ def _derive_fake(derivation: str, arrays: list[Array], counts: list[Size]) -> li
 
 _library = torch.library.Library("gnnc", "DEF")
 _library.define(
-    "run(str handle, Tensor[] tensors, SymInt[] sizes, Scalar[] scalars, Device device) -> Tensor[]",
+    "run(str handle, Tensor[] tensors, SymInt[] sizes, Scalar[] scalars, Device device) "
+    "-> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.define(

@@ -43,8 +43,9 @@ def _unpack(value: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _opaque_call(token: str, args: Any, kwargs: Any) -> Any:
-    # Removing self loops makes a size that only the device knows. Dynamo wants every such size to show
-    # in the results, though here only AOTAutograd, which sees the operator that reads it, needs it.
+    # Removing self loops makes a size that only the device knows. Dynamo wants every such size to
+    # show in the results, though here only AOTAutograd, which sees the operator that reads it,
+    # needs it.
     fake_mode = detect_fake_mode()
     shapes = fake_mode.shape_env if fake_mode and get_proxy_mode() is None else None
     with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():

@@ -51,7 +51,8 @@ class Dim:
         if root.roles or root.hint is None:
             counted = " and ".join(f"the {kind} of {graph}" for graph, kind in sorted(root.roles))
             raise ValueError(
-                f"{purpose} needs an axis of fixed width, but {self.origin} counts {counted or 'data'}"
+                f"{purpose} needs an axis of fixed width, "
+                f"but {self.origin} counts {counted or 'data'}"
             )
         return root.hint
 

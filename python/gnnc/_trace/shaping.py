@@ -128,7 +128,8 @@ def matmul(left: Any, right: Any) -> values.Traced:
     x, weight = values.as_array(left), values.as_array(right)
     if x.ndim == 0 or weight.ndim not in (1, 2):
         raise ValueError(
-            f"@ multiplies an array by a matrix or a vector, but has shapes {x.shape} and {weight.shape}"
+            f"@ multiplies an array by a matrix or a vector, "
+            f"but has shapes {x.shape} and {weight.shape}"
         )
     if weight.ndim == 1:
         return index(matmul(x, _arrange(weight, [0, None])), (..., 0))

@@ -23,7 +23,7 @@ class Static(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """`kind` is a `Static`, "number", a graph's kind, or an array's (dtype, rank, needs a gradient)."""
+    """`kind` is a `Static`, "number", a graph's kind, or (dtype, rank, needs a gradient)."""
 
     name: str
     value: Any

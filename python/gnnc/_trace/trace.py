@@ -61,7 +61,8 @@ class Node:
 
 @dataclass
 class _Operation:
-    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the result's type.
+    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the
+    # result's type.
     template: str
     operands: Sequence[Node]
     result: Node

@@ -16,8 +16,9 @@ def GNN_Dialect : Dialect {
     tensor. Edge data is always in the caller's edge order. Every op gives the same bits on every
     run on one device.
 
-    Dynamic axes may be named by the tensor's encoding, one string for each: `tensor<?x8xf32, ["n"]>`.
-    Axes with one name have one size. `--gnn-name-sizes` infers the names that a program leaves out.
+    Dynamic axes may be named by the tensor's encoding, one string for each: `tensor<?x8xf32,
+    ["n"]>`. Axes with one name have one size. `--gnn-name-sizes` infers the names that a program
+    leaves out.
 
     `f16` and `bf16` are storage types: they are computed in `f32`, and a value that is never stored
     is never rounded.

@@ -129,8 +129,8 @@ def GNN_SumOp : GNN_UnfusedOp<"sum"> {
 def GNN_SliceOp : GNN_UnfusedOp<"slice"> {
   let summary = "Keep a run of one static axis";
   let description = [{
-    (C1) `axis` is static, and the run that begins at `start` lies inside it. (C2) The other axes and
-    the element type are kept.
+    (C1) `axis` is static, and the run that begins at `start` lies inside it. (C2) The other axes
+    and the element type are kept.
   }];
   let arguments = (ins GNN_Tensor:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$start);
@@ -187,11 +187,12 @@ def GNN_OuterSumOp : GNN_UnfusedOp<"outer_sum"> {
 // Fused kernels
 //===------------------------------------------------------------------------------------------===//
 
-def GNN_AggregateOp : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock]> {
+def GNN_AggregateOp
+    : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFromAbove, SingleBlock]> {
   let summary = "One kernel: a walk of a graph's edges, or of a tensor's rows";
   let description = [{
-    The body is a scalar function of one point of `space`, whose first axis is the one walked. With a
-    graph, that axis counts edges, and those that share their `end` are walked together. The body
+    The body is a scalar function of one point of `space`, whose first axis is the one walked. With
+    a graph, that axis counts edges, and those that share their `end` are walked together. The body
     gets one element of each input, chosen by `reads`, and yields one of each result, placed by
     `writes`.
 
@@ -206,10 +207,10 @@ def GNN_AggregateOp : GNN_Op<"aggregate", [AttrSizedOperandSegments, IsolatedFro
     ```
 
     (C1) After its first axis, `space` lists named sizes and then static ones. (C2) Every read is in
-    bounds, and every write covers its result once. (C3) The body takes and yields compute types, and
-    holds only scalar ops and the three ops below. (C4) One walk is enough: nothing that varies along
-    the walk depends on an accumulated value. (C5) A yielded value varies only along the axes that its
-    result has.
+    bounds, and every write covers its result once. (C3) The body takes and yields compute types,
+    and holds only scalar ops and the three ops below. (C4) One walk is enough: nothing that varies
+    along the walk depends on an accumulated value. (C5) A yielded value varies only along the axes
+    that its result has.
   }];
   let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
                        OptionalAttr<GNN_EndAttr>:$end, ArrayAttr:$space,
@@ -240,8 +241,8 @@ def GNN_AccumulateOp : GNN_Op<"accumulate", [HasParent<"AggregateOp">,
                                              AllTypesMatch<["value", "result"]>]> {
   let summary = "Combine a value over the walk";
   let description = [{
-    As `gnn.reduce`. (C1) The reducer is not `mean`, and is `sum` without a graph. (C2) Only `max` and
-    `min` have a winner, which has the graph's index type.
+    As `gnn.reduce`. (C1) The reducer is not `mean`, and is `sum` without a graph. (C2) Only `max`
+    and `min` have a winner, which has the graph's index type.
   }];
   let arguments = (ins GNN_ReducerAttr:$reducer, AnyTypeOf<[F32, F64]>:$value);
   let results = (outs AnyTypeOf<[F32, F64]>:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
@@ -253,7 +254,8 @@ def GNN_SumAcrossOp : GNN_Op<"sum_across", [HasParent<"AggregateOp">,
                                             AllTypesMatch<["value", "result"]>]> {
   let summary = "Sum a value over the last `count` axes of the space";
   let description = [{
-    (C1) Those axes are static and hold 1 to 4,096 elements, and all sums in a kernel have one `count`.
+    (C1) Those axes are static and hold 1 to 4,096 elements, and all sums in a kernel have one
+    `count`.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count, AnyTypeOf<[F32, F64]>:$value);
   let results = (outs AnyTypeOf<[F32, F64]>:$result);

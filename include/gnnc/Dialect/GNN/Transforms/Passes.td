@@ -10,8 +10,8 @@ class GNN_Pass<string name, string op = "::mlir::func::FuncOp"> : Pass<name, op>
 def NameSizesPass : GNN_Pass<"gnn-name-sizes"> {
   let summary = "Infer which dynamic axes have the same size, and name them";
   let description = [{
-    Follows the ties that each op declares. It is an error for a graph's edge axis to meet one of its
-    node axes, or for a size not to come from any argument. The other passes need these names.
+    Follows the ties that each op declares. It is an error for a graph's edge axis to meet one of
+    its node axes, or for a size not to come from any argument. The other passes need these names.
   }];
 }
 
@@ -20,8 +20,8 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
   let description = [{
     Replaces each `@f` that has `gnn.differentiable` arguments with two functions.
     `@f_forward` takes the same arguments, and returns the results followed by residuals.
-    `@f_backward` takes the arguments, everything that `@f_forward` returned, and a cotangent for each
-    floating-point result. It returns a gradient for each differentiable argument.
+    `@f_backward` takes the arguments, everything that `@f_forward` returned, and a cotangent for
+    each floating-point result. It returns a gradient for each differentiable argument.
 
     Values on edges are recomputed. `max` and `min` save their winners.
   }];
@@ -43,8 +43,8 @@ def ExpandPass : GNN_Pass<"gnn-expand"> {
 def OutlineKernelsPass : GNN_Pass<"gnn-outline-kernels"> {
   let summary = "Give each value that must be stored a kernel that computes it";
   let description = [{
-    Results, reductions, gathered tables and the operands of dense products are stored. Each becomes a
-    `gnn.aggregate` into which the maps, gathers and views that feed it are inlined.
+    Results, reductions, gathered tables and the operands of dense products are stored. Each becomes
+    a `gnn.aggregate` into which the maps, gathers and views that feed it are inlined.
   }];
 }
 

@@ -13,8 +13,8 @@ def GPUGraph_Dialect : Dialect {
   let summary = "Kernel launches and library calls over planned memory";
   let description = [{
     A program is a `func.func` whose arguments, inputs and outputs alike, each carry a
-    `gpugraph.port`. Its steps run in order. Sizes are computed by `arith` ops on `i64`, which become
-    the artifact's rules and are evaluated on the host at each call.
+    `gpugraph.port`. Its steps run in order. Sizes are computed by `arith` ops on `i64`, which
+    become the artifact's rules and are evaluated on the host at each call.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;

@@ -5,7 +5,8 @@ include "gnnc/Dialect/GPUGraph/IR/GPUGraphBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class GPUGraph_Op<string mnemonic, list<Trait> traits = []> : Op<GPUGraph_Dialect, mnemonic, traits>;
+class GPUGraph_Op<string mnemonic, list<Trait> traits = []>
+    : Op<GPUGraph_Dialect, mnemonic, traits>;
 
 def GPUGraph_SizeOp : GPUGraph_Op<"size", [Pure]> {
   let summary = "A named size, which the caller gives";
@@ -63,8 +64,8 @@ def GPUGraph_LaunchOp : GPUGraph_Op<"launch", [AttrSizedOperandSegments,
 def GPUGraph_MatmulOp : GPUGraph_Op<"matmul"> {
   let summary = "A matrix product by the device's library";
   let description = [{
-    `out[rows, columns] = lhs[rows, depth] * rhs[depth, columns]` on contiguous row-major matrices, of
-    which either factor may be stored transposed. `scratch` is the library's workspace.
+    `out[rows, columns] = lhs[rows, depth] * rhs[depth, columns]` on contiguous row-major matrices,
+    of which either factor may be stored transposed. `scratch` is the library's workspace.
   }];
   let arguments = (ins Arg<GPUGraph_BufferType, "", [MemRead]>:$lhs,
                        Arg<GPUGraph_BufferType, "", [MemRead]>:$rhs,
