@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 
-# Clang builds MLIR-heavy files in about half of GCC's time, and comes with the MLIR packages.
-if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+# Clang builds MLIR-heavy files in about half of GCC's time, and comes with the MLIR packages. Under
+# pip, CXX is always set (to the compiler that built Python), so only CMAKE_CXX_COMPILER overrides it.
+if(NOT DEFINED CMAKE_CXX_COMPILER AND (SKBUILD OR NOT DEFINED ENV{CXX}))
   find_program(GNNC_CLANGXX clang++-22)
   find_program(GNNC_CLANG clang-22)
   if(GNNC_CLANGXX AND GNNC_CLANG)
@@ -11,6 +12,10 @@ if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
 endif()
 
 project(gnnc VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  message(FATAL_ERROR "gnnc runs on Linux on x86-64, not ${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR}.")
+endif()
 
 option(GNNC_BUILD_COMPILER "Build the compiler, the tools and the Python module (needs MLIR)" ON)
 option(GNNC_BUILD_TESTS "Build the GoogleTest programs" OFF)

@@ -28,7 +28,9 @@ add_library(gnnc_compiler SHARED
   Kernels/BodyEmitter.cpp
   Kernels/Buffer.cpp
   Kernels/HostMatmul.cpp
+  Kernels/Index.cpp
   Kernels/KernelBuilder.cpp
+  Kernels/ProgramBuilder.cpp
   Kernels/ThreadMapping.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Source.cpp

@@ -129,6 +129,10 @@ def test_promotion(function, dtype, expected):
     assert gnnc.jit(function)(G, X.astype(dtype)).dtype == expected
 
 
+def test_a_sum_of_integers_is_exact():
+    assert gnnc.jit(lambda counts: counts.sum())(np.array([2**24, 1])) == 2**24 + 1
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 5, -1, -2, 0.5, -0.5, 1.5, 3.0])
 def test_powers(exponent):
     np.testing.assert_allclose(gnnc.jit(lambda x: x**exponent)(X), X**exponent, rtol=1e-6)

@@ -199,7 +199,7 @@ def replacing_loops(g, x, weight, hops=2):
 def test_compile_with_changing_sizes(device, function, make, backend, dynamic):
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend=counter)
-    for step, (nodes, num_edges) in enumerate([(37, 150), (50, 2900), (21, 40), (300, 70_000)]):
+    for step, (nodes, num_edges) in enumerate([(37, 330), (50, 2900), (21, 40), (300, 70_000)]):
         edges, x, weight = problem(device, nodes, num_edges, seed=step)
         actual = with_gradients(compiled, make(edges, nodes), x, weight)
         assert_same(actual, with_gradients(function, make(edges, nodes), x, weight))

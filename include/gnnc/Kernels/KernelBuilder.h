@@ -4,98 +4,14 @@
 #ifndef GNNC_KERNELS_KERNELBUILDER_H
 #define GNNC_KERNELS_KERNELBUILDER_H
 
-#include "gnnc/Dialect/GNN/IR/Shapes.h"
-#include "gnnc/Target/Target.h"
-
-#include "mlir/IR/Builders.h"
-#include "mlir/IR/BuiltinOps.h"
+#include "gnnc/Kernels/ProgramBuilder.h"
 
 namespace mlir::gnn {
 
-using Builder = ImplicitLocOpBuilder;
 using Values = SmallVector<Value>;
 
 /// Registers the dialects that programs and kernels are written in.
 void registerKernelDialects(DialectRegistry &registry);
-
-/// A condition, which may be known while generating.
-class Flag {
-public:
-  Flag(bool known = true) : known(known) {}
-  Flag(Builder &b, Value value) : b(&b), ssa(value) {}
-
-  bool isAlways() const { return !ssa && known; }
-  bool isNever() const { return !ssa && !known; }
-  /// Null if the condition is known.
-  Value value() const { return ssa; }
-
-  Flag operator&(Flag other) const;
-  /// `yes` where the condition holds, and `no` elsewhere.
-  Value select(Value yes, Value no) const;
-
-private:
-  Builder *b = nullptr;
-  Value ssa;
-  bool known = true;
-};
-
-/// A 64-bit integer, which may be known while generating. Division is for values that are not
-/// negative. C++ leaves the order of two operands open, so if both emit ops, name one first.
-class Index {
-public:
-  Index(int64_t known = 0) : known(known) {}
-  Index(Builder &b, Value value) : b(&b), ssa(value) {}
-
-  std::optional<int64_t> constant() const { return ssa ? std::nullopt : std::optional(known); }
-  Value value(Builder &builder) const;
-
-  friend Index operator+(Index a, Index b);
-  friend Index operator-(Index a, Index b);
-  friend Index operator*(Index a, Index b);
-  friend Index operator/(Index a, Index b);
-  friend Index operator%(Index a, Index b);
-  friend Index ceilDiv(Index a, Index b);
-  friend Index min(Index a, Index b);
-  friend Index max(Index a, Index b);
-  friend Flag operator<(Index a, Index b);
-  friend Flag equal(Index a, Index b);
-  friend Index select(Flag condition, Index yes, Index no, Builder &builder);
-
-private:
-  template <typename Op>
-  static Index emit(Index a, Index b);
-
-  Builder *b = nullptr;
-  Value ssa;
-  int64_t known = 0;
-};
-
-/// Emits the host side of a program: size rules, temporaries and launches.
-class ProgramBuilder {
-public:
-  /// Kernels go into modules nested in `module`, and are named after `name`.
-  ProgramBuilder(ModuleOp module, Block &body, StringRef name, const Target &target);
-
-  Builder &ops() { return builder; }
-  const Target &target() const { return machine; }
-
-  Index size(Extent extent);
-  /// The product of the sizes.
-  Index size(ArrayRef<Extent> shape);
-  Value allocate(Index bytes);
-
-private:
-  friend class KernelBuilder;
-  std::string uniqueKernelName(StringRef kind);
-  ModuleOp kernelModule(bool onGpu);
-
-  ModuleOp module;
-  Builder builder;
-  std::string prefix;
-  Target machine;
-  DenseMap<StringAttr, Value> sizes;
-  unsigned kernels = 0;
-};
 
 /// Emits one kernel and its launch. Whatever the kernel takes from the host becomes a parameter.
 class KernelBuilder {

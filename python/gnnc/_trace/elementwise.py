@@ -129,9 +129,8 @@ def constant(number: float) -> values.Traced:
 
 
 def as_float(x: values.Traced) -> values.Traced:
-    if x.dtype in FLOATS:
-        return x
-    return values.Traced(convert(x, Tracer.current().default_float).node, weak=True)
+    """For summing. In float32, a count would stop being exact at 2^24."""
+    return x if x.dtype in FLOATS else values.Traced(convert(x, "float64").node, weak=True)
 
 
 def arithmetic(name: str, a: Any, b: Any) -> values.Traced:

@@ -1,0 +1,41 @@
+#ifndef GNNC_KERNELS_PROGRAMBUILDER_H
+#define GNNC_KERNELS_PROGRAMBUILDER_H
+
+#include "gnnc/Dialect/GNN/IR/Shapes.h"
+#include "gnnc/Kernels/Index.h"
+#include "gnnc/Target/Target.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::gnn {
+
+/// Emits the host side of a program: size rules, temporaries and launches.
+class ProgramBuilder {
+public:
+  /// Kernels go into modules nested in `module`, and are named after `name`.
+  ProgramBuilder(ModuleOp module, Block &body, StringRef name, const Target &target);
+
+  Builder &ops() { return builder; }
+  const Target &target() const { return machine; }
+
+  Index size(Extent extent);
+  /// The product of the sizes.
+  Index size(ArrayRef<Extent> shape);
+  Value allocate(Index bytes);
+
+private:
+  friend class KernelBuilder;
+  std::string uniqueKernelName(StringRef kind);
+  ModuleOp kernelModule(bool onGpu);
+
+  ModuleOp module;
+  Builder builder;
+  std::string prefix;
+  Target machine;
+  DenseMap<StringAttr, Value> sizes;
+  unsigned kernels = 0;
+};
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,58 @@
+#include "gnnc/Kernels/ProgramBuilder.h"
+
+#include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
+
+namespace mlir::gnn {
+
+ProgramBuilder::ProgramBuilder(ModuleOp module, Block &body, StringRef name, const Target &target)
+    : module(module), builder(module.getLoc(), module.getContext()), machine(target) {
+  builder.setInsertionPointToEnd(&body);
+  // The name is the user's text, and has to be an identifier in PTX.
+  prefix = "gnn_";
+  for (char character : name.take_front(64))
+    prefix += llvm::isAlnum(character) ? character : '_';
+}
+
+Index ProgramBuilder::size(Extent extent) {
+  if (!extent.isDynamic())
+    return extent.size;
+  Value &known = sizes[extent.name];
+  if (!known)
+    known = gpugraph::SizeOp::create(builder, builder.getI64Type(), extent.name);
+  return {builder, known};
+}
+
+Index ProgramBuilder::size(ArrayRef<Extent> shape) {
+  Index product = staticElements(shape);
+  for (Extent extent : shape)
+    if (extent.isDynamic())
+      product = product * size(extent);
+  return product;
+}
+
+Value ProgramBuilder::allocate(Index bytes) {
+  return gpugraph::AllocOp::create(builder, builder.getType<gpugraph::BufferType>(),
+                                   bytes.value(builder));
+}
+
+ModuleOp ProgramBuilder::kernelModule(bool onGpu) {
+  StringRef name = onGpu ? gpugraph::kGpuKernels : gpugraph::kHostKernels;
+  if (auto existing = module.lookupSymbol<ModuleOp>(name))
+    return existing;
+  auto end = OpBuilder::atBlockEnd(module.getBody());
+  return ModuleOp::create(end, module.getLoc(), name);
+}
+
+std::string ProgramBuilder::uniqueKernelName(StringRef kind) {
+  // Two programs' names may differ only in characters that the prefix has lost.
+  auto isTaken = [&](StringRef name) {
+    return llvm::any_of(module.getOps<ModuleOp>(),
+                        [&](ModuleOp nested) { return nested.lookupSymbol(name) != nullptr; });
+  };
+  std::string name;
+  while (name.empty() || isTaken(name))
+    name = prefix + "_" + std::to_string(kernels++) + "_" + kind.str();
+  return name;
+}
+
+} // namespace mlir::gnn
