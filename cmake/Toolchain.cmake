@@ -1,7 +1,7 @@
 # Flags and build accelerators that every target shares.
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
-add_link_options(LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:--build-id=sha1)
+add_link_options(LINKER:--gc-sections LINKER:--build-id=sha1)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # Lets ccache reuse a precompiled header that was rebuilt unchanged.
@@ -23,4 +23,7 @@ endif()
 if(GNNC_SANITIZE)
   add_compile_options(-fsanitize=${GNNC_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${GNNC_SANITIZE})
+else()
+  # This would hide a sanitizer's own malloc, too.
+  add_link_options(LINKER:--exclude-libs,ALL)
 endif()

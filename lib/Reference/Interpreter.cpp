@@ -43,8 +43,11 @@ void forEachPoint(const Point &shape, function_ref<void(const Point &)> visit) {
   Point point(shape.size(), 0);
   for (int64_t remaining = llvm::product_of(shape); remaining > 0; --remaining) {
     visit(point);
-    for (size_t axis = shape.size(); axis-- > 0 && ++point[axis] == shape[axis];)
-      point[axis] = 0;
+    for (size_t axis : llvm::reverse(llvm::seq(shape.size()))) {
+      point[axis] = (point[axis] + 1) % shape[axis];
+      if (point[axis] != 0)
+        break;
+    }
   }
 }
 

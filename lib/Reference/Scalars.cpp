@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -37,6 +38,13 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](arith::MaximumFOp) { return real(std::isnan(x()) || x() > y() ? x() : y()); })
       .Case([&](arith::MinimumFOp) { return real(std::isnan(x()) || x() < y() ? x() : y()); })
       .Case([&](math::SqrtOp) { return real(std::sqrt(x())); })
+      .Case([&](math::PowFOp) { return real(std::pow(x(), y())); })
+      .Case([&](arith::FPToSIOp) {
+        llvm::APSInt whole(width, /*isUnsigned=*/false);
+        bool isExact = false;
+        APFloat(x()).convertToInteger(whole, APFloat::rmTowardZero, &isExact);
+        return integer(whole);
+      })
       .Case([&](math::AbsFOp) { return real(std::abs(x())); })
       .Case<arith::ExtFOp, arith::TruncFOp>([&](auto) { return in[0]; })
       .Case([&](arith::SIToFPOp) { return real(bits(0).signedRoundToDouble()); })

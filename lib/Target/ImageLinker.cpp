@@ -4,6 +4,7 @@
 
 #include "llvm/ExecutionEngine/JITLink/JITLink.h"
 #include "llvm/ExecutionEngine/JITLink/x86_64.h"
+#include "llvm/Support/xxhash.h"
 
 namespace mlir::gnn {
 namespace {
@@ -22,6 +23,21 @@ std::unique_ptr<SymbolT> symbolAt(StringRef name, uint64_t offset) {
   symbol->name = name.str();
   symbol->offset = offset;
   return symbol;
+}
+
+/// JITLink lays blocks out by address, and gives all stubs and table entries the same one. So that
+/// artifacts repeat, this orders them by the import that they lead to.
+llvm::Error orderTables(LinkGraph &graph) {
+  for (llvm::jitlink::Block *block : graph.blocks()) {
+    if (!block->getSection().getName().starts_with("$__"))
+      continue;
+    Symbol *target = &block->edges().begin()->getTarget();
+    if (!target->hasName() && !target->getBlock().edges_empty())
+      target = &target->getBlock().edges().begin()->getTarget();
+    if (target->hasName())
+      block->setAddress(llvm::orc::ExecutorAddr(llvm::xxh3_64bits(*target->getName()) / 2));
+  }
+  return llvm::Error::success();
 }
 
 /// Links in this process's memory, and copies the result out. JITLink calls back before `link`
@@ -48,6 +64,7 @@ public:
   }
 
   llvm::Error modifyPassConfig(LinkGraph &, PassConfiguration &passes) override {
+    passes.PostPrunePasses.emplace_back(orderTables);
     passes.PostFixupPasses.emplace_back([this](LinkGraph &graph) { return copyOut(graph); });
     return llvm::Error::success();
   }

@@ -21,6 +21,8 @@ def _is_symbolic(value: object) -> bool:
 def _as_static(value: Any, name: str) -> Static:
     if _is_symbolic(value):
         value = value.node.pytype(value)
+    if isinstance(value, np.bool_):
+        value = bool(value)
     if (
         isinstance(value, CscGraph)
         or hasattr(value, "__dlpack__")
@@ -67,9 +69,19 @@ class Arguments:
             return Leaf(name, array, (backend.dtype_of(array, name), array.ndim, needs_grad))
         if is_static or isinstance(value, (bool, np.bool_)):
             return Leaf(name, value, _as_static(value, name))
+        if isinstance(value, numbers.Integral):
+            if abs(int(value)) > 1 << 53:
+                raise ValueError(
+                    f"{name} is {value}; an int beyond 2^53 must be in static_argnames"
+                )
+            return Leaf(name, float(value), "int")
         if isinstance(value, numbers.Real):
-            return Leaf(name, float(value), "number")
-        return Leaf(name, value, "number" if _is_symbolic(value) else _as_static(value, name))
+            return Leaf(name, float(value), "float")
+        return Leaf(
+            name,
+            value,
+            value.node.pytype.__name__ if _is_symbolic(value) else _as_static(value, name),
+        )
 
     def _common_backend(self) -> Backend:
         """Results are torch's if any array is, else like the first array, else like the graph."""

@@ -47,7 +47,7 @@ class JitFunction:
             raise ValueError(f"target is {target!r}; use one of {', '.join(TARGETS)}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._name = getattr(function, "__name__", type(function).__name__)
+        self._name = getattr(function, "__name__", type(function).__name__).replace("\0", "")
         self._target = target
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters

@@ -40,6 +40,7 @@ class Executable:
 
     def __init__(self, handle: str, artifact: bytes, name: str, target: str) -> None:
         self.handle = handle
+        self.target = target
         self.is_interpreted = target == "reference"
         self.native = _native.Function(artifact, name)
         self.size_names, inputs, outputs, self.steps = self.native.signature()

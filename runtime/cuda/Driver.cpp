@@ -97,9 +97,9 @@ static CUcontext primaryContext(int device) {
 
 DeviceScope::DeviceScope(int device) : device(device) {
   CUcontext wanted = primaryContext(device), current = nullptr;
-  check(driver().CtxGetCurrent(&current), "find the current context");
+  check(api.CtxGetCurrent(&current), "find the current context");
   if (current != wanted) {
-    check(driver().CtxPushCurrent(wanted), "switch to the device");
+    check(api.CtxPushCurrent(wanted), "switch to the device");
     pushed = true;
   }
 }
@@ -107,7 +107,7 @@ DeviceScope::DeviceScope(int device) : device(device) {
 DeviceScope::~DeviceScope() {
   CUcontext ours = nullptr;
   if (pushed)
-    driver().CtxPopCurrent(&ours);
+    api.CtxPopCurrent(&ours);
 }
 
 } // namespace gnnc::runtime::cuda

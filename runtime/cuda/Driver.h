@@ -55,6 +55,7 @@ public:
   int ordinal() const { return device; }
 
 private:
+  const Driver &api = driver();
   int device;
   bool pushed = false;
 };
@@ -62,12 +63,13 @@ private:
 /// Lets this thread load code and allocate while any thread is capturing a stream.
 class RelaxedCapture {
 public:
-  RelaxedCapture() { driver().ThreadExchangeStreamCaptureMode(&mode); }
+  RelaxedCapture() { api.ThreadExchangeStreamCaptureMode(&mode); }
   RelaxedCapture(const RelaxedCapture &) = delete;
   RelaxedCapture &operator=(const RelaxedCapture &) = delete;
-  ~RelaxedCapture() { driver().ThreadExchangeStreamCaptureMode(&mode); }
+  ~RelaxedCapture() { api.ThreadExchangeStreamCaptureMode(&mode); }
 
 private:
+  const Driver &api = driver();
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

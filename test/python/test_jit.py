@@ -65,7 +65,7 @@ def test_operations_work_outside_jit():
 
 def test_new_counts_compile_nothing(target):
     def layer(g, x, w, bias):
-        return g.mean(g.src(x, 1) * w[:, None], 1) * 0.375 + bias / g.num_edges
+        return g.mean(g.src(x / x.shape[1], 1) * w[:, None], 1) * 0.375 + bias / g.num_edges
 
     def call(nodes, edges, batch):
         device = "cuda" if target == "cuda" else "cpu"
@@ -113,6 +113,10 @@ def test_a_graph_of_one_node_and_one_edge():
     layer = gnnc.jit(lambda g, x, shift: g.sum(g.src(x) + shift) + shift)
     loop = gnnc.CscGraph.from_edges(np.array([[0], [0]]), 1)
     assert layer(loop, X[:1], X[:1]).tolist() == [[3, 6]]
+    centred = gnnc.jit(lambda g, x, b: g.sum(g.src(x + b[None] - x.mean(0, keepdims=True))))
+    assert centred(loop, X[:1], X[1]).tolist() == [[3, 4]]
+    basis = gnnc.jit(lambda g, d, centres: g.sum((d[:, None] - centres[None, :]) ** 2))
+    assert basis(loop, X[0, :1], X[1]).tolist() == [[4, 9]]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +131,77 @@ def test_a_graph_of_one_node_and_one_edge():
 )
 def test_promotion(function, dtype, expected):
     assert gnnc.jit(function)(G, X.astype(dtype)).dtype == expected
+
+
+def test_ints_and_numbers_keep_their_precision():
+    ids = np.array([2**24, 2**24 + 1, -1])
+    assert gnnc.jit(lambda ids, k: ids == k - 1)(ids, 2**24 + 2).tolist() == [False, True, False]
+    clamped = gnnc.maximum(ids, 0)
+    assert (clamped.dtype, clamped.tolist()) == (np.int64, [2**24, 2**24 + 1, 0])
+    assert gnnc.jit(lambda x, a: x / (1 - a))(np.float32([1]), 0.999999)[0] == pytest.approx(1e6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_constants_beside_narrow_types(dtype):
+    x = torch.tensor([-5, 0.1, 1], dtype=dtype, requires_grad=True)
+    assert gnnc.jit(lambda x: x == 0.1)(x).tolist() == [False, True, False]
+    for clamp, gradient in [(gnnc.maximum, [0, 1, 1]), (gnnc.minimum, [1, 0, 0])]:
+        y = gnnc.jit(lambda x, clamp=clamp: clamp(x, 1e-3) + 0 * clamp(x, 0.03), target="cpu")(x)
+        z = gnnc.jit(lambda x, clamp=clamp: clamp(x, 1e-3))(x)
+        assert [torch.autograd.grad(r.sum(), x)[0].tolist() for r in (y, z)] == [gradient] * 2
+
+
+@pytest.mark.parametrize(
+    ("exponent", "at"), [(1.5, 0), (2, 0), (0, 0), (-2, 1e-10), (-8, 1e-3), (-0.5, 4)]
+)
+def test_gradients_of_powers_at_extremes(exponent, at):
+    x = torch.tensor([float(at)], requires_grad=True)
+    actual, expected = (
+        torch.autograd.grad(f(x), x)
+        for f in (gnnc.jit(lambda x: x**exponent), lambda x: x**exponent)
+    )
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)
+
+
+def test_dtypes_and_sizes_act_as_they_do_on_arrays():
+    def probe(x):
+        assert x.dtype == np.float32
+        assert x.dtype == torch.float32
+        assert x.dtype != np.float64
+        return x / np.sqrt(x.shape[-1] * 2) / np.sqrt(x.shape[-1]) ** 2
+
+    np.testing.assert_allclose(gnnc.jit(probe)(X), X / 4, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 0, 2), (3, 2, 0), (0,)])
+def test_empty_axes(shape):
+    for target in ("cpu", "simt"):
+        assert gnnc.jit(lambda x: x * 2, target=target)(np.ones(shape)).shape == shape
+
+
+def test_a_trace_does_not_depend_on_how_its_first_graph_was_made():
+    unmapped = gnnc.CscGraph(np.array([0, 1, 2, 3]), np.array([1, 2, 0]), 3)
+    mapped = gnnc.CscGraph.from_edges(np.array([[2, 0, 1], [0, 1, 2]]), 3)
+    out_weight, w = gnnc.jit(lambda g, w: g.reverse().sum(w)), np.float32([1, 10, 100])
+    assert out_weight(unmapped.reverse(), w).tolist() == [1, 10, 100]
+    assert out_weight(mapped, w).tolist() == [10, 100, 1]
+
+
+def test_edge_data_where_graphs_have_equally_many_edges():
+    def twice(g, w):
+        looped = g.add_self_loops(replace=True)
+        return looped.edge_data(looped.edge_data(w))
+
+    w = np.float32([1, 10, 100])
+    with_loops = gnnc.CscGraph.from_edges(np.array([[0, 1, 0], [0, 1, 1]]), 2)
+    assert gnnc.jit(twice)(with_loops, w).tolist() == [100, 1, 1]
+
+    def derived(g):
+        return g.add_self_loops(replace=True).remove_self_loops()
+
+    # The rows match only the third graph of one lineage, and the first and third of the other.
+    assert derived(gnnc.CscGraph.from_edges(np.array([[0], [1]]), 2)).edge_data(w).tolist() == [1]
+    assert derived(with_loops).edge_data(w).tolist() == [100]
 
 
 def test_a_sum_of_integers_is_exact():
@@ -201,7 +276,7 @@ def test_stages_and_explanation():
         (
             lambda g, x: g.add_self_loops().edge_data(x),
             ValueError,
-            r"one row for each edge .*\(4 or 7\)",
+            r"one row for each edge .*\(4\)",
         ),
         (lambda g, x: x if x.sum() > 0 else -x, TypeError, "Use gnnc.where"),
         (lambda g, x: x**0.3, TypeError, "multiple of 0.5"),

@@ -59,6 +59,21 @@ def test_editing_a_saved_input_is_noticed():
         y.sum().backward()
 
 
+def test_an_unused_result_does_not_reach_the_gradient(device):
+    x = torch.tensor([0.0, 4.0], device=device, requires_grad=True)
+    doubled, mask, root = gnnc.jit(lambda x: (x * 2, x > 0, gnnc.sqrt(x)))(x)
+    assert not mask.requires_grad
+    assert torch.autograd.grad(doubled.sum(), x, retain_graph=True)[0].tolist() == [2, 2]
+    assert torch.autograd.grad(root.sum(), x)[0].tolist() == [float("inf"), 0.25]
+
+
+def test_editing_a_numpy_argument_does_not_reach_backward():
+    x, w = torch.ones(2, requires_grad=True), np.float32([1, 2])
+    y = gnnc.jit(lambda x, w: x * w)(x, w)
+    w *= 5
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [1, 2]
+
+
 def test_a_sum_saves_no_tensor():
     edges, x, _ = problem("cpu")
     y = gnnc.agg_simple(gnnc.CscGraph.from_edges(edges, 37), node_features=x)

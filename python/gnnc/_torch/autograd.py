@@ -26,26 +26,40 @@ class _Differentiated(torch.autograd.Function):
         ctx.positions = [i for i in range(len(values)) if i in read and is_tensor[i]]
         ctx.save_for_backward(*[values[i] for i in ctx.positions])
         ctx.values = [None if t else value for t, value in zip(is_tensor, values, strict=True)]
-        ctx.executable, ctx.sizes = backward, call.sizes
+        for index in read.intersection(range(len(values))).difference(ctx.positions):
+            # Autograd cannot watch another library's array for edits.
+            ctx.values[index] = backend_of(values[index]).copy(values[index])
+        ctx.specialization, ctx.executable, ctx.sizes = call.specialization, backward, call.sizes
+        ctx.set_materialize_grads(False)
 
         results = outputs[: call.specialization.result_count]
         ctx.has_cotangent = [result.is_floating_point() for result in results]
         return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise NotImplementedError(
                 "gnnc has no second derivatives, so create_graph must be False"
             )
+        given = [cotangent for cotangent in cotangents if cotangent is not None]
+        if not given:
+            return (None,) * len(ctx.needs_input_grad)
+        # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
+        backward = ctx.executable
+        if unused := tuple(
+            i for i, c in enumerate(cotangents) if c is None and ctx.has_cotangent[i]
+        ):
+            backward = ctx.specialization.backward_without(unused, backward.target)
+
         values = list(ctx.values)
         for position, tensor in zip(ctx.positions, ctx.saved_tensors, strict=True):
             values[position] = tensor
         values += [c for c, wanted in zip(cotangents, ctx.has_cotangent, strict=True) if wanted]
-        backend = backend_of(values[-1])
+        backend = backend_of(given[0])
         transient = backend.is_transient()
         values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
-        return None, None, None, *run(backend, ctx.executable, values, ctx.sizes)
+        return None, None, None, *run(backend, backward, values, ctx.sizes)
 
 
 def apply(call: Call, forward: Executable, backward: Executable) -> tuple[torch.Tensor, ...]:

@@ -101,10 +101,12 @@ def broadcast(shapes: list[tuple[Dim, ...]], purpose: str, ones_stretch: bool) -
     result = []
     for axis in range(-max(map(len, shapes), default=0), 0):
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis]
-        leader = next((dim for dim in dims if not dim.can_stretch), dims[0])
+        # A fixed 1 always stretches, so it leads only if there is nothing else.
+        leader = min(dims, key=lambda dim: (dim.can_stretch, dim.can_stretch and dim.root.is_width))
         for dim in dims:
-            counts = leader.root.hint == 1 and not dim.root.is_width and not ones_stretch
-            if dim.can_stretch and not leader.can_stretch and not counts:
+            if dim is leader or (dim.can_stretch and dim.root.is_width):
+                continue
+            if dim.can_stretch and (ones_stretch or leader.root.hint != 1):
                 dim.width(purpose)
             else:
                 leader.join(dim, purpose)

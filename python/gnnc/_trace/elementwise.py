@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._dtypes import FLOATS, DType, computed_in, widest
+from .._dtypes import FLOATS, INDICES, DType, computed_in, widest
 from . import value as values
 from .dims import broadcast
 from .trace import MLIR_TYPES, Tracer
@@ -51,10 +52,8 @@ class _Body:
         if target == "bool":
             test = "arith.cmpf une," if source in FLOATS else "arith.cmpi ne,"
             return self.apply(test, source, name, self.constant(0, source))
-        if source in FLOATS and target not in FLOATS:
-            raise TypeError(f"cannot convert {source} to {target}")
         if source in FLOATS:
-            op = "extf" if target == "float64" else "truncf"
+            op = "fptosi" if target not in FLOATS else "extf" if target == "float64" else "truncf"
         elif target in FLOATS:
             op = "uitofp" if source == "bool" else "sitofp"
         else:
@@ -107,19 +106,43 @@ def common_type(
     dtype: DType = functools.reduce(widest, strong, "bool")
     if dtype in FLOATS:
         return dtype, False
-    has_weak_float = any(
-        x.weak if isinstance(x, values.Traced) else isinstance(x, float) for x in operands
-    )
-    if needs_float or has_weak_float:
+    numbers = [x for x in operands if not isinstance(x, values.Traced) or x.weak]
+    if needs_float or not all(map(_is_whole, numbers)):
         return Tracer.current().default_float, True
-    if dtype == "bool" and any(type(x) is int for x in operands):
+    if dtype == "bool" and any(not isinstance(x, bool) for x in numbers):
         return "int64", False
     return dtype, False
+
+
+def _is_whole(x: values.Operand) -> bool:
+    return x.whole if isinstance(x, values.Traced) else isinstance(x, int)
+
+
+def _working_type(
+    operands: Sequence[values.Operand], needs_float: bool = False
+) -> tuple[DType, bool]:
+    """As `common_type`, but numbers alone are as precise as they are in Python."""
+    if all(not isinstance(x, values.Traced) or (x.weak and x.ndim == 0) for x in operands):
+        return "float64", True
+    return common_type(operands, needs_float)
+
+
+def _rounded(x: values.Operand, dtype: DType) -> values.Operand:
+    """A constant as an array of 16-bit `dtype` would hold it."""
+    if isinstance(x, values.Traced) or computed_in(dtype) == dtype or not math.isfinite(x):
+        return x
+    if dtype == "float16":
+        with np.errstate(over="ignore"):
+            return float(np.float16(x))
+    fraction, exponent = math.frexp(x)
+    return math.ldexp(round(fraction * 256), exponent - 8)
 
 
 def convert(x: values.Operand, dtype: DType) -> values.Traced:
     if isinstance(x, values.Traced) and x.dtype == dtype:
         return values.Traced(x.node)
+    if isinstance(x, values.Traced) and x.dtype in FLOATS and dtype in INDICES and not x.whole:
+        raise TypeError(f"cannot convert {x.dtype} to {dtype}")
     return _map("the conversion", [(x, dtype)], dtype, False, lambda _, element: element)
 
 
@@ -135,24 +158,27 @@ def as_float(x: values.Traced) -> values.Traced:
 
 def arithmetic(name: str, a: Any, b: Any) -> values.Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
-    dtype, weak = common_type(operands, needs_float=name == "div")
+    dtype, weak = _working_type(operands, needs_float=name == "div")
     if dtype == "bool":
         raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
     integer = {"maximum": "maxsi", "minimum": "minsi"}.get(name, f"{name}i")
     op = f"arith.{name}f" if dtype in FLOATS else f"arith.{integer}"
     typed = [(x, dtype) for x in operands]
-    return _map(
+    result = _map(
         f"the {name}",
         typed,
         dtype,
         weak,
         lambda body, x, y: body.apply(op, computed_in(dtype), x, y),
     )
+    result.whole = weak and name != "div" and all(map(_is_whole, operands))
+    return result
 
 
 def compare(name: str, a: Any, b: Any) -> values.Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
-    dtype, _ = common_type(operands)
+    dtype, _ = _working_type(operands)
+    operands = [_rounded(x, dtype) for x in operands]
     if dtype in FLOATS:
         op = f"arith.cmpf {'u' if name == 'ne' else 'o'}{name},"
     else:
@@ -196,9 +222,11 @@ def where(condition: Any, a: Any, b: Any) -> values.Traced:
 
 
 def _unary(op: str, x: values.Traced) -> values.Traced:
-    return _map(
+    result = _map(
         op, [(x, x.dtype)], x.dtype, x.weak, lambda body, e: body.apply(op, computed_in(x.dtype), e)
     )
+    result.whole = x.whole
+    return result
 
 
 def negate(x: values.Traced) -> values.Traced:
@@ -210,29 +238,20 @@ def absolute(x: values.Traced) -> values.Traced:
 
 
 def power(base: Any, exponent: Any) -> values.Traced:
-    """By square roots and products, which are exact enough to need no logarithm."""
     x, p = values.as_operand(base), values.as_operand(exponent)
     if isinstance(p, values.Traced) or abs(p) > _MAX_EXPONENT or 2 * p % 1 != 0:
         raise TypeError(
             f"an exponent must be a constant multiple of 0.5, at most {_MAX_EXPONENT} in size, not "
             f"{exponent}; if it is an argument, name it in static_argnames"
         )
-    dtype, weak = common_type([x, p], needs_float=p < 0)
-    computed = computed_in(dtype)
+    dtype, weak = _working_type([x, p], needs_float=p < 0)
 
-    def scalar(body: _Body, element: str) -> str:
-        factor = body.apply("math.sqrt", computed, element) if p % 1 else element
-        count = int(abs(2 * p if p % 1 else p))
-        multiply = "arith.mulf" if dtype in FLOATS else "arith.muli"
-        result = factor if count else body.constant(1, computed)
-        for bit in f"{count:b}"[1:]:
-            result = body.apply(multiply, computed, result, result)
-            if bit == "1":
-                result = body.apply(multiply, computed, result, factor)
-        return (
-            body.apply("arith.divf", computed, body.constant(1, computed), result)
-            if p < 0
-            else result
-        )
+    def scalar(body: _Body, element: str, exponent: str) -> str:
+        if dtype in FLOATS:
+            return body.apply("math.powf", computed_in(dtype), element, exponent)
+        result = body.constant(1, dtype)
+        for _ in range(int(p)):
+            result = body.apply("arith.muli", dtype, result, element)
+        return result
 
-    return _map("the power", [(x, dtype)], dtype, weak, scalar)
+    return _map("the power", [(x, dtype), (p, dtype)], dtype, weak, scalar)

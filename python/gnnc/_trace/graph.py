@@ -35,6 +35,8 @@ class TracedGraph(MessagePassing):
             name, dims, example._backend().dtype_of(example.offsets, name)
         )
         self.node.is_graph, self.node.is_mapped = True, example.map_csc_to_coo is not None
+        # The edge axis of each graph in the lineage, where it is in the trace, and then this one's.
+        self._edge_axes: list[Dim | None] = [*[None] * len(example._lineage), dims[_EDGES]]
 
     def __repr__(self) -> str:
         return f"TracedGraph({self._name})"
@@ -76,6 +78,13 @@ class TracedGraph(MessagePassing):
             name = f"{self._name}.{call}"
             self._active().implied.append((self._position, make))
             child = TracedGraph(make(self._example), name, self._family if shared else name)
+            # Whether the example has a map can depend on how it was made, so a trace must not.
+            child.node.is_mapped = call in ("reverse()", "add_self_loops()") or (
+                bool(shared) and self.node.is_mapped
+            )
+            if shared:
+                kept = len(child._edge_axes) - (_EDGES not in shared)
+                child._edge_axes[:kept] = self._edge_axes
             for theirs, ours in shared.items():
                 self.node.dims[ours].join(child.node.dims[theirs], call)
             self._children[call] = child
@@ -123,25 +132,46 @@ class TracedGraph(MessagePassing):
         template = f"gnn.degree {end} {{0}} : {{t0}} -> {{r}}"
         return Traced(self._active().operation(template, [self.node], dims, self.node.dtype))
 
+    def _first_step(self, data: Traced) -> int:
+        """Which graph of the lineage `data` belongs to: by its use if that tells, or else the
+        earliest with as many edges as it has rows."""
+        if data.ndim == 0:
+            raise ValueError(f"{self._name}.edge_data needs an array with an axis of edges")
+        rows = data.dims[0]
+        for step, axis in enumerate(self._edge_axes):
+            if not self._example._lineage or (axis and axis.root is rows.root):
+                return step
+        found = _earliest_with(self._example, rows.root.hint)
+        if found is None:
+            counts = " or ".join(str(count) for count, _ in self._example._lineage)
+            raise ValueError(
+                f"{self._name}.edge_data needs one row for each edge of a graph that it came from "
+                f"({counts}), but has shape {data.shape}"
+            )
+        self._tracer.conditions.append(
+            (
+                self._position,
+                rows,
+                lambda graph, size: _earliest_with(graph, hint_of(size)) == found,
+            )
+        )
+        return found
+
     def _edge_data(self, e: Any, fill: Any) -> Traced:
         data = as_array(e)
         lineage = self._example._lineage
-        counts = [hint_of(count) for count, _ in lineage] + [self.node.dims[_EDGES].root.hint]
-        rows = data.dims[0].root.hint if data.ndim else -1
-        if rows not in counts:
-            raise ValueError(
-                f"{self._name}.edge_data needs one row for each edge of a graph that it came from "
-                f"({' or '.join(map(str, counts))}), but has shape {data.shape}"
-            )
-        # Two of the graphs have equally many edges only if they have the same ones, or if as many
-        # loops were added as removed; then the data is taken to be that of the earlier.
-        for step in range(counts.index(rows), len(lineage)):
+        for step in range(self._first_step(data), len(lineage)):
             link = self._child(f"edge_data({step})", methodcaller("_link", step), {})
             data = link.sum(link.src(_as_float(data, "edge_data")))
             if lineage[step][1] is None:
                 is_new = link.in_degree() == 0
                 data = elementwise.where(is_new[(..., *[None] * (data.ndim - 1))], fill, data)
         return self._edge(data, 0)
+
+
+def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
+    counts = [hint_of(count) for count, _ in graph._lineage]
+    return counts.index(edges) if edges in counts else None
 
 
 def _as_float(x: Traced, purpose: str) -> Traced:

@@ -1,5 +1,6 @@
 """One trace of a function, and the test of whether it serves another call."""
 
+import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ class Static(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """`kind` is a `Static`, "number", a graph's kind, or (dtype, rank, needs a gradient)."""
+    """`kind` is a `Static`, "int", "float", a graph's kind, or (dtype, rank, needs a gradient)."""
 
     name: str
     value: Any
@@ -51,13 +52,19 @@ class Specialization:
         for position in self.differentiable:
             node, attributes = tracer.arguments[position]
             tracer.arguments[position] = node, f"{attributes}, gnn.differentiable"
-        self.source = tracer.finish(name, [result.node for result in results])
+        tracer.finish()
+        self._text = functools.partial(tracer.text, name, [result.node for result in results])
+        self.source = self._text()
+        self._conditions = [
+            (at, tracer.size_of(dim), holds) for at, dim, holds in tracer.conditions
+        ]
         self.result_count = len(results)
 
         self._names = [f"{name}_forward", f"{name}_backward"] if self.differentiable else [name]
         self._shapes = [tuple(map(tracer.size_of, node.dims)) for node, _ in tracer.arguments]
         self._implied = [tracer.size_of(x) if isinstance(x, Dim) else x for x in tracer.implied]
         self._required = {tracer.size_of(dim): dim.observe() for dim in observed}
+        self._partial: dict[tuple[tuple[int, ...], str], Executable] = {}
         self._loaded: dict[str, list[Executable]] = {}
 
     def bind(self, values: list[Any]) -> tuple[list[Any], dict[str, Size]] | None:
@@ -79,6 +86,9 @@ class Specialization:
                 known = wanted if type(wanted) is int else sizes.setdefault(wanted, size)
                 if known != size if type(known) is type(size) is int else _differ(known, size):
                     return None
+        for position, size_name, holds in self._conditions:
+            if not holds(arguments[position], sizes[size_name]):
+                return None
         return arguments, sizes
 
     def load(self, target: str) -> list[Executable]:
@@ -88,6 +98,14 @@ class Specialization:
                 _program.load(self.source, target, name) for name in self._names
             ]
         return self._loaded[target]
+
+    def backward_without(self, unused: tuple[int, ...], target: str) -> Executable:
+        """The backward for when these results have no cotangent. It fits the same forward."""
+        if (unused, target) not in self._partial:
+            self._partial[unused, target] = _program.load(
+                self._text(unused), target, self._names[1]
+            )
+        return self._partial[unused, target]
 
     def structure_results(self, results: Iterable[Any]) -> Any:
         arrays = iter(results)
@@ -110,8 +128,9 @@ def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
         return leaf.kind.value
     if isinstance(leaf.value, CscGraph):
         return TracedGraph(leaf.value, leaf.name, leaf.name)
-    if leaf.kind == "number":
-        return Traced(tracer.argument(leaf.name, (), "float64", "gnn.by_value"), weak=True)
+    if leaf.kind in ("int", "float"):
+        node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
+        return Traced(node, weak=True, whole=leaf.kind == "int")
     dims = [
         Dim(hint_of(size), f"axis {axis} of {leaf.name}")
         for axis, size in enumerate(leaf.value.shape)

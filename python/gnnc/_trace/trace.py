@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +78,8 @@ class Tracer:
         self.arguments: list[tuple[Node, str]] = []
         self.implied: list[Any] = []
         """How to make each argument after the caller's own, from those before it."""
+        self.conditions: list[tuple[int, Dim, Callable[[Any, Any], bool]]] = []
+        """What else must hold, of an argument and a size, for the trace to serve a call."""
         self._operations: list[_Operation] = []
         self._names: dict[Dim, str] = {}
 
@@ -123,14 +125,17 @@ class Tracer:
             raise ValueError(f"{what} has {len(dims)} axes, but at most {MAX_RANK} are supported")
         return Node(name, tuple(dims), dtype)
 
-    def finish(self, name: str, results: list[Node]) -> str:
-        """Decides which axes are dynamic, and returns the program."""
-        self._name_dynamic_axes()
+    def text(self, name: str, results: list[Node], unused: Container[int] = ()) -> str:
+        """The program, after `finish`. Results numbered in `unused` get no cotangent."""
         parameters = ", ".join(
             f"{n.name}: {self._type(n)} {{{attrs}}}" for n, attrs in self.arguments
         )
         types = ", ".join(map(self._type, results))
-        lines = [f"func.func @{quote(name)}({parameters}) -> ({types}) {{"]
+        marked = ", ".join(
+            self._type(node) + " {gnn.no_cotangent}" * (index in unused)
+            for index, node in enumerate(results)
+        )
+        lines = [f"func.func @{quote(name)}({parameters}) -> ({marked}) {{"]
         for op in self._operations:
             names, typed = [n.name for n in op.operands], [self._type(n) for n in op.operands]
             text = op.template.format(
@@ -148,7 +153,8 @@ class Tracer:
         """After `finish`: a dynamic axis's name, or a static one's size."""
         return self._names.get(dim.root) or dim.observe()
 
-    def _name_dynamic_axes(self) -> None:
+    def finish(self) -> None:
+        """Decides which axes are dynamic, and names them."""
         nodes = [node for node, _ in self.arguments] + [op.result for op in self._operations]
         inner = {dim.root for node in nodes if not node.is_graph for dim in node.dims[1:]}
         for node, _ in self.arguments:

@@ -3,7 +3,9 @@
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
+
+import numpy as np
 
 from .._dtypes import DType, name_of, supported
 from . import elementwise, shaping
@@ -28,20 +30,37 @@ _NO_VALUE = (
 )
 
 
+class _DTypeName(str):
+    """Equal to the NumPy and torch dtypes of its name, as `x.dtype == np.float32` expects."""
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return other is not None and str.__eq__(self, name_of(other))
+        except TypeError:
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
 class Traced:
     """An array in a function being traced.
 
     A `weak` one, such as a number that was passed in, takes the type of the arrays that it meets.
+    A `whole` one is an int, held in a float64 so that one program serves ints and floats alike.
     """
 
-    def __init__(self, node: Node, weak: bool = False) -> None:
+    def __init__(self, node: Node, weak: bool = False, whole: bool = False) -> None:
         self.node = node
+        self.whole = whole
         self.weak = weak
         self.tracer = Tracer.current()
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        return cast(DType, _DTypeName(self.node.dtype))
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -134,6 +153,9 @@ def _size_operator(
     function: Callable[..., Any], flipped: bool = False, may_defer: bool = True
 ) -> Any:
     def method(size: "TracedSize", other: Any) -> Any:
+        if isinstance(other, Traced):
+            return NotImplemented
+
         def resolve(value: Any) -> Any:
             if not isinstance(value, TracedSize):
                 return value
@@ -161,13 +183,18 @@ class TracedSize:
     def at_run_time(self) -> Traced:
         tracer = Tracer.current()
         tracer.implied.append(self.dim)
-        return Traced(tracer.argument(self.dim.origin, (), "float64", "gnn.by_value"), weak=True)
+        return Traced(
+            tracer.argument(self.dim.origin, (), "float64", "gnn.by_value"), weak=True, whole=True
+        )
 
     def __index__(self) -> int:
         return self.dim.observe()
 
     def __float__(self) -> float:
         return float(int(self))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(int(self), dtype)
 
     def __bool__(self) -> bool:
         return bool(int(self))
@@ -205,13 +232,13 @@ Operand = Traced | bool | int | float
 def as_operand(value: Any) -> Operand:
     """A traced array or a Python number."""
     if isinstance(value, TracedSize):
-        return value.as_operand()
+        return value.at_run_time()
     if isinstance(value, Traced):
         if value.tracer is not Tracer.current():
             raise TypeError("a traced value was kept from another call of a jit function")
         return value
-    if isinstance(value, bool):
-        return value
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if hasattr(value, "__dlpack__"):

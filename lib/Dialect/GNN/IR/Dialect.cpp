@@ -4,7 +4,10 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::gnn;
@@ -99,6 +102,16 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+std::optional<double> gnn::constantExponent(Operation *op) {
+  FloatAttr constant;
+  if (!isa<math::PowFOp>(op) || !matchPattern(op->getOperand(1), m_Constant(&constant)))
+    return std::nullopt;
+  double exponent = constant.getValueAsDouble();
+  if (!(std::abs(exponent) <= 128) || std::fmod(exponent, 0.5) != 0)
+    return std::nullopt;
+  return exponent;
+}
+
 bool gnn::isScalarOp(Operation *op) {
   auto isComputeType = [](Type type) {
     return type.isF32() || type.isF64() || type.isSignlessInteger(1) ||
@@ -112,10 +125,10 @@ bool gnn::isScalarOp(Operation *op) {
     return !truncate.getRoundingmode();
   return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
              arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::ExtFOp,
-             arith::SIToFPOp, arith::UIToFPOp, arith::AddIOp, arith::SubIOp, arith::MulIOp,
-             arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
-             arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, math::SqrtOp,
-             math::AbsFOp>(op);
+             arith::SIToFPOp, arith::UIToFPOp, arith::FPToSIOp, arith::AddIOp, arith::SubIOp,
+             arith::MulIOp, arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp,
+             arith::XOrIOp, arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
+             math::SqrtOp, math::AbsFOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

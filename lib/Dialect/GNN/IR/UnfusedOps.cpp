@@ -140,7 +140,7 @@ LogicalResult MapOp::verifyRegions() {
                                    getOperation()->getResultTypes(), "(C2)")))
     return failure();
   for (Operation &op : getBody()->without_terminator())
-    if (!isScalarOp(&op))
+    if (!isScalarOp(&op) && !constantExponent(&op))
       return op.emitOpError("(C3) is not supported in a scalar body");
   return success();
 }

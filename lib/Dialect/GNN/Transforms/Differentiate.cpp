@@ -56,13 +56,12 @@ public:
     requestWinners(forward);
     std::string name = forward.getName().str();
     forward.setName(name + "_forward");
-    b.setInsertionPointAfter(forward);
-    backward = func::FuncOp::create(b, name + "_backward", b.getFunctionType({}, {}));
-    b.setInsertionPointToStart(backward.addEntryBlock());
-
-    recomputeForward();
-    sweepBackward();
-    readSavedValues();
+    buildBackward(name + "_backward", /*ignoreMarked=*/false);
+    // The residuals are those of the whole backward, so that one forward serves every such variant.
+    if (llvm::any_of(llvm::seq(forward.getNumResults()), [&](unsigned i) { return isMarked(i); })) {
+      backward.erase();
+      buildBackward(name + "_backward", /*ignoreMarked=*/true);
+    }
     updateSignatures();
   }
 
@@ -70,10 +69,26 @@ private:
   Operation *forwardReturn() { return forward.front().getTerminator(); }
   Value addArgument(Type type) { return backward.front().addArgument(type, forward.getLoc()); }
 
+  bool isMarked(unsigned result) {
+    return forward.getResultAttr(result, kNoCotangentAttr) != nullptr;
+  }
+
+  void buildBackward(StringRef name, bool ignoreMarked) {
+    copies.clear();
+    originals.clear();
+    cotangents.clear();
+    b.setInsertionPointAfter(forward);
+    backward = func::FuncOp::create(b, name, b.getFunctionType({}, {}));
+    b.setInsertionPointToStart(backward.addEntryBlock());
+    recomputeForward();
+    sweepBackward(ignoreMarked);
+    readSavedValues();
+  }
+
   void recomputeForward() {
     for (Value argument : forward.getArguments())
       copies.map(argument, addArgument(argument.getType()));
-    for (Type type : forward.getResultTypes())
+    for (Type type : forwardReturn()->getOperandTypes())
       addArgument(type);
     for (Operation &op : forward.front().without_terminator())
       for (auto [original, copy] : llvm::zip(op.getResults(), b.clone(op, copies)->getResults()))
@@ -89,10 +104,13 @@ private:
 
   /// Every floating-point operand gets its share. Those that lead to no differentiable argument are
   /// dead code, and go with the rest of it.
-  void sweepBackward() {
-    for (Value result : forwardReturn()->getOperands())
-      if (isFloat(result))
-        addCotangent(copies.lookup(result), addArgument(result.getType()));
+  void sweepBackward(bool ignoreMarked) {
+    for (unsigned index : llvm::seq(forward.getNumResults())) {
+      Value result = forwardReturn()->getOperand(index);
+      Value cotangent = isFloat(result) ? addArgument(result.getType()) : Value();
+      if (cotangent && !(ignoreMarked && isMarked(index)))
+        addCotangent(copies.lookup(result), cotangent);
+    }
 
     for (Operation &original : llvm::reverse(forward.front().without_terminator())) {
       Operation *op = copies.lookup(&original);

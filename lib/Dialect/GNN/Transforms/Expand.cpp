@@ -3,6 +3,8 @@
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
@@ -26,6 +28,23 @@ LogicalResult expandMean(ReduceOp op, PatternRewriter &rewriter) {
   auto sum = ReduceOp::create(b, withElement(type, computeTypeOf(type)), Type(), Reducer::Sum,
                               op.getEnd(), op.getGraph(), op.getInput(), op.getAxis());
   rewriter.replaceOp(op, buildDivisionByDegree(b, op, sum.getResult()));
+  return success();
+}
+
+LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
+  std::optional<double> exponent = constantExponent(op);
+  if (!exponent)
+    return rewriter.notifyMatchFailure(op, "the exponent is not a constant multiple of 0.5");
+  Builder b = builderAt(op, rewriter);
+  auto halves = static_cast<unsigned>(std::abs(*exponent) * 2);
+  Value one = buildFloat(b, op.getType(), 1), square = op.getLhs();
+  Value result = halves % 2 ? math::SqrtOp::create(b, square) : one;
+  for (unsigned count = halves / 2; count > 0; count /= 2) {
+    if (count % 2)
+      result = b.createOrFold<arith::MulFOp>(square, result);
+    square = arith::MulFOp::create(b, square, square);
+  }
+  rewriter.replaceOp(op, *exponent < 0 ? arith::DivFOp::create(b, one, result) : result);
   return success();
 }
 
@@ -111,7 +130,7 @@ struct Expand : impl::ExpandPassBase<Expand> {
 
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(expandMean).add(dropUnusedWinners).add(expandSum);
+    patterns.add(expandMean).add(expandPower).add(dropUnusedWinners).add(expandSum);
     if (transposes)
       patterns.add(storeTransposedWeight);
     if (failed(verifyNamedProgram(getOperation())) ||

@@ -270,6 +270,8 @@ private:
 bool needsExpanding(Operation &op) {
   if (auto sum = dyn_cast<SumOp>(op))
     return !SummedAxes(sum).fitOneKernel();
+  if (auto map = dyn_cast<MapOp>(op))
+    return !llvm::all_of(llvm::make_pointer_range(map.getBody()->without_terminator()), isScalarOp);
   auto reduce = dyn_cast<ReduceOp>(op);
   return reduce && reduce.getReducer() == Reducer::Mean;
 }

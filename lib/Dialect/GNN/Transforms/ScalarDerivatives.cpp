@@ -37,8 +37,9 @@ struct Term {
 
 /// Two varying operands share a tie equally. Against a constant a tie gives nothing, as ReLU does.
 Term extremumPullback(Term g, Term self, Term other, Term result, CmpFPredicate wins) {
+  // A stored result may have been rounded to 16 bits, which moves it off any constant but zero.
   if (matchPattern(other.value, m_Constant()))
-    return g.where(result.is(wins, other));
+    return g.where((matchPattern(other.value, m_AnyZeroFloat()) ? result : self).is(wins, other));
   Term whole = g.where(self.is(wins, other));
   Term half = g * 0.5;
   return half.where(self.is(CmpFPredicate::OEQ, other), whole);
@@ -70,6 +71,13 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](arith::ExtFOp) { return Term{&b, arith::TruncFOp::create(b, type, cotangent)}; })
       .Case([&](arith::TruncFOp) { return Term{&b, arith::ExtFOp::create(b, type, cotangent)}; })
       .Case([&](math::SqrtOp) { return g / (result * 2); })
+      .Case([&](math::PowFOp power) {
+        double exponent = constantExponent(power).value_or(0);
+        if (operand == 1 || exponent == 0)
+          return Term{&b, Value()};
+        Term lower{&b, math::PowFOp::create(b, self.value, g.constant(exponent - 1).value)};
+        return g * (lower * exponent);
+      })
       .Case([&](math::AbsFOp) {
         Term zero = g.constant(0);
         Term negated = -g;

@@ -34,10 +34,13 @@ class CostModel {
 public:
   explicit CostModel(AggregateOp op) : op(op), analysis(op), space(op.getSpaceShape()) {
     ArrayRef<Extent> axes = ArrayRef(space).drop_front();
-    width = axes.empty() || axes.back().isDynamic() ? 1 : std::max<int64_t>(axes.back().size, 1);
-    elements = std::max<int64_t>(staticElements(axes), 1);
+    elements = staticElements(axes);
+    width = axes.empty() || axes.back().isDynamic() ? 1 : axes.back().size;
     summed = staticElements(axes.take_back(analysis.summedAxes()));
   }
+
+  /// Such a kernel is never generated.
+  bool isEmpty() const { return elements == 0; }
 
   Choice forGpu(int64_t requestedRepeats) {
     Choice choice;
@@ -153,9 +156,10 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
   LogicalResult schedule(AggregateOp op, const Target &machine) {
     CostModel model(op);
     bool overridden = op.getGraph() && machine.hasGpuKernels();
-    Choice c = machine.hasGpuKernels()
-                   ? model.forGpu(overridden ? std::max<int64_t>(repeats, 0) : 0)
-                   : model.forCpu(machine);
+    Choice c;
+    if (!model.isEmpty())
+      c = machine.hasGpuKernels() ? model.forGpu(overridden ? std::max<int64_t>(repeats, 0) : 0)
+                                  : model.forCpu(machine);
     if (overridden && tile)
       c.tile = tile;
     if (overridden && unroll)

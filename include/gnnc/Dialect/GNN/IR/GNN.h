@@ -29,6 +29,9 @@ constexpr StringLiteral kNameAttr = "gnn.name";
 constexpr StringLiteral kDifferentiableAttr = "gnn.differentiable";
 constexpr StringLiteral kByValueAttr = "gnn.by_value";
 
+/// On a result: backward takes its cotangent to be absent, which, unlike zeros, cannot make a NaN.
+constexpr StringLiteral kNoCotangentAttr = "gnn.no_cotangent";
+
 /// The most elements that `gnn.sum_across` sums: all of them are held in registers.
 constexpr int64_t kMaxSummedElements = 4096;
 
@@ -38,6 +41,10 @@ inline Place placeOf(End end) { return end == End::Src ? Place::Src : Place::Dst
 
 /// Whether `op` may appear in a scalar body. Every target and the differentiator handle these.
 bool isScalarOp(Operation *op);
+
+/// The exponent of a `math.powf` that a `gnn.map` may hold: a constant multiple of 0.5, at most 128
+/// in size. `--gnn-expand` turns such a power into square roots and products.
+std::optional<double> constantExponent(Operation *op);
 
 /// Checks that `body` maps the compute types of `inputs` to those of `results`.
 LogicalResult verifyScalarSignature(Operation *op, Block &body, TypeRange inputs, TypeRange results,

@@ -28,23 +28,22 @@ def GNN_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
 }
 
-class GNN_Enum<string name, string summary, list<I32EnumCase> cases>
-    : I32Enum<name, summary, cases> {
+class GNN_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
   let cppNamespace = "::mlir::gnn";
 }
 
 def GNN_End : GNN_Enum<"End", "an end of an edge",
-    [I32EnumCase<"Src", 0, "src">, I32EnumCase<"Dst", 1, "dst">]>;
-def GNN_EndAttr : EnumAttr<GNN_Dialect, GNN_End, "end">;
+    [I32EnumAttrCase<"Src", 0, "src">, I32EnumAttrCase<"Dst", 1, "dst">]>;
 
 def GNN_Reducer : GNN_Enum<"Reducer", "how messages combine",
-    [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Mean", 1, "mean">,
-     I32EnumCase<"Max", 2, "max">, I32EnumCase<"Min", 3, "min">]>;
-def GNN_ReducerAttr : EnumAttr<GNN_Dialect, GNN_Reducer, "reducer">;
+    [I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Mean", 1, "mean">,
+     I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">]>;
 
 def GNN_Place : GNN_Enum<"Place", "what the walked axis counts for one tensor",
-    [I32EnumCase<"Src", 0, "src">, I32EnumCase<"Dst", 1, "dst">, I32EnumCase<"Edge", 2, "edge">,
-     I32EnumCase<"Row", 3, "row">, I32EnumCase<"All", 4, "all">]>;
+    [I32EnumAttrCase<"Src", 0, "src">, I32EnumAttrCase<"Dst", 1, "dst">,
+     I32EnumAttrCase<"Edge", 2, "edge">, I32EnumAttrCase<"Row", 3, "row">,
+     I32EnumAttrCase<"All", 4, "all">]>;
 
 def GNN_AccessAttr : AttrDef<GNN_Dialect, "Access"> {
   let mnemonic = "at";

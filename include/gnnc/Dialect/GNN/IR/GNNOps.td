@@ -30,7 +30,7 @@ def GNN_GatherOp : GNN_UnfusedOp<"gather"> {
     (C1) `axis` counts the nodes at `end` in `input`, and the edges in the result. (C2) The other
     axes and the element type are kept.
   }];
-  let arguments = (ins GNN_EndAttr:$end, GNN_GraphType:$graph, GNN_Tensor:$input, GNN_Axis:$axis);
+  let arguments = (ins GNN_End:$end, GNN_GraphType:$graph, GNN_Tensor:$input, GNN_Axis:$axis);
   let results = (outs GNN_Tensor:$result);
   let assemblyFormat = [{
     $end $graph `,` $input (`axis` $axis^)? attr-dict
@@ -51,7 +51,7 @@ def GNN_ReduceOp : GNN_UnfusedOp<"reduce"> {
     axes and the compute type are kept. (C3) Only `max` and `min` have winners, which have the
     result's shape and the graph's index type.
   }];
-  let arguments = (ins GNN_ReducerAttr:$reducer, GNN_EndAttr:$end, GNN_GraphType:$graph,
+  let arguments = (ins GNN_Reducer:$reducer, GNN_End:$end, GNN_GraphType:$graph,
                        GNN_FloatTensor:$input, GNN_Axis:$axis);
   let results = (outs GNN_FloatTensor:$result, Optional<GNN_IndexTensor>:$winners);
   let assemblyFormat = [{
@@ -63,7 +63,7 @@ def GNN_ReduceOp : GNN_UnfusedOp<"reduce"> {
 def GNN_DegreeOp : GNN_UnfusedOp<"degree"> {
   let summary = "Count the edges that meet at each node";
   let description = [{ (C1) The result has one index for each node at `end`. }];
-  let arguments = (ins GNN_EndAttr:$end, GNN_GraphType:$graph);
+  let arguments = (ins GNN_End:$end, GNN_GraphType:$graph);
   let results = (outs GNN_IndexTensor:$result);
   let assemblyFormat = "$end $graph attr-dict `:` qualified(type($graph)) `->` type($result)";
 }
@@ -91,7 +91,8 @@ def GNN_MapOp : GNN_UnfusedOp<"map", [IsolatedFromAbove, SingleBlock]> {
     }
     ```
     (C1) Each input broadcasts to the result as in NumPy; a dynamic axis never stretches. (C2) The
-    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts.
+    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts, and
+    powers with a `constantExponent`.
   }];
   let arguments = (ins Variadic<GNN_Tensor>:$inputs);
   let results = (outs GNN_Tensor:$result);
@@ -213,7 +214,7 @@ def GNN_AggregateOp
     that its result has.
   }];
   let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
-                       OptionalAttr<GNN_EndAttr>:$end, ArrayAttr:$space,
+                       OptionalAttr<GNN_End>:$end, ArrayAttr:$space,
                        GNN_AccessArrayAttr:$reads, GNN_AccessArrayAttr:$writes,
                        OptionalAttr<GNN_ScheduleAttr>:$schedule);
   let results = (outs Variadic<GNN_Tensor>:$results);
@@ -244,7 +245,7 @@ def GNN_AccumulateOp : GNN_Op<"accumulate", [HasParent<"AggregateOp">,
     As `gnn.reduce`. (C1) The reducer is not `mean`, and is `sum` without a graph. (C2) Only `max`
     and `min` have a winner, which has the graph's index type.
   }];
-  let arguments = (ins GNN_ReducerAttr:$reducer, AnyTypeOf<[F32, F64]>:$value);
+  let arguments = (ins GNN_Reducer:$reducer, AnyTypeOf<[F32, F64]>:$value);
   let results = (outs AnyTypeOf<[F32, F64]>:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
   let assemblyFormat = "$reducer $value attr-dict `:` type($value) (`,` type($winner)^)?";
   let hasVerifier = 1;

@@ -23,13 +23,15 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
     `@f_backward` takes the arguments, everything that `@f_forward` returned, and a cotangent for
     each floating-point result. It returns a gradient for each differentiable argument.
 
-    Values on edges are recomputed. `max` and `min` save their winners.
+    Values on edges are recomputed. `max` and `min` save their winners. The cotangent of a result
+    marked `gnn.no_cotangent` is not read, and the mark does not change `@f_forward`.
   }];
 }
 
 def ExpandPass : GNN_Pass<"gnn-expand"> {
   let summary = "Rewrite ops into the forms that kernels implement";
   let description = [{
+    A power becomes square roots and products.
     A mean becomes a sum divided by the degree. A sum over several axes becomes a sum over its
     trailing static axes and then one for each other axis. A sum over edges goes through the
     destination nodes, so that its messages are never stored.
