@@ -92,6 +92,8 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
+    # Waking autograd's own thread can take longer than a small backward, and varies widely.
+    torch.autograd.set_multithreading_enabled(False)
     warnings.filterwarnings("ignore", "Sparse")
 
     setting, rows = _setting(options.device), []

@@ -22,6 +22,8 @@ endif()
 
 if(GNNC_SANITIZE)
   add_compile_options(-fsanitize=${GNNC_SANITIZE} -fno-sanitize-recover=all -g1)
+  # This check reads a signature before each function, which generated code does not have.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${GNNC_SANITIZE})
 else()
   # This would hide a sanitizer's own malloc, too.

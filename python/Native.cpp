@@ -8,6 +8,7 @@
 
 #include <array>
 #include <optional>
+#include <sys/mman.h>
 
 namespace py = pybind11;
 
@@ -116,6 +117,20 @@ py::list describe(const gnnc_port_t *ports, int count) {
   return described;
 }
 
+/// Page faults can cost more than the kernel that fills a new array. NumPy asks for huge pages for
+/// its own large arrays, but torch does not.
+void preferHugePages(const gnnc_tensor_t &fresh) {
+  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
+  uintptr_t bytes = std::array{2, 2, 4, 8, 1, 4, 8}.at(fresh.dtype);
+  for (int axis = 0; axis < fresh.rank; ++axis)
+    bytes *= fresh.shape[axis];
+  auto start = reinterpret_cast<uintptr_t>(fresh.data);
+  uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage,
+            end = (start + bytes) / kHugePage * kHugePage;
+  if (first + kHugePage < end)
+    madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
+}
+
 class Function {
 public:
   Function(std::string bytes, const std::string &name) : artifact(std::move(bytes)) {
@@ -143,6 +158,9 @@ public:
     if (std::optional<int> port = findRefused(in))
       return port;
     gnnc_context_t context = toContext(where);
+    if (context.device == GNNC_DEVICE_CPU)
+      for (const gnnc_tensor_t &output : out.tensors)
+        preferHugePages(output);
     check(withoutGil([&] {
       return gnnc_function_call(function, sizes.data(), in.tensors.data(), out.tensors.data(),
                                 &context);

@@ -107,8 +107,10 @@ private:
 } // namespace
 
 llvm::Expected<std::unique_ptr<ImageT>> linkImage(StringRef object) {
-  auto graph = createLinkGraphFromObject({object, "kernels"},
-                                         std::make_shared<llvm::orc::SymbolStringPool>());
+  // `link` destroys the graph while it still holds some of the names, so their pool must outlive
+  // it.
+  auto names = std::make_shared<llvm::orc::SymbolStringPool>();
+  auto graph = createLinkGraphFromObject({object, "kernels"}, names);
   if (!graph)
     return graph.takeError();
   InProcessMemoryManager memory(kPageBytes);
