@@ -6,70 +6,44 @@ import os
 import platform
 import statistics
 import subprocess
+import sys
 import tempfile
+import traceback
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import gnnc
 import torch
-from cases import Case, all_cases
-from timing import median_ms, once_ms
+import workloads
+from cases import all_cases
+from measure import Row, measure
 
 
-def _relative_error(result: Any, expected: torch.Tensor) -> float:
-    difference = torch.as_tensor(result).detach().float() - expected.float()
-    return (difference.norm() / expected.float().norm()).item()
-
-
-def _measure(
-    name: str, make: Callable[[], Case], device: str, skipped: list[str]
-) -> dict[str, Any]:
-    before = gnnc.stats().compilations
-    case = make()
-    row: dict[str, Any] = {"case": name, **case.notes, "peers": {}, "failed": {}, "differs": {}}
-    compiled_already = gnnc.stats().compilations > before
-    first_ms = once_ms(case.ours, device)
-    if not compiled_already and gnnc.stats().compilations > before:
-        row["first_call_ms"] = first_ms
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        resident = torch.cuda.memory_allocated()
-    expected = case.ours().detach()
-    if device == "cuda":
-        row["extra_bytes"] = torch.cuda.max_memory_allocated() - resident
-    row["ms"] = median_ms(case.ours, device)
-
-    tolerance = 1e-4 if expected.dtype == torch.float32 else 2e-2
-    for peer, set_up in case.peers.items():
-        if peer in skipped:
-            continue
-        try:
-            call = set_up()
-            error = _relative_error(call(), expected)
-            if not error < tolerance:
-                # Timed all the same: a peer may round more often, or break ties differently.
-                row["differs"][peer] = error
-            row["peers"][peer] = median_ms(call, device)
-        except (RuntimeError, ImportError) as failure:
-            row["failed"][peer] = str(failure).splitlines()[0][:80]
-        call = None
-        torch.cuda.empty_cache()
-    return row
-
-
-def _ratio(row: dict[str, Any]) -> float:
+def _ratio(row: Row) -> float:
     return min(row["peers"].values(), default=float("nan")) / row["ms"]
 
 
-def _print(row: dict[str, Any]) -> None:
+def _print(row: Row) -> None:
     peers = [f"{peer} {ms:.3f}" for peer, ms in sorted(row["peers"].items(), key=lambda p: p[1])]
-    peers += [f"{peer} DIFFERS by {error:.0e}" for peer, error in row["differs"].items()]
+    peers += [
+        f"{peer}'s {part} DIFFERS by {error:.0e}"
+        for peer, errors in row["differs"].items()
+        for part, error in errors.items()
+    ]
     peers += [f"{peer} failed ({why})" for peer, why in row["failed"].items()]
     print(
         f"{row['case']:32} {row['ms']:9.3f} ms {_ratio(row):6.2f}x  {', '.join(peers)}", flush=True
     )
+    costs = []
+    if "extra_bytes" in row:
+        costs.append(f"peak {row['extra_bytes'] >> 20} MiB, {row['kept_bytes'] >> 20} MiB kept")
+        costs += [f"{peer} {size >> 20} MiB" for peer, size in row["peer_extra_bytes"].items()]
+    if "first_call_ms" in row:
+        costs.append(f"cold first call {row['first_call_ms']:.0f} ms")
+    if costs:
+        print(f"{'':54}{', '.join(costs)}", flush=True)
+    for kernel, ms in row.get("kernels", ()):
+        print(f"{ms:42.3f} ms  {kernel[:100]}", flush=True)
 
 
 def _setting(device: str) -> dict[str, str]:
@@ -86,28 +60,42 @@ def _setting(device: str) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", default=[""], metavar="PREFIX")
-    parser.add_argument("--skip-peer", nargs="*", default=[], metavar="PEER")
+    parser.add_argument("--skip-peer", nargs="*", default=[], metavar="PEER", help="or all")
+    parser.add_argument(
+        "--graph", choices=workloads.SHAPES, help="run every layer, on this graph alone"
+    )
+    parser.add_argument("--profile", action="store_true", help="list the kernels of gnnc's call")
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
+    if options.profile and options.device != "cuda":
+        parser.error("--profile needs a GPU")
     # Waking autograd's own thread can take longer than a small backward, and varies widely.
     torch.autograd.set_multithreading_enabled(False)
     warnings.filterwarnings("ignore", "Sparse")
 
+    cases = all_cases(options.device, options.graph)
+    chosen = {name: make for name, make in cases if name.startswith(tuple(options.only))}
+    if not chosen:
+        parser.error(f"no case begins with {' or '.join(options.only)}")
     setting, rows = _setting(options.device), []
     print(*setting.values(), "synthetic inputs", sep="; ")
+    # torch loads the loss's kernels at their first use, which is no part of gnnc's first call.
+    torch.ones(2, device=options.device, requires_grad=True).square().sum().backward()
     # An empty cache, so that first calls show what compiling costs.
     with tempfile.TemporaryDirectory() as os.environ["GNNC_CACHE_DIR"]:
-        for name, make in all_cases(options.device):
-            if name.startswith(tuple(options.only)):
-                rows.append(_measure(name, make, options.device, options.skip_peer) | setting)
-                _print(rows[-1])
-                if options.json:
-                    options.json.write_text(json.dumps(rows, indent=1) + "\n")
-    if not rows:
-        parser.error(f"no case begins with {' or '.join(options.only)}")
+        for name, make in chosen.items():
+            try:
+                row = measure(make, options.device, options.skip_peer, options.profile)
+            except Exception:
+                print(f"{name:32} FAILED", traceback.format_exc(), sep="\n", flush=True)
+                continue
+            rows.append({"case": name} | row | setting)
+            _print(rows[-1])
+            if options.json:
+                options.json.write_text(json.dumps(rows, indent=1) + "\n")
 
     sums = [
         _ratio(r)
@@ -119,8 +107,8 @@ def main() -> None:
             f"sum/* at widths 32 and 128: "
             f"geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x"
         )
-    if firsts := [row["first_call_ms"] for row in rows if "first_call_ms" in row]:
-        print("first calls of new operators, ms:", *(f"{ms:.0f}" for ms in firsts))
+    if len(rows) < len(chosen):
+        sys.exit(f"{len(chosen) - len(rows)} of {len(chosen)} cases failed")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a call costs its user: the median after warm-up, with a cold last-level cache."""
 
+import collections
 import functools
 import statistics
 import time
@@ -38,3 +39,29 @@ def median_ms(call: Call, device: str) -> float:
         time.sleep(0.02)
         times.append(once_ms(call, device))
     return statistics.median(times)
+
+
+def peak_bytes(call: Call) -> int:
+    """The most GPU memory that a call holds beyond what was there before it."""
+    torch.cuda.reset_peak_memory_stats()
+    resident = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - resident
+
+
+def kernel_ms(call: Call, repeats: int = 5) -> list[tuple[str, float]]:
+    """Each GPU kernel's mean time, in launch order."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(repeats):
+            call()
+            torch.cuda.synchronize()
+    events = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    launches = collections.Counter(event.name for event in events)
+    # Independent kernels may start in any order, so a launch is known by its name and its turn.
+    seen: collections.Counter[str] = collections.Counter()
+    times = collections.defaultdict(list)
+    for event in sorted(events, key=lambda event: event.time_range.start):
+        turn = seen[event.name] % max(round(launches[event.name] / repeats), 1)
+        seen[event.name] += 1
+        times[event.name, turn].append(event.time_range.elapsed_us() / 1e3)
+    return [(name, statistics.mean(each)) for (name, _), each in times.items()]

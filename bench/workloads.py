@@ -27,6 +27,9 @@ class Workload(NamedTuple):
     def num_dst(self) -> int:
         return len(self.offsets) - 1
 
+    def edge_index(self) -> torch.Tensor:
+        return torch.stack([self.indices.long(), self.dst])
+
     def transposed(self) -> "Workload":
         return _from_edges(self.dst, self.indices.long(), self.num_dst, self.num_src)
 
@@ -68,3 +71,21 @@ def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
     )
     shuffle = torch.randperm(nodes, device=device, generator=generator)
     return _from_edges(shuffle[src], shuffle[dst], nodes, nodes)
+
+
+class Molecules(NamedTuple):
+    elements: torch.Tensor
+    positions: torch.Tensor
+    batch: torch.Tensor
+    edge_index: torch.Tensor
+
+
+def molecules(count: int, cutoff: float, seed: int = 0, device: str = "cuda") -> Molecules:
+    """Clouds of 9 to 29 atoms, about the size of QM9's, joined within `cutoff` ångströms."""
+    generator = torch.Generator().manual_seed(seed)
+    batch = torch.repeat_interleave(torch.randint(9, 30, (count,), generator=generator))
+    positions = 1.5 * torch.randn(len(batch), 3, generator=generator)
+    elements = torch.randint(1, 10, (len(batch),), generator=generator)
+    near = (torch.cdist(positions, positions) < cutoff) & (batch[:, None] == batch)
+    edges = near.fill_diagonal_(False).nonzero().T.flip(0).contiguous()
+    return Molecules(*(array.to(device) for array in (elements, positions, batch, edges)))

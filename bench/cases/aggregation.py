@@ -1,26 +1,16 @@
-"""The benchmark's cases. Each gives gnnc's call and its peers', which must all compute the same."""
+"""One sum or maximum over neighbours, against sparse products and scatters."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import cusparse
 import gnnc
 import torch
-import workloads
 from timing import Call, once_ms
 from workloads import Workload
 
-
-class Case(NamedTuple):
-    ours: Call
-    peers: dict[str, Callable[[], Call]]  # each sets its peer up, and returns the call to time
-    notes: dict[str, float]
-
-
-@functools.lru_cache(maxsize=1)
-def _graph(name: str, device: str) -> Workload:
-    return workloads.graph(name, device=device)
+from .base import Case, Cases, cached_graph
 
 
 def _csr(graph: Workload, ones: torch.Tensor) -> torch.Tensor:
@@ -77,7 +67,7 @@ def _max_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]
 
 
 def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
-    graph = _graph(name, device)
+    graph = cached_graph(name, device)
     aggr, _, variant = kind.partition("-")
     x = torch.randn(
         graph.num_src, width, device=device, dtype=torch.bfloat16 if variant == "bf16" else None
@@ -119,26 +109,7 @@ def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     return Case(backward_of(forward(g)), peers, notes)
 
 
-@gnnc.jit
-def _linear(x: Any, weight: Any) -> Any:
-    return x @ weight
-
-
-def _dense(kind: str, rows: int, depth: int, columns: int, device: str) -> Case:
-    x, weight = torch.randn(rows, depth, device=device), torch.randn(depth, columns, device=device)
-    ours: Call = functools.partial(_linear, x, weight)
-    factors = (x, weight)
-    if kind == "linear-backward":
-        y, seed = _linear(x, weight.requires_grad_()), torch.randn(rows, columns, device=device)
-        factors = (x.T, seed)
-        ours = lambda: torch.autograd.grad(y, weight, seed, retain_graph=True)[0]  # noqa: E731
-    peers = {"torch": lambda: functools.partial(torch.matmul, *factors)}
-    if device == "cpu":
-        peers["numpy"] = lambda: lambda: factors[0].numpy() @ factors[1].numpy()
-    return Case(ours, peers, {})
-
-
-def all_cases(device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
+def cases(device: str) -> Cases:
     """Grouped by graph, so that each is generated once."""
     for name in (
         ("arxiv", "sampled", "reddit", "products") if device == "cuda" else ("arxiv", "sampled")
@@ -153,10 +124,4 @@ def all_cases(device: str) -> Iterator[tuple[str, Callable[[], Case]]]:
             yield (
                 "sum-fresh/sampled/128",
                 functools.partial(_aggregation, "sum-fresh", name, 128, device),
-            )
-    for kind in ("linear", "linear-backward"):
-        for shape in ((2708, 1433, 16), (169_343, 128, 128), (169_343, 256, 40)):
-            yield (
-                f"{kind}/{'x'.join(map(str, shape))}",
-                functools.partial(_dense, kind, *shape, device),
             )

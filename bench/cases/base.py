@@ -1,0 +1,42 @@
+"""What all cases share."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import workloads
+from timing import Call
+
+
+class Case(NamedTuple):
+    """A call returns one array, or a dict of named lists of them."""
+
+    ours: Call
+    peers: dict[str, Callable[[], Call]]  # each sets its peer up, and returns the call to time
+    notes: dict[str, float]
+    tf32: bool = False
+
+
+Cases = Iterator[tuple[str, Callable[[], Case]]]
+
+
+@functools.lru_cache(maxsize=1)
+def cached_graph(name: str, device: str) -> workloads.Workload:
+    return workloads.graph(name, device=device)
+
+
+def compiled(function: Callable[..., Any], dynamic: bool | None = False) -> Callable[..., Any]:
+    torch._dynamo.reset()
+    return torch.compile(function, dynamic=dynamic)
+
+
+def forward_and_backward(
+    forward: Callable[[], torch.Tensor], x: torch.Tensor, parameters: Sequence[torch.Tensor] = ()
+) -> Call:
+    def call() -> dict[str, Sequence[torch.Tensor]]:
+        y = forward()
+        dx, *gradients = torch.autograd.grad(y.square().sum(), [x, *parameters])
+        return {"result": [y.detach()], "input gradient": [dx], "weight gradients": gradients}
+
+    return call

@@ -1,0 +1,38 @@
+"""Dense products, against the BLAS of torch and NumPy."""
+
+import functools
+from typing import Any
+
+import gnnc
+import torch
+from timing import Call
+
+from .base import Case, Cases
+
+
+@gnnc.jit
+def _linear(x: Any, weight: Any) -> Any:
+    return x @ weight
+
+
+def _dense(kind: str, rows: int, depth: int, columns: int, device: str) -> Case:
+    x, weight = torch.randn(rows, depth, device=device), torch.randn(depth, columns, device=device)
+    ours: Call = functools.partial(_linear, x, weight)
+    factors = (x, weight)
+    if kind == "linear-backward":
+        y, seed = _linear(x, weight.requires_grad_()), torch.randn(rows, columns, device=device)
+        factors = (x.T, seed)
+        ours = lambda: torch.autograd.grad(y, weight, seed, retain_graph=True)[0]  # noqa: E731
+    peers = {"torch": lambda: functools.partial(torch.matmul, *factors)}
+    if device == "cpu":
+        peers["numpy"] = lambda: lambda: factors[0].numpy() @ factors[1].numpy()
+    return Case(ours, peers, {})
+
+
+def cases(device: str) -> Cases:
+    for kind in ("linear", "linear-backward"):
+        for shape in ((2708, 1433, 16), (169_343, 128, 128), (169_343, 256, 40)):
+            yield (
+                f"{kind}/{'x'.join(map(str, shape))}",
+                functools.partial(_dense, kind, *shape, device),
+            )

@@ -1,0 +1,102 @@
+"""One layer from 128 to 128 features, forward and backward, against the PyG module itself."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gnnc
+import torch
+import turbo
+from timing import Call, once_ms
+from torch import nn
+from workloads import Workload
+
+from .base import Case, Cases, cached_graph, compiled, forward_and_backward
+
+WIDTH, HEADS, EDGE_WIDTH, RELATIONS = 128, 4, 16, 100
+_TF32 = ("transformer", "edgeconv", "pna", "cgconv", "rgcn")
+
+
+def _module(layer: str, graph: Workload) -> nn.Module:
+    from torch_geometric import nn as pyg
+
+    return {
+        "gat": lambda: pyg.GATConv(WIDTH, WIDTH // HEADS, HEADS),
+        "gatv2": lambda: pyg.GATv2Conv(WIDTH, WIDTH // HEADS, HEADS),
+        "sage-max": lambda: pyg.SAGEConv(WIDTH, WIDTH, aggr="max"),
+        "transformer": lambda: pyg.TransformerConv(WIDTH, WIDTH // HEADS, HEADS),
+        "edgeconv": lambda: pyg.EdgeConv(
+            nn.Sequential(nn.Linear(2 * WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+        ),
+        "pna": lambda: pyg.PNAConv(
+            WIDTH,
+            WIDTH,
+            ["mean", "min", "max", "std"],
+            ["identity", "amplification", "attenuation"],
+            torch.bincount(graph.offsets.diff().long()).cpu(),
+        ),
+        "cgconv": lambda: pyg.CGConv(WIDTH, EDGE_WIDTH),
+        "rgcn": lambda: pyg.RGCNConv(WIDTH, WIDTH, RELATIONS),
+    }[layer]()
+
+
+def _edge_inputs(layer: str, count: int, device: str) -> list[torch.Tensor]:
+    if layer == "cgconv":
+        return [torch.randn(count, EDGE_WIDTH, device=device)]
+    return [torch.randint(RELATIONS, (count,), device=device)] if layer == "rgcn" else []
+
+
+def _as_fast_rgcn(module: nn.Module) -> nn.Module:
+    from torch_geometric.nn import FastRGCNConv
+
+    fast = FastRGCNConv(WIDTH, WIDTH, RELATIONS)
+    fast.load_state_dict(copy.deepcopy(module.state_dict()), assign=True)
+    return fast
+
+
+def _layer(layer: str, name: str, device: str) -> Case:
+    from gnnc._layers import from_pyg
+
+    graph = cached_graph(name, device)
+    torch.manual_seed(0)
+    module = _module(layer, graph).to(device)
+    x = torch.randn(graph.num_src, WIDTH, device=device, requires_grad=True)
+    edge_inputs = _edge_inputs(layer, len(graph.indices), device)
+
+    def prepared() -> gnnc.CscGraph:
+        g = gnnc.CscGraph(graph.offsets, graph.indices, graph.num_src)
+        (g.add_self_loops(replace=True) if layer in ("gat", "gatv2") else g).prepare()
+        return g
+
+    def step(forward: Callable[[], torch.Tensor], owner: nn.Module = module) -> Call:
+        return forward_and_backward(forward, x, list(owner.parameters()))
+
+    def with_pyg(peer: Any) -> Call:
+        return step(functools.partial(peer, x, graph.edge_index(), *edge_inputs), peer)
+
+    peers: dict[str, Callable[[], Call]] = {"pyg": lambda: with_pyg(module)}
+    if device == "cuda":
+        if layer == "rgcn":
+            peers["pyg-fast"] = lambda: with_pyg(_as_fast_rgcn(module))
+        if layer in turbo.LAYERS:
+            peers["turbo-gnn"] = lambda: step(turbo.LAYERS[layer](module, graph, x))
+        # RGCNConv masks the edges once for each relation, so its shapes vary within a call.
+        peers["torch.compile"] = lambda: with_pyg(compiled(module, layer == "rgcn"))
+
+    g = prepared()
+    ours = step(functools.partial(from_pyg.call, module, g, x, *edge_inputs))
+    return Case(ours, peers, {"prepare_ms": once_ms(prepared, device)}, tf32=layer in _TF32)
+
+
+def cases(device: str, graph: str | None) -> Cases:
+    layers = ("gat", "gatv2", "sage-max", *_TF32)
+    if graph:
+        pairs = [(layer, graph) for layer in layers]
+    elif device == "cpu":
+        pairs = [("gat", "arxiv")]
+    else:
+        # torch.compile's kernel for the last of these fails at launch.
+        pairs = [*((layer, "arxiv") for layer in layers), ("gat", "reddit"), ("gatv2", "reddit")]
+    for layer, name in pairs:
+        yield f"{layer}/{name}", functools.partial(_layer, layer, name, device)
