@@ -1,5 +1,7 @@
 """Awkward graphs and inputs, and comparison with the reference interpreter."""
 
+import contextlib
+
 import gnnc
 import numpy as np
 import torch
@@ -10,6 +12,16 @@ TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2e-3, tor
 
 def device_of(target):
     return "cuda" if target == "cuda" else "cpu"
+
+
+@contextlib.contextmanager
+def tf32_allowed(allowed=True):
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def awkward_edges(rng, num_src=37, num_dst=37, num_edges=150, hub=0):
