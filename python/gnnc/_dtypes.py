@@ -28,6 +28,11 @@ def supported(name: str, what: str) -> DType:
     return name
 
 
+def requested(dtype: Any) -> DType:
+    """The type that a `dtype` argument asks for."""
+    return DTYPES[CODES[supported(name_of(dtype), "the requested array")]]
+
+
 def computed_in(dtype: DType) -> DType:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
 

@@ -1,84 +1,104 @@
 """The operations of a graph, which real and traced graphs share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ._deferred import traceable
+from ._tracing import state
+
+if TYPE_CHECKING:
+    from ._graph import CscGraph
+    from ._trace.graph import TracedGraph
+    from ._trace.trace import Tracer
+
+
+def _with_ties(reducer: str, ties: str) -> str:
+    if ties not in ("first", "share"):
+        raise ValueError(f"ties is {ties!r}; use 'first' or 'share'")
+    return reducer if ties == "first" else f"{reducer} sharing"
 
 
 class MessagePassing:
     """Each method works inside `jit`, where it fuses with its neighbours, and on real arrays.
 
     `axis` is the axis that counts nodes or edges. Edge data is in the caller's edge order.
+
+    `where` is a mask of the edges to use, such as [E] for messages of [E, H, C]. The others leave
+    the count, and a destination without any edge gets 0.
     """
 
-    def _gather(self, end: str, x: Any, axis: int) -> Any:
-        raise _captured()
-
-    def _reduce(self, reducer: str, end: str, messages: Any, axis: int) -> Any:
-        raise _captured()
-
-    def _edge(self, e: Any, axis: int) -> Any:
-        raise _captured()
-
-    def _degree(self, end: str) -> Any:
-        raise _captured()
-
-    def _edge_data(self, e: Any, fill: Any) -> Any:
-        raise _captured()
+    def _in_trace(self) -> "TracedGraph":
+        """This graph in the current trace."""
+        tracer: Tracer = state.tracer
+        return tracer.capture_graph(cast("CscGraph", self))
 
     @traceable("axis")
     def src(self, x: Any, axis: int = 0) -> Any:
         """For each edge, the row of `x` at its source."""
-        return self._gather("src", x, axis)
+        return self._in_trace()._gather("src", x, axis)
 
     @traceable("axis")
     def dst(self, x: Any, axis: int = 0) -> Any:
         """For each edge, the row of `x` at its destination."""
-        return self._gather("dst", x, axis)
+        return self._in_trace()._gather("dst", x, axis)
 
     @traceable("axis")
     def edge(self, e: Any, axis: int = 0) -> Any:
         """`e`, marked as having one row for each edge."""
-        return self._edge(e, axis)
+        return self._in_trace()._edge(e, axis)
 
     @traceable("axis")
-    def sum(self, messages: Any, axis: int = 0) -> Any:
+    def sum(self, messages: Any, axis: int = 0, *, where: Any = None) -> Any:
         """For each destination, the sum over its in-edges."""
-        return self._reduce("sum", "dst", messages, axis)
+        return self._in_trace()._aggregate("sum", messages, axis, where)
 
     @traceable("axis")
-    def mean(self, messages: Any, axis: int = 0) -> Any:
-        """For each destination, the mean over its in-edges, or 0 without any."""
-        return self._reduce("mean", "dst", messages, axis)
+    def mean(self, messages: Any, axis: int = 0, *, where: Any = None) -> Any:
+        """For each destination, the mean over its in-edges."""
+        return self._in_trace()._aggregate("mean", messages, axis, where)
 
     @traceable("axis")
-    def max(self, messages: Any, axis: int = 0) -> Any:
-        """For each destination, the largest message, or 0 without any. The first of a tie wins."""
-        return self._reduce("max", "dst", messages, axis)
+    def max(self, messages: Any, axis: int = 0, *, where: Any = None, ties: str = "first") -> Any:
+        """For each destination, the largest message. Of tied edges, the "first" takes the whole
+        gradient, or they "share" it equally."""
+        return self._in_trace()._aggregate(_with_ties("max", ties), messages, axis, where)
 
     @traceable("axis")
-    def min(self, messages: Any, axis: int = 0) -> Any:
-        """For each destination, the smallest message, or 0 without any. The first of a tie wins."""
-        return self._reduce("min", "dst", messages, axis)
+    def min(self, messages: Any, axis: int = 0, *, where: Any = None, ties: str = "first") -> Any:
+        """For each destination, the smallest message. `ties` is as in `max`."""
+        return self._in_trace()._aggregate(_with_ties("min", ties), messages, axis, where)
+
+    @traceable("axis")
+    def var(self, messages: Any, axis: int = 0, *, where: Any = None) -> Any:
+        """For each destination, the population variance of its messages."""
+        return self._in_trace()._aggregate("var", messages, axis, where)
+
+    @traceable("axis")
+    def std(self, messages: Any, axis: int = 0, *, where: Any = None) -> Any:
+        """The square root of `var`. Where it is 0, so is its gradient."""
+        return self._in_trace()._aggregate("std", messages, axis, where)
+
+    @traceable("axis")
+    def softmax(self, scores: Any, axis: int = 0, *, where: Any = None) -> Any:
+        """For each edge, its share of the exponentials of the scores at its destination.
+
+        An edge that is masked, or has a score of minus infinity, gets 0.
+        """
+        return self._in_trace()._softmax(scores, axis, where)
 
     @traceable()
     def in_degree(self, weight: Any = None) -> Any:
         """For each destination, its number of edges (in the index type) or their total `weight`."""
-        return self._degree("dst") if weight is None else self._reduce("sum", "dst", weight, 0)
+        return self._in_trace()._degree("dst", weight)
 
     @traceable()
     def out_degree(self, weight: Any = None) -> Any:
         """For each source, its number of edges (in the index type) or their total `weight`."""
-        return self._degree("src") if weight is None else self._reduce("sum", "src", weight, 0)
+        return self._in_trace()._degree("src", weight)
 
     @traceable()
     def edge_data(self, e: Any, fill: Any = 1.0) -> Any:
-        """Carries over floating-point edge data of a graph that this one was derived from.
+        """Carries over edge data of a graph that this one was derived from.
 
         Rows of removed edges are dropped, and new self loops get `fill`.
         """
-        return self._edge_data(e, fill)
-
-
-def _captured() -> TypeError:
-    return TypeError("this graph is not an argument of the jit function; pass it as one")
+        return self._in_trace()._edge_data(e, fill)

@@ -18,8 +18,11 @@ class Dim:
         self.hint = hint
         self.origin = origin
         # The graphs whose nodes or edges the class counts, as (graph's name, "nodes" or "edges").
+        # A pooling graph's two kinds are "members" and "groups".
         self.roles: set[tuple[str, str]] = set()
         self.is_batch = False
+        self.is_lookup = False
+        """It runs over indices that a table was looked up with."""
         self.is_width = False
         """An operation needs the size while compiling."""
         self.is_observed = False
@@ -29,6 +32,13 @@ class Dim:
     def fixed(size: int, origin: str = "a new axis") -> "Dim":
         dim = Dim(size, origin)
         dim.is_width = True
+        return dim
+
+    @staticmethod
+    def given(size: int, origin: str) -> "Dim":
+        """A size that Python chose. Like `len(x)`, it may be a count of nodes or edges."""
+        dim = Dim(size, origin)
+        dim.is_observed, dim.is_width = True, size == 1
         return dim
 
     @property
@@ -41,19 +51,24 @@ class Dim:
         return f"{self.origin} is {self.root.hint}"
 
     @property
+    def is_dynamic(self) -> bool:
+        """Whether the size is already known not to be a fixed width."""
+        return bool(self.root.roles) or self.root.hint is None
+
+    @property
     def can_stretch(self) -> bool:
         return self.root.hint == 1 and not self.root.roles
 
     def width(self, purpose: str) -> int:
         """Fixes the size at compile time."""
         root = self.root
-        root.is_width = True
         if root.roles or root.hint is None:
             counted = " and ".join(f"the {kind} of {graph}" for graph, kind in sorted(root.roles))
             raise ValueError(
                 f"{purpose} needs an axis of fixed width, "
                 f"but {self.origin} counts {counted or 'data'}"
             )
+        root.is_width = True
         return root.hint
 
     def observe(self) -> int:
@@ -75,6 +90,12 @@ class Dim:
                     f"{other.describe()}); go from nodes to edges with {graph}.src or {graph}.dst, "
                     f"and back with a reduction such as {graph}.sum"
                 )
+            if {(graph, "members"), (graph, "groups")} <= roles:
+                raise ValueError(
+                    f"{purpose} mixes what {graph} pools with its groups ({self.describe()}, and "
+                    f"{other.describe()}); pool with a reduction such as {graph}.sum, and spread "
+                    f"back with {graph}.dst"
+                )
         if None not in (a.hint, b.hint) and a.hint != b.hint:
             raise ValueError(
                 f"{purpose} needs equal sizes, but {self.describe()} and {other.describe()}"
@@ -88,6 +109,7 @@ class Dim:
         a.hint = b.hint if a.hint is None else a.hint
         a.roles = roles
         a.is_batch |= b.is_batch
+        a.is_lookup |= b.is_lookup
         a.is_width |= b.is_width
         a.is_observed |= b.is_observed
 
@@ -120,3 +142,12 @@ def normalize_axis(axis: Any, rank: int) -> int:
     if not -rank <= axis.__index__() < rank:
         raise ValueError(f"axis is {axis}, but the array has {rank} axes")
     return int(axis.__index__() % rank)
+
+
+def normalize_axes(axis: Any, rank: int) -> list[int]:
+    """One axis, several, or all for None, in increasing order."""
+    given = range(rank) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]
+    axes = sorted(normalize_axis(each, rank) for each in given)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis is {axis}, which repeats an axis")
+    return axes

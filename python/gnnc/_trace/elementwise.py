@@ -1,86 +1,43 @@
-"""Elementwise operations, each traced as one `gnn.map`. Types promote as they do in torch."""
+"""Operators, each traced as one `gnn.map`. Types promote as they do in torch."""
 
 from __future__ import annotations
 
 import functools
 import math
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._dtypes import FLOATS, INDICES, DType, computed_in, widest
+from .._dtypes import FLOATS, DType, computed_in, widest
 from . import value as values
 from .dims import broadcast
+from .scalar import Body, Scalar, select
 from .trace import MLIR_TYPES, Tracer
 
-_MAX_EXPONENT = 64
+if TYPE_CHECKING:
+    from .value import Operand, Traced
 
 
-class _Body:
-    """The scalar region of a map."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-
-    def emit(self, text: str) -> str:
-        name = f"%v{len(self.lines)}"
-        self.lines.append(f"    {name} = {text}")
-        return name
-
-    def apply(self, op: str, dtype: DType, *operands: str) -> str:
-        return self.emit(f"{op} {', '.join(operands)} : {MLIR_TYPES[dtype]}")
-
-    def constant(self, number: float, dtype: DType) -> str:
-        if dtype == "bool":
-            return self.emit(f"arith.constant {'true' if number else 'false'}")
-        if dtype == "float64":
-            text = "0x" + struct.pack(">d", number).hex()
-        elif dtype == "float32":
-            with np.errstate(over="ignore"):
-                text = "0x" + np.array(number, ">f4").tobytes().hex()
-        elif not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-            raise ValueError(f"{number} does not fit in {dtype}")
-        else:
-            text = str(int(number))
-        return self.apply("arith.constant", dtype, text)
-
-    def convert(self, name: str, source: DType, target: DType) -> str:
-        if source == target:
-            return name
-        if target == "bool":
-            test = "arith.cmpf une," if source in FLOATS else "arith.cmpi ne,"
-            return self.apply(test, source, name, self.constant(0, source))
-        if source in FLOATS:
-            op = "fptosi" if target not in FLOATS else "extf" if target == "float64" else "truncf"
-        elif target in FLOATS:
-            op = "uitofp" if source == "bool" else "sitofp"
-        else:
-            op = "extui" if source == "bool" else "extsi" if target == "int64" else "trunci"
-        return self.emit(f"arith.{op} {name} : {MLIR_TYPES[source]} to {MLIR_TYPES[target]}")
-
-
-def _map(
+def emit_map(
     purpose: str,
-    operands: Sequence[tuple[values.Operand, DType]],
+    operands: Sequence[tuple[Operand, DType]],
     result: DType,
     weak: bool,
-    scalar: Callable[..., str],
-) -> values.Traced:
-    """`scalar(body, *elements)` gets each operand in the compute type of the type beside it."""
-    body = _Body()
-    inputs: list[values.Traced] = []
+    scalar: Callable[..., Scalar],
+) -> Traced:
+    """`scalar` gets an element of each operand, in the compute type of the type beside it."""
+    body = Body()
+    inputs: list[Traced] = []
     elements = []
     for operand, dtype in operands:
         if isinstance(operand, values.Traced):
-            elements.append(
-                body.convert(f"%a{len(inputs)}", computed_in(operand.dtype), computed_in(dtype))
-            )
+            element = Scalar(body, f"%a{len(inputs)}", computed_in(operand.node.dtype))
+            elements.append(element.to(computed_in(dtype)))
             inputs.append(operand)
         else:
             elements.append(body.constant(operand, computed_in(dtype)))
-    yielded = scalar(body, *elements)
+    yielded = scalar(*elements)
     parameters = ", ".join(
         f"%a{i}: {MLIR_TYPES[computed_in(x.dtype)]}" for i, x in enumerate(inputs)
     )
@@ -88,7 +45,7 @@ def _map(
         " {",
         f"  ^bb0({parameters}):",
         *body.lines,
-        f"    gnn.yield {yielded} : {MLIR_TYPES[computed_in(result)]}",
+        f"    gnn.yield {yielded.name} : {MLIR_TYPES[computed_in(result)]}",
         "  }",
     ]
     dims = broadcast([x.dims for x in inputs], purpose, Tracer.current().ones_stretch)
@@ -98,36 +55,40 @@ def _map(
     return values.Traced(node, weak)
 
 
-def common_type(
-    operands: Sequence[values.Operand], needs_float: bool = False
-) -> tuple[DType, bool]:
+def common_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
     """The type of a result, and whether it is weak."""
-    strong = [x.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
+    strong = [x.node.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
     dtype: DType = functools.reduce(widest, strong, "bool")
     if dtype in FLOATS:
         return dtype, False
     numbers = [x for x in operands if not isinstance(x, values.Traced) or x.weak]
-    if needs_float or not all(map(_is_whole, numbers)):
+    if needs_float or not all(map(is_whole, numbers)):
         return Tracer.current().default_float, True
     if dtype == "bool" and any(not isinstance(x, bool) for x in numbers):
         return "int64", False
     return dtype, False
 
 
-def _is_whole(x: values.Operand) -> bool:
+def is_whole(x: Operand) -> bool:
+    """Whether `x` stands for a Python int."""
     return x.whole if isinstance(x, values.Traced) else isinstance(x, int)
 
 
-def _working_type(
-    operands: Sequence[values.Operand], needs_float: bool = False
-) -> tuple[DType, bool]:
+def _working_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
     """As `common_type`, but numbers alone are as precise as they are in Python."""
     if all(not isinstance(x, values.Traced) or (x.weak and x.ndim == 0) for x in operands):
         return "float64", True
     return common_type(operands, needs_float)
 
 
-def _rounded(x: values.Operand, dtype: DType) -> values.Operand:
+def float_map(purpose: str, scalar: Callable[..., Scalar], *arguments: Any) -> Traced:
+    """A map whose operands and result have one floating-point type."""
+    operands = [values.as_operand(argument) for argument in arguments]
+    dtype, weak = _working_type(operands, needs_float=True)
+    return emit_map(purpose, [(x, dtype) for x in operands], dtype, weak, scalar)
+
+
+def _rounded(x: Operand, dtype: DType) -> Operand:
     """A constant as an array of 16-bit `dtype` would hold it."""
     if isinstance(x, values.Traced) or computed_in(dtype) == dtype or not math.isfinite(x):
         return x
@@ -138,120 +99,162 @@ def _rounded(x: values.Operand, dtype: DType) -> values.Operand:
     return math.ldexp(round(fraction * 256), exponent - 8)
 
 
-def convert(x: values.Operand, dtype: DType) -> values.Traced:
+def convert(x: Operand, dtype: DType, weak: bool = False) -> Traced:
     if isinstance(x, values.Traced) and x.dtype == dtype:
-        return values.Traced(x.node)
-    if isinstance(x, values.Traced) and x.dtype in FLOATS and dtype in INDICES and not x.whole:
-        raise TypeError(f"cannot convert {x.dtype} to {dtype}")
-    return _map("the conversion", [(x, dtype)], dtype, False, lambda _, element: element)
+        return values.Traced(x.node, weak)
+    return emit_map("the conversion", [(x, dtype)], dtype, weak, lambda element: element)
 
 
-def constant(number: float) -> values.Traced:
-    dtype, weak = common_type([number])
-    return values.Traced(convert(number, dtype).node, weak)
+def constant(number: float) -> Traced:
+    return convert(number, *common_type([number]))
 
 
-def as_float(x: values.Traced) -> values.Traced:
+def as_float(x: Traced) -> Traced:
     """For summing. In float32, a count would stop being exact at 2^24."""
-    return x if x.dtype in FLOATS else values.Traced(convert(x, "float64").node, weak=True)
+    return x if x.dtype in FLOATS else convert(x, "float64", weak=True)
 
 
-def arithmetic(name: str, a: Any, b: Any) -> values.Traced:
+def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
+    """`value` in its floating-point compute type, and the way back.
+
+    A function of several steps works between the two, so that it rounds to 16 bits only once.
+    """
+    x = as_float(values.as_array(value))
+    dtype, weak = x.node.dtype, x.weak
+    return convert(x, computed_in(dtype)), lambda result: convert(result, dtype, weak)
+
+
+def arithmetic(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
     dtype, weak = _working_type(operands, needs_float=name == "div")
     if dtype == "bool":
         raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
-    integer = {"maximum": "maxsi", "minimum": "minsi"}.get(name, f"{name}i")
-    op = f"arith.{name}f" if dtype in FLOATS else f"arith.{integer}"
     typed = [(x, dtype) for x in operands]
-    result = _map(
-        f"the {name}",
-        typed,
-        dtype,
-        weak,
-        lambda body, x, y: body.apply(op, computed_in(dtype), x, y),
-    )
-    result.whole = weak and name != "div" and all(map(_is_whole, operands))
+    result = emit_map(f"the {name}", typed, dtype, weak, lambda x, y: x.arithmetic(name, y))
+    result.whole = weak and name != "div" and all(map(is_whole, operands))
     return result
 
 
-def compare(name: str, a: Any, b: Any) -> values.Traced:
+def compare(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
     dtype, _ = _working_type(operands)
-    operands = [_rounded(x, dtype) for x in operands]
-    if dtype in FLOATS:
-        op = f"arith.cmpf {'u' if name == 'ne' else 'o'}{name},"
-    else:
-        op = f"arith.cmpi {'' if name in ('eq', 'ne') else 'u' if dtype == 'bool' else 's'}{name},"
-    typed = [(x, dtype) for x in operands]
-    return _map(
-        "the comparison",
-        typed,
-        "bool",
-        False,
-        lambda body, x, y: body.apply(op, computed_in(dtype), x, y),
-    )
+    typed = [(_rounded(x, dtype), dtype) for x in operands]
+    return emit_map("the comparison", typed, "bool", False, lambda x, y: x.compare(name, y))
 
 
-def _condition(x: Any, purpose: str) -> tuple[values.Operand, DType]:
+def as_condition(x: Any, purpose: str) -> Operand:
     operand = values.as_operand(x)
     if (dtype := common_type([operand])[0]) != "bool":
-        raise TypeError(f"{purpose} needs a bool array, not one of {dtype}")
-    return operand, "bool"
+        raise TypeError(f"{purpose} needs a bool array, not one of {dtype}; compare it with 0")
+    return operand
 
 
-def logical(op: str, a: Any, b: Any) -> values.Traced:
-    purpose = "a logical operator"
-    typed = [_condition(a, purpose), _condition(b, purpose)]
-    return _map(
-        purpose, typed, "bool", False, lambda body, x, y: body.apply(f"arith.{op}", "bool", x, y)
-    )
+def bitwise(name: str, a: Any, b: Any) -> Traced:
+    operands = [values.as_operand(a), values.as_operand(b)]
+    dtype, _ = common_type(operands)
+    if dtype in FLOATS:
+        raise TypeError(f"&, |, ^ and ~ need bool or integer arrays, not one of {dtype}")
+    typed = [(x, dtype) for x in operands]
+    return emit_map(f"the {name}", typed, dtype, False, lambda x, y: x.arithmetic(name, y))
 
 
-def where(condition: Any, a: Any, b: Any) -> values.Traced:
+def invert(x: Any) -> Traced:
+    return bitwise("xor", x, True if values.as_array(x).dtype == "bool" else -1)
+
+
+def logical(name: str, a: Any, b: Any) -> Traced:
+    """As `bitwise`, on whether each element is other than 0."""
+    return bitwise(name, *(convert(values.as_operand(x), "bool") for x in (a, b)))
+
+
+def where(condition: Any, a: Any, b: Any) -> Traced:
     choices = [values.as_operand(a), values.as_operand(b)]
     dtype, weak = common_type(choices)
-    typed = [_condition(condition, "where"), *[(x, dtype) for x in choices]]
-    return _map(
-        "where",
-        typed,
-        dtype,
-        weak,
-        lambda body, *xs: body.apply("arith.select", computed_in(dtype), *xs),
-    )
+    typed: list[tuple[Operand, DType]] = [(as_condition(condition, "where"), "bool")]
+    return emit_map("where", [*typed, *[(x, dtype) for x in choices]], dtype, weak, select)
 
 
-def _unary(op: str, x: values.Traced) -> values.Traced:
-    result = _map(
-        op, [(x, x.dtype)], x.dtype, x.weak, lambda body, e: body.apply(op, computed_in(x.dtype), e)
-    )
+def clip(x: Any, min: Any = None, max: Any = None) -> Traced:
+    if min is not None:
+        x = where(compare("lt", x, min), min, x)
+    return values.as_array(x) if max is None else where(compare("gt", x, max), max, x)
+
+
+def _keeping_type(purpose: str, value: Any, scalar: Callable[[Scalar], Scalar]) -> Traced:
+    x = values.as_array(value)
+    if x.dtype == "bool":
+        raise TypeError(f"{purpose} needs numbers, not bools; use ~, or convert with astype")
+    result = emit_map(purpose, [(x, x.node.dtype)], x.node.dtype, x.weak, scalar)
     result.whole = x.whole
     return result
 
 
-def negate(x: values.Traced) -> values.Traced:
-    return _unary("arith.negf", x) if x.dtype in FLOATS else arithmetic("sub", 0, x)
+def negate(x: Any) -> Traced:
+    return _keeping_type("negation", x, lambda e: -e)
 
 
-def absolute(x: values.Traced) -> values.Traced:
-    return _unary("math.absf", x) if x.dtype in FLOATS else arithmetic("maximum", x, negate(x))
+def absolute(x: Any) -> Traced:
+    def scalar(e: Scalar) -> Scalar:
+        return e.apply("math.absf") if e.dtype in FLOATS else e.arithmetic("maximum", -e)
+
+    return _keeping_type("abs", x, scalar)
 
 
-def power(base: Any, exponent: Any) -> values.Traced:
+def sign(x: Any) -> Traced:
+    # The product keeps NaN, and has a gradient of 0 at 0.
+    return _keeping_type("sign", x, lambda e: (e * 0).unless(e > 0, 1).unless(e < 0, -1))
+
+
+def _rounding(op: str) -> Callable[[Any], Traced]:
+    return lambda x: _keeping_type(op, x, lambda e: e.apply(op) if e.dtype in FLOATS else e)
+
+
+floor: Callable[[Any], Traced] = _rounding("math.floor")
+ceil: Callable[[Any], Traced] = _rounding("math.ceil")
+round_to_even: Callable[[Any], Traced] = _rounding("math.roundeven")
+
+
+def power(base: Any, exponent: Any) -> Traced:
     x, p = values.as_operand(base), values.as_operand(exponent)
-    if isinstance(p, values.Traced) or abs(p) > _MAX_EXPONENT or 2 * p % 1 != 0:
-        raise TypeError(
-            f"an exponent must be a constant multiple of 0.5, at most {_MAX_EXPONENT} in size, not "
-            f"{exponent}; if it is an argument, name it in static_argnames"
-        )
-    dtype, weak = _working_type([x, p], needs_float=p < 0)
+    dtype, weak = _working_type([x, p], needs_float=isinstance(p, values.Traced) or p < 0)
+    if dtype in FLOATS:
+        return float_map("the power", lambda a, b: a.apply("math.powf", b), x, p)
 
-    def scalar(body: _Body, element: str, exponent: str) -> str:
-        if dtype in FLOATS:
-            return body.apply("math.powf", computed_in(dtype), element, exponent)
-        result = body.constant(1, dtype)
-        for _ in range(int(p)):
-            result = body.apply("arith.muli", dtype, result, element)
+    def by_squaring(element: Scalar) -> Scalar:
+        result = element.like(1)
+        for bit in f"{int(p):b}":
+            result = result * result * element if bit == "1" else result * result
         return result
 
-    return _map("the power", [(x, dtype), (p, dtype)], dtype, weak, scalar)
+    return emit_map("the power", [(x, dtype)], dtype, weak, by_squaring)
+
+
+def isnan(x: Any) -> Traced:
+    return compare("ne", x, x)
+
+
+def isinf(x: Any) -> Traced:
+    return compare("eq", absolute(as_float(values.as_array(x))), math.inf)
+
+
+def isfinite(x: Any) -> Traced:
+    return compare("lt", absolute(as_float(values.as_array(x))), math.inf)
+
+
+def nan_to_num(value: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Traced:
+    x = values.as_array(value)
+    if x.dtype not in FLOATS:
+        return x
+    largest = (2 - 2**-7) * 2.0**127 if x.dtype == "bfloat16" else np.finfo(x.node.dtype).max
+    result = where(x == math.inf, largest if posinf is None else posinf, x)
+    result = where(x == -math.inf, -largest if neginf is None else neginf, result)
+    return where(isnan(x), 0.0 if nan is None else nan, result)
+
+
+def stop_gradient(value: Any) -> Traced:
+    x = values.as_array(value)
+    if x.dtype not in FLOATS or x.whole:
+        return x
+    template = "gnn.stop_gradient {0} : {t0} -> {r}"
+    node = Tracer.current().operation(template, [x.node], x.dims, x.node.dtype)
+    return values.Traced(node, x.weak)

@@ -1,14 +1,16 @@
 """What a traced function sees in place of a graph."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from operator import methodcaller
 from typing import Any
 
 from .._dtypes import FLOATS
 from .._graph import CscGraph
 from .._message_passing import MessagePassing
-from . import elementwise
+from . import creation, edge_data, edge_reductions, shaping
 from .dims import Dim, hint_of, normalize_axis
+from .refusals import UnsupportedAttribute
 from .trace import Tracer
 from .value import Traced, TracedSize, as_array
 
@@ -19,7 +21,10 @@ _COUNTED = ("source nodes", "destination nodes", "edges")
 class TracedGraph(MessagePassing):
     """A graph argument. Graphs derived from it become further arguments, made at each call."""
 
-    def __init__(self, example: CscGraph, name: str, family: str) -> None:
+    def __init__(
+        self, example: CscGraph, name: str, family: str, shared: Mapping[int, Dim] | None = None
+    ) -> None:
+        """`shared` has the counts that are those of the graph that this one is derived from."""
         self._example = example
         self._name = name
         self._family = family
@@ -27,13 +32,20 @@ class TracedGraph(MessagePassing):
         self._tracer = Tracer.current()
         self._position = len(self._tracer.arguments)
 
+        is_pooling = example._is_pooling and not shared
+        kinds = ("members", "groups", "members") if is_pooling else ("nodes", "nodes", "edges")
         dims = []
-        for counted, count in zip(_COUNTED, example._counts(), strict=True):
+        for counted, kind, count in zip(_COUNTED, kinds, example._counts(), strict=True):
             dims.append(Dim(hint_of(count), f"the number of {counted} of {name}"))
-            dims[-1].roles.add((family, counted.split()[-1]))
-        self.node = self._tracer.argument(
-            name, dims, example._backend().dtype_of(example.offsets, name)
-        )
+            dims[-1].roles.add((family, kind))
+        if is_pooling:
+            dims[_SRC].join(dims[_EDGES], name)
+        for count, dim in (shared or {}).items():
+            dims[count] = dim
+        self._is_pooling = is_pooling
+        with self._tracer.paused():
+            index_type = example._backend().dtype_of(example.offsets, name)
+        self.node = self._tracer.argument(name, dims, index_type)
         self.node.is_graph, self.node.is_mapped = True, example.map_csc_to_coo is not None
         # The edge axis of each graph in the lineage, where it is in the trace, and then this one's.
         self._edge_axes: list[Dim | None] = [*[None] * len(example._lineage), dims[_EDGES]]
@@ -52,6 +64,20 @@ class TracedGraph(MessagePassing):
     @property
     def num_edges(self) -> TracedSize:
         return TracedSize(self.node.dims[_EDGES])
+
+    @property
+    def edge_index(self) -> Traced:
+        ends = (("src", _SRC), ("dst", _DST))
+        nodes = [
+            (end, creation.iota(self.node.dims[count], self.node.dtype)) for end, count in ends
+        ]
+        return shaping.stack([self._gather(end, ids, 0) for end, ids in nodes])
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnsupportedAttribute(
+            f"a traced graph has no .{name}; use g.src, g.dst and the reductions, or use it "
+            "outside the jit function"
+        )
 
     def reverse(self) -> "TracedGraph":
         return self._child(
@@ -75,20 +101,21 @@ class TracedGraph(MessagePassing):
     ) -> "TracedGraph":
         """`shared` maps each count of the child to the count of this graph that it equals."""
         if call not in self._children:
-            name = f"{self._name}.{call}"
-            self._active().implied.append((self._position, make))
-            child = TracedGraph(make(self._example), name, self._family if shared else name)
+            with self._active().paused():
+                example = make(self._example)
+            self._tracer.implied.append((self._position, make))
+            dims = {theirs: self.node.dims[ours] for theirs, ours in shared.items()}
+            child = TracedGraph(example, f"{self._name}.{call}", self._family, dims)
             # Whether the example has a map can depend on how it was made, so a trace must not.
-            child.node.is_mapped = call in ("reverse()", "add_self_loops()") or (
-                bool(shared) and self.node.is_mapped
-            )
-            if shared:
-                kept = len(child._edge_axes) - (_EDGES not in shared)
-                child._edge_axes[:kept] = self._edge_axes
-            for theirs, ours in shared.items():
-                self.node.dims[ours].join(child.node.dims[theirs], call)
+            child.node.is_mapped = call != "remove_self_loops()" or self.node.is_mapped
+            kept = len(child._edge_axes) - (_EDGES not in shared)
+            child._edge_axes[:kept] = self._edge_axes
             self._children[call] = child
         return self._children[call]
+
+    def _in_trace(self) -> "TracedGraph":
+        self._active()
+        return self
 
     def _active(self) -> Tracer:
         if self._tracer is not Tracer.current():
@@ -112,11 +139,13 @@ class TracedGraph(MessagePassing):
         dims = [*x.dims[:axis], self.node.dims[count], *x.dims[axis + 1 :]]
         template = f"{op} {{all}} axis {axis} : {{types}} -> {{r}}"
         return Traced(
-            self._active().operation(template, [self.node, x.node], dims, x.dtype), x.weak
+            self._active().operation(template, [self.node, x.node], dims, x.node.dtype), x.weak
         )
 
     def _gather(self, end: str, x: Any, axis: int) -> Traced:
         nodes, axis = self._mark(x, axis, _SRC if end == "src" else _DST, end)
+        if self._is_pooling and end == "src":
+            return nodes
         return self._emit(f"gnn.gather {end}", nodes, axis, _EDGES)
 
     def _edge(self, e: Any, axis: int) -> Traced:
@@ -127,51 +156,29 @@ class TracedGraph(MessagePassing):
         count = _SRC if end == "src" else _DST
         return self._emit(f"gnn.reduce {reducer} {end}", _as_float(edges, reducer), axis, count)
 
-    def _degree(self, end: str) -> Traced:
+    def _aggregate(self, reducer: str, messages: Any, axis: int, where: Any) -> Traced:
+        name = reducer.split()[0]
+        edges, axis = self._mark(messages, axis, _EDGES, name)
+        mask = edge_reductions.aligned_mask(where, _as_float(edges, name), axis)
+        if reducer in ("var", "std"):
+            return edge_reductions.spread(self, reducer, edges, axis, mask)
+        return edge_reductions.reduce(self, reducer, edges, axis, mask)
+
+    def _softmax(self, scores: Any, axis: int, where: Any) -> Traced:
+        edges, axis = self._mark(scores, axis, _EDGES, "softmax")
+        mask = edge_reductions.aligned_mask(where, _as_float(edges, "softmax"), axis)
+        masked = edge_reductions.masked(edges, mask, -math.inf)
+        return self._emit("gnn.edge_softmax dst", masked, axis, _EDGES)
+
+    def _degree(self, end: str, weight: Any = None) -> Traced:
+        if weight is not None:
+            return self._reduce("sum", end, weight, 0)
         dims = [self.node.dims[_SRC if end == "src" else _DST]]
         template = f"gnn.degree {end} {{0}} : {{t0}} -> {{r}}"
         return Traced(self._active().operation(template, [self.node], dims, self.node.dtype))
 
-    def _first_step(self, data: Traced) -> int:
-        """Which graph of the lineage `data` belongs to: by its use if that tells, or else the
-        earliest with as many edges as it has rows."""
-        if data.ndim == 0:
-            raise ValueError(f"{self._name}.edge_data needs an array with an axis of edges")
-        rows = data.dims[0]
-        for step, axis in enumerate(self._edge_axes):
-            if not self._example._lineage or (axis and axis.root is rows.root):
-                return step
-        found = _earliest_with(self._example, rows.root.hint)
-        if found is None:
-            counts = " or ".join(str(count) for count, _ in self._example._lineage)
-            raise ValueError(
-                f"{self._name}.edge_data needs one row for each edge of a graph that it came from "
-                f"({counts}), but has shape {data.shape}"
-            )
-        self._tracer.conditions.append(
-            (
-                self._position,
-                rows,
-                lambda graph, size: _earliest_with(graph, hint_of(size)) == found,
-            )
-        )
-        return found
-
     def _edge_data(self, e: Any, fill: Any) -> Traced:
-        data = as_array(e)
-        lineage = self._example._lineage
-        for step in range(self._first_step(data), len(lineage)):
-            link = self._child(f"edge_data({step})", methodcaller("_link", step), {})
-            data = link.sum(link.src(_as_float(data, "edge_data")))
-            if lineage[step][1] is None:
-                is_new = link.in_degree() == 0
-                data = elementwise.where(is_new[(..., *[None] * (data.ndim - 1))], fill, data)
-        return self._edge(data, 0)
-
-
-def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
-    counts = [hint_of(count) for count, _ in graph._lineage]
-    return counts.index(edges) if edges in counts else None
+        return edge_data.edge_data(self, e, fill)
 
 
 def _as_float(x: Traced, purpose: str) -> Traced:

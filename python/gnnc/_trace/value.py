@@ -1,15 +1,17 @@
 """What a traced function sees in place of arrays and of their sizes."""
 
+import functools
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from .._dtypes import DType, name_of, supported
-from . import elementwise, shaping
+from .._dtypes import DType, name_of
+from . import elementwise, indexing, methods, numpy_calls, products, shaping, torch_calls
 from .dims import Dim
+from .refusals import NO_FLOOR_DIVISION, NO_VALUE, UnsupportedAttribute, advice_for
 from .trace import Node, Tracer
 
 
@@ -24,13 +26,13 @@ def _binary(function: Callable[..., Any], name: str, flipped: bool = False) -> A
     return lambda a, b: function(name, b, a) if flipped else function(name, a, b)
 
 
-_NO_VALUE = (
-    "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
-    "Python branch, or, if it is a number that was passed in, name it in static_argnames"
+_MAYBE_PAIR = (
+    "x.max(1) and x.min(1) give only the values, as in NumPy; write dim=1 for torch's pair of "
+    "values and indices, or axis=1 to index the values"
 )
 
 
-class _DTypeName(str):
+class DTypeName(str):
     """Equal to the NumPy and torch dtypes of its name, as `x.dtype == np.float32` expects."""
 
     def __eq__(self, other: object) -> bool:
@@ -52,6 +54,11 @@ class Traced:
     A `whole` one is an int, held in a float64 so that one program serves ints and floats alike.
     """
 
+    is_lookup = False
+    """Whether it is `table[ids]`."""
+    could_be_pair = False
+    """Whether it is `x.max(1)`, which torch would have made a pair of values and indices."""
+
     def __init__(self, node: Node, weak: bool = False, whole: bool = False) -> None:
         self.node = node
         self.whole = whole
@@ -60,7 +67,7 @@ class Traced:
 
     @property
     def dtype(self) -> DType:
-        return cast(DType, _DTypeName(self.node.dtype))
+        return cast(DType, DTypeName(self.node.dtype))
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -78,32 +85,51 @@ class Traced:
     def T(self) -> "Traced":
         return shaping.transpose(self)
 
+    @property
+    def mT(self) -> "Traced":
+        return shaping.swapaxes(self, -2, -1)
+
+    @property
+    def device(self) -> None:
+        """One trace serves every device. Tensors made with `device=None` follow the call."""
+        return None
+
     def __repr__(self) -> str:
         return f"Traced({self.dtype}{list(self.shape)})"
 
     def __len__(self) -> int:
+        if not self.dims:
+            raise TypeError("an array without axes has no length")
         return self.dims[0].observe()
 
-    def astype(self, dtype: Any) -> "Traced":
-        return elementwise.convert(self, supported(name_of(dtype), "the conversion"))
-
-    def sum(self, axis: Any = None, keepdims: bool = False) -> "Traced":
-        return shaping.sum(self, axis, keepdims)
-
-    def mean(self, axis: Any = None, keepdims: bool = False) -> "Traced":
-        return shaping.mean(self, axis, keepdims)
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in methods.METHODS:
+            raise UnsupportedAttribute(f"a traced array has no .{name}; {advice_for(name)}")
+        return functools.partial(methods.METHODS[name], self)
 
     def __getitem__(self, key: Any) -> "Traced":
-        return shaping.index(self, key)
+        if self.could_be_pair and type(key) is int and key in (0, 1):
+            raise TypeError(_MAYBE_PAIR)
+        return indexing.index(self, key)
+
+    def __iter__(self) -> Iterator["Traced"]:
+        if self.could_be_pair:
+            raise TypeError(_MAYBE_PAIR)
+        if not self.dims or self.dims[0].is_dynamic:
+            raise TypeError("only an axis of fixed width can be iterated over; use a reduction")
+        return iter(shaping.unbind(self, 0, "iteration"))
 
     def __matmul__(self, other: Any) -> "Traced":
-        return shaping.matmul(self, other)
+        return products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> "Traced":
-        return shaping.matmul(other, self)
+        return products.matmul(other, self)
 
     def __pow__(self, exponent: Any) -> "Traced":
         return elementwise.power(self, exponent)
+
+    def __rpow__(self, base: Any) -> "Traced":
+        return elementwise.power(base, self)
 
     def __neg__(self) -> "Traced":
         return elementwise.negate(self)
@@ -115,7 +141,7 @@ class Traced:
         return elementwise.absolute(self)
 
     def __invert__(self) -> "Traced":
-        return elementwise.logical("xori", self, True)
+        return elementwise.invert(self)
 
     __add__ = _binary(elementwise.arithmetic, "add")
     __radd__ = _binary(elementwise.arithmetic, "add", flipped=True)
@@ -131,22 +157,30 @@ class Traced:
     __ge__ = _binary(elementwise.compare, "ge")
     __eq__ = _binary(elementwise.compare, "eq")
     __ne__ = _binary(elementwise.compare, "ne")
-    __and__ = __rand__ = _binary(elementwise.logical, "andi")
-    __or__ = __ror__ = _binary(elementwise.logical, "ori")
-    __xor__ = __rxor__ = _binary(elementwise.logical, "xori")
+    __and__ = __rand__ = _binary(elementwise.bitwise, "and")
+    __or__ = __ror__ = _binary(elementwise.bitwise, "or")
+    __xor__ = __rxor__ = _binary(elementwise.bitwise, "xor")
     __hash__ = object.__hash__
 
-    __bool__ = __int__ = __float__ = __index__ = _refuse(_NO_VALUE)
-    __setitem__ = _refuse("a traced array cannot be edited; build a new one with gnnc.where")
-    __iter__ = _refuse("a traced array cannot be iterated over; use a reduction, or index it")
-    __array__ = _refuse("NumPy cannot use a traced value; use operators and gnnc's functions")
-    __array_ufunc__ = None
-    __torch_function__ = classmethod(
-        _refuse(
-            "torch cannot use a traced value; use operators and gnnc's functions, and pass every "
-            "tensor as an argument of the jit function"
-        )
+    __bool__ = __int__ = __float__ = __index__ = _refuse(NO_VALUE)
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse(NO_FLOOR_DIVISION)
+    __setitem__ = _refuse(advice_for("__setitem__"))
+    __array__ = _refuse(
+        "a traced value cannot become a NumPy array; use gnnc.stack to join several"
     )
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return numpy_calls.call(name, inputs, options)
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, options: Any) -> Any:
+        return numpy_calls.call(function.__name__, args, options)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return torch_calls.call(function, args, kwargs or {})
 
 
 def _size_operator(
@@ -215,10 +249,11 @@ class TracedSize:
         _size_operator(operator.truediv),
         _size_operator(operator.truediv, True),
     )
-    __pow__ = _size_operator(operator.pow)
+    __pow__, __rpow__ = _size_operator(operator.pow), _size_operator(operator.pow, True)
     __floordiv__ = _size_operator(operator.floordiv, may_defer=False)
     __rfloordiv__ = _size_operator(operator.floordiv, True, may_defer=False)
     __mod__ = _size_operator(operator.mod, may_defer=False)
+    __rmod__ = _size_operator(operator.mod, True, may_defer=False)
     __eq__ = _size_operator(operator.eq, may_defer=False)
     __lt__ = _size_operator(operator.lt, may_defer=False)
     __le__ = _size_operator(operator.le, may_defer=False)
@@ -242,7 +277,7 @@ def as_operand(value: Any) -> Operand:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if hasattr(value, "__dlpack__"):
-        raise TypeError("this array is not an argument of the jit function; pass it as one")
+        return Tracer.current().capture(value)
     raise TypeError(f"expected an array or a number, not {type(value).__name__}")
 
 

@@ -1,0 +1,203 @@
+"""torch's functions and tensor methods, as traced operations.
+
+torch is never imported here: whoever makes one of these calls has loaded it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import (
+    activations,
+    creation,
+    dropout,
+    elementwise,
+    methods,
+    products,
+    reductions,
+    reshaping,
+    shaping,
+    torch_layers,
+)
+from . import value as values
+from .refusals import advice_for
+
+_Handler = Callable[..., Any]
+
+_LAYERS = (
+    *("linear", "bilinear", "embedding", "prelu", "glu", "one_hot"),
+    *("layer_norm", "rms_norm", "group_norm", "batch_norm"),
+    *("normalize", "cosine_similarity", "pairwise_distance"),
+    *("nll_loss", "cross_entropy", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"),
+    "binary_cross_entropy_with_logits",
+)
+_ACTIVATIONS = (
+    *("relu", "leaky_relu", "elu", "celu", "selu", "gelu", "silu", "mish"),
+    *("hardtanh", "hardsigmoid", "hardswish"),
+)
+_SYNONYMS = {
+    "absolute": "abs",
+    "negative": "neg",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "true_divide": "div",
+}
+_OPERATORS = (
+    *("add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "xor"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "getitem"),
+)
+
+
+def _on_array(method: _Handler) -> _Handler:
+    def handler(input: Any, *args: Any, **kwargs: Any) -> Any:
+        return method(values.as_array(input), *args, **kwargs)
+
+    return handler
+
+
+def _where(condition: Any, *choices: Any, **named: Any) -> Any:
+    if not choices and not named:
+        raise TypeError(f"torch.where(condition) cannot be traced; {advice_for('nonzero')}")
+    return elementwise.where(
+        condition, *choices, *(named[name] for name in ("input", "other")[len(choices) :])
+    )
+
+
+def _softmax(function: _Handler) -> _Handler:
+    def handler(input: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None) -> Any:
+        if dim is None:
+            raise ValueError("a traced softmax needs its axis; pass dim=")
+        return function(values.as_array(input), dim, dtype=dtype)
+
+    return handler
+
+
+def _filled_like(fill: int) -> _Handler:
+    return lambda input, dtype=None, device=None: creation.full_like(input, fill, dtype)
+
+
+def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
+    return reductions.norm(x, ord, dim, keepdim)
+
+
+def _linalg_norm(value: Any, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
+    return reductions.vector_or_frobenius_norm(value, ord, dim, keepdim)
+
+
+def _cross(input: Any, other: Any, dim: int = -1) -> Any:
+    a, b = (shaping.unbind(values.as_array(x), dim) for x in (input, other))
+    if len(a) != 3 or len(b) != 3:
+        raise ValueError(f"cross needs axes of size 3, but has {len(a)} and {len(b)}")
+    return shaping.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
+
+
+def _tensor_methods() -> dict[str, _Handler]:
+    """As a traced array's, but with torch's meaning where NumPy has another."""
+    partial = functools.partial
+    return {
+        **methods.METHODS,
+        **{name: methods.METHODS[method] for name, method in _SYNONYMS.items()},
+        "max": partial(methods.extreme_as_torch, "max"),
+        "min": partial(methods.extreme_as_torch, "min"),
+        "var": partial(methods.spread_as_torch, reductions.var),
+        "std": partial(methods.spread_as_torch, reductions.std),
+        "repeat": methods.tile_as_torch,
+        "dot": lambda x, other: products.einsum("i,i->", x, other),
+        "bitwise_not": elementwise.invert,
+        **{f"bitwise_{op}": partial(elementwise.bitwise, op) for op in ("and", "or", "xor")},
+    }
+
+
+def _functions() -> dict[str, _Handler]:
+    """By their names under `torch`."""
+    functional: dict[str, _Handler] = {
+        **{name: getattr(torch_layers, name) for name in _LAYERS},
+        **{name: getattr(activations, name) for name in _ACTIVATIONS},
+        "relu6": lambda x: activations.hardtanh(x, 0, 6),
+        "softplus": lambda x, beta=1, threshold=20: activations.softplus(x, beta, threshold),
+        "softsign": _on_array(lambda x: x / (1 + abs(x))),
+        "logsigmoid": activations.log_sigmoid,
+        "softmax": _softmax(methods.METHODS["softmax"]),
+        "log_softmax": _softmax(methods.METHODS["log_softmax"]),
+        "dropout": lambda x, p=0.5, training=True: dropout.dropout(x, p, training),
+    }
+    return {
+        **{f"nn.functional.{name}": handler for name, handler in functional.items()},
+        **dict.fromkeys(
+            ("cat", "concat", "concatenate"),
+            lambda tensors, dim=0, axis=None: shaping.concat(tensors, axis or dim),
+        ),
+        "stack": lambda tensors, dim=0, axis=None: shaping.stack(tensors, axis or dim),
+        "einsum": products.einsum,
+        "where": _where,
+        "tile": lambda input, dims: reshaping.tile(input, dims),
+        "addmm": lambda input, mat1, mat2: products.matmul(mat1, mat2) + input,
+        "dropout": lambda input, p, train: dropout.dropout(input, p, train),
+        "zeros_like": _filled_like(0),
+        "ones_like": _filled_like(1),
+        "full_like": lambda input, fill_value, dtype=None, device=None: creation.full_like(
+            input, fill_value, dtype
+        ),
+        "linalg.vector_norm": _vector_norm,
+        "linalg.norm": _linalg_norm,
+        "linalg.cross": _cross,
+        "cross": lambda input, other, dim: _cross(input, other, dim),
+        "special.expit": activations.sigmoid,
+        "special.erf": activations.erf,
+        "pow": lambda input, exponent: elementwise.power(input, exponent),
+    }
+
+
+@functools.cache
+def _handlers() -> dict[Any, _Handler]:
+    torch = sys.modules["torch"]
+    on_tensor = _tensor_methods()
+    handlers = {
+        getattr(torch, name): _on_array(method)
+        for name, method in on_tensor.items()
+        if inspect.isroutine(getattr(torch, name, None))
+    }
+    for name in _OPERATORS:
+        on_tensor[f"__{name}__"] = getattr(operator, f"__{name}__")
+        if hasattr(values.Traced, f"__r{name}__"):
+            on_tensor[f"__r{name}__"] = getattr(values.Traced, f"__r{name}__")
+    on_tensor["__iter__"] = iter
+    for name, method in on_tensor.items():
+        if hasattr(torch.Tensor, name):
+            handlers[getattr(torch.Tensor, name)] = _on_array(method)
+    for name in ("T", "mT"):
+        handlers[getattr(torch.Tensor, name).__get__] = _on_array(operator.attrgetter(name))
+    for name, handler in _functions().items():
+        handlers[operator.attrgetter(name)(torch)] = handler
+    return handlers
+
+
+def is_supported(function: Any) -> bool:
+    return function in _handlers()
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = getattr(function, "__name__", str(function))
+    if not is_supported(function):
+        raise TypeError(f"torch's {name} cannot be traced; {advice_for(name)}")
+    # torch's Python wrappers pass on every option, including those that nobody set.
+    options = {key: value for key, value in kwargs.items() if value is not None}
+    if "out" in options:
+        raise TypeError(f"torch's {name} cannot be traced with out=; use its result instead")
+    is_in_place = options.pop("inplace", False)
+    try:
+        result = _handlers()[function](*args, **options)
+    except TypeError as error:
+        _, found, option = str(error).partition("got an unexpected keyword argument ")
+        if found:
+            raise TypeError(f"torch's {name} cannot be traced with the option {option}") from None
+        raise
+    if is_in_place and isinstance(args[0], values.Traced):
+        args[0].node, args[0].weak = result.node, result.weak
+    return result

@@ -1,0 +1,216 @@
+"""gnnc's elementwise functions: accuracy, special values, and gradients at kinks."""
+
+import math
+
+import gnnc
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from eager import assert_matches_eager, normal
+from support import device_of
+
+INF, NAN = math.inf, math.nan
+SPECIAL = [0.0, -0.0, 1.0, -1.0, INF, -INF, NAN]
+
+
+def spread_out(largest, smallest=1e-30):
+    """Every magnitude, with both signs, and ordinary numbers more densely."""
+    rng = np.random.default_rng(0)
+    sizes = np.exp(rng.uniform(np.log(smallest), np.log(largest), 1500))
+    sizes = np.concatenate([sizes, rng.uniform(0, min(largest, 12), 1500)])
+    return np.concatenate([sizes * rng.choice([-1, 1], len(sizes)), SPECIAL])
+
+
+# The function, its value in float64, the largest argument for each type, and the error in ulp.
+TRANSCENDENTALS = {
+    "exp": (gnnc.exp, torch.exp, (80, 700), 3),
+    "expm1": (gnnc.expm1, torch.expm1, (80, 700), 4),
+    "log": (gnnc.log, torch.log, (1e38, 1e300), 4),
+    "log1p": (gnnc.log1p, torch.log1p, (1e38, 1e300), 4),
+    "sqrt": (gnnc.sqrt, torch.sqrt, (1e38, 1e300), 1),
+    "rsqrt": (gnnc.rsqrt, torch.rsqrt, (1e38, 1e300), 3),
+    "sin": (gnnc.sin, torch.sin, (1e6, 1e6), 4),
+    "cos": (gnnc.cos, torch.cos, (1e6, 1e6), 4),
+    "tanh": (gnnc.tanh, torch.tanh, (1e38, 1e300), 4),
+    "erf": (gnnc.erf, torch.erf, (1e38, 1e300), 4),
+    "sigmoid": (gnnc.sigmoid, torch.sigmoid, (80, 700), 5),
+    "softplus": (gnnc.softplus, lambda x: torch.logaddexp(x, x.new_zeros(())), (80, 700), 6),
+}
+# On a GPU, float32's exp(x) is 2 ** (x * log2(e)), so the product's rounding grows with x.
+MADE_OF_EXP = ("exp", "expm1", "sigmoid", "softplus")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_accuracy(target, dtype):
+    inputs = {
+        name: torch.tensor(spread_out(largest[dtype == torch.float64]), dtype=dtype)
+        for name, (_, _, largest, _) in TRANSCENDENTALS.items()
+    }
+    results = gnnc.jit(
+        lambda xs: {name: TRANSCENDENTALS[name][0](x) for name, x in xs.items()}, target=target
+    )({name: x.to(device_of(target)) for name, x in inputs.items()})
+
+    failures = {}
+    for name, (_, exact, _, ulps) in TRANSCENDENTALS.items():
+        x, actual = inputs[name].double(), results[name].cpu().double()
+        expected = exact(x)
+        is_fast_exp = name in MADE_OF_EXP and dtype == torch.float32 and target != "cpu"
+        allowed = (ulps + x.abs().nan_to_num(0, 0) * is_fast_exp) * torch.finfo(dtype).eps
+        is_close = ((actual - expected).abs() <= allowed * expected.abs()) & expected.isfinite()
+        is_right = is_close | (actual == expected) | (actual.isnan() & expected.isnan())
+        if not is_right.all():
+            failures[name] = [t[~is_right][:3].tolist() for t in (x, actual, expected)]
+    assert not failures
+
+
+def test_exponentials_saturate(target):
+    x = torch.tensor([-1e30, -1000, -110, 89, 1000, 1e30], device=device_of(target))
+    functions = gnnc.exp, gnnc.expm1, gnnc.sigmoid, gnnc.softplus
+    results = gnnc.jit(lambda x: [f(x) for f in functions], target=target)(x)
+    assert [result.tolist() for result in results] == [
+        [0, 0, 0, INF, INF, INF],
+        [-1, -1, -1, INF, INF, INF],
+        [0, 0, 0, 1, 1, 1],
+        [0, 0, 0, *x[3:].tolist()],
+    ]
+
+
+ACTIVATIONS = [
+    (gnnc.relu, F.relu),
+    (lambda x: gnnc.leaky_relu(x, 0.2), lambda x: F.leaky_relu(x, 0.2)),
+    (lambda x: gnnc.elu(x, 1.5), lambda x: F.elu(x, 1.5)),
+    (gnnc.gelu, F.gelu),
+    (lambda x: gnnc.gelu(x, "tanh"), lambda x: F.gelu(x, approximate="tanh")),
+    (gnnc.silu, F.silu),
+    (lambda x: gnnc.softplus(x, 2), lambda x: F.softplus(x, 2, threshold=50)),
+    (gnnc.log_sigmoid, F.logsigmoid),
+    (gnnc.sigmoid, torch.sigmoid),
+    (gnnc.tanh, torch.tanh),
+    (gnnc.erf, torch.erf),
+    (gnnc.sin, torch.sin),
+    (gnnc.cos, torch.cos),
+    (gnnc.abs, torch.abs),
+    (gnnc.sign, torch.sign),
+    (gnnc.floor, torch.floor),
+    (gnnc.ceil, torch.ceil),
+    (gnnc.round, torch.round),
+    (lambda x: gnnc.clip(x, -1, 2.5), lambda x: x.clamp(-1, 2.5)),
+    (lambda x: gnnc.stop_gradient(x) * x, lambda x: x.detach() * x),
+    (lambda x: gnnc.norm(x[:, None], axis=1), lambda x: x[:, None].norm(dim=1)),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_activations_at_kinks_and_far_out(target, dtype):
+    points = [0, 1, -1, 0.5, -0.5, 1.5, 2.5, -3, 7.25, 100, -100, 1000, -1000]
+    inputs = [torch.tensor(points, dtype=dtype, requires_grad=True) for _ in ACTIVATIONS]
+    placed = [x.detach().to(device_of(target)).requires_grad_() for x in inputs]
+    results = gnnc.jit(
+        lambda xs: [ours(x) for (ours, _), x in zip(ACTIVATIONS, xs, strict=True)], target=target
+    )(placed)
+    expected = [theirs(x) for (_, theirs), x in zip(ACTIVATIONS, inputs, strict=True)]
+    tolerance = 8 * torch.finfo(dtype).eps
+    torch.testing.assert_close(
+        [results, torch.autograd.grad(sum(results).sum(), placed)],
+        [expected, torch.autograd.grad(sum(expected).sum(), inputs)],
+        rtol=tolerance,
+        atol=tolerance,
+        check_device=False,
+    )
+
+
+def test_powers_and_logarithms(target):
+    def function(x, y, p):
+        size = abs(x) + 0.5
+        return size**0.3, size**y, 2**y, size**p, size.log(), size.log1p(), y.exp(), y.expm1()
+
+    assert_matches_eager(function, target, normal(7, 3), normal(3), 1.7)
+
+
+def test_powers_of_negative_numbers_and_zero(target):
+    base = torch.tensor([-2, -0.5, 0, 1, 3, INF, NAN], dtype=torch.float64)[:, None]
+    exponent = torch.tensor([-3, -2, -0.5, 0, 1, 2, 2.5, 3], dtype=torch.float64)
+    assert_matches_eager(lambda a, b: a**b, target, base, exponent)
+
+
+def test_second_derivatives_of_smooth_functions():
+    functions = gnnc.exp, gnnc.sin, gnnc.tanh, gnnc.gelu, gnnc.silu, gnnc.softplus, gnnc.elu
+
+    def function(x):
+        return sum(f(x) for f in functions) * gnnc.norm(x, axis=-1, keepdims=True)
+
+    assert torch.autograd.gradgradcheck(gnnc.jit(function), normal(2, 3), fast_mode=True)
+
+
+def test_conversion_to_integers_saturates(target):
+    x = torch.tensor([-1.9, 2.9, NAN, -INF, INF], device=device_of(target))
+    narrow, wide = gnnc.jit(lambda x: (x.int(), x.double().long()), target=target)(x)
+    assert narrow.tolist() == [-1, 2, 0, -(2**31), 2**31 - 128]
+    assert wide.tolist() == [-1, 2, 0, -(2**63), 2**63 - 1024]
+
+
+def test_integers(target):
+    def function(a, b):
+        return a & b, a | 3, a ^ b, ~a, a**5, abs(a), a.sign(), a.floor(), a.clamp(-1, 2), -b
+
+    assert_matches_eager(function, target, torch.arange(-4, 5), torch.arange(9).int() * 3)
+
+
+def test_new_arrays_follow_the_graphs_size(target):
+    def function(g, x):
+        zeros = gnnc.zeros((g.num_dst_nodes, 2))
+        ids = gnnc.arange(g.num_edges)
+        return (
+            zeros + x + gnnc.ones_like(x),
+            g.sum(gnnc.full(g.num_edges, 0.5)),
+            gnnc.one_hot(ids, 3),
+            g.edge_index,
+        )
+
+    compiled = gnnc.jit(function, target=target)
+    for nodes, count in [(4, 5), (6, 2), (1, 1), (3, 0)]:
+        generator = torch.Generator().manual_seed(count)
+        edges = torch.randint(nodes, (2, count), generator=generator).to(device_of(target))
+        x = torch.ones(nodes, 2, dtype=torch.float16, device=edges.device)
+        before = gnnc.stats().compilations
+        twos, halves, hot, listed = compiled(gnnc.CscGraph.from_edges(edges, nodes), x)
+        assert gnnc.stats().compilations - before == (count == 5)
+        assert (twos.dtype, twos.tolist()) == (torch.float16, [[2, 2]] * nodes)
+        assert halves.equal(edges[1].bincount(minlength=nodes) / 2)
+        assert hot.cpu().equal(torch.eye(count, 3))
+        assert listed.equal(edges)
+
+
+def test_functions_work_outside_jit():
+    x = np.float32([[1, -2, 3], [4, 5, -6]])
+    pairs = [
+        (gnnc.leaky_relu(x, 0.5), np.where(x > 0, x, x / 2)),
+        (gnnc.norm(x, axis=1), np.linalg.norm(x, axis=1)),
+        (gnnc.softmax(x, 0), np.exp(x) / np.exp(x).sum(0)),
+        (gnnc.einsum("ij,kj->ik", x, x), x @ x.T),
+        (gnnc.stack([x, -x], 1), np.stack([x, -x], 1)),
+        (gnnc.split(x, [1], 1)[1], x[:, 1:]),
+        (gnnc.reshape(x, (3, 2)), x.reshape(3, 2)),
+        (gnnc.take(x, np.array([2, 0]), 1), x[:, [2, 0]]),
+        (gnnc.argmin(x, 1), x.argmin(1)),
+        (gnnc.zeros((2, 3), np.int32), np.zeros((2, 3), np.int32)),
+        (gnnc.full(2, 7), np.full(2, 7)),
+        (gnnc.arange(9, 1, -3), np.arange(9, 1, -3)),
+        (gnnc.one_hot(np.array([1, 5]), 2), np.float32([[0, 1], [0, 0]])),
+        (gnnc.log(np.array([1, 2])), np.log(np.float32([1, 2]))),
+    ]
+    for actual, expected in pairs:
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
+
+
+def test_numpy_calls():
+    def function(x, w):
+        y = np.tanh(np.float32(2) * x) @ w + np.maximum(x, 0).sum(axis=1, keepdims=True)
+        z = np.concatenate([np.exp(y), np.where(np.float64(0.5) < x, x, -x)], axis=1)
+        return z, np.mean(z, 0), np.linalg.norm(z, axis=1), z.std(1), z.var(0, ddof=1), z.max(1)
+
+    x, w = normal(5, 3).detach().numpy(), normal(3, 2).detach().numpy()
+    for actual, expected in zip(gnnc.jit(function)(x, w), function(x, w), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-12, strict=True)
+    np.testing.assert_allclose(gnnc.jit(lambda y: x * y)(x), x * x)
