@@ -2,15 +2,78 @@
 
 import numbers
 import sys
-from collections.abc import Hashable, Iterable
-from typing import Any
+import types
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _tree
 from ._backends import NUMPY, Backend, backend_of, import_array
 from ._graph import CscGraph
-from ._trace.specialization import Leaf, Static
+from ._reach import is_plain
+
+_LARGEST_INT = 1 << 53
+
+
+class Static(NamedTuple):
+    """An argument that a trace is specialised to. Its type keeps 1, 1.0 and True apart."""
+
+    key: Hashable
+    type: type
+
+
+class Leaf(NamedTuple):
+    """`kind` is a `Static`, "int", "float", a graph's kind, or (dtype, rank, needs a gradient)."""
+
+    name: str
+    value: Any
+    kind: Any
+
+
+class Placement(NamedTuple):
+    name: str
+    backend: Backend
+    is_array: bool
+
+
+def placement_of(name: str, value: Any) -> Placement:
+    if isinstance(value, CscGraph):
+        return Placement(name, value._backend(), False)
+    return Placement(name, backend_of(import_array(value, name)), True)
+
+
+def leader_of(placed: Sequence[Placement]) -> Placement:
+    """Results are torch's if any array is, else like the first array, else like the graph."""
+    first_name, first, _ = placed[0]
+    for name, backend, _ in placed:
+        if backend.label != first.label:
+            raise ValueError(
+                f"{name} is on {backend.label}, but {first_name} is on {first.label}; "
+                "move one of them"
+            )
+    return max(placed, key=lambda entry: (entry.is_array, entry.backend.precedence))
+
+
+def common_backend(placed: Sequence[Placement]) -> Backend:
+    return leader_of(placed).backend if placed else NUMPY
+
+
+def weakly_held(value: Any) -> Any:
+    """The object whose death makes a static argument useless as a key, if there is one."""
+    owner = value.__self__ if type(value) is types.MethodType else value
+    kind: Any = type(owner)
+    return owner if kind.__eq__ is object.__eq__ and kind.__weakrefoffset__ else None
+
+
+def _key_of(value: Any) -> Hashable:
+    """A key that does not keep a module alive."""
+    owner = weakly_held(value)
+    if owner is None:
+        key: Hashable = value
+        return key
+    return weakref.ref(owner) if owner is value else (weakref.ref(owner), value.__func__)
 
 
 def _is_symbolic(value: object) -> bool:
@@ -18,123 +81,132 @@ def _is_symbolic(value: object) -> bool:
     return torch is not None and isinstance(value, (torch.SymInt, torch.SymFloat))
 
 
-def _as_static(value: Any, name: str) -> Static:
-    if _is_symbolic(value):
-        value = value.node.pytype(value)
-    if isinstance(value, np.bool_):
-        value = bool(value)
-    if (
-        isinstance(value, CscGraph)
-        or hasattr(value, "__dlpack__")
-        or not isinstance(value, Hashable)
-    ):
-        raise TypeError(
-            f"{name} is a {type(value).__name__}, which cannot be a static argument; "
-            "pass arrays, graphs, numbers or hashable values"
-        )
-    return Static(value, type(value))
-
-
 class Arguments:
     """A call's arguments, flattened, named and checked. `key` holds all that selects a trace,
-    except for shapes."""
+    except for shapes and for what the function finds by itself."""
 
     def __init__(self, named: Iterable[tuple[str, Any]], static_names: frozenset[str]) -> None:
         self.leaves: list[Leaf] = []
         self.structures: list[tuple[str, _tree.Structure]] = []
+        self.objects: list[tuple[str, Any]] = []  # the static arguments that may hold arrays
         self.foreign: Any = None  # an argument from a library that has no backend
-        self._placed: list[tuple[str, Backend, bool]] = []
+        self.placed: list[Placement] = []
         for name, tree in named:
             found: list[tuple[str, Any]] = []
             self.structures.append((name, _tree.flatten(tree, name, found)))
             for path, value in found:
                 self.leaves.append(self._leaf(path, value, name in static_names))
-        self.backend = self._common_backend()
-        self.autocast = self.backend.autocast_dtype()
-        self.key = (*self.structures, *[leaf.kind for leaf in self.leaves], self.autocast)
+        self.leader = leader_of(self.placed) if self.placed else None
+        self.autocast = self.leader.backend.autocast_dtype() if self.leader else None
+        self.device = self.leader.backend.label if self.leader else "cpu"
+        kinds = [leaf.kind for leaf in self.leaves]
+        self.key = (*self.structures, *kinds, self.autocast, self.device)
+
+    def classes(self) -> list[type]:
+        found = set().union(*(_tree.named_tuples(tree) for _, tree in self.structures))
+        return sorted(found, key=repr)
 
     def _leaf(self, name: str, value: Any, is_static: bool) -> Leaf:
         if isinstance(value, CscGraph) and not is_static:
-            self._placed.append((name, value._backend(), False))
+            self.placed.append(Placement(name, value._backend(), False))
             return Leaf(name, value, value._kind())
         array = None if is_static else import_array(value, name)
         if array is not None:
             if array is not value:
                 self.foreign = value
             backend = backend_of(array)
-            self._placed.append((name, backend, True))
-            needs_grad = (
-                getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled()
-            )
+            self.placed.append(Placement(name, backend, True))
+            needs_grad = getattr(array, "requires_grad", False) and backend.records_gradients()
             return Leaf(name, array, (backend.dtype_of(array, name), array.ndim, needs_grad))
         if is_static or isinstance(value, (bool, np.bool_)):
-            return Leaf(name, value, _as_static(value, name))
+            return self._static(name, value)
         if isinstance(value, numbers.Integral):
-            if abs(int(value)) > 1 << 53:
+            if abs(int(value)) > _LARGEST_INT:
                 raise ValueError(
                     f"{name} is {value}; an int beyond 2^53 must be in static_argnames"
                 )
             return Leaf(name, float(value), "int")
         if isinstance(value, numbers.Real):
             return Leaf(name, float(value), "float")
-        return Leaf(
-            name,
-            value,
-            value.node.pytype.__name__ if _is_symbolic(value) else _as_static(value, name),
-        )
+        if _is_symbolic(value):
+            return Leaf(name, value, value.node.pytype.__name__)
+        return self._static(name, value)
 
-    def _common_backend(self) -> Backend:
-        """Results are torch's if any array is, else like the first array, else like the graph."""
-        if not self._placed:
-            return NUMPY
-        first_name, first, _ = self._placed[0]
-        for name, backend, _ in self._placed:
-            if backend.label != first.label:
-                raise ValueError(
-                    f"{name} is on {backend.label}, but {first_name} is on {first.label}; "
-                    "move one of them"
-                )
-        return max(self._placed, key=lambda entry: (entry[2], entry[1].precedence))[1]
+    def _static(self, name: str, value: Any) -> Leaf:
+        if _is_symbolic(value):
+            value = value.node.pytype(value)
+        if isinstance(value, np.bool_):
+            value = bool(value)
+        if (
+            isinstance(value, CscGraph)
+            or hasattr(value, "__dlpack__")
+            or not isinstance(value, Hashable)
+        ):
+            raise TypeError(
+                f"{name} is a {type(value).__name__}, which cannot be a static argument; "
+                "pass arrays, graphs, numbers or hashable values"
+            )
+        if not is_plain(value):
+            self.objects.append((name, value))
+        return Leaf(name, value, Static(_key_of(value), type(value)))
 
 
-def fingerprint(
-    args: tuple[Any, ...], is_static: tuple[bool, ...]
-) -> tuple[Hashable, list[Any]] | None:
-    """A quick stand-in for `Arguments` in the common case of flat arguments and real arrays.
+class Fingerprint:
+    """A quick stand-in for `Arguments` in the common case of real arrays.
 
-    Two calls with one fingerprint have the same `Arguments.key` and backend. It comes with the
-    arguments that are not static.
+    Two calls with one `key` have the same `Arguments.key` and backend.
     """
-    key: list[Any] = []
-    tensor_types: tuple[type, ...] = ()
-    if torch := sys.modules.get("torch"):
-        if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-            return None
-        tensor_types = (torch.Tensor, torch.nn.Parameter)
-        key.append(torch.is_grad_enabled())
-        if torch._C._is_any_autocast_enabled():
-            key += [
-                torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d)
-                for d in ("cpu", "cuda")
-            ]
 
-    values = []
-    for value, static in zip(args, is_static, strict=True):
-        kind = type(value)
-        if value is None or kind is str or kind is bool or (static and kind is int):
-            key.append((kind, value))
-            continue
-        if static:
-            return None
-        if kind in tensor_types and not value.is_nested:
-            key.append((value.dtype, value.ndim, value.requires_grad, value.device, value.layout))
-        elif kind is CscGraph:
-            key.append(value._kind())
-        elif kind is np.ndarray:
-            key.append((value.dtype, value.ndim))
-        elif kind is float:
-            key.append(kind)
-        else:
-            return None
-        values.append(value)
-    return tuple(key), values
+    __slots__ = ("_tensor_types", "key", "objects", "values")
+
+    def __init__(self) -> None:
+        self.key: list[Any] = []
+        self.values: list[Any] = []  # the arguments that are not static
+        self.objects: list[Any] = []
+        self._tensor_types: tuple[type, ...] = ()
+
+    def take(self, args: Iterable[Any], is_static: Iterable[bool]) -> bool:
+        """False if this call has no fingerprint."""
+        if torch := sys.modules.get("torch"):
+            if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+                return False
+            self._tensor_types = (torch.Tensor, torch.nn.Parameter)
+            self.key.append(torch.is_grad_enabled())
+            if torch._C._is_any_autocast_enabled():
+                self.key += [
+                    torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d)
+                    for d in ("cpu", "cuda")
+                ]
+        return self._add(args, is_static, 0)
+
+    def _add(self, args: Iterable[Any], is_static: Iterable[bool], depth: int) -> bool:
+        key, values, tensor_types = self.key, self.values, self._tensor_types
+        for value, static in zip(args, is_static, strict=False):
+            kind = type(value)
+            if kind in tensor_types and not static and not value.is_nested:
+                key.append(
+                    (value.dtype, value.ndim, value.requires_grad, value.device, value.layout)
+                )
+                values.append(value)
+            elif kind is CscGraph and not static:
+                key.append(value._kind())
+                values.append(value)
+            elif kind is np.ndarray and not static:
+                key.append((value.dtype, value.ndim))
+                values.append(value)
+            elif value is None or kind is str or kind is bool or (static and kind in (int, float)):
+                key.append((kind, value))
+            elif kind is float or (kind is int and abs(value) <= _LARGEST_INT):
+                key.append(kind)
+                values.append(float(value))
+            elif isinstance(value, (tuple, list, dict)) and depth < _tree.MAX_DEPTH:
+                key.append((kind, tuple(value) if isinstance(value, dict) else len(value)))
+                items = value.values() if isinstance(value, dict) else value
+                if not self._add(items, [static] * len(value), depth + 1):
+                    return False
+            elif callable(value) and weakly_held(value) is not None and not is_plain(value):
+                key.append(_key_of(value))
+                self.objects.append(value)
+            else:
+                return False
+        return True

@@ -1,18 +1,10 @@
-"""One call of a compiled function: from its arguments to the arrays that its ports take."""
+"""Runs a compiled function: from its arguments to the arrays that its ports take."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._backends import Array, Backend
 from ._derivations import Size
 from ._program import Executable
-from ._trace.specialization import Specialization
-
-
-class Call(NamedTuple):
-    specialization: Specialization
-    backend: Backend
-    arguments: list[Any]  # of the MLIR function: arrays, graphs and numbers
-    sizes: dict[str, Size]
 
 
 def run(
@@ -25,6 +17,6 @@ def run(
     for position, port in executable.graph_ports:
         array = inputs[position] = inputs[position]._port(port.part, port.reversed, stream)
         # The lengths of a graph's own arrays are sizes too.
-        if known[-1 - port.shape[0]] is None:
+        if port.shape[0] < 0 and known[-1 - port.shape[0]] is None:
             known[-1 - port.shape[0]] = array.shape[0]
     return backend.run(executable, known, inputs)

@@ -34,6 +34,13 @@ def smaller(a: Size, b: Size) -> Size:
     return sys.modules["torch"].sym_min(a, b)
 
 
+def is_known(condition: Any) -> bool:
+    """A condition on a size that only the device knows is taken to be false."""
+    if type(condition) is bool:
+        return condition
+    return bool(sys.modules["torch"].fx.experimental.symbolic_shapes.guard_or_false(condition))
+
+
 def _split_capacity(edges: Size, on_gpu: bool) -> Size:
     # A GPU wants chunks of 64 edges until there are enough to fill it, and then longer ones, up to
     # 2,048. The 2 keeps the size from being 0 or 1, which torch.compile would specialise on.
@@ -66,10 +73,13 @@ def outputs_of(
     return [(shape, index) for shape in shapes] + [(shape, "int64") for shape in words]
 
 
-def describe_fault(status: list[int], counts: Counts, from_edges: bool) -> str | None:
-    """What a status of gnnc_graph_fault_t, position and value says, in the caller's terms."""
+def describe_fault(status: list[int], counts: Counts, given: str) -> str | None:
+    """What a status of gnnc_graph_fault_t, position and value says, in terms of the array that the
+    caller gave: "indices", "edge_index" or "batch"."""
     fault, at, value = status
-    sources = f"edge_index[0, {at}]" if from_edges else f"indices[{at}]"
+    if fault and given == "batch":
+        return f"batch[{at}] is {value}, but there are {counts.dst} graphs"
+    sources = f"edge_index[0, {at}]" if given == "edge_index" else f"indices[{at}]"
     return (
         None,
         f"offsets[0] is {value}, but offsets must start at 0",

@@ -3,21 +3,30 @@
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ._backends import Array, Backend, backend_of, import_array, is_torch, place_of
-from ._derivations import Counts, Size, describe_fault
+from ._derivations import Counts, Size, describe_fault, smaller
 from ._dtypes import INDICES
 from ._message_passing import MessagePassing
 from ._program import Part
+from ._tracing import state as _tracing
 
 _PICKLE_VERSION = 1
 
 
+def _refuse_inside_jit(action: str) -> None:
+    if _tracing.tracer is not None:
+        raise TypeError(
+            f"a graph cannot be {action} inside a jit function; do that before the call"
+        )
+
+
 def _index_array(value: object, name: str, rank: int, like: Array = None) -> Array:
     """Checks an array of indices, which must match `like` (the offsets) in type and device."""
+    _refuse_inside_jit("made")
     array = import_array(value, name)
     if array is None:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
@@ -89,7 +98,7 @@ class CscGraph(MessagePassing):
         if validate:
             *copies, status = self._derive("checked_copy")
             self._arrays = copies[: len(arrays)]
-            self._validated(status, from_edges=False)
+            self._validated(status, "indices")
 
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
@@ -103,9 +112,23 @@ class CscGraph(MessagePassing):
                 f"num_nodes must be an int or (sources, destinations), not {num_nodes}"
             )
         counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
-        *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
-        graph = _new_graph(arrays, counts.src)
-        graph._validated(status, from_edges=True)
+        return _from_edge_list(edges, counts, "edge_index")
+
+    @classmethod
+    def from_batch(cls, batch: Any, num_graphs: int) -> "CscGraph":
+        """The graph that pools nodes: edge `k` joins node `k` to the graph `batch[k]`.
+
+        `pool.sum(pool.src(x))` reads out, and `pool.dst(u)` spreads back. `batch` need not be
+        sorted.
+        """
+        batch = _index_array(batch, "batch", 1)
+        backend, nodes = backend_of(batch), batch.shape[0]
+        counts = Counts(nodes, _count(num_graphs, "num_graphs"), nodes)
+        edges = backend.empty((2, nodes), backend.dtype_of(batch, "batch"))
+        edges[0] = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
+        edges[1] = batch
+        graph = _from_edge_list(edges, counts, "batch")
+        graph._is_pooling = True
         return graph
 
     @property
@@ -123,15 +146,15 @@ class CscGraph(MessagePassing):
 
     @property
     def num_src_nodes(self) -> Size:
-        return self._num_src
+        return self._stand_in().num_src_nodes if _tracing.tracer else self._num_src
 
     @property
     def num_dst_nodes(self) -> Size:
-        return self._arrays[0].shape[0] - 1
+        return self._stand_in().num_dst_nodes if _tracing.tracer else self._arrays[0].shape[0] - 1
 
     @property
     def num_edges(self) -> Size:
-        return self._arrays[1].shape[0]
+        return self._stand_in().num_edges if _tracing.tracer else self._arrays[1].shape[0]
 
     num_indices = num_edges
 
@@ -142,7 +165,7 @@ class CscGraph(MessagePassing):
     @property
     def edge_index(self) -> Any:
         """A new [2, E] array of sources and destinations, in edge order."""
-        return self._derive("edge_list")[0]
+        return self._stand_in().edge_index if _tracing.tracer else self._derive("edge_list")[0]
 
     def __repr__(self) -> str:
         src, dst, edges = self._counts()
@@ -156,15 +179,16 @@ class CscGraph(MessagePassing):
         """
         if self._status is None:
             return
-        status, from_edges, counts = self._status
+        status, given, counts = self._status
         words = backend_of(status).to_numpy(status).tolist()
-        if problem := describe_fault(words, Counts(*counts), from_edges):
+        if problem := describe_fault(words, Counts(*counts), given):
             raise ValueError(problem)
 
     def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
         """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU."""
         if str(device) == self.device:
             return self
+        _refuse_inside_jit("moved")
         import torch
 
         def move(array: Array) -> Array:
@@ -177,11 +201,13 @@ class CscGraph(MessagePassing):
             return self
         moved = _new_graph([offsets, *map(move, self._arrays[1:])], self._num_src)
         moved._lineage = [(n, kept if kept is None else move(kept)) for n, kept in self._lineage]
-        moved._status = self._status
+        moved._status, moved._is_pooling = self._status, self._is_pooling
         return moved
 
     def reverse(self) -> "CscGraph":
         """The same edges, in the same order, each pointing the other way."""
+        if _tracing.tracer:
+            return self._stand_in().reverse()
 
         def make() -> CscGraph:
             reversed_graph = self._child(self._derive("reverse"), self.num_dst_nodes)
@@ -193,6 +219,8 @@ class CscGraph(MessagePassing):
 
     def remove_self_loops(self) -> "CscGraph":
         """Without the edges from a node to itself. Counting them synchronises, once."""
+        if _tracing.tracer:
+            return self._stand_in().remove_self_loops()
 
         def make() -> CscGraph:
             offsets, *edges, count = self._derive("remove_loops")
@@ -206,6 +234,8 @@ class CscGraph(MessagePassing):
     def add_self_loops(self, replace: bool = False) -> "CscGraph":
         """With one more edge from each node to itself, numbered last. `replace` first removes any
         that it has. A bipartite graph gets as many as its smaller side has nodes."""
+        if _tracing.tracer:
+            return self._stand_in().add_self_loops(replace)
         if replace:
             return self.remove_self_loops().add_self_loops()
         return self._cached_graph(
@@ -219,6 +249,7 @@ class CscGraph(MessagePassing):
         An eager call does this as it goes. torch.compile and CUDA graphs do not keep what they
         make, so call it on a graph that they will use many times.
         """
+        _refuse_inside_jit("prepared")
         for graph in (self, self.reverse()):
             graph._part(Part.ITEMS)
             graph._part(Part.DEGREES)
@@ -233,8 +264,9 @@ class CscGraph(MessagePassing):
     def _adopt(self, arrays: list[Array], num_src: Size) -> None:
         self._arrays = arrays
         self._num_src = num_src
-        # An unread status, whether from_edges made it, and the counts that it was checked against.
-        self._status: tuple[Array, bool, tuple[Size, ...]] | None = None
+        self._is_pooling = False
+        # An unread status, the array that the caller gave, and the counts it was checked against.
+        self._status: tuple[Array, str, tuple[Size, ...]] | None = None
         # For each change of the edges since the first graph: their number before it, and the old
         # ids of those kept, or None if loops were added.
         self._lineage: list[tuple[Size, Array]] = []
@@ -244,14 +276,18 @@ class CscGraph(MessagePassing):
         self._ports: dict[tuple[Part, bool, int], Array] = {}
         self._is_transient = self._backend().is_transient()
 
-    def _validated(self, status: Array, from_edges: bool) -> None:
-        self._status = (status, from_edges, tuple(self._counts()))
+    def _validated(self, status: Array, given: str) -> None:
+        self._status = (status, given, tuple(self._counts()))
         if not self._is_transient:
             self.check()
             self._status = None
         for array in self._arrays:
             if not is_torch(array) and isinstance(array, np.ndarray):
                 array.flags.writeable = False
+
+    def _stand_in(self) -> "CscGraph":
+        """`_in_trace`, as the graph that the traced function takes it for."""
+        return cast(CscGraph, self._in_trace())
 
     def _backend(self) -> Backend:
         return backend_of(self._arrays[0])
@@ -263,7 +299,7 @@ class CscGraph(MessagePassing):
         """What a trace, and the backend that runs it, depend on."""
         first = self._arrays[0]
         steps = tuple([kept is None for _, kept in self._lineage]) if self._lineage else ()
-        return type(first), first.dtype, place_of(first), len(self._arrays), steps
+        return type(first), first.dtype, place_of(first), len(self._arrays), steps, self._is_pooling
 
     def _derive(self, derivation: str) -> list[Array]:
         return self._backend().derive(derivation, self._arrays, self._counts())
@@ -318,6 +354,11 @@ class CscGraph(MessagePassing):
             if part == Part.EDGE_IDS and len(self._arrays) == 2:
                 return self._cached("ids", lambda: [self._ramp(self.num_edges, self.num_edges)])[0]
             return self._arrays[part - Part.OFFSETS]
+        if part == Part.SOURCES and len(self._arrays) == 2:
+            return self._arrays[1]
+        if part >= Part.SOURCES:
+            ends = self._cached("edge_list", lambda: self._derive("edge_list"))[0]
+            return ends[int(part - Part.SOURCES)]
         if part == Part.DEGREES:
             return self._cached("degrees", lambda: self._derive("degrees"))[0]
         return self._cached("work_list", lambda: self._derive("work_list"))[part - Part.ITEMS]
@@ -325,18 +366,30 @@ class CscGraph(MessagePassing):
     def _ramp(self, length: Size, top: Size) -> Array:
         return self._backend().derive("ramp", self._arrays[:1], Counts(0, length, top))[0]
 
-    def _link(self, step: int) -> "CscGraph":
-        """One step of the lineage as a graph, with an edge from each old edge to what it became."""
+    def _edges_after(self, step: int) -> Size:
+        return self._lineage[step + 1][0] if step + 1 < len(self._lineage) else self.num_edges
+
+    def _lookup(self, ids: Array, rows: Size) -> "CscGraph":
+        backend = self._backend()
+        offsets = backend.span(ids.shape[0], backend.dtype_of(ids, "the graph"))
+        return _new_graph([offsets, ids], rows)
+
+    def _kept_edges(self, step: int) -> "CscGraph":
+        """The lookup of the edges that a step of the lineage kept, among those before it."""
+        before, kept = self._lineage[step]
+        return self._cached_graph(f"kept{step}", lambda: self._lookup(kept, before))
+
+    def _loop_rows(self, step: int, for_each_dst: bool) -> "CscGraph":
+        """The lookup of each loop that a step added, in a table with a row for each such loop, or
+        for each destination. Older edges are spread over the rows, so that none is a hub."""
 
         def make() -> CscGraph:
-            before, kept = self._lineage[step]
-            is_last = step + 1 == len(self._lineage)
-            after = self.num_edges if is_last else self._lineage[step + 1][0]
-            links = before if kept is None else after
-            sources = self._ramp(links, links) if kept is None else kept
-            return _new_graph([self._ramp(after + 1, links), sources], before)
+            before, after = self._lineage[step][0], self._edges_after(step)
+            loops = smaller(self._num_src, self.num_dst_nodes)
+            ids = (self._ramp(after, after) - before) % loops
+            return self._lookup(ids, self.num_dst_nodes if for_each_dst else loops)
 
-        return self._cached_graph(f"link{step}", make)
+        return self._cached_graph(f"loops{step}{for_each_dst}", make)
 
     def _state(self) -> dict[str, Any]:
         """The graph as plain containers of arrays and numbers."""
@@ -349,13 +402,14 @@ class CscGraph(MessagePassing):
             "num_src": self._num_src,
             "status": self._status,
             "lineage": list(self._lineage),
+            "is_pooling": self._is_pooling,
             "derived": derived,
         }
 
     @staticmethod
     def _from_state(state: dict[str, Any]) -> "CscGraph":
         graph = _new_graph(list(state["arrays"]), state["num_src"])
-        graph._status = state["status"]
+        graph._status, graph._is_pooling = state["status"], state["is_pooling"]
         graph._lineage = list(state["lineage"])
         graph._derived = {
             name: CscGraph._from_state(value) if isinstance(value, dict) else value
@@ -370,6 +424,7 @@ class CscGraph(MessagePassing):
             "arrays": self._arrays,
             "num_src": self._num_src,
             "lineage": self._lineage,
+            "is_pooling": self._is_pooling,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -380,6 +435,14 @@ class CscGraph(MessagePassing):
             )
         self._adopt(state["arrays"], state["num_src"])
         self._lineage = state["lineage"]
+        self._is_pooling = state.get("is_pooling", False)
+
+
+def _from_edge_list(edges: Array, counts: Counts, given: str) -> CscGraph:
+    *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
+    graph = _new_graph(arrays, counts.src)
+    graph._validated(status, given)
+    return graph
 
 
 def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:

@@ -6,17 +6,19 @@ import itertools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
 from . import _deferred, _program, _tree
-from ._arguments import Arguments, fingerprint
+from ._arguments import Arguments, Fingerprint, Static
 from ._backends import Backend, export_like
 from ._backends.base import CPU
-from ._call import Call, run
-from ._graph import CscGraph
-from ._trace.specialization import Specialization, Static, specialize
+from ._call import run
+from ._compilation import Compilation
+from ._trace.specialization import Specialization
+from ._trace.specialize import specialize
 from ._trace.trace import Tracer
+from ._traces import Call, Traces, bind, find_call, remember
 
 TARGETS = ("cpu", "cuda", "simt", "reference")
 
@@ -26,15 +28,6 @@ _functions: "weakref.WeakValueDictionary[str, JitFunction]" = weakref.WeakValueD
 
 def find(token: str) -> "JitFunction":
     return _functions[token]
-
-
-def _bind(candidates: list[Specialization], backend: Backend, values: list[Any]) -> Call | None:
-    transient = backend.is_transient()
-    values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
-    for candidate in candidates:
-        if bound := candidate.bind(values):
-            return Call(candidate, backend, *bound)
-    return None
 
 
 class JitFunction:
@@ -52,7 +45,7 @@ class JitFunction:
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
         is_plain = all(p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-        self._plain_count = len(parameters) if is_plain else None
+        self._plain_count = len(parameters) if is_plain else -1
         self._static = frozenset(
             [static_argnames] if isinstance(static_argnames, str) else static_argnames
         )
@@ -60,9 +53,8 @@ class JitFunction:
             raise ValueError(
                 f"static_argnames has {sorted(unknown)}, which {self._name} does not take"
             )
-        self._specializations: dict[Hashable, list[Specialization]] = {}
         self._is_static = tuple(name in self._static for name in parameters)
-        self._routes: dict[Hashable, tuple[list[Specialization], Backend]] = {}
+        self._traces = Traces()
         self._token = f"{self._name}#{next(_tokens)}"
         _functions[self._token] = self
 
@@ -71,10 +63,10 @@ class JitFunction:
         if torch is not None and torch.compiler.is_dynamo_compiling():
             from ._torch import dynamo
 
-            return dynamo.call(self._token, args, kwargs)
+            return dynamo.call(self, args, kwargs)
         if Tracer.is_active():
             return self._function(*args, **kwargs)
-        return self._call(args, kwargs)
+        return self._call(args, kwargs, {})
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -89,25 +81,35 @@ class JitFunction:
     def mlir(self, *args: Any, stage: str = "fused", **kwargs: Any) -> str:
         """The program for these arguments after `stage`: traced, named, differentiated, simplified,
         fused, scheduled, gpugraph, llvm or assembly."""
-        call, _ = self._prepare(args, kwargs)
-        source = call.specialization.source
+        _, compilation = self._compilation(args, kwargs)
         if stage == "traced":
-            return source
+            return compilation.source()
         if not stage:
             raise ValueError("stage must not be empty")
-        return _program.text_after(stage, source, self._target_for(call.backend))
+        return _program.text_after(stage, compilation.source(), compilation.target)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """The kernels and library calls that these arguments would run, one on each line."""
-        call, _ = self._prepare(args, kwargs)
-        target = self._target_for(call.backend)
+        """The kernels and library calls that these arguments would run, one on each line, and the
+        per-edge tensors that would be stored, each with the reason."""
+        specialization, compilation = self._compilation(args, kwargs)
+        target = compilation.target
+        parts = [("indices", stage.forward) for stage in specialization.stages(target)]
+        parts.append(("forward", compilation.forward))
+        if compilation.differentiable:
+            parts.append(("backward", compilation.backward()))
         lines = []
-        for title, executable in zip(
-            ("forward", "backward"), call.specialization.load(target), strict=False
-        ):
+        for title, executable in parts:
+            notes = executable.native.notes() or ["no per-edge tensor is stored"]
             lines.append(f"{self._name}, {title}, on {target}:")
-            lines += [f"  {step}" for step in executable.steps]
+            lines += [f"  {line}" for line in executable.steps + notes * (target != "reference")]
         return "\n".join(lines)
+
+    def _compilation(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialization, Compilation]:
+        (specialization, backend, arguments, _), _ = self._prepare(args, kwargs, {})
+        target = self._target_for(backend)
+        return specialization, specialization.compilation(arguments, backend, target)
 
     def _target_for(self, backend: Backend) -> str:
         on_gpu = backend.device != CPU
@@ -118,27 +120,40 @@ class JitFunction:
             )
         return backend.gpu_target() if on_gpu else self._target or "cpu"
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Any]:
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
+    ) -> tuple[Call, Any]:
         """The call, and an argument whose library the results must be converted to, if any."""
-        is_plain = not kwargs and len(args) == self._plain_count
-        quick = fingerprint(args, self._is_static) if is_plain else None
-        if quick and (route := self._routes.get(quick[0])) and (call := _bind(*route, quick[1])):
-            return call, None
+        quick, named = Fingerprint(), None
+        if not kwargs and len(args) <= self._plain_count:
+            quick.key.append(len(args))
+            is_quick = quick.take(args, self._is_static)
+        else:
+            named = self._signature.bind(*args, **kwargs).arguments
+            quick.key.append(tuple(named))
+            is_quick = quick.take(named.values(), [name in self._static for name in named])
+        if is_quick and (route := self._traces.routes.get(tuple(quick.key))):
+            roots = [self._function, *quick.objects]
+            if call := find_call(*route, quick.values, roots, substitutes):
+                return call, None
 
-        arguments = Arguments(self._signature.bind(*args, **kwargs).arguments.items(), self._static)
+        named = named or self._signature.bind(*args, **kwargs).arguments
+        arguments = Arguments(named.items(), self._static)
         values = [leaf.value for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
-        candidates = self._specializations.setdefault(arguments.key, [])
-        if quick:
-            self._routes[quick[0]] = candidates, arguments.backend
-        call = _bind(candidates, arguments.backend, values)
+        roots = [self._function, *(value for _, value in arguments.objects)]
+        candidates = self._traces.candidates(arguments, tuple(quick.key) if is_quick else None)
+        call = find_call(candidates, arguments.leader, values, roots, substitutes)
         if not call:
-            candidates.append(self._trace(arguments))
-            call = _bind(candidates[::-1], arguments.backend, values)
+            specialization, captured = self._trace(arguments, substitutes)
+            call = bind(specialization, arguments.leader, values, captured, substitutes)
             assert call, "a trace fits the arguments that it was made from"
+            remember(candidates, call, roots)
         return call, arguments.foreign
 
-    def _trace(self, arguments: Arguments) -> Specialization:
-        """For shapes that fit no earlier trace. This also explains any that are wrong."""
+    def _trace(
+        self, arguments: Arguments, substitutes: Mapping[int, Any]
+    ) -> tuple[Specialization, list[Any]]:
+        """For a call that fits no earlier trace. This also explains shapes that are wrong."""
 
         def body(leaves: list[Any]) -> Any:
             remaining = iter(leaves)
@@ -146,21 +161,30 @@ class JitFunction:
             rebuilt = inspect.BoundArguments(self._signature, trees)
             return self._function(*rebuilt.args, **rebuilt.kwargs)
 
-        return specialize(self._name, body, arguments.leaves, arguments.autocast)
+        return specialize(self._name, self._function, body, arguments, substitutes)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call, foreign = self._prepare(args, kwargs)
-        executables = call.specialization.load(self._target_for(call.backend))
+    def _call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
+    ) -> Any:
+        """`substitutes` has, by id, what torch.compile passes in place of captured values."""
+        call, foreign = self._prepare(args, kwargs, substitutes)
+        specialization, backend, arguments, sizes = call
+        target = self._target_for(backend)
+        specialization.complete(arguments, sizes, backend, target)
+        compilation = specialization.compilation(arguments, backend, target)
         results: Iterable[Any]
-        if call.specialization.differentiable:
+        if compilation.differentiable:
             from ._torch import autograd
 
-            results = autograd.apply(call, *executables)
+            results = autograd.apply(compilation, backend, arguments, sizes)
+        elif backend.is_traced:
+            with backend.without_gradients():
+                results = run(backend, compilation.forward, arguments, sizes)
         else:
-            results = run(call.backend, executables[0], call.arguments, call.sizes)
+            results = run(backend, compilation.forward, arguments, sizes)
             if foreign is not None:
                 results = [export_like(foreign, result) for result in results]
-        return call.specialization.structure_results(results)
+        return specialization.structure_results(results)
 
 
 @overload

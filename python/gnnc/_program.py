@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._dtypes import DTYPES, DType
+from ._locations import note_diagnosed_lines
 
 
 class Part(IntEnum):
@@ -22,6 +23,8 @@ class Part(IntEnum):
     ITEMS = 6
     SPLITS = 7
     RESULT = 8
+    SOURCES = 9
+    DESTINATIONS = 10
 
 
 class Port(NamedTuple):
@@ -38,13 +41,13 @@ class Port(NamedTuple):
 class Executable:
     """One compiled function."""
 
-    def __init__(self, handle: str, artifact: bytes, name: str, target: str) -> None:
+    def __init__(self, handle: str, artifact: bytes, name: str, target: str, tf32: bool) -> None:
         self.handle = handle
         self.target = target
         self.is_interpreted = target == "reference"
         self.native = _native.Function(artifact, name)
         self.size_names, inputs, outputs, self.steps = self.native.signature()
-        self.has_products = any(step.startswith("cuBLASLt") for step in self.steps)
+        self.allows_tf32 = tf32
         self.inputs, self.outputs = (
             [Port(Part(p), i, flip, DTYPES[t], tuple(shape)) for p, i, flip, t, shape in ports]
             for ports in (inputs, outputs)
@@ -87,29 +90,37 @@ def _request(source: str, target: str, stage: str = "") -> _native.Request:
     return _native.Request(source, target, stage, os.environ.get("GNNC_SCHEDULE", ""))
 
 
+def _compile(request: _native.Request) -> bytes:
+    try:
+        return request.compile()
+    except ValueError as error:
+        note_diagnosed_lines(error)
+        raise
+
+
 def text_after(stage: str, source: str, target: str) -> str:
-    return _request(source, target, stage).compile().decode()
+    return _compile(_request(source, target, stage)).decode()
 
 
 def _artifact(request: _native.Request, key: str) -> bytes:
     global _compilations
     artifact = _artifacts.get(key) or _native.cache_load(key)
     if artifact is None:
-        artifact = request.compile()
+        artifact = _compile(request)
         _compilations += 1
         _native.cache_store(key, artifact)
     _artifacts[key] = artifact
     return artifact
 
 
-def load(source: str, target: str, name: str) -> Executable:
-    """The function `name` of what `source` compiles to."""
+def load(source: str, target: str, name: str, tf32: bool) -> Executable:
+    """The function `name` of what `source` compiles to. `tf32` is whether `source` allows TF32."""
     request = _request(source, target)
     key = request.key()
     handle = f"{key}:{name}"
     with _lock:
         if handle not in _executables:
-            _executables[handle] = Executable(handle, _artifact(request, key), name, target)
+            _executables[handle] = Executable(handle, _artifact(request, key), name, target, tf32)
     return _executables[handle]
 
 

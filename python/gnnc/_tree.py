@@ -40,6 +40,19 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     return kind(items) if kind in (tuple, list) else kind(*items)
 
 
+def named_tuples(structure: Structure) -> set[type]:
+    if structure is None:
+        return set()
+    kind, _, children = structure
+    return ({kind} - {tuple, list, dict}).union(*map(named_tuples, children))
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    leaves: list[tuple[str, Any]] = []
+    flatten(tree, "an argument", leaves)
+    return [leaf for _, leaf in leaves]
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     leaves: list[tuple[str, Any]] = []
     structure = flatten(tree, "an argument", leaves)

@@ -123,6 +123,80 @@ def test_what_a_capture_derives_is_not_kept():
     assert y.any()
 
 
+def test_warm_lookups_and_dropout_do_not_synchronise():
+    edges, x, weight = problem(0)
+    g, kinds = gnnc.CscGraph.from_edges(edges, len(x)), torch.arange(len(x), device="cuda") % 16
+
+    @gnnc.jit
+    def f(x, edges):
+        return g.sum(gnnc.dropout(x[edges[0]] * weight[g.dst(kinds)], 0.5)) + weight[kinds]
+
+    def train():
+        (dx,) = torch.autograd.grad(f(x, edges).square().sum(), x, create_graph=True)
+        dx.square().sum().backward()
+
+    train()
+    torch.cuda._sleep(1_000_000_000)
+    (slept := torch.cuda.Event()).record()
+    train()
+    assert not slept.query()
+
+
+def test_a_replay_reads_new_indices_and_parameters():
+    _, x, _ = problem(0)
+    ids = torch.randint(len(x), (300,), device="cuda")
+    f = gnnc.jit(lambda ids: x[ids] * 2)
+
+    def step():
+        y = f(ids)
+        return y.detach(), torch.autograd.grad(y.sum(), x)[0]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        results = step()
+    ids.random_(-len(x), len(x))
+    x.data.add_(1)
+    captured.replay()
+    assert results[0].equal(x[ids] * 2)
+    assert_equal(results, step())
+
+    ids[7] = 10**12
+    captured.replay()
+    assert results[0].equal(x[:1].expand(300, -1) * 2)
+    assert not results[1].any()
+
+
+def test_each_replay_draws_a_new_dropout_mask():
+    x = torch.ones(1000, device="cuda")
+    gnnc.dropout(x, 0.5)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        y = gnnc.dropout(x, 0.5)
+
+    def replayed():
+        captured.replay()
+        return y.clone()
+
+    torch.manual_seed(0)
+    first, second = replayed(), replayed()
+    torch.manual_seed(0)
+    assert not first.equal(second)
+    assert replayed().equal(first)
+
+
+def test_gradients_and_lookups_of_cupy_arrays():
+    cupy = pytest.importorskip("cupy")
+    scale = cupy.asarray([1.0, 2.0, 3.0])
+    gradient = gnnc.grad(lambda x, ids: (x * (scale * 2))[ids].sum())
+    x, ids = cupy.ones(3), cupy.asarray([2, -1, 0])
+    assert gradient(x, ids).tolist() == [2, 0, 12]
+    scale += 1
+    assert gradient(x, ids).tolist() == [4, 0, 16]
+    pool = gnnc.CscGraph.from_batch(cupy.asarray([1, 0, 1]), 2)
+    assert pool.sum(scale).tolist() == [3, 6]
+
+
 def test_threads_without_a_context():
     edges, x, weight = problem(0)
     g = gnnc.CscGraph.from_edges(edges, len(x))

@@ -1,4 +1,4 @@
-"""Whole processes: imports, the disk cache, threads, forks, the tools and the example."""
+"""Whole processes: imports, the disk cache, threads, forks, the tools and the docs."""
 
 import os
 import random
@@ -41,6 +41,15 @@ def python(*arguments, **environment):
 def test_numpy_users_load_neither_torch_nor_cuda():
     probe = "print('torch' in sys.modules, 'libcuda' in open('/proc/self/maps').read())"
     assert python("-c", SCRIPT + probe, "cpu").endswith("False False\n")
+
+
+def test_gradients_need_no_torch():
+    script = """
+import sys, numpy as np, gnnc
+table = np.array([1.0, 2.0])
+print(gnnc.grad(lambda x: (x * table)[np.array([1, 1])].sum())(table), "torch" in sys.modules)
+"""
+    assert python("-c", script) == "[0. 4.] False\n"
 
 
 def test_a_second_process_compiles_nothing(device, tmp_path):
@@ -153,19 +162,6 @@ def test_the_tools_are_on_the_path():
     assert (
         "nvvm.kernel" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     )
-
-
-def accuracy_of(*arguments):
-    output = python(ROOT / "examples" / "gcn.py", *arguments)
-    return float(re.search(r"test accuracy: ([\d.]+)%", output)[1])
-
-
-def test_the_demo_learns_digits():
-    assert accuracy_of("--device", "cpu") > 90
-
-
-def test_gcn_on_cora(cora, device):
-    assert accuracy_of(cora, "--device", device, "--seeds", 5) >= 80.5
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

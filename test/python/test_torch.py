@@ -80,11 +80,58 @@ def test_a_sum_saves_no_tensor():
     assert y.grad_fn.saved_tensors == ()
 
 
-def test_second_derivatives_are_refused_rather_than_wrong():
+def test_tf32_selects_a_variant(monkeypatch):
     edges, x, weight = problem("cpu")
-    y = layer(gnnc.CscGraph.from_edges(edges, 37), x, weight)
-    with pytest.raises(NotImplementedError, match="create_graph"):
-        torch.autograd.grad(y.sum(), x, create_graph=True)
+    arguments = gnnc.CscGraph.from_edges(edges, 37), x, weight
+    emulated = gnnc.jit(layer, target="simt")
+
+    def allows(f, *arguments):
+        return "gnn.tf32" in f.mlir(*arguments, stage="traced")
+
+    assert not allows(emulated, *arguments)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        assert allows(emulated, *arguments)
+        assert not allows(layer, *arguments)
+        assert not allows(gnnc.jit(gnnc.relu, target="simt"), x)
+        y = emulated(*arguments)
+    assert not allows(emulated, *arguments)
+    compilations = gnnc.stats().compilations
+    y.sum().backward()
+    assert gnnc.stats().compilations == compilations
+
+
+def test_explain_names_the_per_edge_tensors():
+    edges, x, _ = problem("cpu")
+    g = gnnc.CscGraph.from_edges(edges, 37)
+    fused = gnnc.jit(lambda g, x: g.sum(g.src(x))).explain(g, x)
+    assert fused.count("no per-edge tensor is stored") == 2
+    stored = gnnc.jit(lambda g, x: g.src(x)).explain(g, x.detach())
+    assert "no per-edge tensor is stored" not in stored
+    assert len(stored.splitlines()) == 3
+
+
+def test_an_error_points_at_the_users_line():
+    linear = torch.nn.Linear(3, 3)
+
+    def wrong_width(x):
+        return linear(x)
+
+    with pytest.raises(ValueError, match="equal sizes") as caught:
+        gnnc.jit(wrong_width)(torch.ones(2, 4))
+    line = wrong_width.__code__.co_firstlineno + 1
+    assert caught.value.__notes__ == [f"at {__file__}:{line}: return linear(x)"]
+
+
+def test_a_diagnostic_points_at_the_users_line():
+    def malformed(x):
+        node = x.tracer.operation("gnn.reshape {0} : {t0} -> {r}", [x.node], [], "float32")
+        return type(x)(node)
+
+    with pytest.raises(ValueError, match=r"error: 'gnn\.reshape'") as caught:
+        gnnc.jit(malformed)(torch.ones(2, 4))
+    (note,) = caught.value.__notes__
+    assert note.startswith(f"at {__file__}:{malformed.__code__.co_firstlineno + 1}: node = ")
 
 
 def test_modes_and_checkpointing(device):

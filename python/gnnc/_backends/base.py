@@ -5,6 +5,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +35,14 @@ def _gpu_target(device: int) -> str:
     return f"sm_{capability}"
 
 
-def _owner(array: Array) -> "Backend":
+def owner_of(array: Array) -> "Backend":
     from . import backend_of
 
     return backend_of(array)
 
 
 def _foreign_view(value: Any) -> View | float:
-    return float(value) if isinstance(value, (int, float)) else _owner(value).view(value)
+    return float(value) if isinstance(value, (int, float)) else owner_of(value).view(value)
 
 
 class Backend(ABC):
@@ -49,6 +50,7 @@ class Backend(ABC):
 
     precedence = 0
     """Where a call mixes libraries, the highest makes its results."""
+    is_traced = False
 
     def __init__(self, device: int) -> None:
         self.device = device
@@ -73,6 +75,14 @@ class Backend(ABC):
     @abstractmethod
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]: ...
 
+    @abstractmethod
+    def span(self, count: Size, dtype: DType) -> Array:
+        """`[0, count]`, without a copy from the host."""
+
+    @abstractmethod
+    def adopt(self, array: Array) -> Array:
+        """A constant of any library and device as an array that this backend can run on."""
+
     def dtype_of(self, array: Array, name: str) -> DType:
         return supported(self.dtype_name(array), name)
 
@@ -95,6 +105,22 @@ class Backend(ABC):
 
     def allows_tf32(self) -> bool:
         return False
+
+    def records_gradients(self) -> bool:
+        return False
+
+    def without_gradients(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def version_of(self, array: Array) -> int | None:
+        """A number that changes when `array` is edited, if the library keeps one."""
+        return None
+
+    def random_key(self) -> Array:
+        raise ValueError(
+            "random numbers need a key, which only torch tensors get from a generator; "
+            "pass key= an int64 scalar"
+        )
 
     def autocast_dtype(self) -> DType | None:
         return None
@@ -131,8 +157,9 @@ class Backend(ABC):
         if executable.is_interpreted:
             refused = native.interpret(sizes, views, results)
         else:
-            allow_tf32 = executable.has_products and self.allows_tf32()
-            context, _workspace = self._context(self.stream(), native.workspace(sizes), allow_tf32)
+            context, _workspace = self._context(
+                self.stream(), native.workspace(sizes), executable.allows_tf32
+            )
             refused = native.call(sizes, views, results, context)
         if refused is None:
             return outputs
@@ -141,7 +168,7 @@ class Backend(ABC):
         original = inputs[refused]
         if refused in copied:
             raise ValueError(f"an array of shape {tuple(original.shape)} does not fit its program")
-        inputs = [*inputs[:refused], _owner(original).copy(original), *inputs[refused + 1 :]]
+        inputs = [*inputs[:refused], owner_of(original).copy(original), *inputs[refused + 1 :]]
         return self.run(executable, sizes, inputs, (*copied, refused))
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._derivations import Size
 from .._dtypes import DType
-from .base import Array, Backend, View
+from .base import Array, Backend, View, owner_of
 from .numpy import view_at
 
 
@@ -31,6 +31,17 @@ class CupyBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array.get())
+
+    def span(self, count: Size, dtype: DType) -> Array:
+        with cupy.cuda.Device(self.device):
+            return cupy.arange(2, dtype=dtype) * count
+
+    def adopt(self, array: Array) -> Array:
+        owner = owner_of(array)
+        if owner.device == self.device:
+            return array
+        with cupy.cuda.Device(self.device):
+            return cupy.asarray(owner.to_numpy(array))
 
     def stream(self) -> int:
         return int(cupy.cuda.get_current_stream(self.device).ptr)

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._derivations import Size
 from .._dtypes import CODES, DType
-from .base import CPU, Array, Backend, View
+from .base import CPU, Array, Backend, View, owner_of
 
 
 def view_at(address: int, array: Array) -> View:
@@ -34,6 +34,13 @@ class NumpyBackend(Backend):
 
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")
+
+    def span(self, count: Size, dtype: DType) -> Array:
+        return np.array([0, count], dtype)
+
+    def adopt(self, array: Array) -> Array:
+        owner = owner_of(array)
+        return array if owner.device == CPU else owner.to_numpy(array)
 
     def contiguous(self, array: Array) -> Array:
         return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])

@@ -1,67 +1,111 @@
-"""Connects a compiled forward and backward to torch's autograd."""
+"""Connects compiled programs to torch's autograd, to any order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._backends import backend_of
-from .._call import Call, run
+from .._backends import Backend, backend_of
+from .._call import run
+from .._compilation import Compilation
+from .._derivations import Size
+from .._dtypes import FLOATS
 from .._graph import CscGraph
-from .._program import Executable, Part
 
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, call: Call, forward: Executable, backward: Executable, *_inputs: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        outputs = run(call.backend, forward, call.arguments, call.sizes)
+    def forward(ctx: Any, call: tuple[Any, ...], *_inputs: torch.Tensor) -> tuple[Any, ...]:
+        compilation, backend, arguments, sizes = call
+        outputs = run(backend, compilation.forward, arguments, sizes)
 
-        # Backward takes the arguments, then the outputs, then the cotangents. Only the tensors that
-        # it reads are kept, and they are kept by autograd, which frees them and notices in-place
-        # edits.
-        values = [*call.arguments, *outputs]
-        read = {port.argument for port in backward.inputs if port.part == Part.DATA}
-        is_tensor = [isinstance(value, torch.Tensor) for value in values]
-        ctx.positions = [i for i in range(len(values)) if i in read and is_tensor[i]]
-        ctx.save_for_backward(*[values[i] for i in ctx.positions])
-        ctx.values = [None if t else value for t, value in zip(is_tensor, values, strict=True)]
-        for index in read.intersection(range(len(values))).difference(ctx.positions):
-            # Autograd cannot watch another library's array for edits.
-            ctx.values[index] = backend_of(values[index]).copy(values[index])
-        ctx.specialization, ctx.executable, ctx.sizes = call.specialization, backward, call.sizes
+        # Only the tensors that a derivative reads are kept, and they are kept by autograd, which
+        # frees them and notices in-place edits.
+        values = [*arguments, *outputs]
+        held = [v if isinstance(v, (CscGraph, *_NUMBERS)) else None for v in values]
+        positions = []
+        for position in compilation.kept:
+            value = values[position]
+            if isinstance(value, torch.Tensor):
+                positions.append(position)
+            elif value is not None and held[position] is None:
+                # Autograd cannot watch another library's array for edits.
+                held[position] = backend_of(value).copy(value)
+        ctx.save_for_backward(*[values[position] for position in positions])
+        ctx.call = compilation, held, positions, sizes
         ctx.set_materialize_grads(False)
 
-        results = outputs[: call.specialization.result_count]
-        ctx.has_cotangent = [result.is_floating_point() for result in results]
+        is_varying = compilation.is_varying
+        results = outputs[: len(is_varying)]
+        if not all(is_varying):
+            ctx.mark_non_differentiable(
+                *[result for result, varies in zip(results, is_varying, strict=True) if not varies]
+            )
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError(
-                "gnnc has no second derivatives, so create_graph must be False"
-            )
-        given = [cotangent for cotangent in cotangents if cotangent is not None]
+        compilation, held, positions, sizes = ctx.call
+        is_varying = compilation.is_varying
+        given = {i: c for i, c in enumerate(cotangents) if c is not None and is_varying[i]}
         if not given:
             return (None,) * len(ctx.needs_input_grad)
-        # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
-        backward = ctx.executable
-        if unused := tuple(
-            i for i, c in enumerate(cotangents) if c is None and ctx.has_cotangent[i]
-        ):
-            backward = ctx.specialization.backward_without(unused, backward.target)
 
-        values = list(ctx.values)
-        for position, tensor in zip(ctx.positions, ctx.saved_tensors, strict=True):
-            values[position] = tensor
-        values += [c for c, wanted in zip(cotangents, ctx.has_cotangent, strict=True) if wanted]
-        backend = backend_of(given[0])
+        backend = backend_of(next(iter(given.values())))
         transient = backend.is_transient()
-        values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
-        return None, None, None, *run(backend, backward, values, ctx.sizes)
+        values = [v._caching(transient) if isinstance(v, CscGraph) else v for v in held]
+        for position, tensor in zip(positions, ctx.saved_tensors, strict=True):
+            values[position] = tensor
+        if torch.is_grad_enabled():
+            return None, *_differentiable_gradients(ctx, backend, values, given)
+
+        # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
+        unused = []
+        for index, result in enumerate(compilation.program.results):
+            if result.dtype in FLOATS:
+                values.append(given.get(index))
+                if index not in given:
+                    unused.append(index)
+        return None, *run(backend, compilation.backward(tuple(unused)), values, sizes)
 
 
-def apply(call: Call, forward: Executable, backward: Executable) -> tuple[torch.Tensor, ...]:
-    inputs = [call.arguments[index] for index in call.specialization.differentiable]
-    return tuple(_Differentiated.apply(call, forward, backward, *inputs))
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+
+
+def _is_wanted(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:
+        return True  # torch declines to answer for a leaf that `autograd.grad` was asked about
+
+
+def _differentiable_gradients(
+    ctx: Any, backend: Backend, values: list[Any], cotangents: dict[int, torch.Tensor]
+) -> list[torch.Tensor | None]:
+    """For `create_graph=True`. What forward saved has no history, so this starts again from the
+    arguments, among which are the random key and the lookups."""
+    compilation, _, _, sizes = ctx.call
+    inputs = compilation.differentiable
+    wanted = tuple(
+        position
+        for position, (node, _) in zip(inputs, ctx.next_functions[-len(inputs) :], strict=True)
+        if _is_wanted(node)
+    )
+    if not wanted:
+        return [None] * len(inputs)
+    count = len(compilation.program.arguments)
+    arguments = [*values[:count], *cotangents.values()]
+    differentiable = [position for position in inputs if position in compilation.shaping_gradient]
+    differentiable += [count + i for i, c in enumerate(cotangents.values()) if c.requires_grad]
+    pullback = compilation.pullback(tuple(cotangents), wanted, tuple(differentiable))
+    gradients = dict(zip(wanted, apply(pullback, backend, arguments, sizes), strict=True))
+    return [gradients.get(position) for position in inputs]
+
+
+def apply(
+    compilation: Compilation, backend: Backend, arguments: list[Any], sizes: dict[str, Size]
+) -> Sequence[torch.Tensor]:
+    if not compilation.differentiable:
+        return run(backend, compilation.forward, arguments, sizes)
+    inputs = [arguments[position] for position in compilation.differentiable]
+    return _Differentiated.apply((compilation, backend, arguments, sizes), *inputs)

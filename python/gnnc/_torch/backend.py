@@ -1,13 +1,14 @@
 """Tensors: directly when they are real, and through the operators `torch.ops.gnnc` when traced."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from .. import _program, _tree
+from .. import _lookups, _program, _tree
 from .._backends.base import CPU, Array, Backend, View
 from .._derivations import Counts, Size, outputs_of
 from .._dtypes import DTYPES, DType, name_of, supported
@@ -54,6 +55,29 @@ class TorchBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array.numpy(force=True))
 
+    def span(self, count: Size, dtype: DType) -> Array:
+        options = {"dtype": _TORCH_DTYPES[dtype], "device": self.torch_device}
+        if type(count) is int and count > 0:
+            return torch.arange(0, count + 1, count, **options)
+        return torch.arange(2, **options) * count
+
+    def adopt(self, array: Array) -> Array:
+        if not self.owns(array):
+            if self.device_type == "cpu" and isinstance(array, np.ndarray):
+                return array
+            array = torch.from_dlpack(array.copy())
+        with torch.inference_mode(False):
+            return array.to(self.torch_device)
+
+    def records_gradients(self) -> bool:
+        return torch.is_grad_enabled()
+
+    def version_of(self, array: Array) -> int | None:
+        return None if array.is_inference() else array._version
+
+    def random_key(self) -> Array:
+        return torch.randint(2**63 - 1, (), device=self.torch_device)
+
     def stream(self) -> int:
         # The public current_stream() builds an object, which costs as much as the rest of a call.
         return 0 if self.device == CPU else torch._C._cuda_getCurrentRawStream(self.device)
@@ -72,7 +96,7 @@ class TorchBackend(Backend):
         return self.device != CPU and torch.cuda.is_current_stream_capturing()
 
     def allows_tf32(self) -> bool:
-        return self.device != CPU and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
     def autocast_dtype(self) -> DType | None:
         if self.device_type == "meta" or not torch.is_autocast_enabled(self.device_type):
@@ -84,6 +108,7 @@ class TracedBackend(TorchBackend):
     """Tensors that may have no memory, and whose operations someone may be recording."""
 
     precedence = 2
+    is_traced = True
 
     def gpu_target(self) -> str:
         return super().gpu_target() if torch.cuda.is_available() else "sm_80"
@@ -93,6 +118,14 @@ class TracedBackend(TorchBackend):
 
     def is_transient(self) -> bool:
         return True
+
+    def adopt(self, array: Array) -> Array:
+        if not self.owns(array):
+            return torch.tensor(array, device=self.torch_device)
+        return torch.ops.aten.lift_fresh_copy(array).to(self.torch_device)
+
+    def without_gradients(self) -> AbstractContextManager[Any]:
+        return torch.no_grad()
 
     def read_count(self, count: Array, limit: Size) -> Size:
         value = count.item()
@@ -160,12 +193,17 @@ def _run_fake(
 
 def _derive(derivation: str, arrays: list[Array], counts: list[int]) -> list[Array]:
     contiguous = [array.contiguous() for array in arrays]
-    return _eager_backend(arrays[0].device).derive(derivation, contiguous, Counts(*counts))
+    backend = _eager_backend(arrays[0].device)
+    if derivation == "lookup":
+        return _lookups.checked(backend, contiguous[0], counts[0], can_wait=backend.device == CPU)
+    return backend.derive(derivation, contiguous, Counts(*counts))
 
 
 def _derive_fake(derivation: str, arrays: list[Array], counts: list[Size]) -> list[Array]:
     backend = TorchBackend(arrays[0].device)
     index = backend.dtype_of(arrays[0], "the graph")
+    if derivation == "lookup":
+        return [backend.empty((2,), index), backend.empty((counts[2],), index)]
     specs = outputs_of(derivation, Counts(*counts), index, len(arrays) == 3, backend.device != CPU)
     return [backend.empty(shape, dtype) for shape, dtype in specs]
 

@@ -1,56 +1,157 @@
 """Calls from torch.compile.
 
 Dynamo cannot follow gnnc's tracer, and has no need to: it records one opaque call, which
-AOTAutograd then opens up into the operators of `torch.ops.gnnc`.
+AOTAutograd then opens up into the operators of `torch.ops.gnnc`. What the function might capture
+has to be an input of that call, so Dynamo is led along the way to each such value, and guards it.
 """
 
 import contextlib
-from typing import Any
+import ctypes
+import enum
+import itertools
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .. import _jit
 from .._graph import CscGraph
+from .._reach import follow, pruned, reach
 from . import backend  # noqa: F401  (registers the operators)
 
-_GRAPH = "gnnc.CscGraph"
+_GRAPH, _OBJECT, _METHOD, _NAMED = "gnnc.CscGraph", "gnnc.object", "gnnc.method", "gnnc.named"
+_LITERALS = (type(None), bool, int, float, str)
+_PASSED = (*_LITERALS, torch.Tensor, np.ndarray, torch.dtype, torch.device, enum.Enum)
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
 
 
-def _pack(value: Any) -> Any:
-    """An FX graph holds only tensors, numbers and containers of them."""
+def _pack(value: Any, objects: list[Any]) -> Any:
+    """An FX graph holds only tensors, numbers and containers of them. The rest is in `objects`."""
     if isinstance(value, CscGraph):
         return {_GRAPH: value._state()}
     if isinstance(value, dict):
-        return {key: _pack(item) for key, item in value.items()}
-    if isinstance(value, (tuple, list)) and not hasattr(value, "_fields"):
-        items = [_pack(item) for item in value]
+        return {key: _pack(item, objects) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        items = [_pack(item, objects) for item in value]
+        if hasattr(value, "_fields"):
+            return {_NAMED: (_pack(type(value), objects), items)}
         return items if isinstance(value, list) else tuple(items)
-    return value
+    if isinstance(value, _PASSED):
+        return value
+    if isinstance(value, types.MethodType):
+        return {_METHOD: (_pack(value.__func__, objects), _pack(value.__self__, objects))}
+    objects.append(value)
+    return {_OBJECT: str(len(objects) - 1)}
 
 
-def _unpack(value: Any) -> Any:
-    if isinstance(value, dict):
-        if _GRAPH in value:
-            return CscGraph._from_state(value[_GRAPH])
-        return {key: _unpack(item) for key, item in value.items()}
-    if isinstance(value, (tuple, list)) and not hasattr(value, "_fields"):
-        items = [_unpack(item) for item in value]
+def _unpack(value: Any, objects: list[Any]) -> Any:
+    if isinstance(value, (tuple, list)):
+        items = [_unpack(item, objects) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    return value
+    if not isinstance(value, dict):
+        return value
+    if _GRAPH in value:
+        return CscGraph._from_state(value[_GRAPH])
+    if _OBJECT in value:
+        return objects[int(value[_OBJECT])]
+    if _METHOD in value:
+        return types.MethodType(*_unpack(value[_METHOD], objects))
+    if _NAMED in value:
+        kind, items = _unpack(value[_NAMED], objects)
+        return kind(*items)
+    return {key: _unpack(item, objects) for key, item in value.items()}
+
+
+class _Plan(NamedTuple):
+    token: str
+    objects: list[Callable[[], Any]]
+    steps: tuple[tuple[Any, ...], ...]  # parent, way, key, role, expected value, name
+
+
+# Dynamo reads attributes when it needs them, but would take a copy of a dict.
+_fixed = types.SimpleNamespace()
+_plans: dict[str, _Plan] = {}
+_numbers = itertools.count()
+
+
+def _reference(value: Any) -> Callable[[], Any]:
+    return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+
+
+@torch.compiler.assume_constant_result
+def _make_plan(token: str, *handles: Any) -> tuple[str, tuple[tuple[Any, ...], ...]]:
+    """Runs while Dynamo traces. Dynamo passes it no objects, but holds those whose ids these are."""
+    objects = [ctypes.cast(h, ctypes.py_object).value if type(h) is int else h for h in handles]
+    function = _jit.find(token)
+    roots = [(function._name, function._function), *((type(o).__name__, o) for o in objects)]
+    steps = []
+    for parent, way, key, role, value, name in pruned(reach(roots, ())):
+        if way == "fixed":
+            key = f"at{id(value)}"
+            setattr(_fixed, key, value)
+        if role == "plain" and type(value) not in _LITERALS:
+            role = "object"
+        expected = value if role == "plain" else len(value) if role == "container" else None
+        steps.append((parent, way, key, role, expected, name))
+    name = str(next(_numbers))
+    _plans[name] = _Plan(token, list(map(_reference, objects)), tuple(steps))
+    return name, tuple(steps)
+
+
+def _reachable(steps: tuple[tuple[Any, ...], ...], roots: list[Any]) -> list[Any]:
+    """The arrays and graphs. Under Dynamo, looking at any other value guards it."""
+    values: list[Any] = []
+    found = []
+    for parent, way, key, role, expected, name in steps:
+        if way == "root":
+            value = roots[key]
+        elif way == "fixed":
+            value = getattr(_fixed, key)
+        else:
+            value = follow(values[parent], way, key)
+        values.append(value)
+        if role in ("array", "graph"):
+            found.append(value)
+        elif (
+            (role == "plain" and value != expected and expected == expected)
+            or (role == "container" and len(value) != expected)
+            or (role == "object" and isinstance(value, torch.Tensor))
+        ):
+            raise TypeError(
+                f"a jit function reads {name}, which has changed inside torch.compile; "
+                "change it before the compiled call, or pass it as an argument"
+            )
+    return found
 
 
 @torch.compiler.allow_in_graph
-def _opaque_call(token: str, args: Any, kwargs: Any) -> Any:
+def _opaque_call(name: str, args: Any, kwargs: Any, reachable: Any) -> Any:
+    token, references, steps = _plans[name]
+    function, objects = _jit.find(token), [reference() for reference in references]
+    real = _reachable(steps, [function._function, *objects])
+    # The function itself is there so that this is never empty.
+    substitutes = dict(zip(map(id, real), _unpack(reachable, []), strict=True)) | {
+        id(function): None
+    }
+
     # Removing self loops makes a size that only the device knows. Dynamo wants every such size to
     # show in the results, though here only AOTAutograd, which sees the operator that reads it,
     # needs it.
     fake_mode = detect_fake_mode()
     shapes = fake_mode.shape_env if fake_mode and get_proxy_mode() is None else None
     with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
-        return _jit.find(token)._call(_unpack(args), _unpack(kwargs))
+        return function._call(_unpack(args, objects), _unpack(kwargs, objects), substitutes)
 
 
-def call(token: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _opaque_call(token, _pack(args), _pack(kwargs))
+def call(function: "_jit.JitFunction", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    objects: list[Any] = []
+    packed = _pack(args, objects), _pack(kwargs, objects)
+    handles = [each if isinstance(each, _FUNCTIONS) else id(each) for each in objects]
+    name, steps = _make_plan(function._token, *handles)
+    reachable = _reachable(steps, [function._function, *objects]) if steps else []
+    return _opaque_call(name, *packed, _pack(reachable, []))

@@ -1,111 +1,135 @@
-"""One trace of a function, and the test of whether it serves another call."""
+"""One trace of a function, and how another call's values become the arguments of its program."""
 
 import functools
-import sys
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from .. import _program, _tree
-from .._derivations import Size
-from .._dtypes import FLOATS, DType
+from .. import _lookups, _tree
+from .._backends import Backend
+from .._call import run
+from .._compilation import Compilation
+from .._derivations import Size, is_known
 from .._graph import CscGraph
-from .._program import Executable
-from .dims import Dim, hint_of
-from .graph import TracedGraph
-from .trace import Tracer
-from .value import Traced, as_array
+from .._program import Part
+from .._watch import Constant, Watch
+from .dims import Dim
+from .program import Program
+from .trace import Captured, Lookup, RandomKey, Tracer
 
-
-class Static(NamedTuple):
-    """An argument that a trace is specialised to. Its type keeps 1, 1.0 and True apart."""
-
-    value: Hashable
-    type: type
-
-
-class Leaf(NamedTuple):
-    """`kind` is a `Static`, "int", "float", a graph's kind, or (dtype, rank, needs a gradient)."""
-
-    name: str
-    value: Any
-    kind: Any
-
-
-def _differ(a: Size, b: Size) -> bool:
-    """A size that only the device knows is taken to match; the runtime checks it again."""
-    return bool(sys.modules["torch"].fx.experimental.symbolic_shapes.guard_or_false(a != b))
+Sizes = dict[Any, Size]
+# Makes an argument from the arguments before it, the sizes, the backend and the target.
+Maker = Callable[[list[Any], Sizes, Backend, str], Any]
 
 
 class Specialization:
-    def __init__(self, name: str, tracer: Tracer, returned: Any, differentiable: list[int]) -> None:
-        leaves: list[tuple[str, Any]] = []
-        self._result_structure = _tree.flatten(returned, "the result", leaves)
-        self._is_none = [leaf is None for _, leaf in leaves]
-        results = [_as_result(path, leaf) for path, leaf in leaves if leaf is not None]
-        if not results:
-            raise TypeError(f"{name} returns no array")
-        has_gradient = any(result.dtype in FLOATS for result in results)
+    def __init__(
+        self,
+        tracer: Tracer,
+        program: Program,
+        returned: tuple[_tree.Structure, list[bool]],
+        differentiable: tuple[int, ...],
+        watch: Watch,
+    ) -> None:
+        """`returned` is the structure of the result, and which of its leaves are None."""
+        self.watch = watch
+        self.autocast = tracer.autocast
+        self._program = program
+        self._result_structure, self._is_none = returned
+        self._differentiable = differentiable
+        self._has_product = program.has_float32_product
+        self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
 
-        dims = [dim for node, _ in tracer.arguments for dim in node.dims]
-        observed = [dim for dim in dims if dim.root.is_observed]
-        self.differentiable = differentiable if has_gradient else []
-        for position in self.differentiable:
-            node, attributes = tracer.arguments[position]
-            tracer.arguments[position] = node, f"{attributes}, gnn.differentiable"
-        tracer.finish()
-        self._text = functools.partial(tracer.text, name, [result.node for result in results])
-        self.source = self._text()
-        self._conditions = [
-            (at, tracer.size_of(dim), holds) for at, dim, holds in tracer.conditions
+        size_of = program.size_of
+        dims = [dim for node, _ in program.arguments for dim in node.dims]
+        self._required = {size_of(dim): dim.observe() for dim in dims if dim.root.is_observed}
+        self._shapes = [tuple(map(size_of, node.dims)) for node, _ in program.arguments]
+        self._conditions: list[tuple[bool, Any, str | int, Callable[[Any, Any], bool]]] = [
+            (isinstance(first, Dim), size_of(first) if isinstance(first, Dim) else first)
+            + (size_of(second), holds)
+            for first, second, holds in tracer.conditions
         ]
-        self.result_count = len(results)
 
-        self._names = [f"{name}_forward", f"{name}_backward"] if self.differentiable else [name]
-        self._shapes = [tuple(map(tracer.size_of, node.dims)) for node, _ in tracer.arguments]
-        self._implied = [tracer.size_of(x) if isinstance(x, Dim) else x for x in tracer.implied]
-        self._required = {tracer.size_of(dim): dim.observe() for dim in observed}
-        self._partial: dict[tuple[tuple[int, ...], str], Executable] = {}
-        self._loaded: dict[str, list[Executable]] = {}
+        # Some arguments decide whether a call fits. The others fit by construction, and are made
+        # only once the call is certain, since they draw random numbers or launch kernels.
+        self._early: dict[int, Any] = {}
+        self._late: list[tuple[int, Maker]] = []
+        self._captured: list[int] = []
+        used = program.sources_of(program.results)
+        for position, recipe in enumerate(tracer.implied, len(self._shapes) - len(tracer.implied)):
+            if isinstance(recipe, (Dim, Lookup, RandomKey)):
+                self._late.append((position, self._maker(position, recipe)))
+                self._shapes[position] = ()
+            else:
+                self._early[position] = recipe
+            if isinstance(recipe, Captured) and program.arguments[position][0] in used:
+                self._captured.append(position)
 
-    def bind(self, values: list[Any]) -> tuple[list[Any], dict[str, Size]] | None:
-        """The program's arguments and named sizes for a call, or None if its shapes do not fit."""
-        arguments = list(values)
-        sizes: dict[Any, Size] = dict(self._required)
+    def _maker(self, position: int, recipe: Dim | Lookup | RandomKey) -> Maker:
+        if isinstance(recipe, RandomKey):
+            return lambda arguments, sizes, backend, target: backend.random_key()
+        size = self._program.size_of(recipe if isinstance(recipe, Dim) else recipe.rows)
+        if isinstance(recipe, Dim):
+            return lambda arguments, sizes, backend, target: sizes.get(size, size)
+        nodes = [node for node, _ in self._program.arguments]
+        if recipe.ids in nodes:
+            return functools.partial(_given_lookup, nodes.index(recipe.ids), size)
+        return _StagedLookup(self._program.stage(recipe.ids, position), size)
+
+    def bind(
+        self, values: list[Any], captured: Sequence[Any], backend: Backend
+    ) -> tuple[list[Any], Sizes] | None:
+        """The program's arguments, short of those that `complete` makes, and its named sizes; or
+        None if the shapes do not fit."""
+        transient = backend.is_transient()
+        arguments = [v._caching(transient) if isinstance(v, CscGraph) else v for v in values]
+        sizes: Sizes = dict(self._required)
         for position, pattern in enumerate(self._shapes):
             if position == len(arguments):
-                recipe = self._implied[position - len(values)]
-                if isinstance(recipe, tuple):
-                    arguments.append(recipe[1](arguments[recipe[0]]))
-                else:
-                    arguments.append(sizes[recipe] if isinstance(recipe, str) else recipe)
+                recipe, value = self._early.get(position), None
+                if isinstance(recipe, Captured):
+                    value = captured[recipe.number]
+                    if isinstance(value, CscGraph):
+                        value = value._caching(transient)
+                    elif isinstance(value, Constant):
+                        value = value.on(backend)
+                elif recipe is not None:
+                    value = recipe[1](arguments[recipe[0]])
+                arguments.append(value)
             if not pattern:
                 continue
             value = arguments[position]
             shape = value._counts() if isinstance(value, CscGraph) else value.shape
             for wanted, size in zip(pattern, shape, strict=True):
                 known = wanted if type(wanted) is int else sizes.setdefault(wanted, size)
-                if known != size if type(known) is type(size) is int else _differ(known, size):
+                # A size that only the device knows is taken to match; the runtime checks it again.
+                if known != size if type(known) is type(size) is int else is_known(known != size):
                     return None
-        for position, size_name, holds in self._conditions:
-            if not holds(arguments[position], sizes[size_name]):
+        for is_size, first, second, holds in self._conditions:
+            left = sizes.get(first, first) if is_size else arguments[first]
+            if not holds(left, sizes.get(second, second)):
                 return None
         return arguments, sizes
 
-    def load(self, target: str) -> list[Executable]:
-        """The function, or its forward and backward."""
-        if target not in self._loaded:
-            self._loaded[target] = [
-                _program.load(self.source, target, name) for name in self._names
-            ]
-        return self._loaded[target]
+    def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
+        for position, make in self._late:
+            arguments[position] = make(arguments, sizes, backend, target)
 
-    def backward_without(self, unused: tuple[int, ...], target: str) -> Executable:
-        """The backward for when these results have no cotangent. It fits the same forward."""
-        if (unused, target) not in self._partial:
-            self._partial[unused, target] = _program.load(
-                self._text(unused), target, self._names[1]
+    def compilation(self, arguments: list[Any], backend: Backend, target: str) -> Compilation:
+        tf32 = self._has_product and target not in ("cpu", "reference") and backend.allows_tf32()
+        learned: tuple[int, ...] = ()
+        if self._captured and backend.records_gradients():
+            learned = tuple(
+                [at for at in self._captured if getattr(arguments[at], "requires_grad", False)]
             )
-        return self._partial[unused, target]
+        compilation = self._compilations.get((target, tf32, learned))
+        if compilation is None:
+            compilation = Compilation(self._program, self._differentiable + learned, target, tf32)
+            self._compilations[target, tf32, learned] = compilation
+        return compilation
+
+    def stages(self, target: str) -> list[Compilation]:
+        """The programs that compute indices before the function runs."""
+        return [m.compilation(target) for _, m in self._late if isinstance(m, _StagedLookup)]
 
     def structure_results(self, results: Iterable[Any]) -> Any:
         arrays = iter(results)
@@ -115,49 +139,40 @@ class Specialization:
         return _tree.unflatten(self._result_structure, leaves)
 
 
-def _as_result(path: str, leaf: Any) -> Traced:
-    if isinstance(leaf, (TracedGraph, CscGraph, str)):
-        raise TypeError(
-            f"{path} is a {type(leaf).__name__}, but a jit function returns only arrays"
-        )
-    return as_array(leaf)
+def _given_lookup(
+    position: int, rows: str | int, arguments: list[Any], sizes: Sizes, backend: Backend, _: str
+) -> CscGraph:
+    ids = arguments[position]
+    graph = _lookups.lookup(backend, [ids], None, lambda: ids, sizes.get(rows, rows))
+    return graph._caching(backend.is_transient())
 
 
-def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
-    if isinstance(leaf.kind, Static):
-        return leaf.kind.value
-    if isinstance(leaf.value, CscGraph):
-        return TracedGraph(leaf.value, leaf.name, leaf.name)
-    if leaf.kind in ("int", "float"):
-        node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
-        return Traced(node, weak=True, whole=leaf.kind == "int")
-    dims = [
-        Dim(hint_of(size), f"axis {axis} of {leaf.name}")
-        for axis, size in enumerate(leaf.value.shape)
-    ]
-    return Traced(tracer.argument(leaf.name, dims, leaf.kind[0]))
+class _StagedLookup:
+    """Indices that the function computes are made first, by the part of it that they need."""
 
+    def __init__(self, program: Program, rows: str | int) -> None:
+        self._program, self._rows = program, rows
+        self._compilations: dict[str, Compilation] = {}
 
-def specialize(
-    name: str, body: Callable[[list[Any]], Any], leaves: list[Leaf], autocast: DType | None
-) -> Specialization:
-    inputs = [leaf for leaf in leaves if not isinstance(leaf.kind, Static)]
-    arrays = {i: leaf.kind for i, leaf in enumerate(inputs) if hasattr(leaf.value, "shape")}
-    # Floats that come from integers, such as `degree ** -0.5`, are as precise as any argument.
-    has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
+    def compilation(self, target: str) -> Compilation:
+        if target not in self._compilations:
+            self._compilations[target] = Compilation(self._program, (), target, tf32=False)
+        return self._compilations[target]
 
-    def trace(ones_stretch: bool) -> Specialization:
-        tracer = Tracer("float64" if has_double else "float32", autocast, ones_stretch)
-        with tracer.activated():
-            returned = body([_stand_in(leaf, tracer) for leaf in leaves])
-            return Specialization(
-                name, tracer, returned, [i for i, kind in arrays.items() if kind[2]]
-            )
+    def __call__(
+        self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+    ) -> CscGraph:
+        executable = self.compilation(target).forward
+        sources, recipe = {}, [executable.handle, *map(sizes.get, executable.size_names)]
+        for port in executable.inputs:
+            if port.part == Part.SCALAR:
+                recipe.append(arguments[port.argument])
+            else:
+                sources[port.argument] = arguments[port.argument]
 
-    try:
-        return trace(ones_stretch=False)
-    except ValueError:
-        graphs = [leaf.value for leaf in inputs if isinstance(leaf.value, CscGraph)]
-        if all(hint_of(count) != 1 for graph in graphs for count in graph._counts()):
-            raise
-    return trace(ones_stretch=True)
+        def compute() -> Any:
+            with backend.without_gradients():
+                return run(backend, executable, arguments, sizes)[0]
+
+        rows = sizes.get(self._rows, self._rows)
+        return _lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)

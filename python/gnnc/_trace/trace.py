@@ -1,106 +1,121 @@
-"""The record of one trace, and its text in the gnn dialect."""
+"""The record of one trace."""
 
-import os
+from __future__ import annotations
+
+import itertools
 import sys
-import threading
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._dtypes import DType
-from .dims import Dim
+import numpy as np
+
+from .._backends import backend_of, import_array
+from .._derivations import is_known
+from .._dtypes import FLOATS, DType
+from .._locations import in_traced_function
+from .._tracing import state
+from .dims import Dim, hint_of
+from .program import MLIR_TYPES, Node, Operation, Program, quote
+
+if TYPE_CHECKING:
+    from .._graph import CscGraph
+    from .graph import TracedGraph
+    from .value import Traced
+
+__all__ = ["MAX_RANK", "MLIR_TYPES", "Captured", "Lookup", "Node", "RandomKey", "Tracer", "quote"]
 
 MAX_RANK = 8
-MLIR_TYPES: dict[DType, str] = {
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "float64": "f64",
-    "bool": "i1",
-    "int32": "i32",
-    "int64": "i64",
-}
-
-_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
-_state = threading.local()
 
 
-def quote(text: str) -> str:
-    """An MLIR string. The text is the user's, and must stay text."""
-    raw = text.encode(errors="backslashreplace")
-    return (
-        '"'
-        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
-        + '"'
-    )
+class Captured(NamedTuple):
+    """An argument that is one of the arrays and graphs which the function found by itself."""
+
+    number: int
 
 
-def _user_location() -> str:
-    """The innermost line of the traced function that is not gnnc's own."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "specialize":
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
-            return f"loc({quote(frame.f_code.co_filename)}:{frame.f_lineno}:1)"
-        frame = frame.f_back
-    return "loc(unknown)"
+class Lookup(NamedTuple):
+    """An argument that is `ids`, checked against `rows` and seen as a graph."""
+
+    ids: Node
+    rows: Dim
 
 
-@dataclass(eq=False)
-class Node:
-    """An SSA value: a tensor, or a graph, whose dims are its three counts."""
-
-    name: str
-    dims: tuple[Dim, ...]
-    dtype: DType
-    is_graph: bool = False
-    is_mapped: bool = False
+class RandomKey:
+    """An argument that is drawn from the generator of the caller's library."""
 
 
-@dataclass
-class _Operation:
-    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the
-    # result's type.
-    template: str
-    operands: Sequence[Node]
-    result: Node
-    region: str
-    location: str
+def _is_inside_no_grad() -> bool:
+    """A trace begins with torch's gradients on."""
+    torch = sys.modules.get("torch")
+    return torch is not None and not torch.is_grad_enabled()
 
 
 class Tracer:
-    def __init__(self, default_float: DType, autocast: DType | None, ones_stretch: bool) -> None:
+    def __init__(
+        self,
+        default_float: DType,
+        autocast: DType | None,
+        device: str,
+        ones_stretch: bool,
+        substitutes: Mapping[int, Any],
+    ) -> None:
+        """`substitutes` has, by id, what torch.compile passes in place of captured values."""
         self.ones_stretch = ones_stretch
         self.default_float = default_float
         self.autocast = autocast
+        self.device = device
         self.arguments: list[tuple[Node, str]] = []
         self.implied: list[Any] = []
-        """How to make each argument after the caller's own, from those before it."""
-        self.conditions: list[tuple[int, Dim, Callable[[Any, Any], bool]]] = []
-        """What else must hold, of an argument and a size, for the trace to serve a call."""
-        self._operations: list[_Operation] = []
-        self._names: dict[Dim, str] = {}
+        """How to make each argument after the caller's own, from those before it: a `Dim` for its
+        size, a `Captured`, a `Lookup`, a `RandomKey`, or (position, function of that argument)."""
+        self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
+        """What else must hold, of an argument or a size and another size, for the trace to serve a
+        call."""
+        self.captured: list[Any] = []
+        self.constants: dict[int, Any] = {}
+        """By id, the tensors that the function has made from nothing but numbers."""
+        self.inspected: set[tuple[int, bool]] = set()
+        """The ids of real tensors whose metadata the function may have read, each with whether that
+        was `requires_grad`."""
+        self.has_converted_arrays = False
+        """Whether one of the `constants` was made from another library's array."""
+        self.lookups: dict[tuple[Node, Dim], Node] = {}
+        self._stand_ins: dict[int, Any] = {}
+        self._substitutes = substitutes
+        self._contents: dict[int, int | None] = {}
+        self._operations: list[Operation] = []
+        self._sites = itertools.count()
+        self._key: Traced | None = None
 
     @staticmethod
     def is_active() -> bool:
-        return getattr(_state, "tracer", None) is not None
+        return state.tracer is not None
 
     @staticmethod
-    def current() -> "Tracer":
-        if not Tracer.is_active():
+    def current() -> Tracer:
+        tracer: Tracer | None = state.tracer
+        if tracer is None:
             raise TypeError("a traced value was used after its jit function had returned")
-        tracer: Tracer = _state.tracer
         return tracer
 
     @contextmanager
     def activated(self) -> Iterator[None]:
-        _state.tracer = self
+        state.tracer = self
         try:
             yield
         finally:
-            _state.tracer = None
+            state.tracer = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Lets gnnc work on real graphs and tensors."""
+        previous, state.tracer = state.tracer, None
+        try:
+            yield
+        finally:
+            state.tracer = previous
 
     def argument(self, name: str, dims: Sequence[Dim], dtype: DType, *attributes: str) -> Node:
         node = self._node(f"%arg{len(self.arguments)}", dims, dtype, name)
@@ -115,9 +130,42 @@ class Tracer:
         dtype: DType,
         region: str = "",
     ) -> Node:
-        result = self._node(f"%{len(self._operations)}", dims, dtype, "the result")
-        self._operations.append(_Operation(template, operands, result, region, _user_location()))
-        return result
+        """`template` is as in `Operation`."""
+        return self.operations(template, operands, [(dims, dtype)], region)[0]
+
+    def operations(
+        self,
+        template: str,
+        operands: Sequence[Node],
+        types: Sequence[tuple[Sequence[Dim], DType]],
+        region: str = "",
+    ) -> list[Node]:
+        """One operation with several results."""
+        results = self._append(template, operands, types, region)
+        if _is_inside_no_grad():
+            stop = "gnn.stop_gradient {0} : {t0} -> {r}"
+            return [
+                self._append(stop, [n], [(n.dims, n.dtype)], "")[0] if n.dtype in FLOATS else n
+                for n in results
+            ]
+        return results
+
+    def _append(
+        self,
+        template: str,
+        operands: Sequence[Node],
+        types: Sequence[tuple[Sequence[Dim], DType]],
+        region: str,
+    ) -> list[Node]:
+        number = len(self._operations)
+        results = [
+            self._node(f"%r{number}_{i}" if i else f"%{number}", dims, dtype, "the result")
+            for i, (dims, dtype) in enumerate(types)
+        ]
+        self._operations.append(
+            Operation(template, operands, results, region, in_traced_function())
+        )
+        return results
 
     @staticmethod
     def _node(name: str, dims: Sequence[Dim], dtype: DType, what: str) -> Node:
@@ -125,37 +173,94 @@ class Tracer:
             raise ValueError(f"{what} has {len(dims)} axes, but at most {MAX_RANK} are supported")
         return Node(name, tuple(dims), dtype)
 
-    def text(self, name: str, results: list[Node], unused: Container[int] = ()) -> str:
-        """The program, after `finish`. Results numbered in `unused` get no cotangent."""
-        parameters = ", ".join(
-            f"{n.name}: {self._type(n)} {{{attrs}}}" for n, attrs in self.arguments
-        )
-        types = ", ".join(map(self._type, results))
-        marked = ", ".join(
-            self._type(node) + " {gnn.no_cotangent}" * (index in unused)
-            for index, node in enumerate(results)
-        )
-        lines = [f"func.func @{quote(name)}({parameters}) -> ({marked}) {{"]
-        for op in self._operations:
-            names, typed = [n.name for n in op.operands], [self._type(n) for n in op.operands]
-            text = op.template.format(
-                *names,
-                all=", ".join(names),
-                types=", ".join(typed),
-                r=self._type(op.result),
-                **{f"t{index}": each for index, each in enumerate(typed)},
+    def capture(self, array: Any) -> Traced:
+        """A real array that is not an argument of the function, as an argument of the program."""
+        from .value import Traced
+
+        if id(array) not in self._stand_ins:
+            with self.paused():
+                imported = import_array(array, "a captured array")
+                if imported is None:
+                    raise TypeError(f"expected an array, not {type(array).__name__}")
+                dtype = backend_of(imported).dtype_of(imported, "a captured array")
+                shape = [hint_of(size) for size in imported.shape]
+            dims = [
+                Dim(size, f"axis {axis} of a captured {dtype}{shape}")
+                for axis, size in enumerate(shape)
+            ]
+            node = self.argument(f"captured{len(self.captured)}", dims, dtype)
+            self._remember(array, node)
+        self._check_unedited(array)
+        return Traced(self._stand_ins[id(array)])
+
+    def capture_graph(self, graph: CscGraph) -> TracedGraph:
+        from .graph import TracedGraph
+
+        if id(graph) not in self._stand_ins:
+            name = f"captured{len(self.captured)}"
+            self._remember(graph, TracedGraph(self._substitutes.get(id(graph), graph), name, name))
+        stand_in: TracedGraph = self._stand_ins[id(graph)]
+        return stand_in
+
+    def _check_unedited(self, array: Any) -> None:
+        """The program reads an array when it runs, and not when the function used it."""
+        with self.paused():
+            if isinstance(array, np.ndarray):
+                contents: int | None = zlib.crc32(array.tobytes())
+            else:
+                contents = array._version if id(array) in self.constants else None
+        if self._contents.setdefault(id(array), contents) != contents:
+            raise TypeError(
+                "an array was edited in place after the jit function had used it; edit a copy"
             )
-            lines.append(f"  {op.result.name} = {text}{op.region} {op.location}")
-        lines.append(f"  return {', '.join(node.name for node in results)} : {types}")
-        return "\n".join([*lines, "}", ""])
 
-    def size_of(self, dim: Dim) -> str | int:
-        """After `finish`: a dynamic axis's name, or a static one's size."""
-        return self._names.get(dim.root) or dim.observe()
+    def _remember(self, value: Any, stand_in: Any) -> None:
+        self.implied.append(Captured(len(self.captured)))
+        self.captured.append(value)
+        self._stand_ins[id(value)] = stand_in
 
-    def finish(self) -> None:
+    def random_key(self) -> Traced:
+        """An int64 that torch's generator draws anew for each call."""
+        from .value import Traced
+
+        if self._key is None:
+            self.implied.append(RandomKey())
+            self._key = Traced(self.argument("key", (), "int64"))
+        return self._key
+
+    def next_site(self) -> int:
+        """A number for one use of random bits, which no other use in this trace has."""
+        return next(self._sites)
+
+    def variable(self, node: Node) -> Node:
+        """`node` as something that a `gnn.gradient` can vary."""
+        template = f"gnn.variable {len(self._operations)}, {{0}} : {{t0}} -> {{r}}"
+        return self._append(template, [node], [(node.dims, node.dtype)], "")[0]
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """`gnnc.grad` works inside `torch.no_grad()`, as `torch.func.grad` does."""
+        torch = sys.modules.get("torch")
+        with torch.enable_grad() if torch else nullcontext():
+            yield
+
+    def require_at_most(self, small: Dim, large: Dim, purpose: str) -> None:
+        """Checks two sizes, now and at each call."""
+        a, b = small.root.hint, large.root.hint
+        if a is not None and b is not None and a > b:
+            raise ValueError(
+                f"{purpose} needs {small.origin} to be at most {large.origin}, "
+                f"but they are {a} and {b}"
+            )
+        self.conditions.append((small, large, lambda a, b: not is_known(a > b)))
+
+    def finish(self, name: str, results: Sequence[Node]) -> Program:
         """Decides which axes are dynamic, and names them."""
-        nodes = [node for node, _ in self.arguments] + [op.result for op in self._operations]
+        for value in self.captured:
+            self._check_unedited(value)
+        names: dict[Dim, str] = {}
+        nodes = [node for node, _ in self.arguments]
+        nodes += [node for op in self._operations for node in op.results]
         inner = {dim.root for node in nodes if not node.is_graph for dim in node.dims[1:]}
         for node, _ in self.arguments:
             for root in (dim.root for dim in node.dims):
@@ -164,14 +269,10 @@ class Tracer:
                 if root.roles or root.hint is None or (counts_rows and not root.is_width):
                     is_edges = any(kind == "edges" for _, kind in root.roles)
                     letter = "e" if is_edges else "n" if root.roles else "b"
-                    count = sum(name[0] == letter for name in self._names.values())
-                    self._names.setdefault(root, f"{letter}{count}")
+                    count = sum(each[0] == letter for each in names.values())
+                    names.setdefault(root, f"{letter}{count}")
+        return Program(name, self.arguments, self._operations, results, names)
 
-    def _type(self, node: Node) -> str:
-        sizes = [self.size_of(dim) for dim in node.dims]
-        names = ", ".join(f'"{size}"' for size in sizes if isinstance(size, str))
-        element = MLIR_TYPES[node.dtype]
-        if node.is_graph:
-            return f"!gnn.graph<{element}, {'mapped, ' if node.is_mapped else ''}[{names}]>"
-        shape = "".join("?x" if isinstance(size, str) else f"{size}x" for size in sizes)
-        return f"tensor<{shape}{element}{f', [{names}]' if names else ''}>"
+    def release(self) -> None:
+        """A stand-in that the function has stored somewhere must not keep real arrays alive."""
+        self.captured, self.constants, self._stand_ins, self._substitutes = [], {}, {}, {}

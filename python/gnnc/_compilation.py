@@ -1,0 +1,65 @@
+"""One program for one target, and the programs that its derivatives need."""
+
+import functools
+
+from . import _program
+from ._program import Executable, Part
+from ._trace.linearity import arguments_of_gradient
+from ._trace.program import Program
+
+
+class Compilation:
+    """`differentiable` numbers the arguments that need a gradient. Nothing compiles until asked."""
+
+    def __init__(
+        self, program: Program, differentiable: tuple[int, ...], target: str, tf32: bool
+    ) -> None:
+        self.program, self.target, self.tf32 = program, target, tf32
+        varying = program.varying_with(differentiable)
+        self.is_varying = [result in varying for result in program.results]
+        """For each result, whether a gradient can flow back from it."""
+        self.differentiable = differentiable if any(self.is_varying) else ()
+        self._backwards: dict[tuple[int, ...], Executable] = {}
+        self._pullbacks: dict[tuple[tuple[int, ...], ...], Compilation] = {}
+
+    def source(self, unused: tuple[int, ...] = ()) -> str:
+        return self.program.text(self.differentiable, unused, self.tf32)
+
+    def _load(self, suffix: str, unused: tuple[int, ...] = ()) -> Executable:
+        return _program.load(
+            self.source(unused), self.target, self.program.name + suffix, self.tf32
+        )
+
+    @functools.cached_property
+    def forward(self) -> Executable:
+        """Its outputs are the results, and then what backward needs."""
+        return self._load("_forward" if self.differentiable else "")
+
+    def backward(self, unused: tuple[int, ...] = ()) -> Executable:
+        """Takes the arguments, forward's outputs, and a cotangent for each floating-point result.
+        It reads none for the results in `unused`, yet fits the same forward."""
+        if unused not in self._backwards:
+            self._backwards[unused] = self._load("_backward", unused)
+        return self._backwards[unused]
+
+    @functools.cached_property
+    def shaping_gradient(self) -> set[int]:
+        """The arguments that the gradient depends on."""
+        return arguments_of_gradient(self.program, self.differentiable)
+
+    @functools.cached_property
+    def kept(self) -> list[int]:
+        """The arguments and outputs of forward that a derivative of any order may read."""
+        count = len(self.program.arguments) + len(self.forward.outputs)
+        read = {port.argument for port in self.backward().inputs if port.part == Part.DATA}
+        return sorted(position for position in read | self.shaping_gradient if position < count)
+
+    def pullback(
+        self, outputs: tuple[int, ...], variables: tuple[int, ...], differentiable: tuple[int, ...]
+    ) -> "Compilation":
+        """`Program.pullback`, which unlike `backward` can itself be differentiated."""
+        key = outputs, variables, differentiable
+        if key not in self._pullbacks:
+            program = self.program.pullback(outputs, variables)
+            self._pullbacks[key] = Compilation(program, differentiable, self.target, self.tf32)
+        return self._pullbacks[key]

@@ -1,0 +1,108 @@
+"""Checks arrays of indices, and keeps the graphs that stand for them."""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._backends import Array, Backend, backend_of, is_torch
+from ._backends.base import CPU
+from ._derivations import Counts, Size, is_known
+from ._graph import CscGraph, _new_graph
+
+_MOST_FOR_ONE_SOURCE = 8
+
+
+class OutOfBoundsError(IndexError, ValueError):
+    """An index is outside its table."""
+
+
+def checked(backend: Backend, ids: Array, rows: int, can_wait: bool) -> list[Array]:
+    """The offsets and indices of the lookup. Unless the caller can wait to hear of a wrong index,
+    one makes every index 0."""
+    count = ids.shape[0]
+    offsets, counts = backend.span(count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
+    if can_wait:
+        *arrays, status = backend.derive("checked_copy", [offsets, ids], counts)
+        if not backend.to_numpy(status)[0]:
+            return arrays[:2]
+    wrapped = backend.copy(ids)
+    wrapped += (ids < 0) * rows
+    *arrays, status = backend.derive("checked_copy", [offsets, wrapped], counts)
+    fault, at, _ = backend.to_numpy(status).tolist() if can_wait else (0, 0, 0)
+    if fault:
+        raise OutOfBoundsError(
+            f"index {int(ids[at])}, at position {at}, is out of bounds for an axis of size {rows}"
+        )
+    return arrays[:2]
+
+
+def _graph_of(ids: Array, rows: Size) -> CscGraph:
+    backend = backend_of(ids)
+    if is_known(rows == 0) and is_known(ids.shape[0] > 0):
+        raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
+    if backend.is_traced:
+        return _new_graph(backend.derive("lookup", [ids], Counts(rows, 1, ids.shape[0])), rows)
+    return _new_graph(
+        checked(backend, backend.contiguous(ids), rows, not backend.is_transient()), rows
+    )
+
+
+class _Kept:
+    """The lookups made from some arrays and graphs, for as long as all of those live."""
+
+    def __init__(self, key: tuple[int, ...], owners: Sequence[Any]) -> None:
+        kept = _kept
+        self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
+        self.graphs: dict[Hashable, tuple[Hashable, CscGraph]] = {}
+
+
+_kept: dict[tuple[int, ...], _Kept] = {}
+
+
+def _versions(sources: Sequence[Any]) -> Hashable | None:
+    """None if an edit might go unseen. Parameters are often edited through `.data`."""
+    versions = []
+    for source in sources:
+        if not isinstance(source, CscGraph):
+            version = backend_of(source).version_of(source)
+            if version is None or source.is_floating_point():
+                return None
+            versions.append(version)
+    return tuple(versions)
+
+
+def lookup(
+    backend: Backend, sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: Size
+) -> CscGraph:
+    """The graph of `ids()`, which depend only on `recipe` and on the arrays and graphs `sources`.
+
+    It is kept, with the reversed graph that gradients walk. Memory on the host is compared to see
+    if it is still right; a GPU's would take a synchronisation, so there torch's versions tell.
+    """
+    on_host = backend.device == CPU
+    if not sources or backend.is_transient():
+        return _graph_of(ids(), rows)
+    versions = () if on_host else _versions(sources)
+    if versions is None:
+        return _graph_of(ids(), rows)
+
+    # `edge_index[0]` is a new tensor each time, so a view counts as a part of its base.
+    owners = [s._base if is_torch(s) and s._base is not None else s for s in sources]
+    views = [backend_of(s).view(s) for s in sources if not isinstance(s, CscGraph)]
+    key, part = tuple(map(id, owners)), (recipe, rows, *views)
+    kept = _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
+    known, graph = kept.graphs.get(part, (None, None))
+    if graph is not None and not on_host and known == versions:
+        return graph
+
+    array = ids()
+    if graph is not None and on_host:
+        to_numpy = backend_of(array).to_numpy
+        if np.array_equal(to_numpy(array), graph._backend().to_numpy(graph.indices)):
+            return graph
+    graph = _graph_of(array, rows)
+    others = [entry for entry in list(kept.graphs.items()) if entry[0] != part]
+    kept.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (versions, graph))])
+    return graph

@@ -1,0 +1,280 @@
+"""Finds what a function can read besides its array arguments.
+
+The walk starts at the function and at the objects passed to it. It follows closures, defaults, the
+globals that the code loads, the attributes that any code on the way names, and containers.
+"""
+
+import dis
+import enum
+import functools
+import numbers
+import sys
+import types
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ._graph import CscGraph
+from ._locations import is_gnnc, is_layer
+
+_LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
+_IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
+# Code that uses one of these may reach attributes that it does not name.
+_REFLECTION = {
+    *("getattr", "vars", "__dict__", "_modules", "_parameters", "_buffers", "state_dict"),
+    *(p + n for p in ("", "named_") for n in ("children", "modules", "parameters", "buffers")),
+}
+_LONGEST_CONTAINER = 256
+_MOST_STEPS = 20_000
+
+Way = Literal["root", "fixed", "attribute", "item"]
+Role = Literal["passage", "plain", "container", "object", "array", "graph", "repeat"]
+
+
+class Step(NamedTuple):
+    """`value` is root number `key`, or `key` itself, or an attribute or item of step `parent`'s."""
+
+    parent: int
+    way: Way
+    key: Any
+    role: Role
+    value: Any
+    name: str
+
+
+def is_plain(value: object) -> bool:
+    """Whether it holds nothing that can change."""
+    return (
+        value is None
+        or isinstance(value, (str, bytes, numbers.Number, enum.Enum, range, slice, frozenset))
+        or type(value).__name__ in ("dtype", "device", "bool", "bool_", "ellipsis")
+        or type(value).__module__ == "numpy.dtypes"
+    )
+
+
+def follow(parent: Any, way: Way, key: Any) -> Any:
+    return getattr(parent, key) if way == "attribute" else parent[key]
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals that it loads, and every name that it may use for an attribute."""
+    loaded = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    names = {*code.co_names, *(c for c in code.co_consts if isinstance(c, str) and len(c) < 80)}
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            more_loaded, more_names = _names_in(inner)
+            loaded += more_loaded
+            names |= more_names
+    return tuple(dict.fromkeys(loaded)), frozenset(names)
+
+
+def _is_library(module: object) -> bool:
+    name = str(module)
+    return name.partition(".")[0] in _LIBRARIES and not name.startswith("gnnc._layers")
+
+
+def _is_definition(value: object) -> bool:
+    return isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType))
+
+
+def _role_of(value: Any) -> Role:
+    if is_plain(value):
+        return "plain"
+    if isinstance(value, CscGraph):
+        return "graph"
+    if isinstance(value, (tuple, list, dict)):
+        return "container"
+    kind = type(value)
+    if kind.__module__.startswith("gnnc._trace"):
+        return "passage"  # a stand-in that the function has stored
+    if hasattr(kind, "__dlpack__"):
+        return "array"
+    # These are made anew where they are used, so only what they hold counts.
+    if isinstance(value, (types.MethodType, functools.partial)) or kind.__module__ == "gnnc._jit":
+        return "passage"
+    return "object"
+
+
+def _has_identity(step: Step) -> bool:
+    """Whether a call can tell that it is the same object, without keeping it alive."""
+    return step.role == "passage" or type(step.value).__weakrefoffset__ != 0
+
+
+class _Walk:
+    def __init__(self, names: set[str], wanted: Container[int]) -> None:
+        self.names = names
+        self.steps: list[Step] = []
+        self._wanted = wanted
+        self._seen: set[int] = set()
+        torch = sys.modules.get("torch")
+        self._module_type = torch.nn.Module if torch else None
+
+    def add(self, parent: int, way: Way, key: Any, value: Any, name: str, role: Any = None) -> int:
+        self.steps.append(Step(parent, way, key, role or _role_of(value), value, name))
+        return len(self.steps) - 1
+
+    def run(self) -> None:
+        for at, step in enumerate(self.steps):  # which grow meanwhile
+            if step.role == "plain" or not step.name:
+                continue
+            if id(step.value) in self._seen:
+                if step.role in ("container", "array", "graph") or not _has_identity(step):
+                    self.steps[at] = step._replace(role="repeat")
+            elif len(self.steps) < _MOST_STEPS:
+                self._seen.add(id(step.value))
+                self._expand(at, step)
+
+    def _through(self, at: int, *path: tuple[Way, Any]) -> int:
+        """Steps through objects that only hold what is of interest, and so have no name."""
+        for way, key in path:
+            at = self.add(at, way, key, follow(self.steps[at].value, way, key), "", "passage")
+        return at
+
+    def _attributes(self, at: int, names: Iterable[str]) -> None:
+        _, _, _, _, owner, path = self.steps[at]
+        for name in names:
+            self.add(at, "attribute", name, getattr(owner, name), f"{path}.{name}")
+
+    def _expand(self, at: int, step: Step) -> None:
+        value = step.value
+        if isinstance(value, (tuple, list, dict)):
+            self._items(at, value, step.name)
+            self._class(at, type(value), ())
+        elif isinstance(value, types.FunctionType):
+            self._function(at, value)
+        elif isinstance(value, types.MethodType):
+            self._attributes(at, ("__self__", "__func__"))
+        elif isinstance(value, functools.partial):
+            self._attributes(at, ("func", "args", "keywords"))
+        elif type(value).__module__ == "gnnc._jit":
+            self._attributes(at, ["_function"])
+        elif isinstance(value, types.ModuleType):
+            if not _is_library(value.__name__):
+                self._attributes(at, [name for name in vars(value) if name in self.names])
+        elif isinstance(value, type):
+            self._class(at, value, ())
+        elif _role_of(value) == "object":
+            self._instance(at, value)
+
+    def _items(self, at: int, container: Any, path: str) -> None:
+        is_short = len(container) <= _LONGEST_CONTAINER
+        for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+            if is_short or id(item) in self._wanted or (type(key) is str and key in self.names):
+                self.add(at, "item", key, item, f"{path}[{key!r}]")
+
+    def _function(self, at: int, function: types.FunctionType) -> None:
+        code = function.__code__
+        loaded, names = _names_in(code)
+        is_library = _is_library(function.__globals__.get("__name__"))
+        if not is_gnnc(code.co_filename):
+            self.names |= names
+        for index, (name, cell) in enumerate(
+            zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ):
+            if name != "__class__" and not is_gnnc(code.co_filename) and cell != types.CellType():
+                holder = self._through(at, ("attribute", "__closure__"), ("item", index))
+                self.add(holder, "attribute", "cell_contents", cell.cell_contents, name)
+        if is_library:
+            return
+        for defaults in ("__defaults__", "__kwdefaults__"):
+            given = getattr(function, defaults) or ()
+            if not all(map(is_plain, given.values() if isinstance(given, dict) else given)):
+                self._attributes(at, [defaults])
+        is_installed = "-packages" in code.co_filename or is_layer(code.co_filename)
+        holder = self._through(at, ("attribute", "__globals__"))
+        for name in loaded:
+            if name in function.__globals__:
+                value = function.__globals__[name]
+                is_settled = isinstance(value, types.ModuleType) or (
+                    is_installed and _is_definition(value)
+                )
+                self.add(holder, "item", name, value, name, "passage" if is_settled else None)
+
+    def _instance(self, at: int, instance: Any) -> None:
+        own = getattr(instance, "__dict__", None) or {}
+        if self._module_type is None or not isinstance(instance, self._module_type):
+            if not _is_library(type(instance).__module__) or not callable(instance):
+                self._attributes(at, list(self._named(own)))
+            elif "__wrapped__" in own:
+                self._attributes(at, ["__wrapped__"])
+            self._class(at, type(instance), own)
+            return
+
+        self.names.add("forward")
+        path, tables = self.steps[at].name, ("_parameters", "_buffers", "_modules")
+        internal = _module_internals(self._module_type)
+        self._attributes(at, [name for name in self._named(own) if name not in internal])
+        self._attributes(at, ["_forward_hooks", "_forward_pre_hooks"])
+        is_open = hasattr(type(instance), "__getitem__") or not self.names.isdisjoint(_REFLECTION)
+        for table in tables:
+            if is_open and (own[table] or hasattr(type(instance), "__getitem__")):
+                holder = self.add(at, "attribute", table, own[table], "", "container")
+            elif self.names.isdisjoint(own[table]):
+                continue
+            else:
+                holder = self._through(at, ("attribute", table))
+            for name, value in own[table].items():
+                if is_open or name in self.names:
+                    self.add(holder, "item", name, value, f"{path}.{name}")
+        self._class(at, type(instance), own)
+
+    def _named(self, attributes: dict[str, Any]) -> Iterator[str]:
+        reflects = not self.names.isdisjoint(_REFLECTION)
+        for name, value in attributes.items():
+            if name in self.names or (reflects and id(value) in self._wanted):
+                yield name
+
+    def _class(self, at: int, kind: type, shadowed: Container[str]) -> None:
+        """The named methods and class attributes of step `at`, which is `kind` or an instance."""
+        owner, found = self.steps[at].value, set()
+        for base in kind.__mro__:
+            is_library = _is_library(base.__module__)
+            if base is self._module_type or (
+                is_library and not base.__module__.startswith("torch.nn")
+            ):
+                continue
+            for name, member in vars(base).items():
+                if name not in self.names or name == "__init__" and owner is not kind:
+                    continue
+                method = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                if isinstance(member, types.MemberDescriptorType):
+                    if owner is not kind and hasattr(owner, name):
+                        self._attributes(at, [name])
+                elif callable(method) and hasattr(type(member), "__get__"):
+                    self.add(-1, "fixed", method, method, name, "passage")
+                elif not (is_library or hasattr(type(member), "__get__") or name.startswith("__")):
+                    if name not in shadowed and name not in found:
+                        self._attributes(at, [name])
+                found.add(name)
+
+
+@functools.cache
+def _module_internals(module_type: type) -> frozenset[str]:
+    return frozenset(vars(module_type())) - {"training"}
+
+
+def reach(
+    roots: Sequence[tuple[str, Any]], classes: Iterable[type], wanted: Container[int] = ()
+) -> list[Step]:
+    """Each step comes after its parent. `classes` are those of the named tuples that were passed,
+    and `wanted` has the ids of values that are worth a longer search."""
+    names = set(_IMPLICIT_NAMES)
+    while True:
+        known, walk = len(names), _Walk(names, wanted)
+        for number, (name, root) in enumerate(roots):
+            walk.add(-1, "root", number, root, name, "passage")
+        for kind in classes:
+            walk.add(-1, "fixed", kind, kind, kind.__name__, "passage")
+        walk.run()
+        if len(names) == known:
+            return walk.steps
+
+
+def pruned(steps: Sequence[Step]) -> list[Step]:
+    """Without the passages that lead nowhere."""
+    needed: set[int] = set()
+    for at in reversed(range(len(steps))):
+        if steps[at].role != "passage" or at in needed:
+            needed.update((at, steps[at].parent))
+    numbers = {old: new for new, old in enumerate(sorted(needed - {-1}))}
+    return [steps[at]._replace(parent=numbers.get(steps[at].parent, -1)) for at in numbers]

@@ -1,0 +1,74 @@
+"""`table[ids]`, as a gather along a graph that is made from the indices at each call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._dtypes import INDICES, DType
+from . import shaping
+from . import value as values
+from .dims import Dim, normalize_axis
+from .program import Node
+from .trace import Lookup, Tracer
+
+_MOST_UNROLLED = 64
+
+
+def declare(name: str, rows: Dim, count: Dim, dtype: DType, recipe: Any) -> Node:
+    """A further argument: the graph of `count` indices into `rows`, which `recipe` makes."""
+    tracer = Tracer.current()
+    tracer.implied.append(recipe)
+    graph = tracer.argument(name, [rows, Dim.fixed(1), count], dtype)
+    graph.is_graph = graph.is_lookup = True
+    return graph
+
+
+def gather(graph: Node, table: values.Traced, axis: int) -> values.Traced:
+    dims = [*table.dims[:axis], graph.dims[2], *table.dims[axis + 1 :]]
+    template = f"gnn.gather src {{all}} axis {axis} : {{types}} -> {{r}}"
+    node = Tracer.current().operation(template, [graph, table.node], dims, table.node.dtype)
+    return values.Traced(node, table.weak, table.whole)
+
+
+def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
+    """As `numpy.take`."""
+    if table.ndim == 0:
+        raise ValueError("cannot index an array without axes")
+    axis = normalize_axis(axis, table.ndim)
+    if ids.whole:
+        ids = ids.astype("int64")
+    if ids.dtype not in INDICES:
+        advice = "; a mask would give a size that depends on the data, so use gnnc.where"
+        raise TypeError(
+            f"indices must be int32 or int64, not {ids.dtype}{advice * (ids.dtype == 'bool')}"
+        )
+    if ids.ndim == 0:
+        return take(table, ids[None], axis)[_at(axis, 0)]
+    if ids.ndim > 1:
+        return _take_each(table, ids, axis)
+
+    tracer, rows, count = Tracer.current(), table.dims[axis], ids.dims[0]
+    # Another number of indices must not compile anew, wherever their axis ends up.
+    count.root.is_batch = True
+    key = ids.node, rows.root
+    if key not in tracer.lookups:
+        name, recipe = f"lookup{len(tracer.lookups)}", Lookup(ids.node, rows)
+        tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
+    return gather(tracer.lookups[key], table, axis)
+
+
+def _at(axis: int, index: int | None) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+def _take_each(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+    """One lookup for each position along the shortest axis of `ids`."""
+    fixed = [(d.root.hint, at) for at, d in enumerate(ids.dims) if d.root.hint and not d.root.roles]
+    if not fixed or min(fixed)[0] > _MOST_UNROLLED:
+        raise ValueError(
+            f"indices of shape {ids.shape} may have one long axis, and others of 1 to "
+            f"{_MOST_UNROLLED} entries; flatten them before the call"
+        )
+    width, short = min(fixed)
+    parts = [take(table, ids[_at(short, index)], axis) for index in range(width)]
+    return shaping.concat([part[_at(axis + short, None)] for part in parts], axis + short)

@@ -1,0 +1,178 @@
+"""A finished trace, or one derived from it, and its text in the gnn dialect."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .._dtypes import FLOATS, DType
+from .._locations import Location
+from .dims import Dim
+
+MLIR_TYPES: dict[DType, str] = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "bool": "i1",
+    "int32": "i32",
+    "int64": "i64",
+}
+
+
+def quote(text: str) -> str:
+    """An MLIR string. The text is the user's, and must stay text."""
+    raw = text.encode(errors="backslashreplace")
+    return (
+        '"'
+        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
+        + '"'
+    )
+
+
+@dataclass(eq=False)
+class Node:
+    """An SSA value: a tensor, or a graph, whose dims are its three counts."""
+
+    name: str
+    dims: tuple[Dim, ...]
+    dtype: DType
+    is_graph: bool = False
+    is_mapped: bool = False
+    is_lookup: bool = False
+
+
+class Operation(NamedTuple):
+    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the
+    # results' types.
+    template: str
+    operands: Sequence[Node]
+    results: Sequence[Node]
+    region: str = ""
+    location: Location | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.template.partition(" ")[0]
+
+
+def gradient_template(outputs: int, variables: int) -> str:
+    """Of a `gnn.gradient` whose operands are the outputs, their seeds and the variables."""
+    slots = [f"{{{index}}}" for index in range(2 * outputs + variables)]
+    of, seeds, wrt = (
+        ", ".join(part)
+        for part in (slots[:outputs], slots[outputs : 2 * outputs], slots[2 * outputs :])
+    )
+    return f"gnn.gradient of({of}) seeds({seeds}) wrt({wrt}) : ({{types}}) -> ({{r}})"
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    arguments: Sequence[tuple[Node, str]]  # each with its attributes
+    operations: Sequence[Operation]
+    results: Sequence[Node]
+    size_names: Mapping[Dim, str]
+
+    def size_of(self, dim: Dim) -> str | int:
+        """A dynamic axis's name, or a static one's size."""
+        return self.size_names.get(dim.root) or dim.observe()
+
+    def sources_of(self, nodes: Iterable[Node]) -> set[Node]:
+        """`nodes`, and all that they are computed from."""
+        found = set(nodes)
+        for op in reversed(self.operations):
+            if not found.isdisjoint(op.results):
+                found.update(op.operands)
+        return found
+
+    def varying_with(self, arguments: Iterable[int]) -> set[Node]:
+        """The values through which a gradient can reach these arguments."""
+        found = {self.arguments[position][0] for position in arguments}
+        for op in self.operations:
+            if op.kind != "gnn.stop_gradient" and not found.isdisjoint(op.operands):
+                found.update(result for result in op.results if result.dtype in FLOATS)
+        return found
+
+    def stage(self, result: Node, argument_count: int) -> "Program":
+        """The part that computes `result` from the first arguments."""
+        used = self.sources_of([result])
+        return replace(
+            self,
+            name=f"{self.name}_indices",
+            arguments=self.arguments[:argument_count],
+            operations=[op for op in self.operations if not used.isdisjoint(op.results)],
+            results=[result],
+        )
+
+    def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
+        """Takes a cotangent for each of these results as well, and returns the gradients of these
+        arguments."""
+        arguments, count = list(self.arguments), len(self.operations)
+        of = [self.results[index] for index in outputs]
+        for index, node in zip(outputs, of, strict=True):
+            seed = Node(f"%arg{len(arguments)}", node.dims, node.dtype)
+            arguments.append((seed, f'gnn.name = "seed{len(arguments)}_of_result{index}"'))
+        seeds = [node for node, _ in arguments[len(self.arguments) :]]
+        wrt = [arguments[position][0] for position in variables]
+        results = [Node(f"%g{count}_{i}", node.dims, node.dtype) for i, node in enumerate(wrt)]
+        gradient = Operation(gradient_template(len(of), len(wrt)), [*of, *seeds, *wrt], results)
+        return replace(
+            self,
+            name=f"{self.name}_gradient",
+            arguments=arguments,
+            operations=[*self.operations, gradient],
+            results=results,
+        )
+
+    @property
+    def has_float32_product(self) -> bool:
+        return any(
+            op.kind in ("gnn.linear", "gnn.outer_sum") and op.results[0].dtype == "float32"
+            for op in self.operations
+        )
+
+    def text(
+        self, differentiable: Container[int] = (), unused: Container[int] = (), tf32: bool = False
+    ) -> str:
+        """Results numbered in `unused` get no cotangent."""
+        parameters = ", ".join(
+            f"{n.name}: {self._type(n)} {{{attrs}{', gnn.differentiable' * (i in differentiable)}}}"
+            for i, (n, attrs) in enumerate(self.arguments)
+        )
+        marked = ", ".join(
+            self._type(node) + " {gnn.no_cotangent}" * (index in unused)
+            for index, node in enumerate(self.results)
+        )
+        attributes = " attributes {gnn.tf32}" * tf32
+        names = ", ".join(node.name for node in self.results)
+        return "\n".join(
+            [
+                f"func.func @{quote(self.name)}({parameters}) -> ({marked}){attributes} {{",
+                *map(self._line, self.operations),
+                f"  return {names} : {', '.join(map(self._type, self.results))}",
+                "}\n",
+            ]
+        )
+
+    def _line(self, op: Operation) -> str:
+        names, types = [n.name for n in op.operands], [self._type(n) for n in op.operands]
+        text = op.template.format(
+            *names,
+            all=", ".join(names),
+            types=", ".join(types),
+            r=", ".join(map(self._type, op.results)),
+            **{f"t{index}": each for index, each in enumerate(types)},
+        )
+        place = f"{quote(op.location[0])}:{op.location[1]}:1" if op.location else "unknown"
+        return f"  {', '.join(n.name for n in op.results)} = {text}{op.region} loc({place})"
+
+    def _type(self, node: Node) -> str:
+        sizes = [self.size_of(dim) for dim in node.dims]
+        element = MLIR_TYPES[node.dtype]
+        if node.is_graph:
+            flags = "mapped, " * node.is_mapped + "lookup, " * node.is_lookup
+            counts = ", ".join(f'"{s}"' if isinstance(s, str) else str(s) for s in sizes)
+            return f"!gnn.graph<{element}, {flags}[{counts}]>"
+        names = ", ".join(f'"{size}"' for size in sizes if isinstance(size, str))
+        shape = "".join("?x" if isinstance(size, str) else f"{size}x" for size in sizes)
+        return f"tensor<{shape}{element}{f', [{names}]' if names else ''}>"

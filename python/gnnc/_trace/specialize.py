@@ -1,0 +1,113 @@
+"""Traces a function for the arguments of one call."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _tree
+from .._arguments import Arguments, Leaf, Static, common_backend, placement_of
+from .._dtypes import DType
+from .._graph import CscGraph
+from .._locations import note_raising_line
+from .._reach import reach
+from .._watch import Constant, Usage, Watch
+from .dims import Dim, hint_of
+from .graph import TracedGraph
+from .specialization import Specialization
+from .trace import Tracer
+from .value import Traced, as_array
+
+
+def _as_result(path: str, leaf: Any) -> Traced:
+    if isinstance(leaf, (TracedGraph, CscGraph, str)):
+        raise TypeError(
+            f"{path} is a {type(leaf).__name__}, but a jit function returns only arrays"
+        )
+    return as_array(leaf)
+
+
+def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
+    if isinstance(leaf.kind, Static):
+        return leaf.value
+    if isinstance(leaf.value, CscGraph):
+        return TracedGraph(leaf.value, leaf.name, leaf.name)
+    if leaf.kind in ("int", "float"):
+        node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
+        return Traced(node, weak=True, whole=leaf.kind == "int")
+    dims = [
+        Dim(hint_of(size), f"axis {axis} of {leaf.name}")
+        for axis, size in enumerate(leaf.value.shape)
+    ]
+    return Traced(tracer.argument(leaf.name, dims, leaf.kind[0]))
+
+
+def _capturing() -> contextlib.AbstractContextManager[None]:
+    if "torch" not in sys.modules:
+        return contextlib.nullcontext()
+    from .._torch.capture import capturing
+
+    return capturing()
+
+
+def specialize(
+    name: str,
+    function: Callable[..., Any],
+    body: Callable[[list[Any]], Any],
+    arguments: Arguments,
+    substitutes: Mapping[int, Any],
+) -> tuple[Specialization, list[Any]]:
+    """`body` calls `function` with stand-ins for the leaves of `arguments`. The list has what it
+    captured."""
+    inputs = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
+    arrays = {i: leaf.kind for i, leaf in enumerate(inputs) if hasattr(leaf.value, "shape")}
+    differentiable = tuple(i for i, (_, _, needs_grad) in arrays.items() if needs_grad)
+    # Floats that come from integers, such as `degree ** -0.5`, are as precise as any input.
+    has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
+    default_float: DType = "float64" if has_double else "float32"
+    settings, ones_stretch = (default_float, arguments.autocast, arguments.device), False
+    is_first_guess = True
+
+    while True:
+        tracer = Tracer(*settings, ones_stretch, substitutes)
+        try:
+            with _capturing(), tracer.activated():
+                returned = body([_stand_in(leaf, tracer) for leaf in arguments.leaves])
+                leaves: list[tuple[str, Any]] = []
+                structure = _tree.flatten(returned, "the result", leaves)
+                results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
+            if not results:
+                raise TypeError(f"{name} returns no array")
+            program = tracer.finish(name, results)
+            usage = Usage(
+                tracer.captured, tracer.constants, tracer.inspected, tracer.has_converted_arrays
+            )
+        except Exception as error:
+            graphs = [*(leaf.value for leaf in inputs), *tracer.captured]
+            counts = [n for g in graphs if isinstance(g, CscGraph) for n in g._counts()]
+            if isinstance(error, ValueError) and not ones_stretch and 1 in map(hint_of, counts):
+                ones_stretch = True
+                continue
+            note_raising_line(error)
+            raise
+        finally:
+            tracer.release()
+
+        roots = [(name, function), *arguments.objects]
+        watch = Watch(reach(roots, arguments.classes(), set(map(id, usage.captured))), usage)
+        captured = watch.as_traced(usage.captured)
+        live = [
+            (path, value)
+            for path, value in zip(watch.names, captured, strict=True)
+            if not isinstance(value, Constant)
+        ]
+        # What was captured has a say in these settings, but is known only now.
+        backend = common_backend([*arguments.placed, *(placement_of(*each) for each in live)])
+        if any(str(getattr(value, "dtype", "")).endswith("float64") for _, value in live):
+            default_float = "float64"
+        wanted = default_float, backend.autocast_dtype(), backend.label
+        if wanted != settings and is_first_guess:
+            settings, is_first_guess = wanted, False
+            continue
+        shape = structure, [leaf is None for _, leaf in leaves]
+        return Specialization(tracer, program, shape, differentiable, watch), captured

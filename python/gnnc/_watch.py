@@ -1,0 +1,219 @@
+"""At each call, fetches what a trace captured, and checks the rest of what it could have read."""
+
+import functools
+import operator
+import weakref
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._backends import Array, Backend, import_array, is_torch
+from ._graph import CscGraph
+from ._reach import Step, pruned
+
+Test = Callable[[Any], bool]
+
+# NumPy's own arithmetic is invisible to a trace. Arrays up to this size, such as a list of
+# coefficients, are compared at each call even where nothing suggests that they were used.
+_SMALL_BYTES = 4096
+
+
+class Constant:
+    """An array that the function made while it was traced. It follows the call to its device."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array.detach() if is_torch(array) and array.requires_grad else array
+        self._copies: dict[Backend, Array] = {}
+
+    def on(self, backend: Backend) -> Array:
+        copy = self._copies.get(backend)
+        if copy is None:
+            copy = backend.adopt(self.array)
+            if not backend.is_transient():
+                self._copies[backend] = copy
+        return copy
+
+
+class Usage(NamedTuple):
+    """What a trace did with real arrays and graphs; as in `Tracer`."""
+
+    captured: Sequence[Any]
+    constants: Container[int]
+    inspected: Container[tuple[int, bool]]
+    has_converted_arrays: bool
+
+
+def _is_same(value: Any) -> Test:
+    try:
+        reference = weakref.ref(value)
+    except TypeError:
+        kind = type(value)
+        if isinstance(value, set):
+            return _is_equal(set(value))
+        if (
+            isinstance(value, np.ndarray)
+            or hasattr(value, "__dict__")
+            or hasattr(kind, "__slots__")
+        ):
+            return lambda other: type(other) is kind  # its attributes are checked one by one
+        return functools.partial(operator.is_, value)
+    return lambda other: other is reference() and other is not None
+
+
+def _is_equal(value: Any) -> Test:
+    if value is None or type(value) is bool:
+        return functools.partial(operator.is_, value)
+    kind = type(value)
+    return lambda other: other is value or (type(other) is kind and other == value)
+
+
+def _has_layout(container: Any) -> Test:
+    kind, length = type(container), len(container)
+    if isinstance(container, dict) and 0 < length <= 256:
+        keys = list(container)
+        return lambda other: type(other) is kind and list(other) == keys
+    return lambda other: type(other) is kind and len(other) == length
+
+
+def _is_like(array: Any, with_grad: bool) -> Test:
+    kind = type(array)
+    fields = [field for field in ("dtype", "shape", "device") if hasattr(array, field)]
+    if not fields:
+        return _is_same(array)
+    if is_torch(array):
+        # A parameter may give way to any tensor, as it does in `functional_call`.
+        kind = next(base for base in type(array).__mro__[::-1] if base.__name__ == "Tensor")
+        fields += ["layout", *["requires_grad"] * with_grad]
+    describe = operator.attrgetter(*fields)
+    description = describe(array)
+    return lambda other: isinstance(other, kind) and describe(other) == description
+
+
+def _has_contents(array: Any) -> Test:
+    contents = array.tobytes()
+    return lambda other: other.tobytes() == contents
+
+
+def _all(tests: list[Test]) -> Test:
+    return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
+
+
+def _is_view(array: Any, of: Sequence[Any]) -> bool:
+    def base(value: Any) -> Any:
+        return value if getattr(value, "base", None) is None else value.base
+
+    return any(base(array) is base(other) for other in of)
+
+
+def _is_cupy(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
+class Watch:
+    """Holds nothing that the function reaches, so a module is freed when its owner drops it."""
+
+    def __init__(self, reached: Sequence[Step], usage: Usage) -> None:
+        steps = pruned(reached)
+        arrays = [step.value for step in steps if step.role == "array"]
+        found = {id(step.value): at for at, step in reversed(list(enumerate(steps)))}
+        found |= {id(s.value): at for at, s in enumerate(steps) if s.role in ("array", "graph")}
+        loose = [value for value in usage.captured if id(value) not in found]
+        made = [
+            value
+            for value in loose
+            if id(value) in usage.constants
+            or (isinstance(value, np.ndarray) or _is_cupy(value))
+            and not _is_view(value, arrays)
+        ]
+        # What cannot be fetched again was perhaps taken from, or computed from, something that can.
+        self._needs_identity = any(id(value) not in usage.constants for value in loose)
+        self._needs_contents = usage.has_converted_arrays or any(not is_torch(v) for v in made)
+        self.can_hold = not (self._needs_contents and any(map(_is_cupy, arrays)))
+        """False if only a synchronisation could tell whether the trace is stale."""
+
+        self.names = [
+            steps[found[id(value)]].name if id(value) in found else "a captured array"
+            for value in usage.captured
+        ]
+        made_ids, used = set(map(id, made)), set(map(id, usage.captured))
+        self._sources = [
+            (found[id(value)], None)
+            if id(value) in found
+            else (-1, Constant(value) if id(value) in made_ids else value)
+            for value in usage.captured
+        ]
+        self.compared: list[str] = []
+        """The names of the NumPy arrays whose contents each call compares."""
+        self._steps = [
+            (step.parent, _reader(step), self._test(step, id(step.value) in used, usage))
+            for step in steps
+        ]
+        self._repeats = [
+            (at, found[id(step.value)]) for at, step in enumerate(steps) if step.role == "repeat"
+        ]
+        self.is_idle = not steps and not usage.captured
+        self.has_constants = bool(made)
+        live = {i: v for i, v in enumerate(usage.captured) if id(v) not in made_ids}
+        self.has_foreign = any(
+            not isinstance(v, CscGraph) and import_array(v, "") is not v for v in live.values()
+        )
+        self.leader = max(
+            live, key=lambda i: (not isinstance(live[i], CscGraph), is_torch(live[i])), default=None
+        )
+        """The captured value that has a say in which library makes the results."""
+
+    def _test(self, step: Step, is_captured: bool, usage: Usage) -> Test | None:
+        value = step.value
+        if step.role == "plain":
+            return _is_equal(value)
+        if step.role == "container":
+            return _has_layout(value)
+        if step.role == "object":
+            return _is_same(value)
+        if step.role not in ("array", "graph"):
+            return None
+
+        tests = [_is_same(value)] * self._needs_identity
+        if step.role == "graph":
+            kind = value._kind()
+            return _all([*tests, lambda g: isinstance(g, CscGraph) and g._kind() == kind])
+        was_asked_for_grad = (id(value), True) in usage.inspected
+        is_inspected = was_asked_for_grad or (id(value), False) in usage.inspected
+        if is_torch(value) and not is_captured and not is_inspected:
+            return _all([*tests, is_torch])
+        tests.append(_is_like(value, was_asked_for_grad))
+        if isinstance(value, np.ndarray) and (
+            self._needs_contents or (not is_captured and value.nbytes <= _SMALL_BYTES)
+        ):
+            tests.append(_has_contents(value))
+            self.compared.append(step.name)
+        return _all(tests)
+
+    def read(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The captured values as they are now, or None if the function might trace differently."""
+        values: list[Any] = []
+        try:
+            for parent, read, holds in self._steps:
+                value = read(values[parent] if parent >= 0 else roots)
+                if holds is not None and not holds(value):
+                    return None
+                values.append(value)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return None
+        for at, first in self._repeats:
+            if values[at] is not values[first]:
+                return None
+        return [values[at] if at >= 0 else held for at, held in self._sources]
+
+    def as_traced(self, captured: Sequence[Any]) -> list[Any]:
+        """What `read` would return at the moment of the trace."""
+        pairs = zip(self._sources, captured, strict=True)
+        return [value if at >= 0 else held for (at, held), value in pairs]
+
+
+def _reader(step: Step) -> Callable[[Any], Any]:
+    key = step.key
+    if step.way == "fixed":
+        return lambda _: key
+    return operator.attrgetter(key) if step.way == "attribute" else operator.itemgetter(key)
