@@ -5,21 +5,34 @@ add_library(gnnc_compiler SHARED
   Conversion/GNNToGPUGraph.cpp
   Conversion/LowerKernels.cpp
   Conversion/Ports.cpp
+  Conversion/StorageNotes.cpp
   Dialect/GNN/IR/BodyAnalysis.cpp
   Dialect/GNN/IR/Dialect.cpp
   Dialect/GNN/IR/FusedOps.cpp
   Dialect/GNN/IR/Shapes.cpp
   Dialect/GNN/IR/UnfusedOps.cpp
+  Dialect/GNN/Transforms/Backpropagation.cpp
   Dialect/GNN/Transforms/Builders.cpp
   Dialect/GNN/Transforms/Differentiate.cpp
   Dialect/GNN/Transforms/Expand.cpp
+  Dialect/GNN/Transforms/Inliner.cpp
   Dialect/GNN/Transforms/KernelDraft.cpp
+  Dialect/GNN/Transforms/Linearity.cpp
   Dialect/GNN/Transforms/MergeKernels.cpp
+  Dialect/GNN/Transforms/MoveToNodes.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
+  Dialect/GNN/Transforms/OnlineSoftmax.cpp
   Dialect/GNN/Transforms/OutlineKernels.cpp
+  Dialect/GNN/Transforms/PinTies.cpp
+  Dialect/GNN/Transforms/PlanProducts.cpp
   Dialect/GNN/Transforms/Program.cpp
+  Dialect/GNN/Transforms/ReorderProducts.cpp
   Dialect/GNN/Transforms/ScalarDerivatives.cpp
   Dialect/GNN/Transforms/Schedule.cpp
+  Dialect/GNN/Transforms/SinkReshapes.cpp
+  Dialect/GNN/Transforms/Softmax.cpp
+  Dialect/GNN/Transforms/SplitOnEdges.cpp
+  Dialect/GNN/Transforms/Storage.cpp
   Dialect/GNN/Transforms/TensorDerivatives.cpp
   Dialect/GPUGraph/IR/Dialect.cpp
   Dialect/GPUGraph/Transforms/PlanArena.cpp
@@ -30,7 +43,9 @@ add_library(gnnc_compiler SHARED
   Kernels/HostMatmul.cpp
   Kernels/Index.cpp
   Kernels/KernelBuilder.cpp
+  Kernels/Math.cpp
   Kernels/ProgramBuilder.cpp
+  Kernels/TensorCores.cpp
   Kernels/ThreadMapping.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Source.cpp

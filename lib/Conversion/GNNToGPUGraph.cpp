@@ -1,3 +1,5 @@
+#include "StorageNotes.h"
+
 #include "gnnc/Conversion/Passes.h"
 #include "gnnc/Conversion/Ports.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
@@ -18,18 +20,36 @@ namespace {
 /// cuBLASLt's manual recommends 32 MiB for Hopper; with less, it cannot split long sums.
 constexpr int64_t kLibraryScratchBytes = int64_t{32} << 20;
 
+Value beforeReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getInput();
+  return value;
+}
+
+bool isConcatPart(Value value, uint64_t axis) {
+  Value written = value;
+  if (auto reshape = value.getDefiningOp<ReshapeOp>())
+    written = reshape.getInput();
+  Shape outer = shapeOf(value), inner = shapeOf(written);
+  return value.hasOneUse() && written.hasOneUse() && written.getDefiningOp<AggregateOp>() &&
+         inner.size() >= axis && std::equal(inner.begin(), inner.begin() + axis, outer.begin());
+}
+
 /// Checks that `function` has the form that `--gnn-outline-kernels` gives it.
 LogicalResult verifyOutlined(func::FuncOp function) {
   DenseSet<Value> placed;
   for (Operation &op : function.front()) {
-    bool isOutlined =
-        isa<AggregateOp, DegreeOp, LinearOp, OuterSumOp, ConcatOp, func::ReturnOp>(op);
+    bool isOutlined = isa<AggregateOp, DegreeOp, IotaOp, GatherOp, ResizeOp, ReshapeOp, LinearOp,
+                          OuterSumOp, ConcatOp, func::ReturnOp>(op);
     for (Value operand : op.getOperands()) {
-      if (isa<ConcatOp>(op))
-        isOutlined &= operand.getDefiningOp<AggregateOp>() && operand.hasOneUse();
+      Value root = beforeReshapes(operand);
+      if (!isa<AggregateOp>(op))
+        isOutlined &= !isa_and_nonnull<GatherOp, ResizeOp>(root.getDefiningOp()) &&
+                      (isa<GatherOp, ResizeOp>(op) || !root.getDefiningOp<IotaOp>());
+      if (auto concat = dyn_cast<ConcatOp>(op))
+        isOutlined &= isConcatPart(operand, concat.getAxis());
       if (isa<func::ReturnOp>(op))
-        isOutlined &= isa<OpResult>(operand) && !operand.getDefiningOp<DegreeOp>() &&
-                      placed.insert(operand).second;
+        isOutlined &= isa<OpResult>(root) && !root.getDefiningOp<DegreeOp>() && placed.insert(root).second;
     }
     if (!isOutlined)
       return op.emitOpError("needs a kernel; run --gnn-outline-kernels first");
@@ -46,7 +66,9 @@ public:
 
   LogicalResult run() {
     for (auto [index, value] : llvm::enumerate(function.front().getTerminator()->getOperands()))
-      layouts[value] = layoutOfPort(resultPort(index, cast<RankedTensorType>(value.getType())));
+      layouts[beforeReshapes(value)] = contiguous(
+          bufferOfPort(resultPort(index, cast<RankedTensorType>(value.getType()))), beforeReshapes(value));
+    function->setAttr(gpugraph::kNotesAttr, describeStoredEdges(function));
 
     for (Operation &op : function.front()) {
       program.ops().setLoc(op.getLoc());
@@ -78,10 +100,15 @@ private:
     return body->insertArgument(position, type, function.getLoc());
   }
 
+  Layout contiguous(Value buffer, Value tensor) {
+    return Layout::contiguous(program, buffer, shapeOf(tensor), getElementTypeOrSelf(tensor));
+  }
+
   Layout layoutOfPort(PortAttr port) {
     Shape shape = shapeOf(port.getTensor());
     Layout layout =
         Layout::contiguous(program, bufferOfPort(port), shape, port.getTensor().getElementType());
+    layout.alignment = port.getAlignment();
     Builder &b = program.ops();
     for (size_t axis = 0; port.getStrided() && axis < shape.size(); ++axis)
       if (llvm::any_of(llvm::drop_begin(shape, axis), std::mem_fn(&Extent::isDynamic)))
@@ -103,20 +130,54 @@ private:
 
   Layout place(Value tensor) {
     if (auto argument = dyn_cast<BlockArgument>(tensor)) {
-      bool strided = llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp>);
+      bool strided = llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp, ReshapeOp>);
       return layoutOfPort(tensorPort(argument, strided));
     }
     if (auto degree = tensor.getDefiningOp<DegreeOp>())
       return layoutOfGraphPart(degree.getGraph(), degree.getEnd(), Part::Degrees);
-    if (auto concat = tensor.hasOneUse() ? dyn_cast<ConcatOp>(*tensor.user_begin()) : ConcatOp()) {
-      int64_t start = 0;
-      for (Value earlier : concat.getInputs().take_front(tensor.use_begin()->getOperandNumber()))
-        start += shapeOf(earlier)[concat.getAxis()].size;
-      return layoutOf(concat.getResult()).from(concat.getAxis(), start);
+    if (tensor.getDefiningOp<IotaOp>())
+      return {Value(), getElementTypeOrSelf(tensor), {1}};
+    if (auto gather = tensor.getDefiningOp<GatherOp>()) {
+      Layout table = layoutOf(gather.getInput());
+      Layout ends = layoutOfGraphPart(gather.getGraph(), End::Dst,
+                                      gather.getEnd() == End::Src ? Part::Sources : Part::Destinations);
+      table.detour = {static_cast<unsigned>(gather.getAxis()), ends.buffer, ends.element};
+      return table;
     }
-    Shape shape = shapeOf(tensor);
-    Value buffer = program.allocate(program.size(shape) * elementBytes(tensor.getType()));
-    return Layout::contiguous(program, buffer, shape, getElementTypeOrSelf(tensor));
+    if (auto resize = tensor.getDefiningOp<ResizeOp>()) {
+      Layout whole = layoutOf(resize.getInput());
+      whole.detour = {static_cast<unsigned>(resize.getAxis()), Value(), Type(),
+                      program.size(shapeOf(resize.getInput())[resize.getAxis()])};
+      return whole;
+    }
+    if (auto reshape = tensor.getDefiningOp<ReshapeOp>()) {
+      Layout same = contiguous(layoutOf(reshape.getInput()).buffer, tensor);
+      same.alignment = std::min(same.alignment, layoutOf(reshape.getInput()).alignment);
+      return same;
+    }
+    if (std::optional<Layout> part = placeInConcat(tensor))
+      return *part;
+    return contiguous(program.allocate(program.size(shapeOf(tensor)) * elementBytes(tensor.getType())), tensor);
+  }
+
+  std::optional<Layout> placeInConcat(Value tensor) {
+    if (!tensor.hasOneUse())
+      return std::nullopt;
+    OpOperand *use = &*tensor.use_begin();
+    if (isa<ReshapeOp>(use->getOwner()) && use->getOwner()->hasOneUse())
+      use = &*use->getOwner()->use_begin();
+    auto concat = dyn_cast<ConcatOp>(use->getOwner());
+    if (!concat)
+      return std::nullopt;
+    int64_t start = 0;
+    for (Value earlier : concat.getInputs().take_front(use->getOperandNumber()))
+      start += shapeOf(earlier)[concat.getAxis()].size;
+    // From the joined axis on, a part is contiguous, and so may have any shape.
+    Layout part = layoutOf(concat.getResult()).from(concat.getAxis(), start);
+    Layout own = contiguous(part.buffer, tensor);
+    part.strides.truncate(concat.getAxis());
+    llvm::append_range(part.strides, llvm::drop_begin(own.strides, concat.getAxis()));
+    return part;
   }
 
   WalkArrays walkArrays(AggregateOp op, End end) {
@@ -189,6 +250,7 @@ private:
     function.setFunctionType(b.getFunctionType(body->getArgumentTypes(), {}));
     function.getBody().push_back(body.release());
     function.removeResAttrsAttr();
+    function->removeAttr(kTf32Attr);
     function.setArgAttrsAttr(
         b.getArrayAttr(llvm::map_to_vector(ports, [&](PortAttr port) -> Attribute {
           return b.getDictionaryAttr(b.getNamedAttr(gpugraph::kPortAttr, port));

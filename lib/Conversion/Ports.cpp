@@ -12,6 +12,9 @@ static PortAttr port(const Twine &name, Part part, unsigned index, RankedTensorT
                      bool strided = false, bool reversed = false) {
   MLIRContext *context = type.getContext();
   int64_t alignment = Layout::naturalAlignment(shapeOf(type), type.getElementType());
+  // A graph's arrays may be the caller's, or rows of a larger one.
+  if (part != Part::Data && part != Part::Result && type.getRank() == 1)
+    alignment = elementBytes(type);
   return PortAttr::get(context, StringAttr::get(context, name), part, index, type, alignment,
                        strided, reversed);
 }
@@ -39,7 +42,7 @@ PortAttr graphPort(BlockArgument graph, End end, Part part) {
   // The number keeps the lengths of two graphs' arrays apart, even if both graphs have one name.
   Extent ownLength = Extent::named(StringAttr::get(graph.getContext(), name + "#" + Twine(index)));
   Shape counts = shapeOf(graph), shape = {ownLength};
-  if (part == Part::Neighbours || part == Part::EdgeIds)
+  if (llvm::is_contained({Part::Neighbours, Part::EdgeIds, Part::Sources, Part::Destinations}, part))
     shape = {counts[kEdgeAxis]};
   else if (part == Part::Degrees)
     shape = {counts[nodeAxis(end)]};

@@ -1,5 +1,7 @@
 #include "Accumulator.h"
 
+#include "Math.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <limits>
@@ -47,15 +49,12 @@ void Accumulator::forEachResult(function_ref<void(Value, size_t, size_t)> visit)
 }
 
 Values Accumulator::initial() const {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Values state;
   forEachResult([&](Value result, size_t, size_t) {
     auto op = result.getDefiningOp<AccumulateOp>();
-    double start = op.getReducer() == Reducer::Sum   ? 0
-                   : op.getReducer() == Reducer::Max ? -kInfinity
-                                                     : kInfinity;
     for (Type type : body.typesOf(result))
-      state.push_back(k.constant(type, result == op.getWinner() ? -1 : start));
+      state.push_back(result == op.getWinner() ? k.constant(type, op.getSharing() ? 0 : -1)
+                                               : k.identity(op.getReducer(), type));
   });
   return state;
 }
@@ -63,13 +62,10 @@ Values Accumulator::initial() const {
 Values Accumulator::message(const Edge &edge) const {
   Values parts;
   for (Entry entry : entries) {
-    parts.append(body.lookup(entry.op.getValue(), &edge));
-    if (Value winner = entry.op.getWinner()) {
-      Value id = k.fromIndex(edge.id, winner.getType());
-      for (Type type : body.typesOf(winner))
-        parts.push_back(
-            k.splat(id, isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1));
-    }
+    AxisSet axes = analysis.axes(entry.op.getResult());
+    parts.append(body.spread(body.lookup(entry.op.getValue(), &edge), axes));
+    if (Value winner = entry.op.getWinner())
+      parts.append(body.spread(k.fromIndex(entry.op.getSharing() ? 1 : edge.id, winner.getType()), axes));
   }
   return parts;
 }
@@ -84,33 +80,71 @@ Value Accumulator::beats(Reducer reducer, Value challenger, Value holder) const 
                                arith::CmpFOp::create(b, CmpFPredicate::ORD, holder, holder));
 }
 
-Values Accumulator::absorb(ArrayRef<Value> state, ArrayRef<Value> message, Flag isFirst,
-                           Flag valid) const {
+void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Message &message,
+                         Flag isFirst) const {
   Builder &b = k.ops();
+  Reducer reducer = entry.op.getReducer();
+  auto update = [&](size_t at, Value next) { state[at] = message.valid.select(next, state[at]); };
+  for (size_t at : llvm::seq(entry.begin, entry.begin + entry.count)) {
+    Value held = state[at], offered = message.parts[at];
+    // A maximum is one instruction on a GPU, but many on x86.
+    if (reducer == Reducer::Sum || (k.onGpu() && !entry.op.getWinner())) {
+      update(at, k.combine(reducer, held, offered));
+      continue;
+    }
+    Value wins = beats(reducer, offered, held);
+    update(at, arith::SelectOp::create(b, wins, offered, held));
+    if (!entry.op.getWinner())
+      continue;
+    size_t id = at + entry.count;
+    Value kept = state[id];
+    if (entry.op.getSharing()) {
+      Value ties = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, offered, held);
+      kept = arith::SelectOp::create(b, ties, arith::AddIOp::create(b, kept, message.parts[id]), kept);
+    } else {
+      // An infinite first message does not beat the initial value, and still has to be the winner.
+      kept = isFirst.select(message.parts[id], kept);
+    }
+    update(id, arith::SelectOp::create(b, wins, message.parts[id], kept));
+  }
+}
+
+/// `state` has the batch's peak already. The sums are rescaled to it once, and not for each message.
+void Accumulator::absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state,
+                              ArrayRef<Message> batch) const {
+  Builder &b = k.ops();
+  // With a finite floor, minus infinity weighs 0 rather than NaN.
+  Values floors = llvm::map_to_vector(state.slice(peak.begin, peak.count), [&](Value highest) -> Value {
+    bool isDouble = peak.op.getResult().getType().isF64();
+    Value lowest = k.constant(highest.getType(), isDouble ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest());
+    return arith::SelectOp::create(b, arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, highest, lowest), lowest, highest);
+  });
+  auto forEachWeighted = [&](ArrayRef<Value> scores, function_ref<void(size_t, Value)> visit) {
+    Values weights;
+    for (auto [score, floor] : llvm::zip_equal(scores.slice(peak.begin, peak.count), floors))
+      weights.push_back(emitExp(k, arith::SubFOp::create(b, score, floor)));
+    for (Entry sum : entries)
+      if (sum.op.getPeak() == peak.op.getResult())
+        for (auto [piece, weight] : llvm::enumerate(body.spread(weights, analysis.axes(sum.op.getResult()))))
+          visit(sum.begin + piece, weight);
+  };
+  forEachWeighted(before, [&](size_t at, Value weight) { state[at] = arith::MulFOp::create(b, state[at], weight); });
+  for (const Message &message : batch)
+    forEachWeighted(message.parts, [&](size_t at, Value weight) {
+      state[at] = message.valid.select(k.multiplyAdd(weight, message.parts[at], state[at]), state[at]);
+    });
+}
+
+Values Accumulator::absorb(ArrayRef<Value> state, ArrayRef<Message> batch, Flag isFirst) const {
   Values next(state);
   for (Entry entry : entries) {
-    Reducer reducer = entry.op.getReducer();
-    for (size_t at : llvm::seq(entry.begin, entry.begin + entry.count)) {
-      if (reducer == Reducer::Sum) {
-        next[at] = k.add(state[at], message[at]);
-      } else if (k.onGpu() && !entry.op.getWinner()) {
-        // One instruction on a GPU, but many on x86.
-        next[at] = reducer == Reducer::Max
-                       ? Value(arith::MaximumFOp::create(b, state[at], message[at]))
-                       : arith::MinimumFOp::create(b, state[at], message[at]);
-      } else {
-        Value wins = beats(reducer, message[at], state[at]);
-        next[at] = arith::SelectOp::create(b, wins, message[at], state[at]);
-        // An infinite first message does not beat the initial value, and still has to be the
-        // winner.
-        if (size_t id = at + entry.count; entry.op.getWinner())
-          next[id] =
-              isFirst.select(message[id], arith::SelectOp::create(b, wins, message[id], state[id]));
-      }
-    }
+    if (entry.op.getPeak())
+      continue;
+    for (auto [index, message] : llvm::enumerate(batch))
+      absorb(entry, next, message, index == 0 ? isFirst : Flag(false));
+    if (llvm::any_of(entries, [&](Entry sum) { return sum.op.getPeak() == entry.op.getResult(); }))
+      absorbUnder(entry, state, next, batch);
   }
-  for (auto [after, before] : llvm::zip_equal(next, state))
-    after = valid.select(after, before);
   return next;
 }
 

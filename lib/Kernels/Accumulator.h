@@ -19,8 +19,12 @@ public:
   Values initial() const;
   /// What a computed step contributes, laid out as a state.
   Values message(const Edge &edge) const;
-  /// `state` after `message`. `isFirst` holds for a segment's first message.
-  Values absorb(ArrayRef<Value> state, ArrayRef<Value> message, Flag isFirst, Flag valid) const;
+  struct Message {
+    Values parts;
+    Flag valid;
+  };
+  /// `state` after a batch of messages. `isFirst` holds for a segment's first batch.
+  Values absorb(ArrayRef<Value> state, ArrayRef<Message> batch, Flag isFirst) const;
 
   Values load(ArrayRef<Layout> states, Index slot) const;
   void store(ArrayRef<Layout> states, Index slot, ArrayRef<Value> state) const;
@@ -35,6 +39,8 @@ private:
   };
 
   Value beats(Reducer reducer, Value challenger, Value holder) const;
+  void absorb(Entry entry, MutableArrayRef<Value> state, const Message &message, Flag isFirst) const;
+  void absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state, ArrayRef<Message> batch) const;
   void forEachResult(function_ref<void(Value result, size_t begin, size_t count)> visit) const;
 
   KernelBuilder &k;

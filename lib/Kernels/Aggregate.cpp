@@ -8,8 +8,10 @@
 #include "Accumulator.h"
 
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 #include <cmath>
+#include <set>
 
 namespace mlir::gnn {
 
@@ -19,13 +21,25 @@ static bool accesses(AggregateOp op, Place place) {
          llvm::any_of(op.getWrites().getAsRange<AccessAttr>(), isAtPlace);
 }
 
+std::string describeSource(Operation *op) {
+  llvm::MapVector<StringRef, std::set<unsigned>> lines;
+  op->walk([&](Operation *inner) {
+    if (auto place = inner->getLoc()->findInstanceOf<FileLineColLoc>())
+      lines[llvm::sys::path::filename(place.getFilename())].insert(place.getLine());
+  });
+  std::string text;
+  for (const auto &[file, numbers] : lines)
+    text += llvm::formatv("{0} {1}:{2:$[,]}", text.empty() ? ", from" : " and", file, llvm::make_range(numbers.begin(), numbers.end()));
+  return text;
+}
+
 bool readsNeighbours(AggregateOp op) {
   return accesses(op, placeOf(opposite(op.getEnd().value_or(End::Dst))));
 }
 
 bool readsEdgeIds(AggregateOp op) {
-  return accesses(op, Place::Edge) || !op.getOps<EdgeIdOp>().empty() ||
-         llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) { return op.getWinner(); });
+  return accesses(op, Place::Edge) ||
+         llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) { return op.getWinner() && !op.getSharing(); });
 }
 
 namespace {
@@ -48,6 +62,8 @@ struct Segment {
   Flag isWhole;
   Index slot;
   bool isOneStep = false;
+  /// Where a warp stays together, the length of its longest segment.
+  std::optional<Index> warpSteps;
 };
 
 struct Stage {
@@ -80,14 +96,13 @@ class AggregateGenerator {
 public:
   AggregateGenerator(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory)
       : program(program), op(op), memory(memory), analysis(op), space(op.getSpaceShape()),
-        schedule(op.getScheduleAttr()), mapping(space, schedule, analysis.summedAxes()),
-        onGpu(program.target().hasGpuKernels()) {}
+        schedule(op.getScheduleAttr()), onGpu(program.target().hasGpuKernels()), mapping(space, schedule, analysis, onGpu) {}
 
   LogicalResult emit() {
     if (staticElements(ArrayRef(space).drop_front()) == 0)
       return success();
-    if (!mapping.isValid(onGpu))
-      return op.emitOpError() << "has a schedule that does not cover its space on "
+    if (!mapping.isValid())
+      return op.emitOpError() << "has a schedule that does not suit its space on "
                               << program.target().name();
     if (memory.graph)
       emitGraphWalk(*memory.graph);
@@ -146,7 +161,9 @@ private:
       count = items;
       states = next;
     };
-    if (count.constant().value_or(kShortSum + 1) > kShortSum) {
+    // Beside a dynamic axis there are threads enough, and partial sums would be as large as the input.
+    bool hasBatch = count.constant() && space.size() > 1 && space[1].isDynamic();
+    if (count.constant().value_or(kShortSum + 1) > kShortSum && !hasBatch) {
       int64_t most =
           onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;
       foldInto(min(ceilDiv(count, onGpu ? 16 : kShortSum), most), false);
@@ -170,18 +187,30 @@ private:
 
   void emitStage(const Stage &stage) {
     KernelBuilder k(program, stage.kind, onGpu);
-    auto emitThread = [&](Index item, ArrayRef<Piece> pieces) {
+    auto emitThread = [&](Index item, Flag exists, const Holding &holding) {
       Segment segment = stage.segment(k, item);
-      k.when(segment.exists, [&] { emitSegment(k, stage, segment, pieces); });
+      segment.exists = segment.exists & exists;
+      Flag runs = stage.kind == "walk" && analysis.hasProducts() ? keepWarpTogether(k, segment) : segment.exists;
+      k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
     };
     Index blocks = onGpu ? mapping.emitGpu(k, stage.items, !op.getGraph(), emitThread)
                          : mapping.emitCpu(k, stage.items, stage.itemsPerTask, emitThread);
     k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
   }
 
+  /// Tensor cores need all the threads of a warp. So those without a segment walk an empty one of
+  /// node 0, and all take as many steps as the longest. Returns whether any has a segment.
+  static Flag keepWarpTogether(KernelBuilder &k, Segment &segment) {
+    Index length = select(segment.exists, segment.end - segment.begin, -1, k.ops());
+    segment.node = max(segment.node, 0);
+    segment.end = segment.begin + length;
+    segment.warpSteps = k.toIndex(k.combineLanes(Reducer::Max, length.value(k.ops()), kWarpThreads));
+    return Index(-1) < *segment.warpSteps;
+  }
+
   void emitSegment(KernelBuilder &k, const Stage &stage, const Segment &segment,
-                   ArrayRef<Piece> pieces) {
-    BodyEmitter body(k, op, analysis, memory, pieces, segment.node);
+                   const Holding &holding) {
+    BodyEmitter body(k, op, analysis, memory, holding, segment.node);
     Accumulator accumulator(k, op, analysis, body);
     Values state;
     if (stage.kind == "join") {
@@ -205,7 +234,7 @@ private:
       body.finish();
     };
     auto store = [&] { accumulator.store(stage.statesOut, segment.slot, state); };
-    k.when(segment.isWhole, finish, store);
+    k.when(segment.warpSteps ? segment.exists : Flag(), [&] { k.when(segment.isWhole, finish, store); });
   }
 
   struct Step {
@@ -218,22 +247,25 @@ private:
   Values foldSegment(KernelBuilder &k, const Segment &segment, const Accumulator &accumulator,
                      MessagesFn messagesOf) {
     auto foldBatch = [&](Index first, int64_t count, bool mayOverrun, ArrayRef<Value> before) {
-      SmallVector<Step> steps = {{first, true}};
-      for (int64_t ahead : llvm::seq<int64_t>(1, count)) {
+      SmallVector<Step> steps;
+      for (int64_t ahead : llvm::seq(count)) {
         Index position = first + segment.step * ahead;
-        Flag valid = mayOverrun ? position < segment.end : Flag();
-        steps.push_back({select(valid, position, first, k.ops()), valid});
+        Flag valid = segment.warpSteps || (mayOverrun && ahead > 0) ? position < segment.end : Flag();
+        steps.push_back({select(valid, position, segment.warpSteps ? 0 : first, k.ops()), valid});
       }
-      Values state(before);
-      Flag isFirst = equal(first, segment.begin);
-      for (auto [step, message] : llvm::zip_equal(steps, messagesOf(steps)))
-        state = accumulator.absorb(state, message, std::exchange(isFirst, false), step.valid);
-      return state;
+      SmallVector<Accumulator::Message> batch;
+      for (auto [step, parts] : llvm::zip_equal(steps, messagesOf(steps)))
+        batch.push_back({parts, step.valid});
+      return accumulator.absorb(before, batch, equal(first, segment.begin));
     };
     if (segment.isOneStep)
       return foldBatch(segment.begin, 1, false, accumulator.initial());
 
     int64_t unroll = schedule.getUnroll();
+    if (segment.warpSteps)
+      return k.fold(0, *segment.warpSteps, unroll, accumulator.initial(), [&](Index done, ArrayRef<Value> before) {
+        return foldBatch(segment.begin + done, unroll, true, before);
+      });
     Index stride = segment.step * unroll;
     Index batches = ceilDiv(segment.end - segment.begin, segment.step) / unroll;
     Index rest = segment.begin + batches * stride;
@@ -270,8 +302,7 @@ private:
     }
     for (Edge &edge : edges)
       body.load(edge);
-    for (Edge &edge : edges)
-      body.compute(edge);
+    body.compute(edges);
     return edges;
   }
 
@@ -279,17 +310,19 @@ private:
     SetVector<StringRef> work;
     for (Operation &inner : op.getBody()->without_terminator()) {
       if (auto accumulate = dyn_cast<AccumulateOp>(inner))
-        work.insert(stringifyReducer(accumulate.getReducer()));
+        work.insert(accumulate.getPeak() ? "online softmax" : stringifyReducer(accumulate.getReducer()));
+      else if (isa<ProductOp>(inner))
+        work.insert("tensor-core product");
       else if (inner.getNumOperands() > 0)
         work.insert(inner.getName().stripDialect());
     }
     std::optional<End> end = op.getEnd();
     return llvm::formatv(
-        "{0} over [{1}]: {2} (vector {3}, repeats {4}, lanes {5}, tile {6}, unroll {7})",
+        "{0} over [{1}]: {2} (vector {3}, repeats {4}, lanes {5}, tile {6}, unroll {7}){8}",
         end ? "walk by " + stringifyEnd(*end).str() : "rows",
         llvm::join(llvm::map_range(space, std::mem_fn(&Extent::str)), ", "),
         work.empty() ? "copy" : llvm::join(work, ", "), schedule.getVector(), schedule.getRepeats(),
-        schedule.getLanes(), schedule.getTile(), schedule.getUnroll());
+        schedule.getLanes(), schedule.getTile(), schedule.getUnroll(), describeSource(op));
   }
 
   ProgramBuilder &program;
@@ -298,8 +331,8 @@ private:
   BodyAnalysis analysis;
   Shape space;
   ScheduleAttr schedule;
-  ThreadMapping mapping;
   bool onGpu;
+  ThreadMapping mapping;
 };
 
 } // namespace

@@ -1,35 +1,30 @@
 #include "BodyEmitter.h"
 
+#include "Math.h"
+#include "TensorCores.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::gnn {
 
-static Value pieceOf(ArrayRef<Value> contents, size_t piece) {
-  return contents[contents.size() == 1 ? 0 : piece];
-}
+/// A thread keeps its share of a kernel's matrices in registers if that is at most this many.
+constexpr int64_t kMatrixRegisters = 64;
 
 BodyEmitter::BodyEmitter(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
-                         const AggregateMemory &memory, ArrayRef<Piece> pieces, Index node)
-    : k(k), op(op), analysis(analysis), memory(memory), pieces(pieces), node(node) {
-  Shape space = op.getSpaceShape();
-  size_t first = analysis.summedAxes() ? space.size() - analysis.summedAxes() : 1;
-  for (size_t axis : llvm::seq(first, space.size()))
-    if (!space[axis].isDynamic())
-      pieceAxes |= 1U << axis;
-  vectorAxis = pieceAxes & (1U << (space.size() - 1));
-}
-
-size_t BodyEmitter::countOf(AxisSet axes) const { return axes & pieceAxes ? pieces.size() : 1; }
-
-int64_t BodyEmitter::widthOf(AxisSet axes, size_t piece) const {
-  return axes & vectorAxis ? pieces[piece].run.width : 1;
-}
+                         const AggregateMemory &memory, const Holding &holding, Index node)
+    : k(k), op(op), analysis(analysis), memory(memory), holding(holding), node(node) {}
 
 SmallVector<Type> BodyEmitter::typesOf(Value value) const {
-  AxisSet axes = analysis.axes(value);
-  return llvm::map_to_vector(llvm::seq(countOf(axes)), [&](size_t piece) {
-    return KernelBuilder::vectorOf(value.getType(), widthOf(axes, piece));
+  return llvm::map_to_vector(holding.widthsOf(analysis.axes(value)), [&](int64_t width) {
+    return KernelBuilder::vectorOf(value.getType(), width);
   });
+}
+
+Values BodyEmitter::spread(ArrayRef<Value> contents, AxisSet to) const {
+  Values pieces;
+  for (auto [piece, width] : llvm::enumerate(holding.widthsOf(to)))
+    pieces.push_back(k.splat(contents[contents.size() == 1 ? 0 : piece], width));
+  return pieces;
 }
 
 const Values &BodyEmitter::lookup(Value value, const Edge *edge) const {
@@ -47,59 +42,77 @@ Index BodyEmitter::positionAt(Place place, const Edge *edge) const {
 }
 
 Values BodyEmitter::loadBits(const Buffer &buffer, AffineMap map, Index walked) const {
-  return llvm::map_to_vector(pieces.take_front(countOf(axesOf(map))),
+  return llvm::map_to_vector(holding.piecesOf(axesOf(map)),
                              [&](const Piece &piece) { return buffer.loadBits(piece.at(walked)); });
 }
 
 void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
                         Flag valid) const {
   Buffer buffer(k, layout, map, /*writable=*/true);
-  for (auto [index, piece] : llvm::enumerate(pieces.take_front(countOf(axesOf(map))))) {
+  for (auto [index, piece] : llvm::enumerate(holding.piecesOf(axesOf(map)))) {
     // Along an axis that the tensor lacks, many threads hold the value, and the first one stores
     // it.
     Flag owns = valid & piece.valid;
     for (unsigned axis = 1; axis < map.getNumDims(); ++axis)
       if (!map.isFunctionOfDim(axis))
         owns = owns & equal(piece.run.point[axis], 0);
-    k.when(owns, [&] { buffer.store(pieceOf(contents, index), piece.at(walked)); });
+    k.when(owns, [&] { buffer.store(contents[contents.size() == 1 ? 0 : index], piece.at(walked)); });
   }
 }
 
-Value BodyEmitter::sumAcross(SumAcrossOp sum, const Edge *edge) {
-  // Whole vectors of one width are added first, so that few of them need a sum of their elements.
+Value BodyEmitter::combineAcross(AcrossOp across, const Edge *edge) {
+  // Whole vectors of one width are combined first, so that few of them need to be taken apart.
+  Reducer reducer = across.getReducer();
+  AxisSet axes = axesOf(across.getAxes());
   llvm::SmallMapVector<int64_t, Value, 2> byWidth;
-  for (auto [index, piece] : llvm::enumerate(pieces)) {
-    Value term = k.splat(pieceOf(lookup(sum.getValue(), edge), index), piece.run.width);
+  for (auto [piece, term] : llvm::zip_equal(holding.piecesOf(axes), spread(lookup(across.getValue(), edge), axes))) {
     if (!piece.valid.isAlways())
-      term = piece.valid.select(term, k.constant(term.getType(), 0));
+      term = piece.valid.select(term, k.identity(reducer, term.getType()));
     Value &total = byWidth[piece.run.width];
-    total = total ? k.add(total, term) : term;
+    total = total ? k.combine(reducer, total, term) : term;
   }
   Value total;
   for (Value vector : llvm::make_second_range(byWidth)) {
-    Value scalar = k.sumElements(vector);
-    total = total ? k.add(total, scalar) : scalar;
+    Value scalar = k.combineElements(reducer, vector);
+    total = total ? k.combine(reducer, total, scalar) : scalar;
   }
-  return k.sumLanes(total, op.getScheduleAttr().getLanes());
+  return k.combineLanes(reducer, total, op.getScheduleAttr().getLanes());
+}
+
+void BodyEmitter::multiply(ProductOp product, MutableArrayRef<Edge> edges) {
+  int64_t registers = 0;
+  for (ProductOp each : op.getOps<ProductOp>())
+    registers += llvm::sum_of(holding.widthsOf(1U << each.getAxis())) *
+                 llvm::sum_of(holding.widthsOf(analysis.axes(each))) / 2;
+  AxisSet depth = 1U << product.getAxis();
+  const Holding::Span &columns = holding.spanOf(analysis.axes(product));
+  WarpProduct warp{holding.spanOf(depth), columns, pointsIn(columns.axes, op.getSpaceShape()),
+                   input(cast<BlockArgument>(product.getMatrix()).getArgNumber()),
+                   registers > kMatrixRegisters ? min(edges[0].id, 0) : 0};
+  auto rows = llvm::map_to_vector(edges, [&](const Edge &edge) { return spread(lookup(product.getRow(), &edge), depth); });
+  for (auto [edge, result] : llvm::zip_equal(edges, warp.emit(k, rows)))
+    edge.values[product] = result;
 }
 
 Values BodyEmitter::evaluate(Operation &inner, const Edge *edge) {
-  Value result = inner.getResult(0);
-  if (isa<EdgeIdOp>(inner))
-    return {k.fromIndex(edge->id, result.getType())};
-  if (auto sum = dyn_cast<SumAcrossOp>(inner))
-    return {sumAcross(sum, edge)};
+  if (auto across = dyn_cast<AcrossOp>(inner))
+    return {combineAcross(across, edge)};
 
+  Value result = inner.getResult(0);
+  auto inputs = llvm::map_to_vector(inner.getOperands(), [&](Value operand) {
+    return spread(lookup(operand, edge), analysis.axes(result));
+  });
   Values contents;
   for (auto [piece, type] : llvm::enumerate(typesOf(result))) {
-    Values operands;
-    for (Value operand : inner.getOperands())
-      operands.push_back(
-          k.splat(pieceOf(lookup(operand, edge), piece), widthOf(analysis.axes(result), piece)));
+    Values operands = llvm::map_to_vector(inputs, [&](const Values &input) { return input[piece]; });
+    if (Value elementary = emitElementary(k, &inner, operands)) {
+      contents.push_back(elementary);
+      continue;
+    }
     Operation *copy = k.ops().clone(inner);
     copy->setOperands(operands);
     copy->getResult(0).setType(type);
-    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(copy))
+    if (!copy->removeAttr(kExactAttr) && isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(copy))
       copy->setAttr("fastmath",
                     k.ops().getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::contract));
     contents.push_back(copy->getResult(0));
@@ -112,7 +125,7 @@ void BodyEmitter::evaluateFixed(function_ref<bool(Value)> isNeeded) {
     return analysis.phase(value) != Phase::During && !fixed.contains(value) && isNeeded(value);
   };
   for (BlockArgument argument : op.getBody()->getArguments()) {
-    if (!isMissing(argument))
+    if (!isMissing(argument) || isProductMatrix(argument))
       continue;
     Buffer buffer = input(argument.getArgNumber());
     Values bits = loadBits(buffer, op.getRead(argument.getArgNumber()).getMap(), node);
@@ -142,27 +155,30 @@ void BodyEmitter::load(Edge &edge) {
   });
   ArrayRef<Value> rest = bits;
   for (BlockArgument argument : arguments) {
-    size_t count = countOf(analysis.axes(argument));
+    size_t count = holding.piecesOf(analysis.axes(argument)).size();
     edge.values[argument] = Values(rest.take_front(count));
     rest = rest.drop_front(count);
   }
 }
 
-void BodyEmitter::compute(Edge &edge) {
+void BodyEmitter::compute(MutableArrayRef<Edge> edges) {
   for (BlockArgument argument : op.getBody()->getArguments()) {
     if (analysis.phase(argument) != Phase::During)
       continue;
     Buffer buffer = input(argument.getArgNumber());
-    for (Value &piece : edge.values[argument])
-      piece = buffer.widen(piece);
+    for (Edge &edge : edges)
+      for (Value &piece : edge.values[argument])
+        piece = buffer.widen(piece);
   }
   for (Operation &inner : op.getBody()->without_terminator()) {
-    if (analysis.phase(inner.getResult(0)) != Phase::During)
-      continue;
-    Values contents = evaluate(inner, &edge);
-    edge.values[inner.getResult(0)] = std::move(contents);
+    if (auto product = dyn_cast<ProductOp>(inner))
+      multiply(product, edges);
+    else if (analysis.phase(inner.getResult(0)) == Phase::During)
+      for (Edge &edge : edges)
+        edge.values.try_emplace(inner.getResult(0), evaluate(inner, &edge));
   }
-  storeResults(&edge);
+  for (const Edge &edge : edges)
+    storeResults(&edge);
 }
 
 void BodyEmitter::prefetch(Index neighbour) {
@@ -171,7 +187,7 @@ void BodyEmitter::prefetch(Index neighbour) {
     if (read.getPlace() != far)
       continue;
     Buffer buffer = input(index);
-    for (const Piece &piece : pieces.take_front(countOf(axesOf(read.getMap()))))
+    for (const Piece &piece : holding.piecesOf(axesOf(read.getMap())))
       buffer.prefetch(piece.at(neighbour));
   }
 }

@@ -19,19 +19,19 @@ struct Edge {
 
 /// Emits the scalar body of a `gnn.aggregate` for the pieces that one thread holds of one node.
 ///
-/// A value of the body becomes one SSA value for each piece, or a single one if it is the same in
-/// all of them. Those are vectors if the value varies along the last axis, and scalars otherwise.
+/// A value of the body becomes one SSA value for each piece of its span. Those are vectors if the
+/// value varies along the pieces' own axis, and scalars otherwise.
 class BodyEmitter {
 public:
   BodyEmitter(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
-              const AggregateMemory &memory, ArrayRef<Piece> pieces, Index node);
+              const AggregateMemory &memory, const Holding &holding, Index node);
 
   /// Computes, ahead of the walk, what all its steps share.
   void prepareWalk();
   /// Issues the loads of one step.
   void load(Edge &edge);
-  /// Computes the messages of a loaded step, and stores its results.
-  void compute(Edge &edge);
+  /// Computes the messages of a batch of loaded steps, and stores their results.
+  void compute(MutableArrayRef<Edge> edges);
   void prefetch(Index neighbour);
 
   /// Gives an accumulated value its final contents.
@@ -42,29 +42,28 @@ public:
   const Values &lookup(Value value, const Edge *edge) const;
   /// The types of the SSA values that `value` becomes.
   SmallVector<Type> typesOf(Value value) const;
+  /// The `contents` of a value, as those of one that varies along all of `to`.
+  Values spread(ArrayRef<Value> contents, AxisSet to) const;
   /// Loads or stores a body's value through `map`, at position `walked` of the first axis.
   Values loadBits(const Buffer &buffer, AffineMap map, Index walked) const;
   void store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
              Flag valid) const;
 
 private:
-  size_t countOf(AxisSet axes) const;
-  int64_t widthOf(AxisSet axes, size_t piece) const;
   Buffer input(unsigned index) const;
   Index positionAt(Place place, const Edge *edge) const;
   void evaluateFixed(function_ref<bool(Value)> isNeeded);
   Values evaluate(Operation &inner, const Edge *edge);
-  Value sumAcross(SumAcrossOp sum, const Edge *edge);
+  Value combineAcross(AcrossOp across, const Edge *edge);
+  void multiply(ProductOp product, MutableArrayRef<Edge> edges);
   void storeResults(const Edge *edge);
 
   KernelBuilder &k;
   AggregateOp op;
   const BodyAnalysis &analysis;
   const AggregateMemory &memory;
-  ArrayRef<Piece> pieces;
+  const Holding &holding;
   Index node;
-  /// The axes along which pieces differ, and the one along which vectors lie.
-  AxisSet pieceAxes = 0, vectorAxis = 0;
   DenseMap<Value, Values> fixed;
 };
 

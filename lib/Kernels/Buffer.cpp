@@ -47,23 +47,34 @@ Layout Layout::from(unsigned axis, int64_t start) const {
 
 Buffer::Buffer(KernelBuilder &k, const Layout &layout, AffineMap map, bool writable)
     : k(&k), element(layout.element), writable(writable), alignment(layout.alignment),
-      steps(map.getNumDims()) {
-  if (layout.buffer.getType().isF64()) {
+      steps(map.getNumDims()), stepAlignments(map.getNumDims(), 0), detour(layout.detour),
+      detourForm{SmallVector<int64_t>(map.getNumDims(), 0)} {
+  if (layout.buffer && layout.buffer.getType().isF64()) {
     base = k.scalarParameter(layout.buffer);
     return;
   }
-  base = writable ? k.writablePointer(layout.buffer) : k.readOnlyPointer(layout.buffer);
+  if (layout.buffer)
+    base = writable ? k.writablePointer(layout.buffer) : k.readOnlyPointer(layout.buffer);
+  if (detour) {
+    detour->indices = detour->indices ? k.readOnlyPointer(detour->indices) : Value();
+    detour->limit = k.parameter(detour->limit);
+  }
   offset = k.parameter(layout.offset);
-  for (auto [index, hostStride] : llvm::zip_equal(map.getResults(), layout.strides)) {
+  for (auto [position, index, hostStride] : llvm::enumerate(map.getResults(), layout.strides)) {
     LinearForm form = LinearForm::of(index, map.getNumDims()).value_or(LinearForm());
     Index stride = k.parameter(hostStride);
     int64_t strideBytes = stride.constant().value_or(0) * elementBytes(element);
+    if (!base || (detour && detour->axis == position)) {
+      detourForm = form;
+      detourStride = stride;
+      alignment = std::gcd(alignment, strideBytes);
+      continue;
+    }
     offset = offset + stride * form.constant;
     alignment = std::gcd(alignment, strideBytes * form.constant);
     for (auto [axis, coefficient] : llvm::enumerate(form.coefficients)) {
       steps[axis] = steps[axis] + stride * coefficient;
-      if (axis + 1 < steps.size())
-        alignment = std::gcd(alignment, strideBytes * coefficient);
+      stepAlignments[axis] = std::gcd(stepAlignments[axis], strideBytes * coefficient);
     }
   }
 }
@@ -75,42 +86,62 @@ Type Buffer::bitsType() const {
 }
 
 int64_t Buffer::widthOf(const Run &run) const {
-  return steps.back().constant() == 0 ? 1 : run.width;
+  size_t axis = run.vectorAxis();
+  return steps[axis].constant() == 0 && detourForm.coefficients[axis] == 0 ? 1 : run.width;
+}
+
+bool Buffer::isContiguous(const Run &run) const {
+  return steps[run.vectorAxis()].constant() == 1 && detourForm.coefficients[run.vectorAxis()] == 0;
 }
 
 unsigned Buffer::alignmentOf(const Run &run) const {
-  int64_t elements = steps.back().constant() == 1 ? run.granule : 1;
-  return std::gcd(alignment, elements * elementBytes(element));
+  int64_t bytes = std::gcd(alignment, (isContiguous(run) ? run.granule : 1) * elementBytes(element));
+  for (auto [axis, stepAlignment] : llvm::enumerate(stepAlignments))
+    bytes = axis == run.vectorAxis() ? bytes : std::gcd(bytes, stepAlignment);
+  return bytes;
 }
 
-Value Buffer::address(const Run &run, int64_t position) const {
-  Index at = offset + steps.back() * position;
+Index Buffer::detouredPosition(const Run &run, int64_t position) const {
+  Index at = detourForm.constant + detourForm.coefficients[run.vectorAxis()] * position;
+  for (auto [coordinate, coefficient] : llvm::zip_equal(run.point, detourForm.coefficients))
+    at = at + coordinate * coefficient;
+  if (!detour || !detour->indices)
+    return at;
+  Builder &b = k->ops();
+  Value entry = LLVM::GEPOp::create(b, detour->indices.getType(), detour->indexType, detour->indices, ValueRange(at.value(b)));
+  return k->toIndex(LLVM::LoadOp::create(b, detour->indexType, entry, elementBytes(detour->indexType),
+                                /*isVolatile=*/false, /*isNonTemporal=*/false, /*isInvariant=*/true));
+}
+
+Value Buffer::address(const Run &run, int64_t position, Index detoured) const {
+  Index at = offset + steps[run.vectorAxis()] * position;
   // The walked axis goes last: the other terms are the same for every edge.
   for (auto [coordinate, step] : llvm::reverse(llvm::zip_equal(run.point, steps)))
     at = at + coordinate * step;
+  at = at + detoured * detourStride;
   Builder &b = k->ops();
   return LLVM::GEPOp::create(b, base.getType(), bitsType(), base, ValueRange(at.value(b)));
 }
 
+Value Buffer::loadAdjacent(const Run &run, int64_t position, int64_t width) const {
+  Index detoured = detouredPosition(run, position);
+  Flag isInside = detour && !detour->indices ? detoured < detour->limit : Flag();
+  return k->choose(isInside, [&]() -> Values {
+    if (!base)
+      return {k->fromIndex(detoured, element)};
+    return {LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(bitsType(), width), address(run, position, detoured),
+                                 alignmentOf(run), /*isVolatile=*/false, /*isNonTemporal=*/false,
+                                /*isInvariant=*/!writable)};
+  })[0];
+}
+
 Value Buffer::loadBits(const Run &run) const {
-  if (base.getType().isF64())
+  if (base && base.getType().isF64())
     return base;
-  Builder &b = k->ops();
-  auto load = [&](int64_t position, int64_t width) -> Value {
-    Type type = KernelBuilder::vectorOf(bitsType(), width);
-    return LLVM::LoadOp::create(b, type, address(run, position), alignmentOf(run),
-                                /*isVolatile=*/false, /*isNonTemporal=*/false,
-                                /*isInvariant=*/!writable);
-  };
   int64_t width = widthOf(run);
-  if (width == 1 || steps.back().constant() == 1)
-    return load(0, width);
-  Value vector = LLVM::PoisonOp::create(b, KernelBuilder::vectorOf(bitsType(), width));
-  for (int64_t position : llvm::seq(width)) {
-    Value scalar = load(position, 1);
-    vector = LLVM::InsertElementOp::create(b, vector, scalar, Index(position).value(b));
-  }
-  return vector;
+  if (width == 1 || isContiguous(run))
+    return loadAdjacent(run, 0, width);
+  return k->vectorFrom(llvm::map_to_vector(llvm::seq(width), [&](int64_t position) { return loadAdjacent(run, position, 1); }));
 }
 
 /// `element`, or a vector of it as wide as `value`.
@@ -151,7 +182,7 @@ void Buffer::store(Value value, const Run &run) const {
   auto store = [&](Value part, int64_t position) {
     LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run));
   };
-  if (width == 1 || steps.back().constant() == 1)
+  if (width == 1 || isContiguous(run))
     return store(bits, 0);
   for (int64_t position : llvm::seq(width))
     store(k->extract(bits, position), position);
@@ -159,7 +190,9 @@ void Buffer::store(Value value, const Run &run) const {
 
 void Buffer::prefetch(const Run &run) const {
   constexpr uint32_t kRead = 0, kKeepClose = 3, kData = 1;
-  int64_t width = steps.back().constant() == 1 ? run.width : 1;
+  if (!base || detour)
+    return;
+  int64_t width = isContiguous(run) ? run.width : 1;
   int64_t lineElements = kCacheLineBytes / elementBytes(element);
   // The run need not start on a line, so its last element may lie on one more.
   for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)

@@ -112,7 +112,45 @@ Value KernelBuilder::multiplyAdd(Value a, Value b, Value addend) {
   return add(addend, arith::MulFOp::create(builder, a, b, arith::FastMathFlags::contract));
 }
 
-Value KernelBuilder::sumElements(Value vector) {
+Values KernelBuilder::elementsOf(Value vector) {
+  auto type = dyn_cast<VectorType>(vector.getType());
+  if (!type)
+    return {vector};
+  return llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t at) { return extract(vector, at); });
+}
+
+Value KernelBuilder::vectorFrom(ArrayRef<Value> elements) {
+  if (elements.size() == 1)
+    return elements[0];
+  Value vector = LLVM::PoisonOp::create(builder, vectorOf(elements[0].getType(), std::ssize(elements)));
+  for (auto [position, element] : llvm::enumerate(elements))
+    vector = LLVM::InsertElementOp::create(builder, vector, element, Index(static_cast<int64_t>(position)).value(builder));
+  return vector;
+}
+
+Value KernelBuilder::forEachElement(Value vector, function_ref<Value(Value)> scalar) {
+  return vectorFrom(llvm::map_to_vector(elementsOf(vector), scalar));
+}
+
+Value KernelBuilder::callIntrinsic(StringRef intrinsic, Type result, ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(builder, result, builder.getStringAttr(intrinsic), operands).getResult(0);
+}
+
+Value KernelBuilder::combine(Reducer reducer, Value a, Value b) {
+  if (a.getType().isInteger())
+    return arith::MaxSIOp::create(builder, a, b);
+  if (reducer == Reducer::Sum)
+    return add(a, b);
+  return reducer == Reducer::Max ? Value(arith::MaximumFOp::create(builder, a, b))
+                                 : arith::MinimumFOp::create(builder, a, b);
+}
+
+Value KernelBuilder::identity(Reducer reducer, Type type) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return constant(type, reducer == Reducer::Sum ? 0 : reducer == Reducer::Max ? -kInfinity : kInfinity);
+}
+
+Value KernelBuilder::combineElements(Reducer reducer, Value vector) {
   auto type = dyn_cast<VectorType>(vector.getType());
   if (!type)
     return vector;
@@ -125,13 +163,13 @@ Value KernelBuilder::sumElements(Value vector) {
   auto width = static_cast<int32_t>(type.getNumElements());
   auto half = static_cast<int32_t>(llvm::bit_floor<uint32_t>(width) / 2);
   Value low = run(0, half), high = run(half, 2 * half);
-  Value total = sumElements(add(low, high));
-  return width == 2 * half ? total : add(total, sumElements(run(2 * half, width)));
+  Value total = combineElements(reducer, combine(reducer, low, high));
+  return width == 2 * half ? total : combine(reducer, total, combineElements(reducer, run(2 * half, width)));
 }
 
 Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
   Type i32 = builder.getI32Type();
-  if (value.getType().isF64()) {
+  if (value.getType().getIntOrFloatBitWidth() == 64) {
     Value words = LLVM::BitcastOp::create(builder, vectorOf(i32, 2), value);
     for (int64_t word : {0, 1}) {
       Value position = Index(word).value(builder);
@@ -146,17 +184,17 @@ Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
                               NVVM::ShflKind::bfly, UnitAttr());
 }
 
-Value KernelBuilder::sumLanes(Value value, int64_t lanes) {
+Value KernelBuilder::combineLanes(Reducer reducer, Value value, int64_t lanes) {
   if (lanes == 1)
     return value;
   // Groups of one warp walk rows of different lengths, so each names only its own lanes.
   Type i32 = builder.getI32Type();
   Value members = fromIndex((int64_t{1} << lanes) - 1, i32);
-  if (lanes < 32)
+  if (lanes < kWarpThreads)
     members =
-        arith::ShLIOp::create(builder, members, fromIndex(threadId() % 32 / lanes * lanes, i32));
+        arith::ShLIOp::create(builder, members, fromIndex(threadId() % kWarpThreads / lanes * lanes, i32));
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2)
-    value = add(value, shuffleXor(value, members, distance));
+    value = combine(reducer, value, shuffleXor(value, members, distance));
   return value;
 }
 

@@ -1,51 +1,57 @@
 #include "ThreadMapping.h"
 
+#include <numeric>
+
 namespace mlir::gnn {
 
-ThreadMapping::ThreadMapping(Shape shape, ScheduleAttr schedule, unsigned summedAxes)
-    : space(std::move(shape)), schedule(schedule),
-      freeRepeats(summedAxes ? 1 : schedule.getRepeats()) {
-  unsigned firstStatic =
-      1 + llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic));
-  unsigned firstSummed = space.size() - summedAxes;
-  free = span(firstStatic, firstSummed);
-  summed = span(firstSummed, space.size());
+const Holding::Span &Holding::spanOf(AxisSet axes) const {
+  return *llvm::find_if(spans, [&](const Span &span) { return !span.axes || (span.axes & axes); });
 }
 
-int64_t ThreadMapping::unitsOf(unsigned axis) const {
-  int64_t size = space[axis].size;
-  return axis + 1 == space.size() ? llvm::divideCeilSigned(size, schedule.getVector()) : size;
+SmallVector<int64_t> Holding::widthsOf(AxisSet axes) const {
+  return llvm::map_to_vector(piecesOf(axes), [&](const Piece &piece) {
+    return axes >> piece.run.vectorAxis() & 1 ? piece.run.width : 1;
+  });
 }
 
-ThreadMapping::Span ThreadMapping::span(unsigned begin, unsigned end) const {
-  int64_t units = 1;
-  for (unsigned axis : llvm::seq(begin, end))
-    units *= unitsOf(axis);
-  return {begin, end, units};
+ThreadMapping::ThreadMapping(Shape shape, ScheduleAttr schedule, const BodyAnalysis &analysis, bool onGpu)
+    : space(std::move(shape)), schedule(schedule), onGpu(onGpu), hasProducts(analysis.hasProducts()),
+      batchAxes(llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic))),
+      outer(span(analysis.outerAxes(), 1, false)),
+      open(span(analysis.openAxes(), schedule.getVector(), false)),
+      slices(llvm::divideCeilSigned(open.units, schedule.getLanes() * schedule.getRepeats())),
+      cells(outer.units * slices) {
+  for (AxisSet axes : analysis.combinedSets())
+    combined.push_back(span(axes, schedule.getVector(), true));
 }
 
-bool ThreadMapping::isValid(bool onGpu) const {
-  int64_t width = free.begin == space.size() ? 1 : space.back().size;
-  int64_t vector = schedule.getVector(), lanes = schedule.getLanes(),
-          repeats = schedule.getRepeats();
-  if (vector > width || (onGpu ? width % vector != 0 : lanes != 1))
+ThreadMapping::Span ThreadMapping::span(AxisSet axes, int64_t widest, bool isCombined) const {
+  int64_t points = pointsIn(axes, space);
+  if (axes == 0 || points == 0)
+    return {};
+  int64_t line = space[axesIn(axes).back()].size;
+  // LLVM keeps only vectors of a power of two in registers across a loop on the CPU.
+  int64_t vector = onGpu ? std::gcd(line, widest)
+                         : std::min<int64_t>(llvm::bit_floor<uint64_t>(line), widest);
+  return {axesIn(axes), vector, points / line * llvm::divideCeilSigned(line, vector), isCombined};
+}
+
+bool ThreadMapping::isValid() const {
+  int64_t lanes = schedule.getLanes();
+  if (schedule.getRepeats() > open.units || (!onGpu && (lanes != 1 || hasProducts)))
     return false;
-  if (summed.begin == summed.end)
-    return lanes == 1 && repeats <= free.units;
-  return repeats == llvm::divideCeilSigned(summed.units, lanes);
-}
-
-int64_t ThreadMapping::threadsPerItem() const {
-  return llvm::divideCeilSigned(free.units, freeRepeats) * schedule.getLanes();
+  if (hasProducts)
+    return lanes == kProductLanes && schedule.getUnroll() % 2 == 0;
+  return combined.empty() || (llvm::isPowerOf2_64(lanes) && lanes <= kWarpThreads);
 }
 
 Index ThreadMapping::batchSize(ProgramBuilder &host) const {
-  return host.size(ArrayRef(space).slice(1, free.begin - 1));
+  return host.size(ArrayRef(space).slice(1, batchAxes));
 }
 
 Run ThreadMapping::batchRun(KernelBuilder &k, Index batch) const {
   Run run{SmallVector<Index>(space.size())};
-  for (unsigned axis = free.begin - 1; axis > 0; --axis) {
+  for (size_t axis = batchAxes; axis > 0; --axis) {
     Index size = k.parameter(k.host().size(space[axis]));
     run.point[axis] = axis == 1 ? batch : batch % size;
     batch = axis == 1 ? 0 : batch / size;
@@ -53,20 +59,21 @@ Run ThreadMapping::batchRun(KernelBuilder &k, Index batch) const {
   return run;
 }
 
-void ThreadMapping::place(Run &run, Span axes, Index unit) const {
-  for (unsigned axis : llvm::reverse(llvm::seq(axes.begin, axes.end))) {
-    run.point[axis] = axis == axes.begin ? unit : unit % unitsOf(axis);
-    unit = axis == axes.begin ? 0 : unit / unitsOf(axis);
-    if (axis + 1 < space.size())
-      continue;
-
-    int64_t size = space[axis].size, vector = schedule.getVector();
-    Index start = run.point[axis] * vector;
-    run.width = run.granule = vector;
+void ThreadMapping::place(Run &run, const Span &axes, Index unit) const {
+  for (int64_t axis : llvm::reverse(axes.axes)) {
+    bool isFirst = axis == axes.axes.front(), isLine = axis == axes.axes.back();
+    int64_t size = space[axis].size, vector = isLine ? axes.vector : 1;
+    int64_t units = llvm::divideCeilSigned(size, vector);
+    Index start = (isFirst ? unit : unit % units) * vector;
+    unit = isFirst ? 0 : unit / units;
+    if (isLine) {
+      run.axis = axis;
+      run.width = run.granule = vector;
+    }
     if (size % vector != 0) {
       // The last vector of a line moves back over the one before, whose results the same thread
       // then writes again. In a sum that would count twice, so there it is cut short.
-      std::optional<int64_t> known = summed.begin == summed.end ? std::nullopt : start.constant();
+      std::optional<int64_t> known = axes.isCombined ? start.constant() : std::nullopt;
       run.width = known ? std::min(vector, size - *known) : vector;
       run.granule = 1;
       start = known ? start : min(start, size - vector);
@@ -75,65 +82,77 @@ void ThreadMapping::place(Run &run, Span axes, Index unit) const {
   }
 }
 
-SmallVector<Piece> ThreadMapping::pieces(const Run &batch, Index firstUnit, int64_t unitStep,
-                                         Index lane) const {
-  SmallVector<Piece> held;
-  auto hold = [&](Run run, Span axes, Index unit, bool mayOverrun) {
-    Flag valid = mayOverrun ? unit < axes.units : Flag();
-    place(run, axes, mayOverrun ? min(unit, axes.units - 1) : unit);
-    held.push_back({run, valid});
+/// Along the axes of other spans, a piece has the coordinates of the first lane's first piece.
+Holding ThreadMapping::hold(Run batch, Index cell, Index lane) const {
+  int64_t lanes = schedule.getLanes(), sliceUnits = lanes * schedule.getRepeats();
+  Index firstOpen = (outer.units == 1 ? cell : cell % slices) * sliceUnits;
+  Run first = std::move(batch);
+  place(first, outer, cell / slices);
+  place(first, open, slices == 1 ? 0 : firstOpen);
+  first.width = first.granule = 1;
+
+  Holding holding;
+  auto add = [&](const Span &axes, Index firstUnit, int64_t repeats, int64_t lastStart) {
+    Holding::Span &held = holding.spans.emplace_back(axesOf(axes.axes), firstUnit);
+    for (int64_t repeat : llvm::seq(repeats)) {
+      Index unit = firstUnit + lane + repeat * lanes;
+      // Unless they have sums to join in, lanes with nothing to hold have left already.
+      bool mayOverrun = lastStart + (repeat + 1) * lanes > axes.units && (repeat > 0 || !combined.empty());
+      Piece &piece = held.pieces.emplace_back(first, mayOverrun ? unit < axes.units : Flag());
+      place(piece.run, axes, mayOverrun ? min(unit, axes.units - 1) : unit);
+    }
   };
-  if (summed.begin == summed.end) {
-    bool fillsEvenly = free.units % (unitStep * freeRepeats) == 0;
-    for (int64_t repeat : llvm::seq(freeRepeats))
-      hold(batch, free, firstUnit + unitStep * repeat, repeat > 0 && !fillsEvenly);
-    return held;
-  }
-  Run outer = batch;
-  place(outer, free, firstUnit);
-  int64_t lanes = schedule.getLanes();
-  for (int64_t repeat : llvm::seq(schedule.getRepeats()))
-    hold(outer, summed, lane + repeat * lanes, (repeat + 1) * lanes > summed.units);
-  return held;
+  for (const Span &axes : combined)
+    add(axes, 0, llvm::divideCeilSigned(axes.units, lanes), 0);
+  if (!open.axes.empty())
+    add(open, slices == 1 ? 0 : firstOpen, schedule.getRepeats(), (slices - 1) * sliceUnits);
+  holding.spans.push_back({0, 0, {Piece{first, equal(lane, 0)}}});
+  return holding;
 }
 
 Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst, Body body) const {
-  // Blocks start roughly in order, so all items are done for one slice of the columns before the
-  // next.
+  // Blocks start roughly in order, so all items are done for one tile of the cells before the next.
+  // The rows of a warp that multiplies share a matrix, and so a cell.
+  int64_t tile = std::min(schedule.getTile(), cells), lanes = schedule.getLanes();
+  int64_t tiles = llvm::divideCeilSigned(cells, tile), rowsTogether = hasProducts ? kWarpThreads / lanes : 1;
   Index hostBatch = batchSize(k.host());
   Index hostRows = hostItems * hostBatch;
-  int64_t tile = schedule.getTile(),
-          slices = llvm::divideCeilSigned(free.units, tile * freeRepeats);
-  Index hostThreads = hostRows * (tile * schedule.getLanes());
-  Index hostSliceBlocks = ceilDiv(hostThreads, KernelBuilder::kBlockThreads);
+  Index hostThreads = ceilDiv(hostRows, rowsTogether) * (rowsTogether * tile * lanes);
+  Index hostTileBlocks = ceilDiv(hostThreads, KernelBuilder::kBlockThreads);
 
-  Index block = k.blockId(), slice = 0;
-  if (slices > 1) {
-    Index sliceBlocks = k.parameter(hostSliceBlocks);
-    slice = block / sliceBlocks;
-    block = block - slice * sliceBlocks;
+  Index block = k.blockId(), firstCell = 0;
+  if (tiles > 1) {
+    Index tileBlocks = k.parameter(hostTileBlocks);
+    Index number = block / tileBlocks;
+    block = block - number * tileBlocks;
+    firstCell = number * tile;
   }
   Index blockStart = block * KernelBuilder::kBlockThreads;
   Index thread = blockStart + k.threadId();
-  Index group = thread / schedule.getLanes();
-  Index row = group / tile;
-  Index column = group - row * tile;
-  Index firstUnit = column + slice * (tile * freeRepeats);
-  Flag inRows = row < k.parameter(hostRows);
+  Index group = thread / lanes, lane = thread % lanes;
+  Index team = group / rowsTogether;
+  Index cell = firstCell + team % tile;
+  Index firstRow = team / tile * rowsTogether, rows = k.parameter(hostRows);
+  Flag hasWork = firstRow < rows;
+  if (cells % tile != 0)
+    hasWork = hasWork & (cell < cells);
+  if (combined.empty() && open.units % (lanes * schedule.getRepeats()) != 0)
+    hasWork = hasWork & (cell * (lanes * schedule.getRepeats()) + lane < open.units);
 
-  k.when(inRows & (firstUnit < free.units), [&] {
-    Index item = row, batch = 0;
+  k.when(hasWork, [&] {
+    Index row = firstRow + group % rowsTogether;
+    Flag exists = hasProducts ? row < rows : Flag();
+    Index item = select(exists, row, firstRow, k.ops()), batch = 0;
     if (hostBatch.constant() != 1) {
       Index inner = k.parameter(batchFirst ? hostBatch : hostItems);
-      item = row % inner;
-      batch = row / inner;
+      batch = item / inner;
+      item = item % inner;
       if (batchFirst)
         std::swap(item, batch);
     }
-    Run run = batchRun(k, batch);
-    body(item, pieces(run, firstUnit, tile, thread % schedule.getLanes()));
+    body(item, exists, hold(batchRun(k, batch), cell, lane));
   });
-  return hostSliceBlocks * slices;
+  return hostTileBlocks * tiles;
 }
 
 Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, int64_t itemsPerBlock,
@@ -143,8 +162,7 @@ Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, int64_t itemsPer
   k.forEach(first, min(first + itemsPerBlock, items), [&](Index item) {
     k.forEach(0, batches, [&](Index batch) {
       Run run = batchRun(k, batch);
-      k.forEach(0, llvm::divideCeilSigned(free.units, freeRepeats),
-                [&](Index slice) { body(item, pieces(run, slice * freeRepeats, 1, 0)); });
+      k.forEach(0, cells, [&](Index cell) { body(item, true, hold(run, cell, 0)); });
     });
   });
   return ceilDiv(hostItems, itemsPerBlock);

@@ -1,7 +1,7 @@
 #ifndef GNNC_LIB_KERNELS_THREADMAPPING_H
 #define GNNC_LIB_KERNELS_THREADMAPPING_H
 
-#include "gnnc/Dialect/GNN/IR/GNN.h"
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
 #include "gnnc/Kernels/Buffer.h"
 
 namespace mlir::gnn {
@@ -20,19 +20,40 @@ struct Piece {
   }
 };
 
+/// What one thread holds of one item. A value of the body varies along at most one span of axes,
+/// and becomes one SSA value for each of that span's pieces.
+struct Holding {
+  struct Span {
+    AxisSet axes = 0;
+    /// Lane `l` holds the vectors numbered `firstVector + l`, `firstVector + l + lanes`, and so on.
+    Index firstVector;
+    SmallVector<Piece> pieces;
+  };
+  /// The last has no axes, and one piece.
+  SmallVector<Span> spans;
+
+  const Span &spanOf(AxisSet axes) const;
+  ArrayRef<Piece> piecesOf(AxisSet axes) const { return spanOf(axes).pieces; }
+  /// The width of each SSA value of something that varies along `axes`.
+  SmallVector<int64_t> widthsOf(AxisSet axes) const;
+};
+
 /// Shares out work items, crossed with all axes of a space but the first, as a schedule says.
+///
+/// A group of lanes takes one *cell* of an item: a point of the outer axes and a slice of the open
+/// ones, with the whole of each combined set.
 class ThreadMapping {
 public:
-  using Body = function_ref<void(Index item, ArrayRef<Piece> pieces)>;
+  /// `exists` fails only where whole warps must stay together, and then `item` is another's.
+  using Body = function_ref<void(Index item, Flag exists, const Holding &)>;
 
-  ThreadMapping(Shape space, ScheduleAttr schedule, unsigned summedAxes);
+  ThreadMapping(Shape space, ScheduleAttr schedule, const BodyAnalysis &analysis, bool onGpu);
 
-  /// Whether the schedule covers the space. The cost model's always do; one written by hand may
-  /// not.
-  bool isValid(bool onGpu) const;
+  /// Whether the schedule suits the space. The cost model's always do; one written by hand may not.
+  bool isValid() const;
 
   /// The GPU threads that one item needs.
-  int64_t threadsPerItem() const;
+  int64_t threadsPerItem() const { return cells * schedule.getLanes(); }
 
   // Both take host values, and return the number of blocks to launch.
 
@@ -42,25 +63,26 @@ public:
   Index emitCpu(KernelBuilder &k, Index items, int64_t itemsPerBlock, Body body) const;
 
 private:
-  /// Static axes whose points are numbered by vectors.
+  /// Static axes whose points are numbered by vectors along the last of them.
   struct Span {
-    unsigned begin, end;
-    int64_t units;
+    SmallVector<int64_t> axes;
+    int64_t vector = 1, units = 1;
+    bool isCombined = false;
   };
 
-  Span span(unsigned begin, unsigned end) const;
-  int64_t unitsOf(unsigned axis) const;
+  Span span(AxisSet axes, int64_t widest, bool isCombined) const;
   Index batchSize(ProgramBuilder &host) const;
   Run batchRun(KernelBuilder &k, Index batch) const;
-  void place(Run &run, Span axes, Index unit) const;
-  SmallVector<Piece> pieces(const Run &batch, Index firstUnit, int64_t unitStep, Index lane) const;
+  void place(Run &run, const Span &axes, Index unit) const;
+  Holding hold(Run batch, Index cell, Index lane) const;
 
   Shape space;
   ScheduleAttr schedule;
-  /// Axes that are independent of each other, and those that `gnn.sum_across` sums.
-  Span free, summed;
-  /// Units of `free` that one thread holds.
-  int64_t freeRepeats;
+  bool onGpu, hasProducts;
+  size_t batchAxes;
+  Span outer, open;
+  SmallVector<Span> combined;
+  int64_t slices, cells;
 };
 
 } // namespace mlir::gnn

@@ -22,6 +22,23 @@ static void addCleanUp(OpPassManager &functions) {
   functions.addPass(createCSEPass());
 }
 
+/// The rewrites that leave work where it is cheapest. They run before differentiation, so that
+/// gradients have the cheap form too, and again on what differentiation made.
+static void addRewrites(OpPassManager &functions) {
+  addCleanUp(functions);
+  functions.addPass(createMoveToNodesPass());
+  functions.addPass(createCSEPass());
+  functions.addPass(createReorderProductsPass());
+  functions.addPass(createExpandSoftmaxPass());
+  functions.addPass(createSinkReshapesPass());
+  addCleanUp(functions);
+}
+
+static void addPlanning(OpPassManager &functions, const Target &target) {
+  functions.addPass(createPinTiesPass());
+  functions.addPass(createFuseProductsPass({.tensorCores = target.hasGpuKernels()}));
+}
+
 LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
                             StringRef schedule, Location loc) {
   if (target.kind == Target::Kind::Reference)
@@ -29,10 +46,24 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
   auto functions = [&]() -> OpPassManager & { return passes.nest<func::FuncOp>(); };
 
   functions().addPass(createNameSizesPass());
-  if (last >= Stage::Differentiated)
+  if (last >= Stage::Differentiated) {
+    // The reference takes the program as it was written, so that it checks these rewrites too.
+    bool rewrites = target.kind != Target::Kind::Reference;
+    if (rewrites) {
+      addRewrites(functions());
+      functions().addPass(createJoinProductsPass());
+      addPlanning(functions(), target);
+    }
+    functions().addPass(createExpandGradientsPass());
+    if (rewrites) {
+      addRewrites(functions());
+      addPlanning(functions(), target);
+    }
     passes.addPass(createDifferentiatePass());
+  }
   if (last >= Stage::Simplified) {
-    addCleanUp(functions());
+    addRewrites(functions());
+    addPlanning(functions(), target);
     functions().addPass(createExpandPass({.transposes = target.kind != Target::Kind::Cuda}));
     functions().addPass(createCSEPass());
   }

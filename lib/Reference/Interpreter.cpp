@@ -86,10 +86,7 @@ public:
   void run(ReduceOp op) {
     Array &input = at(op.getInput()), &result = at(op.getResult());
     uint64_t axis = op.getAxis();
-    std::vector<std::vector<int64_t>> edgesOf(result.shape[axis]);
-    for (const Edge &edge : graphs[op.getGraph()])
-      edgesOf[endOf(edge, op.getEnd())].push_back(edge.id);
-
+    auto edgesOf = edgesByNode(op.getGraph(), op.getEnd());
     forEachPoint(result.shape, [&](const Point &point) {
       const std::vector<int64_t> &edges = edgesOf[point[axis]];
       double total = 0, best = 0;
@@ -105,11 +102,29 @@ public:
       }
       if (op.getReducer() == Reducer::Mean && !edges.empty())
         total /= static_cast<double>(edges.size());
-      bool picks = op.getReducer() == Reducer::Max || op.getReducer() == Reducer::Min;
-      result[point].real = picks ? best : total;
+      result[point].real = picksOne(op.getReducer()) ? best : total;
+      if (op.getSharing())
+        winner = llvm::count_if(
+            edges, [&](int64_t edge) { return input[with(point, axis, edge)].real == best; });
       if (op.getWinners())
         at(op.getWinners())[point].integer = winner;
     });
+  }
+
+  void run(EdgeSoftmaxOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    uint64_t axis = op.getAxis();
+    for (const auto &[node, edges] : edgesByNode(op.getGraph(), op.getEnd()))
+      forEachPoint(with(result.shape, axis, 1), [&](const Point &point) {
+        auto score = [&](int64_t edge) { return input[with(point, axis, edge)].real; };
+        double peak = std::numeric_limits<double>::lowest(), total = 0;
+        for (int64_t edge : edges)
+          peak = std::max(peak, score(edge));
+        for (int64_t edge : edges)
+          total += std::exp(score(edge) - peak);
+        for (int64_t edge : edges)
+          result[with(point, axis, edge)].real = total == 0 ? 0 : std::exp(score(edge) - peak) / total;
+      });
   }
 
   void run(DegreeOp op) {
@@ -117,9 +132,20 @@ public:
       ++at(op)[endOf(edge, op.getEnd())].integer;
   }
 
-  void run(EdgeIdsOp op) {
-    for (const Edge &edge : graphs[op.getGraph()])
-      at(op)[edge.id].integer = edge.id;
+  void run(IotaOp op) {
+    for (auto [position, element] : llvm::enumerate(at(op).elements))
+      element.integer = static_cast<int64_t>(position);
+  }
+
+  /// For the ops that change no element, nor their order.
+  void copy(Operation *op) { at(op->getResult(0)).elements = at(op->getOperand(0)).elements; }
+
+  void run(ResizeOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    forEachPoint(result.shape, [&](const Point &point) {
+      if (point[op.getAxis()] < input.shape[op.getAxis()])
+        result[point] = input[point];
+    });
   }
 
   void run(MapOp op) {
@@ -142,13 +168,19 @@ public:
     });
   }
 
-  void run(SumOp op) {
+  void run(CollapseOp op) {
     Array &input = at(op.getInput()), &result = at(op);
     forEachPoint(input.shape, [&](const Point &point) {
       Point kept = point;
       for (int64_t axis : llvm::reverse(op.getAxes()))
         kept.erase(kept.begin() + axis);
-      result[kept].real += input[point].real;
+      double &total = result[kept].real, term = input[point].real;
+      bool isFirst = llvm::all_of(op.getAxes(), [&](int64_t axis) { return point[axis] == 0; });
+      if (op.getReducer() == Reducer::Sum)
+        total += term;
+      else if (isFirst || std::isnan(term) ||
+               (op.getReducer() == Reducer::Max ? term > total : term < total))
+        total = term;
     });
   }
 
@@ -192,6 +224,13 @@ public:
   }
 
 private:
+  std::map<int64_t, std::vector<int64_t>> edgesByNode(Value graph, End end) {
+    std::map<int64_t, std::vector<int64_t>> edgesOf;
+    for (const Edge &edge : graphs[graph])
+      edgesOf[endOf(edge, end)].push_back(edge.id);
+    return edgesOf;
+  }
+
   const llvm::StringMap<int64_t> &sizes;
   /// A map that never moves its entries.
   std::map<void *, Array> arrays;
@@ -209,11 +248,12 @@ FailureOr<std::vector<Tensor>> interpret(func::FuncOp function,
       interpreter.bind(value, std::move(argument));
 
   for (Operation &op : function.front().without_terminator()) {
-    if (!isa<TiedAxesOpInterface>(op))
+    if (!isa<TiedAxesOpInterface>(op) || isa<GradientOp>(op))
       return op.emitOpError("cannot be interpreted; the reference runs only unfused ops");
     TypeSwitch<Operation *>(&op)
-        .Case<GatherOp, ReduceOp, DegreeOp, EdgeIdsOp, MapOp, BroadcastOp, SumOp, SliceOp, ConcatOp,
-              LinearOp, OuterSumOp>([&](auto op) { interpreter.run(op); });
+        .Case<GatherOp, ReduceOp, EdgeSoftmaxOp, DegreeOp, IotaOp, MapOp, BroadcastOp, CollapseOp,
+              ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp>([&](auto op) { interpreter.run(op); })
+        .Case<ReshapeOp, StopGradientOp, VariableOp>([&](auto op) { interpreter.copy(op); });
   }
 
   std::vector<Tensor> results;

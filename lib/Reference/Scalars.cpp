@@ -1,5 +1,7 @@
 #include "gnnc/Reference/Interpreter.h"
 
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/APSInt.h"
@@ -38,6 +40,19 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](arith::MaximumFOp) { return real(std::isnan(x()) || x() > y() ? x() : y()); })
       .Case([&](arith::MinimumFOp) { return real(std::isnan(x()) || x() < y() ? x() : y()); })
       .Case([&](math::SqrtOp) { return real(std::sqrt(x())); })
+      .Case([&](math::FloorOp) { return real(std::floor(x())); })
+      .Case([&](math::CeilOp) { return real(std::ceil(x())); })
+      .Case([&](math::RoundEvenOp) { return real(std::nearbyint(x())); })
+      .Case([&](math::ExpOp) { return real(std::exp(x())); })
+      .Case([&](math::ExpM1Op) { return real(std::expm1(x())); })
+      .Case([&](math::LogOp) { return real(std::log(x())); })
+      .Case([&](math::Log1pOp) { return real(std::log1p(x())); })
+      .Case([&](math::SinOp) { return real(std::sin(x())); })
+      .Case([&](math::CosOp) { return real(std::cos(x())); })
+      .Case([&](math::TanhOp) { return real(std::tanh(x())); })
+      .Case([&](math::ErfOp) { return real(std::erf(x())); })
+      .Case([&](LogisticOp) { return real(1 / (1 + std::exp(-x()))); })
+      .Case([&](SoftplusOp) { return real(std::max(x(), 0.0) + std::log1p(std::exp(-std::abs(x())))); })
       .Case([&](math::PowFOp) { return real(std::pow(x(), y())); })
       .Case([&](arith::FPToSIOp) {
         llvm::APSInt whole(width, /*isUnsigned=*/false);
@@ -64,6 +79,7 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](arith::AndIOp) { return integer(bits(0) & bits(1)); })
       .Case([&](arith::OrIOp) { return integer(bits(0) | bits(1)); })
       .Case([&](arith::XOrIOp) { return integer(bits(0) ^ bits(1)); })
+      .Case([&](arith::ShRUIOp) { return integer(bits(0).lshr(bits(1))); })
       .Case([&](arith::ExtSIOp) { return integer(bits(0).sext(width)); })
       .Case([&](arith::ExtUIOp) { return integer(bits(0).zext(width)); })
       .Case([&](arith::TruncIOp) { return integer(bits(0).trunc(width)); })

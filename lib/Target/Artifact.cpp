@@ -72,6 +72,9 @@ public:
   }
 
   LogicalResult writeCompiled() {
+    if (auto notes = source->getAttrOfType<ArrayAttr>(gpugraph::kNotesAttr))
+      for (StringRef note : notes.getAsValueRange<StringAttr>())
+        function.notes.push_back(note.str());
     for (BlockArgument argument : source.getArguments())
       operands[argument] =
           addPort(source.getArgAttrOfType<PortAttr>(argument.getArgNumber(), gpugraph::kPortAttr));

@@ -32,6 +32,21 @@ static llvm::Value *emulate(llvm::CallInst &call) {
                                         {call.getArgOperand(0), bits, call.getArgOperand(2)}),
                            call.getType());
   }
+  case llvm::Intrinsic::nvvm_ex2_approx_ftz:
+    return callEmulator(b, "gnnc_simt_exp2", call.getType(), call.getArgOperand(0));
+  case llvm::Intrinsic::nvvm_lg2_approx_ftz_f:
+    return callEmulator(b, "gnnc_simt_log2", call.getType(), call.getArgOperand(0));
+  case llvm::Intrinsic::nvvm_rcp_approx_ftz_f:
+    return b.CreateFDiv(llvm::ConstantFP::get(call.getType(), 1), call.getArgOperand(0));
+  case llvm::Intrinsic::nvvm_f2tf32_rna:
+    return callEmulator(b, "gnnc_simt_round_to_tf32", call.getType(), call.getArgOperand(0));
+  case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32: {
+    callEmulator(b, "gnnc_simt_multiply", b.getVoidTy(), llvm::to_vector_of<llvm::Value *>(call.args()));
+    llvm::Value *sums = llvm::PoisonValue::get(call.getType());
+    for (unsigned index : llvm::seq(4))
+      sums = b.CreateInsertValue(sums, callEmulator(b, "gnnc_simt_product", b.getFloatTy(), b.getInt32(index)), index);
+    return sums;
+  }
   default:
     return nullptr;
   }

@@ -27,11 +27,13 @@ Function::Function(const Module &module, const format::FunctionT &stored)
     sizeNames.push_back(name.c_str());
   for (const auto &step : stored.steps)
     steps.push_back(step->summary.c_str());
+  for (const std::string &note : stored.notes)
+    notes.push_back(note.c_str());
   inputs = describe(stored.inputs);
   outputs = describe(stored.outputs);
   auto count = [](const auto &list) { return static_cast<int>(list.size()); };
   described = {stored.name.c_str(), count(sizeNames), count(inputs),  count(outputs), count(steps),
-               sizeNames.data(),    inputs.data(),    outputs.data(), steps.data()};
+               sizeNames.data(),    inputs.data(),    outputs.data(), steps.data(), count(notes), notes.data()};
 }
 
 static bool hasLayout(const gnnc_tensor_t &tensor, const gnnc_port_t &port) {

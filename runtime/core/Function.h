@@ -37,7 +37,7 @@ private:
 
   const Module &module;
   const format::FunctionT &stored;
-  std::vector<const char *> sizeNames, steps;
+  std::vector<const char *> sizeNames, steps, notes;
   std::vector<gnnc_port_t> inputs, outputs;
   gnnc_signature_t described{};
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cmath>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -14,14 +16,19 @@ namespace gnnc::runtime {
 namespace {
 
 constexpr uint32_t kWarpThreads = 32;
+constexpr uint32_t kTf32Bits = 0xffffe000;
 constexpr size_t kStackBytes = size_t{1} << 20;
 
 struct Lane {
-  enum class State : uint8_t { Runnable, Waiting, Finished };
+  enum class State : uint8_t { Runnable, Waiting, Multiplying, Finished };
   State state = State::Finished;
   ucontext_t fiber{};
   /// The shuffle that a waiting lane is in.
   uint32_t members = 0, offered = 0, distance = 0, received = 0;
+  /// Its fragments of the product that it is in.
+  std::array<uint32_t, 4> left{};
+  std::array<uint32_t, 2> right{};
+  std::array<float, 4> sums{};
 };
 
 class Emulator {
@@ -56,6 +63,13 @@ public:
     self.distance = distance;
     swapcontext(&self.fiber, &scheduler);
     return self.received;
+  }
+
+  Lane &currentLane() { return lanes[lane]; }
+
+  void awaitProduct() {
+    lanes[lane].state = Lane::State::Multiplying;
+    swapcontext(&lanes[lane].fiber, &scheduler);
   }
 
   void *access(void *address, uint32_t bytes, uint32_t alignment, bool isStore) {
@@ -112,10 +126,10 @@ private:
         if (lanes[lane].state == Lane::State::Runnable)
           swapcontext(&scheduler, &lanes[lane].fiber);
       }
-    } while (completeShuffles());
+    } while (completeShuffles() || completeProduct());
     for (lane = 0; lane < kWarpThreads; ++lane)
       if (lanes[lane].state != Lane::State::Finished)
-        report("a shuffle that not all of its lanes reach");
+        report("a shuffle or product that not all of its lanes reach");
   }
 
   /// Completes each shuffle whose members all wait in it, and says whether there was one.
@@ -136,6 +150,23 @@ private:
       if (completed >> index & 1)
         lanes[index].state = Lane::State::Runnable;
     return completed != 0;
+  }
+
+  /// The fragments lie as the PTX manual lays them out for `mma.m16n8k8` on TF32.
+  bool completeProduct() {
+    if (!std::ranges::all_of(lanes, [](const Lane &each) { return each.state == Lane::State::Multiplying; }))
+      return false;
+    auto number = [](uint32_t bits) { return std::bit_cast<float>(bits & kTf32Bits); };
+    for (uint32_t index = 0; index < kWarpThreads; ++index) {
+      for (uint32_t held = 0; held < 4; ++held) {
+        uint32_t group = index / 4, lower = held / 2, column = index % 4 * 2 + held % 2;
+        for (uint32_t depth = 0; depth < 8; ++depth)
+          lanes[index].sums[held] += number(lanes[group * 4 + depth % 4].left[depth / 4 * 2 + lower]) *
+                                     number(lanes[column * 4 + depth % 4].right[depth / 4]);
+      }
+      lanes[index].state = Lane::State::Runnable;
+    }
+    return true;
   }
 
   alignas(64) std::array<std::byte, 4096> harmless{};
@@ -167,6 +198,24 @@ uint32_t simt::blockId() { return Emulator::current->blockId(); }
 uint32_t simt::shuffleXor(uint32_t members, uint32_t value, uint32_t distance) {
   return Emulator::current->shuffleXor(members, value, distance);
 }
+
+float simt::exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+float simt::log2(float x) { return std::log2(x); }
+
+uint32_t simt::roundToTf32(float x) {
+  constexpr uint32_t kHalfPlace = 0x1000, kQuietNan = 0x7fc00000;
+  return std::isnan(x) ? kQuietNan : (std::bit_cast<uint32_t>(x) + kHalfPlace) & kTf32Bits;
+}
+
+void simt::multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0, float c1, float c2, float c3) {
+  Lane &self = Emulator::current->currentLane();
+  self.left = {a0, a1, a2, a3};
+  self.right = {b0, b1};
+  self.sums = {c0, c1, c2, c3};
+  Emulator::current->awaitProduct();
+}
+
+float simt::product(uint32_t index) { return Emulator::current->currentLane().sums[index]; }
 
 void *simt::access(void *address, uint32_t bytes, uint32_t alignment, uint32_t isStore) {
   return Emulator::current->access(address, bytes, alignment, isStore != 0);

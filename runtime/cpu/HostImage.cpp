@@ -25,6 +25,11 @@ static void *findImport(const std::string &name) {
       {"gnnc_simt_thread", reinterpret_cast<void *>(&simt::threadId)},
       {"gnnc_simt_block", reinterpret_cast<void *>(&simt::blockId)},
       {"gnnc_simt_shuffle_xor", reinterpret_cast<void *>(&simt::shuffleXor)},
+      {"gnnc_simt_exp2", reinterpret_cast<void *>(&simt::exp2)},
+      {"gnnc_simt_log2", reinterpret_cast<void *>(&simt::log2)},
+      {"gnnc_simt_round_to_tf32", reinterpret_cast<void *>(&simt::roundToTf32)},
+      {"gnnc_simt_multiply", reinterpret_cast<void *>(&simt::multiply)},
+      {"gnnc_simt_product", reinterpret_cast<void *>(&simt::product)},
       {"gnnc_simt_access", reinterpret_cast<void *>(&simt::access)}};
   auto found = imports.find(name);
   if (found == imports.end())

@@ -9,13 +9,24 @@ namespace mlir::gnn {
 
 /// Where a tensor lies in a `!gpugraph.buffer`. Strides and the offset count elements.
 struct Layout {
-  /// A buffer, or the `f64` itself for a scalar that is passed by value.
+  /// A buffer; the `f64` itself for a scalar that is passed by value; or null for a vector whose
+  /// elements are their own positions.
   Value buffer;
   Type element;
   SmallVector<Index> strides;
   Index offset;
   /// Divides the first element's address, and each stride in bytes that is not a constant.
   int64_t alignment = 1;
+
+  /// An axis whose positions are looked up in an array of `indices`, or else give zeros from `limit`
+  /// on. Only for reading.
+  struct Detour {
+    unsigned axis;
+    Value indices;
+    Type indexType;
+    Index limit;
+  };
+  std::optional<Detour> detour;
 
   /// The alignment that every contiguous tensor of this shape has in aligned memory, at most 16.
   static int64_t naturalAlignment(ArrayRef<Extent> shape, Type element);
@@ -29,12 +40,15 @@ struct Layout {
   Layout from(unsigned axis, int64_t start) const;
 };
 
-/// A run of `width` points of a kernel's space, along its last axis.
+/// A run of `width` points of a kernel's space, along one axis: by default the last.
 struct Run {
   SmallVector<Index> point;
   int64_t width = 1;
-  /// Divides the last coordinate.
+  /// Divides the coordinate along that axis.
   int64_t granule = 1;
+  std::optional<size_t> axis;
+
+  size_t vectorAxis() const { return axis.value_or(point.size() - 1); }
 };
 
 /// A tensor inside a kernel, accessed through a map from the kernel's space.
@@ -42,7 +56,7 @@ class Buffer {
 public:
   Buffer(KernelBuilder &k, const Layout &layout, AffineMap map, bool writable);
 
-  /// The run's elements in their compute type: a scalar if the map ignores the last axis.
+  /// The run's elements in their compute type: a scalar if the map ignores the run's axis.
   Value load(const Run &run) const { return widen(loadBits(run)); }
   /// The two halves of `load`, so that loads can be issued before any of them is waited for.
   Value loadBits(const Run &run) const;
@@ -54,7 +68,10 @@ public:
 private:
   Type bitsType() const;
   Value narrow(Value value) const;
-  Value address(const Run &run, int64_t position) const;
+  Index detouredPosition(const Run &run, int64_t position) const;
+  Value address(const Run &run, int64_t position, Index detoured = 0) const;
+  Value loadAdjacent(const Run &run, int64_t position, int64_t width) const;
+  bool isContiguous(const Run &run) const;
   int64_t widthOf(const Run &run) const;
   unsigned alignmentOf(const Run &run) const;
 
@@ -66,6 +83,12 @@ private:
   Index offset;
   /// How far a step along each axis of the space moves, in elements.
   SmallVector<Index> steps;
+  /// For each axis, what divides the bytes of its step, where the layout's alignment does not say.
+  SmallVector<int64_t> stepAlignments;
+  /// The layout's detour, in the kernel's values, with that axis's position and stride.
+  std::optional<Layout::Detour> detour;
+  LinearForm detourForm;
+  Index detourStride;
 };
 
 } // namespace mlir::gnn

@@ -22,6 +22,9 @@ struct AggregateMemory {
   std::optional<WalkArrays> graph;
 };
 
+/// For people: the lines that `op` and its body came from, as ", from file:3,7", or nothing.
+std::string describeSource(Operation *op);
+
 bool readsNeighbours(AggregateOp op);
 bool readsEdgeIds(AggregateOp op);
 

@@ -4,6 +4,7 @@
 #ifndef GNNC_KERNELS_KERNELBUILDER_H
 #define GNNC_KERNELS_KERNELBUILDER_H
 
+#include "gnnc/Dialect/GNN/IR/GNN.h"
 #include "gnnc/Kernels/ProgramBuilder.h"
 
 namespace mlir::gnn {
@@ -44,10 +45,20 @@ public:
   Value extract(Value vector, int64_t position);
   Value add(Value a, Value b);
   Value multiplyAdd(Value a, Value b, Value addend);
-  /// Sums the elements of a vector, in a fixed order.
-  Value sumElements(Value vector);
-  /// Sums `value` over each aligned group of `lanes` threads. All of them get the same bits.
-  Value sumLanes(Value value, int64_t lanes);
+  /// The elements of a vector, or a scalar alone; and the reverse.
+  Values elementsOf(Value vector);
+  Value vectorFrom(ArrayRef<Value> elements);
+  Value forEachElement(Value vector, function_ref<Value(Value)> scalar);
+  Value callIntrinsic(StringRef intrinsic, Type result, ValueRange operands);
+
+  /// The sum, maximum or minimum of two floats or vectors, or the maximum of two integers.
+  Value combine(Reducer reducer, Value a, Value b);
+  /// What `combine` ignores.
+  Value identity(Reducer reducer, Type type);
+  /// Combines the elements of a vector, in a fixed order.
+  Value combineElements(Reducer reducer, Value vector);
+  /// Combines `value` over each aligned group of `lanes` threads. All of them get the same bits.
+  Value combineLanes(Reducer reducer, Value value, int64_t lanes);
 
   void when(Flag condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
   /// The values of `then` where the condition holds, and otherwise `fallback`, or zeros without

@@ -8,6 +8,10 @@
 
 namespace mlir::gnn {
 
+constexpr int64_t kWarpThreads = 32;
+/// The lanes that hold one row of a product on tensor cores.
+constexpr int64_t kProductLanes = 4;
+
 /// What a program is compiled for.
 struct Target {
   /// In the order of the artifact's `Backend`.

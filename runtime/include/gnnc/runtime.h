@@ -58,7 +58,9 @@ typedef enum gnnc_part {
   GNNC_PART_DEGREES,
   GNNC_PART_ITEMS,
   GNNC_PART_SPLITS,
-  GNNC_PART_RESULT
+  GNNC_PART_RESULT,
+  GNNC_PART_SOURCES, /* the two rows of GNNC_DERIVE_EDGE_LIST */
+  GNNC_PART_DESTINATIONS
 } gnnc_part_t;
 
 typedef struct gnnc_port {
@@ -79,6 +81,8 @@ typedef struct gnnc_signature {
   const char *const *size_names;
   const gnnc_port_t *inputs, *outputs;
   const char *const *steps; /* a line of text for each launch or library call */
+  int num_notes;
+  const char *const *notes; /* a line for each per-edge tensor that is stored, with the reason */
 } gnnc_signature_t;
 
 /* Copies and checks an artifact, and touches no device. The caller frees *module with

@@ -4,10 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
-#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
-
-#include <cmath>
 
 using namespace mlir;
 using namespace mlir::gnn;
@@ -45,33 +42,35 @@ Type CscGraphType::parse(AsmParser &parser) {
     return {};
   bool more = succeeded(parser.parseOptionalComma());
   bool mapped = more && succeeded(parser.parseOptionalKeyword("mapped"));
-  if (mapped)
+  bool lookup = more && !mapped && succeeded(parser.parseOptionalKeyword("lookup"));
+  if (mapped || lookup)
     more = succeeded(parser.parseOptionalComma());
   ArrayAttr names;
   if ((more && parser.parseAttribute(names)) || parser.parseGreater())
     return {};
-  return parser.getChecked<CscGraphType>(start, parser.getContext(), indexType, mapped, names);
+  return parser.getChecked<CscGraphType>(start, parser.getContext(), indexType, mapped, lookup, names);
 }
 
 void CscGraphType::print(AsmPrinter &printer) const {
   printer << '<' << getIndexType();
   if (getMapped())
     printer << ", mapped";
+  if (getLookup())
+    printer << ", lookup";
   if (getSizeNames())
     printer << ", " << getSizeNames();
   printer << '>';
 }
 
 LogicalResult CscGraphType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   IntegerType indexType, bool mapped, ArrayAttr sizeNames) {
+                                   IntegerType indexType, bool mapped, bool lookup, ArrayAttr sizeNames) {
   if (!indexType.isSignlessInteger(32) && !indexType.isSignlessInteger(64))
     return emitError() << "a graph's index type must be i32 or i64, not " << indexType;
-  if (!sizeNames)
-    return success();
-  if (sizeNames.size() != 3 || !llvm::all_of(sizeNames, llvm::IsaPred<StringAttr>))
-    return emitError() << "a graph has three size names: its sources, destinations and edges";
-  if (sizeNames[kEdgeAxis] == sizeNames[kSrcAxis] || sizeNames[kEdgeAxis] == sizeNames[kDstAxis])
-    return emitError() << sizeNames[kEdgeAxis] << " counts both the nodes and the edges of a graph";
+  if (mapped && lookup)
+    return emitError() << "a lookup cannot be mapped";
+  if (sizeNames && (sizeNames.size() != 3 || !llvm::all_of(sizeNames, Extent::isValid)))
+    return emitError() << "a graph has three sizes or size names: its sources, destinations and "
+                          "edges";
   return success();
 }
 
@@ -92,24 +91,12 @@ void AccessAttr::print(AsmPrinter &printer) const {
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vector,
                                    int64_t repeats, int64_t lanes, int64_t tile, int64_t unroll) {
   auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
-  if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxSummedElements))
+  if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxCombinedElements))
     return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
-                       << kMaxSummedElements;
-  if (!within(lanes, 32) || !llvm::isPowerOf2_64(lanes))
-    return emitError() << "lanes must be a power of two, at most 32";
-  if (!within(tile, kMaxStaticElements))
+                       << kMaxCombinedElements;
+  if (!within(lanes, kMaxStaticElements) || !within(tile, kMaxStaticElements / lanes))
     return emitError() << "a tile must have 1 to 2^31 threads";
   return success();
-}
-
-std::optional<double> gnn::constantExponent(Operation *op) {
-  FloatAttr constant;
-  if (!isa<math::PowFOp>(op) || !matchPattern(op->getOperand(1), m_Constant(&constant)))
-    return std::nullopt;
-  double exponent = constant.getValueAsDouble();
-  if (!(std::abs(exponent) <= 128) || std::fmod(exponent, 0.5) != 0)
-    return std::nullopt;
-  return exponent;
 }
 
 bool gnn::isScalarOp(Operation *op) {
@@ -128,7 +115,8 @@ bool gnn::isScalarOp(Operation *op) {
              arith::SIToFPOp, arith::UIToFPOp, arith::FPToSIOp, arith::AddIOp, arith::SubIOp,
              arith::MulIOp, arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp,
              arith::XOrIOp, arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
-             math::SqrtOp, math::AbsFOp>(op);
+             arith::ShRUIOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp, math::RoundEvenOp, math::ExpOp, math::ExpM1Op,
+ math::LogOp, math::Log1pOp, math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

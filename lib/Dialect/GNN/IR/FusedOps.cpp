@@ -6,12 +6,7 @@
 using namespace mlir;
 using namespace mlir::gnn;
 
-Shape AggregateOp::getSpaceShape() {
-  return llvm::map_to_vector<4>(getSpace(), [](Attribute extent) {
-    auto name = dyn_cast<StringAttr>(extent);
-    return name ? Extent::named(name) : Extent::fixed(cast<IntegerAttr>(extent).getInt());
-  });
-}
+Shape AggregateOp::getSpaceShape() { return llvm::map_to_vector<4>(getSpace(), Extent::of); }
 
 Place AggregateOp::getFixedPlace() {
   std::optional<End> end = getEnd();
@@ -24,20 +19,18 @@ bool AggregateOp::writesFixedPlace() {
 }
 
 static LogicalResult verifySpace(AggregateOp op) {
-  auto isExtent = [](Attribute extent) {
-    auto size = dyn_cast<IntegerAttr>(extent);
-    return isa<StringAttr>(extent) || (size && size.getType().isSignlessInteger(64) &&
-                                       size.getInt() >= 0 && size.getInt() <= kMaxStaticElements);
-  };
-  if (op.getSpace().empty() || op.getSpace().size() > kMaxRank + 1 ||
-      !llvm::all_of(op.getSpace(), isExtent))
-    return op.emitOpError("(C1) space must list 1 to 9 sizes or size names");
+  if (op.getSpace().empty() || op.getSpace().size() > kMaxSpaceRank ||
+      !llvm::all_of(op.getSpace(), Extent::isValid))
+    return op.emitOpError() << "(C1) space must list 1 to " << kMaxSpaceRank
+                            << " sizes or size names";
   Shape space = op.getSpaceShape();
   ArrayRef<Extent> others = ArrayRef(space).drop_front();
   if (!std::ranges::is_partitioned(others, &Extent::isDynamic))
     return op.emitOpError("(C1) named sizes must come before static ones");
-  if (!isSupportedTensor(tensorOf(others, Float32Type::get(op.getContext()))))
-    return op.emitOpError("(C1) space is too large");
+  int64_t points = 1;
+  for (Extent extent : others)
+    if (extent.size > 0 && (llvm::MulOverflow(points, extent.size, points) || points >> 56))
+      return op.emitOpError("(C1) space is too large");
   if (op.getEnd().has_value() != static_cast<bool>(op.getGraph()))
     return op.emitOpError("(C1) needs an end exactly when it has a graph");
   if (op.getGraph() && space[0] != shapeOf(op.getGraph())[kEdgeAxis])
@@ -122,7 +115,7 @@ LogicalResult AggregateOp::verifyRegions() {
                                    "(C3)")))
     return failure();
   for (Operation &op : getBody()->without_terminator())
-    if (!isScalarOp(&op) && !isa<AccumulateOp, SumAcrossOp, EdgeIdOp>(op))
+    if (!isScalarOp(&op) && !isa<AccumulateOp, AcrossOp, ProductOp>(op))
       return op.emitOpError("(C3) is not supported in a kernel's body");
 
   BodyAnalysis analysis(*this);
@@ -134,6 +127,16 @@ LogicalResult AggregateOp::verifyRegions() {
         (analysis.axes(value) & ~axesOf(getWrite(index).getMap())))
       return emitOpError() << "(C5) result " << index << " lacks an axis along which it varies";
   }
+  if (analysis.hasTangledAxes())
+    return emitOpError("(C6) has a value that varies along axes which are combined separately");
+  if (pointsIn(analysis.openAxes() | analysis.outerAxes(), getSpaceShape()) > kMaxStaticElements)
+    return emitOpError("(C1) space is too large");
+  for (ProductOp product : getOps<ProductOp>())
+    if (llvm::popcount(analysis.axes(product.getMatrix())) != 2 ||
+        !(analysis.axes(product.getMatrix()) >> product.getAxis() & 1) ||
+        (analysis.axes(product.getMatrix()) & ~analysis.openAxes() &
+         ~llvm::accumulate(analysis.combinedSets(), AxisSet(), std::bit_or())))
+      return product.emitOpError("(C2) needs a matrix along two static axes");
   return success();
 }
 
@@ -143,31 +146,49 @@ static Type indexTypeOf(Operation *inner) {
 }
 
 LogicalResult AccumulateOp::verify() {
-  Type indexType = indexTypeOf(*this);
-  if (getReducer() == Reducer::Mean || (!indexType && getReducer() != Reducer::Sum))
-    return emitOpError() << "(C1) cannot accumulate a " << stringifyReducer(getReducer())
-                         << " here";
-  if (getWinner() && (getReducer() == Reducer::Sum || getWinner().getType() != indexType))
-    return emitOpError("(C2) only max and min have a winner, of the graph's index type");
+  if (getReducer() == Reducer::Mean)
+    return emitOpError("(C1) cannot accumulate a mean");
+  if ((getWinner() || getSharing()) && getReducer() == Reducer::Sum)
+    return emitOpError("(C2) only max and min have a winner");
+  if (getWinner() && getWinner().getType() != indexTypeOf(*this))
+    return emitOpError("(C2) a winner needs a graph with this index type");
+  if (!getPeak())
+    return success();
+  auto peak = getPeak().getDefiningOp<AccumulateOp>();
+  if (getReducer() != Reducer::Sum || !peak || peak.getReducer() != Reducer::Max ||
+      getPeak().getType() != getValue().getType())
+    return emitOpError("(C3) only a sum is under a peak, which is a maximum of its type");
   return success();
 }
 
-LogicalResult SumAcrossOp::verify() {
+static LogicalResult verifyCombinedAxes(Operation *op, ArrayRef<int64_t> axes) {
+  Shape space = cast<AggregateOp>(op->getParentOp()).getSpaceShape();
+  int64_t previous = 0;
+  for (int64_t axis : axes)
+    if (axis <= std::exchange(previous, axis) || axis >= std::ssize(space) ||
+        space[axis].isDynamic())
+      return op->emitOpError("(C1) needs increasing static axes, other than the walked one");
+  int64_t points = pointsIn(axesOf(axes), space);
+  if (axes.empty() || points < 1 || points > kMaxCombinedElements)
+    return op->emitOpError() << "(C1) combines 1 to " << kMaxCombinedElements << " elements";
+  return success();
+}
+
+LogicalResult AcrossOp::verify() {
+  if (getReducer() == Reducer::Mean)
+    return emitOpError("(C2) cannot take a mean");
+  return verifyCombinedAxes(*this, getAxes());
+}
+
+LogicalResult ProductOp::verify() {
   auto kernel = cast<AggregateOp>((*this)->getParentOp());
-  Shape space = kernel.getSpaceShape();
-  if (getCount() >= space.size())
-    return emitOpError("(C1) cannot sum the walked axis");
-  ArrayRef<Extent> summed = ArrayRef(space).take_back(getCount());
-  int64_t elements = staticElements(summed);
-  if (summed.front().isDynamic() || elements < 1 || elements > kMaxSummedElements)
-    return emitOpError() << "(C1) sums 1 to " << kMaxSummedElements << " elements of static axes";
-  if (getCount() != (*kernel.getOps<SumAcrossOp>().begin()).getCount())
-    return emitOpError("(C1) all sums in a kernel must have one count");
-  return success();
-}
-
-LogicalResult EdgeIdOp::verify() {
-  if (getType() != indexTypeOf(*this))
-    return emitOpError("(C1) needs a graph with this index type");
-  return success();
+  auto matrix = dyn_cast<BlockArgument>(getMatrix());
+  auto isMatrixUse = [](OpOperand &use) {
+    return isa<ProductOp>(use.getOwner()) && use.getOperandNumber() == 1;
+  };
+  if (!kernel.getGraph() || !matrix || matrix.getArgNumber() >= kernel.getReads().size() ||
+      kernel.getRead(matrix.getArgNumber()).getPlace() != Place::All ||
+      !llvm::all_of(matrix.getUses(), isMatrixUse))
+    return emitOpError("(C2) needs a graph, and a matrix that is read at all for products alone");
+  return verifyCombinedAxes(*this, static_cast<int64_t>(getAxis()));
 }

@@ -10,19 +10,30 @@ std::string Extent::str() const {
   return name ? "\"" + name.str() + "\"" : "?";
 }
 
+Attribute Extent::attribute(MLIRContext *context) const {
+  return isDynamic() ? Attribute(name) : IntegerAttr::get(IntegerType::get(context, 64), size);
+}
+
+Extent Extent::of(Attribute attribute) {
+  auto name = dyn_cast<StringAttr>(attribute);
+  return name ? named(name) : fixed(cast<IntegerAttr>(attribute).getInt());
+}
+
+bool Extent::isValid(Attribute attribute) {
+  auto size = dyn_cast<IntegerAttr>(attribute);
+  return isa<StringAttr>(attribute) || (size && size.getType().isSignlessInteger(64) &&
+                                        size.getInt() >= 0 && size.getInt() <= kMaxStaticElements);
+}
+
 Extent Axis::extent() const { return shapeOf(value)[index]; }
 
 Shape shapeOf(Type type) {
-  Shape shape;
-  ArrayAttr names;
-  if (auto graph = dyn_cast<CscGraphType>(type)) {
-    shape.resize(3);
-    names = graph.getSizeNames();
-  } else {
-    auto tensor = cast<RankedTensorType>(type);
-    shape = llvm::map_to_vector<4>(tensor.getShape(), Extent::fixed);
-    names = cast_or_null<ArrayAttr>(tensor.getEncoding());
-  }
+  if (auto graph = dyn_cast<CscGraphType>(type))
+    return graph.getSizeNames() ? llvm::map_to_vector<4>(graph.getSizeNames(), Extent::of)
+                                : Shape(3);
+  auto tensor = cast<RankedTensorType>(type);
+  Shape shape = llvm::map_to_vector<4>(tensor.getShape(), Extent::fixed);
+  auto names = cast_or_null<ArrayAttr>(tensor.getEncoding());
   unsigned next = 0;
   for (Extent &extent : shape)
     if (names && extent.isDynamic())
@@ -49,6 +60,15 @@ int64_t staticElements(ArrayRef<Extent> shape) {
     if (!extent.isDynamic())
       elements *= extent.size;
   return elements;
+}
+
+SmallVector<llvm::iota_range<int64_t>> staticRuns(ArrayRef<Extent> shape) {
+  SmallVector<llvm::iota_range<int64_t>> runs;
+  for (int64_t begin = 0, end = 0; end <= std::ssize(shape); ++end) {
+    if (end == std::ssize(shape) || shape[end].isDynamic())
+      runs.push_back(llvm::seq(std::exchange(begin, end + 1), end));
+  }
+  return runs;
 }
 
 bool isSupportedTensor(Type type) {

@@ -60,10 +60,11 @@ static LogicalResult verifyAxis(Operation *op, uint64_t axis, Value input, Value
   return success();
 }
 
-static LogicalResult verifyIndexVector(TiedAxesOpInterface op, CscGraphType graph, Value result) {
-  if (rankOf(result) != 1 || getElementTypeOrSelf(result) != graph.getIndexType())
-    return op->emitOpError() << "(C1) must give a vector of " << graph.getIndexType();
-  return verifyTies(op);
+static LogicalResult verifyAlike(Operation *op, Value a, Value b, StringRef constraint) {
+  if (rankOf(a) != rankOf(b) || !sameElements(a, b))
+    return op->emitOpError() << constraint << " needs " << a.getType() << " and " << b.getType()
+                             << " to have one shape and element type";
+  return success();
 }
 
 //===------------------------------------------------------------------------------------------===//
@@ -97,9 +98,9 @@ LogicalResult ReduceOp::verify() {
     return failure();
   if (!sameComputeType(getInput(), getResult()))
     return emitOpError("(C2) must keep the compute type");
+  if ((getWinners() || getSharing()) && !picksOne(getReducer()))
+    return emitOpError("(C3) only max and min have winners, or share");
   if (Value winners = getWinners()) {
-    if (getReducer() != Reducer::Max && getReducer() != Reducer::Min)
-      return emitOpError("(C3) only max and min have winners");
     if (rankOf(winners) != rankOf(getResult()) ||
         getElementTypeOrSelf(winners) != getGraph().getType().getIndexType())
       return emitOpError("(C3) winners must have the result's shape and the graph's index type");
@@ -110,18 +111,34 @@ LogicalResult ReduceOp::verify() {
 void DegreeOp::tieAxes(TieFn tie) { tie({getResult(), 0}, {getGraph(), nodeAxis(getEnd())}); }
 
 LogicalResult DegreeOp::verify() {
-  return verifyIndexVector(*this, getGraph().getType(), getResult());
+  Type indexType = getGraph().getType().getIndexType();
+  if (rankOf(getResult()) != 1 || getElementTypeOrSelf(getResult()) != indexType)
+    return emitOpError() << "(C1) must give a vector of " << indexType;
+  return verifyTies(*this);
 }
 
-void EdgeIdsOp::tieAxes(TieFn tie) { tie({getResult(), 0}, {getGraph(), kEdgeAxis}); }
+void EdgeSoftmaxOp::tieAxes(TieFn tie) {
+  tie({getInput(), getAxis()}, {getGraph(), kEdgeAxis});
+  tieAllBut(kMaxRank, getInput(), getResult(), tie);
+}
 
-LogicalResult EdgeIdsOp::verify() {
-  return verifyIndexVector(*this, getGraph().getType(), getResult());
+LogicalResult EdgeSoftmaxOp::verify() {
+  return success(succeeded(verifyAxis(*this, getAxis(), getInput(), getResult())) &&
+                 succeeded(verifyAlike(*this, getInput(), getResult(), "(C2)")) &&
+                 succeeded(verifyTies(*this)));
 }
 
 //===------------------------------------------------------------------------------------------===//
 // Elementwise ops and views
 //===------------------------------------------------------------------------------------------===//
+
+void IotaOp::tieAxes(TieFn) {}
+
+LogicalResult IotaOp::verify() {
+  if (rankOf(getResult()) != 1 || getType().getElementType().isInteger(1))
+    return emitOpError("(C1) must give a vector of i32 or i64");
+  return success();
+}
 
 void MapOp::tieAxes(TieFn tie) {
   for (Value input : getInputs())
@@ -140,7 +157,7 @@ LogicalResult MapOp::verifyRegions() {
                                    getOperation()->getResultTypes(), "(C2)")))
     return failure();
   for (Operation &op : getBody()->without_terminator())
-    if (!isScalarOp(&op) && !constantExponent(&op))
+    if (!isScalarOp(&op))
       return op.emitOpError("(C3) is not supported in a scalar body");
   return success();
 }
@@ -149,7 +166,7 @@ LogicalResult MapOp::canonicalize(MapOp op, PatternRewriter &rewriter) {
   Block *body = op.getBody();
   if (auto passed = dyn_cast<BlockArgument>(body->getTerminator()->getOperand(0))) {
     Value input = op.getInputs()[passed.getArgNumber()];
-    if (input.getType() == op.getType()) {
+    if (input.getType() == op.getType() && !op->hasAttr(kStoredAttr)) {
       rewriter.replaceOp(op, input);
       return success();
     }
@@ -196,14 +213,61 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor) {
   return getResult();
 }
 
-void SumOp::tieAxes(TieFn tie) {
+void ReshapeOp::tieAxes(TieFn tie) {
+  auto from = staticRuns(shapeOf(getInput())), to = staticRuns(shapeOf(getResult()));
+  for (auto [a, b] : llvm::zip(llvm::drop_end(from), llvm::drop_end(to)))
+    tie({getInput(), static_cast<uint64_t>(*a.end())}, {getResult(), static_cast<uint64_t>(*b.end())});
+}
+
+LogicalResult ReshapeOp::verify() {
+  auto elementsByRun = [](Value tensor) {
+    Shape shape = shapeOf(tensor);
+    return llvm::map_to_vector(staticRuns(shape), [&](auto run) {
+      return staticElements(ArrayRef(shape).slice(*run.begin(), run.size()));
+    });
+  };
+  if (elementsByRun(getInput()) != elementsByRun(getResult()))
+    return emitOpError("(C1) must keep the dynamic axes, and the number of elements around them");
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return verifyTies(*this);
+}
+
+OpFoldResult ReshapeOp::fold(FoldAdaptor) {
+  if (getInput().getType() == getType())
+    return getInput();
+  auto inner = getInput().getDefiningOp<ReshapeOp>();
+  if (!inner)
+    return {};
+  if (inner.getInput().getType() == getType())
+    return inner.getInput();
+  getInputMutable().assign(inner.getInput());
+  return getResult();
+}
+
+void ResizeOp::tieAxes(TieFn tie) { tieAllBut(getAxis(), getInput(), getResult(), tie); }
+
+LogicalResult ResizeOp::verify() {
+  if (failed(verifyAxis(*this, getAxis(), getInput(), getResult())))
+    return failure();
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return verifyTies(*this);
+}
+
+OpFoldResult ResizeOp::fold(FoldAdaptor) {
+  Extent size = shapeOf(getResult())[getAxis()];
+  return getInput().getType() == getType() && (size.name || !size.isDynamic()) ? getInput() : Value();
+}
+
+void CollapseOp::tieAxes(TieFn tie) {
   uint64_t kept = 0;
   for (uint64_t axis : llvm::seq(rankOf(getInput())))
     if (!llvm::is_contained(getAxes(), static_cast<int64_t>(axis)))
       tie({getInput(), axis}, {getResult(), kept++});
 }
 
-LogicalResult SumOp::verify() {
+LogicalResult CollapseOp::verify() {
   int64_t previous = -1;
   for (int64_t axis : getAxes())
     if (axis <= std::exchange(previous, axis) || axis >= getInput().getType().getRank())
@@ -211,10 +275,12 @@ LogicalResult SumOp::verify() {
   if (rankOf(getResult()) + getAxes().size() != rankOf(getInput()) ||
       !sameComputeType(getInput(), getResult()))
     return emitOpError("(C2) must keep the other axes and the compute type");
+  if (getReducer() == Reducer::Mean)
+    return emitOpError("(C3) cannot take a mean");
   return verifyTies(*this);
 }
 
-OpFoldResult SumOp::fold(FoldAdaptor) {
+OpFoldResult CollapseOp::fold(FoldAdaptor) {
   return getInput().getType() == getType() ? getInput() : Value();
 }
 
@@ -311,3 +377,41 @@ void OuterSumOp::tieAxes(TieFn tie) {
 }
 
 LogicalResult OuterSumOp::verify() { return verifyProduct(*this, getResult(), getLhs(), getRhs()); }
+
+//===------------------------------------------------------------------------------------------===//
+// Differentiation
+//===------------------------------------------------------------------------------------------===//
+
+void StopGradientOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
+
+LogicalResult StopGradientOp::verify() {
+  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure() : verifyTies(*this);
+}
+
+void VariableOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
+
+LogicalResult VariableOp::verify() {
+  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure() : verifyTies(*this);
+}
+
+void GradientOp::tieAxes(TieFn tie) {
+  for (auto [output, seed] : llvm::zip_equal(getOutputs(), getSeeds()))
+    tieAllBut(kMaxRank, output, seed, tie);
+  for (auto [variable, gradient] : llvm::zip_equal(getVariables(), getGradients()))
+    tieAllBut(kMaxRank, variable, gradient, tie);
+}
+
+LogicalResult GradientOp::verify() {
+  if (getOutputs().size() != getSeeds().size() || getVariables().size() != getNumResults())
+    return emitOpError("(C1) needs a seed for each output, and a result for each variable");
+  for (auto [output, seed] : llvm::zip_equal(getOutputs(), getSeeds()))
+    if (failed(verifyAlike(*this, output, seed, "(C1)")))
+      return failure();
+  for (auto [variable, gradient] : llvm::zip_equal(getVariables(), getGradients())) {
+    if (failed(verifyAlike(*this, variable, gradient, "(C1)")))
+      return failure();
+    if (!isa<BlockArgument>(variable) && !variable.getDefiningOp<VariableOp>())
+      return emitOpError("(C2) varies only arguments and the results of gnn.variable");
+  }
+  return verifyTies(*this);
+}

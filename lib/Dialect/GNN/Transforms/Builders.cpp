@@ -49,8 +49,7 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   RankedTensorType type = mean.getResult().getType();
   auto axis = static_cast<int64_t>(mean.getAxis());
   IntegerType indexType = mean.getGraph().getType().getIndexType();
-  Value degrees =
-      DegreeOp::create(b, tensorOf(shapeOf(type)[axis], indexType), mean.getEnd(), mean.getGraph());
+  Value degrees = buildDegree(b, mean.getEnd(), mean.getGraph());
   Value counts = buildAlongAxis(b, degrees, axis, type.getRank());
   return buildMap(b, type, {total, counts}, [&](ValueRange element) -> Value {
     Value one = arith::ConstantIntOp::create(b, indexType, 1);
@@ -60,12 +59,95 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   });
 }
 
-Value buildSum(Builder &b, Value input, ArrayRef<int64_t> axes, Type element) {
+Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes, Type element) {
   Shape kept;
   for (auto [axis, extent] : llvm::enumerate(shapeOf(input)))
     if (!llvm::is_contained(axes, static_cast<int64_t>(axis)))
       kept.push_back(extent);
-  return b.createOrFold<SumOp>(tensorOf(kept, element), input, axes);
+  return b.createOrFold<CollapseOp>(tensorOf(kept, element), reducer, input, axes);
+}
+
+Value buildCombination(Builder &b, Reducer reducer, Value left, Value right) {
+  if (reducer == Reducer::Max)
+    return arith::MaximumFOp::create(b, left, right);
+  if (reducer == Reducer::Min)
+    return arith::MinimumFOp::create(b, left, right);
+  return arith::AddFOp::create(b, left, right);
+}
+
+Value buildAddition(Builder &b, Value left, Value right) {
+  return buildMap(b, left.getType(), {left, right}, [&](ValueRange terms) {
+    return buildCombination(b, Reducer::Sum, terms[0], terms[1]);
+  });
+}
+
+Value buildGather(Builder &b, End end, Value graph, Value input, uint64_t axis) {
+  return GatherOp::create(b, withExtent(input.getType(), axis, shapeOf(graph)[kEdgeAxis]), end, graph,
+                          input, axis);
+}
+
+Value buildReduce(Builder &b, Reducer reducer, End end, Value graph, Value input, uint64_t axis,
+                  Type element) {
+  Type type = withElement(withExtent(input.getType(), axis, shapeOf(graph)[nodeAxis(end)]), element);
+  return ReduceOp::create(b, type, Type(), reducer, end, graph, input, axis).getResult();
+}
+
+Value buildDegree(Builder &b, End end, Value graph) {
+  Type indexType = cast<CscGraphType>(graph.getType()).getIndexType();
+  return DegreeOp::create(b, tensorOf(shapeOf(graph)[nodeAxis(end)], indexType), end, graph);
+}
+
+Value buildSlice(Builder &b, Value input, uint64_t axis, int64_t start, int64_t size) {
+  return b.createOrFold<SliceOp>(withExtent(input.getType(), axis, Extent::fixed(size)), input, axis, start);
+}
+
+Value buildConcat(Builder &b, ValueRange inputs, uint64_t axis) {
+  int64_t size = 0;
+  for (Value input : inputs)
+    size += shapeOf(input)[axis].size;
+  return b.createOrFold<ConcatOp>(withExtent(inputs[0].getType(), axis, Extent::fixed(size)), inputs, axis);
+}
+
+Value buildReshape(Builder &b, Value input, ArrayRef<Extent> shape) {
+  return b.createOrFold<ReshapeOp>(tensorOf(shape, getElementTypeOrSelf(input)), input);
+}
+
+Value buildLinear(Builder &b, Value input, Value weight, bool transposed) {
+  Type type = withExtent(input.getType(), shapeOf(input).size() - 1, shapeOf(weight)[!transposed]);
+  return LinearOp::create(b, type, input, weight, transposed);
+}
+
+Operation *rebuild(Builder &b, Operation *op, ValueRange operands, ArrayRef<Extent> shape) {
+  Operation *copy = op->clone();
+  copy->setOperands(operands);
+  for (Value result : copy->getResults())
+    result.setType(tensorOf(shape, getElementTypeOrSelf(result)));
+  return b.insert(copy);
+}
+
+APFloat lowestOf(Type type) {
+  return APFloat::getLargest(cast<FloatType>(type).getFloatSemantics(), /*Negative=*/true);
+}
+
+int64_t widthOf(Value tensor) {
+  Shape shape = shapeOf(tensor);
+  return shape.empty() ? 1 : shape.back().size;
+}
+
+std::optional<SmallVector<int64_t>> splitAxes(ArrayRef<Extent> coarse, ArrayRef<Extent> fine) {
+  if (staticElements(fine) == 0)
+    return std::nullopt;
+  SmallVector<int64_t> owners;
+  int64_t owner = -1, left = 1;
+  for (Extent extent : fine) {
+    while (left == 1 && !extent.isOne())
+      left = coarse[++owner].size;
+    if (!extent.isOne() && !extent.isDynamic() && left % extent.size != 0)
+      return std::nullopt;
+    left = extent.isDynamic() ? 1 : left / extent.size;
+    owners.push_back(extent.isOne() ? -1 : owner);
+  }
+  return owners;
 }
 
 RankedTensorType withElement(Type tensor, Type element) {

@@ -6,6 +6,7 @@
 #include "gnnc/Dialect/GNN/IR/GNN.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/PatternMatch.h"
 
 namespace mlir::gnn {
 
@@ -30,8 +31,41 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank);
 /// `total`, a tensor shaped as the result of `mean`, divided by the number of edges of each node.
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total);
 
-/// Sums `input` over `axes`, giving elements of type `element`.
-Value buildSum(Builder &b, Value input, ArrayRef<int64_t> axes, Type element);
+/// Combines `input` over `axes`, giving elements of type `element`.
+Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes, Type element);
+
+/// The sum, maximum or minimum of two scalars.
+Value buildCombination(Builder &b, Reducer reducer, Value left, Value right);
+/// The sum of two tensors of one type.
+Value buildAddition(Builder &b, Value left, Value right);
+
+Value buildGather(Builder &b, End end, Value graph, Value input, uint64_t axis);
+/// A reduction without winners, giving elements of type `element`.
+Value buildReduce(Builder &b, Reducer reducer, End end, Value graph, Value input, uint64_t axis,
+                  Type element);
+Value buildDegree(Builder &b, End end, Value graph);
+Value buildSlice(Builder &b, Value input, uint64_t axis, int64_t start, int64_t size);
+Value buildConcat(Builder &b, ValueRange inputs, uint64_t axis);
+Value buildReshape(Builder &b, Value input, ArrayRef<Extent> shape);
+Value buildLinear(Builder &b, Value input, Value weight, bool transposed);
+
+/// A copy of `op` on other `operands`, whose results have `shape`.
+Operation *rebuild(Builder &b, Operation *op, ValueRange operands, ArrayRef<Extent> shape);
+
+/// Lets these shorthands report to a pattern's rewriter.
+inline Builder builderAt(Operation *op, PatternRewriter &rewriter) {
+  return {op->getLoc(), op, rewriter.getListener()};
+}
+
+/// The lowest finite number of a float type.
+APFloat lowestOf(Type type);
+
+/// The size of the last axis, or 1 without any.
+int64_t widthOf(Value tensor);
+
+/// If `fine` only splits the axes of `coarse`: for each of its axes, the one that it is part of, or
+/// -1 if its size is 1. The two must be the shapes of a reshape.
+std::optional<SmallVector<int64_t>> splitAxes(ArrayRef<Extent> coarse, ArrayRef<Extent> fine);
 
 RankedTensorType withElement(Type tensor, Type element);
 RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent);

@@ -1,13 +1,14 @@
-#include "Derivatives.h"
+#include "Backpropagation.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::gnn {
 
 #define GEN_PASS_DEF_DIFFERENTIATEPASS
+#define GEN_PASS_DEF_EXPANDGRADIENTSPASS
 #include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
 
 namespace {
@@ -20,30 +21,16 @@ SmallVector<BlockArgument> differentiableArguments(func::FuncOp function) {
   });
 }
 
-/// Comparing recomputed messages with the result would not find winners again: contraction to FMA
-/// differs between kernels. So they are always saved; those that no gradient reads are dropped
-/// later.
-void requestWinners(func::FuncOp function) {
-  for (ReduceOp op : llvm::make_early_inc_range(function.getOps<ReduceOp>())) {
-    if (op.getWinners() || (op.getReducer() != Reducer::Max && op.getReducer() != Reducer::Min))
-      continue;
-    Builder b(op.getLoc(), op);
-    Type type = op.getResult().getType();
-    auto withWinners =
-        ReduceOp::create(b, type, withElement(type, op.getGraph().getType().getIndexType()),
-                         op.getReducer(), op.getEnd(), op.getGraph(), op.getInput(), op.getAxis());
-    op.getResult().replaceAllUsesWith(withWinners.getResult());
-    op.erase();
-  }
-}
-
 /// Whether backward should read `value` from memory: it is costly, or forward stores it anyway.
 bool isWorthSaving(Value value) {
   Operation *op = value.getDefiningOp();
-  if (isa<MapOp>(op))
-    return llvm::any_of(value.getUsers(),
-                        llvm::IsaPred<func::ReturnOp, GatherOp, LinearOp, OuterSumOp>);
-  return isa<ReduceOp, SumOp, LinearOp, OuterSumOp, ConcatOp>(op);
+  if (op->hasAttr(kStoredAttr) || isa<ReduceOp, OuterSumOp, EdgeSoftmaxOp>(op))
+    return true;
+  if (isa<LinearOp>(op) && !op->hasAttr(kFusedAttr))
+    return true;
+  if (isa<CollapseOp, ConcatOp>(op) && !isOnEdges(value))
+    return true;
+  return isa<MapOp, CollapseOp, ConcatOp, LinearOp>(op) && feedsMemory(value);
 }
 
 /// Turns a function into its forward half, and builds the backward half after it.
@@ -76,9 +63,9 @@ private:
   void buildBackward(StringRef name, bool ignoreMarked) {
     copies.clear();
     originals.clear();
-    cotangents.clear();
     b.setInsertionPointAfter(forward);
     backward = func::FuncOp::create(b, name, b.getFunctionType({}, {}));
+    backward->setDiscardableAttrs(forward->getDiscardableAttrDictionary());
     b.setInsertionPointToStart(backward.addEntryBlock());
     recomputeForward();
     sweepBackward(ignoreMarked);
@@ -95,51 +82,36 @@ private:
         originals[copy] = original;
   }
 
-  void addCotangent(Value value, Value share) {
-    Value &total = cotangents[value];
-    total = !total ? share : buildMap(b, value.getType(), {total, share}, [&](ValueRange terms) {
-      return arith::AddFOp::create(b, terms[0], terms[1]);
-    });
-  }
-
-  /// Every floating-point operand gets its share. Those that lead to no differentiable argument are
-  /// dead code, and go with the rest of it.
   void sweepBackward(bool ignoreMarked) {
+    SmallVector<Value> outputs, seeds;
     for (unsigned index : llvm::seq(forward.getNumResults())) {
       Value result = forwardReturn()->getOperand(index);
       Value cotangent = isFloat(result) ? addArgument(result.getType()) : Value();
-      if (cotangent && !(ignoreMarked && isMarked(index)))
-        addCotangent(copies.lookup(result), cotangent);
+      if (cotangent && !(ignoreMarked && isMarked(index))) {
+        outputs.push_back(copies.lookup(result));
+        seeds.push_back(cotangent);
+      }
     }
-
-    for (Operation &original : llvm::reverse(forward.front().without_terminator())) {
-      Operation *op = copies.lookup(&original);
-      Value cotangent = cotangents.lookup(op->getResult(0));
-      b.setLoc(op->getLoc());
-      for (auto [index, operand] : llvm::enumerate(op->getOperands()))
-        if (cotangent && isFloat(operand))
-          addCotangent(operand, tensorPullback(b, op, index, cotangent));
-    }
-
-    b.setLoc(forward.getLoc());
-    SmallVector<Value> gradients;
-    for (Value argument : differentiableArguments(forward)) {
-      Value gradient = cotangents.lookup(copies.lookup(argument));
-      gradients.push_back(gradient ? gradient : buildZeros(b, argument.getType()));
-    }
-    func::ReturnOp::create(b, gradients);
+    auto variables = llvm::map_to_vector(differentiableArguments(forward),
+                                         [&](Value argument) { return copies.lookup(argument); });
+    func::ReturnOp::create(b, backpropagate(b, outputs, seeds, variables));
   }
 
-  /// The argument of backward that receives `original`, which forward now returns if it did not.
+  /// `original` from an argument of backward, which forward now returns if it did not.
   Value save(Value original) {
     OperandRange returned = forwardReturn()->getOperands();
-    unsigned position = llvm::find(returned, original) - returned.begin();
+    auto holdsOriginal = [&](Value result) {
+      auto reshape = result.getDefiningOp<ReshapeOp>();
+      return result == original || (reshape && reshape.getInput() == original);
+    };
+    unsigned position = llvm::find_if(returned, holdsOriginal) - returned.begin();
     unsigned index = forward.getNumArguments() + position;
     if (position == returned.size()) {
       forwardReturn()->insertOperands(position, original);
       backward.front().insertArgument(index, original.getType(), forward.getLoc());
     }
-    return backward.front().getArgument(index);
+    b.setInsertionPointToStart(&backward.front());
+    return buildReshape(b, backward.front().getArgument(index), shapeOf(original));
   }
 
   void readSavedValues() {
@@ -175,7 +147,7 @@ private:
   func::FuncOp forward, backward;
   Builder b;
   IRMapping copies;
-  DenseMap<Value, Value> originals, cotangents;
+  DenseMap<Value, Value> originals;
 };
 
 LogicalResult verifyDifferentiable(func::FuncOp function) {
@@ -183,6 +155,8 @@ LogicalResult verifyDifferentiable(func::FuncOp function) {
     return failure();
   if (auto kernels = function.getOps<AggregateOp>(); !kernels.empty())
     return (*kernels.begin()).emitOpError("cannot be differentiated; differentiate before fusing");
+  if (auto gradients = function.getOps<GradientOp>(); !gradients.empty())
+    return (*gradients.begin()).emitOpError("needs --gnn-expand-gradients first");
   for (StringRef suffix : {"_forward", "_backward"}) {
     std::string name = (function.getName() + suffix).str();
     if (SymbolTable::lookupSymbolIn(function->getParentOp(), name))
@@ -190,6 +164,31 @@ LogicalResult verifyDifferentiable(func::FuncOp function) {
   }
   return success();
 }
+
+struct ExpandGradients : impl::ExpandGradientsPassBase<ExpandGradients> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (failed(verifyNamedProgram(function)))
+      return signalPassFailure();
+    for (GradientOp op : llvm::to_vector(function.getOps<GradientOp>())) {
+      if (!function.getOps<AggregateOp>().empty()) {
+        op.emitOpError("cannot differentiate a program that has been fused");
+        return signalPassFailure();
+      }
+      requestWinners(function);
+      Builder b(op.getLoc(), op);
+      op.replaceAllUsesWith(backpropagate(b, op.getOutputs(), op.getSeeds(), op.getVariables()));
+      op.erase();
+      // Each further order multiplies the program's size.
+      if (failed(verifyProgram(function)))
+        return signalPassFailure();
+    }
+    for (VariableOp op : llvm::make_early_inc_range(function.getOps<VariableOp>())) {
+      op.replaceAllUsesWith(op.getInput());
+      op.erase();
+    }
+  }
+};
 
 struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
   void runOnOperation() override {

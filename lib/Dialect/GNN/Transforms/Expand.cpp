@@ -1,10 +1,12 @@
 #include "Builders.h"
-#include "Sums.h"
+#include "CollapsedAxes.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
@@ -14,29 +16,25 @@ namespace mlir::gnn {
 
 namespace {
 
-/// Lets the shorthands, which take a `Builder`, report to a pattern's rewriter.
-Builder builderAt(Operation *op, PatternRewriter &rewriter) {
-  return {op->getLoc(), op, rewriter.getListener()};
-}
-
 LogicalResult expandMean(ReduceOp op, PatternRewriter &rewriter) {
   if (op.getReducer() != Reducer::Mean)
     return rewriter.notifyMatchFailure(op, "reducer is not mean");
   Builder b = builderAt(op, rewriter);
   Type type = op.getResult().getType();
   // The total keeps the compute type: it may overflow a 16-bit one where the mean does not.
-  auto sum = ReduceOp::create(b, withElement(type, computeTypeOf(type)), Type(), Reducer::Sum,
-                              op.getEnd(), op.getGraph(), op.getInput(), op.getAxis());
-  rewriter.replaceOp(op, buildDivisionByDegree(b, op, sum.getResult()));
+  Value sum = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), op.getInput(), op.getAxis(),
+                          computeTypeOf(type));
+  rewriter.replaceOp(op, buildDivisionByDegree(b, op, sum));
   return success();
 }
 
 LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
-  std::optional<double> exponent = constantExponent(op);
-  if (!exponent)
-    return rewriter.notifyMatchFailure(op, "the exponent is not a constant multiple of 0.5");
+  FloatAttr constant;
+  double exponent = matchPattern(op.getRhs(), m_Constant(&constant)) ? constant.getValueAsDouble() : NAN;
+  if (!(std::abs(exponent) <= 128) || std::fmod(exponent, 0.5) != 0)
+    return rewriter.notifyMatchFailure(op, "the exponent is not a small constant multiple of 0.5");
   Builder b = builderAt(op, rewriter);
-  auto halves = static_cast<unsigned>(std::abs(*exponent) * 2);
+  auto halves = static_cast<unsigned>(std::abs(exponent) * 2);
   Value one = buildFloat(b, op.getType(), 1), square = op.getLhs();
   Value result = halves % 2 ? math::SqrtOp::create(b, square) : one;
   for (unsigned count = halves / 2; count > 0; count /= 2) {
@@ -44,17 +42,18 @@ LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
       result = b.createOrFold<arith::MulFOp>(square, result);
     square = arith::MulFOp::create(b, square, square);
   }
-  rewriter.replaceOp(op, *exponent < 0 ? arith::DivFOp::create(b, one, result) : result);
+  rewriter.replaceOp(op, exponent < 0 ? arith::DivFOp::create(b, one, result) : result);
   return success();
 }
 
 LogicalResult dropUnusedWinners(ReduceOp op, PatternRewriter &rewriter) {
   if (!op.getWinners() || !op.getWinners().use_empty())
     return rewriter.notifyMatchFailure(op, "has no unused winners");
-  auto plain =
-      ReduceOp::create(rewriter, op.getLoc(), op.getResult().getType(), Type(), op.getReducer(),
-                       op.getEnd(), op.getGraph(), op.getInput(), op.getAxis());
-  rewriter.replaceAllUsesWith(op.getResult(), plain.getResult());
+  Builder b = builderAt(op, rewriter);
+  Value plain = buildReduce(b, op.getReducer(), op.getEnd(), op.getGraph(), op.getInput(),
+                            op.getAxis(), op.getResult().getType().getElementType());
+  plain.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  rewriter.replaceAllUsesWith(op.getResult(), plain);
   rewriter.eraseOp(op);
   return success();
 }
@@ -66,62 +65,83 @@ Value findGatheredGraph(Value value, Extent edges) {
   for (size_t next = 0; next < cone.size(); ++next) {
     Operation *op = cone[next].getDefiningOp();
     auto gather = dyn_cast_or_null<GatherOp>(op);
-    if (gather && shapeOf(gather.getGraph())[kEdgeAxis] == edges)
+    if (gather && !gather.getGraph().getType().getLookup() && shapeOf(gather.getGraph())[kEdgeAxis] == edges)
       return gather.getGraph();
-    if (isa_and_nonnull<MapOp, BroadcastOp, SliceOp, SumOp>(op))
+    if (isView(op) || isa_and_nonnull<MapOp, CollapseOp>(op) || (op && op->hasAttr(kFusedAttr)))
       cone.insert(op->operand_begin(), op->operand_end());
   }
   return {};
 }
 
-/// Replaces `op` with a sum over `first` and then one over the rest.
-void sumFirst(SumOp op, ArrayRef<int64_t> first, PatternRewriter &rewriter) {
+/// Replaces `op` with one over `first` and then one over the rest.
+void collapseFirst(CollapseOp op, ArrayRef<int64_t> first, PatternRewriter &rewriter) {
   Builder b = builderAt(op, rewriter);
   SmallVector<int64_t> rest;
   for (int64_t axis : op.getAxes())
     if (!llvm::is_contained(first, axis))
       rest.push_back(axis - llvm::count_if(first, [&](int64_t gone) { return gone < axis; }));
-  Value partial = buildSum(b, op.getInput(), first, computeTypeOf(op.getType()));
-  rewriter.replaceOp(op, buildSum(b, partial, rest, op.getType().getElementType()));
+  Value partial = buildCollapse(b, op.getReducer(), op.getInput(), first, computeTypeOf(op.getType()));
+  Value total = buildCollapse(b, op.getReducer(), partial, rest, op.getType().getElementType());
+  total.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  rewriter.replaceOp(op, total);
 }
 
-LogicalResult expandSum(SumOp op, PatternRewriter &rewriter) {
-  SummedAxes axes(op);
+LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
+  CollapsedAxes axes(op);
   if (!axes.across.empty() && !axes.walked.empty()) {
-    sumFirst(op, axes.across, rewriter);
+    collapseFirst(op, axes.across, rewriter);
     return success();
   }
 
   Shape shape = shapeOf(op.getInput());
   for (int64_t axis : axes.walked) {
     Value graph = findGatheredGraph(op.getInput(), shape[axis]);
-    if (!graph)
+    // A node without edges gives 0, which only a sum ignores.
+    if (!graph || op.getReducer() != Reducer::Sum)
       continue;
     Builder b = builderAt(op, rewriter);
-    shape[axis] = shapeOf(graph)[kDstAxis];
-    auto perNode = ReduceOp::create(b, tensorOf(shape, computeTypeOf(op.getType())), Type(),
-                                    Reducer::Sum, End::Dst, graph, op.getInput(), axis);
-    rewriter.replaceOpWithNewOp<SumOp>(op, op.getType(), perNode.getResult(), op.getAxes());
+    Value perNode = buildReduce(b, Reducer::Sum, End::Dst, graph, op.getInput(), axis, computeTypeOf(op.getType()));
+    rewriter.modifyOpInPlace(op, [&] { op.getInputMutable().assign(perNode); });
     return success();
   }
 
   if (axes.fitOneKernel())
-    return rewriter.notifyMatchFailure(op, "one kernel can do this sum");
+    return rewriter.notifyMatchFailure(op, "one kernel can do this");
   // Dynamic axes are the long ones, so summing one first leaves the least to store.
   auto backwards = llvm::reverse(axes.walked);
   auto dynamic = llvm::find_if(backwards, [&](int64_t axis) { return shape[axis].isDynamic(); });
-  sumFirst(op, dynamic == backwards.end() ? axes.walked.front() : *dynamic, rewriter);
+  collapseFirst(op, dynamic == backwards.end() ? axes.walked.front() : *dynamic, rewriter);
   return success();
 }
 
-LogicalResult storeTransposedWeight(LinearOp op, PatternRewriter &rewriter) {
-  if (!op.getTransposed())
-    return rewriter.notifyMatchFailure(op, "the weight is not transposed");
+LogicalResult dropStopGradient(StopGradientOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOp(op, op.getInput());
+  return success();
+}
+
+void flipWeight(LinearOp op, PatternRewriter &rewriter) {
   Shape shape = shapeOf(op.getWeight());
   Value weight = BroadcastOp::create(rewriter, op.getLoc(),
                                      tensorOf({shape[1], shape[0]}, op.getType().getElementType()),
                                      op.getWeight(), ArrayRef<int64_t>{1, 0});
-  rewriter.replaceOpWithNewOp<LinearOp>(op, op.getType(), op.getInput(), weight);
+  rewriter.modifyOpInPlace(op, [&] {
+    op.getWeightMutable().assign(weight);
+    op.setTransposed(!op.getTransposed());
+  });
+}
+
+/// Tensor cores take runs of the contracted axis.
+LogicalResult layOutFusedWeight(LinearOp op, PatternRewriter &rewriter) {
+  if (!op->hasAttr(kFusedAttr) || op.getTransposed())
+    return rewriter.notifyMatchFailure(op, "not fused, or transposed already");
+  flipWeight(op, rewriter);
+  return success();
+}
+
+LogicalResult storeTransposedWeight(LinearOp op, PatternRewriter &rewriter) {
+  if (op->hasAttr(kFusedAttr) || !op.getTransposed())
+    return rewriter.notifyMatchFailure(op, "fused, or not transposed");
+  flipWeight(op, rewriter);
   return success();
 }
 
@@ -130,7 +150,7 @@ struct Expand : impl::ExpandPassBase<Expand> {
 
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(expandMean).add(expandPower).add(dropUnusedWinners).add(expandSum);
+    patterns.add(expandMean).add(expandPower).add(dropUnusedWinners).add(expandCollapse).add(dropStopGradient).add(layOutFusedWeight);
     if (transposes)
       patterns.add(storeTransposedWeight);
     if (failed(verifyNamedProgram(getOperation())) ||

@@ -7,15 +7,15 @@
 namespace mlir::gnn {
 
 KernelDraft::KernelDraft(Location loc, Shape space)
-    : extents(std::move(space)), block(std::make_unique<Block>()), builder(loc, loc.getContext()) {
+    : extents(std::move(space)), initial(staticAxes()), block(std::make_unique<Block>()), builder(loc, loc.getContext()) {
   builder.setInsertionPointToEnd(block.get());
 }
 
 void KernelDraft::walk(Value graph, End by) {
   walked = graph;
   end = by;
-  for (auto &[tensor, at] : reads)
-    at = normalized(at);
+  for (Read &read : reads)
+    read.at = normalized(read.at);
 }
 
 AccessAttr KernelDraft::normalized(AccessAttr at) const {
@@ -23,10 +23,13 @@ AccessAttr KernelDraft::normalized(AccessAttr at) const {
   return byEdge ? AccessAttr::get(at.getContext(), Place::Edge, at.getMap()) : at;
 }
 
-Value KernelDraft::read(Value tensor, AccessAttr at) {
+Value KernelDraft::read(Value tensor, AccessAttr at) { return read(tensor, at, false); }
+Value KernelDraft::readMatrix(Value tensor, AccessAttr at) { return read(tensor, at, true); }
+
+Value KernelDraft::read(Value tensor, AccessAttr at, bool isMatrix) {
   if (!at.getMap().isFunctionOfDim(0))
     at = AccessAttr::get(at.getContext(), Place::All, at.getMap());
-  std::pair access(tensor, normalized(at));
+  Read access{tensor, normalized(at), isMatrix};
   if (auto *found = llvm::find(reads, access); found != reads.end())
     return block->getArgument(found - reads.begin());
   reads.push_back(access);
@@ -38,7 +41,68 @@ void KernelDraft::write(Value element, Type tensor, AccessAttr at) {
   yielded.push_back(element);
 }
 
+AxisSet KernelDraft::staticAxes() const {
+  AxisSet axes = 0;
+  for (auto [axis, extent] : llvm::drop_begin(llvm::enumerate(extents)))
+    axes |= extent.isDynamic() ? 0 : 1U << axis;
+  return axes;
+}
+
+bool KernelDraft::hasSizes(AxisSet axes, ArrayRef<int64_t> sizes) const {
+  return llvm::map_to_vector(axesIn(axes), [&](int64_t axis) { return extents[axis].size; }) == sizes;
+}
+
+AxisSet KernelDraft::append(ArrayRef<int64_t> sizes) {
+  AxisSet before = staticAxes();
+  extents.append(llvm::map_to_vector(sizes, Extent::fixed));
+  return staticAxes() & ~before;
+}
+
+SmallVector<int64_t> KernelDraft::axesToCombine(ArrayRef<int64_t> sizes, AxisSet kept) {
+  kept &= staticAxes();
+  AxisSet taken = llvm::accumulate(combined, AxisSet(), std::bit_or());
+  // The space's size must stay a number, however many sums it has.
+  bool hasRoom = std::ssize(extents) + std::ssize(sizes) <= kMaxSpaceRank &&
+                 staticElements(ArrayRef(extents).drop_front()) < int64_t{1} << 40;
+  if ((kept & taken) || (kept && products) || !hasRoom)
+    return {};
+  outer |= kept;
+
+  const auto *found = llvm::find_if(combined, [&](AxisSet set) { return hasSizes(set, sizes); });
+  if (found != combined.end())
+    return axesIn(*found);
+  SmallVector<int64_t> own = axesIn(initial);
+  AxisSet axes = axesOf(ArrayRef(own).take_back(sizes.size()));
+  if (!hasSizes(axes, sizes) || (axes & (outer | taken)) || (initial & taken))
+    axes = append(sizes);
+  else
+    outer |= initial & ~axes;
+  combined.insert(axes);
+  return axesIn(axes);
+}
+
+bool KernelDraft::canMultiply(AxisSet columns) const {
+  return outer == 0 && llvm::popcount(initial) <= 1 && products < kMaxKernelProducts &&
+         std::ssize(extents) < kMaxSpaceRank && llvm::has_single_bit(columns) &&
+         staticElements(ArrayRef(extents).drop_front()) < int64_t{1} << 40 &&
+         (columns == initial || combined.contains(columns));
+}
+
+int64_t KernelDraft::axisToContract(int64_t size, AxisSet columns) {
+  ++products;
+  const auto *found = llvm::find_if(
+      combined, [&](AxisSet set) { return set != columns && hasSizes(set, size); });
+  AxisSet axis = found == combined.end() ? append(size) : *found;
+  combined.insert(axis);
+  return llvm::countr_zero(axis);
+}
+
 AggregateOp KernelDraft::finish(OpBuilder &b) {
+  auto trimmed = [&](AccessAttr at) {
+    MLIRContext *context = b.getContext();
+    return AccessAttr::get(context, normalized(at).getPlace(),
+                           AffineMap::get(extents.size(), 0, at.getMap().getResults(), context));
+  };
   YieldOp::create(builder, yielded);
   eraseDeadOps(*block);
 
@@ -47,14 +111,14 @@ AggregateOp KernelDraft::finish(OpBuilder &b) {
   for (auto [argument, access] : llvm::zip_equal(block->getArguments(), reads)) {
     if (argument.use_empty())
       continue;
-    inputs.push_back(access.first);
-    readAccesses.push_back(access.second);
+    inputs.push_back(access.tensor);
+    readAccesses.push_back(trimmed(access.at));
   }
   block->eraseArguments([](BlockArgument argument) { return argument.use_empty(); });
   for (auto [type, at] : writes)
-    writeAccesses.push_back(normalized(at));
+    writeAccesses.push_back(trimmed(at));
   for (Extent extent : extents)
-    space.push_back(extent.name ? Attribute(extent.name) : b.getI64IntegerAttr(extent.size));
+    space.push_back(extent.attribute(b.getContext()));
 
   auto op = AggregateOp::create(
       b, builder.getLoc(), llvm::to_vector(llvm::make_first_range(writes)), walked, inputs,

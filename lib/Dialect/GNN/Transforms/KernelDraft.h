@@ -3,13 +3,16 @@
 
 #include "Builders.h"
 
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+
 namespace mlir::gnn {
 
 /// Past these a kernel would spill registers, so fusion stores a value instead.
-constexpr size_t kMaxKernelOps = 192;
+constexpr size_t kMaxKernelOps = 256;
 constexpr size_t kMaxKernelReads = 32;
+constexpr size_t kMaxKernelProducts = 4;
 
-/// A `gnn.aggregate` under construction.
+/// A `gnn.aggregate` under construction. Its space may grow, so accesses take `kMaxSpaceRank` axes.
 class KernelDraft {
 public:
   KernelDraft(Location loc, Shape space);
@@ -25,7 +28,16 @@ public:
 
   /// The element of `tensor` at `at`. Asking twice reads once.
   Value read(Value tensor, AccessAttr at);
+  /// The same for the matrix of a product, which shares a read only with other matrices.
+  Value readMatrix(Value tensor, AccessAttr at);
   void write(Value element, Type tensor, AccessAttr at);
+
+  /// Axes of these `sizes` for a `gnn.across` whose result varies along `kept`; none if the kernel
+  /// cannot have them. It prefers axes that it has, so that one read can serve twice.
+  SmallVector<int64_t> axesToCombine(ArrayRef<int64_t> sizes, AxisSet kept);
+  /// Whether the kernel can have a `gnn.product` whose result varies along `columns`.
+  bool canMultiply(AxisSet columns) const;
+  int64_t axisToContract(int64_t size, AxisSet columns);
 
   /// Creates the op at `b`'s insertion point, with one result for each `write`.
   AggregateOp finish(OpBuilder &b);
@@ -33,13 +45,27 @@ public:
 private:
   size_t opCount() const { return block->getOperations().size(); }
   AccessAttr normalized(AccessAttr at) const;
+  Value read(Value tensor, AccessAttr at, bool isMatrix);
+  AxisSet staticAxes() const;
+  bool hasSizes(AxisSet axes, ArrayRef<int64_t> sizes) const;
+  AxisSet append(ArrayRef<int64_t> sizes);
 
   Shape extents;
+  /// The static axes that the kernel began with, and those of each kind that `BodyAnalysis` knows.
+  AxisSet initial, outer = 0;
+  SetVector<AxisSet> combined;
+  size_t products = 0;
   Value walked;
   End end = End::Dst;
   std::unique_ptr<Block> block;
   Builder builder;
-  SmallVector<std::pair<Value, AccessAttr>> reads;
+  struct Read {
+    Value tensor;
+    AccessAttr at;
+    bool isMatrix;
+    bool operator==(const Read &) const = default;
+  };
+  SmallVector<Read> reads;
   SmallVector<std::pair<Type, AccessAttr>> writes;
   SmallVector<Value> yielded;
 };

@@ -1,4 +1,5 @@
 #include "KernelDraft.h"
+#include "OnlineSoftmax.h"
 
 #include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
@@ -14,55 +15,77 @@ namespace {
 
 constexpr size_t kMaxKernelResults = 12;
 
+/// Two kernels' axes, after the walked one, as axes of one space.
+struct CommonAxes {
+  Shape space;
+  /// The kernel whose axes are renumbered, and their new numbers.
+  AggregateOp moved;
+  SmallVector<AffineExpr> positions;
+};
+
 /// One way for two kernels to share a walk. The host's walk is kept; a guest without a graph does
 /// its work at `guestPlace` of that walk.
-struct Sharing {
+struct Sharing : CommonAxes {
   AggregateOp host, guest;
   Place guestPlace;
-  Shape space;
 
   /// An access of `owner`, as the merged kernel has it.
   AccessAttr translate(AggregateOp owner, AccessAttr at) const {
     Place place = owner == guest && at.getPlace() == Place::Row ? guestPlace : at.getPlace();
-    MLIRContext *context = at.getContext();
-    return AccessAttr::get(context, place,
-                           AffineMap::get(space.size(), 0, at.getMap().getResults(), context));
+    AffineMap map = at.getMap().replaceDimsAndSymbols(owner == moved ? ArrayRef(positions) : ArrayRef<AffineExpr>(), {},
+                                                      kMaxSpaceRank, 0);
+    return AccessAttr::get(at.getContext(), place, map);
+  }
+
+  void renumber(Operation *inner) const {
+    auto position = [&](int64_t axis) -> int64_t { return cast<AffineDimExpr>(positions[axis]).getPosition(); };
+    if (auto across = dyn_cast<AcrossOp>(inner))
+      across.setAxes(axesIn(axesOf(llvm::map_to_vector(across.getAxes(), position))));
+    if (auto product = dyn_cast<ProductOp>(inner))
+      product.setAxis(position(static_cast<int64_t>(product.getAxis())));
   }
 };
 
-unsigned summedAxes(AggregateOp op) {
-  auto sums = op.getOps<SumAcrossOp>();
-  return sums.empty() ? 0 : (*sums.begin()).getCount();
-}
-
-/// The axes after the walked one, if one kernel's begin with the other's and the rest are static.
-std::optional<Shape> commonAxes(AggregateOp a, AggregateOp b) {
+/// Matches axes of equal size in order, and appends the static ones that have no match.
+std::optional<CommonAxes> commonAxes(AggregateOp a, AggregateOp b) {
   if (a.getSpace().size() < b.getSpace().size())
     std::swap(a, b);
   Shape wide = a.getSpaceShape(), narrow = b.getSpaceShape();
-  bool isPrefix = std::equal(narrow.begin() + 1, narrow.end(), wide.begin() + 1);
-  bool restIsStatic = llvm::all_of(llvm::drop_begin(wide, narrow.size()),
-                                   [](Extent extent) { return extent.size > 0; });
-  bool sumsAgree = summedAxes(b) == 0 || (wide.size() == narrow.size() &&
-                                          llvm::is_contained({0U, summedAxes(b)}, summedAxes(a)));
-  if (!isPrefix || !restIsStatic || !sumsAgree)
+  auto dynamicAxes = [](const Shape &space) {
+    return llvm::filter_to_vector(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic));
+  };
+  bool isEmpty = staticElements(ArrayRef(wide).drop_front()) == 0 ||
+                 staticElements(ArrayRef(narrow).drop_front()) == 0;
+  if (dynamicAxes(wide) != dynamicAxes(narrow) || isEmpty)
     return std::nullopt;
-  return Shape(wide.begin() + 1, wide.end());
+
+  CommonAxes common{wide, b, {getAffineDimExpr(0, a.getContext())}};
+  Extent *next = wide.begin() + 1;
+  for (Extent extent : llvm::drop_begin(narrow)) {
+    Extent *match = std::find(next, wide.end(), extent);
+    size_t position = match == wide.end() ? common.space.size() : match - wide.begin();
+    match == wide.end() ? common.space.push_back(extent) : void(next = match + 1);
+    common.positions.push_back(getAffineDimExpr(position, a.getContext()));
+    if (std::ssize(common.space) > kMaxSpaceRank ||
+        (match == wide.end() && staticElements(ArrayRef(common.space).drop_front()) >> 24))
+      return std::nullopt;
+  }
+  return common;
 }
 
 SmallVector<Sharing> findSharings(AggregateOp a, AggregateOp b) {
-  std::optional<Shape> axes = commonAxes(a, b);
+  std::optional<CommonAxes> axes = commonAxes(a, b);
   if (!axes)
     return {};
   auto rigidity = [](AggregateOp op) { return std::pair(!!op.getGraph(), op.writesFixedPlace()); };
   AggregateOp host = rigidity(a) >= rigidity(b) ? a : b, guest = host == a ? b : a;
   Extent walked = host.getSpaceShape()[0], rows = guest.getSpaceShape()[0];
-  axes->insert(axes->begin(), walked);
+  axes->space[0] = walked;
 
   SmallVector<Sharing> sharings;
   auto offer = [&](bool possible, Place place) {
     if (possible)
-      sharings.push_back({host, guest, place, *axes});
+      sharings.push_back({*axes, host, guest, place});
   };
   if (guest.getGraph() || guest.writesFixedPlace()) {
     bool sameWalk = host.getGraph() == guest.getGraph() && walked == rows;
@@ -85,7 +108,9 @@ bool savesTraffic(const Sharing &sharing, AggregateOp first, AggregateOp second)
     if (input.getDefiningOp() == first) {
       unsigned result = cast<OpResult>(input).getResultNumber();
       AccessAttr write = sharing.translate(first, first.getWrite(result));
-      if (read.getMap() != write.getMap() ||
+      // A stored 16-bit value must be seen rounded.
+      bool mustRound = first->hasAttr(kStoredAttr) && elementBytes(input.getType()) == 2;
+      if (mustRound || isProductMatrix(second.getBody()->getArgument(index)) || read.getMap() != write.getMap() ||
           (read.getPlace() != write.getPlace() && read.getMap().isFunctionOfDim(0)))
         return false;
       saves = true;
@@ -97,11 +122,20 @@ bool savesTraffic(const Sharing &sharing, AggregateOp first, AggregateOp second)
   return saves;
 }
 
-bool fitOneKernel(AggregateOp a, AggregateOp b) {
-  auto ops = [](AggregateOp op) { return op.getBody()->getOperations().size(); };
-  return !a.getSchedule() && !b.getSchedule() && ops(a) + ops(b) <= kMaxKernelOps &&
-         a.getInputs().size() + b.getInputs().size() <= kMaxKernelReads &&
-         a.getNumResults() + b.getNumResults() <= kMaxKernelResults;
+size_t countOps(AggregateOp op) { return op.getBody()->getOperations().size(); }
+
+/// How many threads' worth of work each step of the walk is.
+int64_t breadthOf(AggregateOp op, const BodyAnalysis &analysis) {
+  return pointsIn(analysis.outerAxes() | analysis.openAxes(), op.getSpaceShape());
+}
+
+/// This is known only once the ops that the two have in common are shared.
+bool isGoodKernel(AggregateOp merged, AggregateOp a, AggregateOp b) {
+  BodyAnalysis analysis(merged);
+  return !analysis.secondWalk() && !analysis.hasTangledAxes() && countOps(merged) <= kMaxKernelOps &&
+         merged.getInputs().size() <= kMaxKernelReads && merged.getNumResults() <= kMaxKernelResults &&
+         llvm::range_size(merged.getOps<ProductOp>()) <= kMaxKernelProducts &&
+         breadthOf(merged, analysis) <= std::max(breadthOf(a, BodyAnalysis(a)), breadthOf(b, BodyAnalysis(b)));
 }
 
 /// The ops between the two that depend on `first`, or nothing if `second` depends on one of them.
@@ -129,13 +163,17 @@ AggregateOp buildMerged(Sharing sharing, AggregateOp first, AggregateOp second,
 
   IRMapping elements;
   for (AggregateOp op : {first, second}) {
-    for (auto [index, input] : llvm::enumerate(op.getInputs()))
-      elements.map(op.getBody()->getArgument(index),
-                   elements.contains(input)
-                       ? elements.lookup(input)
-                       : kernel.read(input, sharing.translate(op, op.getRead(index))));
-    for (Operation &inner : op.getBody()->without_terminator())
-      kernel.body().clone(inner, elements);
+    for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments())) {
+      AccessAttr at = sharing.translate(op, op.getRead(argument.getArgNumber()));
+      elements.map(argument, isProductMatrix(argument)  ? kernel.readMatrix(input, at)
+                             : elements.contains(input) ? elements.lookup(input)
+                                                        : kernel.read(input, at));
+    }
+    for (Operation &inner : op.getBody()->without_terminator()) {
+      Operation *copy = kernel.body().clone(inner, elements);
+      if (op == sharing.moved)
+        sharing.renumber(copy);
+    }
     for (auto [index, result] : llvm::enumerate(op.getResults())) {
       Value element = elements.lookup(op.getYielded()[index]);
       elements.map(result, element);
@@ -147,12 +185,17 @@ AggregateOp buildMerged(Sharing sharing, AggregateOp first, AggregateOp second,
     }
   }
   OpBuilder b(second);
-  return kernel.finish(b);
+  AggregateOp merged = kernel.finish(b);
+  accumulateUnderPeaks(merged);
+  for (AggregateOp op : {first, second})
+    if (Attribute reason = op->getAttr(kStoredAttr))
+      merged->setAttr(kStoredAttr, reason);
+  return merged;
 }
 
 /// Merges the two if they can share a walk, and returns the merged kernel.
 AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
-  if (!fitOneKernel(first, second))
+  if (first.getSchedule() || second.getSchedule())
     return {};
   for (const Sharing &sharing : findSharings(first, second)) {
     if (!savesTraffic(sharing, first, second))
@@ -162,7 +205,7 @@ AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
       return {};
     SmallVector<Value> replaced;
     AggregateOp merged = buildMerged(sharing, first, second, replaced);
-    if (BodyAnalysis(merged).secondWalk()) {
+    if (!isGoodKernel(merged, first, second)) {
       merged.erase();
       continue;
     }

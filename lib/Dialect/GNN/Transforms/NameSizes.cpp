@@ -41,8 +41,10 @@ public:
     auto graph = dyn_cast<CscGraphType>(value.getType());
     if (!graph)
       return tensorOf(shape, getElementTypeOrSelf(value));
-    auto counts = ArrayAttr::get(graph.getContext(), {shape[0].name, shape[1].name, shape[2].name});
-    return CscGraphType::get(graph.getContext(), graph.getIndexType(), graph.getMapped(), counts);
+    MLIRContext *context = graph.getContext();
+    auto counts = llvm::map_to_vector(shape, [&](Extent count) { return count.attribute(context); });
+    return CscGraphType::get(context, graph.getIndexType(), graph.getMapped(), graph.getLookup(),
+                             ArrayAttr::get(context, counts));
   }
 
 private:
@@ -67,7 +69,9 @@ private:
     names[*classes.unionSets(leader(a), leader(b))] = left ? left : right;
 
     for (BlockArgument graph : function.getArguments()) {
-      if (!isa<CscGraphType>(graph.getType()))
+      // Whoever names a graph's counts may say that its edges are also nodes, as in pooling.
+      auto type = dyn_cast<CscGraphType>(graph.getType());
+      if (!type || type.getSizeNames() || type.getLookup())
         continue;
       Key edges = leader({graph, kEdgeAxis});
       if (edges == leader({graph, kSrcAxis}) || edges == leader({graph, kDstAxis}))

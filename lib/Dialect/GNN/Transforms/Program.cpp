@@ -74,6 +74,13 @@ LogicalResult verifyNamedProgram(func::FuncOp function) {
   return success();
 }
 
+bool awaitsDifferentiation(func::FuncOp function) {
+  return !function.getOps<GradientOp>().empty() ||
+         llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned index) {
+           return function.getArgAttr(index, kDifferentiableAttr) != nullptr;
+         });
+}
+
 std::string argumentName(func::FuncOp function, unsigned index) {
   auto name = function.getArgAttrOfType<StringAttr>(index, kNameAttr);
   return name ? name.str() : "arg" + std::to_string(index);

@@ -1,12 +1,14 @@
 // Derivatives of scalar ops. Where it can, a rule uses the op's result rather than its operands,
 // since the result is the value that tends to be stored anyway.
 
-#include "Derivatives.h"
+#include "Backpropagation.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <numbers>
 
 namespace mlir::gnn {
 
@@ -24,6 +26,10 @@ struct Term {
   Term operator-() const { return {b, arith::NegFOp::create(*b, value)}; }
   Term operator*(Term other) const { return {b, arith::MulFOp::create(*b, value, other.value)}; }
   Term operator/(Term other) const { return {b, arith::DivFOp::create(*b, value, other.value)}; }
+  Term operator+(Term other) const { return {b, arith::AddFOp::create(*b, value, other.value)}; }
+  Term operator+(double number) const { return *this + constant(number); }
+  template <typename Op>
+  Term apply() const { return {b, Op::create(*b, value)}; }
   Term operator*(double number) const { return *this * constant(number); }
 
   Value is(CmpFPredicate predicate, Term other) const {
@@ -43,6 +49,26 @@ Term extremumPullback(Term g, Term self, Term other, Term result, CmpFPredicate 
   Term whole = g.where(self.is(wins, other));
   Term half = g * 0.5;
   return half.where(self.is(CmpFPredicate::OEQ, other), whole);
+}
+
+Term powerPullback(Term g, math::PowFOp op, unsigned operand) {
+  Term base{g.b, op.getLhs()}, exponent{g.b, op.getRhs()}, result{g.b, op};
+  Term zero = g.constant(0), one = g.constant(1);
+  // Where a formula would be 0 times infinity, its operand is changed rather than its result, so
+  // that the next derivative is finite too.
+  if (operand == 1) {
+    Term logarithm = base.where(base.is(CmpFPredicate::UNE, zero), one).apply<math::LogOp>();
+    return g * (result * logarithm);
+  }
+  FloatAttr known;
+  Term lower = zero;
+  if (!matchPattern(exponent.value, m_Constant(&known))) {
+    Value isUsual = exponent.is(CmpFPredicate::UNE, zero);
+    lower = (exponent + -1).where(isUsual, zero);
+  } else if (!known.getValue().isZero()) {
+    lower = g.constant(known.getValueAsDouble() - 1);
+  }
+  return g * (Term{g.b, math::PowFOp::create(*g.b, base.value, lower.value)} * exponent);
 }
 
 } // namespace
@@ -71,13 +97,19 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](arith::ExtFOp) { return Term{&b, arith::TruncFOp::create(b, type, cotangent)}; })
       .Case([&](arith::TruncFOp) { return Term{&b, arith::ExtFOp::create(b, type, cotangent)}; })
       .Case([&](math::SqrtOp) { return g / (result * 2); })
-      .Case([&](math::PowFOp power) {
-        double exponent = constantExponent(power).value_or(0);
-        if (operand == 1 || exponent == 0)
-          return Term{&b, Value()};
-        Term lower{&b, math::PowFOp::create(b, self.value, g.constant(exponent - 1).value)};
-        return g * (lower * exponent);
+      .Case([&](math::PowFOp power) { return powerPullback(g, power, operand); })
+      .Case([&](math::ExpOp) { return g * result; })
+      .Case([&](math::ExpM1Op) { return g * self.apply<math::ExpOp>(); })
+      .Case([&](math::LogOp) { return g / self; })
+      .Case([&](math::Log1pOp) { return g / (self + 1); })
+      .Case([&](math::SinOp) { return g * self.apply<math::CosOp>(); })
+      .Case([&](math::CosOp) { return -(g * self.apply<math::SinOp>()); })
+      .Case([&](math::TanhOp) { return g * (-(result * result) + 1); })
+      .Case([&](math::ErfOp) {
+        return g * ((-(self * self)).apply<math::ExpOp>() * (2 * std::numbers::inv_sqrtpi));
       })
+      .Case([&](LogisticOp) { return g * (result * (-result + 1)); })
+      .Case([&](SoftplusOp) { return g * self.apply<LogisticOp>(); })
       .Case([&](math::AbsFOp) {
         Term zero = g.constant(0);
         Term negated = -g;

@@ -16,10 +16,11 @@ namespace {
 /// The widest access of a GPU thread, and how many threads' accesses fill a cache line.
 constexpr int64_t kAccessBytes = 16;
 constexpr int64_t kLineThreads = 8;
-constexpr int64_t kWarpThreads = 32;
 /// Registers that a GPU thread spends on loads in flight, and the most edges that they cover.
 constexpr int64_t kLoadRegisters = 40;
 constexpr int64_t kMaxUnroll = 8;
+/// The most columns of a product's result that one warp computes.
+constexpr int64_t kProductColumns = 64;
 
 int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 
@@ -32,50 +33,34 @@ struct Choice {
 
 class CostModel {
 public:
-  explicit CostModel(AggregateOp op) : op(op), analysis(op), space(op.getSpaceShape()) {
-    ArrayRef<Extent> axes = ArrayRef(space).drop_front();
-    elements = staticElements(axes);
-    width = axes.empty() || axes.back().isDynamic() ? 1 : axes.back().size;
-    summed = staticElements(axes.take_back(analysis.summedAxes()));
-  }
+  explicit CostModel(AggregateOp op) : op(op), analysis(op), space(op.getSpaceShape()) {}
 
   /// Such a kernel is never generated.
-  bool isEmpty() const { return elements == 0; }
+  bool isEmpty() const { return staticElements(ArrayRef(space).drop_front()) == 0; }
 
-  Choice forGpu(int64_t requestedRepeats) {
+  /// What is not 0 in `requested` is taken, as far as the kernel can have it.
+  Choice forGpu(Choice requested) {
     Choice choice;
     int64_t bytes = narrowestElement();
-    choice.vector = std::gcd(width, kAccessBytes / bytes);
-    int64_t threads = 0;
-    if (analysis.summedAxes()) {
-      // Two vectors a lane halve the shuffles, once the lanes cover a cache line.
-      int64_t vectors = summed / choice.vector;
-      int64_t wanted = vectors <= kLineThreads
-                           ? vectors
-                           : ceilDiv(vectors, requestedRepeats ? requestedRepeats : 2);
-      choice.lanes = std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(wanted));
-      choice.repeats = ceilDiv(vectors, choice.lanes);
-      threads = elements / summed;
-    } else {
-      // Where an odd width forbids wide accesses, several narrow ones share each index load.
-      int64_t vectors = elements / choice.vector;
-      int64_t narrowness = std::min<int64_t>(kAccessBytes / (choice.vector * bytes), 4);
-      int64_t wanted = evenPart(vectors, narrowness * kWarpThreads);
-      threads = std::max<int64_t>(llvm::PowerOf2Ceil(ceilDiv(wanted, narrowness)), kLineThreads);
-      choice.repeats = requestedRepeats ? requestedRepeats : ceilDiv(wanted, threads);
-      threads = ceilDiv(vectors, choice.repeats);
-    }
+    choice.vector = kAccessBytes / bytes;
+    int64_t openVectors = vectorsIn(analysis.openAxes(), choice);
+    if (analysis.hasProducts())
+      shareAmongQuads(choice);
+    else if (!analysis.combinedSets().empty())
+      shareAmongLanes(choice, requested.lanes);
+    else
+      shareOpenAxes(choice, requested);
+    choice.repeats = std::min(requested.repeats ? requested.repeats : choice.repeats, openVectors);
 
-    // Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not
-    // whole lines, slices would fetch the lines that they share twice, so there a tile is as wide
-    // as a warp.
-    bool wholeLines = elements * bytes % (kLineThreads * kAccessBytes) == 0;
-    int64_t most = ceilDiv(wholeLines ? kLineThreads : kWarpThreads, choice.lanes);
-    choice.tile = op.getGraph() ? evenPart(threads, most) : threads;
-    if (op.getGraph() || op.writesFixedPlace()) {
+    int64_t cells = pointsIn(analysis.outerAxes(), space) * ceilDiv(openVectors, choice.lanes * choice.repeats);
+    choice.tile = op.getGraph() && !analysis.hasProducts() ? evenPart(cells, ceilDiv(tileThreads(), choice.lanes)) : cells;
+    if (!analysis.hasProducts() && (op.getGraph() || op.writesFixedPlace())) {
       int64_t fitting = kLoadRegisters / registersPerEdge(choice);
       choice.unroll = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxUnroll));
     }
+    choice.tile = requested.tile ? requested.tile : choice.tile;
+    if (requested.unroll && !(analysis.hasProducts() && requested.unroll % 2))
+      choice.unroll = requested.unroll;
     return choice;
   }
 
@@ -94,27 +79,89 @@ public:
     // LLVM keeps only vectors of a power of two in registers across a loop. The last of a line
     // overlaps the one before, so take the widest that repeats little.
     Choice choice;
+    AxisSet open = analysis.openAxes();
+    int64_t width = lineOf(open);
+    for (AxisSet axes : analysis.combinedSets())
+      width = open ? width : std::max(width, lineOf(axes));
     choice.vector = llvm::bit_floor<uint64_t>(std::min(width, most));
     while (choice.vector > lanes && llvm::alignTo(width, choice.vector) * 7 > width * 8ULL)
       choice.vector /= 2;
-    int64_t perLine = ceilDiv(width, choice.vector);
-    choice.repeats = analysis.summedAxes() ? summed / width * perLine
-                                           : evenPart(elements / width * perLine,
-                                                      most / std::max(choice.vector, lanes));
+    if (open)
+      choice.repeats = evenPart(pointsIn(open, space) / width * ceilDiv(width, choice.vector),
+                                most / std::max(choice.vector, lanes));
     return choice;
   }
 
 private:
-  bool hasLastAxis(AccessAttr at) const {
-    return space.size() > 1 && at.getMap().isFunctionOfDim(space.size() - 1);
+  /// The size of the last of `axes`, along which their vectors lie.
+  int64_t lineOf(AxisSet axes) const { return axes ? space[axesIn(axes).back()].size : 1; }
+
+  int64_t vectorsIn(AxisSet axes, const Choice &choice) const {
+    return pointsIn(axes, space) / std::gcd(lineOf(axes), choice.vector);
+  }
+
+  /// The open axes or the combined set that `axes` meets, if any.
+  AxisSet spanOf(AxisSet axes) const {
+    const AxisSet *set = llvm::find_if(analysis.combinedSets(), [&](AxisSet each) { return each & axes; });
+    return set != analysis.combinedSets().end() ? *set : axes & analysis.openAxes() ? analysis.openAxes() : 0;
+  }
+
+  bool isVectorised(AccessAttr at) const {
+    AxisSet span = spanOf(axesOf(at.getMap()));
+    return span && at.getMap().isFunctionOfDim(axesIn(span).back());
+  }
+
+  /// Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not whole
+  /// lines, slices would fetch the lines that they share twice, so there a tile is as wide as a warp.
+  int64_t tileThreads() {
+    int64_t points = pointsIn(analysis.outerAxes(), space) *
+        pointsIn(analysis.openAxes() || analysis.combinedSets().empty() ? analysis.openAxes() : analysis.combinedSets()[0], space);
+    return points * narrowestElement() % (kLineThreads * kAccessBytes) == 0 ? kLineThreads : kWarpThreads;
+  }
+
+  /// Where an odd width forbids wide accesses, several narrow ones share each index load.
+  void shareOpenAxes(Choice &choice, Choice requested) {
+    int64_t vectors = vectorsIn(analysis.openAxes(), choice);
+    int64_t narrowness = std::min<int64_t>(choice.vector / std::gcd(lineOf(analysis.openAxes()), choice.vector), 4);
+    int64_t wanted = evenPart(vectors, narrowness * kWarpThreads);
+    int64_t threads = std::max<int64_t>(llvm::PowerOf2Ceil(ceilDiv(wanted, narrowness)), kLineThreads);
+    choice.repeats = requested.repeats ? requested.repeats : ceilDiv(wanted, threads);
+    choice.lanes = ceilDiv(vectors, choice.repeats);
+    if (op.getGraph())
+      choice.lanes = evenPart(choice.lanes, requested.lanes ? requested.lanes : tileThreads());
+  }
+
+  /// Two vectors a lane halve the shuffles, once the lanes cover a cache line.
+  void shareAmongLanes(Choice &choice, int64_t requested) {
+    int64_t vectors = 1;
+    for (AxisSet axes : analysis.combinedSets())
+      vectors = std::max(vectors, vectorsIn(axes, choice));
+    int64_t openVectors = vectorsIn(analysis.openAxes(), choice);
+    int64_t wanted = vectors <= kLineThreads ? std::max(vectors, std::min(openVectors, kLineThreads)) : ceilDiv(vectors, 2);
+    choice.lanes = std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(requested ? std::min(requested, vectors) : wanted));
+    choice.repeats = evenPart(ceilDiv(openVectors, choice.lanes), 4);
+  }
+
+  /// A narrow slice lets a shallow matrix stay in registers. With a deep one, each slice would load
+  /// or compute the rows again, so slices are wide.
+  void shareAmongQuads(Choice &choice) {
+    int64_t depth = 0;
+    for (ProductOp product : op.getOps<ProductOp>())
+      depth += space[product.getAxis()].size;
+    int64_t columns = depth <= kProductColumns ? kProductColumns / 2 : kProductColumns;
+    int64_t vector = std::gcd(lineOf(analysis.openAxes()), choice.vector);
+    choice.lanes = kProductLanes;
+    choice.unroll = 2;
+    choice.repeats = evenPart(ceilDiv(vectorsIn(analysis.openAxes(), choice), kProductLanes),
+                              ceilDiv(columns, kProductLanes * vector));
   }
 
   /// Of the floats that are accessed in vectors.
   int64_t narrowestElement() {
-    int64_t bytes = 8;
+    int64_t bytes = analysis.hasProducts() ? 4 : 8;
     auto consider = [&](TypeRange types, ArrayAttr accesses) {
       for (auto [type, at] : llvm::zip_equal(types, accesses.getAsRange<AccessAttr>()))
-        if (hasLastAxis(at) && isa<FloatType>(getElementTypeOrSelf(type)))
+        if (isVectorised(at) && isa<FloatType>(getElementTypeOrSelf(type)))
           bytes = std::min(bytes, elementBytes(type));
     };
     consider(op.getInputs().getTypes(), op.getReads());
@@ -127,9 +174,11 @@ private:
     for (auto [index, type] : llvm::enumerate(op.getInputs().getTypes())) {
       if (analysis.phase(op.getBody()->getArgument(index)) != Phase::During)
         continue;
-      bool vectors = hasLastAxis(op.getRead(index));
-      registers += ceilDiv(elementBytes(type) * (vectors ? choice.vector : 1), 4) *
-                   (vectors ? choice.repeats : 1);
+      AccessAttr read = op.getRead(index);
+      AxisSet span = spanOf(axesOf(read.getMap()));
+      int64_t pieces = span == analysis.openAxes() ? choice.repeats : ceilDiv(vectorsIn(span, choice), choice.lanes);
+      int64_t width = std::gcd(lineOf(span), choice.vector);
+      registers += isVectorised(read) ? ceilDiv(elementBytes(type) * width, 4) * pieces : ceilDiv(elementBytes(type), 4);
     }
     return std::max<int64_t>(registers, 1);
   }
@@ -137,8 +186,6 @@ private:
   AggregateOp op;
   BodyAnalysis analysis;
   Shape space;
-  /// Static sizes: of the last axis, of all axes but the walked one, and of the summed ones.
-  int64_t width, elements, summed;
 };
 
 struct Schedule : impl::SchedulePassBase<Schedule> {
@@ -155,15 +202,11 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
 
   LogicalResult schedule(AggregateOp op, const Target &machine) {
     CostModel model(op);
-    bool overridden = op.getGraph() && machine.hasGpuKernels();
-    Choice c;
+    Choice requested{0, 0, 0, 0, 0}, c;
+    if (op.getGraph())
+      requested = {0, std::max<int64_t>(repeats, 0), std::max<int64_t>(lanes, 0), tile, unroll};
     if (!model.isEmpty())
-      c = machine.hasGpuKernels() ? model.forGpu(overridden ? std::max<int64_t>(repeats, 0) : 0)
-                                  : model.forCpu(machine);
-    if (overridden && tile)
-      c.tile = tile;
-    if (overridden && unroll)
-      c.unroll = unroll;
+      c = machine.hasGpuKernels() ? model.forGpu(requested) : model.forCpu(machine);
     auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, &getContext(), c.vector,
                                          c.repeats, c.lanes, c.tile, c.unroll);
     op.setScheduleAttr(attr);

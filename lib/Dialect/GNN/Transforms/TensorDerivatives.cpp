@@ -1,6 +1,6 @@
 // Derivatives of the unfused ops, written in the same ops.
 
-#include "Derivatives.h"
+#include "Backpropagation.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
@@ -19,7 +19,7 @@ static Value unbroadcast(Builder &b, Value cotangent, Type type, ArrayRef<int64_
     else
       summed.push_back(static_cast<int64_t>(axis));
   }
-  Value total = buildSum(b, cotangent, summed, getElementTypeOrSelf(type));
+  Value total = buildCollapse(b, Reducer::Sum, cotangent, summed, getElementTypeOrSelf(type));
   return b.createOrFold<BroadcastOp>(type, total, kept);
 }
 
@@ -65,52 +65,78 @@ static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
   return unbroadcast(b, full, type, trailingAxes(type.getRank(), op.getType().getRank()));
 }
 
-static Value pullback(Builder &b, ReduceOp op, Value cotangent) {
-  RankedTensorType type = op.getInput().getType();
-  auto toEdges = [&](Value nodes) -> Value {
-    return GatherOp::create(b, withElement(type, getElementTypeOrSelf(nodes)), op.getEnd(),
-                            op.getGraph(), nodes, op.getAxis());
-  };
-  if (op.getReducer() == Reducer::Mean)
-    cotangent = buildDivisionByDegree(b, op, cotangent);
-  Value offered = toEdges(cotangent);
-  if (!op.getWinners())
-    return buildConversion(b, offered, type);
-
-  auto axis = static_cast<int64_t>(op.getAxis());
-  Value winners = toEdges(op.getWinners());
-  Type idsType = tensorOf(shapeOf(type)[axis], getElementTypeOrSelf(winners));
-  Value ids = buildAlongAxis(b, EdgeIdsOp::create(b, idsType, op.getGraph()), axis, type.getRank());
-  return buildMap(b, type, {offered, winners, ids}, [&](ValueRange element) -> Value {
-    Value won = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, element[1], element[2]);
-    return arith::SelectOp::create(b, won, element[0], buildFloat(b, element[0].getType(), 0));
+/// `offered` where `left` equals `right`, and 0 elsewhere.
+static Value buildWhereEqual(Builder &b, Type type, Value left, Value right, Value offered) {
+  return buildMap(b, type, {left, right, offered}, [&](ValueRange element) -> Value {
+    Value equal = isa<FloatType>(element[0].getType())
+        ? Value(arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, element[0], element[1]))
+        : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, element[0], element[1]);
+    return arith::SelectOp::create(b, equal, element[2], buildFloat(b, element[2].getType(), 0));
   });
 }
 
-static Value pullback(Builder &b, SumOp op, Value cotangent) {
-  RankedTensorType type = op.getInput().getType();
-  SmallVector<int64_t> kept;
-  for (int64_t axis : llvm::seq(type.getRank()))
-    if (!llvm::is_contained(op.getAxes(), axis))
-      kept.push_back(axis);
-  Value spread = b.createOrFold<BroadcastOp>(withElement(type, getElementTypeOrSelf(cotangent)),
-                                             cotangent, kept);
-  return buildConversion(b, spread, type);
+/// `cotangent` divided among `count` tied elements, of which there may be none.
+static Value buildShare(Builder &b, Value cotangent, Value count) {
+  Type compute = computeTypeOf(cotangent.getType());
+  return buildMap(b, withElement(cotangent.getType(), compute), {cotangent, count},
+                  [&](ValueRange element) -> Value {
+    Value ties = element[1].getType() == compute ? element[1]
+                                                 : arith::SIToFPOp::create(b, compute, element[1]);
+    Value divisor = arith::MaximumFOp::create(b, ties, buildFloat(b, compute, 1));
+    return arith::DivFOp::create(b, element[0], divisor);
+  });
 }
 
-static Value pullback(Builder &b, SliceOp op, Value cotangent) {
+static Value pullback(Builder &b, ReduceOp op, Value cotangent) {
   RankedTensorType type = op.getInput().getType();
-  auto start = static_cast<int64_t>(op.getStart());
-  int64_t rest = type.getDimSize(op.getAxis()) - start - op.getType().getDimSize(op.getAxis());
-  SmallVector<Value> runs;
-  auto pad = [&](int64_t size) {
-    if (size > 0)
-      runs.push_back(buildZeros(b, withExtent(type, op.getAxis(), Extent::fixed(size))));
+  auto toEdges = [&](Value nodes) {
+    return buildGather(b, op.getEnd(), op.getGraph(), nodes, op.getAxis());
   };
-  pad(start);
-  runs.push_back(cotangent);
-  pad(rest);
-  return b.createOrFold<ConcatOp>(type, runs, op.getAxis());
+  if (op.getReducer() == Reducer::Mean)
+    cotangent = buildDivisionByDegree(b, op, cotangent);
+  if (op.getSharing())
+    cotangent = buildShare(b, cotangent, op.getWinners());
+  Value offered = toEdges(cotangent);
+  if (!op.getWinners())
+    return buildConversion(b, offered, type);
+  // `--gnn-pin-ties` has made sure that the messages are recomputed to the same bits.
+  if (op.getSharing())
+    return buildWhereEqual(b, type, op.getInput(), toEdges(op.getResult()), offered);
+
+  auto axis = static_cast<int64_t>(op.getAxis());
+  Value winners = toEdges(op.getWinners());
+  Value ids = IotaOp::create(b, tensorOf(shapeOf(type)[axis], getElementTypeOrSelf(winners)));
+  return buildWhereEqual(b, type, winners, buildAlongAxis(b, ids, axis, type.getRank()), offered);
+}
+
+static Value pullback(Builder &b, EdgeSoftmaxOp op, Value cotangent) {
+  Type compute = computeTypeOf(op.getType());
+  Value weighted = buildMap(b, withElement(op.getType(), compute), {op, cotangent},
+      [&](ValueRange element) { return arith::MulFOp::create(b, element[0], element[1]); });
+  Value mean = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), weighted, op.getAxis(), compute);
+  Value means = buildGather(b, op.getEnd(), op.getGraph(), mean, op.getAxis());
+  return buildMap(b, op.getType(), {op, cotangent, means}, [&](ValueRange element) {
+    return arith::MulFOp::create(b, element[0], arith::SubFOp::create(b, element[1], element[2]));
+  });
+}
+
+static Value pullback(Builder &b, CollapseOp op, Value cotangent) {
+  RankedTensorType type = op.getInput().getType();
+  auto kept = llvm::filter_to_vector(llvm::seq(type.getRank()), [&](int64_t axis) {
+    return !llvm::is_contained(op.getAxes(), axis);
+  });
+  auto spread = [&](Value total) {
+    return b.createOrFold<BroadcastOp>(withElement(type, getElementTypeOrSelf(total)), total, kept);
+  };
+  if (op.getReducer() == Reducer::Sum)
+    return buildConversion(b, spread(cotangent), type);
+
+  Type compute = computeTypeOf(type);
+  Value extreme = spread(op.getResult());
+  Value one = buildMap(b, tensorOf({}, compute), {}, [&](ValueRange) { return buildFloat(b, compute, 1); });
+  Value tied = buildWhereEqual(b, withElement(type, compute), op.getInput(), extreme, one);
+  Value count = buildCollapse(b, Reducer::Sum, tied, op.getAxes(), compute);
+  return buildWhereEqual(b, type, op.getInput(), extreme, spread(buildShare(b, cotangent, count)));
 }
 
 static Value pullback(Builder &b, ConcatOp op, unsigned operand, Value cotangent) {
@@ -132,13 +158,15 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
   Type type = op->getOperand(operand).getType();
   return TypeSwitch<Operation *, Value>(op)
       .Case<MapOp, ConcatOp, LinearOp>([&](auto op) { return pullback(b, op, operand, cotangent); })
-      .Case<ReduceOp, SumOp, SliceOp>([&](auto op) { return pullback(b, op, cotangent); })
+      .Case<ReduceOp, EdgeSoftmaxOp, CollapseOp>([&](auto op) { return pullback(b, op, cotangent); })
       .Case([&](BroadcastOp op) { return unbroadcast(b, cotangent, type, op.getAxes()); })
       .Case([&](GatherOp op) {
-        return ReduceOp::create(b, type, Type(), Reducer::Sum, op.getEnd(), op.getGraph(),
-                                cotangent, op.getAxis())
-            .getResult();
+        return buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), cotangent, op.getAxis(),
+                           getElementTypeOrSelf(type));
       })
+      .Case([&](ReshapeOp) { return buildReshape(b, cotangent, shapeOf(type)); })
+      .Case([&](ResizeOp op) { return b.createOrFold<ResizeOp>(type, cotangent, op.getAxis()); })
+      .Case([&](VariableOp) { return cotangent; })
       .Case([&](OuterSumOp op) {
         return LinearOp::create(b, type, op->getOperand(1 - operand), cotangent, operand == 0);
       })

@@ -8,6 +8,7 @@
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "gnnc/Dialect/GNN/IR/GNNDialect.h.inc"
@@ -32,19 +33,28 @@ constexpr StringLiteral kByValueAttr = "gnn.by_value";
 /// On a result: backward takes its cotangent to be absent, which, unlike zeros, cannot make a NaN.
 constexpr StringLiteral kNoCotangentAttr = "gnn.no_cotangent";
 
-/// The most elements that `gnn.sum_across` sums: all of them are held in registers.
-constexpr int64_t kMaxSummedElements = 4096;
+/// On a program: float32 products inside kernels may round their factors to TF32.
+constexpr StringLiteral kTf32Attr = "gnn.tf32";
+
+/// Decisions of passes, on ops. An exact op gives the same bits in every kernel that computes it. A
+/// stored one is computed once, for the reason that the attribute gives. A fused `gnn.linear`
+/// becomes a `gnn.product` in each kernel that needs it.
+constexpr StringLiteral kExactAttr = "gnn.exact";
+constexpr StringLiteral kStoredAttr = "gnn.stored";
+constexpr StringLiteral kFusedAttr = "gnn.fused";
+
+/// The most elements that `gnn.across` combines: all of them are held in registers.
+constexpr int64_t kMaxCombinedElements = 4096;
+/// The most axes of a kernel's space: a tensor's, and those of the sums inlined into it.
+constexpr int64_t kMaxSpaceRank = 16;
 
 inline GraphAxis nodeAxis(End end) { return end == End::Src ? kSrcAxis : kDstAxis; }
 inline End opposite(End end) { return end == End::Src ? End::Dst : End::Src; }
+inline bool picksOne(Reducer reducer) { return reducer == Reducer::Max || reducer == Reducer::Min; }
 inline Place placeOf(End end) { return end == End::Src ? Place::Src : Place::Dst; }
 
 /// Whether `op` may appear in a scalar body. Every target and the differentiator handle these.
 bool isScalarOp(Operation *op);
-
-/// The exponent of a `math.powf` that a `gnn.map` may hold: a constant multiple of 0.5, at most 128
-/// in size. `--gnn-expand` turns such a power into square roots and products.
-std::optional<double> constantExponent(Operation *op);
 
 /// Checks that `body` maps the compute types of `inputs` to those of `results`.
 LogicalResult verifyScalarSignature(Operation *op, Block &body, TypeRange inputs, TypeRange results,

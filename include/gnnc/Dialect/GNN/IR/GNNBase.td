@@ -62,11 +62,12 @@ def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "How a fused kernel's space is shared out among threads";
   let description = [{
-    - `vector`: adjacent elements of the last axis in one access.
-    - `repeats`: such vectors that one thread holds.
-    - `lanes`: threads that share the axes which `gnn.sum_across` sums.
-    - `tile`: threads side by side on the other static axes of one row. All rows are walked for one
-      tile before the next, which keeps a slice of the gathered table in cache.
+    - `vector`: the most adjacent elements in one access.
+    - `lanes`: threads that share a row. Between them they hold all of each axis that `gnn.across`
+      or `gnn.product` combines, and one slice of the other static axes.
+    - `repeats`: the vectors that one thread holds of such a slice.
+    - `tile`: slices side by side. All rows are walked for one tile before the next, which keeps
+      that part of a gathered table in cache.
     - `unroll`: edges whose loads are in flight together.
   }];
   let parameters = (ins "int64_t":$vector, "int64_t":$repeats, "int64_t":$lanes, "int64_t":$tile,
@@ -81,9 +82,14 @@ def GNN_GraphType : TypeDef<GNN_Dialect, "CscGraph"> {
   let description = [{
     `!gnn.graph<i32>`, or in full `!gnn.graph<i64, mapped, ["n", "m", "e"]>`. A `mapped` graph's
     edge order differs from its CSC order. The names are those of the source, destination and edge
-    counts.
+    counts; a count that is static is a number instead.
+
+    A `lookup`, such as `!gnn.graph<i64, lookup, [100, 1, "e"]>`, is an array of indices seen as a
+    graph: edge `k` runs from source `ids[k]` to the only destination. So `gnn.gather src` is
+    `table[ids]`, and its gradient is a reduction like any other. It may have far fewer edges than
+    sources, so work is never moved from its edges to its nodes.
   }];
-  let parameters = (ins "::mlir::IntegerType":$indexType, "bool":$mapped,
+  let parameters = (ins "::mlir::IntegerType":$indexType, "bool":$mapped, "bool":$lookup,
                         "::mlir::ArrayAttr":$sizeNames);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;

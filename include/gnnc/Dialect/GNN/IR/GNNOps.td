@@ -5,6 +5,7 @@
 
 include "gnnc/Dialect/GNN/IR/GNNBase.td"
 include "gnnc/Dialect/GNN/IR/GNNInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class GNN_Op<string mnemonic, list<Trait> traits = []>
@@ -15,7 +16,9 @@ class GNN_UnfusedOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def GNN_Axis : DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">;
+def GNN_Position : ConfinedAttr<I64Attr, [IntNonNegative]>;
+def GNN_Axis : DefaultValuedAttr<GNN_Position, "0">;
+def GNN_Float : AnyTypeOf<[F32, F64]>;
 
 //===------------------------------------------------------------------------------------------===//
 // Graph ops
@@ -45,18 +48,37 @@ def GNN_ReduceOp : GNN_UnfusedOp<"reduce"> {
     %y = gnn.reduce max dst %g, %messages : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
     ```
     A node without edges gets 0. NaN propagates. Under `max` and `min` the lowest CSC position wins
-    a tie, and `winners`, if asked for, holds the winning edge's id (-1 without edges).
+    a tie, and `winners`, if asked for, holds the winning edge's id (-1 without edges). With
+    `sharing`, tied edges share the gradient equally, and `winners` holds how many they are.
 
     (C1) `axis` counts the edges in `input`, and the nodes at `end` in the result. (C2) The other
-    axes and the compute type are kept. (C3) Only `max` and `min` have winners, which have the
-    result's shape and the graph's index type.
+    axes and the compute type are kept. (C3) Only `max` and `min` share or have winners, which have
+    the result's shape and the graph's index type.
   }];
   let arguments = (ins GNN_Reducer:$reducer, GNN_End:$end, GNN_GraphType:$graph,
-                       GNN_FloatTensor:$input, GNN_Axis:$axis);
+                       GNN_FloatTensor:$input, GNN_Axis:$axis, UnitAttr:$sharing);
   let results = (outs GNN_FloatTensor:$result, Optional<GNN_IndexTensor>:$winners);
   let assemblyFormat = [{
-    $reducer $end $graph `,` $input (`axis` $axis^)? attr-dict
+    $reducer (`sharing` $sharing^)? $end $graph `,` $input (`axis` $axis^)? attr-dict
     `:` qualified(type($graph)) `,` type($input) `->` type($result) (`,` type($winners)^)?
+  }];
+}
+
+def GNN_EdgeSoftmaxOp : GNN_UnfusedOp<"edge_softmax"> {
+  let summary = "Normalise the exponentials of the edges that meet at each node";
+  let description = [{
+    ```mlir
+    %alpha = gnn.edge_softmax dst %g, %scores : !gnn.graph<i32>, tensor<?x4xf32> -> tensor<?x4xf32>
+    ```
+    A score of minus infinity gives 0, even if its node has no other.
+
+    (C1) `axis` counts the edges. (C2) The shape and the element type are kept.
+  }];
+  let arguments = (ins GNN_End:$end, GNN_GraphType:$graph, GNN_FloatTensor:$input, GNN_Axis:$axis);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = [{
+    $end $graph `,` $input (`axis` $axis^)? attr-dict
+    `:` qualified(type($graph)) `,` type($input) `->` type($result)
   }];
 }
 
@@ -68,17 +90,19 @@ def GNN_DegreeOp : GNN_UnfusedOp<"degree"> {
   let assemblyFormat = "$end $graph attr-dict `:` qualified(type($graph)) `->` type($result)";
 }
 
-def GNN_EdgeIdsOp : GNN_UnfusedOp<"edge_ids"> {
-  let summary = "Number the edges from 0";
-  let description = [{ (C1) The result has one index for each edge. }];
-  let arguments = (ins GNN_GraphType:$graph);
-  let results = (outs GNN_IndexTensor:$result);
-  let assemblyFormat = "$graph attr-dict `:` qualified(type($graph)) `->` type($result)";
-}
-
 //===------------------------------------------------------------------------------------------===//
 // Dense ops
 //===------------------------------------------------------------------------------------------===//
+
+def GNN_IotaOp : GNN_UnfusedOp<"iota"> {
+  let summary = "Count from 0";
+  let description = [{
+    `gnn.iota : tensor<?xi64, ["e"]>`. (C1) The result is a vector of indices. A dynamic size needs
+    a name, or a use that gives it one.
+  }];
+  let results = (outs GNN_IndexTensor:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
 
 def GNN_MapOp : GNN_UnfusedOp<"map", [IsolatedFromAbove, SingleBlock]> {
   let summary = "Apply a scalar function to each element";
@@ -91,8 +115,7 @@ def GNN_MapOp : GNN_UnfusedOp<"map", [IsolatedFromAbove, SingleBlock]> {
     }
     ```
     (C1) Each input broadcasts to the result as in NumPy; a dynamic axis never stretches. (C2) The
-    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts, and
-    powers with a `constantExponent`.
+    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts.
   }];
   let arguments = (ins Variadic<GNN_Tensor>:$inputs);
   let results = (outs GNN_Tensor:$result);
@@ -116,14 +139,46 @@ def GNN_BroadcastOp : GNN_UnfusedOp<"broadcast"> {
   let hasFolder = 1;
 }
 
-def GNN_SumOp : GNN_UnfusedOp<"sum"> {
-  let summary = "Sum over axes, in a fixed order";
+def GNN_ReshapeOp : GNN_UnfusedOp<"reshape"> {
+  let summary = "Regroup static axes, keeping the elements' row-major order";
   let description = [{
-    (C1) `axes` increase. (C2) The result has the other axes and the same compute type.
+    `gnn.reshape %x : tensor<?x128xf32> -> tensor<?x4x32xf32>`.
+
+    (C1) The dynamic axes are kept, and the static ones before, between and after them hold as many
+    elements as they did. (C2) The element type is kept.
   }];
-  let arguments = (ins GNN_FloatTensor:$input, DenseI64ArrayAttr:$axes);
+  let arguments = (ins GNN_Tensor:$input);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def GNN_CollapseOp : GNN_UnfusedOp<"collapse"> {
+  let summary = "Take the sum, maximum or minimum over axes, in a fixed order";
+  let description = [{
+    `gnn.collapse sum %x axes [1] : tensor<?x8xf32> -> tensor<?xf32>`. No elements give 0, NaN
+    propagates, and tied elements share the gradient equally.
+
+    (C1) `axes` increase. (C2) The result has the other axes and the same compute type. (C3) The
+    reducer is not `mean`.
+  }];
+  let arguments = (ins GNN_Reducer:$reducer, GNN_FloatTensor:$input, DenseI64ArrayAttr:$axes);
   let results = (outs GNN_FloatTensor:$result);
-  let assemblyFormat = "$input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = "$reducer $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def GNN_ResizeOp : GNN_UnfusedOp<"resize"> {
+  let summary = "Cut one axis short, or extend it with zeros";
+  let description = [{
+    `gnn.resize %x axis 0 : tensor<?x8xf32, ["n"]> -> tensor<?x8xf32, ["m"]>`. Either size may be
+    static or dynamic.
+
+    (C1) `axis` is an axis of the input. (C2) The other axes and the element type are kept.
+  }];
+  let arguments = (ins GNN_Tensor:$input, GNN_Position:$axis);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
 }
 
@@ -133,8 +188,7 @@ def GNN_SliceOp : GNN_UnfusedOp<"slice"> {
     (C1) `axis` is static, and the run that begins at `start` lies inside it. (C2) The other axes
     and the element type are kept.
   }];
-  let arguments = (ins GNN_Tensor:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis,
-                       ConfinedAttr<I64Attr, [IntNonNegative]>:$start);
+  let arguments = (ins GNN_Tensor:$input, GNN_Position:$axis, GNN_Position:$start);
   let results = (outs GNN_Tensor:$result);
   let assemblyFormat = [{
     $input `axis` $axis `from` $start attr-dict `:` type($input) `->` type($result)
@@ -148,7 +202,7 @@ def GNN_ConcatOp : GNN_UnfusedOp<"concat"> {
     (C1) `axis` is static, and the inputs' sizes along it add up to the result's. (C2) The other
     axes and the element type are the same throughout.
   }];
-  let arguments = (ins Variadic<GNN_Tensor>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis);
+  let arguments = (ins Variadic<GNN_Tensor>:$inputs, GNN_Position:$axis);
   let results = (outs GNN_Tensor:$result);
   let assemblyFormat = "$inputs `axis` $axis attr-dict `:` functional-type($inputs, $result)";
   let hasFolder = 1;
@@ -185,6 +239,69 @@ def GNN_OuterSumOp : GNN_UnfusedOp<"outer_sum"> {
 }
 
 //===------------------------------------------------------------------------------------------===//
+// Differentiation
+//===------------------------------------------------------------------------------------------===//
+
+def GNN_StopGradientOp : GNN_UnfusedOp<"stop_gradient"> {
+  let summary = "The input, as a constant to every derivative";
+  let description = [{ (C1) The shape and the element type are kept. }];
+  let arguments = (ins GNN_FloatTensor:$input);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def GNN_VariableOp : GNN_UnfusedOp<"variable"> {
+  let summary = "The input, as something that `gnn.gradient` can vary";
+  let description = [{
+    No pass looks through it until gradients are expanded. `id` keeps two variables of one input
+    apart. (C1) The shape and the element type are kept.
+  }];
+  let arguments = (ins I64Attr:$id, GNN_FloatTensor:$input);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = "$id `,` $input attr-dict `:` type($input) `->` type($result)";
+}
+
+def GNN_GradientOp : GNN_UnfusedOp<"gradient", [AttrSizedOperandSegments]> {
+  let summary = "A vector-Jacobian product inside a program";
+  let description = [{
+    ```mlir
+    %dx = gnn.gradient of(%y) seeds(%dy) wrt(%x) : (tensor<f32>, tensor<f32>, tensor<8xf32>)
+        -> tensor<8xf32>
+    ```
+    Each result is the gradient, with respect to one of `variables`, of the sum of all `outputs`
+    weighted by their `seeds`. Results may be differentiated again, to any order.
+
+    (C1) Each output has a seed of its shape and element type, and each variable such a result.
+    (C2) A variable is an argument of the program, or a `gnn.variable`.
+  }];
+  let arguments = (ins Variadic<GNN_FloatTensor>:$outputs, Variadic<GNN_FloatTensor>:$seeds,
+                       Variadic<GNN_FloatTensor>:$variables);
+  let results = (outs Variadic<GNN_FloatTensor>:$gradients);
+  let assemblyFormat = [{
+    `of` `(` $outputs `)` `seeds` `(` $seeds `)` `wrt` `(` $variables `)` attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Scalar ops that arith and math lack
+//===------------------------------------------------------------------------------------------===//
+
+class GNN_ScalarOp<string mnemonic> : GNN_Op<mnemonic, [SameOperandsAndResultType]> {
+  let arguments = (ins GNN_Float:$operand);
+  let results = (outs GNN_Float:$result);
+  let assemblyFormat = "$operand attr-dict `:` type($result)";
+}
+
+def GNN_LogisticOp : GNN_ScalarOp<"logistic"> {
+  let summary = "`1 / (1 + exp(-x))`, whose derivative is finite everywhere";
+}
+
+def GNN_SoftplusOp : GNN_ScalarOp<"softplus"> {
+  let summary = "`log(1 + exp(x))`, without overflow";
+}
+
+//===------------------------------------------------------------------------------------------===//
 // Fused kernels
 //===------------------------------------------------------------------------------------------===//
 
@@ -211,7 +328,8 @@ def GNN_AggregateOp
     bounds, and every write covers its result once. (C3) The body takes and yields compute types,
     and holds only scalar ops and the three ops below. (C4) One walk is enough: nothing that varies
     along the walk depends on an accumulated value. (C5) A yielded value varies only along the axes
-    that its result has.
+    that its result has. (C6) The sets of axes that `gnn.across` and `gnn.product` combine are equal
+    or disjoint, and no value varies along two of them.
   }];
   let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
                        OptionalAttr<GNN_End>:$end, ArrayAttr:$space,
@@ -242,33 +360,47 @@ def GNN_AccumulateOp : GNN_Op<"accumulate", [HasParent<"AggregateOp">,
                                              AllTypesMatch<["value", "result"]>]> {
   let summary = "Combine a value over the walk";
   let description = [{
-    As `gnn.reduce`. (C1) The reducer is not `mean`, and is `sum` without a graph. (C2) Only `max`
-    and `min` have a winner, which has the graph's index type.
+    As `gnn.reduce`. In `gnn.accumulate sum %v under %peak`, `%peak` is the maximum of some score
+    `s`, and each `v` is weighted by `exp(s - peak)`, or by 0 where `s` is minus infinity. The sum is
+    rescaled whenever the maximum grows, so one walk finds both: this is the online softmax.
+
+    (C1) The reducer is not `mean`. (C2) Only `max` and `min` over a graph have a winner, which has
+    the graph's index type. (C3) Only a sum is under a peak, which is a maximum of its type.
   }];
-  let arguments = (ins GNN_Reducer:$reducer, AnyTypeOf<[F32, F64]>:$value);
-  let results = (outs AnyTypeOf<[F32, F64]>:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
-  let assemblyFormat = "$reducer $value attr-dict `:` type($value) (`,` type($winner)^)?";
+  let arguments = (ins GNN_Reducer:$reducer, GNN_Float:$value, Optional<GNN_Float>:$peak,
+                       UnitAttr:$sharing);
+  let results = (outs GNN_Float:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
+  let assemblyFormat = [{
+    $reducer (`sharing` $sharing^)? $value (`under` $peak^ `:` type($peak))? attr-dict
+    `:` type($value) (`,` type($winner)^)?
+  }];
   let hasVerifier = 1;
 }
 
-def GNN_SumAcrossOp : GNN_Op<"sum_across", [HasParent<"AggregateOp">,
-                                            AllTypesMatch<["value", "result"]>]> {
-  let summary = "Sum a value over the last `count` axes of the space";
+def GNN_AcrossOp : GNN_Op<"across", [HasParent<"AggregateOp">,
+                                     AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combine a value over static axes of the space";
   let description = [{
-    (C1) Those axes are static and hold 1 to 4,096 elements, and all sums in a kernel have one
-    `count`.
+    (C1) `axes` increase, are static, and hold 1 to 4,096 elements. (C2) The reducer is not `mean`.
   }];
-  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count, AnyTypeOf<[F32, F64]>:$value);
-  let results = (outs AnyTypeOf<[F32, F64]>:$result);
-  let assemblyFormat = "$count `,` $value attr-dict `:` type($value)";
+  let arguments = (ins GNN_Reducer:$reducer, GNN_Float:$value, DenseI64ArrayAttr:$axes);
+  let results = (outs GNN_Float:$result);
+  let assemblyFormat = "$reducer $value `axes` $axes attr-dict `:` type($value)";
   let hasVerifier = 1;
 }
 
-def GNN_EdgeIdOp : GNN_Op<"edge_id", [HasParent<"AggregateOp">]> {
-  let summary = "The id of the current edge";
-  let description = [{ (C1) The kernel walks a graph, whose index type the result has. }];
-  let results = (outs AnyTypeOf<[I32, I64]>:$result);
-  let assemblyFormat = "attr-dict `:` type($result)";
+def GNN_ProductOp : GNN_Op<"product", [HasParent<"AggregateOp">]> {
+  let summary = "Multiply each edge's row by a matrix, on tensor cores";
+  let description = [{
+    The sum over `axis` of `row * matrix`, with both factors rounded to TF32.
+
+    (C1) `axis` is static and holds 1 to 4,096 elements. (C2) The kernel walks a graph. `matrix` is an
+    input at `all` that varies along `axis` and one other static axis, and has no other use. (C3)
+    Nothing else varies along one of those two and another static axis.
+  }];
+  let arguments = (ins F32:$row, F32:$matrix, GNN_Position:$axis);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$row `,` $matrix `axis` $axis attr-dict";
   let hasVerifier = 1;
 }
 

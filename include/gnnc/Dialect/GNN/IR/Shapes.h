@@ -7,6 +7,7 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Value.h"
+#include "llvm/ADT/Sequence.h"
 
 #include <optional>
 
@@ -27,6 +28,10 @@ struct Extent {
   bool isOne() const { return size == 1; }
   bool operator==(const Extent &) const = default;
   std::string str() const;
+  /// A string or an integer, as graph types and kernels' spaces hold a size.
+  Attribute attribute(MLIRContext *context) const;
+  static Extent of(Attribute attribute);
+  static bool isValid(Attribute attribute);
 };
 using Shape = SmallVector<Extent, 4>;
 
@@ -48,6 +53,9 @@ RankedTensorType tensorOf(ArrayRef<Extent> shape, Type elementType);
 
 /// The product of the static extents.
 int64_t staticElements(ArrayRef<Extent> shape);
+
+/// The static axes before, between and after the dynamic ones, as ranges of axis numbers.
+SmallVector<llvm::iota_range<int64_t>> staticRuns(ArrayRef<Extent> shape);
 
 bool isSupportedTensor(Type type);
 

@@ -19,6 +19,9 @@ LogicalResult verifyProgram(func::FuncOp function);
 /// The same, and that every dynamic axis has a name that an argument binds.
 LogicalResult verifyNamedProgram(func::FuncOp function);
 
+/// Whether a gradient is still to be taken through the ops of `function`.
+bool awaitsDifferentiation(func::FuncOp function);
+
 /// What errors and signatures call an argument.
 std::string argumentName(func::FuncOp function, unsigned index);
 

@@ -15,6 +15,73 @@ def NameSizesPass : GNN_Pass<"gnn-name-sizes"> {
   }];
 }
 
+def ExpandSoftmaxPass : GNN_Pass<"gnn-expand-softmax"> {
+  let summary = "Turn a softmax into reductions, and take normalisers out of the sums they weight";
+  let description = [{
+    `gnn.edge_softmax` becomes a maximum, exponentials and a sum. Then `sum(dst(c) * m)` becomes
+    `c * sum(m)` wherever `c` comes from a walk of the same edges, so that both share one walk.
+  }];
+}
+
+def MoveToNodesPass : GNN_Pass<"gnn-move-to-nodes"> {
+  let summary = "Do work once for each node rather than once for each of its edges";
+  let description = [{
+    A linear map on edges is split over concatenations and sums until its parts read one end each.
+    Then what depends on one end alone is computed before the gather, if that has a linear map or a
+    costly function in it, or leaves less to gather. Other concatenations on edges move to the nodes.
+
+    While a gradient is still to come, functions with poles stay on the edges: at a node without
+    edges they could turn a gradient of 0 into NaN.
+  }];
+}
+
+def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
+  let summary = "Put each linear map on the cheaper side of the sum beside it";
+  let description = [{
+    A linear map commutes with gathers, sums, means and factors that are the same along a row. One
+    on edges moves after its sum. One on nodes moves so that the narrower of its two widths is
+    gathered; it moves ahead of a sum only if the sources are the destinations.
+  }];
+}
+
+def JoinProductsPass : GNN_Pass<"gnn-join-products"> {
+  let summary = "Multiply an input by all its matrices at once";
+  let description = [{
+    The input is then read once, and so is its gradient written once.
+  }];
+}
+
+def SinkReshapesPass : GNN_Pass<"gnn-sink-reshapes"> {
+  let summary = "Move reshapes that join axes past maps and reductions";
+  let description = [{
+    An index map cannot look through such a reshape, but one of a stored value costs nothing.
+  }];
+}
+
+def PinTiesPass : GNN_Pass<"gnn-pin-ties"> {
+  let summary = "Keep the candidates of a maximum or minimum the same wherever they are computed";
+  let description = [{
+    Tied elements are found by comparing them with the result. So the maps that make them are marked
+    `gnn.exact`, which forbids contraction to FMA, and sums, products and 16-bit values among them
+    are marked `gnn.stored`. Later passes leave marked ops as they are.
+  }];
+}
+
+def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
+  let summary = "Let kernels compute the small linear maps on edges";
+  let description = [{
+    A matrix with a side of at most 4 becomes a map and a sum. With `tensor-cores`, one of up to 128
+    by 128 is marked `gnn.fused`, if it has a 16-bit type or is float32 in a `gnn.tf32` program.
+  }];
+  let options = [
+    Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">
+  ];
+}
+
+def ExpandGradientsPass : GNN_Pass<"gnn-expand-gradients"> {
+  let summary = "Replace each `gnn.gradient` with the ops that compute it";
+}
+
 def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
   let summary = "Reverse-mode differentiation of unfused programs";
   let description = [{
@@ -31,7 +98,7 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
 def ExpandPass : GNN_Pass<"gnn-expand"> {
   let summary = "Rewrite ops into the forms that kernels implement";
   let description = [{
-    A power becomes square roots and products.
+    A power with a small constant exponent becomes square roots and products.
     A mean becomes a sum divided by the degree. A sum over several axes becomes a sum over its
     trailing static axes and then one for each other axis. A sum over edges goes through the
     destination nodes, so that its messages are never stored.
@@ -46,7 +113,9 @@ def OutlineKernelsPass : GNN_Pass<"gnn-outline-kernels"> {
   let summary = "Give each value that must be stored a kernel that computes it";
   let description = [{
     Results, reductions, gathered tables and the operands of dense products are stored. Each becomes
-    a `gnn.aggregate` into which the maps, gathers and views that feed it are inlined.
+    a `gnn.aggregate` into which the maps, gathers and views that feed it are inlined, as are sums
+    and fused products on edges. A gather that its reader cannot walk stays, and is read in place
+    through the graph's edge list; so do iotas, resizes, and reshapes of stored values.
   }];
 }
 
@@ -54,7 +123,8 @@ def MergeKernelsPass : GNN_Pass<"gnn-merge-kernels"> {
   let summary = "Merge kernels that can share one walk";
   let description = [{
     Two kernels merge when one reads what the other writes, or both read the same rows, and one walk
-    can serve both. A result that only the other kernel read is no longer stored.
+    can serve both. A result that only the other kernel read is no longer stored. Sums that are
+    weighted by a softmax join the walk that finds its maximum.
   }];
 }
 
@@ -63,6 +133,7 @@ def SchedulePass : GNN_Pass<"gnn-schedule"> {
   let options = [
     Option<"target", "target", "std::string", "\"sm_80\"", "The target: sm_NN, cpu or simt">,
     Option<"tile", "tile", "int64_t", "0", "Use this tile in walks of a graph">,
+    Option<"lanes", "lanes", "int64_t", "0", "Use this many lanes in walks of a graph">,
     Option<"unroll", "unroll", "int64_t", "0", "Use this unrolling in walks of a graph">,
     Option<"repeats", "repeats", "int64_t", "0", "Use this many repeats in walks of a graph">
   ];

@@ -22,6 +22,8 @@
 namespace mlir::gpugraph {
 
 constexpr StringLiteral kPortAttr = "gpugraph.port";
+/// On a program: lines of text that its signature passes on to people.
+constexpr StringLiteral kNotesAttr = "gpugraph.notes";
 
 /// The nested modules that hold a program's kernels.
 constexpr StringLiteral kGpuKernels = "gpu_kernels";

@@ -31,7 +31,8 @@ def GPUGraph_Part : I32Enum<"Part", "which array of an argument or result a port
     I32EnumCase<"Offsets", 2, "offsets">, I32EnumCase<"Neighbours", 3, "neighbours">,
     I32EnumCase<"EdgeIds", 4, "edge_ids">, I32EnumCase<"Degrees", 5, "degrees">,
     I32EnumCase<"Items", 6, "items">, I32EnumCase<"Splits", 7, "splits">,
-    I32EnumCase<"Result", 8, "result">]> {
+    I32EnumCase<"Result", 8, "result">, I32EnumCase<"Sources", 9, "sources">,
+    I32EnumCase<"Destinations", 10, "destinations">]> {
   let cppNamespace = "::mlir::gpugraph";
 }
 

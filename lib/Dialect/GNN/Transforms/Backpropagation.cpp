@@ -1,0 +1,112 @@
+#include "Backpropagation.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+#include <map>
+#include <set>
+
+namespace mlir::gnn {
+namespace {
+
+/// The cotangents that a sweep has gathered so far.
+class Cotangents {
+public:
+  explicit Cotangents(Builder &b) : b(b) {}
+
+  void add(Value value, Value share) { whole[value] = plus(whole.lookup(value), share); }
+
+  /// The cotangents of a value's slices are joined once, rather than each padded and then added.
+  void addSlice(SliceOp op, Value share) {
+    slices[op.getInput()][op.getAxis()].push_back({static_cast<int64_t>(op.getStart()), share});
+  }
+
+  /// Null if nothing flows to `value`.
+  Value total(Value value) {
+    for (const auto &[axis, parts] : std::exchange(slices[value], {}))
+      add(value, join(cast<RankedTensorType>(value.getType()), axis, parts));
+    return whole.lookup(value);
+  }
+
+private:
+  struct Part {
+    int64_t start;
+    Value share;
+  };
+
+  Value plus(Value total, Value share) { return total ? buildAddition(b, total, share) : share; }
+
+  Value join(RankedTensorType type, uint64_t axis, ArrayRef<Part> parts) {
+    auto endOf = [&](Part part) { return part.start + shapeOf(part.share)[axis].size; };
+    std::set<int64_t> cuts = {0, type.getDimSize(axis)};
+    for (Part part : parts)
+      cuts.insert({part.start, endOf(part)});
+
+    SmallVector<Value> runs;
+    for (auto [begin, end] : llvm::zip(cuts, llvm::drop_begin(cuts))) {
+      Value run;
+      for (Part part : parts)
+        if (part.start <= begin && end <= endOf(part))
+          run = plus(run, buildSlice(b, part.share, axis, begin - part.start, end - begin));
+      runs.push_back(run ? run : buildZeros(b, withExtent(type, axis, Extent::fixed(end - begin))));
+    }
+    return runs.empty() ? buildZeros(b, type) : buildConcat(b, runs, axis);
+  }
+
+  Builder &b;
+  DenseMap<Value, Value> whole;
+  DenseMap<Value, std::map<uint64_t, SmallVector<Part>>> slices;
+};
+
+} // namespace
+
+void requestWinners(func::FuncOp function) {
+  for (ReduceOp op : llvm::make_early_inc_range(function.getOps<ReduceOp>())) {
+    if (op.getWinners() || !picksOne(op.getReducer()))
+      continue;
+    OpBuilder b(op);
+    Type type = op.getResult().getType();
+    Type winners = withElement(type, op.getGraph().getType().getIndexType());
+    auto both = ReduceOp::create(b, op.getLoc(), {type, winners}, op->getOperands(), op->getAttrs());
+    op.getResult().replaceAllUsesWith(both.getResult());
+    op.erase();
+  }
+}
+
+SmallVector<Value> backpropagate(Builder &b, ValueRange outputs, ValueRange seeds,
+                                 ValueRange variables) {
+  DenseSet<Value> active(variables.begin(), variables.end());
+  SmallVector<Operation *> ops;
+  for (Operation &op : llvm::make_range(b.getInsertionBlock()->begin(), b.getInsertionPoint())) {
+    if (isa<StopGradientOp>(op) || !isa<FloatType>(getElementTypeOrSelf(op.getResult(0))) ||
+        llvm::none_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
+      continue;
+    active.insert(op.getResult(0));
+    ops.push_back(&op);
+  }
+
+  Cotangents cotangents(b);
+  for (auto [output, seed] : llvm::zip_equal(outputs, seeds))
+    cotangents.add(output, seed);
+  Location start = b.getLoc();
+  for (Operation *op : llvm::reverse(ops)) {
+    b.setLoc(op->getLoc());
+    Value cotangent = cotangents.total(op->getResult(0));
+    if (!cotangent)
+      continue;
+    if (auto slice = dyn_cast<SliceOp>(op)) {
+      cotangents.addSlice(slice, cotangent);
+      continue;
+    }
+    for (auto [index, operand] : llvm::enumerate(op->getOperands()))
+      if (active.contains(operand))
+        cotangents.add(operand, tensorPullback(b, op, index, cotangent));
+  }
+
+  b.setLoc(start);
+  return llvm::map_to_vector(variables, [&](Value variable) {
+    Value gradient = cotangents.total(variable);
+    return gradient ? gradient : buildZeros(b, variable.getType());
+  });
+}
+
+} // namespace mlir::gnn

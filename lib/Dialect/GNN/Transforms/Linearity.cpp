@@ -1,0 +1,45 @@
+#include "Linearity.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+
+namespace mlir::gnn {
+
+Linearity::Linearity(Block &body, ValueRange variables) {
+  for (Value variable : variables)
+    kinds[variable] = Kind::Linear;
+  for (Operation &op : body.without_terminator()) {
+    // What an accumulation gives belongs to the node, and no longer to a message.
+    bool depends = llvm::any_of(op.getOperands(), [&](Value v) { return dependsOnVariables(v); });
+    if (depends && !isa<AccumulateOp>(op))
+      kinds.try_emplace(op.getResult(0), staysLinear(op) ? Kind::Linear : Kind::Other);
+  }
+}
+
+bool Linearity::staysLinear(Operation &op) const {
+  auto isTerm = [&](Value value) { return isLinear(value) || matchPattern(value, m_AnyZeroFloat()); };
+  auto isScaled = [&](unsigned term, unsigned factor) {
+    return isLinear(op.getOperand(term)) && !dependsOnVariables(op.getOperand(factor));
+  };
+  if (isa<arith::AddFOp, arith::SubFOp, arith::NegFOp>(op))
+    return llvm::all_of(op.getOperands(), isTerm);
+  if (isa<arith::MulFOp>(op))
+    return isScaled(0, 1) || isScaled(1, 0);
+  if (isa<arith::DivFOp, ProductOp>(op))
+    return isScaled(0, 1);
+  if (isa<arith::SelectOp>(op))
+    return !dependsOnVariables(op.getOperand(0)) &&
+           llvm::all_of(op.getOperands().drop_front(), isTerm);
+  auto across = dyn_cast<AcrossOp>(op);
+  return across && across.getReducer() == Reducer::Sum && isLinear(across.getValue());
+}
+
+bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable) {
+  SmallVector<Value> variables;
+  for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments()))
+    if (isVariable(input))
+      variables.push_back(argument);
+  return Linearity(*op.getBody(), variables).isLinear(op.getBody()->back().getOperand(0));
+}
+
+} // namespace mlir::gnn

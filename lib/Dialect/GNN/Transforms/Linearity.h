@@ -1,0 +1,29 @@
+#ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_LINEARITY_H
+#define GNNC_LIB_DIALECT_GNN_TRANSFORMS_LINEARITY_H
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+namespace mlir::gnn {
+
+/// How each value of a scalar body depends on some of its values, the `variables`. A factor or a
+/// matrix that is applied to all of those can instead be applied to a value that is linear in them.
+class Linearity {
+public:
+  Linearity(Block &body, ValueRange variables);
+
+  bool dependsOnVariables(Value value) const { return kinds.contains(value); }
+  bool isLinear(Value value) const { return kinds.lookup(value) == Kind::Linear; }
+
+private:
+  enum class Kind : uint8_t { Other, Linear };
+  bool staysLinear(Operation &op) const;
+
+  DenseMap<Value, Kind> kinds;
+};
+
+/// Whether `op` is linear in its inputs that `isVariable` accepts, of which there must be one.
+bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable);
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,141 @@
+#include "Builders.h"
+#include "Homes.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DEF_MOVETONODESPASS
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+static bool hasPoles(Operation &op) {
+  return isa<arith::DivFOp, math::SqrtOp, math::PowFOp, math::LogOp, math::Log1pOp, math::ExpOp,
+             math::ExpM1Op>(op);
+}
+
+static bool isCostly(Operation &op) {
+  return hasPoles(op) || isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
+}
+
+std::optional<Home> Homes::of(Value value) {
+  if (auto found = known.find(value); found != known.end())
+    return found->second;
+  std::optional<Home> home = value.getDefiningOp() ? infer(value.getDefiningOp()) : std::nullopt;
+  if (home && llvm::count(shapeOf(value), home->edges()) != 1)
+    home.reset();
+  return known[value] = home;
+}
+
+std::optional<Home> Homes::infer(Operation *op) {
+  if (auto gather = dyn_cast<GatherOp>(op)) {
+    Home home{gather.getGraph(), gather.getEnd()};
+    bool hasFewerNodes = !gather.getGraph().getType().getLookup() && home.edges().isDynamic() &&
+                         home.nodes().isDynamic() && home.nodes() != home.edges();
+    return hasFewerNodes ? std::optional(home) : std::nullopt;
+  }
+  auto map = dyn_cast<MapOp>(op);
+  if (isPinned(op) || isa<VariableOp>(op) || !(isView(op) || isa<MapOp, LinearOp, ConcatOp, CollapseOp>(op)) ||
+      (map && !withPoles && llvm::any_of(*map.getBody(), hasPoles)))
+    return std::nullopt;
+
+  std::optional<Home> home;
+  for (Value operand : op->getOperands())
+    home = home ? home : of(operand);
+  bool agree = home && llvm::all_of(op->getOperands(), [&](Value operand) {
+    return of(operand) == home || !llvm::is_contained(shapeOf(operand), home->edges());
+  });
+  return agree ? home : std::nullopt;
+}
+
+namespace {
+
+class Mover {
+public:
+  explicit Mover(bool withPoles) : homes(withPoles) {}
+
+  /// Goes from the last op to the first, so that the largest subtree that pays is the one to move.
+  void run(Block &body) {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(body.without_terminator())))) {
+      // What is dead lets go of its operands, but keeps its address, by which homes are known.
+      if (op->use_empty()) {
+        op->dropAllReferences();
+        continue;
+      }
+      std::optional<Home> home = homes.of(op->getResult(0));
+      if (!home || isa<GatherOp>(op) || !pays(op->getResult(0), *home))
+        continue;
+      Builder b(op->getLoc(), op);
+      Shape shape = shapeOf(op->getResult(0));
+      uint64_t axis = llvm::find(shape, home->edges()) - shape.begin();
+      DenseMap<Value, Value> moved;
+      op->getResult(0).replaceAllUsesWith(
+          buildGather(b, home->end, home->graph, onNodes(b, op->getResult(0), *home, moved), axis));
+      op->dropAllReferences();
+    }
+    eraseDeadOps(body);
+  }
+
+private:
+  /// The result of a product counts as something gathered already, since it never stays on edges.
+  bool pays(Value root, Home home) {
+    int64_t gathered = 0;
+    bool costly = false;
+    SetVector<Value> cone;
+    cone.insert(root);
+    for (size_t next = 0; next < cone.size(); ++next) {
+      Operation *op = cone[next].getDefiningOp();
+      if (homes.of(cone[next]) != home)
+        continue;
+      auto map = dyn_cast<MapOp>(op);
+      costly |= isa<LinearOp>(op) || (map && llvm::any_of(*map.getBody(), isCostly));
+      if (isa<GatherOp, LinearOp>(op))
+        gathered += staticElements(shapeOf(cone[next]));
+      else
+        cone.insert(op->operand_begin(), op->operand_end());
+    }
+    int64_t width = staticElements(shapeOf(root));
+    return width < gathered || (costly && width == gathered);
+  }
+
+  Value onNodes(Builder &b, Value value, Home home, DenseMap<Value, Value> &moved) {
+    if (homes.of(value) != home)
+      return value;
+    if (auto gather = value.getDefiningOp<GatherOp>())
+      return gather.getInput();
+    if (Value known = moved.lookup(value))
+      return known;
+    Operation *op = value.getDefiningOp();
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return onNodes(b, operand, home, moved); });
+    Shape shape = shapeOf(value);
+    llvm::replace(shape, home.edges(), home.nodes());
+    Operation *copy = rebuild(b, op, operands, shape);
+    copy->removeAttr(kFusedAttr);
+    return moved[value] = copy->getResult(0);
+  }
+
+  Homes homes;
+};
+
+struct MoveToNodes : impl::MoveToNodesPassBase<MoveToNodes> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (failed(verifyNamedProgram(function)))
+      return signalPassFailure();
+    bool withPoles = !awaitsDifferentiation(function);
+    Homes homes(withPoles);
+    splitProducts(function.front(), homes);
+    RewritePatternSet patterns(&getContext());
+    populateConcatSinking(patterns);
+    if (failed(applyPatternsGreedily(function, std::move(patterns))))
+      return signalPassFailure();
+    Mover(withPoles).run(function.front());
+  }
+};
+
+} // namespace
+} // namespace mlir::gnn

@@ -1,0 +1,75 @@
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DEF_PINTIESPASS
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+namespace {
+
+bool passesElementsOn(Operation *op) { return isView(op) || isa<GatherOp, ConcatOp, ResizeOp>(op); }
+
+bool comparesTwoValues(arith::CmpFOp op) {
+  return !matchPattern(op.getLhs(), m_Constant()) && !matchPattern(op.getRhs(), m_Constant());
+}
+
+/// Whether the program compares `extreme` with something, as an argmax does.
+bool isCompared(Value extreme) {
+  SetVector<Operation *> users(extreme.user_begin(), extreme.user_end());
+  for (size_t next = 0; next < users.size(); ++next) {
+    Operation *user = users[next];
+    if (auto map = dyn_cast<MapOp>(user); map && llvm::any_of(map.getOps<arith::CmpFOp>(), comparesTwoValues))
+      return true;
+    if (passesElementsOn(user))
+      users.insert(user->user_begin(), user->user_end());
+  }
+  return false;
+}
+
+void pin(Value candidates) {
+  SetVector<Value> cone;
+  cone.insert(candidates);
+  for (size_t next = 0; next < cone.size(); ++next) {
+    Operation *op = cone[next].getDefiningOp();
+    if (!op)
+      continue;
+    // A sum's order depends on its kernel, and a 16-bit value is rounded only where it is stored.
+    Type element = getElementTypeOrSelf(cone[next]);
+    bool isNarrow = element != computeTypeOf(element);
+    if (passesElementsOn(op) || (isa<MapOp>(op) && !isNarrow)) {
+      op->setAttr(kExactAttr, UnitAttr::get(op->getContext()));
+      cone.insert(op->operand_begin(), op->operand_end());
+    } else if (isa<MapOp, CollapseOp, LinearOp, ReduceOp>(op)) {
+      op->setAttr(kStoredAttr, StringAttr::get(op->getContext(),
+                  "it is compared with its maximum or minimum, and might be recomputed to other bits"));
+    }
+  }
+}
+
+struct PinTies : impl::PinTiesPassBase<PinTies> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (failed(verifyNamedProgram(function)))
+      return signalPassFailure();
+    bool hasGradients = awaitsDifferentiation(function);
+    for (Operation &op : function.front()) {
+      auto reduce = dyn_cast<ReduceOp>(op);
+      auto collapse = dyn_cast<CollapseOp>(op);
+      if (!(reduce && picksOne(reduce.getReducer())) && !(collapse && picksOne(collapse.getReducer())))
+        continue;
+      bool sharesGradient = hasGradients && (collapse || reduce.getSharing()) &&
+                            !llvm::all_of(op.getUsers(), llvm::IsaPred<StopGradientOp>);
+      if (!sharesGradient && !isCompared(op.getResult(0)))
+        continue;
+      pin(op.getOperands().back());
+      op.setAttr(kExactAttr, UnitAttr::get(&getContext()));
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::gnn

@@ -1,0 +1,117 @@
+// Decides how each dense product is computed: with its siblings, inside kernels, or alone.
+
+#include "Builders.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DEF_FUSEPRODUCTSPASS
+#define GEN_PASS_DEF_JOINPRODUCTSPASS
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+namespace {
+
+/// A matrix with a side this short is applied by multiplying and summing.
+constexpr int64_t kMaxThinSide = 4;
+/// The largest matrix for tensor cores inside a kernel. A thread holds a quarter of two rows.
+constexpr int64_t kMaxFusedDepth = 128, kMaxFusedElements = 128 * 128;
+
+/// Whether `weight` comes from static tensors alone, and so from no product on nodes.
+bool isParameter(Value weight, int depth = 8) {
+  auto type = dyn_cast<RankedTensorType>(weight.getType());
+  Operation *op = weight.getDefiningOp();
+  return type && type.hasStaticShape() &&
+         (!op || (depth > 0 && llvm::all_of(op->getOperands(), [&](Value v) { return isParameter(v, depth - 1); })));
+}
+
+/// A slice of a joined result is not contiguous, which only kernels can read.
+bool needsOwnMemory(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return isa<func::ReturnOp, LinearOp, OuterSumOp>(user) || (isa<ReshapeOp>(user) && needsOwnMemory(user->getResult(0)));
+  });
+}
+
+void join(ArrayRef<LinearOp> siblings) {
+  LinearOp first = siblings.front();
+  Builder b(first.getLoc(), first);
+  auto weights = llvm::map_to_vector(siblings, [](LinearOp op) -> Value { return op.getWeight(); });
+  bool transposed = first.getTransposed();
+  Value joined = buildLinear(b, first.getInput(), buildConcat(b, weights, !transposed), transposed);
+  int64_t start = 0;
+  for (LinearOp op : siblings) {
+    int64_t width = op.getType().getShape().back();
+    op.replaceAllUsesWith(buildSlice(b, joined, op.getType().getRank() - 1, start, width));
+    start += width;
+  }
+  for (LinearOp op : siblings)
+    op.erase();
+}
+
+struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
+  void runOnOperation() override {
+    if (failed(verifyNamedProgram(getOperation())))
+      return signalPassFailure();
+    // Rows of whole cache lines are joined only with each other, so that they stay aligned.
+    constexpr int64_t kAccessBytes = 16, kLineBytes = 128;
+    llvm::MapVector<std::tuple<Value, int, int>, SmallVector<LinearOp>> groups;
+    for (LinearOp op : getOperation().getOps<LinearOp>()) {
+      int64_t bytes = op.getType().getShape().back() * elementBytes(op.getType());
+      if (!op.getType().hasStaticShape() && !isOnEdges(op) && !isPinned(op) && bytes % kAccessBytes == 0 &&
+          isParameter(op.getWeight()) && !needsOwnMemory(op))
+        groups[{op.getInput(), op.getTransposed(), bytes % kLineBytes == 0}].push_back(op);
+    }
+    for (ArrayRef<LinearOp> siblings : llvm::make_second_range(groups))
+      if (siblings.size() > 1)
+        join(siblings);
+    sortTopologically(&getOperation().front());
+  }
+};
+
+void expandThinProduct(LinearOp op) {
+  Builder b(op.getLoc(), op);
+  Type element = op.getType().getElementType();
+  Shape shape = shapeOf(op.getResult());
+  shape.push_back(shapeOf(op.getInput()).back());
+  int64_t depth = std::ssize(shape) - 1, columns = depth - 1;
+  Type products = tensorOf(shape, element);
+  auto rowAxes = llvm::to_vector(llvm::seq(columns));
+  rowAxes.push_back(depth);
+  Value rows = BroadcastOp::create(b, withExtent(products, columns, Extent::fixed(1)), op.getInput(), rowAxes);
+  Value weight = b.createOrFold<BroadcastOp>(tensorOf(ArrayRef(shape).take_back(2), element), op.getWeight(),
+      op.getTransposed() ? ArrayRef<int64_t>{0, 1} : ArrayRef<int64_t>{1, 0});
+  Value terms = buildMap(b, withElement(products, computeTypeOf(element)), {rows, weight}, [&](ValueRange factors) {
+    return arith::MulFOp::create(b, factors[0], factors[1]);
+  });
+  op.replaceAllUsesWith(buildCollapse(b, Reducer::Sum, terms, depth, element));
+  op.erase();
+}
+
+struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (failed(verifyNamedProgram(function)))
+      return signalPassFailure();
+    for (LinearOp op : llvm::make_early_inc_range(function.getOps<LinearOp>())) {
+      RankedTensorType type = op.getType();
+      int64_t depth = op.getInput().getType().getShape().back(), columns = type.getShape().back();
+      if (!isOnEdges(op) || isPinned(op) || depth * columns == 0 || type.getRank() == kMaxRank)
+        continue;
+      bool mayRound = elementBytes(type) == 2 || (type.getElementType().isF32() && function->hasAttr(kTf32Attr));
+      if (std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4)
+        expandThinProduct(op);
+      else if (tensorCores && mayRound && type.getRank() == 2 && depth <= kMaxFusedDepth &&
+               std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements)
+        op->setAttr(kFusedAttr, UnitAttr::get(&getContext()));
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::gnn

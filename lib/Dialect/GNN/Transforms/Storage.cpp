@@ -1,0 +1,70 @@
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::gnn {
+
+bool isView(Operation *op) {
+  return isa_and_nonnull<BroadcastOp, SliceOp, ReshapeOp, StopGradientOp, VariableOp>(op);
+}
+
+Value graphOfEdges(Value tensor) {
+  auto graphs = llvm::make_filter_range(tensor.getParentBlock()->getArguments(), [](Value value) {
+    auto type = dyn_cast<CscGraphType>(value.getType());
+    return type && !type.getLookup();
+  });
+  Shape shape = shapeOf(tensor);
+  for (Value graph : graphs) {
+    Extent edges = shapeOf(graph)[kEdgeAxis];
+    auto countsNodes = [&](Value other) {
+      Shape counts = shapeOf(other);
+      return counts[kSrcAxis] == edges || counts[kDstAxis] == edges;
+    };
+    if (edges.isDynamic() && llvm::is_contained(shape, edges) && llvm::none_of(graphs, countsNodes))
+      return graph;
+  }
+  return {};
+}
+
+static bool isCheap(Operation &op) {
+  return isa<arith::ConstantOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
+             arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::TruncFOp>(op);
+}
+
+static bool isCheapToRepeat(Value value, int64_t budget) {
+  Operation *op = value.getDefiningOp();
+  if (!op || isa<LinearOp>(op))
+    return true;
+  if (isView(op))
+    return isCheapToRepeat(op->getOperand(0), budget);
+  auto map = dyn_cast<MapOp>(op);
+  if (!map || op->hasAttr(kStoredAttr) || !llvm::all_of(map.getBody()->without_terminator(), isCheap))
+    return false;
+  auto tables = llvm::filter_to_vector(map.getInputs(), [](Value input) {
+    return !cast<ShapedType>(input.getType()).hasStaticShape();
+  });
+  budget -= std::ssize(map.getBody()->getOperations()) - 1;
+  return budget >= 0 && tables.size() == 1 && tables[0].getType() == map.getType() &&
+         isCheapToRepeat(tables[0], budget);
+}
+
+bool isCheapToRepeat(MapOp op) { return isCheapToRepeat(op, /*budget=*/4); }
+
+static bool feedsMemory(Value value, bool isCheapTable) {
+  return llvm::any_of(value.getUses(), [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (isa<ReshapeOp, StopGradientOp, VariableOp>(user))
+      return feedsMemory(user->getResult(0), isCheapTable);
+    if (isa<LinearOp>(user))
+      return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
+    return isa<func::ReturnOp, OuterSumOp, ResizeOp>(user) || (isa<GatherOp>(user) && !isCheapTable);
+  });
+}
+
+bool feedsMemory(Value value) {
+  auto map = value.getDefiningOp<MapOp>();
+  return feedsMemory(value, map && isCheapToRepeat(map));
+}
+
+} // namespace mlir::gnn
