@@ -3,6 +3,7 @@
 import functools
 
 from . import _program
+from ._dtypes import FLOATS
 from ._program import Executable, Part
 from ._trace.linearity import arguments_of_gradient
 from ._trace.program import Program
@@ -23,6 +24,9 @@ class Compilation:
         self._pullbacks: dict[tuple[tuple[int, ...], ...], Compilation] = {}
 
     def source(self, unused: tuple[int, ...] = ()) -> str:
+        if self.differentiable:
+            results = enumerate(self.program.results)
+            unused += tuple(i for i, r in results if r.dtype in FLOATS and not self.is_varying[i])
         return self.program.text(self.differentiable, unused, self.tf32)
 
     def _load(self, suffix: str, unused: tuple[int, ...] = ()) -> Executable:
@@ -45,6 +49,8 @@ class Compilation:
     @functools.cached_property
     def shaping_gradient(self) -> set[int]:
         """The arguments that the gradient depends on."""
+        if self.target == "reference":  # which simplifies nothing, and so reads them all
+            return set(range(len(self.program.arguments)))
         return arguments_of_gradient(self.program, self.differentiable)
 
     @functools.cached_property

@@ -6,19 +6,21 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_waiting: list[tuple[Callable[..., Any], tuple[str, ...], list[Any]]] = []
+_waiting: list[tuple[Callable[..., Any], tuple[str, ...]]] = []
+# A global, since torch.compile cannot guard the closure of a method of a graph that it made.
+_compiled: list[Any] = []
 
 
 def traceable(*static_argnames: str) -> Callable[[Function], Function]:
     """Inside `jit` the function is traced in place. Outside, it is compiled on its own."""
 
     def decorate(function: Function) -> Function:
-        compiled: list[Any] = []
-        _waiting.append((function, static_argnames, compiled))
+        number = len(_waiting)
+        _waiting.append((function, static_argnames))
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return compiled[0](*args, **kwargs)
+            return _compiled[number](*args, **kwargs)
 
         return cast(Function, call)
 
@@ -27,6 +29,4 @@ def traceable(*static_argnames: str) -> Callable[[Function], Function]:
 
 def connect(jit: Callable[..., Any]) -> None:
     """`jit` depends on graphs, whose methods depend on `jit`; so they are joined afterwards."""
-    while _waiting:
-        function, static_argnames, compiled = _waiting.pop()
-        compiled.append(jit(function, static_argnames=static_argnames))
+    _compiled.extend(jit(function, static_argnames=static) for function, static in _waiting)

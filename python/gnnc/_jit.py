@@ -69,7 +69,12 @@ class JitFunction:
         return self._call(args, kwargs, {})
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            return functools.partial(self, instance)  # Dynamo cannot make a method
+        return types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
         # A decorated function is found by its name, which now means this object.

@@ -18,6 +18,7 @@ from ._locations import is_gnnc, is_layer
 
 _LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
 _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
+_CONSTRUCTORS = ("__init__", "__post_init__")
 # Code that uses one of these may reach attributes that it does not name.
 _REFLECTION = {
     *("getattr", "vars", "__dict__", "_modules", "_parameters", "_buffers", "state_dict"),
@@ -229,22 +230,23 @@ class _Walk:
         owner, found = self.steps[at].value, set()
         for base in kind.__mro__:
             is_library = _is_library(base.__module__)
-            if base is self._module_type or (
-                is_library and not base.__module__.startswith("torch.nn")
-            ):
+            if base is self._module_type or (is_library and "torch.nn" not in base.__module__):
                 continue
             for name, member in vars(base).items():
-                if name not in self.names or name == "__init__" and owner is not kind:
+                # Only a class can be made to run its constructor.
+                is_built = owner is kind and not is_library
+                if not (is_built if name in _CONSTRUCTORS else name in self.names):
                     continue
                 method = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                is_descriptor = hasattr(type(member), "__get__")
+                is_hidden = name in shadowed or name in found or name.startswith("__")
                 if isinstance(member, types.MemberDescriptorType):
                     if owner is not kind and hasattr(owner, name):
                         self._attributes(at, [name])
-                elif callable(method) and hasattr(type(member), "__get__"):
+                elif is_descriptor and callable(method):
                     self.add(-1, "fixed", method, method, name, "passage")
-                elif not (is_library or hasattr(type(member), "__get__") or name.startswith("__")):
-                    if name not in shadowed and name not in found:
-                        self._attributes(at, [name])
+                elif not (is_library or is_descriptor or is_hidden):
+                    self._attributes(at, [name])
                 found.add(name)
 
 

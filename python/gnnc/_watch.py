@@ -123,8 +123,7 @@ class Watch:
             value
             for value in loose
             if id(value) in usage.constants
-            or (isinstance(value, np.ndarray) or _is_cupy(value))
-            and not _is_view(value, arrays)
+            or ((isinstance(value, np.ndarray) or _is_cupy(value)) and not _is_view(value, arrays))
         ]
         # What cannot be fetched again was perhaps taken from, or computed from, something that can.
         self._needs_identity = any(id(value) not in usage.constants for value in loose)

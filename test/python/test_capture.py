@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -85,10 +86,8 @@ def assert_as_in_torch(call, layer, x):
 
 
 WAYS = {
-    "argument": lambda layer, jit: lambda g, x, f=jit(Layer.plain): f(layer, g, x),
-    "in a list": lambda layer, jit: (
-        lambda g, x, f=jit(lambda m, g, x: m[0](g, x)): f([layer], g, x)
-    ),
+    "argument": lambda layer, jit: partial(jit(Layer.plain), layer),
+    "in a list": lambda layer, jit: partial(jit(lambda m, g, x: m[0](g, x)), [layer]),
     "closure": lambda layer, jit: jit(lambda g, x: layer(g, x)),
     "bound method": lambda layer, jit: jit(layer.plain),
     "module": lambda layer, jit: jit(layer),
@@ -222,7 +221,8 @@ def test_rebinding_is_seen(monkeypatch):
 
 def test_numpy_arrays_stay_live():
     w, coefficients, x = np.ones((2, 2)), np.ones(2), np.array([[1.0, 2.0]])
-    for formula in (lambda x: x @ w, lambda x: x @ w.T, lambda x: x @ (w * 2) * coefficients[1]):
+    formulas = lambda x: x @ w, lambda x: x @ w.T, lambda x: x @ (w * 2) * coefficients[1]
+    for formula in formulas:
         f = gnnc.jit(formula)
         for step in range(4):
             np.testing.assert_allclose(f(x), formula(x))
@@ -261,18 +261,15 @@ def test_captured_arrays_choose_the_backend(device):
 
 def test_a_module_is_freed():
     layer, x = Layer(), torch.randn(9, 4)
-    by_closure = gnnc.jit(lambda g, x: layer(g, x))  # noqa: F821
-    gc.disable()
-    try:
-        layer(G, x)
-        by_closure(G, x)
-        references = [weakref.ref(layer), weakref.ref(layer.weight)]
-        layer = None
-        gc.collect()
-        assert [reference() for reference in references] == [None, None]
-        assert not Layer.forward._traces.routes
-    finally:
-        gc.enable()
+    by_closure = gnnc.jit(lambda g, x: layer(g, x))
+    gc.collect()
+    routes = len(Layer.forward._traces.routes)
+    layer(G, x)
+    by_closure(G, x)
+    references = [weakref.ref(layer), weakref.ref(layer.weight)]
+    layer = None
+    assert [reference() for reference in references] == [None, None]
+    assert len(Layer.forward._traces.routes) == routes
 
 
 def test_a_copy_of_a_module_has_its_own_parameters():

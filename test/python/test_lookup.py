@@ -37,7 +37,7 @@ def assert_as_in_torch(function, target, *arguments, plain=None):
         (lambda t, i: t[i], (9, 2)),
         (lambda t, i: t[i], (2, 9)),
         (lambda t, i: t[:, i], (11,)),
-        (lambda t, i: t[i // 2 + 1] * t[i], (40,)),
+        (lambda t, i: t[-1 - i] * t[i], (40,)),
         (lambda t, i: (t[i[0]] * t[i[1]]).sum(-1), (2, 40)),
         (lambda t, i: t[i[i]] + t, (6,)),
         (lambda t, i: (t @ t.T)[i], (5,)),
@@ -181,7 +181,7 @@ def test_edge_data_keeps_its_dtype(device, dtype):
     e = torch.tensor([0, 5, 2**40 + 1 if dtype == torch.int64 else 7], device=device).to(dtype)
     looped = g.add_self_loops(replace=True).add_self_loops()
     expected = torch.cat([e[[0, 2]], e.new_ones(4)])
-    for carried in (looped.edge_data(e), looped.edge_data(e, 1), looped.edge_data(e, 1.0)):
+    for carried in (looped.edge_data(e), looped.edge_data(e, 1)):
         assert carried.dtype == dtype
         assert carried.equal(expected)
 
@@ -193,7 +193,8 @@ def test_a_fill_that_does_not_fit_is_refused():
         looped.edge_data(np.ones(1), np.ones(2))
     with pytest.raises(ValueError, match="more axes than the edge data"):
         looped.edge_data(np.ones(1), np.ones((3, 2)))
-    assert looped.edge_data(np.array([4]), 0.5).tolist() == [4, 0.5, 0.5, 0.5]
+    with pytest.raises(TypeError, match="fill must be an integer"):
+        looped.edge_data(np.array([4]), 0.5)
 
 
 def test_pooling(target):

@@ -98,6 +98,8 @@ def _differentiable_gradients(
     differentiable = [position for position in inputs if position in compilation.shaping_gradient]
     differentiable += [count + i for i, c in enumerate(cotangents.values()) if c.requires_grad]
     pullback = compilation.pullback(tuple(cotangents), wanted, tuple(differentiable))
+    if any(arguments[port.argument] is None for port in pullback.forward.inputs):
+        raise RuntimeError(f"{pullback.program.name} reads an input that was not saved for it")
     gradients = dict(zip(wanted, apply(pullback, backend, arguments, sizes), strict=True))
     return [gradients.get(position) for position in inputs]
 

@@ -85,7 +85,7 @@ def _reference(value: Any) -> Callable[[], Any]:
 
 @torch.compiler.assume_constant_result
 def _make_plan(token: str, *handles: Any) -> tuple[str, tuple[tuple[Any, ...], ...]]:
-    """Runs while Dynamo traces. Dynamo passes it no objects, but holds those whose ids these are."""
+    """Runs while Dynamo traces, which cannot pass objects, but holds those with these ids."""
     objects = [ctypes.cast(h, ctypes.py_object).value if type(h) is int else h for h in handles]
     function = _jit.find(token)
     roots = [(function._name, function._function), *((type(o).__name__, o) for o in objects)]
@@ -93,7 +93,7 @@ def _make_plan(token: str, *handles: Any) -> tuple[str, tuple[tuple[Any, ...], .
     for parent, way, key, role, value, name in pruned(reach(roots, ())):
         if way == "fixed":
             key = f"at{id(value)}"
-            setattr(_fixed, key, value)
+            setattr(_fixed, key, (value,))  # bare, it would be taken for a descriptor
         if role == "plain" and type(value) not in _LITERALS:
             role = "object"
         expected = value if role == "plain" else len(value) if role == "container" else None
@@ -111,7 +111,7 @@ def _reachable(steps: tuple[tuple[Any, ...], ...], roots: list[Any]) -> list[Any
         if way == "root":
             value = roots[key]
         elif way == "fixed":
-            value = getattr(_fixed, key)
+            value = getattr(_fixed, key)[0]
         else:
             value = follow(values[parent], way, key)
         values.append(value)

@@ -6,6 +6,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from .._derivations import is_known, smaller
+from .._dtypes import FLOATS
 from .._graph import CscGraph
 from . import elementwise, lookup
 from . import value as values
@@ -73,9 +74,25 @@ def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
     return counts.index(edges) if edges in counts else None
 
 
+def _as_fill(given: Any, data: values.Traced) -> values.Operand:
+    """In a form that does not turn integer or bool data into another kind."""
+    fill = values.as_operand(given)
+    if data.dtype in FLOATS:
+        return fill
+    if isinstance(fill, values.Traced):
+        is_whole = fill.whole or fill.dtype not in FLOATS
+    else:
+        is_whole = float(fill).is_integer()
+    if not is_whole:
+        raise TypeError(f"the edge data is {data.dtype}, so fill must be an integer, not a float")
+    if data.dtype == "bool":
+        return fill != 0
+    return fill if isinstance(fill, values.Traced) else int(fill)
+
+
 def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -> values.Traced:
     tracer, before, after = graph._active(), data.dims[0], _edges_before(graph, step + 1)
-    fill = values.as_operand(fill)
+    fill = _as_fill(fill, data)
     if isinstance(fill, values.Traced):
         if fill.ndim > data.ndim:
             raise ValueError(
@@ -93,12 +110,6 @@ def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -
     longer = tracer.operation(template, [data.node], [after, *data.dims[1:]], data.node.dtype)
     ids = values.Traced(tracer.operation("gnn.iota : {r}", [], [after], "int64"))
     is_old = ids < values.TracedSize(before).at_run_time()
-    if data.dtype == "bool" and not (isinstance(fill, values.Traced) and fill.dtype == "bool"):
-        fill = fill != 0
-    elif isinstance(fill, float) and fill.is_integer() and data.dtype in ("int32", "int64"):
-        fill = int(fill)
-    elif isinstance(fill, values.Traced) and fill.weak and data.dtype in ("int32", "int64"):
-        fill = values.Traced(fill.node, weak=True, whole=True)
     return elementwise.where(
         is_old[(..., *[None] * (data.ndim - 1))], values.Traced(longer, data.weak), fill
     )

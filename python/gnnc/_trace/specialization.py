@@ -44,8 +44,9 @@ class Specialization:
         self._required = {size_of(dim): dim.observe() for dim in dims if dim.root.is_observed}
         self._shapes = [tuple(map(size_of, node.dims)) for node, _ in program.arguments]
         self._conditions: list[tuple[bool, Any, str | int, Callable[[Any, Any], bool]]] = [
-            (isinstance(first, Dim), size_of(first) if isinstance(first, Dim) else first)
-            + (size_of(second), holds)
+            (True, size_of(first), size_of(second), holds)
+            if isinstance(first, Dim)
+            else (False, first, size_of(second), holds)
             for first, second, holds in tracer.conditions
         ]
 
