@@ -13,7 +13,7 @@ LABELS = torch.tensor([2, 0, -100, 3, 3, 1])
 def activations(x, y):
     x = torch.cat([x * 4, x.new_zeros(6, 1), x.new_full((6, 1), 6.0), 30 * y], 1)
     functions = [F.relu, F.relu6, F.leaky_relu, F.elu, F.celu, F.selu, F.gelu, F.silu, F.mish]
-    functions += [F.softplus, F.softsign, F.logsigmoid, F.hardtanh, F.hardsigmoid, F.hardswish]
+    functions += [F.softplus, F.softsign, F.logsigmoid, F.hardtanh, F.hardswish]
     return [function(x) for function in (*functions, F.sigmoid, F.tanh)]
 
 
@@ -56,6 +56,8 @@ CASES = {
         F.group_norm(x, 2, y[0], y[1]) + F.batch_norm(x, None, None, y[0], training=True),
         F.cosine_similarity(x, y) + F.pairwise_distance(x, y),
         F.glu(x),
+        F.pad(x[:, None], (1, 2, 0, 1, 0, 0), value=3),
+        torch.gru_cell(x, y[:, :2], y, x[:, 2:], y[:, 0], x[:, 0]),
         F.prelu(x, y[3]),
     ),
     "losses": lambda x, y: (
@@ -70,6 +72,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_functions(target, name):
     assert_matches_eager(CASES[name], target, normal(6, 4), normal(6, 4, seed=1))
+
+
+def test_hardsigmoid():
+    # torch's own gradient has 1/6 in float32, even for float64.
+    assert_matches_eager(
+        lambda x: F.hardsigmoid(x * 4), "cpu", normal(20), eager=lambda x: F.relu6(x * 4 + 3) / 6
+    )
 
 
 def test_losses_with_labels(target):

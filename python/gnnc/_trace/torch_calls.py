@@ -30,7 +30,7 @@ from .refusals import advice_for
 _Handler = Callable[..., Any]
 
 _LAYERS = (
-    *("linear", "bilinear", "embedding", "prelu", "glu", "one_hot"),
+    *("linear", "bilinear", "embedding", "prelu", "glu", "one_hot", "pad"),
     *("layer_norm", "rms_norm", "group_norm", "batch_norm"),
     *("normalize", "cosine_similarity", "pairwise_distance"),
     *("nll_loss", "cross_entropy", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"),
@@ -134,6 +134,7 @@ def _functions() -> dict[str, _Handler]:
             lambda tensors, dim=0, axis=None: shaping.concat(tensors, axis or dim),
         ),
         "stack": lambda tensors, dim=0, axis=None: shaping.stack(tensors, axis or dim),
+        "gru_cell": torch_layers.gru_cell,
         "einsum": products.einsum,
         "where": _where,
         "tile": lambda input, dims: reshaping.tile(input, dims),

@@ -58,6 +58,33 @@ def embedding(
     return elementwise.where(is_padding[..., None], elementwise.stop_gradient(rows), rows)
 
 
+def gru_cell(
+    input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None
+) -> Traced:
+    reset, update, new = shaping.split(linear(input, w_ih, b_ih), 3, -1)
+    h_reset, h_update, h_new = shaping.split(linear(hx, w_hh, b_hh), 3, -1)
+    candidate = activations.tanh(new + activations.sigmoid(reset + h_reset) * h_new)
+    state: Traced = candidate + activations.sigmoid(update + h_update) * (hx - candidate)
+    return state
+
+
+def pad(input: Any, pad: Any, mode: str = "constant", value: Any = 0) -> Traced:
+    x = values.as_array(input)
+    if mode != "constant":
+        raise ValueError(f"only constant padding can be traced; build {mode!r} with gnnc.concat")
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise ValueError(f"pad needs two sizes for each of up to {x.ndim} axes, not {tuple(pad)}")
+    for axis, before, after in zip(range(x.ndim)[::-1], pad[::2], pad[1::2], strict=False):
+        start, end = (
+            [creation.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.node.dtype)]
+            if size
+            else []
+            for size in (before, after)
+        )
+        x = shaping.concat([*start, x, *end], axis, "pad")
+    return x
+
+
 def _by_channel(parameter: Any, x: Traced) -> Any:
     """One value for each entry of axis 1, in a shape that broadcasts with `x`."""
     if parameter is None:
