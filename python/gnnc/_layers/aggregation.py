@@ -8,7 +8,6 @@ import gnnc
 from .common import Array, Graph, joined
 
 Reduction = Callable[[Graph, Array], Array]
-Aggregation = str | Reduction | list["Aggregation"]
 
 _LEAST_VARIANCE = 1e-5
 
@@ -36,6 +35,9 @@ class PowerMean(NamedTuple):
         return raised(g.mean(raised(messages, self.power)), 1 / self.power)
 
 
+Aggregation = str | Softmax | PowerMean | Reduction | list["Aggregation"]
+
+
 def _variance(g: Graph, messages: Array) -> Array:
     """In one pass, as PyG has it, whereas `g.std` subtracts the mean first."""
     return g.mean(messages**2) - g.mean(messages) ** 2
@@ -55,7 +57,7 @@ _NAMED: dict[str, Reduction] = {
     "min": lambda g, messages: g.min(messages, ties="share"),
     "var": _variance,
     "std": _deviation,
-    "softmax": Softmax(),
+    "softmax": lambda g, messages: Softmax()(g, messages),
 }
 
 
