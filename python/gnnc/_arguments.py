@@ -1,8 +1,8 @@
 """Sorts a call's arguments into arrays, graphs, numbers and static values."""
 
+import enum
 import numbers
 import sys
-import types
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 from . import _tree
 from ._backends import NUMPY, Backend, backend_of, import_array
 from ._graph import CscGraph
+from ._method import METHODS
 from ._reach import is_plain
 
 _LARGEST_INT = 1 << 53
@@ -62,7 +63,7 @@ def common_backend(placed: Sequence[Placement]) -> Backend:
 
 def weakly_held(value: Any) -> Any:
     """The object whose death makes a static argument useless as a key, if there is one."""
-    owner = value.__self__ if type(value) is types.MethodType else value
+    owner = value.__self__ if isinstance(value, METHODS) else value
     kind: Any = type(owner)
     return owner if kind.__eq__ is object.__eq__ and kind.__weakrefoffset__ else None
 
@@ -74,6 +75,13 @@ def _key_of(value: Any) -> Hashable:
         key: Hashable = value
         return key
     return weakref.ref(owner) if owner is value else (weakref.ref(owner), value.__func__)
+
+
+def _is_object(value: Any) -> bool:
+    """Whether it is static wherever it is passed, and known by its identity, as a module is."""
+    if weakly_held(value) is None or isinstance(value, (CscGraph, enum.Enum)):
+        return False
+    return callable(value) or not hasattr(value, "__dlpack__")
 
 
 def _is_symbolic(value: object) -> bool:
@@ -189,7 +197,7 @@ class Fingerprint:
                 )
                 values.append(value)
             elif kind is CscGraph and not static:
-                key.append(value._kind())
+                key.append(value._known_kind)
                 values.append(value)
             elif kind is np.ndarray and not static:
                 key.append((value.dtype, value.ndim))
@@ -204,7 +212,7 @@ class Fingerprint:
                 items = value.values() if isinstance(value, dict) else value
                 if not self._add(items, [static] * len(value), depth + 1):
                     return False
-            elif callable(value) and weakly_held(value) is not None and not is_plain(value):
+            elif _is_object(value):
                 key.append(_key_of(value))
                 self.objects.append(value)
             else:

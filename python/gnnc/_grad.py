@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
@@ -12,6 +11,7 @@ from . import _tree
 from ._arguments import weakly_held
 from ._dtypes import FLOATS
 from ._jit import JitFunction
+from ._method import METHODS
 from ._trace.program import gradient_template
 from ._trace.trace import Tracer
 from ._trace.value import Traced, TracedSize, as_array
@@ -53,7 +53,10 @@ def _differentiate(
     function = functools.partial(_gradient, f, numbers, has_aux, with_value)
     name = getattr(f, "__name__", type(f).__name__)
     vars(function).update(__name__=f"{name}_grad", __signature__=inspect.signature(f))
-    target, static = (f._target, f._static) if isinstance(f, JitFunction) else (None, ())
+    inner = f.__func__ if isinstance(f, METHODS) else f
+    target, static = (
+        (inner._target, inner._static) if isinstance(inner, JitFunction) else (None, ())
+    )
     gradient = JitFunction(function, target, static)
 
     owner, options = _origin(function)
@@ -70,7 +73,7 @@ def _origin(f: Any) -> tuple[Any, Hashable]:
     if isinstance(f, functools.partial) and f.func is _gradient:
         owner, options = _origin(f.args[0])
         return owner, (options, *f.args[1:])
-    return (f.__self__, f.__func__) if isinstance(f, types.MethodType) else (f, None)
+    return (f.__self__, f.__func__) if isinstance(f, METHODS) else (f, None)
 
 
 def _gradient(

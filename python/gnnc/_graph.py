@@ -1,5 +1,6 @@
 """`CscGraph`."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -300,6 +301,11 @@ class CscGraph(MessagePassing):
         first = self._arrays[0]
         steps = tuple([kept is None for _, kept in self._lineage]) if self._lineage else ()
         return type(first), first.dtype, place_of(first), len(self._arrays), steps, self._is_pooling
+
+    @functools.cached_property
+    def _known_kind(self) -> tuple[Any, ...]:
+        """`_kind`, for eager calls."""
+        return self._kind()
 
     def _derive(self, derivation: str) -> list[Array]:
         return self._backend().derive(derivation, self._arrays, self._counts())

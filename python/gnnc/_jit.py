@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 import sys
-import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
@@ -15,6 +14,7 @@ from ._backends import Backend, export_like
 from ._backends.base import CPU
 from ._call import run
 from ._compilation import Compilation
+from ._method import JitMethod
 from ._trace.specialization import Specialization
 from ._trace.specialize import specialize
 from ._trace.trace import Tracer
@@ -57,8 +57,10 @@ class JitFunction:
         self._traces = Traces()
         self._token = f"{self._name}#{next(_tokens)}"
         _functions[self._token] = self
+        if next(iter(parameters), None) == "self":
+            self.__class__ = _Bindable
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
             from ._torch import dynamo
@@ -68,13 +70,8 @@ class JitFunction:
             return self._function(*args, **kwargs)
         return self._call(args, kwargs, {})
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            return functools.partial(self, instance)  # Dynamo cannot make a method
-        return types.MethodType(self, instance)
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.__class__ = _Bindable
 
     def __reduce__(self) -> Any:
         # A decorated function is found by its name, which now means this object.
@@ -83,7 +80,7 @@ class JitFunction:
             return name
         return JitFunction, (self._function, self._target, tuple(self._static))
 
-    def mlir(self, *args: Any, stage: str = "fused", **kwargs: Any) -> str:
+    def mlir(self, /, *args: Any, stage: str = "fused", **kwargs: Any) -> str:
         """The program for these arguments after `stage`: traced, named, differentiated, simplified,
         fused, scheduled, gpugraph, llvm or assembly."""
         _, compilation = self._compilation(args, kwargs)
@@ -93,7 +90,7 @@ class JitFunction:
             raise ValueError("stage must not be empty")
         return _program.text_after(stage, compilation.source(), compilation.target)
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels and library calls that these arguments would run, one on each line, and the
         per-edge tensors that would be stored, each with the reason."""
         specialization, compilation = self._compilation(args, kwargs)
@@ -175,6 +172,7 @@ class JitFunction:
         call, foreign = self._prepare(args, kwargs, substitutes)
         specialization, backend, arguments, sizes = call
         target = self._target_for(backend)
+        backend.refuse_tangents(arguments)
         specialization.complete(arguments, sizes, backend, target)
         compilation = specialization.compilation(arguments, backend, target)
         results: Iterable[Any]
@@ -190,6 +188,14 @@ class JitFunction:
             if foreign is not None:
                 results = [export_like(foreign, result) for result in results]
         return specialization.structure_results(results)
+
+
+class _Bindable(JitFunction):
+    """One that is a method. The others have no `__get__`, because torch.compile would then fail to
+    read them from an instance's attribute or from a closure."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else JitMethod(self, instance)
 
 
 @overload

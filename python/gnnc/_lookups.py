@@ -1,5 +1,6 @@
 """Checks arrays of indices, and keeps the graphs that stand for them."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from ._backends import Array, Backend, backend_of, is_torch
 from ._backends.base import CPU
 from ._derivations import Counts, Size, is_known
+from ._dtypes import DType
 from ._graph import CscGraph, _new_graph
 
 _MOST_FOR_ONE_SOURCE = 8
@@ -18,11 +20,20 @@ class OutOfBoundsError(IndexError, ValueError):
     """An index is outside its table."""
 
 
+@functools.lru_cache(maxsize=16)
+def _shared_span(backend: Backend, count: int, dtype: DType) -> Array:
+    """Saves a kernel for each batch. Any stream may use it, since it has been waited for."""
+    span = backend.span(count, dtype)
+    backend.to_numpy(span)
+    return span
+
+
 def checked(backend: Backend, ids: Array, rows: int, can_wait: bool) -> list[Array]:
     """The offsets and indices of the lookup. Unless the caller can wait to hear of a wrong index,
     one makes every index 0."""
     count = ids.shape[0]
-    offsets, counts = backend.span(count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
+    span = _shared_span if can_wait else type(backend).span
+    offsets, counts = span(backend, count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
     if can_wait:
         *arrays, status = backend.derive("checked_copy", [offsets, ids], counts)
         if not backend.to_numpy(status)[0]:
@@ -61,6 +72,13 @@ class _Kept:
 _kept: dict[tuple[int, ...], _Kept] = {}
 
 
+def _owner_of(source: Any) -> Any:
+    """`edge_index[0]` is a new array each time, so a view counts as a part of its base."""
+    if isinstance(source, np.ndarray):
+        return source.base if isinstance(source.base, np.ndarray) else source
+    return source._base if is_torch(source) and source._base is not None else source
+
+
 def _versions(sources: Sequence[Any]) -> Hashable | None:
     """None if an edit might go unseen. Parameters are often edited through `.data`."""
     versions = []
@@ -88,8 +106,7 @@ def lookup(
     if versions is None:
         return _graph_of(ids(), rows)
 
-    # `edge_index[0]` is a new tensor each time, so a view counts as a part of its base.
-    owners = [s._base if is_torch(s) and s._base is not None else s for s in sources]
+    owners = [_owner_of(source) for source in sources]
     views = [backend_of(s).view(s) for s in sources if not isinstance(s, CscGraph)]
     key, part = tuple(map(id, owners)), (recipe, rows, *views)
     kept = _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))

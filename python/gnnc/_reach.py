@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from ._graph import CscGraph
 from ._locations import is_gnnc, is_layer
+from ._method import METHODS
 
 _LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
 _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
@@ -91,7 +92,7 @@ def _role_of(value: Any) -> Role:
     if hasattr(kind, "__dlpack__"):
         return "array"
     # These are made anew where they are used, so only what they hold counts.
-    if isinstance(value, (types.MethodType, functools.partial)) or kind.__module__ == "gnnc._jit":
+    if isinstance(value, (*METHODS, functools.partial)) or kind.__module__ == "gnnc._jit":
         return "passage"
     return "object"
 
@@ -143,7 +144,7 @@ class _Walk:
             self._class(at, type(value), ())
         elif isinstance(value, types.FunctionType):
             self._function(at, value)
-        elif isinstance(value, types.MethodType):
+        elif isinstance(value, METHODS):
             self._attributes(at, ("__self__", "__func__"))
         elif isinstance(value, functools.partial):
             self._attributes(at, ("func", "args", "keywords"))

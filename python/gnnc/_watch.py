@@ -176,7 +176,7 @@ class Watch:
         tests = [_is_same(value)] * self._needs_identity
         if step.role == "graph":
             kind = value._kind()
-            return _all([*tests, lambda g: isinstance(g, CscGraph) and g._kind() == kind])
+            return _all([*tests, lambda g: isinstance(g, CscGraph) and g._known_kind == kind])
         was_asked_for_grad = (id(value), True) in usage.inspected
         is_inspected = was_asked_for_grad or (id(value), False) in usage.inspected
         if is_torch(value) and not is_captured and not is_inspected:

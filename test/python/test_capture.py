@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import weakref
 from functools import partial
 from types import SimpleNamespace
@@ -321,6 +322,53 @@ def test_under_torch_compile(device, way, backend):
     assert_as_in_torch(compiled, layer, x)
     assert_as_in_torch(compiled, layer.eval(), x)
     assert_as_in_torch(call, layer, x)
+
+
+def test_compiling_a_module_that_holds_jit_functions():
+    class Outer(Layer):
+        def __init__(self):
+            super().__init__()
+            self.activation = gnnc.jit(lambda x: inner(x) * 2)
+
+        def forward(self, g, x):
+            return self.activation(Layer.forward(self, g, x))
+
+    inner, layer, outer, x = gnnc.relu, Layer(), Outer(), torch.randn(9, 4)
+    assert_as_in_torch(torch.compile(layer, fullgraph=True, backend="aot_eager"), layer, x)
+    compiled = torch.compile(outer, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(G, x), outer(G, x))
+    inner = gnnc.tanh
+    assert_close(compiled(G, x), outer.plain(Dense(), x).tanh() * 2)
+
+
+def test_functional_call_under_torch_compile():
+    layer, other = Layer().requires_grad_(False), Layer()
+    state = other.state_dict(keep_vars=True)
+    compiled = torch.compile(
+        lambda *a: torch.func.functional_call(layer, state, a), fullgraph=True, backend="aot_eager"
+    )
+    assert_as_in_torch(compiled, other, torch.randn(9, 4))
+
+
+def test_numpy_arithmetic_under_torch_compile_is_refused():
+    w = np.ones(2, np.float32)
+    f = gnnc.jit(lambda x: x * (w * 2))
+    with pytest.raises(RuntimeError, match="may have computed with w in NumPy"):
+        torch.compile(lambda x: f(x), fullgraph=True, backend="aot_eager")(torch.ones(2))
+
+
+def test_a_method_can_be_inspected_and_pickled():
+    layer, x = Layer(), torch.randn(9, 4)
+    assert "plain, backward" in layer.forward.explain(G, x)
+    assert pickle.loads(pickle.dumps(layer.forward))(G, x).equal(layer(G, x))
+
+
+def test_a_captured_table_ties_the_trace_to_no_count(traces):
+    table = torch.randn(5, 2)
+    f = gnnc.jit(lambda ids: table[ids])
+    for ids in (torch.tensor([1, 4]), torch.tensor([0, 0, 3])):
+        assert f(ids).equal(table[ids])
+    assert len(traces) == 1
 
 
 class Affine(NamedTuple):

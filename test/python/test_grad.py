@@ -182,6 +182,9 @@ def test_only_the_wanted_gradients_are_computed(monkeypatch):
     y = gnnc.jit(lambda x, w: x * x * w)(x, w).sum()
     assert_close(torch.autograd.grad(y, x, create_graph=True)[0], 2 * x * w)
     assert asked == [(0,)]
+    with pytest.warns(UserWarning, match="reference cycle"):
+        y.backward(create_graph=True)
+    assert_close(torch.autograd.grad(w.grad.sum(), x)[0], 2 * x)
 
 
 def test_a_linear_function_keeps_no_input():

@@ -19,6 +19,12 @@ def any_target(request):
     return request.param
 
 
+@pytest.fixture(params=["contents", "versions"])
+def _either_test_of_edits(request, monkeypatch):
+    if request.param == "versions":  # as on a GPU
+        monkeypatch.setattr(_lookups, "CPU", None)
+
+
 def assert_as_in_torch(function, target, *arguments, plain=None):
     actual = results_and_gradients(function, target, arguments)
     y = (plain or function)(*arguments)
@@ -95,6 +101,7 @@ def test_a_wrong_index_is_named(device, error, rows, ids, message):
         TAKE(torch.ones(rows, 2, device=device), torch.tensor(ids, device=device))
 
 
+@pytest.mark.usefixtures("_either_test_of_edits")
 def test_edits_of_the_indices_are_seen(device):
     table = torch.arange(8.0, device=device).requires_grad_()
     ids = torch.tensor([0, 1], device=device)
@@ -119,11 +126,12 @@ def test_an_edit_that_torch_does_not_count_is_seen_on_the_host():
     assert TAKE(table, ids).tolist() == [3, 1]
 
 
+@pytest.mark.usefixtures("_either_test_of_edits")
 def test_lookups_are_kept_as_long_as_their_indices(device, monkeypatch):
     checks, checked = [], _lookups.checked
     monkeypatch.setattr(_lookups, "checked", lambda *a: checks.append(1) or checked(*a))
     table, pairs = torch.ones(4, device=device), torch.tensor([[0, 1], [2, 3]], device=device)
-    staged = gnnc.jit(lambda table, pairs: table[pairs[1]])
+    staged = gnnc.jit(lambda table, pairs: table[pairs[1] - 1])
     gc.collect()
     kept = len(_lookups._kept)
     for _ in range(3):

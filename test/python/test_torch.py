@@ -2,9 +2,10 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from support import assert_close, awkward_edges
+from support import assert_close, awkward_edges, tf32_allowed
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -80,7 +81,7 @@ def test_a_sum_saves_no_tensor():
     assert y.grad_fn.saved_tensors == ()
 
 
-def test_tf32_selects_a_variant(monkeypatch):
+def test_tf32_selects_a_variant():
     edges, x, weight = problem("cpu")
     arguments = gnnc.CscGraph.from_edges(edges, 37), x, weight
     emulated = gnnc.jit(layer, target="simt")
@@ -89,8 +90,7 @@ def test_tf32_selects_a_variant(monkeypatch):
         return "gnn.tf32" in f.mlir(*arguments, stage="traced")
 
     assert not allows(emulated, *arguments)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with tf32_allowed():
         assert allows(emulated, *arguments)
         assert not allows(layer, *arguments)
         assert not allows(gnnc.jit(gnnc.relu, target="simt"), x)
@@ -132,6 +132,11 @@ def test_a_diagnostic_points_at_the_users_line():
         gnnc.jit(malformed)(torch.ones(2, 4))
     (note,) = caught.value.__notes__
     assert note.startswith(f"at {__file__}:{malformed.__code__.co_firstlineno + 1}: node = ")
+
+
+def test_forward_mode_is_refused_rather_than_dropped():
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        gnnc.relu(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
 
 def test_modes_and_checkpointing(device):

@@ -83,6 +83,9 @@ class Backend(ABC):
     def adopt(self, array: Array) -> Array:
         """A constant of any library and device as an array that this backend can run on."""
 
+    def address_of(self, array: Array) -> int:
+        return self.view(array)[0]
+
     def dtype_of(self, array: Array, name: str) -> DType:
         return supported(self.dtype_name(array), name)
 
@@ -108,6 +111,10 @@ class Backend(ABC):
 
     def records_gradients(self) -> bool:
         return False
+
+    def refuse_tangents(self, arguments: Sequence[Any]) -> None:
+        """Raises rather than drop a forward-mode derivative."""
+        return
 
     def without_gradients(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -136,7 +143,7 @@ class Backend(ABC):
         workspace, address = None, 0
         if workspace_bytes:
             workspace = self.empty((-(-workspace_bytes // 8),), "int64")
-            address = self.view(workspace)[0]
+            address = self.address_of(workspace)
         return (self.device, stream, address, workspace_bytes, allow_tf32), workspace
 
     def run(
@@ -177,7 +184,7 @@ class Backend(ABC):
         specs = outputs_of(derivation, counts, index, len(arrays) == 3, self.device != CPU)
         outputs = [self.empty(shape, dtype) for shape, dtype in specs]
         views = [self.view(output) for output in outputs]
-        addresses = [self.view(array)[0] for array in arrays]
+        addresses = [self.address_of(array) for array in arrays]
         addresses = [0, 0, 0, *addresses] if derivation == "from_edges" else [*addresses, 0, 0, 0]
         graph = (CODES[index], *counts, *addresses[:4])
         code = DERIVATIONS.index(derivation)

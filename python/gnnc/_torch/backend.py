@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 from .. import _lookups, _program, _tree
@@ -43,8 +44,11 @@ class TorchBackend(Backend):
         address = 0 if array.is_neg() else array.data_ptr()
         return address, _CODES[array.dtype], array.shape, array.stride()
 
+    def address_of(self, array: Array) -> int:
+        return array.data_ptr()
+
     def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
-        return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=self.torch_device)
+        return torch.empty(size=shape, dtype=_TORCH_DTYPES[dtype], device=self.torch_device)
 
     def copy(self, array: Array) -> Array:
         return array.detach().clone(memory_format=torch.contiguous_format)
@@ -71,6 +75,13 @@ class TorchBackend(Backend):
 
     def records_gradients(self) -> bool:
         return torch.is_grad_enabled()
+
+    def refuse_tangents(self, arguments: Sequence[Any]) -> None:
+        if forward_ad._current_level >= 0 and any(
+            self.owns(value) and forward_ad.unpack_dual(value).tangent is not None
+            for value in arguments
+        ):
+            raise NotImplementedError("gnnc has no forward-mode derivatives; use reverse mode")
 
     def version_of(self, array: Array) -> int | None:
         return None if array.is_inference() else array._version

@@ -56,10 +56,11 @@ class _Capturing(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         live = [tensor for tensor in tensors if id(tensor) not in tracer.constants]
         tracer.inspected.update((id(tensor), name == "requires_grad") for tensor in live)
-        if any(isinstance(leaf, Traced) for leaf in leaves):
-            return function(*args, **kwargs)
         if live and (access == "__set__" or kwargs.get("inplace")):
             raise TypeError(f"a jit function cannot edit a tensor that it captures, as {name} does")
+        if any(isinstance(leaf, Traced) for leaf in leaves):
+            # Left to itself, torch would take a traced index for a sequence.
+            return Traced.__torch_function__(function, (Traced,), args, kwargs)
         if name in _METADATA or not (live or "dropout" in name):
             tracer.has_converted_arrays |= any(isinstance(leaf, np.ndarray) for leaf in leaves)
             return _make_constants(tracer, function, args, kwargs)

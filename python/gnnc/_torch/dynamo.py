@@ -8,6 +8,7 @@ has to be an input of that call, so Dynamo is led along the way to each such val
 import contextlib
 import ctypes
 import enum
+import functools
 import itertools
 import types
 import weakref
@@ -21,10 +22,12 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .. import _jit
 from .._graph import CscGraph
+from .._method import METHODS
 from .._reach import follow, pruned, reach
 from . import backend  # noqa: F401  (registers the operators)
 
 _GRAPH, _OBJECT, _METHOD, _NAMED = "gnnc.CscGraph", "gnnc.object", "gnnc.method", "gnnc.named"
+_PARTIAL = "gnnc.partial"
 _LITERALS = (type(None), bool, int, float, str)
 _PASSED = (*_LITERALS, torch.Tensor, np.ndarray, torch.dtype, torch.device, enum.Enum)
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
@@ -43,8 +46,10 @@ def _pack(value: Any, objects: list[Any]) -> Any:
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, _PASSED):
         return value
-    if isinstance(value, types.MethodType):
+    if isinstance(value, METHODS):
         return {_METHOD: (_pack(value.__func__, objects), _pack(value.__self__, objects))}
+    if isinstance(value, functools.partial):
+        return {_PARTIAL: _pack((value.func, value.args, value.keywords), objects)}
     objects.append(value)
     return {_OBJECT: str(len(objects) - 1)}
 
@@ -61,6 +66,9 @@ def _unpack(value: Any, objects: list[Any]) -> Any:
         return objects[int(value[_OBJECT])]
     if _METHOD in value:
         return types.MethodType(*_unpack(value[_METHOD], objects))
+    if _PARTIAL in value:
+        function, args, keywords = _unpack(value[_PARTIAL], objects)
+        return functools.partial(function, *args, **keywords)
     if _NAMED in value:
         kind, items = _unpack(value[_NAMED], objects)
         return kind(*items)

@@ -1,6 +1,7 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from .._graph import CscGraph
 from .._program import Part
 from .._watch import Constant, Watch
 from .dims import Dim
-from .program import Program
+from .program import Node, Program
 from .trace import Captured, Lookup, RandomKey, Tracer
 
 Sizes = dict[Any, Size]
@@ -73,8 +74,11 @@ class Specialization:
             return lambda arguments, sizes, backend, target: sizes.get(size, size)
         nodes = [node for node, _ in self._program.arguments]
         if recipe.ids in nodes:
-            return functools.partial(_given_lookup, nodes.index(recipe.ids), size)
-        return _StagedLookup(self._program.stage(recipe.ids, position), size)
+            return functools.partial(_given_lookup, nodes.index(recipe.ids), None, size)
+        stage = self._program.stage(recipe.ids, position)
+        if row := _as_row(stage):
+            return functools.partial(_given_lookup, nodes.index(row[0]), row[1], size)
+        return _StagedLookup(stage, size)
 
     def bind(
         self, values: list[Any], captured: Sequence[Any], backend: Backend
@@ -140,10 +144,26 @@ class Specialization:
         return _tree.unflatten(self._result_structure, leaves)
 
 
+def _as_row(stage: Program) -> tuple[Node, int] | None:
+    """The argument and the row, if the indices are like `edge_index[0]` and so need no kernel."""
+    if [op.kind for op in stage.operations] != ["gnn.slice", "gnn.reshape"]:
+        return None
+    cut = stage.operations[0]
+    start = re.match(r"gnn\.slice \{0\} axis 0 from (\d+) ", cut.template)
+    is_row = len(cut.results[0].dims) == 2 and stage.size_of(cut.results[0].dims[0]) == 1
+    return (cut.operands[0], int(start[1])) if start and is_row else None
+
+
 def _given_lookup(
-    position: int, rows: str | int, arguments: list[Any], sizes: Sizes, backend: Backend, _: str
+    position: int,
+    row: int | None,
+    rows: str | int,
+    arguments: list[Any],
+    sizes: Sizes,
+    backend: Backend,
+    _target: str,
 ) -> CscGraph:
-    ids = arguments[position]
+    ids = arguments[position] if row is None else arguments[position][row]
     graph = _lookups.lookup(backend, [ids], None, lambda: ids, sizes.get(rows, rows))
     return graph._caching(backend.is_transient())
 
