@@ -4,13 +4,14 @@ The walk starts at the function and at the objects passed to it. It follows clos
 globals that the code loads, the attributes that any code on the way names, and containers.
 """
 
+import collections
 import dis
 import enum
 import functools
 import numbers
 import sys
 import types
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ._graph import CscGraph
@@ -22,14 +23,24 @@ _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len_
 _CONSTRUCTORS = ("__init__", "__post_init__")
 # Code that uses one of these may reach attributes that it does not name.
 _REFLECTION = {
-    *("getattr", "vars", "__dict__", "_modules", "_parameters", "_buffers", "state_dict"),
+    *(
+        "getattr",
+        "hasattr",
+        "vars",
+        "__dict__",
+        "_modules",
+        "_parameters",
+        "_buffers",
+        "state_dict",
+    ),
     *(p + n for p in ("", "named_") for n in ("children", "modules", "parameters", "buffers")),
 }
+_CONTAINERS = (tuple, list, dict, collections.deque, types.MappingProxyType)
 _LONGEST_CONTAINER = 256
 _MOST_STEPS = 20_000
 
 Way = Literal["root", "fixed", "attribute", "item"]
-Role = Literal["passage", "plain", "container", "object", "array", "graph", "repeat"]
+Role = Literal["passage", "plain", "container", "namespace", "object", "array", "graph", "repeat"]
 
 
 class Step(NamedTuple):
@@ -84,7 +95,7 @@ def _role_of(value: Any) -> Role:
         return "plain"
     if isinstance(value, CscGraph):
         return "graph"
-    if isinstance(value, (tuple, list, dict)):
+    if isinstance(value, _CONTAINERS):
         return "container"
     kind = type(value)
     if kind.__module__.startswith("gnnc._trace"):
@@ -139,7 +150,7 @@ class _Walk:
 
     def _expand(self, at: int, step: Step) -> None:
         value = step.value
-        if isinstance(value, (tuple, list, dict)):
+        if isinstance(value, _CONTAINERS):
             self._items(at, value, step.name)
             self._class(at, type(value), ())
         elif isinstance(value, types.FunctionType):
@@ -160,7 +171,9 @@ class _Walk:
 
     def _items(self, at: int, container: Any, path: str) -> None:
         is_short = len(container) <= _LONGEST_CONTAINER
-        for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+        for key, item in (
+            container.items() if isinstance(container, Mapping) else enumerate(container)
+        ):
             if is_short or id(item) in self._wanted or (type(key) is str and key in self.names):
                 self.add(at, "item", key, item, f"{path}[{key!r}]")
 
@@ -169,7 +182,8 @@ class _Walk:
         loaded, names = _names_in(code)
         is_library = _is_library(function.__globals__.get("__name__"))
         if not is_gnnc(code.co_filename):
-            self.names |= names
+            # torch reflects only on its own containers, which are always searched in full.
+            self.names |= names - _REFLECTION if is_library else names
         for index, (name, cell) in enumerate(
             zip(code.co_freevars, function.__closure__ or (), strict=True)
         ):
@@ -178,6 +192,7 @@ class _Walk:
                 self.add(holder, "attribute", "cell_contents", cell.cell_contents, name)
         if is_library:
             return
+        self._attributes(at, list(self._named(vars(function))))
         for defaults in ("__defaults__", "__kwdefaults__"):
             given = getattr(function, defaults) or ()
             if not all(map(is_plain, given.values() if isinstance(given, dict) else given)):
@@ -193,7 +208,10 @@ class _Walk:
                 self.add(holder, "item", name, value, name, "passage" if is_settled else None)
 
     def _instance(self, at: int, instance: Any) -> None:
-        own = getattr(instance, "__dict__", None) or {}
+        own = getattr(instance, "__dict__", {})
+        if hasattr(instance, "__dict__"):
+            # A new attribute may hide a method, or change what `hasattr` says.
+            self.add(at, "attribute", "__dict__", own, "", "namespace")
         if self._module_type is None or not isinstance(instance, self._module_type):
             if not _is_library(type(instance).__module__) or not callable(instance):
                 self._attributes(at, list(self._named(own)))
@@ -209,7 +227,7 @@ class _Walk:
         self._attributes(at, ["_forward_hooks", "_forward_pre_hooks"])
         is_open = hasattr(type(instance), "__getitem__") or not self.names.isdisjoint(_REFLECTION)
         for table in tables:
-            if is_open and (own[table] or hasattr(type(instance), "__getitem__")):
+            if is_open:
                 holder = self.add(at, "attribute", table, own[table], "", "container")
             elif self.names.isdisjoint(own[table]):
                 continue

@@ -168,6 +168,9 @@ class Watch:
             return _is_equal(value)
         if step.role == "container":
             return _has_layout(value)
+        if step.role == "namespace":
+            count = len(value)
+            return lambda attributes: len(attributes) == count
         if step.role == "object":
             return _is_same(value)
         if step.role not in ("array", "graph"):

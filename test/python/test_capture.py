@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from collections import deque
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -131,6 +132,7 @@ def tie(layer):
         (lambda m: setattr(m.inner[0], "bias", None), 1),
         (lambda m: m.inner.append(nn.ReLU()), 1),
         (lambda m: m.inner.__setitem__(1, nn.Sigmoid()), 1),
+        (lambda m: setattr(m.inner[1], "forward", torch.sin), 1),
         (lambda m: m.inner.register_forward_hook(lambda _, x, y: y * 3), 1),
     ],
 )
@@ -218,6 +220,16 @@ def test_rebinding_is_seen(monkeypatch):
     check()
     monkeypatch.setattr(Settings, "power", 2)
     check()
+
+
+def test_new_attributes_and_items_are_seen():
+    module, history = nn.Module(), deque([torch.ones(2)], maxlen=1)
+    f = gnnc.jit(lambda: history[-1] * module.gain if hasattr(module, "gain") else history[-1] + 0)
+    assert f().tolist() == [1, 1]
+    history.append(torch.full((2,), 2.0))
+    assert f().tolist() == [2, 2]
+    module.register_buffer("gain", torch.tensor(3.0))
+    assert f().tolist() == [6, 6]
 
 
 def test_numpy_arrays_stay_live():

@@ -98,7 +98,9 @@ def _make_plan(token: str, *handles: Any) -> tuple[str, tuple[tuple[Any, ...], .
     function = _jit.find(token)
     roots = [(function._name, function._function), *((type(o).__name__, o) for o in objects)]
     steps = []
-    for parent, way, key, role, value, name in pruned(reach(roots, ())):
+    # Counting an object's attributes is left to eager calls.
+    reached = [s._replace(role="passage") if s.role == "namespace" else s for s in reach(roots, ())]
+    for parent, way, key, role, value, name in pruned(reached):
         if way == "fixed":
             key = f"at{id(value)}"
             setattr(_fixed, key, (value,))  # bare, it would be taken for a descriptor
