@@ -30,6 +30,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/ScalarDerivatives.cpp
   Dialect/GNN/Transforms/Schedule.cpp
   Dialect/GNN/Transforms/SinkReshapes.cpp
+  Dialect/GNN/Transforms/Slopes.cpp
   Dialect/GNN/Transforms/Softmax.cpp
   Dialect/GNN/Transforms/SplitOnEdges.cpp
   Dialect/GNN/Transforms/Storage.cpp
@@ -45,6 +46,7 @@ add_library(gnnc_compiler SHARED
   Kernels/KernelBuilder.cpp
   Kernels/Math.cpp
   Kernels/ProgramBuilder.cpp
+  Kernels/SegmentFold.cpp
   Kernels/TensorCores.cpp
   Kernels/ThreadMapping.cpp
   Pipelines/Pipelines.cpp

@@ -26,12 +26,18 @@ Value beforeReshapes(Value value) {
   return value;
 }
 
+/// The one use of `value` by something other than a kernel, which can read any layout; or null.
+OpOperand *soleLayoutUse(Value value) {
+  auto uses = llvm::make_filter_range(value.getUses(), [](OpOperand &use) { return !isa<AggregateOp>(use.getOwner()); });
+  return llvm::hasSingleElement(uses) ? &*uses.begin() : nullptr;
+}
+
 bool isConcatPart(Value value, uint64_t axis) {
   Value written = value;
   if (auto reshape = value.getDefiningOp<ReshapeOp>())
     written = reshape.getInput();
   Shape outer = shapeOf(value), inner = shapeOf(written);
-  return value.hasOneUse() && written.hasOneUse() && written.getDefiningOp<AggregateOp>() &&
+  return soleLayoutUse(written) && (value == written || value.hasOneUse()) && written.getDefiningOp<AggregateOp>() &&
          inner.size() >= axis && std::equal(inner.begin(), inner.begin() + axis, outer.begin());
 }
 
@@ -130,7 +136,8 @@ private:
 
   Layout place(Value tensor) {
     if (auto argument = dyn_cast<BlockArgument>(tensor)) {
-      bool strided = llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp, ReshapeOp>);
+      bool strided = llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp, ReshapeOp>) &&
+ !function.getArgAttr(argument.getArgNumber(), kContiguousAttr);
       return layoutOfPort(tensorPort(argument, strided));
     }
     if (auto degree = tensor.getDefiningOp<DegreeOp>())
@@ -161,9 +168,9 @@ private:
   }
 
   std::optional<Layout> placeInConcat(Value tensor) {
-    if (!tensor.hasOneUse())
+    OpOperand *use = soleLayoutUse(tensor);
+    if (!use)
       return std::nullopt;
-    OpOperand *use = &*tensor.use_begin();
     if (isa<ReshapeOp>(use->getOwner()) && use->getOwner()->hasOneUse())
       use = &*use->getOwner()->use_begin();
     auto concat = dyn_cast<ConcatOp>(use->getOwner());
@@ -251,6 +258,7 @@ private:
     function.getBody().push_back(body.release());
     function.removeResAttrsAttr();
     function->removeAttr(kTf32Attr);
+    function->removeAttr(kDerivedAttr);
     function.setArgAttrsAttr(
         b.getArrayAttr(llvm::map_to_vector(ports, [&](PortAttr port) -> Attribute {
           return b.getDictionaryAttr(b.getNamedAttr(gpugraph::kPortAttr, port));

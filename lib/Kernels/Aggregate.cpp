@@ -5,7 +5,7 @@
 // stages fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit
 // for bit.
 
-#include "Accumulator.h"
+#include "SegmentFold.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
@@ -54,18 +54,6 @@ constexpr int64_t kPrefetchDistance = 12;
 constexpr int64_t kItemsPerTask = 128;
 constexpr int64_t kElementsPerTask = 16384;
 
-/// The steps `begin`, `begin + step`, ... before `end`, all of one node.
-struct Segment {
-  Flag exists;
-  Index node, begin, end, step = 1;
-  /// Whether the segment is all of its node. If not, its state goes to `slot`.
-  Flag isWhole;
-  Index slot;
-  bool isOneStep = false;
-  /// Where a warp stays together, the length of its longest segment.
-  std::optional<Index> warpSteps;
-};
-
 struct Stage {
   StringRef kind;
   /// The number of segments, as a host value.
@@ -75,11 +63,6 @@ struct Stage {
   /// The states to fold, if this is not the first stage, and where to store the new ones.
   ArrayRef<Layout> statesIn = {}, statesOut = {};
 };
-
-Index loadIndex(KernelBuilder &k, const Layout &array, Index position) {
-  AffineMap identity = k.ops().getDimIdentityMap();
-  return k.toIndex(Buffer(k, array, identity, /*writable=*/false).load({{position}}));
-}
 
 /// Reads the four fields of a work item in one access.
 Segment loadWorkItem(KernelBuilder &k, const Layout &items, Index item) {
@@ -212,21 +195,24 @@ private:
                    const Holding &holding) {
     BodyEmitter body(k, op, analysis, memory, holding, segment.node);
     Accumulator accumulator(k, op, analysis, body);
-    Values state;
-    if (stage.kind == "join") {
-      state = foldSegment(k, segment, accumulator, [&](ArrayRef<Step> steps) {
-        return llvm::map_to_vector(steps, [&](Step step) {
-          return k.choose(step.valid,
-                          [&] { return accumulator.load(stage.statesIn, step.position); });
-        });
+    auto states = [&](ArrayRef<Step> steps) {
+      return llvm::map_to_vector(steps, [&](const Step &step) {
+        return k.choose(step.valid, [&] { return accumulator.load(stage.statesIn, step.position); });
       });
-    } else {
+    };
+    auto messages = [&](ArrayRef<Step> steps) {
+      return llvm::map_to_vector(visit(k, body, steps), [&](const Edge &edge) { return accumulator.message(edge); });
+    };
+    SegmentFold fold{k, segment, accumulator, schedule.getUnroll(), states};
+    if (stage.kind != "join") {
       body.prepareWalk();
-      state = foldSegment(k, segment, accumulator, [&](ArrayRef<Step> steps) {
-        return llvm::map_to_vector(visit(k, body, steps),
-                                   [&](const Edge &edge) { return accumulator.message(edge); });
-      });
+      fold.messagesOf = messages;
+      if (const std::optional<WalkArrays> &graph = memory.graph)
+        for (const std::optional<Layout> &array : {graph->neighbours, graph->edgeIds})
+          if (array)
+            fold.indexArrays.push_back(*array);
     }
+    Values state = fold.emit();
     if (!op.writesFixedPlace())
       return;
     auto finish = [&] {
@@ -237,67 +223,20 @@ private:
     k.when(segment.warpSteps ? segment.exists : Flag(), [&] { k.when(segment.isWhole, finish, store); });
   }
 
-  struct Step {
-    Index position;
-    Flag valid;
-  };
-  using MessagesFn = function_ref<SmallVector<Values>(ArrayRef<Step>)>;
-
-  /// Folds whole batches of steps in a loop, and then what is left in one predicated batch.
-  Values foldSegment(KernelBuilder &k, const Segment &segment, const Accumulator &accumulator,
-                     MessagesFn messagesOf) {
-    auto foldBatch = [&](Index first, int64_t count, bool mayOverrun, ArrayRef<Value> before) {
-      SmallVector<Step> steps;
-      for (int64_t ahead : llvm::seq(count)) {
-        Index position = first + segment.step * ahead;
-        Flag valid = segment.warpSteps || (mayOverrun && ahead > 0) ? position < segment.end : Flag();
-        steps.push_back({select(valid, position, segment.warpSteps ? 0 : first, k.ops()), valid});
-      }
-      SmallVector<Accumulator::Message> batch;
-      for (auto [step, parts] : llvm::zip_equal(steps, messagesOf(steps)))
-        batch.push_back({parts, step.valid});
-      return accumulator.absorb(before, batch, equal(first, segment.begin));
-    };
-    if (segment.isOneStep)
-      return foldBatch(segment.begin, 1, false, accumulator.initial());
-
-    int64_t unroll = schedule.getUnroll();
-    if (segment.warpSteps)
-      return k.fold(0, *segment.warpSteps, unroll, accumulator.initial(), [&](Index done, ArrayRef<Value> before) {
-        return foldBatch(segment.begin + done, unroll, true, before);
-      });
-    Index stride = segment.step * unroll;
-    Index batches = ceilDiv(segment.end - segment.begin, segment.step) / unroll;
-    Index rest = segment.begin + batches * stride;
-    Values state = k.fold(segment.begin, rest, stride, accumulator.initial(),
-                          [&](Index first, ArrayRef<Value> before) {
-                            return foldBatch(first, unroll, false, before);
-                          });
-    if (unroll == 1)
-      return state;
-    return k.choose(
-        rest < segment.end, [&] { return foldBatch(rest, unroll - 1, true, state); }, state);
-  }
-
   /// Computes the messages of a batch. All its loads are issued before the first is used.
   SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, ArrayRef<Step> steps) {
-    const Layout *neighbours = nullptr, *ids = nullptr;
-    if (const std::optional<WalkArrays> &graph = memory.graph) {
-      neighbours = graph->neighbours ? &*graph->neighbours : nullptr;
-      ids = graph->edgeIds ? &*graph->edgeIds : nullptr;
-    }
+    const std::optional<WalkArrays> &graph = memory.graph;
     SmallVector<Edge> edges;
-    for (Step step : steps) {
+    for (const Step &step : steps) {
       Edge &edge = edges.emplace_back();
-      edge.id = step.position;
       edge.valid = step.valid;
-      if (ids)
-        edge.id = loadIndex(k, *ids, step.position);
-      if (neighbours)
-        edge.neighbour = loadIndex(k, *neighbours, step.position);
-      if (neighbours && !onGpu) {
+      edge.id = graph && graph->edgeIds ? k.toIndex(step.indices.back()) : step.position;
+      if (!graph || !graph->neighbours)
+        continue;
+      edge.neighbour = k.toIndex(step.indices.front());
+      if (!onGpu) {
         Index last = k.parameter(program.size(space[0])) - 1;
-        body.prefetch(loadIndex(k, *neighbours, min(step.position + kPrefetchDistance, last)));
+        body.prefetch(k.toIndex(loadElement(k, *graph->neighbours, min(step.position + kPrefetchDistance, last))));
       }
     }
     for (Edge &edge : edges)

@@ -191,20 +191,25 @@ Real sine(Real x, int quarters) {
   return result.but(isNegative, -result);
 }
 
-/// erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)), which has no
-/// negative term to cancel.
+/// Up to 2, erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)), which
+/// has no negative term to cancel. Beyond, Laplace's continued fraction gives what it lacks of 1.
 Real erf(Real x) {
-  double saturated = x.byPrecision(4, 6);
-  Real size = x.abs().atMost(saturated);
+  Real size = x.abs().atMost(6);
   Real square = size * size;
-  Real sum = series(square * 0.0625, x.byPrecision(46, 102), [](int n) {
-    double coefficient = 2 * std::numbers::inv_sqrtpi;
+  Real bell = accurateExp(-square) * std::numbers::inv_sqrtpi;
+  Real sum = series(square, x.byPrecision(19, 31), [](int n) {
+    double coefficient = 2;
     for (int step = 1; step <= n; ++step)
-      coefficient *= 32.0 / (2 * step + 1);
+      coefficient *= 2.0 / (2 * step + 1);
     return coefficient;
   });
-  Real result = (sum * accurateExp(-square) * size).atMost(1);
-  return result.but(size.is(CmpFPredicate::OEQ, saturated), 1).apply<math::CopySignOp>(x);
+  Real near = sum * bell * size;
+  // x + (1/2) / (x + (2/2) / (x + ...)), as one quotient.
+  Real numerator = size, denominator = x.constant(1);
+  for (int step = x.byPrecision(10, 48); step > 0; --step)
+    denominator = std::exchange(numerator, size.times(numerator, denominator * (step / 2.0)));
+  Real far = -(bell * denominator / numerator) + 1;
+  return near.but(size.is(CmpFPredicate::OGT, 2), far).apply<math::CopySignOp>(x);
 }
 
 Real pow(Real x, Real y) {

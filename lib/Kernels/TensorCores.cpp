@@ -2,15 +2,22 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
+#include <numbers>
+
 namespace mlir::gnn {
 
-/// The elements of `pieces` in order, rounded to TF32, and padded to an even number.
+/// The instruction drops the low 13 bits of each factor, so half a place is added first. A place is
+/// 2^-11 to 2^-10 of a number, and this is half their mean. `cvt.rna` takes two instructions, which
+/// for a large matrix cost more than the products do.
+constexpr double kHalfPlace = 0x1p-12 / std::numbers::ln2;
+
+/// The elements of `pieces` in order, ready for TF32, and padded to an even number.
 static Values toFragments(KernelBuilder &k, ArrayRef<Value> pieces) {
   Type i32 = k.ops().getI32Type();
   Values fragments;
   for (Value piece : pieces)
-    for (Value element : k.elementsOf(piece))
-      fragments.push_back(k.callIntrinsic("llvm.nvvm.f2tf32.rna", i32, element));
+    for (Value element : k.elementsOf(k.multiplyAdd(piece, k.constant(piece.getType(), kHalfPlace), piece)))
+      fragments.push_back(LLVM::BitcastOp::create(k.ops(), i32, element));
   if (fragments.size() % 2)
     fragments.push_back(k.constant(i32, 0));
   return fragments;

@@ -17,10 +17,15 @@ SmallVector<int64_t> Holding::widthsOf(AxisSet axes) const {
 ThreadMapping::ThreadMapping(Shape shape, ScheduleAttr schedule, const BodyAnalysis &analysis, bool onGpu)
     : space(std::move(shape)), schedule(schedule), onGpu(onGpu), hasProducts(analysis.hasProducts()),
       batchAxes(llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic))),
-      outer(span(analysis.outerAxes(), 1, false)),
-      open(span(analysis.openAxes(), schedule.getVector(), false)),
-      slices(llvm::divideCeilSigned(open.units, schedule.getLanes() * schedule.getRepeats())),
-      cells(outer.units * slices) {
+      open(span(analysis.openAxes(), schedule.getVector(), false)) {
+  // If no slice crosses lines, what is the same along a line is computed once for all its pieces.
+  int64_t sliceUnits = schedule.getLanes() * schedule.getRepeats();
+  AxisSet line = llvm::bit_floor(analysis.openAxes());
+  if (Span narrower = span(line, schedule.getVector(), false); narrower.units % sliceUnits == 0)
+    open = narrower;
+  outer = span((analysis.outerAxes() | analysis.openAxes()) & ~axesOf(open.axes), 1, false);
+  slices = llvm::divideCeilSigned(open.units, sliceUnits);
+  cells = outer.units * slices;
   for (AxisSet axes : analysis.combinedSets())
     combined.push_back(span(axes, schedule.getVector(), true));
 }

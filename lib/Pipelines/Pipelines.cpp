@@ -35,8 +35,8 @@ static void addRewrites(OpPassManager &functions) {
 }
 
 static void addPlanning(OpPassManager &functions, const Target &target) {
-  functions.addPass(createPinTiesPass());
   functions.addPass(createFuseProductsPass({.tensorCores = target.hasGpuKernels()}));
+  functions.addPass(createPinTiesPass());
 }
 
 LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
@@ -50,6 +50,7 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
     // The reference takes the program as it was written, so that it checks these rewrites too.
     bool rewrites = target.kind != Target::Kind::Reference;
     if (rewrites) {
+      functions().addPass(createFactorSlopesPass());
       addRewrites(functions());
       functions().addPass(createJoinProductsPass());
       addPlanning(functions(), target);

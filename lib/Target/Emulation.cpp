@@ -38,8 +38,6 @@ static llvm::Value *emulate(llvm::CallInst &call) {
     return callEmulator(b, "gnnc_simt_log2", call.getType(), call.getArgOperand(0));
   case llvm::Intrinsic::nvvm_rcp_approx_ftz_f:
     return b.CreateFDiv(llvm::ConstantFP::get(call.getType(), 1), call.getArgOperand(0));
-  case llvm::Intrinsic::nvvm_f2tf32_rna:
-    return callEmulator(b, "gnnc_simt_round_to_tf32", call.getType(), call.getArgOperand(0));
   case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32: {
     callEmulator(b, "gnnc_simt_multiply", b.getVoidTy(), llvm::to_vector_of<llvm::Value *>(call.args()));
     llvm::Value *sums = llvm::PoisonValue::get(call.getType());

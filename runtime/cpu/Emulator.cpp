@@ -202,11 +202,6 @@ uint32_t simt::shuffleXor(uint32_t members, uint32_t value, uint32_t distance) {
 float simt::exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 float simt::log2(float x) { return std::log2(x); }
 
-uint32_t simt::roundToTf32(float x) {
-  constexpr uint32_t kHalfPlace = 0x1000, kQuietNan = 0x7fc00000;
-  return std::isnan(x) ? kQuietNan : (std::bit_cast<uint32_t>(x) + kHalfPlace) & kTf32Bits;
-}
-
 void simt::multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0, float c1, float c2, float c3) {
   Lane &self = Emulator::current->currentLane();
   self.left = {a0, a1, a2, a3};

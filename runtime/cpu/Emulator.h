@@ -37,7 +37,6 @@ uint32_t blockId();
 uint32_t shuffleXor(uint32_t members, uint32_t value, uint32_t distance);
 float exp2(float x);
 float log2(float x);
-uint32_t roundToTf32(float x);
 /// `mma.m16n8k8` on this lane's fragments. `product` then gives each of its four sums.
 void multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0, float c1, float c2, float c3);
 float product(uint32_t index);

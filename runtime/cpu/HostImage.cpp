@@ -27,7 +27,6 @@ static void *findImport(const std::string &name) {
       {"gnnc_simt_shuffle_xor", reinterpret_cast<void *>(&simt::shuffleXor)},
       {"gnnc_simt_exp2", reinterpret_cast<void *>(&simt::exp2)},
       {"gnnc_simt_log2", reinterpret_cast<void *>(&simt::log2)},
-      {"gnnc_simt_round_to_tf32", reinterpret_cast<void *>(&simt::roundToTf32)},
       {"gnnc_simt_multiply", reinterpret_cast<void *>(&simt::multiply)},
       {"gnnc_simt_product", reinterpret_cast<void *>(&simt::product)},
       {"gnnc_simt_access", reinterpret_cast<void *>(&simt::access)}};

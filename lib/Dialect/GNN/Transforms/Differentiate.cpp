@@ -33,6 +33,17 @@ bool isWorthSaving(Value value) {
   return isa<MapOp, CollapseOp, ConcatOp, LinearOp>(op) && feedsMemory(value);
 }
 
+/// Whether `value` is on edges and is made of nodes' values alone, which a cache serves faster than
+/// memory would serve `value` itself.
+bool isCheaperToRecompute(Value value, int depth = 6) {
+  Operation *op = value.getDefiningOp();
+  if (!op || depth == 0 || op->hasAttr(kStoredAttr) || !(isView(op) || isa<MapOp, GatherOp>(op)))
+    return false;
+  return isOnEdges(value) && (isa<GatherOp>(op) || llvm::all_of(op->getOperands(), [&](Value input) {
+           return !isOnEdges(input) || isCheaperToRecompute(input, depth - 1);
+         }));
+}
+
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
 public:
@@ -41,6 +52,7 @@ public:
 
   void run() {
     requestWinners(forward);
+    forward->setAttr(kDerivedAttr, b.getUnitAttr());
     std::string name = forward.getName().str();
     forward.setName(name + "_forward");
     buildBackward(name + "_backward", /*ignoreMarked=*/false);
@@ -116,10 +128,15 @@ private:
 
   void readSavedValues() {
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(backward.front()))) {
-      for (Value copy : op.getResults())
-        if (Value original = originals.lookup(copy); original && !copy.use_empty())
-          if (isWorthSaving(original))
-            copy.replaceAllUsesWith(save(original));
+      for (Value copy : op.getResults()) {
+        Value original = originals.lookup(copy);
+        if (!original || !isWorthSaving(original))
+          continue;
+        bool recomputes = isCheaperToRecompute(original);
+        auto readsMemory = [&](OpOperand &use) { return !recomputes || !isa<MapOp>(use.getOwner()); };
+        if (llvm::any_of(copy.getUses(), readsMemory))
+          copy.replaceUsesWithIf(save(original), readsMemory);
+      }
       if (op.use_empty() && !isa<func::ReturnOp>(op))
         op.erase();
     }
@@ -141,6 +158,8 @@ private:
                              ? "saved" + std::to_string(index - arguments)
                              : "cotangent" + std::to_string(index - arguments - saved);
       backward.setArgAttr(index, kNameAttr, b.getStringAttr(name));
+      if (index < arguments + saved)
+        backward.setArgAttr(index, kContiguousAttr, b.getUnitAttr());
     }
   }
 
@@ -179,6 +198,7 @@ struct ExpandGradients : impl::ExpandGradientsPassBase<ExpandGradients> {
       Builder b(op.getLoc(), op);
       op.replaceAllUsesWith(backpropagate(b, op.getOutputs(), op.getSeeds(), op.getVariables()));
       op.erase();
+      function->setAttr(kDerivedAttr, b.getUnitAttr());
       // Each further order multiplies the program's size.
       if (failed(verifyProgram(function)))
         return signalPassFailure();

@@ -105,6 +105,20 @@ LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
     return success();
   }
 
+  // A walk keeps a heavy gather in registers, where its layout does not matter.
+  if (axes.walked.size() == 1 && op.getAxes().size() == 1 && shape[axes.walked[0]].size > 0 &&
+      shape[axes.walked[0]].size <= kMaxCombinedElements && findHeavyGather(op)) {
+    int64_t axis = axes.walked[0], last = std::ssize(shape) - 1;
+    auto order = llvm::map_to_vector(llvm::seq(last + 1), [&](int64_t at) { return at == axis ? last : at - (at > axis); });
+    std::rotate(shape.begin() + axis, shape.begin() + axis + 1, shape.end());
+    Value turned = BroadcastOp::create(rewriter, op.getLoc(), tensorOf(shape, getElementTypeOrSelf(op.getInput())), op.getInput(), order);
+    rewriter.modifyOpInPlace(op, [&] {
+      op.getInputMutable().assign(turned);
+      op.setAxes(last);
+    });
+    return success();
+  }
+
   if (axes.fitOneKernel())
     return rewriter.notifyMatchFailure(op, "one kernel can do this");
   // Dynamic axes are the long ones, so summing one first leaves the least to store.

@@ -11,8 +11,9 @@ namespace mlir::gnn {
 
 /// How deep inlining recurses before it stores a value instead.
 constexpr unsigned kMaxInliningDepth = 128;
-/// A sum over more elements than this costs more to repeat than its result costs to store.
-constexpr int64_t kMaxRepeatedElements = 1024;
+/// A sum of more elements than this for each edge, or in a kernel of more, costs more to repeat than
+/// its result costs to store.
+constexpr int64_t kMaxRepeatedElements = 2048;
 
 static AccessAttr withIndices(AccessAttr at, ArrayRef<AffineExpr> indices) {
   MLIRContext *context = at.getContext();
@@ -112,7 +113,7 @@ Value Inliner::inlineOp(CollapseOp op, AccessAttr at) {
   Shape shape = shapeOf(op.getInput());
   auto sizes = llvm::map_to_vector(axes.across, [&](int64_t axis) { return shape[axis].size; });
   // A sum on nodes gets a kernel, which may merge with its user's. One on edges is repeated.
-  bool repeats = !isAtNodes(at) && isOnEdges(op) && llvm::product_of(sizes) <= kMaxRepeatedElements;
+  bool repeats = !isAtNodes(at) && isOnEdges(op) && (axes.across.empty() || std::max(staticElements(shape), kernel.breadth()) <= kMaxRepeatedElements);
   bool isRoot = depth == 0, isTrivial = axes.across.empty() && axes.unrolled.empty();
   if (!axes.walked.empty() || !(isRoot || isTrivial || repeats))
     return {};
@@ -147,10 +148,10 @@ Value Inliner::inlineOp(LinearOp op, AccessAttr at) {
   Value graph = graphOfEdges(op);
   if (!op->hasAttr(kFusedAttr) || !graph || at.getPlace() != Place::Row || column.isFunctionOfDim(0) ||
       !map.isFunctionOfDim(0) || axesOf(map.dropResult(map.getNumResults() - 1)) != 0 ||
-      !kernel.canMultiply(axesOf(map)) || !walks(graph))
+      !kernel.canMultiply(widthOf(op.getInput()), axesOf(map)) || !walks(graph))
     return {};
 
-  int64_t axis = kernel.axisToContract(op.getInput().getType().getShape().back(), axesOf(map));
+  int64_t axis = kernel.axisToContract(widthOf(op.getInput()), axesOf(map));
   AffineExpr inner = getAffineDimExpr(axis, op.getContext());
   SmallVector<AffineExpr> indices(map.getResults());
   indices.back() = inner;

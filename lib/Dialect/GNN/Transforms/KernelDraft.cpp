@@ -48,8 +48,20 @@ AxisSet KernelDraft::staticAxes() const {
   return axes;
 }
 
+int64_t KernelDraft::breadth() const {
+  int64_t most = pointsIn(initial, extents);
+  for (AxisSet set : combined)
+    most = std::max(most, pointsIn(outer | set, extents));
+  return most;
+}
+
 bool KernelDraft::hasSizes(AxisSet axes, ArrayRef<int64_t> sizes) const {
   return llvm::map_to_vector(axesIn(axes), [&](int64_t axis) { return extents[axis].size; }) == sizes;
+}
+
+bool KernelDraft::hasRoomFor(int64_t axes) const {
+  return std::ssize(extents) + axes <= kMaxSpaceRank &&
+         staticElements(ArrayRef(extents).drop_front()) < int64_t{1} << 40;
 }
 
 AxisSet KernelDraft::append(ArrayRef<int64_t> sizes) {
@@ -61,10 +73,7 @@ AxisSet KernelDraft::append(ArrayRef<int64_t> sizes) {
 SmallVector<int64_t> KernelDraft::axesToCombine(ArrayRef<int64_t> sizes, AxisSet kept) {
   kept &= staticAxes();
   AxisSet taken = llvm::accumulate(combined, AxisSet(), std::bit_or());
-  // The space's size must stay a number, however many sums it has.
-  bool hasRoom = std::ssize(extents) + std::ssize(sizes) <= kMaxSpaceRank &&
-                 staticElements(ArrayRef(extents).drop_front()) < int64_t{1} << 40;
-  if ((kept & taken) || (kept && products) || !hasRoom)
+  if ((kept & taken) || (kept && matrixElements) || !hasRoomFor(std::ssize(sizes)))
     return {};
   outer |= kept;
 
@@ -81,15 +90,14 @@ SmallVector<int64_t> KernelDraft::axesToCombine(ArrayRef<int64_t> sizes, AxisSet
   return axesIn(axes);
 }
 
-bool KernelDraft::canMultiply(AxisSet columns) const {
-  return outer == 0 && llvm::popcount(initial) <= 1 && products < kMaxKernelProducts &&
-         std::ssize(extents) < kMaxSpaceRank && llvm::has_single_bit(columns) &&
-         staticElements(ArrayRef(extents).drop_front()) < int64_t{1} << 40 &&
-         (columns == initial || combined.contains(columns));
+bool KernelDraft::canMultiply(int64_t depth, AxisSet columns) const {
+  return outer == 0 && llvm::popcount(initial) <= 1 && llvm::has_single_bit(columns) &&
+         (columns == initial || combined.contains(columns)) && hasRoomFor(1) &&
+         matrixElements + depth * pointsIn(columns, extents) <= kMaxKernelMatrixElements;
 }
 
 int64_t KernelDraft::axisToContract(int64_t size, AxisSet columns) {
-  ++products;
+  matrixElements += size * pointsIn(columns, extents);
   const auto *found = llvm::find_if(
       combined, [&](AxisSet set) { return set != columns && hasSizes(set, size); });
   AxisSet axis = found == combined.end() ? append(size) : *found;

@@ -10,7 +10,8 @@ namespace mlir::gnn {
 /// Past these a kernel would spill registers, so fusion stores a value instead.
 constexpr size_t kMaxKernelOps = 256;
 constexpr size_t kMaxKernelReads = 32;
-constexpr size_t kMaxKernelProducts = 4;
+/// The elements of all the matrices that a kernel multiplies by.
+constexpr int64_t kMaxKernelMatrixElements = 192 * 128;
 
 /// A `gnn.aggregate` under construction. Its space may grow, so accesses take `kMaxSpaceRank` axes.
 class KernelDraft {
@@ -21,6 +22,8 @@ public:
   Builder &body() { return builder; }
   ArrayRef<Extent> space() const { return extents; }
   Value graph() const { return walked; }
+  /// The most static points that any one value may have.
+  int64_t breadth() const;
   bool isFull() const { return reads.size() >= kMaxKernelReads || opCount() >= kMaxKernelOps; }
 
   /// Makes this a walk of `graph`. What was or will be accessed by `row` is accessed by `edge`.
@@ -36,7 +39,7 @@ public:
   /// cannot have them. It prefers axes that it has, so that one read can serve twice.
   SmallVector<int64_t> axesToCombine(ArrayRef<int64_t> sizes, AxisSet kept);
   /// Whether the kernel can have a `gnn.product` whose result varies along `columns`.
-  bool canMultiply(AxisSet columns) const;
+  bool canMultiply(int64_t depth, AxisSet columns) const;
   int64_t axisToContract(int64_t size, AxisSet columns);
 
   /// Creates the op at `b`'s insertion point, with one result for each `write`.
@@ -48,13 +51,14 @@ private:
   Value read(Value tensor, AccessAttr at, bool isMatrix);
   AxisSet staticAxes() const;
   bool hasSizes(AxisSet axes, ArrayRef<int64_t> sizes) const;
+  bool hasRoomFor(int64_t axes) const;
   AxisSet append(ArrayRef<int64_t> sizes);
 
   Shape extents;
   /// The static axes that the kernel began with, and those of each kind that `BodyAnalysis` knows.
   AxisSet initial, outer = 0;
   SetVector<AxisSet> combined;
-  size_t products = 0;
+  int64_t matrixElements = 0;
   Value walked;
   End end = End::Dst;
   std::unique_ptr<Block> block;

@@ -99,10 +99,18 @@ SmallVector<Sharing> findSharings(AggregateOp a, AggregateOp b) {
   return sharings;
 }
 
-/// Whether merging saves memory traffic, and `second` reads `first` only where that has just
+/// Whether the two are small or are sums over the same rows, so that their launches are what costs.
+bool savesLaunches(AggregateOp a, AggregateOp b) {
+  bool isSmall = llvm::none_of(a.getSpaceShape(), std::mem_fn(&Extent::isDynamic));
+  return !a.getGraph() && !b.getGraph() && a.getSpace() == b.getSpace() &&
+         a.writesFixedPlace() == b.writesFixedPlace() && (isSmall || a.writesFixedPlace()) &&
+         a.getOps<AcrossOp>().empty() && b.getOps<AcrossOp>().empty();
+}
+
+/// Whether merging saves memory traffic or launches, and `second` reads `first` only where that has just
 /// written.
-bool savesTraffic(const Sharing &sharing, AggregateOp first, AggregateOp second) {
-  bool saves = false;
+bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second) {
+  bool saves = savesLaunches(first, second);
   for (auto [index, input] : llvm::enumerate(second.getInputs())) {
     AccessAttr read = sharing.translate(second, second.getRead(index));
     if (input.getDefiningOp() == first) {
@@ -132,9 +140,12 @@ int64_t breadthOf(AggregateOp op, const BodyAnalysis &analysis) {
 /// This is known only once the ops that the two have in common are shared.
 bool isGoodKernel(AggregateOp merged, AggregateOp a, AggregateOp b) {
   BodyAnalysis analysis(merged);
+  int64_t matrixElements = 0;
+  for (ProductOp product : merged.getOps<ProductOp>())
+    matrixElements += pointsIn(analysis.axes(product.getMatrix()), merged.getSpaceShape());
   return !analysis.secondWalk() && !analysis.hasTangledAxes() && countOps(merged) <= kMaxKernelOps &&
          merged.getInputs().size() <= kMaxKernelReads && merged.getNumResults() <= kMaxKernelResults &&
-         llvm::range_size(merged.getOps<ProductOp>()) <= kMaxKernelProducts &&
+         matrixElements <= kMaxKernelMatrixElements &&
          breadthOf(merged, analysis) <= std::max(breadthOf(a, BodyAnalysis(a)), breadthOf(b, BodyAnalysis(b)));
 }
 
@@ -198,7 +209,7 @@ AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
   if (first.getSchedule() || second.getSchedule())
     return {};
   for (const Sharing &sharing : findSharings(first, second)) {
-    if (!savesTraffic(sharing, first, second))
+    if (!isWorthwhile(sharing, first, second))
       continue;
     std::optional<SetVector<Operation *>> dependents = findDependents(first, second);
     if (!dependents)
@@ -220,7 +231,8 @@ AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
   return {};
 }
 
-/// Earlier kernels that write what `op` reads, and then those that read the same.
+/// Earlier kernels that write what `op` reads, then those that read the same, and then nearby ones
+/// that could share its launch.
 SetVector<AggregateOp> findPartners(AggregateOp op) {
   SetVector<AggregateOp> partners;
   for (Value input : op.getInputs())
@@ -230,7 +242,44 @@ SetVector<AggregateOp> findPartners(AggregateOp op) {
     for (Operation *user : input.getUsers())
       if (auto sibling = dyn_cast<AggregateOp>(user); sibling && sibling->isBeforeInBlock(op))
         partners.insert(sibling);
+  constexpr int kMaxDistance = 16;
+  Operation *earlier = op->getPrevNode();
+  for (int distance = 0; earlier && distance < kMaxDistance; ++distance, earlier = earlier->getPrevNode())
+    if (auto other = dyn_cast<AggregateOp>(earlier); other && savesLaunches(other, op))
+      partners.insert(other);
   return partners;
+}
+
+/// Where a kernel writes one value twice, other kernels read the copy that something else needs.
+void dropDuplicateResults(AggregateOp op) {
+  SmallVector<Attribute> writes;
+  SmallVector<Value> kept, yielded;
+  for (OpResult result : op.getResults()) {
+    unsigned index = result.getResultNumber();
+    auto isTwin = [&](OpResult other) {
+      unsigned at = other.getResultNumber();
+      return at != index && !other.use_empty() && other.getType() == result.getType() &&
+             op.getYielded()[at] == op.getYielded()[index] && op.getWrite(at) == op.getWrite(index);
+    };
+    auto twin = llvm::find_if(op.getResults(), isTwin);
+    if (twin != op.getResults().end() && llvm::all_of(result.getUsers(), llvm::IsaPred<AggregateOp>)) {
+      result.replaceAllUsesWith(*twin);
+      continue;
+    }
+    kept.push_back(result);
+    yielded.push_back(op.getYielded()[index]);
+    writes.push_back(op.getWrite(index));
+  }
+  if (kept.size() == op.getNumResults())
+    return;
+  OpBuilder b(op);
+  op.setWritesAttr(b.getArrayAttr(writes));
+  op.getBody()->back().setOperands(yielded);
+  auto fewer = AggregateOp::create(b, op.getLoc(), TypeRange(kept), op->getOperands(), op->getAttrDictionary().getValue());
+  fewer.getRegion().takeBody(op.getRegion());
+  for (auto [old, result] : llvm::zip_equal(kept, fewer.getResults()))
+    old.replaceAllUsesWith(result);
+  op.erase();
 }
 
 struct MergeKernels : impl::MergeKernelsPassBase<MergeKernels> {
@@ -245,6 +294,7 @@ struct MergeKernels : impl::MergeKernelsPassBase<MergeKernels> {
             break;
       op = merged ? merged : op->getNextNode();
     }
+    llvm::for_each(llvm::to_vector(getOperation().getOps<AggregateOp>()), dropDuplicateResults);
   }
 };
 

@@ -157,6 +157,9 @@ private:
     bool keepsLast = !collapse || CollapsedAxes(collapse).across.empty();
     Iteration points(op->getContext(), shape, chooseWalkedAxis(shape, keepsLast));
     KernelDraft kernel(op->getLoc(), points.space);
+    GatherOp heavy = collapse ? findHeavyGather(collapse) : nullptr;
+    if (heavy && points.space[0].isDynamic() && points.space[0] == shapeOf(heavy.getGraph())[kEdgeAxis])
+      kernel.walk(heavy.getGraph(), End::Src);
     AccessAttr at = points.at(Place::Row);
     kernel.write(Inliner(kernel, stored, true).compute(op, at), result.getType(), at);
     return finish(kernel, op);

@@ -20,6 +20,9 @@ namespace {
 constexpr int64_t kMaxThinSide = 4;
 /// The largest matrix for tensor cores inside a kernel. A thread holds a quarter of two rows.
 constexpr int64_t kMaxFusedDepth = 128, kMaxFusedElements = 128 * 128;
+/// A weight's gradient stores the operand and the cotangent, and the library multiplies what is
+/// stored faster than a kernel does. So training fuses only products that widen a narrow row.
+constexpr int64_t kMaxTrainedDepth = 32;
 
 /// Whether `weight` comes from static tensors alone, and so from no product on nodes.
 bool isParameter(Value weight, int depth = 8) {
@@ -98,6 +101,7 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
     func::FuncOp function = getOperation();
     if (failed(verifyNamedProgram(function)))
       return signalPassFailure();
+    bool trains = awaitsDifferentiation(function) || function->hasAttr(kDerivedAttr);
     for (LinearOp op : llvm::make_early_inc_range(function.getOps<LinearOp>())) {
       RankedTensorType type = op.getType();
       int64_t depth = op.getInput().getType().getShape().back(), columns = type.getShape().back();
@@ -106,7 +110,7 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
       bool mayRound = elementBytes(type) == 2 || (type.getElementType().isF32() && function->hasAttr(kTf32Attr));
       if (std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4)
         expandThinProduct(op);
-      else if (tensorCores && mayRound && type.getRank() == 2 && depth <= kMaxFusedDepth &&
+      else if (tensorCores && mayRound && type.getRank() == 2 && depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
                std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements)
         op->setAttr(kFusedAttr, UnitAttr::get(&getContext()));
     }

@@ -53,7 +53,7 @@ public:
     choice.repeats = std::min(requested.repeats ? requested.repeats : choice.repeats, openVectors);
 
     int64_t cells = pointsIn(analysis.outerAxes(), space) * ceilDiv(openVectors, choice.lanes * choice.repeats);
-    choice.tile = op.getGraph() && !analysis.hasProducts() ? evenPart(cells, ceilDiv(tileThreads(), choice.lanes)) : cells;
+    choice.tile = op.getGraph() && !analysis.hasProducts() && gathersTables() ? evenPart(cells, ceilDiv(tileThreads(), choice.lanes)) : cells;
     if (!analysis.hasProducts() && (op.getGraph() || op.writesFixedPlace())) {
       int64_t fitting = kLoadRegisters / registersPerEdge(choice);
       choice.unroll = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxUnroll));
@@ -114,9 +114,25 @@ private:
   /// Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not whole
   /// lines, slices would fetch the lines that they share twice, so there a tile is as wide as a warp.
   int64_t tileThreads() {
+    if (!gathersTables())
+      return kWarpThreads;
     int64_t points = pointsIn(analysis.outerAxes(), space) *
         pointsIn(analysis.openAxes() || analysis.combinedSets().empty() ? analysis.openAxes() : analysis.combinedSets()[0], space);
     return points * narrowestElement() % (kLineThreads * kAccessBytes) == 0 ? kLineThreads : kWarpThreads;
+  }
+
+  /// Whether a walk gathers more from the rows of nodes, which a cache can keep, than it streams
+  /// through those of edges.
+  bool gathersTables() {
+    int64_t balance = 0;
+    auto weigh = [&](ArrayAttr accesses) {
+      for (AccessAttr at : accesses.getAsRange<AccessAttr>())
+        if (at.getPlace() != Place::All && at.getPlace() != op.getFixedPlace())
+          balance += (at.getPlace() == Place::Edge ? -1 : 1) * pointsIn(axesOf(at.getMap()), space);
+    };
+    weigh(op.getReads());
+    weigh(op.getWrites());
+    return balance > 0;
   }
 
   /// Where an odd width forbids wide accesses, several narrow ones share each index load.
@@ -138,6 +154,9 @@ private:
       vectors = std::max(vectors, vectorsIn(axes, choice));
     int64_t openVectors = vectorsIn(analysis.openAxes(), choice);
     int64_t wanted = vectors <= kLineThreads ? std::max(vectors, std::min(openVectors, kLineThreads)) : ceilDiv(vectors, 2);
+    // Loads that cells share come from L1, and then the shuffles are what costs.
+    if (op.getGraph() && !gathersTables() && pointsIn(analysis.outerAxes(), space) > kWarpThreads)
+      wanted = ceilDiv(vectors, 8);
     choice.lanes = std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(requested ? std::min(requested, vectors) : wanted));
     choice.repeats = evenPart(ceilDiv(openVectors, choice.lanes), 4);
   }

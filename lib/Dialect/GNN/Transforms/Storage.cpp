@@ -51,6 +51,27 @@ static bool isCheapToRepeat(Value value, int64_t budget) {
 
 bool isCheapToRepeat(MapOp op) { return isCheapToRepeat(op, /*budget=*/4); }
 
+GatherOp findHeavyGather(CollapseOp op) {
+  constexpr int64_t kHeavyElements = 1024;
+  Shape shape = shapeOf(op.getInput());
+  if (llvm::any_of(op.getAxes(), [&](int64_t axis) { return shape[axis].isDynamic(); }))
+    return {};
+  SetVector<Operation *> cone;
+  cone.insert(op);
+  for (size_t next = 0; next < cone.size(); ++next) {
+    for (Value operand : cone[next]->getOperands()) {
+      if (staticElements(shapeOf(operand)) < kHeavyElements)
+        continue;
+      auto gather = operand.getDefiningOp<GatherOp>();
+      if (gather && gather.getGraph().getType().getLookup() && gather.getEnd() == End::Src)
+        return gather;
+      if (isView(operand.getDefiningOp()) || operand.getDefiningOp<MapOp>())
+        cone.insert(operand.getDefiningOp());
+    }
+  }
+  return {};
+}
+
 static bool feedsMemory(Value value, bool isCheapTable) {
   return llvm::any_of(value.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();

@@ -30,11 +30,17 @@ constexpr StringLiteral kNameAttr = "gnn.name";
 constexpr StringLiteral kDifferentiableAttr = "gnn.differentiable";
 constexpr StringLiteral kByValueAttr = "gnn.by_value";
 
+/// On an argument that is always contiguous, so that kernels need not take its strides.
+constexpr StringLiteral kContiguousAttr = "gnn.contiguous";
+
 /// On a result: backward takes its cotangent to be absent, which, unlike zeros, cannot make a NaN.
 constexpr StringLiteral kNoCotangentAttr = "gnn.no_cotangent";
 
 /// On a program: float32 products inside kernels may round their factors to TF32.
 constexpr StringLiteral kTf32Attr = "gnn.tf32";
+
+/// On a program that holds gradients, or is the forward half of one that does.
+constexpr StringLiteral kDerivedAttr = "gnn.derived";
 
 /// Decisions of passes, on ops. An exact op gives the same bits in every kernel that computes it. A
 /// stored one is computed once, for the reason that the attribute gives. A fused `gnn.linear`

@@ -58,6 +58,13 @@ def SinkReshapesPass : GNN_Pass<"gnn-sink-reshapes"> {
   }];
 }
 
+def FactorSlopesPass : GNN_Pass<"gnn-factor-slopes"> {
+  let summary = "Rewrite `c ? x : x * k`, as in a leaky ReLU, to `x * (c ? 1 : k)`";
+  let description = [{
+    Its derivative is then one product, rather than a sum over both branches.
+  }];
+}
+
 def PinTiesPass : GNN_Pass<"gnn-pin-ties"> {
   let summary = "Keep the candidates of a maximum or minimum the same wherever they are computed";
   let description = [{
@@ -72,6 +79,7 @@ def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
   let description = [{
     A matrix with a side of at most 4 becomes a map and a sum. With `tensor-cores`, one of up to 128
     by 128 is marked `gnn.fused`, if it has a 16-bit type or is float32 in a `gnn.tf32` program.
+    Where gradients are taken, its rows may have at most 32 elements.
   }];
   let options = [
     Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">

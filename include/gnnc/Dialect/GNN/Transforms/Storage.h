@@ -22,6 +22,10 @@ inline bool isOnEdges(Value tensor) { return graphOfEdges(tensor) != nullptr; }
 /// bias. Repeating those for each edge costs less than storing a second table.
 bool isCheapToRepeat(MapOp op);
 
+/// A gather that feeds `op`, a sum over static axes, with so much for each edge (a matrix for its
+/// type, say) that the sum should visit together the edges that share it. Null without one.
+GatherOp findHeavyGather(CollapseOp op);
+
 /// Whether some user needs `value` in memory: as a result, a table or a library's operand.
 bool feedsMemory(Value value);
 
