@@ -21,10 +21,18 @@ from typing import NamedTuple
 import gnnc
 import numpy as np
 import torch
-from support import LAYOUTS, assert_close, awkward_edges, results_and_gradients, tf32_allowed
+from support import (
+    LAYOUTS,
+    assert_close,
+    awkward_edges,
+    results_and_gradients,
+    sorted_graph,
+    tf32_allowed,
+)
 
-TOLERANCE = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2}
-WIDTHS = (1, 2, 3, 4, 5, 8, 12, 16, 19, 32, 40)
+TOLERANCE = {"float64": 1e-9, "float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
+PRECISIONS = ("float64", "float32", "float64", "tf32", "float64", "float32", "float16", "tf32")
+WIDTHS = (1, 2, 3, 4, 5, 8, 12, 16, 19, 32, 40, 64, 100, 128)
 TABLE_ROWS = 6
 
 
@@ -75,6 +83,10 @@ class Value:
         return self.name
 
     @property
+    def is_continuous(self):
+        return self.kind in ("normal", "weight")
+
+    @property
     def operands(self):
         return set(re.findall(r"\bv\d+\b", self.code or ""))
 
@@ -82,21 +94,29 @@ class Value:
 def structure(seed):
     """The graphs, and the count of each kind of row."""
     rng = np.random.default_rng([seed, 0])
-    nodes, hub = (300, 1300) if seed % 3 == 0 else (37, 0)
-    edges = awkward_edges(rng, nodes, nodes, 4 * nodes, hub)
-    if seed % 5 == 0:
-        edges = edges.int()
-    index = edges.dtype
+    nodes, hub = (150, 1200) if seed % 3 == 0 else (37, 0)
+
+    def graph(destinations, count, hub=0):
+        edges = (
+            awkward_edges(rng, nodes, destinations, count, hub)
+            if count
+            else torch.zeros(2, 0).long()
+        )
+        edges = edges.int() if rng.random() < 0.4 else edges
+        if rng.random() < 0.4:
+            return sorted_graph(edges, nodes, destinations)
+        return gnnc.CscGraph.from_edges(edges, (nodes, destinations))
+
     graphs = {
-        "g": gnnc.CscGraph.from_edges(edges, nodes),
-        "other": gnnc.CscGraph.from_edges(awkward_edges(rng, nodes, nodes, 90).to(index), nodes),
-        "block": gnnc.CscGraph.from_edges(awkward_edges(rng, nodes, 11, 70, hub), (nodes, 11)),
+        "g": graph(nodes, 3 * nodes, hub),
+        "other": graph(nodes, 0 if seed % 5 == 0 else 90),
+        "block": graph(11, 70, hub),
         # The fourth of its five graphs has no nodes.
         "pool": gnnc.CscGraph.from_batch(torch.tensor(np.sort(rng.choice([0, 1, 2, 4], nodes))), 5),
     }
     counts = {
         "nodes": nodes,
-        "edges": edges.shape[1],
+        "edges": graphs["g"].num_edges,
         "looped edges": graphs["g"].add_self_loops(replace=True).num_edges,
         "other edges": graphs["other"].num_edges,
         "block nodes": 11,
@@ -121,7 +141,7 @@ class Program:
 
     def source(self):
         body = "".join(f"{v} = {v.code}\n" for v in self.values if v.code)
-        varied = [v.name for v in self.inputs if v.kind in ("normal", "weight")][:2]
+        varied = [v.name for v in self.inputs if v.is_continuous][:2]
         if self.inner_gradient and varied:
             names, positions = ", ".join(varied), tuple(range(len(varied)))
             body += "return " + " + ".join(f"gnnc.sin({r}).sum()" for r in self.results)
@@ -144,24 +164,55 @@ class Program:
         data = rng.integers(-2, 3, shape) / 4 if value.kind == "tied" else rng.normal(size=shape)
         if value.kind == "weight":
             data = data / math.sqrt(shape[-2])
-        dtype = torch.float64 if self.precision == "float64" else torch.float32
+        dtype = getattr(torch, self.precision.replace("tf32", "float32"))
         # Inputs without gradients leave parts of the backward pass out.
         return torch.tensor(data, dtype=dtype, requires_grad=bool(rng.random() < 0.85))
 
-    def check(self, target):
-        """Compares results and gradients with the reference's."""
+    def _function_and_arguments(self):
         scope = {"gnnc": gnnc}
         exec(self.source(), scope)
         graphs, counts = structure(self.seed)
         arrays = [self._array(value, counts) for value in self.inputs]
-        arguments = [*graphs.values(), torch.tensor([self.seed, 7]), 0.75, *arrays]
+        return scope["program"], [*graphs.values(), torch.tensor([self.seed, 7]), 0.75, *arrays]
+
+    def check(self, target):
+        """Compares results and gradients with the reference's."""
+        function, arguments = self._function_and_arguments()
         layout = LAYOUTS[self.seed % 7] if self.seed % 7 < len(LAYOUTS) else "contiguous"
-        expected = results_and_gradients(scope["program"], "reference", arguments, torch.float64)
+        expected = results_and_gradients(function, "reference", arguments, torch.float64)
         with tf32_allowed(self.precision == "tf32"):
-            actual = results_and_gradients(scope["program"], target, arguments, layout=layout)
+            actual = results_and_gradients(function, target, arguments, layout=layout)
         for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
             assert wanted.isfinite().all(), f"the reference's array {position} is not finite"
             assert_close(got, wanted, TOLERANCE[self.precision])
+
+    @property
+    def is_smooth(self):
+        return self.precision != "float64" and "stop_gradient" not in self.source()
+
+    def check_slope(self, step=1e-6):
+        """Compares the reference's gradient with a central difference in one random direction."""
+        function, arguments = dataclasses.replace(
+            self, precision="float64"
+        )._function_and_arguments()
+        compiled, rng = gnnc.jit(function, target="reference"), np.random.default_rng(self.seed)
+        fixed, arrays = arguments[: -len(self.inputs)], arguments[-len(self.inputs) :]
+        directions = [
+            torch.tensor(rng.normal(size=x.shape)) if value.is_continuous else None
+            for value, x in zip(self.inputs, arrays, strict=True)
+        ]
+
+        def along(distance):
+            pairs = zip(arrays, directions, strict=True)
+            results = compiled(*fixed, *(x if d is None else x + distance * d for x, d in pairs))
+            return torch.cat([result.flatten() for result in results])
+
+        distance = torch.zeros((), dtype=torch.float64, requires_grad=True)
+        results = along(distance)
+        weights = torch.tensor(rng.normal(size=results.shape))
+        (slope,) = torch.autograd.grad(results, distance, weights)
+        terms = weights * (along(distance + step) - along(distance - step)) / (2 * step)
+        assert abs(slope - terms.sum()) <= 1e-6 * (1 + terms.norm())
 
     def returning(self, *results):
         needed = set(results)
@@ -192,7 +243,7 @@ class Generator:
     def __init__(self, seed):
         self.seed = seed
         self.rng = np.random.default_rng([seed, 2])
-        self.precision = ("float64", "float32", "float64", "tf32")[seed % 4]
+        self.precision = PRECISIONS[seed % len(PRECISIONS)]
         self.has_kinks = self.precision == "float64"
         self.values = []
         self.pool = []

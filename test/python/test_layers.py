@@ -157,7 +157,8 @@ def test_first_and_second_derivatives_match_finite_differences(name):
         return from_pyg.call(module, g, one_or_pair(features), *edge_inputs)
 
     assert torch.autograd.gradcheck(layer, inputs, fast_mode=True)
-    assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True)
+    # Leaving each gradient undefined in turn would compile a program for each.
+    assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True, check_undefined_grad=False)
 
 
 @pytest.mark.parametrize("target", ["simt", pytest.param("cuda", marks=pytest.mark.gpu)])

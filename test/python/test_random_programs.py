@@ -16,3 +16,11 @@ def test_matches_reference(target, seed):
     program = generate(seed)
     print(program.precision, program.source(), sep="\n")
     program.check(target)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if generate(seed).is_smooth])
+def test_reference_matches_finite_differences(seed):
+    """The reference shares the differentiation pass, so this is that pass's independent check."""
+    program = generate(seed)
+    print(program.source())
+    program.check_slope()
