@@ -22,3 +22,15 @@ func.func @transposing_costs_no_kernel(%x: !nodes, %w: tensor<8x8xf32>) -> !node
   %y = gnn.linear %x, %flipped : !nodes, tensor<8x8xf32> -> !nodes
   return %y : !nodes
 }
+
+// CHECK-LABEL: func.func @a_lookup_costs_no_kernel(
+// CHECK-NOT: gpugraph.launch
+// CHECK: gpugraph.launch {{.+}}_walk
+// CHECK-NEXT: gpugraph.launch {{.+}}_join
+// CHECK-NEXT: return
+!types = !gnn.graph<i64, lookup, [100, 1, "e"]>
+func.func @a_lookup_costs_no_kernel(%g: !g, %types: !types, %table: tensor<100x8xf32>) -> !nodes {
+  %messages = gnn.gather src %types, %table : !types, tensor<100x8xf32> -> tensor<?x8xf32, ["e"]>
+  %y = gnn.reduce sum dst %g, %messages : !g, tensor<?x8xf32, ["e"]> -> !nodes
+  return %y : !nodes
+}

@@ -10,7 +10,7 @@
 // CHECK: return %[[Y]], %[[WINNERS]]
 // CHECK-LABEL: @max_saves_winners_backward
 // CHECK-NOT: gnn.gather src
-// CHECK: gnn.edge_ids
+// CHECK: gnn.iota
 // CHECK: arith.cmpi eq
 // CHECK: gnn.reduce sum src
 func.func @max_saves_winners(%g: !g, %x: !sources {gnn.differentiable}) -> !nodes {
@@ -24,7 +24,7 @@ func.func @max_saves_winners(%g: !g, %x: !sources {gnn.differentiable}) -> !node
 // CHECK-LABEL: @messages_are_recomputed_backward
 // CHECK: gnn.gather src
 // CHECK-NOT: gnn.reduce
-// CHECK: %[[DW:.+]] = gnn.sum %{{.+}} axes [1]
+// CHECK: %[[DW:.+]] = gnn.collapse sum %{{.+}} axes [1]
 // CHECK-NOT: gnn.reduce
 // CHECK: return
 func.func @messages_are_recomputed(%g: !g, %x: !sources, %w: tensor<?x1xf32, ["e"]> {gnn.differentiable}) -> !nodes {

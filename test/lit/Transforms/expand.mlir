@@ -12,11 +12,11 @@ func.func @mean_sums_in_f32(%g: !g, %e: tensor<?xf16, ["e"]>) -> tensor<?xf16, [
 }
 
 // CHECK-LABEL: @sum_over_edges_goes_through_nodes
-// CHECK: %[[PER_EDGE:.+]] = gnn.sum %{{.+}} axes [1]
+// CHECK: %[[PER_EDGE:.+]] = gnn.collapse sum %{{.+}} axes [1]
 // CHECK: %[[PER_NODE:.+]] = gnn.reduce sum dst %{{.+}}, %[[PER_EDGE]]
-// CHECK: gnn.sum %[[PER_NODE]] axes [0]
+// CHECK: gnn.collapse sum %[[PER_NODE]] axes [0]
 func.func @sum_over_edges_goes_through_nodes(%g: !g, %x: tensor<?x8xf32, ["n"]>) -> tensor<f32> {
   %rows = gnn.gather src %g, %x : !g, tensor<?x8xf32, ["n"]> -> tensor<?x8xf32, ["e"]>
-  %total = gnn.sum %rows axes [0, 1] : tensor<?x8xf32, ["e"]> -> tensor<f32>
+  %total = gnn.collapse sum %rows axes [0, 1] : tensor<?x8xf32, ["e"]> -> tensor<f32>
   return %total : tensor<f32>
 }

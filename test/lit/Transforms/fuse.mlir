@@ -15,7 +15,7 @@
 // CHECK-LABEL: @weighted_mean_backward
 // CHECK: gnn.aggregate space ["n", 8]
 // CHECK: gnn.aggregate by src
-// CHECK-DAG: gnn.sum_across 1
+// CHECK-DAG: gnn.across sum {{.+}} axes [1]
 // CHECK-DAG: gnn.accumulate sum
 // CHECK-NOT: gnn.aggregate
 func.func @weighted_mean(%g: !g, %x: !nodes {gnn.differentiable}, %w: !weights {gnn.differentiable}) -> !nodes {
@@ -50,8 +50,10 @@ func.func @a_second_walk_is_a_second_kernel(%g: !g, %e: !edges) -> !edges {
   return %spread : !edges
 }
 
+// A gathered table is transposed once, and a slice costs nothing.
 // CHECK-LABEL: @views_become_indexing
-// CHECK: gnn.aggregate by dst {{.+}} space ["e", 4] reads [#gnn.at<src, (d0, d1) -> (d1 + 2, d0)>]
+// CHECK: %[[TABLE:.+]] = gnn.aggregate space ["n", 8] reads [#gnn.at<row, (d0, d1) -> (d1, d0)>]
+// CHECK: gnn.aggregate by dst {{.+}} reads [#gnn.at<src, (d0, d1) -> (d0, d1 + 2)>] {{.+}} ins(%[[TABLE]])
 // CHECK-NOT: gnn.aggregate
 func.func @views_become_indexing(%g: !g, %x: tensor<8x?xf32, ["n"]>) -> tensor<?x4xf32, ["n"]> {
   %rows = gnn.broadcast %x axes [1, 0] : tensor<8x?xf32, ["n"]> -> !nodes
@@ -59,4 +61,55 @@ func.func @views_become_indexing(%g: !g, %x: tensor<8x?xf32, ["n"]>) -> tensor<?
   %part = gnn.slice %messages axis 1 from 2 : !edges -> tensor<?x4xf32, ["e"]>
   %y = gnn.reduce sum dst %g, %part : !g, tensor<?x4xf32, ["e"]> -> tensor<?x4xf32, ["n"]>
   return %y : tensor<?x4xf32, ["n"]>
+}
+
+// CHECK-LABEL: @node_work_joins_the_walk
+// CHECK: gnn.aggregate by dst {{.+}} ins(%arg1, %arg2
+// CHECK: arith.addf
+// CHECK: gnn.accumulate sum
+// CHECK: math.tanh
+// CHECK-NOT: gnn.aggregate
+func.func @node_work_joins_the_walk(%g: !g, %x: !nodes, %bias: tensor<8xf32>) -> !nodes {
+  %before = gnn.map %x, %bias : (!nodes, tensor<8xf32>) -> !nodes {
+  ^bb0(%a: f32, %b: f32):
+    %sum = arith.addf %a, %b : f32
+    gnn.yield %sum : f32
+  }
+  %messages = gnn.gather src %g, %before : !g, !nodes -> !edges
+  %total = gnn.reduce sum dst %g, %messages : !g, !edges -> !nodes
+  %after = gnn.map %total : (!nodes) -> !nodes {
+  ^bb0(%a: f32):
+    %result = math.tanh %a : f32
+    gnn.yield %result : f32
+  }
+  return %after : !nodes
+}
+
+// CHECK-LABEL: @costly_work_is_not_repeated_for_each_edge
+// CHECK: %[[TABLE:.+]] = gnn.aggregate space ["n", 8]
+// CHECK: math.tanh
+// CHECK: gnn.aggregate by dst {{.+}} ins(%[[TABLE]])
+// CHECK-NOT: math.tanh
+func.func @costly_work_is_not_repeated_for_each_edge(%g: !g, %x: !nodes) -> !nodes {
+  %before = gnn.map %x : (!nodes) -> !nodes {
+  ^bb0(%a: f32):
+    %result = math.tanh %a : f32
+    gnn.yield %result : f32
+  }
+  %messages = gnn.gather src %g, %before : !g, !nodes -> !edges
+  %y = gnn.reduce sum dst %g, %messages : !g, !edges -> !nodes
+  return %y : !nodes
+}
+
+// The gather that stays is an index for the kernel's read, and gets no kernel of its own.
+// CHECK-LABEL: @lookups_are_read_in_place
+// CHECK-NOT: gnn.aggregate
+// CHECK: %[[ROWS:.+]] = gnn.gather src %arg1, %arg2
+// CHECK-NEXT: gnn.aggregate by dst {{.+}} reads [#gnn.at<edge, {{.+}} ins(%[[ROWS]])
+// CHECK-NOT: gnn.aggregate
+!types = !gnn.graph<i64, lookup, [100, 1, "e"]>
+func.func @lookups_are_read_in_place(%g: !g, %types: !types, %table: tensor<100x8xf32>) -> !nodes {
+  %messages = gnn.gather src %types, %table : !types, tensor<100x8xf32> -> !edges
+  %y = gnn.reduce sum dst %g, %messages : !g, !edges -> !nodes
+  return %y : !nodes
 }
