@@ -22,8 +22,10 @@ class Config(NamedTuple):
     options: dict | None = None
 
 
-def mlp(inputs, hidden, outputs, *middle):
-    return nn.Sequential(nn.Linear(inputs, hidden), *middle, nn.ReLU(), nn.Linear(hidden, outputs))
+def mlp(inputs, hidden, outputs, *norm):
+    # Before a norm, a bias's gradient would be nothing but rounding.
+    first = nn.Linear(inputs, hidden, bias=not norm)
+    return nn.Sequential(first, *norm, nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def cfconv(width, basis, filters):
@@ -100,6 +102,12 @@ VARIANTS = {
             mlp(2 * WIDTH, 9, 8, nn.BatchNorm1d(9, track_running_stats=False)), aggr="mean"
         ),
         widths=(WIDTH, WIDTH),
+    ),
+    "edge-conv-running-statistics": Config(
+        lambda: pyg.EdgeConv(mlp(2 * WIDTH, 9, 8, nn.BatchNorm1d(9)))
+    ),
+    "nnconv-running-statistics": Config(
+        lambda: pyg.NNConv(WIDTH, 2, mlp(3, 6, WIDTH * 2, nn.BatchNorm1d(6))), (3,)
     ),
     "pna-towers": Config(
         lambda: pna(

@@ -114,6 +114,19 @@ def test_matches_pyg_with_hubs_and_isolated_nodes(layers_on, name):
     )
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_graph_without_edges_runs_the_same_program(device, name):
+    config = LAYERS[name]
+
+    def compilations_after(edges, counts):
+        inputs = inputs_of(config, *counts, edges.shape[1])
+        assert_matches_pyg(module_of(config), edges, counts, inputs, device, torch.float32)
+        return gnnc.stats().compilations
+
+    before = compilations_after(*awkward_graph(config, hub=0))
+    assert compilations_after(torch.zeros(2, 0, dtype=torch.long), (5, 5)) == before
+
+
 def read_cora(path):
     with np.load(path) as archive:
         x = torch.zeros(archive["x_shape"].tolist())

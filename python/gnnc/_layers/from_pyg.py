@@ -67,6 +67,11 @@ def _ending_in(network: Module, layer: Callable[[Module], Array]) -> Array:
     return network(layer(None)) if _updates_statistics(network) else layer(network)
 
 
+def _around(network: Module, layer: Any) -> Any:
+    """With such a network on its edges, a layer runs op by op, and stores its messages."""
+    return layer.__wrapped__ if _updates_statistics(network) else layer
+
+
 def _with_edges(result: Array, g: Graph, loops: bool) -> Array:
     if not isinstance(result, tuple):
         return result
@@ -238,7 +243,7 @@ def _rgcn(m: Module, g: Graph, x: Features, edge_type: Array) -> Array:
 
 
 def _edge_conv(m: Module, g: Graph, x: Features) -> Array:
-    return layers.edge_conv(g, x, m.nn, _aggregation(m.aggr_module))
+    return _around(m.nn, layers.edge_conv)(g, x, m.nn, _aggregation(m.aggr_module))
 
 
 def _res_gated(m: Module, g: Graph, x: Features, edge_attr: Array = None) -> Array:
@@ -256,7 +261,8 @@ def _cgconv(m: Module, g: Graph, x: Features, edge_attr: Array = None) -> Array:
 
 def _nnconv(m: Module, g: Graph, x: Features, edge_attr: Array) -> Array:
     root = _linear(m, "lin") if m.root_weight else None
-    return layers.nnconv(g, x, edge_attr, m.nn, root, m.bias, _aggregation(m.aggr_module))
+    aggr = _aggregation(m.aggr_module)
+    return _around(m.nn, layers.nnconv)(g, x, edge_attr, m.nn, root, m.bias, aggr)
 
 
 def _cfconv(m: Module, g: Graph, x: Array, edge_weight: Array, edge_attr: Array) -> Array:
