@@ -505,14 +505,16 @@ class Generator:
                 self.pool.append(y if y.order < 3 else self.like(y, f"gnnc.tanh({y} / 2)", order=1))
 
         used = set().union(*(value.operands for value in self.values))
-        results = []
+        results, inner_gradient = [], self.chance(0.2)
+        # A hub's sum is too large to take the sine of.
+        reducer = "mean" if inner_gradient else "sum"
         for value in self.pool:
             if value.name not in used or (value.code and self.chance(0.05)):
                 link = self.link(edges=value.rows)
                 if link and self.chance(0.7):
-                    value = self.moved(value, link.dst, f"{link.code}.sum({value}) / 8")
+                    value = self.moved(value, link.dst, f"{link.code}.{reducer}({value}) / 8")
                 results.append(value.name)
-        whole = Program(self.seed, self.precision, tuple(self.values), (), self.chance(0.2))
+        whole = Program(self.seed, self.precision, tuple(self.values), (), inner_gradient)
         return whole.returning(*results)
 
 
