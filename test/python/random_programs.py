@@ -245,6 +245,9 @@ class Generator:
         self.rng = np.random.default_rng([seed, 2])
         self.precision = PRECISIONS[seed % len(PRECISIONS)]
         self.has_kinks = self.precision == "float64"
+        # In these precisions, products that are not thin run on tensor cores.
+        self.is_rounded = self.precision in ("tf32", "float16")
+        self.widths = WIDTHS[6:-1] if self.is_rounded and self.chance(0.8) else WIDTHS
         self.values = []
         self.pool = []
 
@@ -362,7 +365,7 @@ class Generator:
     def linear(self, x):
         if not x.shape:
             return None
-        width = self.pick(WIDTHS)
+        width = self.pick(self.widths)
         if self.chance(0.3):
             weight = f"{self.add(None, (width, x.shape[-1]))}.T / {math.sqrt(x.shape[-1]):.2f}"
         else:
@@ -373,6 +376,15 @@ class Generator:
     def network(self, x):
         if hidden := self.linear(self.concat(x) or x):
             return self.linear(self.activate(hidden))
+
+    def edge_product(self, x):
+        """A product that cannot move to the nodes."""
+        if len(x.shape) != 1:
+            return self.reshape(x)
+        if x := x if self.link(edges=x.rows) else self.gather(x):
+            link = self.link(edges=x.rows)
+            other = f"{link.code}.dst({self.add(link.dst, x.shape)})"
+            return self.linear(self.activate(self.like(x, f"{x} + {other}")))
 
     def typed_linear(self, x):
         if len(x.shape) != 1:
@@ -481,6 +493,7 @@ class Generator:
             self.combine: 6,
             self.activate: 4,
             self.linear: 4,
+            self.edge_product: 14 if self.is_rounded else 2,
             self.attend: 3,
             self.change_rows: 2,
             self.collapse: 2,
@@ -494,7 +507,7 @@ class Generator:
         rare += self.outer, self.normalize, self.look_up, self.along_last_axis, self.detach
         steps = [*(step for step, count in frequencies.items() for _ in range(count)), *rare]
 
-        width = self.pick(WIDTHS)
+        width = self.pick(self.widths)
         self.pool = [
             self.add("nodes", (self.pick([2, 3, 4]), width) if self.chance(0.3) else (width,))
         ]
