@@ -20,12 +20,13 @@ def _check(given: dict[str, Any]) -> None:
             raise TypeError(f"{name} must be an array, not {type(features).__name__}")
         if features.ndim != 2:
             raise ValueError(f"{name} must have 2 axes, but has shape {features.shape}")
-        if features.dtype not in FLOATS:
-            raise TypeError(f"{name} has dtype {features.dtype}; use one of {', '.join(FLOATS)}")
+        dtype, expected = features.node.dtype, first.node.dtype
+        if dtype not in FLOATS:
+            raise TypeError(f"{name} has dtype {dtype}; use one of {', '.join(FLOATS)}")
         # Under autocast, what comes from a matrix product is narrower than the rest.
-        if features.dtype != first.dtype and Tracer.current().autocast is None:
+        if dtype != expected and not Tracer.current().backend.autocast_dtype():
             raise TypeError(
-                f"{name} has dtype {features.dtype}, but {first_name} has {first.dtype}; "
+                f"{name} has dtype {dtype}, but {first_name} has {expected}; "
                 "all features must have one dtype"
             )
 

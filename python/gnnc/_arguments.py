@@ -105,10 +105,9 @@ class Arguments:
             for path, value in found:
                 self.leaves.append(self._leaf(path, value, name in static_names))
         self.leader = leader_of(self.placed) if self.placed else None
-        self.autocast = self.leader.backend.autocast_dtype() if self.leader else None
-        self.device = self.leader.backend.label if self.leader else "cpu"
+        self.backend = self.leader.backend if self.leader else NUMPY
         kinds = [leaf.kind for leaf in self.leaves]
-        self.key = (*self.structures, *kinds, self.autocast, self.device)
+        self.key = (*self.structures, *kinds, self.backend.setting())
 
     def classes(self) -> list[type]:
         found = set().union(*(_tree.named_tuples(tree) for _, tree in self.structures))
@@ -131,7 +130,7 @@ class Arguments:
         if isinstance(value, numbers.Integral):
             if abs(int(value)) > _LARGEST_INT:
                 raise ValueError(
-                    f"{name} is {value}; an int beyond 2^53 must be in static_argnames"
+                    f"{name} is {value}; an int beyond 2^53 must be an array, or in static_argnames"
                 )
             return Leaf(name, float(value), "int")
         if isinstance(value, numbers.Real):
@@ -167,8 +166,8 @@ class Fingerprint:
 
     __slots__ = ("_tensor_types", "key", "objects", "values")
 
-    def __init__(self) -> None:
-        self.key: list[Any] = []
+    def __init__(self, spelling: Hashable) -> None:
+        self.key: list[Any] = [spelling]
         self.values: list[Any] = []  # the arguments that are not static
         self.objects: list[Any] = []
         self._tensor_types: tuple[type, ...] = ()

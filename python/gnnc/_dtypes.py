@@ -22,6 +22,14 @@ def name_of(dtype: Any) -> str:
     return str(np.dtype(dtype))
 
 
+def numpy_dtype(dtype: DType) -> Any:
+    if dtype != "bfloat16":
+        return np.dtype(dtype)
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def supported(name: str, what: str) -> DType:
     if name not in CODES:
         raise TypeError(f"{what} has dtype {name}; gnnc supports {', '.join(DTYPES)}")

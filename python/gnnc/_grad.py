@@ -119,8 +119,8 @@ def _variable(name: str, value: Any) -> Traced | None:
             f"grad differentiates by arrays and floats, but {name} is a {type(value).__name__}"
         )
     x = as_array(value)
-    if x.dtype not in FLOATS or x.whole:
-        kind = "int" if x.whole else x.dtype
+    if x.node.dtype not in FLOATS or x.whole:
+        kind = "int" if x.whole else x.node.dtype
         raise TypeError(f"grad needs floating-point values, but {name} is {kind}; convert it")
     return Traced(Tracer.current().variable(x.node), x.weak)
 
@@ -137,8 +137,8 @@ def _scalar(value: Any) -> Traced:
             f"grad needs a function that returns a scalar, but its result has shape "
             f"{tuple(y.shape)}; reduce it, for example with .sum()"
         )
-    if y.dtype not in FLOATS:
-        raise TypeError(f"grad needs a function that returns a float, not {y.dtype}")
+    if y.node.dtype not in FLOATS:
+        raise TypeError(f"grad needs a function that returns a float, not {y.node.dtype}")
     return y
 
 
@@ -146,7 +146,7 @@ def _pull_back(y: Traced, tree: Any) -> Any:
     variables = [leaf for leaf in _tree.leaves_of(tree) if leaf is not None]
     if not variables:
         return tree
-    seed = as_array(1.0).astype(y.dtype)
+    seed = as_array(1.0).astype(y.node.dtype)
     nodes = iter(
         Tracer.current().operations(
             gradient_template(1, len(variables)),

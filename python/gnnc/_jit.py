@@ -44,8 +44,6 @@ class JitFunction:
         self._target = target
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
-        is_plain = all(p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-        self._plain_count = len(parameters) if is_plain else -1
         self._static = frozenset(
             [static_argnames] if isinstance(static_argnames, str) else static_argnames
         )
@@ -53,7 +51,7 @@ class JitFunction:
             raise ValueError(
                 f"static_argnames has {sorted(unknown)}, which {self._name} does not take"
             )
-        self._is_static = tuple(name in self._static for name in parameters)
+        self._layouts: dict[tuple[Any, ...], tuple[list[int], list[bool]]] = {}
         self._traces = Traces()
         self._token = f"{self._name}#{next(_tokens)}"
         _functions[self._token] = self
@@ -122,24 +120,31 @@ class JitFunction:
             )
         return backend.gpu_target() if on_gpu else self._target or "cpu"
 
+    def _layout(self, spelling: tuple[Any, ...]) -> tuple[list[int], list[bool]]:
+        """For a number of positional arguments and some keywords: their order in the signature,
+        and which are static. Binding them at each call would take as long as all its checks."""
+        count, *keywords = spelling
+        places = {keyword: at for at, keyword in enumerate(keywords, count)}
+        bound = self._signature.bind(*range(count), **places).arguments
+        leaves = [(at, name) for name, each in bound.items() for at in _tree.leaves_of(each)]
+        layout = [at for at, _ in leaves], [name in self._static for _, name in leaves]
+        self._layouts[spelling] = layout
+        return layout
+
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> tuple[Call, Any]:
         """The call, and an argument whose library the results must be converted to, if any."""
-        quick, named = Fingerprint(), None
-        if not kwargs and len(args) <= self._plain_count:
-            quick.key.append(len(args))
-            is_quick = quick.take(args, self._is_static)
-        else:
-            named = self._signature.bind(*args, **kwargs).arguments
-            quick.key.append(tuple(named))
-            is_quick = quick.take(named.values(), [name in self._static for name in named])
+        spelling, given = (len(args), *kwargs), (*args, *kwargs.values())
+        order, is_static = self._layouts.get(spelling) or self._layout(spelling)
+        quick = Fingerprint(spelling)
+        is_quick = quick.take([given[at] for at in order], is_static)
         if is_quick and (route := self._traces.routes.get(tuple(quick.key))):
             roots = [self._function, *quick.objects]
             if call := find_call(*route, quick.values, roots, substitutes):
                 return call, None
 
-        named = named or self._signature.bind(*args, **kwargs).arguments
+        named = self._signature.bind(*args, **kwargs).arguments
         arguments = Arguments(named.items(), self._static)
         values = [leaf.value for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
         roots = [self._function, *(value for _, value in arguments.objects)]

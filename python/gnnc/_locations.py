@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -28,19 +29,23 @@ def _is_users(frame: FrameType) -> bool:
     return library not in ("torch", "numpy", "contextlib") and not is_gnnc(frame.f_code.co_filename)
 
 
+def traced_frames() -> Iterator[FrameType]:
+    """What is running inside the current trace, from the innermost frame out."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "gnnc._trace.specialize":
+        yield frame
+        frame = frame.f_back
+
+
 def in_traced_function() -> Location | None:
     """The innermost line of the user's that is running inside the current trace."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if _is_users(frame):
-            return frame.f_code.co_filename, frame.f_lineno
-        if frame.f_code.co_name == "specialize":
-            break
-        frame = frame.f_back
-    return None
+    frame = next(filter(_is_users, traced_frames()), None)
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def _point_at(error: Exception, location: Location) -> None:
+def point_at(error: Exception, location: Location | None) -> None:
+    if location is None:
+        return
     text = linecache.getline(*location).strip()
     note = f"at {location[0]}:{location[1]}" + (f": {text}" if text else "")
     if note not in getattr(error, "__notes__", ()):
@@ -51,11 +56,11 @@ def note_raising_line(error: Exception) -> None:
     """Adds the user's innermost line on the way to `error`."""
     frames = [entry for entry in traceback.walk_tb(error.__traceback__) if _is_users(entry[0])]
     if frames:
-        _point_at(error, (frames[-1][0].f_code.co_filename, frames[-1][1]))
+        point_at(error, (frames[-1][0].f_code.co_filename, frames[-1][1]))
 
 
 def note_diagnosed_lines(error: Exception) -> None:
     """Adds the text of the lines that the compiler's diagnostics name."""
     for filename, line in re.findall(r"^(.+?):(\d+):\d+: error", str(error), re.MULTILINE):
         if linecache.getline(filename, int(line)):
-            _point_at(error, (filename, int(line)))
+            point_at(error, (filename, int(line)))

@@ -1,14 +1,18 @@
 """Compiles programs, through the caches in memory and on disk."""
 
+import functools
 import os
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from . import _native
-from ._dtypes import DTYPES, DType
+from ._dtypes import CODES, DTYPES, DType
 from ._locations import note_diagnosed_lines
+
+Layout = tuple[DType, int, tuple[int, ...], tuple[int, ...]]  # and its code, shape and strides
 
 
 class Part(IntEnum):
@@ -34,7 +38,7 @@ class Port(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]  # -1 - i stands for size number i
 
-    def shape_for(self, sizes: list[Any]) -> tuple[Any, ...]:
+    def shape_for(self, sizes: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([size if size >= 0 else sizes[-1 - size] for size in self.shape])
 
 
@@ -55,6 +59,19 @@ class Executable:
         self.graph_ports = [
             (i, port) for i, port in enumerate(self.inputs) if port.part > Part.SCALAR
         ]
+        self.needs = functools.lru_cache(maxsize=8)(self._needs)
+
+    def _needs(self, sizes: tuple[int, ...]) -> tuple[list[Layout], int]:
+        """How the outputs lie in memory, and the bytes of workspace."""
+        layouts = []
+        for port in self.outputs:
+            shape = port.shape_for(sizes)
+            strides, step = [], 1
+            for size in shape[::-1]:
+                strides.append(step)
+                step *= size or 1
+            layouts.append((port.dtype, CODES[port.dtype], shape, tuple(strides[::-1])))
+        return layouts, 0 if self.is_interpreted else self.native.workspace(sizes)
 
 
 @dataclass(frozen=True)

@@ -22,20 +22,15 @@ _LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
 _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
 _CONSTRUCTORS = ("__init__", "__post_init__")
 # Code that uses one of these may reach attributes that it does not name.
+_LOOKUPS = {"getattr", "vars", "__dict__", "asdict", "astuple"}
 _REFLECTION = {
-    *(
-        "getattr",
-        "hasattr",
-        "vars",
-        "__dict__",
-        "_modules",
-        "_parameters",
-        "_buffers",
-        "state_dict",
-    ),
+    *_LOOKUPS,
+    *("hasattr", "_modules", "_parameters", "_buffers", "state_dict"),
     *(p + n for p in ("", "named_") for n in ("children", "modules", "parameters", "buffers")),
 }
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _CONTAINERS = (tuple, list, dict, collections.deque, types.MappingProxyType)
+_WRAPPERS = (collections.UserDict, collections.UserList, collections.ChainMap)
 _LONGEST_CONTAINER = 256
 _MOST_STEPS = 20_000
 
@@ -213,7 +208,9 @@ class _Walk:
             # A new attribute may hide a method, or change what `hasattr` says.
             self.add(at, "attribute", "__dict__", own, "", "namespace")
         if self._module_type is None or not isinstance(instance, self._module_type):
-            if not _is_library(type(instance).__module__) or not callable(instance):
+            if isinstance(instance, _WRAPPERS):
+                self._attributes(at, own)
+            elif not _is_library(type(instance).__module__) or not callable(instance):
                 self._attributes(at, list(self._named(own)))
             elif "__wrapped__" in own:
                 self._attributes(at, ["__wrapped__"])
@@ -224,7 +221,7 @@ class _Walk:
         path, tables = self.steps[at].name, ("_parameters", "_buffers", "_modules")
         internal = _module_internals(self._module_type)
         self._attributes(at, [name for name in self._named(own) if name not in internal])
-        self._attributes(at, ["_forward_hooks", "_forward_pre_hooks"])
+        self._attributes(at, _HOOKS)
         is_open = hasattr(type(instance), "__getitem__") or not self.names.isdisjoint(_REFLECTION)
         for table in tables:
             if is_open:
@@ -240,8 +237,10 @@ class _Walk:
 
     def _named(self, attributes: dict[str, Any]) -> Iterator[str]:
         reflects = not self.names.isdisjoint(_REFLECTION)
+        looks_up = not self.names.isdisjoint(_LOOKUPS)
         for name, value in attributes.items():
-            if name in self.names or (reflects and id(value) in self._wanted):
+            is_wanted = reflects and id(value) in self._wanted
+            if name in self.names or is_wanted or (looks_up and is_plain(value)):
                 yield name
 
     def _class(self, at: int, kind: type, shadowed: Container[str]) -> None:

@@ -8,11 +8,14 @@ from ._arguments import Arguments, Placement, common_backend, placement_of, weak
 from ._backends import NUMPY, Backend, import_array
 from ._backends.base import CPU
 from ._graph import CscGraph
-from ._trace.specialization import Sizes, Specialization
+from ._trace.preparation import Sizes
+from ._trace.specialization import Specialization
 from ._watch import Constant
 
 # Traces for another state of the surroundings, such as `eval()`, that are kept for its return.
 _MOST_DORMANT = 8
+# A function that looks at its sizes has a trace for each, and a call searches them all.
+_MOST_TRACES = 128
 
 
 class Call(NamedTuple):
@@ -121,3 +124,4 @@ def remember(candidates: list[Specialization], call: Call, roots: Sequence[Any])
         dormant = [each for each in candidates if each.watch.read(roots) is None]
         dropped = dormant[_MOST_DORMANT:]
         candidates[:] = [call.specialization, *(c for c in candidates if c not in dropped)]
+        del candidates[_MOST_TRACES:]

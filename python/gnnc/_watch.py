@@ -41,7 +41,7 @@ class Usage(NamedTuple):
     captured: Sequence[Any]
     constants: Container[int]
     inspected: Container[tuple[int, bool]]
-    has_converted_arrays: bool
+    has_numpy_constants: bool
 
 
 def _is_same(value: Any) -> Test:
@@ -127,7 +127,7 @@ class Watch:
         ]
         # What cannot be fetched again was perhaps taken from, or computed from, something that can.
         self._needs_identity = any(id(value) not in usage.constants for value in loose)
-        self._needs_contents = usage.has_converted_arrays or any(not is_torch(v) for v in made)
+        self._needs_contents = usage.has_numpy_constants or any(not is_torch(v) for v in made)
         self.can_hold = not (self._needs_contents and any(map(_is_cupy, arrays)))
         """False if only a synchronisation could tell whether the trace is stale."""
 

@@ -269,6 +269,27 @@ def test_indices_are_checked(index):
         gnnc.jit(index)(torch.ones(5, 4), torch.tensor([0, 9]))
 
 
+def test_a_spelling_with_two_meanings_follows_the_arrays():
+    def function(x):
+        return x.max(1)[0], x.min(axis=0)[1], x.repeat(2, 1), x[0].repeat(2), x.transpose(0, 1)
+
+    compiled, tensor = gnnc.jit(function), normal(5, 4).detach()
+    for x in (tensor, tensor.numpy(), tensor):
+        for actual, expected in zip(compiled(x), function(x), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_the_maximum_of_tensors_acts_as_their_pair():
+    def function(x):
+        return *x.max(1), x.min(-1, True).values, x.max(0).indices, x.std(False)
+
+    assert_matches_eager(function, "cpu", values(np.random.default_rng(0), 9, 30))
+
+
+def test_sums_of_integers_are_integers(target):
+    assert_matches_eager(lambda ids: (ids.sum(), (ids > 2).sum(0), ids.int().sum()), target, IDS)
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
@@ -287,12 +308,17 @@ def test_indices_are_checked(index):
         (lambda g, x: g.src(x)[:8], ValueError, "at most"),
         (lambda g, x: x[:, None][0, :, g.in_degree()], IndexError, "index in two steps"),
         (lambda g, x: list(g.src(x)), TypeError, "only an axis of fixed width"),
-        (lambda g, x: x.max(1)[0], TypeError, "write dim=1"),
-        (lambda g, x: x.max(1).values, AttributeError, r"write x.max\(dim=...\)"),
-        (lambda g, x: x[0].repeat(2), TypeError, "each element in NumPy"),
+        (lambda g, x: x.std(-1), TypeError, "with correction=1 or correction=0"),
+        (lambda g, x: x.var(), TypeError, "with correction=1 or correction=0"),
+        (lambda g, x: x.var(axis=1, keepdims=True), TypeError, "divides by n - 1 in torch"),
+        (lambda g, x: x.reshape(-1, order="F"), TypeError, r"\.reshape .* the option 'order'"),
+        (lambda g, x: x.round(1), TypeError, r"\.round .* so many positional arguments"),
+        (lambda g, x: np.ones(9)[g.in_degree()], TypeError, r"use gnnc.take\(table, ids\)"),
+        (lambda g, x: gnnc.concat([g.src(x)] * 2), ValueError, "use an axis of features"),
+        (lambda g, x: x / x.size, TypeError, r"x.numel\(\) counts"),
+        (lambda g, x: setattr(x, "data", x), TypeError, "cannot be edited"),
         (lambda g, x: x.add_(1), TypeError, r"write x = x.add\(...\)"),
         (lambda g, x: x.item(), TypeError, "no contents yet"),
-        (lambda g, x: x // 2, TypeError, "use gnnc.floor"),
         (lambda g, x: g.offsets, TypeError, "a traced graph has no .offsets"),
         (lambda g, x: gnnc.norm(x, -1), ValueError, "write axis="),
         (lambda g, x: x @ x, ValueError, "@ needs equal sizes"),

@@ -4,7 +4,8 @@ import copy
 import gc
 import pickle
 import weakref
-from collections import deque
+from collections import ChainMap, UserDict, deque
+from dataclasses import astuple, dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -156,6 +157,13 @@ def test_modes_keep_their_traces(traces):
     assert len(traces) == 2
 
 
+def test_traces_for_many_sizes_are_not_all_kept(traces):
+    function = gnnc.jit(lambda x: x * (len(x) > 0))
+    for size in [*range(2, 200), 199, 2]:
+        assert function(np.ones(size)).sum() == size
+    assert len(traces) == 199
+
+
 def test_no_grad_and_data_stop_gradients():
     w = torch.tensor([2.0, 3.0], requires_grad=True)
 
@@ -230,6 +238,38 @@ def test_new_attributes_and_items_are_seen():
     assert f().tolist() == [2, 2]
     module.register_buffer("gain", torch.tensor(3.0))
     assert f().tolist() == [6, 6]
+
+
+@dataclass
+class Options:
+    scale1: float
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (Options, lambda options: getattr(options, f"scale{len(SCALE) - 3}")),
+        (Options, lambda options: sum(vars(options).values())),
+        (Options, lambda options: astuple(options)[0]),
+        (UserDict, lambda options: options["scale1"]),
+        (lambda **items: ChainMap(items), lambda options: options["scale1"]),
+    ],
+)
+def test_a_number_that_the_code_does_not_name_is_seen(make, read):
+    options = make(scale1=2.0)
+    function = gnnc.jit(lambda x: x * read(options))
+    assert_close(function(SCALE), SCALE * 2)
+    (vars(options) if make is Options else options).update(scale1=3.0)
+    assert_close(function(SCALE), SCALE * 3)
+
+
+@pytest.mark.parametrize("size", [4, 4000])
+def test_a_numpy_scalar_from_a_captured_array_is_seen(size):
+    weights, x = np.ones(size), np.ones(size)
+    function = gnnc.jit(lambda x: x * weights / weights.mean())
+    function(x)
+    weights *= 4
+    np.testing.assert_array_equal(function(x), x)
 
 
 def test_numpy_arrays_stay_live():

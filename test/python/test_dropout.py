@@ -122,10 +122,19 @@ def test_a_bad_probability(p):
     with pytest.raises(ValueError, match="must be from 0 to 1"):
         gnnc.jit(lambda x, p: gnnc.dropout(x, p, key=0))(ONES, p)
     computed = gnnc.jit(lambda x, p: gnnc.dropout(x, p * 1, key=0))
-    assert np.isnan(computed(ONES, p)).all()
+    assert computed(ONES, 0.5).max() == 2
+    with pytest.raises(ValueError, match="must be from 0 to 1"):
+        computed(ONES, p)
+    with pytest.raises(ValueError, match="must be from 0 to 1"):
+        gnnc.dropout(ONES, np.array(p), key=0)
 
 
 @pytest.mark.parametrize("key", [0.5, np.float32([1]), np.arange(9), None])
 def test_a_bad_key(key):
     with pytest.raises((TypeError, ValueError), match="key"):
         gnnc.dropout(ONES, 0.5, key=key)
+
+
+def test_a_missing_key_names_its_line():
+    with pytest.raises(ValueError, match=r"pass key=.*\nat .*: gnnc.jit\(lambda x"):
+        gnnc.jit(lambda x: gnnc.dropout(x, 0.5))(ONES)

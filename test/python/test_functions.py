@@ -214,3 +214,37 @@ def test_numpy_calls():
     for actual, expected in zip(gnnc.jit(function)(x, w), function(x, w), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-12, strict=True)
     np.testing.assert_allclose(gnnc.jit(lambda y: x * y)(x), x * x)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_division_is_exact(target, dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    numbers = rng.integers(limits.min, limits.max, 60, dtype) >> rng.integers(0, 31, 60, dtype)
+    numbers = np.array([*numbers, *range(-3, 8), limits.min + 1, limits.max, limits.max - 1], dtype)
+    assert_divides_as_numpy(target, numbers)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_division_is_exact(target, dtype):
+    numbers = [*SPECIAL, 0.1, -0.1, 0.3, 6, -7.5, 1000, math.pi, -math.tau]
+    assert_divides_as_numpy(target, np.array(numbers, dtype))
+
+
+def assert_divides_as_numpy(target, numbers):
+    a, b = np.meshgrid(numbers, numbers)
+    placed = [torch.tensor(x, device=device_of(target)) for x in (a, b)]
+    actual = gnnc.jit(lambda a, b: (a // b, a % b), target=target)(*placed)
+    with np.errstate(all="ignore"):
+        for got, wanted in zip(actual, (a // b, a % b), strict=True):
+            np.testing.assert_array_equal(got.cpu().numpy(), wanted, strict=True)
+
+
+def test_gradients_of_remainders(target):
+    def function(x, y):
+        return x % y, torch.remainder(x, -0.7), x * torch.div(x, y, rounding_mode="floor")
+
+    assert_matches_eager(function, target, normal(40), normal(40, seed=1))
+
+
+def test_a_quotient_of_ints_is_an_index():
+    assert gnnc.jit(lambda x, step: x[step // 2 % 3])(np.arange(3.0), 11) == 2

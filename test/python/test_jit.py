@@ -164,13 +164,24 @@ def test_gradients_of_powers_at_extremes(exponent, at):
 
 
 def test_dtypes_and_sizes_act_as_they_do_on_arrays():
-    def probe(x):
+    def probe(g, x):
         assert x.dtype == np.float32
-        assert x.dtype == torch.float32
         assert x.dtype != np.float64
+        assert (x.dtype.kind, x.device, g.device) == ("f", "cpu", "cpu")
+        assert f"{x.sum():.2f}" == "Traced(float32[])"
         return x / np.sqrt(x.shape[-1] * 2) / np.sqrt(x.shape[-1]) ** 2
 
-    np.testing.assert_allclose(gnnc.jit(probe)(X), X / 4, rtol=1e-6)
+    np.testing.assert_allclose(gnnc.jit(probe)(G, X), X / 4, rtol=1e-6)
+
+
+def test_keywords_may_come_in_any_order():
+    def function(x, *rest, scale=2.0, shift=3.0, **named):
+        return x * scale - shift + sum(rest) + 10 * named.get("tens", 0) + named.get("ones", 0)
+
+    compiled = gnnc.jit(function, static_argnames="shift")
+    for names in [("scale", "shift"), ("shift", "scale"), ("tens", "ones"), ("ones", "tens")] * 2:
+        options = dict(zip(names, (1.0, 5.0), strict=True))
+        np.testing.assert_allclose(compiled(X, 1.0, X, **options), function(X, 1.0, X, **options))
 
 
 @pytest.mark.parametrize("shape", [(3, 0, 2), (3, 2, 0), (0,)])

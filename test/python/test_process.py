@@ -50,6 +50,7 @@ table = np.array([1.0, 2.0])
 print(gnnc.grad(lambda x: (x * table)[np.array([1, 1])].sum())(table), "torch" in sys.modules)
 """
     assert python("-c", script) == "[0. 4.] False\n"
+    assert python("-c", "import sys; sys.modules['torch'] = None" + script).startswith("[0. 4.]")
 
 
 def test_a_second_process_compiles_nothing(device, tmp_path):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from eager import assert_matches_eager, normal
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 LABELS = torch.tensor([2, 0, -100, 3, 3, 1])
 
@@ -44,7 +45,7 @@ CASES = {
     "reductions": lambda x, y: (
         torch.sum(x * y, dim=1),
         *torch.max(x, 1, True),
-        torch.std(y, 1),
+        torch.std(y, 1) + torch.var(x, axis=1, keepdims=True)[:, 0],
         torch.logsumexp(x, 1),
         F.softmax(x, dim=1) + F.log_softmax(y, -1) + torch.softmax(x, 0),
         torch.linalg.norm(x, dim=1) + torch.linalg.vector_norm(y, 1, 1) + torch.norm(x),
@@ -93,8 +94,82 @@ def test_losses_with_labels(target):
     assert_matches_eager(function, target, normal(6, 4), LABELS, normal(4).detach().abs())
 
 
-def test_an_unknown_label_gives_nan():
-    assert gnnc.jit(lambda x, y: F.cross_entropy(x, y))(normal(2, 3), torch.tensor([0, 3])).isnan()
+@pytest.mark.parametrize("label", [-1, 3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, labels: F.cross_entropy(x, labels),
+        lambda x, labels: F.nll_loss(x, labels + 0),
+        lambda x, labels: F.one_hot(labels, 3),
+        lambda x, labels: F.embedding(labels, x),
+        lambda x, labels: F.embedding(labels + 0, x),
+    ],
+)
+def test_an_unknown_label_is_an_error(device, function, label):
+    compiled, x = gnnc.jit(function), normal(3, 3).to(device)
+    labels = torch.tensor([0, 2, 1], device=device)
+    torch.testing.assert_close(compiled(x, labels), function(x, labels))
+    labels[1] = label
+    with pytest.raises(ValueError, match=r"(?s)(label|class|index).*\nat .*: lambda x, labels"):
+        compiled(x, labels)
+
+
+def test_constructors_take_a_traced_type_device_and_size(device):
+    def function(x):
+        like = {"dtype": x.dtype, "device": x.device}
+        rows = torch.zeros(x.size(0), 4, **like) + torch.ones((x.shape[0], 1), device=x.device)
+        rows = rows + torch.full(x.shape, 2, **like) + torch.tensor([1, 2, 3, 4], **like)
+        return (x * rows).masked_fill(x > 0, torch.finfo(x.dtype).min), x + x.is_cuda
+
+    compiled, inputs = gnnc.jit(function), [normal(rows, 4).to(device) for rows in (6, 7)]
+    actual, before = [compiled(inputs[0])], gnnc.stats().compilations
+    actual.append(compiled(inputs[1]))
+    assert gnnc.stats().compilations == before
+    torch.testing.assert_close(actual, [function(x) for x in inputs])
+
+
+def test_a_module_makes_a_numpy_call_one_of_torch():
+    cell, x = nn.GRUCell(4, 2).double(), normal(6, 4).detach()
+
+    def function(x):
+        y = F.linear(x, cell.weight_ih)[:, :4]
+        return cell(y).max(1)[0]
+
+    torch.testing.assert_close(gnnc.jit(function)(x.numpy()), function(x))
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+class Rounding(Reversal):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+
+def test_a_custom_backward_is_never_left_out():
+    x, layer = normal(6, 4), nn.Linear(4, 4).double()
+    for function in (
+        lambda x: Reversal.apply(x),
+        lambda x: x + Rounding.apply(layer.bias),
+        lambda x: checkpoint(layer, x, use_reentrant=True),
+    ):
+        with pytest.raises(TypeError, match=r"autograd\.Function cannot be traced"):
+            gnnc.jit(function)(x)
+    assert_matches_eager(lambda x: checkpoint(torch.sin, x, use_reentrant=False), "cpu", x)
+
+    compiled = gnnc.jit(lambda x: layer(x))
+    compiled(x)
+    layer.register_full_backward_hook(lambda *_: None)
+    with pytest.raises(TypeError, match="backward hooks of a Linear"):
+        compiled(x)
 
 
 def test_modules(device):
@@ -156,6 +231,19 @@ def test_autocast_keeps_a_linear_layer_narrow():
         torch.testing.assert_close(gnnc.jit(lambda x: layer(x))(x), layer(x), rtol=0, atol=2**-6)
 
 
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_autocast_may_change_inside_the_function(is_outside):
+    layer, x = nn.Linear(4, 4), normal(6, 4, dtype=torch.float32)
+
+    def function(x):
+        with torch.autocast("cpu", torch.bfloat16, enabled=not is_outside):
+            inside = layer(x)
+        return inside, layer(x), F.cross_entropy(layer(x), LABELS)
+
+    with torch.autocast("cpu", torch.bfloat16, enabled=is_outside):
+        torch.testing.assert_close(gnnc.jit(function)(x), function(x), rtol=0, atol=2**-6)
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
@@ -166,6 +254,7 @@ def test_autocast_keeps_a_linear_layer_narrow():
         (lambda x: torch.exp(x, out=x), TypeError, "use its result"),
         (lambda x: torch.round(x, decimals=1), TypeError, "with the option 'decimals'"),
         (lambda x: torch.linalg.norm(x, 2), ValueError, "matrix norm"),
+        (lambda x: torch.arange(x.size(0)), TypeError, r"write int\(size\)"),
         (lambda x: F.softmax(x), ValueError, "pass dim="),
         (lambda x: F.one_hot(x.long()), ValueError, "needs num_classes"),
         (lambda x: F.layer_norm(x, (5,)), ValueError, r"ends in \[5\]"),

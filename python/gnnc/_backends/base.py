@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _native
 from .._derivations import DERIVATIONS, Counts, Size, outputs_of
-from .._dtypes import CODES, DType, supported
+from .._dtypes import CODES, DType, numpy_dtype, supported
 from .._program import Executable
 
 Array = Any
@@ -50,6 +50,7 @@ class Backend(ABC):
 
     precedence = 0
     """Where a call mixes libraries, the highest makes its results."""
+    is_torch = False
     is_traced = False
 
     def __init__(self, device: int) -> None:
@@ -83,8 +84,19 @@ class Backend(ABC):
     def adopt(self, array: Array) -> Array:
         """A constant of any library and device as an array that this backend can run on."""
 
+    def library_dtype(self, dtype: DType) -> Any:
+        """What an array's `dtype` attribute holds."""
+        return numpy_dtype(dtype)
+
+    def library_device(self) -> Any:
+        return self.label
+
     def address_of(self, array: Array) -> int:
         return self.view(array)[0]
+
+    def setting(self) -> tuple[Any, ...]:
+        """All that a trace can learn from its backend."""
+        return self.is_torch, self.label, self.autocast_dtype()
 
     def dtype_of(self, array: Array, name: str) -> DType:
         return supported(self.dtype_name(array), name)
@@ -155,17 +167,20 @@ class Backend(ABC):
     ) -> list[Array]:
         """`inputs` are numbers, and arrays of any library on this device. One whose layout the
         kernels cannot read is copied."""
-        views: list[View | float] = [
-            self.view(value) if self.owns(value) else _foreign_view(value) for value in inputs
+        view, owns, empty, address_of = self.view, self.owns, self.empty, self.address_of
+        views = [view(value) if owns(value) else _foreign_view(value) for value in inputs]
+        layouts, workspace_bytes = executable.needs(tuple(sizes))
+        outputs = [empty(shape, dtype) for dtype, _, shape, _ in layouts]
+        results = [
+            (address_of(output), code, shape, strides)
+            for output, (_, code, shape, strides) in zip(outputs, layouts, strict=True)
         ]
-        outputs = [self.empty(port.shape_for(sizes), port.dtype) for port in executable.outputs]
-        results = [self.view(output) for output in outputs]
         native = executable.native
         if executable.is_interpreted:
             refused = native.interpret(sizes, views, results)
         else:
             context, _workspace = self._context(
-                self.stream(), native.workspace(sizes), executable.allows_tf32
+                self.stream(), workspace_bytes, executable.allows_tf32
             )
             refused = native.call(sizes, views, results, context)
         if refused is None:

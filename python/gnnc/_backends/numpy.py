@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from .._derivations import Size
-from .._dtypes import CODES, DType
+from .._dtypes import CODES, DType, numpy_dtype
 from .base import CPU, Array, Backend, View, owner_of
 
 
@@ -26,11 +26,7 @@ class NumpyBackend(Backend):
         return view_at(array.__array_interface__["data"][0], array)
 
     def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
-        if dtype != "bfloat16":
-            return np.empty(shape, dtype)
-        import ml_dtypes
-
-        return np.empty(shape, ml_dtypes.bfloat16)
+        return np.empty(shape, numpy_dtype(dtype))
 
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")

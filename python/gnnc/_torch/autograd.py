@@ -12,6 +12,8 @@ from .._derivations import Size
 from .._dtypes import FLOATS
 from .._graph import CscGraph
 
+_NOT_ARRAYS = (CscGraph, int, float, torch.SymInt, torch.SymFloat)
+
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
@@ -22,15 +24,18 @@ class _Differentiated(torch.autograd.Function):
         # Only the tensors that a derivative reads are kept, and they are kept by autograd, which
         # frees them and notices in-place edits.
         values = [*arguments, *outputs]
-        held = [v if isinstance(v, (CscGraph, *_NUMBERS)) else None for v in values]
+        held: list[Any] = [None] * len(values)
         positions = []
         for position in compilation.kept:
             value = values[position]
             if isinstance(value, torch.Tensor):
                 positions.append(position)
-            elif value is not None and held[position] is None:
+            elif value is not None and not isinstance(value, _NOT_ARRAYS):
                 # Autograd cannot watch another library's array for edits.
                 held[position] = backend_of(value).copy(value)
+        for position, value in enumerate(arguments):
+            if isinstance(value, _NOT_ARRAYS):
+                held[position] = value
         ctx.save_for_backward(*[values[position] for position in positions])
         ctx.call = compilation, held, positions, sizes
         ctx.set_materialize_grads(False)
@@ -67,9 +72,6 @@ class _Differentiated(torch.autograd.Function):
                 if index not in given:
                     unused.append(index)
         return None, *run(backend, compilation.backward(tuple(unused)), values, sizes)
-
-
-_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
 def _is_wanted(node: Any) -> bool:

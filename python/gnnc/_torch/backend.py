@@ -23,6 +23,7 @@ _CODES = {dtype: code for code, dtype in enumerate(_TORCH_DTYPES.values())}
 
 class TorchBackend(Backend):
     precedence = 1
+    is_torch = True
 
     def __init__(self, device: torch.device) -> None:
         if device.type not in ("cpu", "cuda", "meta"):
@@ -43,6 +44,12 @@ class TorchBackend(Backend):
         # such a tensor is copied.
         address = 0 if array.is_neg() else array.data_ptr()
         return address, _CODES[array.dtype], array.shape, array.stride()
+
+    def library_dtype(self, dtype: DType) -> Any:
+        return _TORCH_DTYPES[dtype]
+
+    def library_device(self) -> Any:
+        return self.torch_device
 
     def address_of(self, array: Array) -> int:
         return array.data_ptr()

@@ -13,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _tree
+from .._trace.shaping import may_count_rows
 from .._trace.trace import Tracer
-from .._trace.value import Traced
+from .._trace.value import Traced, TracedSize
 
 # What these give depends on no tensor's contents.
 _METADATA = {
@@ -27,12 +28,18 @@ _METADATA = {
     *("zeros_like", "ones_like", "full_like", "empty_like"),
     *("new_zeros", "new_ones", "new_full", "new_empty"),
 }
+# As a constant, one of these would be stored and copied for each count of nodes or edges.
+_CONSTRUCTORS = ("zeros", "ones", "full")
 _RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
     *("normal", "bernoulli", "multinomial", "poisson", "uniform", "random", "exponential"),
     *("cauchy", "geometric", "log_normal", "gumbel_softmax", "rrelu", "binomial"),
     *("kaiming_uniform", "kaiming_normal", "_standard_gamma", "_sample_dirichlet"),
 }
+
+
+def _is_count(size: Any) -> bool:
+    return isinstance(size, TracedSize) and may_count_rows(size.dim)
 
 
 class _Capturing(TorchFunctionMode):
@@ -58,11 +65,14 @@ class _Capturing(TorchFunctionMode):
         tracer.inspected.update((id(tensor), name == "requires_grad") for tensor in live)
         if live and (access == "__set__" or kwargs.get("inplace")):
             raise TypeError(f"a jit function cannot edit a tensor that it captures, as {name} does")
-        if any(isinstance(leaf, Traced) for leaf in leaves):
+        is_sized_by_count = name in _CONSTRUCTORS and any(map(_is_count, leaves))
+        if is_sized_by_count or any(isinstance(leaf, Traced) for leaf in leaves):
             # Left to itself, torch would take a traced index for a sequence.
             return Traced.__torch_function__(function, (Traced,), args, kwargs)
         if name in _METADATA or not (live or "dropout" in name):
-            tracer.has_converted_arrays |= any(isinstance(leaf, np.ndarray) for leaf in leaves)
+            tracer.has_numpy_constants |= any(
+                isinstance(leaf, (np.ndarray, np.generic)) for leaf in leaves
+            )
             return _make_constants(tracer, function, args, kwargs)
 
         args, kwargs = _tree.map_leaves(

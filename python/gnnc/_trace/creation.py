@@ -56,8 +56,8 @@ def as_indices(value: Any, purpose: str) -> Traced:
     ids = values.as_array(value)
     if ids.whole:
         return elementwise.convert(ids, "int64")
-    if ids.dtype not in INDICES:
-        raise TypeError(f"{purpose} needs int32 or int64 indices, not {ids.dtype}")
+    if ids.node.dtype not in INDICES:
+        raise TypeError(f"{purpose} needs int32 or int64 indices, not {ids.node.dtype}")
     return ids
 
 

@@ -65,8 +65,8 @@ class Dim:
         if root.roles or root.hint is None:
             counted = " and ".join(f"the {kind} of {graph}" for graph, kind in sorted(root.roles))
             raise ValueError(
-                f"{purpose} needs an axis of fixed width, "
-                f"but {self.origin} counts {counted or 'data'}"
+                f"{purpose} needs an axis of fixed width, but this one ({self.origin}) counts "
+                f"{counted or 'data'}; use an axis of features, or do it outside the function"
             )
         root.is_width = True
         return root.hint

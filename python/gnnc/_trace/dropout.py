@@ -10,7 +10,7 @@ import numbers
 from typing import TYPE_CHECKING, Any
 
 from .._dtypes import INDICES, DType
-from . import creation, elementwise, reshaping, shaping
+from . import creation, elementwise, reductions, reshaping, shaping
 from . import value as values
 from .dims import Dim
 from .scalar import Scalar
@@ -46,8 +46,8 @@ def _key_words(key: Any) -> list[Operand]:
         if type(operand) is not int:
             raise TypeError(f"dropout's key must be an int or an int64 array, not {operand}")
         return [_signed(operand)]
-    if operand.dtype not in INDICES and not operand.whole:
-        raise TypeError(f"dropout's key must be an int or an int64 array, not {operand.dtype}")
+    if operand.node.dtype not in INDICES and not operand.whole:
+        raise TypeError(f"dropout's key must be an int or an int64 array, not {operand.node.dtype}")
     if operand.ndim == 0:
         return [operand]
     if not 1 <= math.prod(dim.width("dropout's key") for dim in operand.dims) <= _MAX_KEY_WORDS:
@@ -68,9 +68,11 @@ def _check_at_each_call(p: Traced) -> None:
         return True
 
     tracer = Tracer.current()
-    for position, (node, _) in enumerate(tracer.arguments):
-        if node is p.node:
-            tracer.conditions.append((position, Dim.fixed(1), is_valid))
+    nodes = [node for node, _ in tracer.arguments]
+    if p.weak and p.node in nodes:  # a number, which needs no kernel
+        tracer.conditions.append((nodes.index(p.node), Dim.fixed(1), is_valid))
+    else:
+        reductions.require((p >= 0) & (p <= 1), "dropout's probability must be from 0 to 1")
 
 
 def _random_bits(x: Traced, key: Any) -> Traced:
@@ -98,7 +100,7 @@ def dropout(value: Any, probability: Any, training: Any = True, key: Any = None)
         _check_at_each_call(p)
         p = elementwise.convert(elementwise.stop_gradient(p), "float64", weak=True)
         is_valid = (p >= 0) & (p <= 1)
-        # What cannot be checked before the call gives NaN, and never a plausible result.
+        # Under capture the check cannot run, and the result is NaN rather than plausible.
         threshold = elementwise.where(is_valid, values.Traced(p.node) * 2.0**_DRAWN_BITS, 0)
         scale = elementwise.float_map(
             "dropout",

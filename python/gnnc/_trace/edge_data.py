@@ -77,15 +77,15 @@ def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
 def _as_fill(given: Any, data: values.Traced) -> values.Operand:
     """In a form that does not turn integer or bool data into another kind."""
     fill = values.as_operand(given)
-    if data.dtype in FLOATS:
+    if data.node.dtype in FLOATS:
         return fill
     if isinstance(fill, values.Traced):
-        is_whole = fill.whole or fill.dtype not in FLOATS
+        is_whole = fill.whole or fill.node.dtype not in FLOATS
     else:
         is_whole = float(fill).is_integer()
     if not is_whole:
-        raise TypeError(f"the edge data is {data.dtype}, so fill must be an integer, not a float")
-    if data.dtype == "bool":
+        raise TypeError(f"the edge data is {data.node.dtype}, so fill must be an integer")
+    if data.node.dtype == "bool":
         return fill != 0
     return fill if isinstance(fill, values.Traced) else int(fill)
 

@@ -37,7 +37,7 @@ def masked(messages: Traced, mask: Traced | None, fill: float) -> Traced:
 
 
 def _count(graph: TracedGraph, mask: Traced, like: Traced, axis: int) -> Traced:
-    dtype = "float64" if like.dtype == "float64" else "float32"
+    dtype = "float64" if like.node.dtype == "float64" else "float32"
     return graph._reduce("sum", "dst", mask.astype(dtype), axis)
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from .._dtypes import FLOATS, DType, computed_in, widest
 from . import value as values
 from .dims import broadcast
+from .program import MLIR_TYPES
 from .scalar import Body, Scalar, select
-from .trace import MLIR_TYPES, Tracer
+from .trace import Tracer
 
 if TYPE_CHECKING:
     from .value import Operand, Traced
@@ -39,7 +40,7 @@ def emit_map(
             elements.append(body.constant(operand, computed_in(dtype)))
     yielded = scalar(*elements)
     parameters = ", ".join(
-        f"%a{i}: {MLIR_TYPES[computed_in(x.dtype)]}" for i, x in enumerate(inputs)
+        f"%a{i}: {MLIR_TYPES[computed_in(x.node.dtype)]}" for i, x in enumerate(inputs)
     )
     lines = [
         " {",
@@ -74,7 +75,7 @@ def is_whole(x: Operand) -> bool:
     return x.whole if isinstance(x, values.Traced) else isinstance(x, int)
 
 
-def _working_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
+def working_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
     """As `common_type`, but numbers alone are as precise as they are in Python."""
     if all(not isinstance(x, values.Traced) or (x.weak and x.ndim == 0) for x in operands):
         return "float64", True
@@ -84,7 +85,7 @@ def _working_type(operands: Sequence[Operand], needs_float: bool = False) -> tup
 def float_map(purpose: str, scalar: Callable[..., Scalar], *arguments: Any) -> Traced:
     """A map whose operands and result have one floating-point type."""
     operands = [values.as_operand(argument) for argument in arguments]
-    dtype, weak = _working_type(operands, needs_float=True)
+    dtype, weak = working_type(operands, needs_float=True)
     return emit_map(purpose, [(x, dtype) for x in operands], dtype, weak, scalar)
 
 
@@ -100,7 +101,7 @@ def _rounded(x: Operand, dtype: DType) -> Operand:
 
 
 def convert(x: Operand, dtype: DType, weak: bool = False) -> Traced:
-    if isinstance(x, values.Traced) and x.dtype == dtype:
+    if isinstance(x, values.Traced) and x.node.dtype == dtype:
         return values.Traced(x.node, weak)
     return emit_map("the conversion", [(x, dtype)], dtype, weak, lambda element: element)
 
@@ -111,7 +112,7 @@ def constant(number: float) -> Traced:
 
 def as_float(x: Traced) -> Traced:
     """For summing. In float32, a count would stop being exact at 2^24."""
-    return x if x.dtype in FLOATS else convert(x, "float64", weak=True)
+    return x if x.node.dtype in FLOATS else convert(x, "float64", weak=True)
 
 
 def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
@@ -126,7 +127,7 @@ def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
 
 def arithmetic(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
-    dtype, weak = _working_type(operands, needs_float=name == "div")
+    dtype, weak = working_type(operands, needs_float=name == "div")
     if dtype == "bool":
         raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
     typed = [(x, dtype) for x in operands]
@@ -137,7 +138,7 @@ def arithmetic(name: str, a: Any, b: Any) -> Traced:
 
 def compare(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
-    dtype, _ = _working_type(operands)
+    dtype, _ = working_type(operands)
     typed = [(_rounded(x, dtype), dtype) for x in operands]
     return emit_map("the comparison", typed, "bool", False, lambda x, y: x.compare(name, y))
 
@@ -159,7 +160,7 @@ def bitwise(name: str, a: Any, b: Any) -> Traced:
 
 
 def invert(x: Any) -> Traced:
-    return bitwise("xor", x, True if values.as_array(x).dtype == "bool" else -1)
+    return bitwise("xor", x, True if values.as_array(x).node.dtype == "bool" else -1)
 
 
 def logical(name: str, a: Any, b: Any) -> Traced:
@@ -182,7 +183,7 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Traced:
 
 def _keeping_type(purpose: str, value: Any, scalar: Callable[[Scalar], Scalar]) -> Traced:
     x = values.as_array(value)
-    if x.dtype == "bool":
+    if x.node.dtype == "bool":
         raise TypeError(f"{purpose} needs numbers, not bools; use ~, or convert with astype")
     result = emit_map(purpose, [(x, x.node.dtype)], x.node.dtype, x.weak, scalar)
     result.whole = x.whole
@@ -216,7 +217,7 @@ round_to_even: Callable[[Any], Traced] = _rounding("math.roundeven")
 
 def power(base: Any, exponent: Any) -> Traced:
     x, p = values.as_operand(base), values.as_operand(exponent)
-    dtype, weak = _working_type([x, p], needs_float=isinstance(p, values.Traced) or p < 0)
+    dtype, weak = working_type([x, p], needs_float=isinstance(p, values.Traced) or p < 0)
     if dtype in FLOATS:
         return float_map("the power", lambda a, b: a.apply("math.powf", b), x, p)
 
@@ -243,9 +244,9 @@ def isfinite(x: Any) -> Traced:
 
 def nan_to_num(value: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Traced:
     x = values.as_array(value)
-    if x.dtype not in FLOATS:
+    if x.node.dtype not in FLOATS:
         return x
-    largest = (2 - 2**-7) * 2.0**127 if x.dtype == "bfloat16" else np.finfo(x.node.dtype).max
+    largest = (2 - 2**-7) * 2.0**127 if x.node.dtype == "bfloat16" else np.finfo(x.node.dtype).max
     result = where(x == math.inf, largest if posinf is None else posinf, x)
     result = where(x == -math.inf, -largest if neginf is None else neginf, result)
     return where(isnan(x), 0.0 if nan is None else nan, result)
@@ -253,7 +254,7 @@ def nan_to_num(value: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 def stop_gradient(value: Any) -> Traced:
     x = values.as_array(value)
-    if x.dtype not in FLOATS or x.whole:
+    if x.node.dtype not in FLOATS or x.whole:
         return x
     template = "gnn.stop_gradient {0} : {t0} -> {r}"
     node = Tracer.current().operation(template, [x.node], x.dims, x.node.dtype)

@@ -66,6 +66,10 @@ class TracedGraph(MessagePassing):
         return TracedSize(self.node.dims[_EDGES])
 
     @property
+    def device(self) -> str:
+        return self._tracer.backend.label
+
+    @property
     def edge_index(self) -> Traced:
         ends = (("src", _SRC), ("dst", _DST))
         nodes = [
@@ -182,8 +186,8 @@ class TracedGraph(MessagePassing):
 
 
 def _as_float(x: Traced, purpose: str) -> Traced:
-    if x.dtype not in FLOATS:
+    if x.node.dtype not in FLOATS:
         raise TypeError(
-            f"{purpose} needs floating-point values, not {x.dtype}; convert with astype"
+            f"{purpose} needs floating-point values, not {x.node.dtype}; convert with astype"
         )
     return x

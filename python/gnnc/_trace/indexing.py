@@ -83,7 +83,7 @@ def _element(x: Traced, axis: int, entry: Any) -> Traced:
 
 def _as_index_array(entry: Any) -> Traced:
     ids = values.as_array(entry)
-    if ids.dtype == "bool":
+    if ids.node.dtype == "bool":
         raise TypeError(
             "indexing with a mask would give a shape that depends on the data; use gnnc.where, or "
             "where= on a reduction"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._dtypes import INDICES, DType
+from .._dtypes import DType
+from .._locations import in_traced_function
 from . import shaping
 from . import value as values
 from .dims import Dim, normalize_axis
@@ -31,17 +32,10 @@ def gather(graph: Node, table: values.Traced, axis: int) -> values.Traced:
 
 
 def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
-    """As `numpy.take`."""
+    """As `numpy.take`. The indices are int32 or int64."""
     if table.ndim == 0:
         raise ValueError("cannot index an array without axes")
     axis = normalize_axis(axis, table.ndim)
-    if ids.whole:
-        ids = ids.astype("int64")
-    if ids.dtype not in INDICES:
-        advice = "; a mask would give a size that depends on the data, so use gnnc.where"
-        raise TypeError(
-            f"indices must be int32 or int64, not {ids.dtype}{advice * (ids.dtype == 'bool')}"
-        )
     if ids.ndim == 0:
         return take(table, ids[None], axis)[_at(axis, 0)]
     if ids.ndim > 1:
@@ -52,7 +46,7 @@ def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
     count.root.is_batch = True
     key = ids.node, rows.root
     if key not in tracer.lookups:
-        name, recipe = f"lookup{len(tracer.lookups)}", Lookup(ids.node, rows)
+        name, recipe = f"lookup{len(tracer.lookups)}", Lookup(ids.node, rows, in_traced_function())
         tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
     return gather(tracer.lookups[key], table, axis)
 

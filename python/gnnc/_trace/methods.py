@@ -1,7 +1,7 @@
 """The named methods of a traced array, in NumPy's spelling and in torch's.
 
-Where one call means different things in the two, it follows NumPy unless it uses a keyword that
-only torch has.
+Where one call means different things in the two, a keyword that only one has decides, and then the
+library of the call's arrays.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from .._dtypes import FLOATS, requested
 from . import (
     activations,
     creation,
+    division,
     elementwise,
     indexing,
     products,
@@ -24,7 +25,6 @@ from . import (
 )
 from . import value as values
 from .dims import normalize_axis
-from .refusals import NO_FLOOR_DIVISION
 
 if TYPE_CHECKING:
     from .value import Traced
@@ -94,8 +94,10 @@ def _extreme(reducer: str) -> _Method:
         if is_pairwise or options.keys() & {"dim", "keepdim", "other"}:
             return extreme_as_torch(reducer, x, *args, **options)
         result = reductions.extreme(reducer, x, *args, **options)
-        if args and args[0] is not None:
-            result.could_be_pair = True
+        axis = args[0] if args else options.get("axis")
+        if x.tracer.backend.is_torch and isinstance(axis, int) and "where" not in options:
+            keepdim = result.ndim == x.ndim
+            result.as_pair = functools.partial(extreme_as_torch, reducer, _copy(x), axis, keepdim)
         return result
 
     return method
@@ -114,16 +116,29 @@ def spread_as_torch(
     return function(x, dim, keepdim, ddof=int(unbiased) if correction is None else correction)
 
 
-def _spread(function: _Method) -> _Method:
-    def as_numpy(
-        x: Traced, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False, where: Any = None
-    ) -> Any:
-        return function(x, axis, keepdims, where, ddof)
+def spread_as_numpy(
+    function: _Method,
+    x: Traced,
+    axis: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = None,
+) -> Any:
+    return function(x, axis, keepdims, where, ddof)
 
+
+def _spread(function: _Method) -> _Method:
     def method(x: Traced, *args: Any, **options: Any) -> Any:
-        if len(args) > 1 or options.keys() & {"dim", "keepdim", "unbiased", "correction"}:
+        has_flag = len(args) > 1 or any(isinstance(arg, bool) for arg in args)
+        if has_flag or options.keys() & {"dim", "keepdim", "unbiased", "correction"}:
             return spread_as_torch(function, x, *args, **options)
-        return as_numpy(x, *args, **options)
+        if x.tracer.backend.is_torch and not options.keys() & {"ddof", "where"}:
+            raise TypeError(
+                f"x.{function.__name__}() divides by n - 1 in torch, and by n in NumPy; say which, "
+                "with correction=1 or correction=0"
+            )
+        return spread_as_numpy(function, x, *args, **options)
 
     return method
 
@@ -141,8 +156,9 @@ def _reshape(x: Traced, *sizes: Any, shape: Any = None) -> Traced:
 
 
 def _transpose(x: Traced, *axes: Any, dim0: Any = None, dim1: Any = None) -> Traced:
+    is_numpys = len(axes) == x.ndim and not x.tracer.backend.is_torch
     axes = (*axes, *(axis for axis in (dim0, dim1) if axis is not None))
-    if len(axes) == 2:
+    if len(axes) == 2 and not is_numpys:
         return shaping.swapaxes(x, *axes)
     return shaping.transpose(x, shaping.as_shape(axes) or None)
 
@@ -151,19 +167,15 @@ def _permute(x: Traced, *axes: Any, dims: Any = None) -> Traced:
     return shaping.transpose(x, shaping.as_shape(axes) if dims is None else dims)
 
 
-def tile_as_torch(x: Traced, *counts: Any) -> Traced:
+def _tile(x: Traced, *counts: Any) -> Traced:
     return reshaping.tile(x, shaping.as_shape(counts))
 
 
-def _repeat(x: Traced, *counts: Any, axis: Any = None) -> Traced:
-    if axis is not None:
-        return reshaping.repeat(x, counts[0] if len(counts) == 1 else counts, axis)
-    if len(counts) == 1 and not isinstance(counts[0], (tuple, list)):
-        raise TypeError(
-            "x.repeat(n) repeats each element in NumPy, and the whole array in torch; write "
-            "x.repeat(n, axis=0) or x.tile(n)"
-        )
-    return tile_as_torch(x, *counts)
+def _repeat(x: Traced, *args: Any, **options: Any) -> Traced:
+    """NumPy repeats each element, and torch the whole array."""
+    if options or (len(args) <= 2 and not x.tracer.backend.is_torch):
+        return reshaping.repeat(x, *args, **options)
+    return _tile(x, *args)
 
 
 def _narrow(x: Traced, dim: Any, start: Any, length: Any) -> Traced:
@@ -209,8 +221,10 @@ def _add_scaled(name: str) -> _Method:
 
 
 def _divide(x: Traced, other: Any, *, rounding_mode: Any = None) -> Traced:
+    if rounding_mode == "floor":
+        return division.floored("//", x, other)
     if rounding_mode is not None:
-        raise TypeError(NO_FLOOR_DIVISION)
+        raise ValueError(f"rounding_mode={rounding_mode!r} cannot be traced; use 'floor'")
     return elementwise.arithmetic("div", x, other)
 
 
@@ -248,9 +262,10 @@ METHODS: dict[str, _Method] = {
     "type": astype,
     "type_as": lambda x, other: astype(x, other.dtype),
     **{name: _converter(dtype) for name, dtype in _TYPE_METHODS.items()},
-    "is_floating_point": lambda x: x.dtype in FLOATS,
+    "is_floating_point": lambda x: x.node.dtype in FLOATS,
     "detach": elementwise.stop_gradient,
-    **dict.fromkeys(("contiguous", "clone", "copy"), _copy),
+    "contiguous": lambda x, **_layout: x,
+    **dict.fromkeys(("clone", "copy"), _copy),
     # Shapes
     "size": _size,
     "dim": lambda x: x.ndim,
@@ -272,7 +287,7 @@ METHODS: dict[str, _Method] = {
     "expand_as": lambda x, other: shaping.broadcast_to(x, tuple(other.shape)),
     "broadcast_to": shaping.broadcast_to,
     "repeat": _repeat,
-    "tile": tile_as_torch,
+    "tile": _tile,
     "repeat_interleave": _either_spelling(reshaping.repeat),
     "split": _either_spelling(shaping.split_by_size),
     "chunk": _either_spelling(shaping.chunk),
@@ -301,7 +316,7 @@ METHODS: dict[str, _Method] = {
     "log_softmax": _either_spelling(reductions.log_softmax),
     "logsumexp": _either_spelling(reductions.logsumexp),
     # Products
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv"), products.matmul),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv"), lambda x, other: products.matmul(x, other)),
     "outer": lambda x, other: products.einsum("i,j->ij", x, other),
     # Elementwise
     **{name: getattr(activations, name) for name in _ACTIVATIONS},
@@ -312,6 +327,8 @@ METHODS: dict[str, _Method] = {
     "add": _add_scaled("add"),
     "sub": _add_scaled("sub"),
     "div": _divide,
+    "floor_divide": _binary(division.floored, "//"),
+    "remainder": _binary(division.floored, "%"),
     "pow": lambda x, exponent: elementwise.power(x, exponent),
     "reciprocal": lambda x: 1 / x,
     "neg": elementwise.negate,

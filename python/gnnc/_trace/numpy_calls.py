@@ -6,14 +6,24 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import creation, elementwise, indexing, methods, products, reductions, reshaping, shaping
+from . import (
+    creation,
+    division,
+    elementwise,
+    indexing,
+    methods,
+    products,
+    reductions,
+    reshaping,
+    shaping,
+)
 from . import value as values
-from .refusals import advice_for
+from .refusals import advice_for, call_or_explain
 
 _SAME_AS_METHOD = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
     *("tanh", "sign", "floor", "ceil", "round", "isnan", "isinf", "isfinite", "logical_not"),
-    *("sum", "mean", "amax", "amin", "argmax", "argmin", "any", "all", "var", "std"),
+    *("sum", "mean", "amax", "amin", "argmax", "argmin", "any", "all"),
     *("reshape", "ravel", "squeeze", "swapaxes", "moveaxis", "broadcast_to", "copy"),
 )
 _ARITHMETIC = {
@@ -53,6 +63,10 @@ def _calls() -> dict[str, Callable[..., Any]]:
         **{name: partial(elementwise.compare, op) for name, op in _COMPARISONS.items()},
         **{f"bitwise_{op}": partial(elementwise.bitwise, op) for op in ("and", "or", "xor")},
         **{f"logical_{op}": partial(elementwise.logical, op) for op in ("and", "or", "xor")},
+        "var": partial(methods.spread_as_numpy, reductions.var),
+        "std": partial(methods.spread_as_numpy, reductions.std),
+        "floor_divide": partial(division.floored, "//"),
+        "remainder": partial(division.floored, "%"),
         "invert": elementwise.invert,
         "negative": elementwise.negate,
         "absolute": elementwise.absolute,
@@ -91,4 +105,4 @@ def call(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
     if name not in _calls():
         advice = advice_for(name.rpartition(".")[2])
         raise TypeError(f"numpy.{name} cannot be traced; {advice}")
-    return _calls()[name](*args, **options)
+    return call_or_explain(f"numpy.{name}", _calls()[name], args, options)

@@ -126,7 +126,7 @@ def _contract(a: _Factor, b: _Factor, needed: _Labels, purpose: str) -> _Factor:
 def _in_one_type(arrays: Sequence[Traced]) -> tuple[list[Traced], bool]:
     dtype: DType
     dtype, weak = elementwise.common_type(arrays, needs_float=True)
-    if (autocast := Tracer.current().autocast) and dtype != "float64":
+    if (autocast := Tracer.current().backend.autocast_dtype()) and dtype != "float64":
         dtype, weak = autocast, False
     return [elementwise.convert(array, dtype) for array in arrays], weak
 

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._dtypes import FLOATS, DType, computed_in
+from .._locations import in_traced_function
 from . import activations, creation, elementwise, reshaping, shaping
 from . import value as values
 from .dims import normalize_axes, normalize_axis
+from .trace import Check, Tracer
 
 if TYPE_CHECKING:
     from .value import Traced
@@ -56,8 +58,10 @@ def _count(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
 
 
 def sum(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
-    x = elementwise.as_float(values.as_array(value))
-    return collapse("sum", _masked(x, where, 0), normalize_axes(axis, x.ndim), keepdims)
+    x = values.as_array(value)
+    terms = _masked(elementwise.as_float(x), where, 0)
+    total = collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
+    return total if x.node.dtype in FLOATS else elementwise.convert(total, "int64")
 
 
 def mean(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
@@ -75,11 +79,17 @@ def extreme(
 ) -> Traced:
     x = values.as_array(value)
     axes = normalize_axes(axis, x.ndim)
-    exact = elementwise.convert(x, "float32") if x.dtype == "bool" else elementwise.as_float(x)
+    exact = elementwise.convert(x, "float32") if x.node.dtype == "bool" else elementwise.as_float(x)
     result = collapse(reducer, _masked(exact, where, NEUTRAL[reducer]), axes, keepdims)
     if where is not None:
         result = _masked(result, any_of(_mask_for(x, where), axes, keepdims), 0)
     return elementwise.convert(result, x.node.dtype, x.weak)
+
+
+def require(is_valid: Traced, error: str) -> None:
+    """Makes each call raise a ValueError unless all of `is_valid` holds."""
+    faults = elementwise.convert(any_of(~is_valid), "int32")[None]
+    Tracer.current().checks.append(Check(faults.node, error, in_traced_function()))
 
 
 def any_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
@@ -109,16 +119,14 @@ def position_of(reducer: str, value: Any, axis: Any = None, keepdims: bool = Fal
 
 def pick(x: Traced, chosen: Traced, axis: int, keepdims: bool = False) -> Traced:
     """The one element along `axis` where `chosen` holds."""
-    if x.dtype == "bool":
+    if x.node.dtype == "bool":
         return any_of(x & chosen, axis, keepdims)
     only = elementwise.where(chosen, values.Traced(x.node), 0)
-    if x.dtype in FLOATS:
+    if x.node.dtype in FLOATS:
         return values.Traced(collapse("sum", only, [axis], keepdims).node, x.weak)
     # A float64 cannot hold every int64, but it can hold either half of one.
     wide = only.astype("int64")
-    low, high = (
-        sum(half, axis, keepdims).astype("int64") for half in (wide & 0xFFFFFFFF, wide & -(1 << 32))
-    )
+    low, high = (sum(half, axis, keepdims) for half in (wide & 0xFFFFFFFF, wide & -(1 << 32)))
     return elementwise.convert(low | high, x.node.dtype)
 
 

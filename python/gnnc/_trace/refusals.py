@@ -1,12 +1,18 @@
 """What to write instead of a method or a library call that cannot be traced."""
 
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .._locations import traced_frames
+
 NO_VALUE = (
     "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
     "Python branch, or, if it is a number that was passed in, name it in static_argnames"
 )
-NO_FLOOR_DIVISION = (
-    "// and % cannot be traced; use gnnc.floor(a / b), or, for an int that was passed in, name it "
-    "in static_argnames"
+SIZE_IS_NO_INT = (
+    "a traced size is not a Python int; write int(size), which ties the trace to that size, or use "
+    "gnnc.arange and gnnc.zeros, which take it as it is"
 )
 
 _ADVICE = {
@@ -25,10 +31,11 @@ _ADVICE = {
     ("rand_like", "randn_like", "bernoulli"): (
         "use gnnc.dropout, or draw the numbers outside the function and pass them in"
     ),
+    ("requires_grad",): "one trace serves calls with and without gradients, so pass a bool",
     ("take",): "use x[ids] or gnnc.take",
     ("dot",): "use @ or gnnc.einsum",
-    ("data",): "use x.detach()",
-    ("floor_divide", "remainder", "fmod"): "use gnnc.floor(a / b)",
+    ("new_tensor",): "use torch.tensor(data, dtype=x.dtype, device=x.device)",
+    ("fmod", "divmod"): "use // and %, which round down",
 }
 
 
@@ -50,3 +57,39 @@ def advice_for(name: str) -> str:
         "write it with operators and gnnc's functions, or call it outside the function and pass "
         "its result in"
     )
+
+
+def call_or_explain(
+    name: str, handler: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    """Python's own complaint about the arguments would name `handler`, which the user never saw."""
+    try:
+        return handler(*args, **options)
+    except TypeError as error:
+        if option := re.search(r"\(\) got an unexpected keyword argument ('\w+')", str(error)):
+            problem = f"the option {option[1]}"
+        elif re.search(r"\(\) takes .* positional argument", str(error)):
+            problem = "so many positional arguments"
+        else:
+            raise
+        raise TypeError(f"{name} cannot be traced with {problem}; {advice_for('')}") from None
+
+
+def refuse_custom_backward() -> None:
+    """torch sets one up only for real tensors, and would leave it out without a word."""
+    for frame in traced_frames():
+        place = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if place == ("torch.autograd.function", "apply") and (
+            frame.f_locals["cls"].__name__ != "_NoopSaveInputs"  # of a non-reentrant checkpoint
+        ):
+            raise TypeError(
+                "the backward of a torch.autograd.Function cannot be traced; apply it outside the "
+                "jit function, or shape the gradient with detach: x + (x.round() - x).detach()"
+            )
+        if place == ("torch.nn.modules.module", "_call_impl"):
+            module = frame.f_locals["self"]
+            if module._backward_hooks or module._backward_pre_hooks:
+                raise TypeError(
+                    f"the backward hooks of a {type(module).__name__} cannot be traced; remove "
+                    "them, or call it outside the jit function"
+                )

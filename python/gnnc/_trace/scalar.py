@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._dtypes import FLOATS, DType
-from .trace import MLIR_TYPES
+from .program import MLIR_TYPES
 
 
 class Body:
@@ -115,7 +115,7 @@ class Scalar:
     __sub__, __rsub__ = _operator("sub"), _operator("sub", flipped=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", flipped=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", flipped=True)
-    __or__, __xor__ = _operator("or"), _operator("xor")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
 
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:

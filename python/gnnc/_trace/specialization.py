@@ -1,25 +1,19 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
-import functools
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .. import _lookups, _tree
+from .. import _tree
 from .._backends import Backend
-from .._call import run
 from .._compilation import Compilation
-from .._derivations import Size, is_known
+from .._derivations import is_known
 from .._graph import CscGraph
-from .._program import Part
+from .._locations import Location, point_at
 from .._watch import Constant, Watch
 from .dims import Dim
-from .program import Node, Program
+from .preparation import Maker, Sizes, StagedCheck, StagedLookup, maker_of
+from .program import Program
 from .trace import Captured, Lookup, RandomKey, Tracer
-
-Sizes = dict[Any, Size]
-# Makes an argument from the arguments before it, the sizes, the backend and the target.
-Maker = Callable[[list[Any], Sizes, Backend, str], Any]
 
 
 class Specialization:
@@ -33,7 +27,7 @@ class Specialization:
     ) -> None:
         """`returned` is the structure of the result, and which of its leaves are None."""
         self.watch = watch
-        self.autocast = tracer.autocast
+        self.autocast = tracer.backend.autocast_dtype()
         self._program = program
         self._result_structure, self._is_none = returned
         self._differentiable = differentiable
@@ -54,31 +48,19 @@ class Specialization:
         # Some arguments decide whether a call fits. The others fit by construction, and are made
         # only once the call is certain, since they draw random numbers or launch kernels.
         self._early: dict[int, Any] = {}
-        self._late: list[tuple[int, Maker]] = []
+        self._late: list[tuple[int | None, Maker, Location | None]] = []
         self._captured: list[int] = []
         used = program.sources_of(program.results)
         for position, recipe in enumerate(tracer.implied, len(self._shapes) - len(tracer.implied)):
             if isinstance(recipe, (Dim, Lookup, RandomKey)):
-                self._late.append((position, self._maker(position, recipe)))
+                location = None if isinstance(recipe, Dim) else recipe.location
+                self._late.append((position, maker_of(program, position, recipe), location))
                 self._shapes[position] = ()
             else:
                 self._early[position] = recipe
             if isinstance(recipe, Captured) and program.arguments[position][0] in used:
                 self._captured.append(position)
-
-    def _maker(self, position: int, recipe: Dim | Lookup | RandomKey) -> Maker:
-        if isinstance(recipe, RandomKey):
-            return lambda arguments, sizes, backend, target: backend.random_key()
-        size = self._program.size_of(recipe if isinstance(recipe, Dim) else recipe.rows)
-        if isinstance(recipe, Dim):
-            return lambda arguments, sizes, backend, target: sizes.get(size, size)
-        nodes = [node for node, _ in self._program.arguments]
-        if recipe.ids in nodes:
-            return functools.partial(_given_lookup, nodes.index(recipe.ids), None, size)
-        stage = self._program.stage(recipe.ids, position)
-        if row := _as_row(stage):
-            return functools.partial(_given_lookup, nodes.index(row[0]), row[1], size)
-        return _StagedLookup(stage, size)
+        self._late += [(None, StagedCheck(program, each), each.location) for each in tracer.checks]
 
     def bind(
         self, values: list[Any], captured: Sequence[Any], backend: Backend
@@ -116,8 +98,14 @@ class Specialization:
         return arguments, sizes
 
     def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
-        for position, make in self._late:
-            arguments[position] = make(arguments, sizes, backend, target)
+        for position, make, location in self._late:
+            try:
+                made = make(arguments, sizes, backend, target)
+            except ValueError as error:
+                point_at(error, location)
+                raise
+            if position is not None:
+                arguments[position] = made
 
     def compilation(self, arguments: list[Any], backend: Backend, target: str) -> Compilation:
         tf32 = self._has_product and target not in ("cpu", "reference") and backend.allows_tf32()
@@ -133,8 +121,8 @@ class Specialization:
         return compilation
 
     def stages(self, target: str) -> list[Compilation]:
-        """The programs that compute indices before the function runs."""
-        return [m.compilation(target) for _, m in self._late if isinstance(m, _StagedLookup)]
+        """The programs that compute or check indices before the function runs."""
+        return [m.compilation(target) for _, m, _ in self._late if isinstance(m, StagedLookup)]
 
     def structure_results(self, results: Iterable[Any]) -> Any:
         arrays = iter(results)
@@ -142,58 +130,3 @@ class Specialization:
             return next(arrays)
         leaves = (None if is_none else next(arrays) for is_none in self._is_none)
         return _tree.unflatten(self._result_structure, leaves)
-
-
-def _as_row(stage: Program) -> tuple[Node, int] | None:
-    """The argument and the row, if the indices are like `edge_index[0]` and so need no kernel."""
-    if [op.kind for op in stage.operations] != ["gnn.slice", "gnn.reshape"]:
-        return None
-    cut = stage.operations[0]
-    start = re.match(r"gnn\.slice \{0\} axis 0 from (\d+) ", cut.template)
-    is_row = len(cut.results[0].dims) == 2 and stage.size_of(cut.results[0].dims[0]) == 1
-    return (cut.operands[0], int(start[1])) if start and is_row else None
-
-
-def _given_lookup(
-    position: int,
-    row: int | None,
-    rows: str | int,
-    arguments: list[Any],
-    sizes: Sizes,
-    backend: Backend,
-    _target: str,
-) -> CscGraph:
-    ids = arguments[position] if row is None else arguments[position][row]
-    graph = _lookups.lookup(backend, [ids], None, lambda: ids, sizes.get(rows, rows))
-    return graph._caching(backend.is_transient())
-
-
-class _StagedLookup:
-    """Indices that the function computes are made first, by the part of it that they need."""
-
-    def __init__(self, program: Program, rows: str | int) -> None:
-        self._program, self._rows = program, rows
-        self._compilations: dict[str, Compilation] = {}
-
-    def compilation(self, target: str) -> Compilation:
-        if target not in self._compilations:
-            self._compilations[target] = Compilation(self._program, (), target, tf32=False)
-        return self._compilations[target]
-
-    def __call__(
-        self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
-    ) -> CscGraph:
-        executable = self.compilation(target).forward
-        sources, recipe = {}, [executable.handle, *map(sizes.get, executable.size_names)]
-        for port in executable.inputs:
-            if port.part == Part.SCALAR:
-                recipe.append(arguments[port.argument])
-            else:
-                sources[port.argument] = arguments[port.argument]
-
-        def compute() -> Any:
-            with backend.without_gradients():
-                return run(backend, executable, arguments, sizes)[0]
-
-        rows = sizes.get(self._rows, self._rows)
-        return _lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)

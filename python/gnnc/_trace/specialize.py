@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _tree
 from .._arguments import Arguments, Leaf, Static, common_backend, placement_of
+from .._backends import backend_of, is_torch
 from .._dtypes import DType
 from .._graph import CscGraph
 from .._locations import note_raising_line
@@ -14,6 +15,7 @@ from .._reach import reach
 from .._watch import Constant, Usage, Watch
 from .dims import Dim, hint_of
 from .graph import TracedGraph
+from .refusals import SIZE_IS_NO_INT
 from .specialization import Specialization
 from .trace import Tracer
 from .value import Traced, as_array
@@ -43,7 +45,7 @@ def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
 
 
 def _capturing() -> contextlib.AbstractContextManager[None]:
-    if "torch" not in sys.modules:
+    if sys.modules.get("torch") is None:
         return contextlib.nullcontext()
     from .._torch.capture import capturing
 
@@ -65,11 +67,10 @@ def specialize(
     # Floats that come from integers, such as `degree ** -0.5`, are as precise as any input.
     has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
     default_float: DType = "float64" if has_double else "float32"
-    settings, ones_stretch = (default_float, arguments.autocast, arguments.device), False
-    is_first_guess = True
+    backend, ones_stretch, is_first_guess = arguments.backend, False, True
 
     while True:
-        tracer = Tracer(*settings, ones_stretch, substitutes)
+        tracer = Tracer(default_float, backend, ones_stretch, substitutes)
         try:
             with _capturing(), tracer.activated():
                 returned = body([_stand_in(leaf, tracer) for leaf in arguments.leaves])
@@ -80,15 +81,21 @@ def specialize(
                 raise TypeError(f"{name} returns no array")
             program = tracer.finish(name, results)
             usage = Usage(
-                tracer.captured, tracer.constants, tracer.inspected, tracer.has_converted_arrays
+                tracer.captured, tracer.constants, tracer.inspected, tracer.has_numpy_constants
             )
         except Exception as error:
+            tensor = next(filter(is_torch, tracer.captured), None)
+            if tensor is not None and not backend.is_torch:
+                backend = backend_of(tensor)
+                continue
             graphs = [*(leaf.value for leaf in inputs), *tracer.captured]
             counts = [n for g in graphs if isinstance(g, CscGraph) for n in g._counts()]
             if isinstance(error, ValueError) and not ones_stretch and 1 in map(hint_of, counts):
                 ones_stretch = True
                 continue
             note_raising_line(error)
+            if isinstance(error, TypeError) and "TracedSize" in str(error):
+                error.add_note(SIZE_IS_NO_INT)
             raise
         finally:
             tracer.release()
@@ -105,9 +112,9 @@ def specialize(
         backend = common_backend([*arguments.placed, *(placement_of(*each) for each in live)])
         if any(str(getattr(value, "dtype", "")).endswith("float64") for _, value in live):
             default_float = "float64"
-        wanted = default_float, backend.autocast_dtype(), backend.label
-        if wanted != settings and is_first_guess:
-            settings, is_first_guess = wanted, False
+        guess = tracer.default_float, tracer.backend.setting()
+        if is_first_guess and guess != (default_float, backend.setting()):
+            is_first_guess = False
             continue
         shape = structure, [leaf is None for _, leaf in leaves]
         return Specialization(tracer, program, shape, differentiable, watch), captured

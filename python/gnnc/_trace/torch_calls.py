@@ -25,7 +25,8 @@ from . import (
     torch_layers,
 )
 from . import value as values
-from .refusals import advice_for
+from .refusals import advice_for, call_or_explain
+from .trace import Tracer
 
 _Handler = Callable[..., Any]
 
@@ -33,6 +34,8 @@ _LAYERS = (
     *("linear", "bilinear", "embedding", "prelu", "glu", "one_hot", "pad"),
     *("layer_norm", "rms_norm", "group_norm", "batch_norm"),
     *("normalize", "cosine_similarity", "pairwise_distance"),
+)
+_LOSSES = (
     *("nll_loss", "cross_entropy", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"),
     "binary_cross_entropy_with_logits",
 )
@@ -48,8 +51,9 @@ _SYNONYMS = {
     "divide": "div",
     "true_divide": "div",
 }
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _OPERATORS = (
-    *("add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "xor"),
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
     *("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "getitem"),
 )
 
@@ -57,6 +61,17 @@ _OPERATORS = (
 def _on_array(method: _Handler) -> _Handler:
     def handler(input: Any, *args: Any, **kwargs: Any) -> Any:
         return method(values.as_array(input), *args, **kwargs)
+
+    return handler
+
+
+def _unnarrowed(loss: _Handler) -> _Handler:
+    """Autocast computes and returns a loss in float32."""
+
+    def handler(input: Any, *args: Any, **kwargs: Any) -> Any:
+        if Tracer.current().backend.autocast_dtype():
+            input, _ = elementwise.widened(input)
+        return loss(input, *args, **kwargs)
 
     return handler
 
@@ -80,6 +95,19 @@ def _softmax(function: _Handler) -> _Handler:
 
 def _filled_like(fill: int) -> _Handler:
     return lambda input, dtype=None, device=None: creation.full_like(input, fill, dtype)
+
+
+def _filled(fill: int) -> _Handler:
+    def handler(*sizes: Any, size: Any = None, dtype: Any = None, device: Any = None) -> Any:
+        return _full(shaping.as_shape(sizes) if size is None else size, float(fill), dtype)
+
+    return handler
+
+
+def _full(size: Any, fill_value: Any, dtype: Any = None, device: Any = None) -> Any:
+    if dtype is None and isinstance(fill_value, float):
+        dtype = sys.modules["torch"].get_default_dtype()
+    return creation.full(size, fill_value, dtype)
 
 
 def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
@@ -107,7 +135,6 @@ def _tensor_methods() -> dict[str, _Handler]:
         "min": partial(methods.extreme_as_torch, "min"),
         "var": partial(methods.spread_as_torch, reductions.var),
         "std": partial(methods.spread_as_torch, reductions.std),
-        "repeat": methods.tile_as_torch,
         "dot": lambda x, other: products.einsum("i,i->", x, other),
         "bitwise_not": elementwise.invert,
         **{f"bitwise_{op}": partial(elementwise.bitwise, op) for op in ("and", "or", "xor")},
@@ -118,6 +145,7 @@ def _functions() -> dict[str, _Handler]:
     """By their names under `torch`."""
     functional: dict[str, _Handler] = {
         **{name: getattr(torch_layers, name) for name in _LAYERS},
+        **{name: _unnarrowed(getattr(torch_layers, name)) for name in _LOSSES},
         **{name: getattr(activations, name) for name in _ACTIVATIONS},
         "relu6": lambda x: activations.hardtanh(x, 0, 6),
         "softplus": lambda x, beta=1, threshold=20: activations.softplus(x, beta, threshold),
@@ -131,15 +159,19 @@ def _functions() -> dict[str, _Handler]:
         **{f"nn.functional.{name}": handler for name, handler in functional.items()},
         **dict.fromkeys(
             ("cat", "concat", "concatenate"),
-            lambda tensors, dim=0, axis=None: shaping.concat(tensors, axis or dim),
+            lambda tensors, dim=0: shaping.concat(tensors, dim),
         ),
-        "stack": lambda tensors, dim=0, axis=None: shaping.stack(tensors, axis or dim),
+        "stack": lambda tensors, dim=0: shaping.stack(tensors, dim),
         "gru_cell": torch_layers.gru_cell,
         "einsum": products.einsum,
         "where": _where,
         "tile": lambda input, dims: reshaping.tile(input, dims),
         "addmm": lambda input, mat1, mat2: products.matmul(mat1, mat2) + input,
         "dropout": lambda input, p, train: dropout.dropout(input, p, train),
+        "zeros": _filled(0),
+        "ones": _filled(1),
+        "full": _full,
+        "as_tensor": lambda data, dtype=None, device=None: data.to(dtype=dtype),
         "zeros_like": _filled_like(0),
         "ones_like": _filled_like(1),
         "full_like": lambda input, fill_value, dtype=None, device=None: creation.full_like(
@@ -179,26 +211,16 @@ def _handlers() -> dict[Any, _Handler]:
     return handlers
 
 
-def is_supported(function: Any) -> bool:
-    return function in _handlers()
-
-
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", str(function))
-    if not is_supported(function):
+    if function not in _handlers():
         raise TypeError(f"torch's {name} cannot be traced; {advice_for(name)}")
     # torch's Python wrappers pass on every option, including those that nobody set.
-    options = {key: value for key, value in kwargs.items() if value is not None}
+    options = {_ALIASES.get(key, key): value for key, value in kwargs.items() if value is not None}
     if "out" in options:
         raise TypeError(f"torch's {name} cannot be traced with out=; use its result instead")
     is_in_place = options.pop("inplace", False)
-    try:
-        result = _handlers()[function](*args, **options)
-    except TypeError as error:
-        _, found, option = str(error).partition("got an unexpected keyword argument ")
-        if found:
-            raise TypeError(f"torch's {name} cannot be traced with the option {option}") from None
-        raise
+    result = call_or_explain(f"torch's {name}", _handlers()[function], args, options)
     if is_in_place and isinstance(args[0], values.Traced):
         args[0].node, args[0].weak = result.node, result.weak
     return result

@@ -52,6 +52,7 @@ def embedding(
         )
     table, ids = values.as_array(weight), values.as_array(input)
     rows = indexing.take(table, ids)
+    reductions.require(ids >= 0, "an embedding got a negative index; clamp it, and mask its row")
     if padding_idx is None:
         return rows
     is_padding = ids == (padding_idx if padding_idx >= 0 else padding_idx + len(table))
@@ -123,7 +124,7 @@ def layer_norm(
 def rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Traced:
     x, restore = elementwise.widened(input)
     if eps is None:
-        eps = 2.0**-52 if x.dtype == "float64" else 2.0**-23
+        eps = 2.0**-52 if x.node.dtype == "float64" else 2.0**-23
     power = reductions.mean(x * x, _last_axes(x, normalized_shape, "rms_norm"), keepdims=True)
     return restore(_affine(x * activations.rsqrt(power + eps), weight, None))
 
@@ -193,7 +194,12 @@ def pairwise_distance(
 def one_hot(tensor: Any, num_classes: Any = -1) -> Traced:
     if isinstance(num_classes, int) and num_classes == -1:
         raise ValueError("a traced one_hot needs num_classes, since its shape must be known")
-    return creation.one_hot(tensor, num_classes, "int64")
+    ids = creation.as_indices(tensor, "one_hot")
+    reductions.require(
+        (ids >= 0) & (ids < num_classes),
+        "one_hot got a class that is negative, or not below num_classes; gnnc.one_hot gives zeros",
+    )
+    return creation.one_hot(ids, num_classes, "int64")
 
 
 def _reduced(losses: Traced, reduction: str, total_weight: Traced | None = None) -> Traced:
@@ -224,7 +230,12 @@ def _label_loss(
     losses = -reductions.pick(weighted, is_label, labels.ndim)
     if smoothing:
         losses = losses * (1 - smoothing) - reductions.mean(weighted, -1) * smoothing
-    is_known = (labels >= 0) & (labels < log_p.dims[-1].width("the loss"))
+    classes = log_p.dims[-1].width("the loss")
+    is_known = (labels >= 0) & (labels < classes)
+    reductions.require(
+        is_known | ~is_counted,
+        f"a label is not from 0 to {classes - 1}; to leave it out, pass it as ignore_index",
+    )
     losses = elementwise.where(is_counted, elementwise.where(is_known, losses, math.nan), 0)
     weights = 1.0 if weight is None else elementwise.where(is_label, weight, 0).sum(-1)
     counted = elementwise.convert(elementwise.where(is_counted, weights, 0), log_p.node.dtype)
@@ -248,7 +259,7 @@ def cross_entropy(
 ) -> Traced:
     scores, restore = elementwise.widened(_classes_last(input))
     log_p = reductions.log_softmax(scores, -1)
-    if values.as_array(target).dtype not in FLOATS:
+    if values.as_array(target).node.dtype not in FLOATS:
         return restore(_label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing))
     p = _classes_last(target)
     if label_smoothing:

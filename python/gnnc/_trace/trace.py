@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._backends import backend_of, import_array
+from .._backends import Backend, backend_of, import_array
 from .._derivations import is_known
 from .._dtypes import FLOATS, DType
-from .._locations import in_traced_function
+from .._locations import Location, in_traced_function
 from .._tracing import state
 from .dims import Dim, hint_of
-from .program import MLIR_TYPES, Node, Operation, Program, quote
+from .program import Node, Operation, Program, quote
+from .refusals import refuse_custom_backward
 
 if TYPE_CHECKING:
     from .._graph import CscGraph
     from .graph import TracedGraph
     from .value import Traced
-
-__all__ = ["MAX_RANK", "MLIR_TYPES", "Captured", "Lookup", "Node", "RandomKey", "Tracer", "quote"]
 
 MAX_RANK = 8
 
@@ -40,10 +39,21 @@ class Lookup(NamedTuple):
 
     ids: Node
     rows: Dim
+    location: Location | None
 
 
-class RandomKey:
+class Check(NamedTuple):
+    """`faults` is one index, which is 0 unless the call must raise `error`."""
+
+    faults: Node
+    error: str
+    location: Location | None
+
+
+class RandomKey(NamedTuple):
     """An argument that is drawn from the generator of the caller's library."""
+
+    location: Location | None
 
 
 def _is_inside_no_grad() -> bool:
@@ -56,16 +66,14 @@ class Tracer:
     def __init__(
         self,
         default_float: DType,
-        autocast: DType | None,
-        device: str,
+        backend: Backend,
         ones_stretch: bool,
         substitutes: Mapping[int, Any],
     ) -> None:
         """`substitutes` has, by id, what torch.compile passes in place of captured values."""
         self.ones_stretch = ones_stretch
         self.default_float = default_float
-        self.autocast = autocast
-        self.device = device
+        self.backend = backend
         self.arguments: list[tuple[Node, str]] = []
         self.implied: list[Any] = []
         """How to make each argument after the caller's own, from those before it: a `Dim` for its
@@ -73,14 +81,15 @@ class Tracer:
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
+        self.checks: list[Check] = []
         self.captured: list[Any] = []
         self.constants: dict[int, Any] = {}
         """By id, the tensors that the function has made from nothing but numbers."""
         self.inspected: set[tuple[int, bool]] = set()
         """The ids of real tensors whose metadata the function may have read, each with whether that
         was `requires_grad`."""
-        self.has_converted_arrays = False
-        """Whether one of the `constants` was made from another library's array."""
+        self.has_numpy_constants = False
+        """Whether a constant was made from a NumPy array or scalar."""
         self.lookups: dict[tuple[Node, Dim], Node] = {}
         self._stand_ins: dict[int, Any] = {}
         self._substitutes = substitutes
@@ -141,6 +150,7 @@ class Tracer:
         region: str = "",
     ) -> list[Node]:
         """One operation with several results."""
+        refuse_custom_backward()
         results = self._append(template, operands, types, region)
         if _is_inside_no_grad():
             stop = "gnn.stop_gradient {0} : {t0} -> {r}"
@@ -224,7 +234,7 @@ class Tracer:
         from .value import Traced
 
         if self._key is None:
-            self.implied.append(RandomKey())
+            self.implied.append(RandomKey(in_traced_function()))
             self._key = Traced(self.argument("key", (), "int64"))
         return self._key
 

@@ -1,18 +1,25 @@
 """What a traced function sees in place of arrays and of their sizes."""
 
-import functools
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import numpy as np
 
-from .._dtypes import DType, name_of
-from . import elementwise, indexing, methods, numpy_calls, products, shaping, torch_calls
+from .._backends.base import CPU
+from . import division, elementwise, indexing, methods, numpy_calls, products, shaping, torch_calls
 from .dims import Dim
-from .refusals import NO_FLOOR_DIVISION, NO_VALUE, UnsupportedAttribute, advice_for
-from .trace import Node, Tracer
+from .program import Node
+from .refusals import (
+    NO_VALUE,
+    UnsupportedAttribute,
+    advice_for,
+    call_or_explain,
+    refuse_custom_backward,
+)
+from .trace import Tracer
 
 
 def _refuse(problem: str) -> Callable[..., NoReturn]:
@@ -26,27 +33,6 @@ def _binary(function: Callable[..., Any], name: str, flipped: bool = False) -> A
     return lambda a, b: function(name, b, a) if flipped else function(name, a, b)
 
 
-_MAYBE_PAIR = (
-    "x.max(1) and x.min(1) give only the values, as in NumPy; write dim=1 for torch's pair of "
-    "values and indices, or axis=1 to index the values"
-)
-
-
-class DTypeName(str):
-    """Equal to the NumPy and torch dtypes of its name, as `x.dtype == np.float32` expects."""
-
-    def __eq__(self, other: object) -> bool:
-        try:
-            return other is not None and str.__eq__(self, name_of(other))
-        except TypeError:
-            return False
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
 class Traced:
     """An array in a function being traced.
 
@@ -56,8 +42,8 @@ class Traced:
 
     is_lookup = False
     """Whether it is `table[ids]`."""
-    could_be_pair = False
-    """Whether it is `x.max(1)`, which torch would have made a pair of values and indices."""
+    as_pair: Callable[[], "methods.Extremes"] | None = None
+    """If it is `x.max(1)` of tensors, makes the values and indices that torch would return."""
 
     def __init__(self, node: Node, weak: bool = False, whole: bool = False) -> None:
         self.node = node
@@ -66,8 +52,9 @@ class Traced:
         self.tracer = Tracer.current()
 
     @property
-    def dtype(self) -> DType:
-        return cast(DType, DTypeName(self.node.dtype))
+    def dtype(self) -> Any:
+        """In the library of the call. gnnc's own name for it is `node.dtype`."""
+        return self.tracer.backend.library_dtype(self.node.dtype)
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -90,31 +77,50 @@ class Traced:
         return shaping.swapaxes(self, -2, -1)
 
     @property
-    def device(self) -> None:
-        """One trace serves every device. Tensors made with `device=None` follow the call."""
-        return None
+    def device(self) -> Any:
+        return self.tracer.backend.library_device()
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.tracer.backend.device != CPU
+
+    data = property(elementwise.stop_gradient, _refuse(advice_for("__setitem__")))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """torch asks whether a custom function's inputs are tensors, even if it then leaves them
+        untouched, as one that reverses gradients does."""
+        if str(sys._getframe(1).f_globals.get("__name__")).startswith("torch."):
+            refuse_custom_backward()
+        return Traced
 
     def __repr__(self) -> str:
-        return f"Traced({self.dtype}{list(self.shape)})"
+        return f"Traced({self.node.dtype}{list(self.shape)})"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
 
     def __len__(self) -> int:
         if not self.dims:
             raise TypeError("an array without axes has no length")
         return self.dims[0].observe()
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Any:
+        if self.as_pair and name in methods.Extremes._fields:
+            return getattr(self.as_pair(), name)
         if name not in methods.METHODS:
             raise UnsupportedAttribute(f"a traced array has no .{name}; {advice_for(name)}")
-        return functools.partial(methods.METHODS[name], self)
+        method = methods.METHODS[name]
+        return lambda *args, **options: call_or_explain(f".{name}", method, (self, *args), options)
 
     def __getitem__(self, key: Any) -> "Traced":
-        if self.could_be_pair and type(key) is int and key in (0, 1):
-            raise TypeError(_MAYBE_PAIR)
+        if self.as_pair and type(key) is int and -2 <= key < 2:
+            return self.as_pair()[key]
         return indexing.index(self, key)
 
     def __iter__(self) -> Iterator["Traced"]:
-        if self.could_be_pair:
-            raise TypeError(_MAYBE_PAIR)
+        if self.as_pair:
+            return iter(self.as_pair())
         if not self.dims or self.dims[0].is_dynamic:
             raise TypeError("only an axis of fixed width can be iterated over; use a reduction")
         return iter(shaping.unbind(self, 0, "iteration"))
@@ -151,6 +157,10 @@ class Traced:
     __rmul__ = _binary(elementwise.arithmetic, "mul", flipped=True)
     __truediv__ = _binary(elementwise.arithmetic, "div")
     __rtruediv__ = _binary(elementwise.arithmetic, "div", flipped=True)
+    __floordiv__ = _binary(division.floored, "//")
+    __rfloordiv__ = _binary(division.floored, "//", flipped=True)
+    __mod__ = _binary(division.floored, "%")
+    __rmod__ = _binary(division.floored, "%", flipped=True)
     __lt__ = _binary(elementwise.compare, "lt")
     __le__ = _binary(elementwise.compare, "le")
     __gt__ = _binary(elementwise.compare, "gt")
@@ -163,10 +173,10 @@ class Traced:
     __hash__ = object.__hash__
 
     __bool__ = __int__ = __float__ = __index__ = _refuse(NO_VALUE)
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse(NO_FLOOR_DIVISION)
     __setitem__ = _refuse(advice_for("__setitem__"))
     __array__ = _refuse(
-        "a traced value cannot become a NumPy array; use gnnc.stack to join several"
+        "a traced value cannot become a NumPy array; use gnnc.take(table, ids) to index a captured "
+        "array with it, or gnnc.stack to join several"
     )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -272,13 +282,16 @@ def as_operand(value: Any) -> Operand:
         if value.tracer is not Tracer.current():
             raise TypeError("a traced value was kept from another call of a jit function")
         return value
+    if isinstance(value, np.generic):
+        Tracer.current().has_numpy_constants = True
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if hasattr(value, "__dlpack__"):
         return Tracer.current().capture(value)
-    raise TypeError(f"expected an array or a number, not {type(value).__name__}")
+    advice = "; size is a method here, and x.numel() counts elements" if callable(value) else ""
+    raise TypeError(f"expected an array or a number, not {type(value).__name__}{advice}")
 
 
 def as_array(value: Any) -> Traced:

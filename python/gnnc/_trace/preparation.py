@@ -1,0 +1,104 @@
+"""What runs just before a program: its lookups, its random key and the checks of its data."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .. import _lookups
+from .._backends import Backend
+from .._call import run
+from .._compilation import Compilation
+from .._derivations import Size
+from .._graph import CscGraph
+from .._program import Part
+from .dims import Dim
+from .program import Node, Program
+from .trace import Check, Lookup, RandomKey
+
+Sizes = dict[Any, Size]
+# Makes an argument from the arguments before it, the sizes, the backend and the target.
+Maker = Callable[[list[Any], Sizes, Backend, str], Any]
+
+
+def maker_of(program: Program, position: int, recipe: Dim | Lookup | RandomKey) -> Maker:
+    if isinstance(recipe, RandomKey):
+        return lambda arguments, sizes, backend, target: backend.random_key()
+    size = program.size_of(recipe if isinstance(recipe, Dim) else recipe.rows)
+    if isinstance(recipe, Dim):
+        return lambda arguments, sizes, backend, target: sizes.get(size, size)
+    nodes = [node for node, _ in program.arguments]
+    if recipe.ids in nodes:
+        return functools.partial(_given_lookup, nodes.index(recipe.ids), None, size)
+    stage = program.stage(recipe.ids, position)
+    if row := _as_row(stage):
+        return functools.partial(_given_lookup, nodes.index(row[0]), row[1], size)
+    return StagedLookup(stage, size)
+
+
+def _as_row(stage: Program) -> tuple[Node, int] | None:
+    """The argument and the row, if the indices are like `edge_index[0]` and so need no kernel."""
+    if [op.kind for op in stage.operations] != ["gnn.slice", "gnn.reshape"]:
+        return None
+    cut = stage.operations[0]
+    start = re.match(r"gnn\.slice \{0\} axis 0 from (\d+) ", cut.template)
+    is_row = len(cut.results[0].dims) == 2 and stage.size_of(cut.results[0].dims[0]) == 1
+    return (cut.operands[0], int(start[1])) if start and is_row else None
+
+
+def _given_lookup(
+    position: int,
+    row: int | None,
+    rows: str | int,
+    arguments: list[Any],
+    sizes: Sizes,
+    backend: Backend,
+    _target: str,
+) -> CscGraph:
+    ids = arguments[position] if row is None else arguments[position][row]
+    graph = _lookups.lookup(backend, [ids], None, lambda: ids, sizes.get(rows, rows))
+    return graph._caching(backend.is_transient())
+
+
+class StagedLookup:
+    """Indices that the function computes are made first, by the part of it that they need."""
+
+    def __init__(self, program: Program, rows: str | int) -> None:
+        self._program, self._rows = program, rows
+        self._compilations: dict[str, Compilation] = {}
+
+    def compilation(self, target: str) -> Compilation:
+        if target not in self._compilations:
+            self._compilations[target] = Compilation(self._program, (), target, tf32=False)
+        return self._compilations[target]
+
+    def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
+        executable = self.compilation(target).forward
+        sources, recipe = {}, [executable.handle, *map(sizes.get, executable.size_names)]
+        for port in executable.inputs:
+            if port.part == Part.SCALAR:
+                recipe.append(arguments[port.argument])
+            else:
+                sources[port.argument] = arguments[port.argument]
+
+        def compute() -> Any:
+            with backend.without_gradients():
+                return run(backend, executable, arguments, sizes)[0]
+
+        rows = sizes.get(self._rows, self._rows)
+        return _lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)
+
+
+class StagedCheck(StagedLookup):
+    """A lookup in a table of one row, so that a GPU is not waited for while the data stay as is."""
+
+    def __init__(self, program: Program, check: Check) -> None:
+        super().__init__(program.stage(check.faults, len(program.arguments)), 1)
+        self._error = check.error
+
+    def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
+        try:
+            if not backend.is_transient():
+                super().__call__(arguments, sizes, backend, target)
+        except _lookups.OutOfBoundsError:
+            raise ValueError(self._error) from None
