@@ -246,7 +246,10 @@ void bindFunctions(py::module_ &m) {
                  strings(s.size_names, s.num_sizes), describe(s.inputs, s.num_inputs),
                  describe(s.outputs, s.num_outputs), strings(s.steps, s.num_steps));
            })
-      .def("notes", [=](const Function &self) { return strings(self.signature().notes, self.signature().num_notes); })
+      .def("notes",
+           [=](const Function &self) {
+             return strings(self.signature().notes, self.signature().num_notes);
+           })
       .def("workspace", &Function::workspace)
       .def("call", &Function::call)
       .def("interpret", &Function::interpret);

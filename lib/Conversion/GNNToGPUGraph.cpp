@@ -28,7 +28,8 @@ Value beforeReshapes(Value value) {
 
 /// The one use of `value` by something other than a kernel, which can read any layout; or null.
 OpOperand *soleLayoutUse(Value value) {
-  auto uses = llvm::make_filter_range(value.getUses(), [](OpOperand &use) { return !isa<AggregateOp>(use.getOwner()); });
+  auto uses = llvm::make_filter_range(
+      value.getUses(), [](OpOperand &use) { return !isa<AggregateOp>(use.getOwner()); });
   return llvm::hasSingleElement(uses) ? &*uses.begin() : nullptr;
 }
 
@@ -37,8 +38,9 @@ bool isConcatPart(Value value, uint64_t axis) {
   if (auto reshape = value.getDefiningOp<ReshapeOp>())
     written = reshape.getInput();
   Shape outer = shapeOf(value), inner = shapeOf(written);
-  return soleLayoutUse(written) && (value == written || value.hasOneUse()) && written.getDefiningOp<AggregateOp>() &&
-         inner.size() >= axis && std::equal(inner.begin(), inner.begin() + axis, outer.begin());
+  return soleLayoutUse(written) && (value == written || value.hasOneUse()) &&
+         written.getDefiningOp<AggregateOp>() && inner.size() >= axis &&
+         std::equal(inner.begin(), inner.begin() + axis, outer.begin());
 }
 
 /// Checks that `function` has the form that `--gnn-outline-kernels` gives it.
@@ -55,7 +57,8 @@ LogicalResult verifyOutlined(func::FuncOp function) {
       if (auto concat = dyn_cast<ConcatOp>(op))
         isOutlined &= isConcatPart(operand, concat.getAxis());
       if (isa<func::ReturnOp>(op))
-        isOutlined &= isa<OpResult>(root) && !root.getDefiningOp<DegreeOp>() && placed.insert(root).second;
+        isOutlined &=
+            isa<OpResult>(root) && !root.getDefiningOp<DegreeOp>() && placed.insert(root).second;
     }
     if (!isOutlined)
       return op.emitOpError("needs a kernel; run --gnn-outline-kernels first");
@@ -72,8 +75,9 @@ public:
 
   LogicalResult run() {
     for (auto [index, value] : llvm::enumerate(function.front().getTerminator()->getOperands()))
-      layouts[beforeReshapes(value)] = contiguous(
-          bufferOfPort(resultPort(index, cast<RankedTensorType>(value.getType()))), beforeReshapes(value));
+      layouts[beforeReshapes(value)] =
+          contiguous(bufferOfPort(resultPort(index, cast<RankedTensorType>(value.getType()))),
+                     beforeReshapes(value));
     function->setAttr(gpugraph::kNotesAttr, describeStoredEdges(function));
 
     for (Operation &op : function.front()) {
@@ -136,8 +140,9 @@ private:
 
   Layout place(Value tensor) {
     if (auto argument = dyn_cast<BlockArgument>(tensor)) {
-      bool strided = llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp, ReshapeOp>) &&
- !function.getArgAttr(argument.getArgNumber(), kContiguousAttr);
+      bool strided =
+          llvm::none_of(argument.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp, ReshapeOp>) &&
+          !function.getArgAttr(argument.getArgNumber(), kContiguousAttr);
       return layoutOfPort(tensorPort(argument, strided));
     }
     if (auto degree = tensor.getDefiningOp<DegreeOp>())
@@ -146,8 +151,9 @@ private:
       return {Value(), getElementTypeOrSelf(tensor), {1}};
     if (auto gather = tensor.getDefiningOp<GatherOp>()) {
       Layout table = layoutOf(gather.getInput());
-      Layout ends = layoutOfGraphPart(gather.getGraph(), End::Dst,
-                                      gather.getEnd() == End::Src ? Part::Sources : Part::Destinations);
+      Layout ends =
+          layoutOfGraphPart(gather.getGraph(), End::Dst,
+                            gather.getEnd() == End::Src ? Part::Sources : Part::Destinations);
       table.detour = {static_cast<unsigned>(gather.getAxis()), ends.buffer, ends.element};
       return table;
     }
@@ -164,7 +170,8 @@ private:
     }
     if (std::optional<Layout> part = placeInConcat(tensor))
       return *part;
-    return contiguous(program.allocate(program.size(shapeOf(tensor)) * elementBytes(tensor.getType())), tensor);
+    return contiguous(
+        program.allocate(program.size(shapeOf(tensor)) * elementBytes(tensor.getType())), tensor);
   }
 
   std::optional<Layout> placeInConcat(Value tensor) {

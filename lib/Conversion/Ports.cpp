@@ -42,7 +42,8 @@ PortAttr graphPort(BlockArgument graph, End end, Part part) {
   // The number keeps the lengths of two graphs' arrays apart, even if both graphs have one name.
   Extent ownLength = Extent::named(StringAttr::get(graph.getContext(), name + "#" + Twine(index)));
   Shape counts = shapeOf(graph), shape = {ownLength};
-  if (llvm::is_contained({Part::Neighbours, Part::EdgeIds, Part::Sources, Part::Destinations}, part))
+  if (llvm::is_contained({Part::Neighbours, Part::EdgeIds, Part::Sources, Part::Destinations},
+                         part))
     shape = {counts[kEdgeAxis]};
   else if (part == Part::Degrees)
     shape = {counts[nodeAxis(end)]};

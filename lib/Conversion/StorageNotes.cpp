@@ -42,11 +42,14 @@ ArrayAttr describeStoredEdges(func::FuncOp function) {
   SmallVector<Attribute> notes;
   for (Operation &op : function.front()) {
     for (Value result : op.getResults()) {
-      if (!isa<AggregateOp, LinearOp, ConcatOp>(op) || !isOnEdges(result) || llvm::any_of(usersOf(result), llvm::IsaPred<ConcatOp>))
+      if (!isa<AggregateOp, LinearOp, ConcatOp>(op) || !isOnEdges(result) ||
+          llvm::any_of(usersOf(result), llvm::IsaPred<ConcatOp>))
         continue;
-      std::string shape = llvm::join(llvm::map_range(shapeOf(result), std::mem_fn(&Extent::str)), ", ");
-      notes.push_back(StringAttr::get(function.getContext(), llvm::formatv("{0}[{1}]{2}: {3}",
-          getElementTypeOrSelf(result), shape, describeSource(&op), reasonToStore(result))));
+      std::string shape =
+          llvm::join(llvm::map_range(shapeOf(result), std::mem_fn(&Extent::str)), ", ");
+      notes.push_back(StringAttr::get(
+          function.getContext(), llvm::formatv("{0}[{1}]{2}: {3}", getElementTypeOrSelf(result),
+                                               shape, describeSource(&op), reasonToStore(result))));
     }
   }
   return ArrayAttr::get(function.getContext(), notes);

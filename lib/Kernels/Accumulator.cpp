@@ -48,6 +48,15 @@ void Accumulator::forEachResult(function_ref<void(Value, size_t, size_t)> visit)
       visit(result, entry.begin + entry.count * result.getResultNumber(), entry.count);
 }
 
+int64_t Accumulator::stateElements() const {
+  int64_t elements = 0;
+  forEachResult([&](Value result, size_t, size_t) {
+    for (Type type : body.typesOf(result))
+      elements += isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1;
+  });
+  return elements;
+}
+
 Values Accumulator::initial() const {
   Values state;
   forEachResult([&](Value result, size_t, size_t) {
@@ -65,7 +74,8 @@ Values Accumulator::message(const Edge &edge) const {
     AxisSet axes = analysis.axes(entry.op.getResult());
     parts.append(body.spread(body.lookup(entry.op.getValue(), &edge), axes));
     if (Value winner = entry.op.getWinner())
-      parts.append(body.spread(k.fromIndex(entry.op.getSharing() ? 1 : edge.id, winner.getType()), axes));
+      parts.append(
+          body.spread(k.fromIndex(entry.op.getSharing() ? 1 : edge.id, winner.getType()), axes));
   }
   return parts;
 }
@@ -100,7 +110,8 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
     Value kept = state[id];
     if (entry.op.getSharing()) {
       Value ties = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, offered, held);
-      kept = arith::SelectOp::create(b, ties, arith::AddIOp::create(b, kept, message.parts[id]), kept);
+      kept =
+          arith::SelectOp::create(b, ties, arith::AddIOp::create(b, kept, message.parts[id]), kept);
     } else {
       // An infinite first message does not beat the initial value, and still has to be the winner.
       kept = isFirst.select(message.parts[id], kept);
@@ -109,29 +120,39 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
   }
 }
 
-/// `state` has the batch's peak already. The sums are rescaled to it once, and not for each message.
+/// `state` has the batch's peak already. The sums are rescaled to it once, and not for each
+/// message.
 void Accumulator::absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state,
                               ArrayRef<Message> batch) const {
   Builder &b = k.ops();
   // With a finite floor, minus infinity weighs 0 rather than NaN.
-  Values floors = llvm::map_to_vector(state.slice(peak.begin, peak.count), [&](Value highest) -> Value {
-    bool isDouble = peak.op.getResult().getType().isF64();
-    Value lowest = k.constant(highest.getType(), isDouble ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest());
-    return arith::SelectOp::create(b, arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, highest, lowest), lowest, highest);
-  });
+  Values floors =
+      llvm::map_to_vector(state.slice(peak.begin, peak.count), [&](Value highest) -> Value {
+        bool isDouble = peak.op.getResult().getType().isF64();
+        Value lowest =
+            k.constant(highest.getType(), isDouble ? std::numeric_limits<double>::lowest()
+                                                   : std::numeric_limits<float>::lowest());
+        return arith::SelectOp::create(
+            b, arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, highest, lowest), lowest,
+            highest);
+      });
   auto forEachWeighted = [&](ArrayRef<Value> scores, function_ref<void(size_t, Value)> visit) {
     Values weights;
     for (auto [score, floor] : llvm::zip_equal(scores.slice(peak.begin, peak.count), floors))
       weights.push_back(emitExp(k, arith::SubFOp::create(b, score, floor)));
     for (Entry sum : entries)
       if (sum.op.getPeak() == peak.op.getResult())
-        for (auto [piece, weight] : llvm::enumerate(body.spread(weights, analysis.axes(sum.op.getResult()))))
+        for (auto [piece, weight] :
+             llvm::enumerate(body.spread(weights, analysis.axes(sum.op.getResult()))))
           visit(sum.begin + piece, weight);
   };
-  forEachWeighted(before, [&](size_t at, Value weight) { state[at] = arith::MulFOp::create(b, state[at], weight); });
+  forEachWeighted(before, [&](size_t at, Value weight) {
+    state[at] = arith::MulFOp::create(b, state[at], weight);
+  });
   for (const Message &message : batch)
     forEachWeighted(message.parts, [&](size_t at, Value weight) {
-      state[at] = message.valid.select(k.multiplyAdd(weight, message.parts[at], state[at]), state[at]);
+      state[at] =
+          message.valid.select(k.multiplyAdd(weight, message.parts[at], state[at]), state[at]);
     });
 }
 

@@ -16,6 +16,8 @@ public:
 
   Accumulator(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis, BodyEmitter &body);
 
+  /// How many numbers one thread's state holds.
+  int64_t stateElements() const;
   Values initial() const;
   /// What a computed step contributes, laid out as a state.
   Values message(const Edge &edge) const;
@@ -39,8 +41,10 @@ private:
   };
 
   Value beats(Reducer reducer, Value challenger, Value holder) const;
-  void absorb(Entry entry, MutableArrayRef<Value> state, const Message &message, Flag isFirst) const;
-  void absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state, ArrayRef<Message> batch) const;
+  void absorb(Entry entry, MutableArrayRef<Value> state, const Message &message,
+              Flag isFirst) const;
+  void absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state,
+                   ArrayRef<Message> batch) const;
   void forEachResult(function_ref<void(Value result, size_t begin, size_t count)> visit) const;
 
   KernelBuilder &k;

@@ -29,7 +29,8 @@ std::string describeSource(Operation *op) {
   });
   std::string text;
   for (const auto &[file, numbers] : lines)
-    text += llvm::formatv("{0} {1}:{2:$[,]}", text.empty() ? ", from" : " and", file, llvm::make_range(numbers.begin(), numbers.end()));
+    text += llvm::formatv("{0} {1}:{2:$[,]}", text.empty() ? ", from" : " and", file,
+                          llvm::make_range(numbers.begin(), numbers.end()));
   return text;
 }
 
@@ -38,8 +39,9 @@ bool readsNeighbours(AggregateOp op) {
 }
 
 bool readsEdgeIds(AggregateOp op) {
-  return accesses(op, Place::Edge) ||
-         llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) { return op.getWinner() && !op.getSharing(); });
+  return accesses(op, Place::Edge) || llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) {
+           return op.getWinner() && !op.getSharing();
+         });
 }
 
 namespace {
@@ -49,6 +51,7 @@ constexpr int64_t kSummingThreads = int64_t{1} << 18;
 constexpr int64_t kSummingTasks = 4096;
 /// A sum of at most this many rows needs no second stage.
 constexpr int64_t kShortSum = 256;
+constexpr int64_t kMaxUnrollToReadAhead = 4;
 /// On the CPU: how many edges ahead rows are prefetched, and the least work worth a task.
 constexpr int64_t kPrefetchDistance = 12;
 constexpr int64_t kItemsPerTask = 128;
@@ -79,7 +82,8 @@ class AggregateGenerator {
 public:
   AggregateGenerator(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory)
       : program(program), op(op), memory(memory), analysis(op), space(op.getSpaceShape()),
-        schedule(op.getScheduleAttr()), onGpu(program.target().hasGpuKernels()), mapping(space, schedule, analysis, onGpu) {}
+        schedule(op.getScheduleAttr()), onGpu(program.target().hasGpuKernels()),
+        mapping(op, analysis, onGpu) {}
 
   LogicalResult emit() {
     if (staticElements(ArrayRef(space).drop_front()) == 0)
@@ -144,7 +148,8 @@ private:
       count = items;
       states = next;
     };
-    // Beside a dynamic axis there are threads enough, and partial sums would be as large as the input.
+    // Beside a dynamic axis there are threads enough, and partial sums would be as large as the
+    // input.
     bool hasBatch = count.constant() && space.size() > 1 && space[1].isDynamic();
     if (count.constant().value_or(kShortSum + 1) > kShortSum && !hasBatch) {
       int64_t most =
@@ -173,21 +178,26 @@ private:
     auto emitThread = [&](Index item, Flag exists, const Holding &holding) {
       Segment segment = stage.segment(k, item);
       segment.exists = segment.exists & exists;
-      Flag runs = stage.kind == "walk" && analysis.hasProducts() ? keepWarpTogether(k, segment) : segment.exists;
+      Flag runs = stage.kind == "walk" && analysis.hasProducts() ? keepWarpTogether(k, segment)
+                                                                 : segment.exists;
       k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
     };
     Index blocks = onGpu ? mapping.emitGpu(k, stage.items, !op.getGraph(), emitThread)
                          : mapping.emitCpu(k, stage.items, stage.itemsPerTask, emitThread);
+    if (stage.kind != "join")
+      k.fitBlocks(schedule.getBlocks());
     k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
   }
 
   /// Tensor cores need all the threads of a warp. So those without a segment walk an empty one of
   /// node 0, and all take as many steps as the longest. Returns whether any has a segment.
-  static Flag keepWarpTogether(KernelBuilder &k, Segment &segment) {
+  Flag keepWarpTogether(KernelBuilder &k, Segment &segment) {
+    Type indexType = op.getGraph().getType().getIndexType();
     Index length = select(segment.exists, segment.end - segment.begin, -1, k.ops());
     segment.node = max(segment.node, 0);
     segment.end = segment.begin + length;
-    segment.warpSteps = k.toIndex(k.combineLanes(Reducer::Max, length.value(k.ops()), kWarpThreads));
+    segment.warpSteps =
+        k.toIndex(k.combineLanes(Reducer::Max, k.fromIndex(length, indexType), kWarpThreads));
     return Index(-1) < *segment.warpSteps;
   }
 
@@ -197,14 +207,20 @@ private:
     Accumulator accumulator(k, op, analysis, body);
     auto states = [&](ArrayRef<Step> steps) {
       return llvm::map_to_vector(steps, [&](const Step &step) {
-        return k.choose(step.valid, [&] { return accumulator.load(stage.statesIn, step.position); });
+        return k.choose(step.valid,
+                        [&] { return accumulator.load(stage.statesIn, step.position); });
       });
     };
     auto messages = [&](ArrayRef<Step> steps) {
-      return llvm::map_to_vector(visit(k, body, steps), [&](const Edge &edge) { return accumulator.message(edge); });
+      return llvm::map_to_vector(visit(k, body, steps),
+                                 [&](const Edge &edge) { return accumulator.message(edge); });
     };
-    SegmentFold fold{k, segment, accumulator, schedule.getUnroll(), states};
+    SegmentFold fold{k, segment, accumulator, joinUnroll(accumulator), states};
     if (stage.kind != "join") {
+      fold.unroll = schedule.getUnroll();
+      // With few edges in flight, waiting for indices and then for rows would leave a GPU idle.
+      fold.readsAhead =
+          onGpu && op.getGraph() && fold.unroll <= kMaxUnrollToReadAhead && !analysis.hasProducts();
       body.prepareWalk();
       fold.messagesOf = messages;
       if (const std::optional<WalkArrays> &graph = memory.graph)
@@ -220,7 +236,15 @@ private:
       body.finish();
     };
     auto store = [&] { accumulator.store(stage.statesOut, segment.slot, state); };
-    k.when(segment.warpSteps ? segment.exists : Flag(), [&] { k.when(segment.isWhole, finish, store); });
+    k.when(segment.warpSteps ? segment.exists : Flag(),
+           [&] { k.when(segment.isWhole, finish, store); });
+  }
+
+  /// A join has few threads, so on a GPU it is as fast as it has loads in flight.
+  int64_t joinUnroll(const Accumulator &accumulator) const {
+    constexpr int64_t kJoinRegisters = 64, kMaxJoinUnroll = 8;
+    int64_t fitting = kJoinRegisters / std::max<int64_t>(accumulator.stateElements(), 1);
+    return onGpu ? llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxJoinUnroll)) : 1;
   }
 
   /// Computes the messages of a batch. All its loads are issued before the first is used.
@@ -236,7 +260,8 @@ private:
       edge.neighbour = k.toIndex(step.indices.front());
       if (!onGpu) {
         Index last = k.parameter(program.size(space[0])) - 1;
-        body.prefetch(k.toIndex(loadElement(k, *graph->neighbours, min(step.position + kPrefetchDistance, last))));
+        body.prefetch(k.toIndex(
+            loadElement(k, *graph->neighbours, min(step.position + kPrefetchDistance, last))));
       }
     }
     for (Edge &edge : edges)
@@ -249,7 +274,8 @@ private:
     SetVector<StringRef> work;
     for (Operation &inner : op.getBody()->without_terminator()) {
       if (auto accumulate = dyn_cast<AccumulateOp>(inner))
-        work.insert(accumulate.getPeak() ? "online softmax" : stringifyReducer(accumulate.getReducer()));
+        work.insert(accumulate.getPeak() ? "online softmax"
+                                         : stringifyReducer(accumulate.getReducer()));
       else if (isa<ProductOp>(inner))
         work.insert("tensor-core product");
       else if (inner.getNumOperands() > 0)

@@ -32,7 +32,13 @@ const Values &BodyEmitter::lookup(Value value, const Edge *edge) const {
 }
 
 Buffer BodyEmitter::input(unsigned index) const {
-  return {k, memory.inputs[index], AggregateOp(op).getRead(index).getMap(), /*writable=*/false};
+  AccessAttr read = AggregateOp(op).getRead(index);
+  Buffer buffer(k, memory.inputs[index], read.getMap(), /*writable=*/false);
+  // Only the neighbours' rows come again, so the cache is left to them.
+  if (k.onGpu() && memory.graph && !memory.inputs[index].detour &&
+      (read.getPlace() == Place::Edge || read.getPlace() == AggregateOp(op).getFixedPlace()))
+    buffer.stream();
+  return buffer;
 }
 
 Index BodyEmitter::positionAt(Place place, const Edge *edge) const {
@@ -49,6 +55,8 @@ Values BodyEmitter::loadBits(const Buffer &buffer, AffineMap map, Index walked) 
 void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
                         Flag valid) const {
   Buffer buffer(k, layout, map, /*writable=*/true);
+  if (k.onGpu() && memory.graph)
+    buffer.stream();
   for (auto [index, piece] : llvm::enumerate(holding.piecesOf(axesOf(map)))) {
     // Along an axis that the tensor lacks, many threads hold the value, and the first one stores
     // it.
@@ -56,7 +64,8 @@ void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, Array
     for (unsigned axis = 1; axis < map.getNumDims(); ++axis)
       if (!map.isFunctionOfDim(axis))
         owns = owns & equal(piece.run.point[axis], 0);
-    k.when(owns, [&] { buffer.store(contents[contents.size() == 1 ? 0 : index], piece.at(walked)); });
+    k.when(owns,
+           [&] { buffer.store(contents[contents.size() == 1 ? 0 : index], piece.at(walked)); });
   }
 }
 
@@ -65,7 +74,8 @@ Value BodyEmitter::combineAcross(AcrossOp across, const Edge *edge) {
   Reducer reducer = across.getReducer();
   AxisSet axes = axesOf(across.getAxes());
   llvm::SmallMapVector<int64_t, Value, 2> byWidth;
-  for (auto [piece, term] : llvm::zip_equal(holding.piecesOf(axes), spread(lookup(across.getValue(), edge), axes))) {
+  for (auto [piece, term] :
+       llvm::zip_equal(holding.piecesOf(axes), spread(lookup(across.getValue(), edge), axes))) {
     if (!piece.valid.isAlways())
       term = piece.valid.select(term, k.identity(reducer, term.getType()));
     Value &total = byWidth[piece.run.width];
@@ -89,7 +99,8 @@ void BodyEmitter::multiply(ProductOp product, MutableArrayRef<Edge> edges) {
   WarpProduct warp{holding.spanOf(depth), columns, pointsIn(columns.axes, op.getSpaceShape()),
                    input(cast<BlockArgument>(product.getMatrix()).getArgNumber()),
                    registers > kMatrixRegisters ? min(edges[0].id, 0) : 0};
-  auto rows = llvm::map_to_vector(edges, [&](const Edge &edge) { return spread(lookup(product.getRow(), &edge), depth); });
+  auto rows = llvm::map_to_vector(
+      edges, [&](const Edge &edge) { return spread(lookup(product.getRow(), &edge), depth); });
   for (auto [edge, result] : llvm::zip_equal(edges, warp.emit(k, rows)))
     edge.values[product] = result;
 }
@@ -104,7 +115,8 @@ Values BodyEmitter::evaluate(Operation &inner, const Edge *edge) {
   });
   Values contents;
   for (auto [piece, type] : llvm::enumerate(typesOf(result))) {
-    Values operands = llvm::map_to_vector(inputs, [&](const Values &input) { return input[piece]; });
+    Values operands =
+        llvm::map_to_vector(inputs, [&](const Values &input) { return input[piece]; });
     if (Value elementary = emitElementary(k, &inner, operands)) {
       contents.push_back(elementary);
       continue;
@@ -112,7 +124,9 @@ Values BodyEmitter::evaluate(Operation &inner, const Edge *edge) {
     Operation *copy = k.ops().clone(inner);
     copy->setOperands(operands);
     copy->getResult(0).setType(type);
-    if (!copy->removeAttr(kExactAttr) && isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(copy))
+    // A difference is never contracted, so that one of equal products is 0: a score less its peak,
+    // say.
+    if (!copy->removeAttr(kExactAttr) && isa<arith::AddFOp, arith::MulFOp>(copy))
       copy->setAttr("fastmath",
                     k.ops().getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::contract));
     contents.push_back(copy->getResult(0));

@@ -95,7 +95,8 @@ bool Buffer::isContiguous(const Run &run) const {
 }
 
 unsigned Buffer::alignmentOf(const Run &run) const {
-  int64_t bytes = std::gcd(alignment, (isContiguous(run) ? run.granule : 1) * elementBytes(element));
+  int64_t bytes =
+      std::gcd(alignment, (isContiguous(run) ? run.granule : 1) * elementBytes(element));
   for (auto [axis, stepAlignment] : llvm::enumerate(stepAlignments))
     bytes = axis == run.vectorAxis() ? bytes : std::gcd(bytes, stepAlignment);
   return bytes;
@@ -108,9 +109,11 @@ Index Buffer::detouredPosition(const Run &run, int64_t position) const {
   if (!detour || !detour->indices)
     return at;
   Builder &b = k->ops();
-  Value entry = LLVM::GEPOp::create(b, detour->indices.getType(), detour->indexType, detour->indices, ValueRange(at.value(b)));
-  return k->toIndex(LLVM::LoadOp::create(b, detour->indexType, entry, elementBytes(detour->indexType),
-                                /*isVolatile=*/false, /*isNonTemporal=*/false, /*isInvariant=*/true));
+  Value entry = LLVM::GEPOp::create(b, detour->indices.getType(), detour->indexType,
+                                    detour->indices, ValueRange(at.value(b)));
+  return k->toIndex(
+      LLVM::LoadOp::create(b, detour->indexType, entry, elementBytes(detour->indexType),
+                           /*isVolatile=*/false, /*isNonTemporal=*/false, /*isInvariant=*/true));
 }
 
 Value Buffer::address(const Run &run, int64_t position, Index detoured) const {
@@ -129,9 +132,10 @@ Value Buffer::loadAdjacent(const Run &run, int64_t position, int64_t width) cons
   return k->choose(isInside, [&]() -> Values {
     if (!base)
       return {k->fromIndex(detoured, element)};
-    return {LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(bitsType(), width), address(run, position, detoured),
-                                 alignmentOf(run), /*isVolatile=*/false, /*isNonTemporal=*/false,
-                                /*isInvariant=*/!writable)};
+    return {LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(bitsType(), width),
+                                 address(run, position, detoured), alignmentOf(run),
+                                 /*isVolatile=*/false, /*isNonTemporal=*/streams,
+                                 /*isInvariant=*/!writable)};
   })[0];
 }
 
@@ -141,7 +145,8 @@ Value Buffer::loadBits(const Run &run) const {
   int64_t width = widthOf(run);
   if (width == 1 || isContiguous(run))
     return loadAdjacent(run, 0, width);
-  return k->vectorFrom(llvm::map_to_vector(llvm::seq(width), [&](int64_t position) { return loadAdjacent(run, position, 1); }));
+  return k->vectorFrom(llvm::map_to_vector(
+      llvm::seq(width), [&](int64_t position) { return loadAdjacent(run, position, 1); }));
 }
 
 /// `element`, or a vector of it as wide as `value`.
@@ -180,7 +185,8 @@ void Buffer::store(Value value, const Run &run) const {
   int64_t width = widthOf(run);
   Value bits = k->splat(narrow(value), width);
   auto store = [&](Value part, int64_t position) {
-    LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run));
+    LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run), /*isVolatile=*/false,
+                          /*isNonTemporal=*/streams);
   };
   if (width == 1 || isContiguous(run))
     return store(bits, 0);

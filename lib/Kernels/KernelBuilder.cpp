@@ -116,15 +116,18 @@ Values KernelBuilder::elementsOf(Value vector) {
   auto type = dyn_cast<VectorType>(vector.getType());
   if (!type)
     return {vector};
-  return llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t at) { return extract(vector, at); });
+  return llvm::map_to_vector(llvm::seq(type.getNumElements()),
+                             [&](int64_t at) { return extract(vector, at); });
 }
 
 Value KernelBuilder::vectorFrom(ArrayRef<Value> elements) {
   if (elements.size() == 1)
     return elements[0];
-  Value vector = LLVM::PoisonOp::create(builder, vectorOf(elements[0].getType(), std::ssize(elements)));
+  Value vector =
+      LLVM::PoisonOp::create(builder, vectorOf(elements[0].getType(), std::ssize(elements)));
   for (auto [position, element] : llvm::enumerate(elements))
-    vector = LLVM::InsertElementOp::create(builder, vector, element, Index(static_cast<int64_t>(position)).value(builder));
+    vector = LLVM::InsertElementOp::create(builder, vector, element,
+                                           Index(static_cast<int64_t>(position)).value(builder));
   return vector;
 }
 
@@ -133,7 +136,8 @@ Value KernelBuilder::forEachElement(Value vector, function_ref<Value(Value)> sca
 }
 
 Value KernelBuilder::callIntrinsic(StringRef intrinsic, Type result, ValueRange operands) {
-  return LLVM::CallIntrinsicOp::create(builder, result, builder.getStringAttr(intrinsic), operands).getResult(0);
+  return LLVM::CallIntrinsicOp::create(builder, result, builder.getStringAttr(intrinsic), operands)
+      .getResult(0);
 }
 
 Value KernelBuilder::combine(Reducer reducer, Value a, Value b) {
@@ -147,7 +151,9 @@ Value KernelBuilder::combine(Reducer reducer, Value a, Value b) {
 
 Value KernelBuilder::identity(Reducer reducer, Type type) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  return constant(type, reducer == Reducer::Sum ? 0 : reducer == Reducer::Max ? -kInfinity : kInfinity);
+  return constant(type, reducer == Reducer::Sum   ? 0
+                        : reducer == Reducer::Max ? -kInfinity
+                                                  : kInfinity);
 }
 
 Value KernelBuilder::combineElements(Reducer reducer, Value vector) {
@@ -164,7 +170,9 @@ Value KernelBuilder::combineElements(Reducer reducer, Value vector) {
   auto half = static_cast<int32_t>(llvm::bit_floor<uint32_t>(width) / 2);
   Value low = run(0, half), high = run(half, 2 * half);
   Value total = combineElements(reducer, combine(reducer, low, high));
-  return width == 2 * half ? total : combine(reducer, total, combineElements(reducer, run(2 * half, width)));
+  return width == 2 * half
+             ? total
+             : combine(reducer, total, combineElements(reducer, run(2 * half, width)));
 }
 
 Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
@@ -191,8 +199,8 @@ Value KernelBuilder::combineLanes(Reducer reducer, Value value, int64_t lanes) {
   Type i32 = builder.getI32Type();
   Value members = fromIndex((int64_t{1} << lanes) - 1, i32);
   if (lanes < kWarpThreads)
-    members =
-        arith::ShLIOp::create(builder, members, fromIndex(threadId() % kWarpThreads / lanes * lanes, i32));
+    members = arith::ShLIOp::create(builder, members,
+                                    fromIndex(threadId() % kWarpThreads / lanes * lanes, i32));
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2)
     value = combine(reducer, value, shuffleXor(value, members, distance));
   return value;
@@ -275,6 +283,9 @@ void KernelBuilder::launch(Index blocks, const Twine &summary) {
     kernel->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), builder.getUnitAttr());
     kernel->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                     builder.getDenseI32ArrayAttr({kBlockThreads, 1, 1}));
+    if (residentBlocks > 0)
+      kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                      builder.getI32IntegerAttr(static_cast<int32_t>(residentBlocks)));
   }
 
   Builder &b = program.ops();

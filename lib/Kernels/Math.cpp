@@ -30,10 +30,14 @@ struct Real {
   bool hasApproximations() const { return k->onGpu() && !isDouble(); }
   int fractionBits() const { return isDouble() ? 52 : 23; }
   template <typename T>
-  T byPrecision(T single, T twice) const { return isDouble() ? twice : single; }
+  T byPrecision(T single, T twice) const {
+    return isDouble() ? twice : single;
+  }
 
   template <typename Op, typename... Operands>
-  Real apply(Operands... others) const { return {k, Op::create(k->ops(), value, others.value...)}; }
+  Real apply(Operands... others) const {
+    return {k, Op::create(k->ops(), value, others.value...)};
+  }
   Real constant(double number) const { return {k, k->constant(value.getType(), number)}; }
 
   Real operator-() const { return apply<arith::NegFOp>(); }
@@ -66,14 +70,22 @@ struct Real {
     return vector ? vector.clone(element) : element;
   }
   template <typename Op>
-  Real cast(Type element) const { return {k, Op::create(k->ops(), shaped(element), value)}; }
+  Real cast(Type element) const {
+    return {k, Op::create(k->ops(), shaped(element), value)};
+  }
   /// The same bits as integers, which `apply` and `constant` also serve.
-  Real bits() const { return cast<arith::BitcastOp>(k->ops().getIntegerType(isDouble() ? 64 : 32)); }
-  Real withBits(Real bits) const { return bits.cast<arith::BitcastOp>(getElementTypeOrSelf(value)); }
+  Real bits() const {
+    return cast<arith::BitcastOp>(k->ops().getIntegerType(isDouble() ? 64 : 32));
+  }
+  Real withBits(Real bits) const {
+    return bits.cast<arith::BitcastOp>(getElementTypeOrSelf(value));
+  }
 
   /// One of the GPU's own float32 instructions.
   Real approximate(StringRef intrinsic) const {
-    return {k, k->forEachElement(value, [&](Value element) { return k->callIntrinsic(intrinsic, element.getType(), element); })};
+    return {k, k->forEachElement(value, [&](Value element) {
+              return k->callIntrinsic(intrinsic, element.getType(), element);
+            })};
   }
 };
 
@@ -113,7 +125,8 @@ Real accurateExp(Real x) {
 }
 
 Real exp(Real x) {
-  return x.hasApproximations() ? (x * std::numbers::log2e).approximate("llvm.nvvm.ex2.approx.ftz") : accurateExp(x);
+  return x.hasApproximations() ? (x * std::numbers::log2e).approximate("llvm.nvvm.ex2.approx.ftz")
+                               : accurateExp(x);
 }
 
 Real expm1(Real x) {
@@ -127,13 +140,15 @@ Real log(Real x) {
   Value isTiny = x.is(CmpFPredicate::OLT, 0x1p-64);
   Real bits = x.but(isTiny, x * 0x1p64).bits();
   Real shift = bits.constant(x.fractionBits());
-  Real whole = bits.apply<arith::SubIOp>(x.constant(std::numbers::sqrt2 / 2).bits()).apply<arith::ShRSIOp>(shift);
+  Real whole = bits.apply<arith::SubIOp>(x.constant(std::numbers::sqrt2 / 2).bits())
+                   .apply<arith::ShRSIOp>(shift);
   Real m = x.withBits(bits.apply<arith::SubIOp>(whole.apply<arith::ShLIOp>(shift)));
   Real exponent = whole.cast<arith::SIToFPOp>(getElementTypeOrSelf(x.value));
   exponent = exponent.but(isTiny, exponent + -64);
   Real above = m + -1;
   Real ratio = above / (m + 1);
-  Real near = ratio * series(ratio * ratio, x.byPrecision(5, 11), [](int n) { return 2.0 / (2 * n + 1); });
+  Real near =
+      ratio * series(ratio * ratio, x.byPrecision(5, 11), [](int n) { return 2.0 / (2 * n + 1); });
   auto [high, low] = splitLn2(x);
   Real result = exponent.times(high, exponent.times(low, near));
   result = result.but(x.is(CmpFPredicate::OEQ, kInfinity), x);
@@ -157,7 +172,8 @@ Real tanh(Real x) {
 
 Real logistic(Real x) {
   Real divisor = exp(-x) + 1;
-  return x.hasApproximations() ? divisor.approximate("llvm.nvvm.rcp.approx.ftz.f") : x.constant(1) / divisor;
+  return x.hasApproximations() ? divisor.approximate("llvm.nvvm.rcp.approx.ftz.f")
+                               : x.constant(1) / divisor;
 }
 
 Real softplus(Real x) {
@@ -179,20 +195,24 @@ Real sine(Real x, int quarters) {
     wide = turns.times(-partOfHalfPi, wide);
   Real shifted = turns + quarters;
   Real quadrant = (shifted * 0.25).apply<math::FloorOp>().times(-4, shifted);
-  auto narrowed = [&](Real y) { return x.isDouble() ? y : y.cast<arith::TruncFOp>(x.k->ops().getF32Type()); };
+  auto narrowed = [&](Real y) {
+    return x.isDouble() ? y : y.cast<arith::TruncFOp>(x.k->ops().getF32Type());
+  };
   quadrant = narrowed(quadrant);
   // Where the reduction has no digits left, the result is at least in range.
   Real rest = narrowed(wide).atMost(1).atLeast(-1);
   Real square = -(rest * rest);
-  Real odd = rest * series(square, x.byPrecision(5, 9), [](int n) { return inverseFactorial(2 * n + 1); });
+  Real odd =
+      rest * series(square, x.byPrecision(5, 9), [](int n) { return inverseFactorial(2 * n + 1); });
   Real even = series(square, x.byPrecision(6, 10), [](int n) { return inverseFactorial(2 * n); });
   Real result = odd.but((quadrant + -2).abs().is(CmpFPredicate::OEQ, 1), even);
   Value isNegative = quadrant.is(CmpFPredicate::OGE, 2);
   return result.but(isNegative, -result);
 }
 
-/// Up to 2, erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)), which
-/// has no negative term to cancel. Beyond, Laplace's continued fraction gives what it lacks of 1.
+/// Up to 2, erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)),
+/// which has no negative term to cancel. Beyond, Laplace's continued fraction gives what it lacks
+/// of 1.
 Real erf(Real x) {
   Real size = x.abs().atMost(6);
   Real square = size * size;
@@ -216,14 +236,16 @@ Real pow(Real x, Real y) {
   // The logarithm's rounding is magnified, so float32 is computed in float64.
   if (!x.isDouble()) {
     Real base = x.cast<arith::ExtFOp>(x.k->ops().getF64Type());
-    return pow(base, y.cast<arith::ExtFOp>(x.k->ops().getF64Type())).cast<arith::TruncFOp>(x.k->ops().getF32Type());
+    return pow(base, y.cast<arith::ExtFOp>(x.k->ops().getF64Type()))
+        .cast<arith::TruncFOp>(x.k->ops().getF32Type());
   }
   Real size = x.abs(), half = y * 0.5;
   Real result = exp(log(size) * y);
   result = result.but(size.is(CmpFPredicate::OEQ, 1), 1);
   Real ifOdd = result.apply<math::CopySignOp>(x);
   Real ifWhole = ifOdd.but(half.is(CmpFPredicate::OEQ, half.apply<math::FloorOp>()), result);
-  Real ifFraction = result.but(x.but(size.is(CmpFPredicate::OEQ, kInfinity), 0).is(CmpFPredicate::OLT, 0), std::nan(""));
+  Real ifFraction = result.but(
+      x.but(size.is(CmpFPredicate::OEQ, kInfinity), 0).is(CmpFPredicate::OLT, 0), std::nan(""));
   result = ifFraction.but(y.is(CmpFPredicate::OEQ, y.apply<math::FloorOp>()), ifWhole);
   return result.but(y.is(CmpFPredicate::OEQ, 0), 1);
 }

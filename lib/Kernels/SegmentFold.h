@@ -33,16 +33,16 @@ struct SegmentFold {
   int64_t unroll;
   function_ref<SmallVector<Values>(ArrayRef<Step>)> messagesOf;
   SmallVector<Layout> indexArrays = {};
+  /// Whether the next batch's indices are loaded beside this one's rows. Not for a whole warp.
+  bool readsAhead = false;
 
   /// Returns the final state.
   Values emit() const;
 
 private:
-  bool readsAhead() const;
   Values loadIndices(Index first, int64_t count, bool mayOverrun) const;
   /// `carried` is a state and, if the fold reads ahead, the batch's indices.
   Values foldBatch(Index first, int64_t count, bool mayOverrun, ArrayRef<Value> carried) const;
-  Values foldAndReadAhead(Index first, bool mayOverrun, ArrayRef<Value> carried) const;
 };
 
 Value loadElement(KernelBuilder &k, const Layout &vector, Index position);

@@ -16,7 +16,8 @@ static Values toFragments(KernelBuilder &k, ArrayRef<Value> pieces) {
   Type i32 = k.ops().getI32Type();
   Values fragments;
   for (Value piece : pieces)
-    for (Value element : k.elementsOf(k.multiplyAdd(piece, k.constant(piece.getType(), kHalfPlace), piece)))
+    for (Value element :
+         k.elementsOf(k.multiplyAdd(piece, k.constant(piece.getType(), kHalfPlace), piece)))
       fragments.push_back(LLVM::BitcastOp::create(k.ops(), i32, element));
   if (fragments.size() % 2)
     fragments.push_back(k.constant(i32, 0));
@@ -27,7 +28,8 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
   Builder &b = k.ops();
   Type f32 = b.getF32Type();
   auto blanked = [&](const Piece &piece, Value contents) {
-    return piece.valid.isAlways() ? contents : piece.valid.select(contents, k.constant(contents.getType(), 0));
+    return piece.valid.isAlways() ? contents
+                                  : piece.valid.select(contents, k.constant(contents.getType(), 0));
   };
   auto left = llvm::map_to_vector(rows, [&](const Values &row) {
     Values pieces;
@@ -52,18 +54,20 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
       column = min(column, columnCount - 1);
     column = column + barrier;
     Values right = toFragments(k, llvm::map_to_vector(depth.pieces, [&](const Piece &piece) {
-      Run run = piece.run;
-      run.point[line.vectorAxis()] = column;
-      return blanked(piece, matrix.load(run));
-    }));
+                                 Run run = piece.run;
+                                 run.point[line.vectorAxis()] = column;
+                                 return blanked(piece, matrix.load(run));
+                               }));
 
     for (size_t row = 0; row < rows.size(); row += 2) {
       const Values &upper = left[row], &lower = left[row + 1];
       Values total(4, k.constant(f32, 0));
       for (size_t at = 0; at < right.size(); at += 2) {
-        Values operands = {upper[at], lower[at], upper[at + 1], lower[at + 1], right[at], right[at + 1]};
+        Values operands = {upper[at],     lower[at], upper[at + 1],
+                           lower[at + 1], right[at], right[at + 1]};
         operands.append(total);
-        Value next = k.callIntrinsic("llvm.nvvm.mma.m16n8k8.row.col.tf32",
+        Value next = k.callIntrinsic(
+            "llvm.nvvm.mma.m16n8k8.row.col.tf32",
             LLVM::LLVMStructType::getLiteral(b.getContext(), {f32, f32, f32, f32}), operands);
         for (auto [position, sum] : llvm::enumerate(total))
           sum = LLVM::ExtractValueOp::create(b, next, static_cast<int64_t>(position));

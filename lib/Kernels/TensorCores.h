@@ -9,9 +9,9 @@ namespace mlir::gnn {
 ///
 /// That instruction gives each group of four lanes two rows of its left factor and of its result.
 /// Those are two edges of the item that the group walks, so a warp multiplies for eight items at
-/// once, and sums over edges stay inside threads. The instruction does not care which columns a lane
-/// holds, as long as the matrix is read to match; so they are the ones that it holds for every other
-/// op, and no value moves between lanes.
+/// once, and sums over edges stay inside threads. The instruction does not care which columns a
+/// lane holds, as long as the matrix is read to match; so they are the ones that it holds for every
+/// other op, and no value moves between lanes.
 struct WarpProduct {
   const Holding::Span &depth, &columns;
   int64_t columnCount;

@@ -14,8 +14,9 @@ SmallVector<int64_t> Holding::widthsOf(AxisSet axes) const {
   });
 }
 
-ThreadMapping::ThreadMapping(Shape shape, ScheduleAttr schedule, const BodyAnalysis &analysis, bool onGpu)
-    : space(std::move(shape)), schedule(schedule), onGpu(onGpu), hasProducts(analysis.hasProducts()),
+ThreadMapping::ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool onGpu)
+    : space(op.getSpaceShape()), schedule(op.getScheduleAttr()), onGpu(onGpu),
+      hasProducts(analysis.hasProducts()),
       batchAxes(llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic))),
       open(span(analysis.openAxes(), schedule.getVector(), false)) {
   // If no slice crosses lines, what is the same along a line is computed once for all its pieces.
@@ -36,8 +37,8 @@ ThreadMapping::Span ThreadMapping::span(AxisSet axes, int64_t widest, bool isCom
     return {};
   int64_t line = space[axesIn(axes).back()].size;
   // LLVM keeps only vectors of a power of two in registers across a loop on the CPU.
-  int64_t vector = onGpu ? std::gcd(line, widest)
-                         : std::min<int64_t>(llvm::bit_floor<uint64_t>(line), widest);
+  int64_t vector =
+      onGpu ? std::gcd(line, widest) : std::min<int64_t>(llvm::bit_floor<uint64_t>(line), widest);
   return {axesIn(axes), vector, points / line * llvm::divideCeilSigned(line, vector), isCombined};
 }
 
@@ -102,7 +103,8 @@ Holding ThreadMapping::hold(Run batch, Index cell, Index lane) const {
     for (int64_t repeat : llvm::seq(repeats)) {
       Index unit = firstUnit + lane + repeat * lanes;
       // Unless they have sums to join in, lanes with nothing to hold have left already.
-      bool mayOverrun = lastStart + (repeat + 1) * lanes > axes.units && (repeat > 0 || !combined.empty());
+      bool mayOverrun =
+          lastStart + (repeat + 1) * lanes > axes.units && (repeat > 0 || !combined.empty());
       Piece &piece = held.pieces.emplace_back(first, mayOverrun ? unit < axes.units : Flag());
       place(piece.run, axes, mayOverrun ? min(unit, axes.units - 1) : unit);
     }
@@ -119,7 +121,8 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst,
   // Blocks start roughly in order, so all items are done for one tile of the cells before the next.
   // The rows of a warp that multiplies share a matrix, and so a cell.
   int64_t tile = std::min(schedule.getTile(), cells), lanes = schedule.getLanes();
-  int64_t tiles = llvm::divideCeilSigned(cells, tile), rowsTogether = hasProducts ? kWarpThreads / lanes : 1;
+  int64_t tiles = llvm::divideCeilSigned(cells, tile),
+          rowsTogether = hasProducts ? kWarpThreads / lanes : 1;
   Index hostBatch = batchSize(k.host());
   Index hostRows = hostItems * hostBatch;
   Index hostThreads = ceilDiv(hostRows, rowsTogether) * (rowsTogether * tile * lanes);

@@ -47,7 +47,7 @@ public:
   /// `exists` fails only where whole warps must stay together, and then `item` is another's.
   using Body = function_ref<void(Index item, Flag exists, const Holding &)>;
 
-  ThreadMapping(Shape space, ScheduleAttr schedule, const BodyAnalysis &analysis, bool onGpu);
+  ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool onGpu);
 
   /// Whether the schedule suits the space. The cost model's always do; one written by hand may not.
   bool isValid() const;

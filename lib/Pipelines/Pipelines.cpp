@@ -47,7 +47,8 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
 
   functions().addPass(createNameSizesPass());
   if (last >= Stage::Differentiated) {
-    // The reference takes the program as it was written, so that it checks these rewrites too.
+    // The reference takes the program as it was written, so that it checks these rewrites too. It
+    // saves no residuals either, since they would be rounded to their types.
     bool rewrites = target.kind != Target::Kind::Reference;
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
@@ -60,7 +61,7 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
       addRewrites(functions());
       addPlanning(functions(), target);
     }
-    passes.addPass(createDifferentiatePass());
+    passes.addPass(createDifferentiatePass({.residuals = rewrites}));
   }
   if (last >= Stage::Simplified) {
     addRewrites(functions());

@@ -123,7 +123,8 @@ public:
         for (int64_t edge : edges)
           total += std::exp(score(edge) - peak);
         for (int64_t edge : edges)
-          result[with(point, axis, edge)].real = total == 0 ? 0 : std::exp(score(edge) - peak) / total;
+          result[with(point, axis, edge)].real =
+              total == 0 ? 0 : std::exp(score(edge) - peak) / total;
       });
   }
 
@@ -252,7 +253,8 @@ FailureOr<std::vector<Tensor>> interpret(func::FuncOp function,
       return op.emitOpError("cannot be interpreted; the reference runs only unfused ops");
     TypeSwitch<Operation *>(&op)
         .Case<GatherOp, ReduceOp, EdgeSoftmaxOp, DegreeOp, IotaOp, MapOp, BroadcastOp, CollapseOp,
-              ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp>([&](auto op) { interpreter.run(op); })
+              ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp>(
+            [&](auto op) { interpreter.run(op); })
         .Case<ReshapeOp, StopGradientOp, VariableOp>([&](auto op) { interpreter.copy(op); });
   }
 

@@ -52,7 +52,9 @@ static Scalar evaluate(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](math::TanhOp) { return real(std::tanh(x())); })
       .Case([&](math::ErfOp) { return real(std::erf(x())); })
       .Case([&](LogisticOp) { return real(1 / (1 + std::exp(-x()))); })
-      .Case([&](SoftplusOp) { return real(std::max(x(), 0.0) + std::log1p(std::exp(-std::abs(x())))); })
+      .Case([&](SoftplusOp) {
+        return real(std::max(x(), 0.0) + std::log1p(std::exp(-std::abs(x()))));
+      })
       .Case([&](math::PowFOp) { return real(std::pow(x(), y())); })
       .Case([&](arith::FPToSIOp) {
         llvm::APSInt whole(width, /*isUnsigned=*/false);

@@ -8,6 +8,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Linker/Linker.h"
@@ -105,6 +106,44 @@ static std::string emit(llvm::Module &module, llvm::TargetMachine &machine,
   return code.str().str();
 }
 
+/// NVPTX ignores `!nontemporal`, so this writes such accesses of floats with PTX's `.cs`.
+static void lowerStreamingAccesses(llvm::Module &module) {
+  for (llvm::Function &function : module) {
+    for (llvm::Instruction &access : llvm::make_early_inc_range(llvm::instructions(function))) {
+      if (!access.hasMetadata(llvm::LLVMContext::MD_nontemporal))
+        continue;
+      llvm::Type *type = llvm::getLoadStoreType(&access);
+      if (access.getDataLayout().getTypeStoreSize(type) != 16 ||
+          llvm::getLoadStoreAlignment(&access) < 16)
+        continue;
+      llvm::IRBuilder<> b(&access);
+      llvm::Type *word = b.getInt32Ty(), *words = llvm::FixedVectorType::get(word, 4);
+      SmallVector<llvm::Value *> operands = {llvm::getLoadStorePointerOperand(&access)};
+      auto call = [&](llvm::Type *result, StringRef text, StringRef constraints) {
+        auto *signature = llvm::FunctionType::get(
+            result, llvm::map_to_vector(operands, std::mem_fn(&llvm::Value::getType)), false);
+        return b.CreateCall(
+            llvm::InlineAsm::get(signature, text, constraints, /*hasSideEffects=*/true), operands);
+      };
+      if (auto *store = dyn_cast<llvm::StoreInst>(&access)) {
+        llvm::Value *bits = b.CreateBitCast(store->getValueOperand(), words);
+        for (uint64_t index : llvm::seq(4))
+          operands.push_back(b.CreateExtractElement(bits, index));
+        call(b.getVoidTy(), "st.global.cs.v4.b32 [$0], {$1, $2, $3, $4};", "l,r,r,r,r");
+      } else {
+        llvm::Value *loaded =
+            call(llvm::StructType::get(word, word, word, word),
+                 "ld.global.cs.nc.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l");
+        llvm::Value *bits = llvm::PoisonValue::get(words);
+        for (unsigned index : llvm::seq(4))
+          bits = b.CreateInsertElement(bits, b.CreateExtractValue(loaded, index), index);
+        access.replaceAllUsesWith(b.CreateBitCast(bits, type));
+      }
+      access.eraseFromParent();
+    }
+  }
+}
+
 FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context);
@@ -115,6 +154,7 @@ FailureOr<std::string> emitPtx(ModuleOp kernels, const Target &target) {
                                  : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
   retarget(*module, *machine);
   optimize(*module, *machine);
+  lowerStreamingAccesses(*module);
   return emit(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
 }
 

@@ -39,10 +39,12 @@ static llvm::Value *emulate(llvm::CallInst &call) {
   case llvm::Intrinsic::nvvm_rcp_approx_ftz_f:
     return b.CreateFDiv(llvm::ConstantFP::get(call.getType(), 1), call.getArgOperand(0));
   case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32: {
-    callEmulator(b, "gnnc_simt_multiply", b.getVoidTy(), llvm::to_vector_of<llvm::Value *>(call.args()));
+    callEmulator(b, "gnnc_simt_multiply", b.getVoidTy(),
+                 llvm::to_vector_of<llvm::Value *>(call.args()));
     llvm::Value *sums = llvm::PoisonValue::get(call.getType());
     for (unsigned index : llvm::seq(4))
-      sums = b.CreateInsertValue(sums, callEmulator(b, "gnnc_simt_product", b.getFloatTy(), b.getInt32(index)), index);
+      sums = b.CreateInsertValue(
+          sums, callEmulator(b, "gnnc_simt_product", b.getFloatTy(), b.getInt32(index)), index);
     return sums;
   }
   default:
@@ -53,6 +55,7 @@ static llvm::Value *emulate(llvm::CallInst &call) {
 /// The emulator returns the address if a GPU could access it, and otherwise a harmless one.
 static void checkAccess(llvm::Instruction &access) {
   llvm::IRBuilder<> b(&access);
+  access.setMetadata(llvm::LLVMContext::MD_nontemporal, nullptr);
   bool isStore = isa<llvm::StoreInst>(access);
   llvm::Value *address = llvm::getLoadStorePointerOperand(&access);
   uint64_t bytes = access.getDataLayout().getTypeStoreSize(llvm::getLoadStoreType(&access));

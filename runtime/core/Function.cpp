@@ -32,8 +32,9 @@ Function::Function(const Module &module, const format::FunctionT &stored)
   inputs = describe(stored.inputs);
   outputs = describe(stored.outputs);
   auto count = [](const auto &list) { return static_cast<int>(list.size()); };
-  described = {stored.name.c_str(), count(sizeNames), count(inputs),  count(outputs), count(steps),
-               sizeNames.data(),    inputs.data(),    outputs.data(), steps.data(), count(notes), notes.data()};
+  described = {stored.name.c_str(), count(sizeNames), count(inputs), count(outputs),
+               count(steps),        sizeNames.data(), inputs.data(), outputs.data(),
+               steps.data(),        count(notes),     notes.data()};
 }
 
 static bool hasLayout(const gnnc_tensor_t &tensor, const gnnc_port_t &port) {

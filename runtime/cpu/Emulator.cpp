@@ -154,15 +154,17 @@ private:
 
   /// The fragments lie as the PTX manual lays them out for `mma.m16n8k8` on TF32.
   bool completeProduct() {
-    if (!std::ranges::all_of(lanes, [](const Lane &each) { return each.state == Lane::State::Multiplying; }))
+    if (!std::ranges::all_of(
+            lanes, [](const Lane &each) { return each.state == Lane::State::Multiplying; }))
       return false;
     auto number = [](uint32_t bits) { return std::bit_cast<float>(bits & kTf32Bits); };
     for (uint32_t index = 0; index < kWarpThreads; ++index) {
       for (uint32_t held = 0; held < 4; ++held) {
         uint32_t group = index / 4, lower = held / 2, column = index % 4 * 2 + held % 2;
         for (uint32_t depth = 0; depth < 8; ++depth)
-          lanes[index].sums[held] += number(lanes[group * 4 + depth % 4].left[depth / 4 * 2 + lower]) *
-                                     number(lanes[column * 4 + depth % 4].right[depth / 4]);
+          lanes[index].sums[held] +=
+              number(lanes[group * 4 + depth % 4].left[depth / 4 * 2 + lower]) *
+              number(lanes[column * 4 + depth % 4].right[depth / 4]);
       }
       lanes[index].state = Lane::State::Runnable;
     }
@@ -202,7 +204,8 @@ uint32_t simt::shuffleXor(uint32_t members, uint32_t value, uint32_t distance) {
 float simt::exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 float simt::log2(float x) { return std::log2(x); }
 
-void simt::multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0, float c1, float c2, float c3) {
+void simt::multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1,
+                    float c0, float c1, float c2, float c3) {
   Lane &self = Emulator::current->currentLane();
   self.left = {a0, a1, a2, a3};
   self.right = {b0, b1};

@@ -26,8 +26,9 @@ struct EmulatedLaunch {
   std::vector<Region> regions;
 };
 
-/// Throws on what a GPU would fault or hang on: a stray or misaligned access, or a shuffle or product that some of its lanes never reach. Successive launches run their threads in different orders, so
-/// that a kernel that depends on the order gives different results.
+/// Throws on what a GPU would fault or hang on: a stray or misaligned access, or a shuffle or
+/// product that some of its lanes never reach. Successive launches run their threads in different
+/// orders, so that a kernel that depends on the order gives different results.
 void emulate(const EmulatedLaunch &launch);
 
 /// What emulated kernels call in place of NVVM's intrinsics.
@@ -38,7 +39,8 @@ uint32_t shuffleXor(uint32_t members, uint32_t value, uint32_t distance);
 float exp2(float x);
 float log2(float x);
 /// `mma.m16n8k8` on this lane's fragments. `product` then gives each of its four sums.
-void multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1, float c0, float c1, float c2, float c3);
+void multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1,
+              float c0, float c1, float c2, float c3);
 float product(uint32_t index);
 void *access(void *address, uint32_t bytes, uint32_t alignment, uint32_t isStore);
 } // namespace simt

@@ -18,8 +18,8 @@ struct Layout {
   /// Divides the first element's address, and each stride in bytes that is not a constant.
   int64_t alignment = 1;
 
-  /// An axis whose positions are looked up in an array of `indices`, or else give zeros from `limit`
-  /// on. Only for reading.
+  /// An axis whose positions are looked up in an array of `indices`, or else give zeros from
+  /// `limit` on. Only for reading.
   struct Detour {
     unsigned axis;
     Value indices;
@@ -62,6 +62,9 @@ public:
   Value loadBits(const Run &run) const;
   Value widen(Value bits) const;
 
+  /// Says that each element is accessed once, so that a GPU's cache should drop it first.
+  void stream() { streams = true; }
+
   void store(Value value, const Run &run) const;
   void prefetch(const Run &run) const;
 
@@ -78,7 +81,7 @@ private:
   KernelBuilder *k;
   Value base;
   Type element;
-  bool writable;
+  bool writable, streams = false;
   int64_t alignment;
   Index offset;
   /// How far a step along each axis of the space moves, in elements.

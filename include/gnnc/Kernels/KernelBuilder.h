@@ -68,6 +68,9 @@ public:
   Values fold(Index begin, Index end, Index step, ArrayRef<Value> initial,
               function_ref<Values(Index, ArrayRef<Value>)> body);
 
+  /// Limits a GPU kernel's registers, so that a multiprocessor holds this many blocks. 0 is no
+  /// limit.
+  void fitBlocks(int64_t blocks) { residentBlocks = blocks; }
   /// Completes the kernel, and launches `blocks` (a host value) of it.
   void launch(Index blocks, const Twine &summary);
 
@@ -79,6 +82,7 @@ private:
   ProgramBuilder &program;
   std::string name;
   bool gpu;
+  int64_t residentBlocks = 0;
   /// The body waits here until its parameters are known.
   std::unique_ptr<Block> entry;
   Builder builder;

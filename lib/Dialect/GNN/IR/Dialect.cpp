@@ -48,7 +48,8 @@ Type CscGraphType::parse(AsmParser &parser) {
   ArrayAttr names;
   if ((more && parser.parseAttribute(names)) || parser.parseGreater())
     return {};
-  return parser.getChecked<CscGraphType>(start, parser.getContext(), indexType, mapped, lookup, names);
+  return parser.getChecked<CscGraphType>(start, parser.getContext(), indexType, mapped, lookup,
+                                         names);
 }
 
 void CscGraphType::print(AsmPrinter &printer) const {
@@ -63,7 +64,8 @@ void CscGraphType::print(AsmPrinter &printer) const {
 }
 
 LogicalResult CscGraphType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   IntegerType indexType, bool mapped, bool lookup, ArrayAttr sizeNames) {
+                                   IntegerType indexType, bool mapped, bool lookup,
+                                   ArrayAttr sizeNames) {
   if (!indexType.isSignlessInteger(32) && !indexType.isSignlessInteger(64))
     return emitError() << "a graph's index type must be i32 or i64, not " << indexType;
   if (mapped && lookup)
@@ -89,11 +91,14 @@ void AccessAttr::print(AsmPrinter &printer) const {
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vector,
-                                   int64_t repeats, int64_t lanes, int64_t tile, int64_t unroll) {
+                                   int64_t repeats, int64_t lanes, int64_t tile, int64_t unroll,
+                                   int64_t blocks) {
   auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
   if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxCombinedElements))
     return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
                        << kMaxCombinedElements;
+  if (blocks < 0 || blocks > 8)
+    return emitError() << "blocks must be 0 to 8";
   if (!within(lanes, kMaxStaticElements) || !within(tile, kMaxStaticElements / lanes))
     return emitError() << "a tile must have 1 to 2^31 threads";
   return success();
@@ -115,8 +120,9 @@ bool gnn::isScalarOp(Operation *op) {
              arith::SIToFPOp, arith::UIToFPOp, arith::FPToSIOp, arith::AddIOp, arith::SubIOp,
              arith::MulIOp, arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp,
              arith::XOrIOp, arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
-             arith::ShRUIOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp, math::RoundEvenOp, math::ExpOp, math::ExpM1Op,
- math::LogOp, math::Log1pOp, math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp>(op);
+             arith::ShRUIOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp,
+             math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp,
+             math::CosOp, math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

@@ -216,7 +216,8 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor) {
 void ReshapeOp::tieAxes(TieFn tie) {
   auto from = staticRuns(shapeOf(getInput())), to = staticRuns(shapeOf(getResult()));
   for (auto [a, b] : llvm::zip(llvm::drop_end(from), llvm::drop_end(to)))
-    tie({getInput(), static_cast<uint64_t>(*a.end())}, {getResult(), static_cast<uint64_t>(*b.end())});
+    tie({getInput(), static_cast<uint64_t>(*a.end())},
+        {getResult(), static_cast<uint64_t>(*b.end())});
 }
 
 LogicalResult ReshapeOp::verify() {
@@ -257,7 +258,8 @@ LogicalResult ResizeOp::verify() {
 
 OpFoldResult ResizeOp::fold(FoldAdaptor) {
   Extent size = shapeOf(getResult())[getAxis()];
-  return getInput().getType() == getType() && (size.name || !size.isDynamic()) ? getInput() : Value();
+  return getInput().getType() == getType() && (size.name || !size.isDynamic()) ? getInput()
+                                                                               : Value();
 }
 
 void CollapseOp::tieAxes(TieFn tie) {
@@ -385,13 +387,15 @@ LogicalResult OuterSumOp::verify() { return verifyProduct(*this, getResult(), ge
 void StopGradientOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
 
 LogicalResult StopGradientOp::verify() {
-  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure() : verifyTies(*this);
+  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure()
+                                                                     : verifyTies(*this);
 }
 
 void VariableOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
 
 LogicalResult VariableOp::verify() {
-  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure() : verifyTies(*this);
+  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure()
+                                                                     : verifyTies(*this);
 }
 
 void GradientOp::tieAxes(TieFn tie) {

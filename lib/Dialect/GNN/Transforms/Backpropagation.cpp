@@ -66,7 +66,8 @@ void requestWinners(func::FuncOp function) {
     OpBuilder b(op);
     Type type = op.getResult().getType();
     Type winners = withElement(type, op.getGraph().getType().getIndexType());
-    auto both = ReduceOp::create(b, op.getLoc(), {type, winners}, op->getOperands(), op->getAttrs());
+    auto both =
+        ReduceOp::create(b, op.getLoc(), {type, winners}, op->getOperands(), op->getAttrs());
     op.getResult().replaceAllUsesWith(both.getResult());
     op.erase();
   }

@@ -1,6 +1,7 @@
 #include "Builders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
 
@@ -59,7 +60,8 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   });
 }
 
-Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes, Type element) {
+Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes,
+                    Type element) {
   Shape kept;
   for (auto [axis, extent] : llvm::enumerate(shapeOf(input)))
     if (!llvm::is_contained(axes, static_cast<int64_t>(axis)))
@@ -82,13 +84,14 @@ Value buildAddition(Builder &b, Value left, Value right) {
 }
 
 Value buildGather(Builder &b, End end, Value graph, Value input, uint64_t axis) {
-  return GatherOp::create(b, withExtent(input.getType(), axis, shapeOf(graph)[kEdgeAxis]), end, graph,
-                          input, axis);
+  return GatherOp::create(b, withExtent(input.getType(), axis, shapeOf(graph)[kEdgeAxis]), end,
+                          graph, input, axis);
 }
 
 Value buildReduce(Builder &b, Reducer reducer, End end, Value graph, Value input, uint64_t axis,
                   Type element) {
-  Type type = withElement(withExtent(input.getType(), axis, shapeOf(graph)[nodeAxis(end)]), element);
+  Type type =
+      withElement(withExtent(input.getType(), axis, shapeOf(graph)[nodeAxis(end)]), element);
   return ReduceOp::create(b, type, Type(), reducer, end, graph, input, axis).getResult();
 }
 
@@ -98,14 +101,16 @@ Value buildDegree(Builder &b, End end, Value graph) {
 }
 
 Value buildSlice(Builder &b, Value input, uint64_t axis, int64_t start, int64_t size) {
-  return b.createOrFold<SliceOp>(withExtent(input.getType(), axis, Extent::fixed(size)), input, axis, start);
+  return b.createOrFold<SliceOp>(withExtent(input.getType(), axis, Extent::fixed(size)), input,
+                                 axis, start);
 }
 
 Value buildConcat(Builder &b, ValueRange inputs, uint64_t axis) {
   int64_t size = 0;
   for (Value input : inputs)
     size += shapeOf(input)[axis].size;
-  return b.createOrFold<ConcatOp>(withExtent(inputs[0].getType(), axis, Extent::fixed(size)), inputs, axis);
+  return b.createOrFold<ConcatOp>(withExtent(inputs[0].getType(), axis, Extent::fixed(size)),
+                                  inputs, axis);
 }
 
 Value buildReshape(Builder &b, Value input, ArrayRef<Extent> shape) {
@@ -158,6 +163,15 @@ RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent) {
   Shape shape = shapeOf(tensor);
   shape[axis] = extent;
   return tensorOf(shape, getElementTypeOrSelf(tensor));
+}
+
+LogicalResult rewriteUntilStable(Operation *function, RewritePatternSet &&patterns) {
+  // A product may pass just one op in each round.
+  constexpr int64_t kMaxRounds = 1000;
+  if (failed(applyPatternsGreedily(function, std::move(patterns),
+                                   GreedyRewriteConfig().setMaxIterations(kMaxRounds))))
+    return function->emitError() << "is still being rewritten after " << kMaxRounds << " rounds";
+  return success();
 }
 
 void eraseDeadOps(Block &block) {

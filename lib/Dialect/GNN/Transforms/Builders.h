@@ -70,6 +70,9 @@ std::optional<SmallVector<int64_t>> splitAxes(ArrayRef<Extent> coarse, ArrayRef<
 RankedTensorType withElement(Type tensor, Type element);
 RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent);
 
+/// Applies `patterns` until none matches. Fails, with a diagnostic, if that does not happen.
+LogicalResult rewriteUntilStable(Operation *function, RewritePatternSet &&patterns);
+
 /// Erases the ops of `block` that nothing uses, last first.
 void eraseDeadOps(Block &block);
 

@@ -39,16 +39,18 @@ bool isCheaperToRecompute(Value value, int depth = 6) {
   Operation *op = value.getDefiningOp();
   if (!op || depth == 0 || op->hasAttr(kStoredAttr) || !(isView(op) || isa<MapOp, GatherOp>(op)))
     return false;
-  return isOnEdges(value) && (isa<GatherOp>(op) || llvm::all_of(op->getOperands(), [&](Value input) {
-           return !isOnEdges(input) || isCheaperToRecompute(input, depth - 1);
-         }));
+  return isOnEdges(value) &&
+         (isa<GatherOp>(op) || llvm::all_of(op->getOperands(), [&](Value input) {
+            return !isOnEdges(input) || isCheaperToRecompute(input, depth - 1);
+          }));
 }
 
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
 public:
-  explicit Differentiation(func::FuncOp function)
-      : forward(function), b(function.getLoc(), function.getContext()) {}
+  Differentiation(func::FuncOp function, bool savesResiduals)
+      : forward(function), b(function.getLoc(), function.getContext()),
+        savesResiduals(savesResiduals) {}
 
   void run() {
     requestWinners(forward);
@@ -130,10 +132,12 @@ private:
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(backward.front()))) {
       for (Value copy : op.getResults()) {
         Value original = originals.lookup(copy);
-        if (!original || !isWorthSaving(original))
+        if (!original || !savesResiduals || !isWorthSaving(original))
           continue;
         bool recomputes = isCheaperToRecompute(original);
-        auto readsMemory = [&](OpOperand &use) { return !recomputes || !isa<MapOp>(use.getOwner()); };
+        auto readsMemory = [&](OpOperand &use) {
+          return !recomputes || !isa<MapOp>(use.getOwner());
+        };
         if (llvm::any_of(copy.getUses(), readsMemory))
           copy.replaceUsesWithIf(save(original), readsMemory);
       }
@@ -165,6 +169,7 @@ private:
 
   func::FuncOp forward, backward;
   Builder b;
+  bool savesResiduals;
   IRMapping copies;
   DenseMap<Value, Value> originals;
 };
@@ -211,6 +216,8 @@ struct ExpandGradients : impl::ExpandGradientsPassBase<ExpandGradients> {
 };
 
 struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
+  using Base::Base;
+
   void runOnOperation() override {
     SmallVector<func::FuncOp> functions =
         llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(), [](func::FuncOp function) {
@@ -220,7 +227,7 @@ struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
       if (failed(verifyDifferentiable(function)))
         return signalPassFailure();
     for (func::FuncOp function : functions)
-      Differentiation(function).run();
+      Differentiation(function, residuals).run();
   }
 };
 

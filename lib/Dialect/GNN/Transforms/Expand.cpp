@@ -7,7 +7,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
 
@@ -24,13 +23,16 @@ LogicalResult expandMean(ReduceOp op, PatternRewriter &rewriter) {
   // The total keeps the compute type: it may overflow a 16-bit one where the mean does not.
   Value sum = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), op.getInput(), op.getAxis(),
                           computeTypeOf(type));
-  rewriter.replaceOp(op, buildDivisionByDegree(b, op, sum));
+  Value mean = buildDivisionByDegree(b, op, sum);
+  mean.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  rewriter.replaceOp(op, mean);
   return success();
 }
 
 LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
   FloatAttr constant;
-  double exponent = matchPattern(op.getRhs(), m_Constant(&constant)) ? constant.getValueAsDouble() : NAN;
+  double exponent =
+      matchPattern(op.getRhs(), m_Constant(&constant)) ? constant.getValueAsDouble() : NAN;
   if (!(std::abs(exponent) <= 128) || std::fmod(exponent, 0.5) != 0)
     return rewriter.notifyMatchFailure(op, "the exponent is not a small constant multiple of 0.5");
   Builder b = builderAt(op, rewriter);
@@ -65,7 +67,8 @@ Value findGatheredGraph(Value value, Extent edges) {
   for (size_t next = 0; next < cone.size(); ++next) {
     Operation *op = cone[next].getDefiningOp();
     auto gather = dyn_cast_or_null<GatherOp>(op);
-    if (gather && !gather.getGraph().getType().getLookup() && shapeOf(gather.getGraph())[kEdgeAxis] == edges)
+    if (gather && !gather.getGraph().getType().getLookup() &&
+        shapeOf(gather.getGraph())[kEdgeAxis] == edges)
       return gather.getGraph();
     if (isView(op) || isa_and_nonnull<MapOp, CollapseOp>(op) || (op && op->hasAttr(kFusedAttr)))
       cone.insert(op->operand_begin(), op->operand_end());
@@ -80,7 +83,8 @@ void collapseFirst(CollapseOp op, ArrayRef<int64_t> first, PatternRewriter &rewr
   for (int64_t axis : op.getAxes())
     if (!llvm::is_contained(first, axis))
       rest.push_back(axis - llvm::count_if(first, [&](int64_t gone) { return gone < axis; }));
-  Value partial = buildCollapse(b, op.getReducer(), op.getInput(), first, computeTypeOf(op.getType()));
+  Value partial =
+      buildCollapse(b, op.getReducer(), op.getInput(), first, computeTypeOf(op.getType()));
   Value total = buildCollapse(b, op.getReducer(), partial, rest, op.getType().getElementType());
   total.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   rewriter.replaceOp(op, total);
@@ -100,7 +104,8 @@ LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
     if (!graph || op.getReducer() != Reducer::Sum)
       continue;
     Builder b = builderAt(op, rewriter);
-    Value perNode = buildReduce(b, Reducer::Sum, End::Dst, graph, op.getInput(), axis, computeTypeOf(op.getType()));
+    Value perNode = buildReduce(b, Reducer::Sum, End::Dst, graph, op.getInput(), axis,
+                                computeTypeOf(op.getType()));
     rewriter.modifyOpInPlace(op, [&] { op.getInputMutable().assign(perNode); });
     return success();
   }
@@ -109,9 +114,12 @@ LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
   if (axes.walked.size() == 1 && op.getAxes().size() == 1 && shape[axes.walked[0]].size > 0 &&
       shape[axes.walked[0]].size <= kMaxCombinedElements && findHeavyGather(op)) {
     int64_t axis = axes.walked[0], last = std::ssize(shape) - 1;
-    auto order = llvm::map_to_vector(llvm::seq(last + 1), [&](int64_t at) { return at == axis ? last : at - (at > axis); });
+    auto order = llvm::map_to_vector(
+        llvm::seq(last + 1), [&](int64_t at) { return at == axis ? last : at - (at > axis); });
     std::rotate(shape.begin() + axis, shape.begin() + axis + 1, shape.end());
-    Value turned = BroadcastOp::create(rewriter, op.getLoc(), tensorOf(shape, getElementTypeOrSelf(op.getInput())), op.getInput(), order);
+    Value turned = BroadcastOp::create(rewriter, op.getLoc(),
+                                       tensorOf(shape, getElementTypeOrSelf(op.getInput())),
+                                       op.getInput(), order);
     rewriter.modifyOpInPlace(op, [&] {
       op.getInputMutable().assign(turned);
       op.setAxes(last);
@@ -164,11 +172,16 @@ struct Expand : impl::ExpandPassBase<Expand> {
 
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(expandMean).add(expandPower).add(dropUnusedWinners).add(expandCollapse).add(dropStopGradient).add(layOutFusedWeight);
+    patterns.add(expandMean)
+        .add(expandPower)
+        .add(dropUnusedWinners)
+        .add(expandCollapse)
+        .add(dropStopGradient)
+        .add(layOutFusedWeight);
     if (transposes)
       patterns.add(storeTransposedWeight);
     if (failed(verifyNamedProgram(getOperation())) ||
-        failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+        failed(rewriteUntilStable(getOperation(), std::move(patterns))))
       signalPassFailure();
   }
 };

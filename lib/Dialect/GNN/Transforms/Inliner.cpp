@@ -11,13 +11,14 @@ namespace mlir::gnn {
 
 /// How deep inlining recurses before it stores a value instead.
 constexpr unsigned kMaxInliningDepth = 128;
-/// A sum of more elements than this for each edge, or in a kernel of more, costs more to repeat than
-/// its result costs to store.
-constexpr int64_t kMaxRepeatedElements = 2048;
+/// A sum of more elements than this for each edge, or in a kernel of more, costs more to repeat
+/// than its result costs to store.
+constexpr int64_t kMaxRepeatedElements = 2048, kMaxRowRepeats = 16;
 
 static AccessAttr withIndices(AccessAttr at, ArrayRef<AffineExpr> indices) {
   MLIRContext *context = at.getContext();
-  return AccessAttr::get(context, at.getPlace(), AffineMap::get(kMaxSpaceRank, 0, indices, context));
+  return AccessAttr::get(context, at.getPlace(),
+                         AffineMap::get(kMaxSpaceRank, 0, indices, context));
 }
 
 /// Where `input` is read when it is broadcast along `axes` to a tensor that is read at `at`.
@@ -58,6 +59,10 @@ Value Inliner::inlineOp(MapOp op, AccessAttr at) {
   // Work on nodes is done once for each node, not again for each of its edges.
   if (isAtNodes(at) && !isCheapToRepeat(op))
     return {};
+  // Nor is an edge's row computed again for each row of that edge's matrix.
+  if (depth > 0 && kernel.breadth() > kMaxRepeatedElements && isOnEdges(op) &&
+      staticElements(shapeOf(op.getResult())) * kMaxRowRepeats < kernel.breadth())
+    return {};
   IRMapping mapping;
   for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments())) {
     auto axes = trailingAxes(std::ssize(shapeOf(input)), op.getType().getRank());
@@ -66,7 +71,8 @@ Value Inliner::inlineOp(MapOp op, AccessAttr at) {
   for (Operation &inner : op.getBody()->without_terminator()) {
     Operation *copy = kernel.body().clone(inner, mapping);
     copy->setLoc(op.getLoc());
-    if (op->hasAttr(kExactAttr) && copy->getNumOperands() > 0)
+    // A node's value is the same at both ends of an edge, whatever it goes into.
+    if ((op->hasAttr(kExactAttr) || isAtNodes(at)) && copy->getNumOperands() > 0)
       copy->setAttr(kExactAttr, kernel.body().getUnitAttr());
   }
   return mapping.lookup(op.getBody()->getTerminator()->getOperand(0));
@@ -77,7 +83,8 @@ Value Inliner::inlineOp(GatherOp op, AccessAttr at) {
       at.getMap().getResult(op.getAxis()) != getAffineDimExpr(0, at.getContext()) ||
       !walks(op.getGraph()))
     return {};
-  return element(op.getInput(), AccessAttr::get(op.getContext(), placeOf(op.getEnd()), at.getMap()));
+  return element(op.getInput(),
+                 AccessAttr::get(op.getContext(), placeOf(op.getEnd()), at.getMap()));
 }
 
 Value Inliner::inlineOp(BroadcastOp op, AccessAttr at) {
@@ -113,7 +120,9 @@ Value Inliner::inlineOp(CollapseOp op, AccessAttr at) {
   Shape shape = shapeOf(op.getInput());
   auto sizes = llvm::map_to_vector(axes.across, [&](int64_t axis) { return shape[axis].size; });
   // A sum on nodes gets a kernel, which may merge with its user's. One on edges is repeated.
-  bool repeats = !isAtNodes(at) && isOnEdges(op) && (axes.across.empty() || std::max(staticElements(shape), kernel.breadth()) <= kMaxRepeatedElements);
+  bool repeats = !isAtNodes(at) && isOnEdges(op) &&
+                 (axes.across.empty() ||
+                  std::max(staticElements(shape), kernel.breadth()) <= kMaxRepeatedElements);
   bool isRoot = depth == 0, isTrivial = axes.across.empty() && axes.unrolled.empty();
   if (!axes.walked.empty() || !(isRoot || isTrivial || repeats))
     return {};
@@ -146,8 +155,9 @@ Value Inliner::inlineOp(LinearOp op, AccessAttr at) {
   AffineMap map = at.getMap();
   AffineExpr column = map.getResults().back();
   Value graph = graphOfEdges(op);
-  if (!op->hasAttr(kFusedAttr) || !graph || at.getPlace() != Place::Row || column.isFunctionOfDim(0) ||
-      !map.isFunctionOfDim(0) || axesOf(map.dropResult(map.getNumResults() - 1)) != 0 ||
+  if (!op->hasAttr(kFusedAttr) || !graph || !computeTypeOf(op.getType()).isF32() ||
+      at.getPlace() != Place::Row || column.isFunctionOfDim(0) || !map.isFunctionOfDim(0) ||
+      axesOf(map.dropResult(map.getNumResults() - 1)) != 0 ||
       !kernel.canMultiply(widthOf(op.getInput()), axesOf(map)) || !walks(graph))
     return {};
 
@@ -156,8 +166,9 @@ Value Inliner::inlineOp(LinearOp op, AccessAttr at) {
   SmallVector<AffineExpr> indices(map.getResults());
   indices.back() = inner;
   Value row = element(op.getInput(), withIndices(at, indices));
-  Value matrix = kernel.readMatrix(
-      op.getWeight(), op.getTransposed() ? withIndices(at, {column, inner}) : withIndices(at, {inner, column}));
+  Value matrix =
+      kernel.readMatrix(op.getWeight(), op.getTransposed() ? withIndices(at, {column, inner})
+                                                           : withIndices(at, {inner, column}));
   return ProductOp::create(kernel.body(), row, matrix, axis);
 }
 

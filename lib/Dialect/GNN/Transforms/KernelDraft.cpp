@@ -6,8 +6,12 @@
 
 namespace mlir::gnn {
 
+/// How many times over a kernel may do a sum, rather than have it stored.
+constexpr int64_t kMaxRedundancy = 4;
+
 KernelDraft::KernelDraft(Location loc, Shape space)
-    : extents(std::move(space)), initial(staticAxes()), block(std::make_unique<Block>()), builder(loc, loc.getContext()) {
+    : extents(std::move(space)), initial(staticAxes()), neededPoints(pointsIn(initial, extents)),
+      block(std::make_unique<Block>()), builder(loc, loc.getContext()) {
   builder.setInsertionPointToEnd(block.get());
 }
 
@@ -48,15 +52,9 @@ AxisSet KernelDraft::staticAxes() const {
   return axes;
 }
 
-int64_t KernelDraft::breadth() const {
-  int64_t most = pointsIn(initial, extents);
-  for (AxisSet set : combined)
-    most = std::max(most, pointsIn(outer | set, extents));
-  return most;
-}
-
 bool KernelDraft::hasSizes(AxisSet axes, ArrayRef<int64_t> sizes) const {
-  return llvm::map_to_vector(axesIn(axes), [&](int64_t axis) { return extents[axis].size; }) == sizes;
+  return llvm::map_to_vector(axesIn(axes), [&](int64_t axis) { return extents[axis].size; }) ==
+         sizes;
 }
 
 bool KernelDraft::hasRoomFor(int64_t axes) const {
@@ -75,17 +73,25 @@ SmallVector<int64_t> KernelDraft::axesToCombine(ArrayRef<int64_t> sizes, AxisSet
   AxisSet taken = llvm::accumulate(combined, AxisSet(), std::bit_or());
   if ((kept & taken) || (kept && matrixElements) || !hasRoomFor(std::ssize(sizes)))
     return {};
-  outer |= kept;
 
   const auto *found = llvm::find_if(combined, [&](AxisSet set) { return hasSizes(set, sizes); });
-  if (found != combined.end())
-    return axesIn(*found);
   SmallVector<int64_t> own = axesIn(initial);
-  AxisSet axes = axesOf(ArrayRef(own).take_back(sizes.size()));
-  if (!hasSizes(axes, sizes) || (axes & (outer | taken)) || (initial & taken))
-    axes = append(sizes);
-  else
-    outer |= initial & ~axes;
+  AxisSet trailing = axesOf(ArrayRef(own).take_back(sizes.size()));
+  bool takesTrailing = found == combined.end() && hasSizes(trailing, sizes) &&
+                       !(trailing & (outer | kept)) && !(initial & taken);
+  AxisSet nextOuter = outer | kept | (takesTrailing ? initial & ~trailing : 0);
+
+  // Each point of the outer axes does every sum, including those that do not vary along them.
+  int64_t size = llvm::product_of(sizes), largest = size;
+  for (AxisSet set : combined)
+    largest = std::max(largest, pointsIn(set, extents));
+  int64_t needed = std::max(neededPoints, pointsIn(kept, extents) * size);
+  if (pointsIn(nextOuter, extents) * largest > kMaxRedundancy * needed)
+    return {};
+
+  neededPoints = needed;
+  outer = nextOuter;
+  AxisSet axes = found != combined.end() ? *found : takesTrailing ? trailing : append(sizes);
   combined.insert(axes);
   return axesIn(axes);
 }
@@ -98,8 +104,8 @@ bool KernelDraft::canMultiply(int64_t depth, AxisSet columns) const {
 
 int64_t KernelDraft::axisToContract(int64_t size, AxisSet columns) {
   matrixElements += size * pointsIn(columns, extents);
-  const auto *found = llvm::find_if(
-      combined, [&](AxisSet set) { return set != columns && hasSizes(set, size); });
+  const auto *found =
+      llvm::find_if(combined, [&](AxisSet set) { return set != columns && hasSizes(set, size); });
   AxisSet axis = found == combined.end() ? append(size) : *found;
   combined.insert(axis);
   return llvm::countr_zero(axis);

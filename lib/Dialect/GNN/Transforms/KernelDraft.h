@@ -23,7 +23,7 @@ public:
   ArrayRef<Extent> space() const { return extents; }
   Value graph() const { return walked; }
   /// The most static points that any one value may have.
-  int64_t breadth() const;
+  int64_t breadth() const { return neededPoints; }
   bool isFull() const { return reads.size() >= kMaxKernelReads || opCount() >= kMaxKernelOps; }
 
   /// Makes this a walk of `graph`. What was or will be accessed by `row` is accessed by `edge`.
@@ -58,7 +58,7 @@ private:
   /// The static axes that the kernel began with, and those of each kind that `BodyAnalysis` knows.
   AxisSet initial, outer = 0;
   SetVector<AxisSet> combined;
-  int64_t matrixElements = 0;
+  int64_t neededPoints, matrixElements = 0;
   Value walked;
   End end = End::Dst;
   std::unique_ptr<Block> block;

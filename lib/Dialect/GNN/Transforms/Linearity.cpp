@@ -17,7 +17,9 @@ Linearity::Linearity(Block &body, ValueRange variables) {
 }
 
 bool Linearity::staysLinear(Operation &op) const {
-  auto isTerm = [&](Value value) { return isLinear(value) || matchPattern(value, m_AnyZeroFloat()); };
+  auto isTerm = [&](Value value) {
+    return isLinear(value) || matchPattern(value, m_AnyZeroFloat());
+  };
   auto isScaled = [&](unsigned term, unsigned factor) {
     return isLinear(op.getOperand(term)) && !dependsOnVariables(op.getOperand(factor));
   };

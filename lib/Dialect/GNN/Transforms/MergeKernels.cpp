@@ -14,6 +14,8 @@ namespace mlir::gnn {
 namespace {
 
 constexpr size_t kMaxKernelResults = 12;
+/// Trying a partner means building the merged kernel.
+constexpr size_t kMaxPartners = 12;
 
 /// Two kernels' axes, after the walked one, as axes of one space.
 struct CommonAxes {
@@ -32,13 +34,15 @@ struct Sharing : CommonAxes {
   /// An access of `owner`, as the merged kernel has it.
   AccessAttr translate(AggregateOp owner, AccessAttr at) const {
     Place place = owner == guest && at.getPlace() == Place::Row ? guestPlace : at.getPlace();
-    AffineMap map = at.getMap().replaceDimsAndSymbols(owner == moved ? ArrayRef(positions) : ArrayRef<AffineExpr>(), {},
-                                                      kMaxSpaceRank, 0);
+    AffineMap map = at.getMap().replaceDimsAndSymbols(
+        owner == moved ? ArrayRef(positions) : ArrayRef<AffineExpr>(), {}, kMaxSpaceRank, 0);
     return AccessAttr::get(at.getContext(), place, map);
   }
 
   void renumber(Operation *inner) const {
-    auto position = [&](int64_t axis) -> int64_t { return cast<AffineDimExpr>(positions[axis]).getPosition(); };
+    auto position = [&](int64_t axis) -> int64_t {
+      return cast<AffineDimExpr>(positions[axis]).getPosition();
+    };
     if (auto across = dyn_cast<AcrossOp>(inner))
       across.setAxes(axesIn(axesOf(llvm::map_to_vector(across.getAxes(), position))));
     if (auto product = dyn_cast<ProductOp>(inner))
@@ -107,8 +111,8 @@ bool savesLaunches(AggregateOp a, AggregateOp b) {
          a.getOps<AcrossOp>().empty() && b.getOps<AcrossOp>().empty();
 }
 
-/// Whether merging saves memory traffic or launches, and `second` reads `first` only where that has just
-/// written.
+/// Whether merging saves memory traffic or launches, and `second` reads `first` only where that has
+/// just written.
 bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second) {
   bool saves = savesLaunches(first, second);
   for (auto [index, input] : llvm::enumerate(second.getInputs())) {
@@ -116,9 +120,14 @@ bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second)
     if (input.getDefiningOp() == first) {
       unsigned result = cast<OpResult>(input).getResultNumber();
       AccessAttr write = sharing.translate(first, first.getWrite(result));
-      // A stored 16-bit value must be seen rounded.
-      bool mustRound = first->hasAttr(kStoredAttr) && elementBytes(input.getType()) == 2;
-      if (mustRound || isProductMatrix(second.getBody()->getArgument(index)) || read.getMap() != write.getMap() ||
+      // Walks must agree on a 16-bit value that stays stored, or a softmax would miss its peak.
+      bool isShared = second.getGraph() && llvm::any_of(input.getUsers(), [&](Operation *user) {
+                        return user != second;
+                      });
+      bool mustRound =
+          elementBytes(input.getType()) == 2 && (isShared || first->hasAttr(kStoredAttr));
+      if (mustRound || isProductMatrix(second.getBody()->getArgument(index)) ||
+          read.getMap() != write.getMap() ||
           (read.getPlace() != write.getPlace() && read.getMap().isFunctionOfDim(0)))
         return false;
       saves = true;
@@ -132,9 +141,23 @@ bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second)
 
 size_t countOps(AggregateOp op) { return op.getBody()->getOperations().size(); }
 
-/// How many threads' worth of work each step of the walk is.
+/// How many points each step of the walk computes, counting those that its cells repeat.
 int64_t breadthOf(AggregateOp op, const BodyAnalysis &analysis) {
-  return pointsIn(analysis.outerAxes() | analysis.openAxes(), op.getSpaceShape());
+  Shape space = op.getSpaceShape();
+  int64_t widest = pointsIn(analysis.openAxes(), space);
+  for (AxisSet set : analysis.combinedSets())
+    widest = std::max(widest, pointsIn(set, space));
+  return pointsIn(analysis.outerAxes(), space) * widest;
+}
+
+/// A quick test, which supposes that half of the smaller kernel repeats the larger.
+bool mayFit(AggregateOp a, AggregateOp b) {
+  auto fits = [](size_t x, size_t y, size_t most) {
+    return std::max(x, y) + std::min(x, y) / 2 <= most;
+  };
+  return fits(countOps(a), countOps(b), kMaxKernelOps) &&
+         fits(a.getInputs().size(), b.getInputs().size(), kMaxKernelReads) &&
+         fits(a.getNumResults(), b.getNumResults(), kMaxKernelResults);
 }
 
 /// This is known only once the ops that the two have in common are shared.
@@ -143,10 +166,12 @@ bool isGoodKernel(AggregateOp merged, AggregateOp a, AggregateOp b) {
   int64_t matrixElements = 0;
   for (ProductOp product : merged.getOps<ProductOp>())
     matrixElements += pointsIn(analysis.axes(product.getMatrix()), merged.getSpaceShape());
-  return !analysis.secondWalk() && !analysis.hasTangledAxes() && countOps(merged) <= kMaxKernelOps &&
-         merged.getInputs().size() <= kMaxKernelReads && merged.getNumResults() <= kMaxKernelResults &&
+  return !analysis.secondWalk() && !analysis.hasTangledAxes() &&
+         countOps(merged) <= kMaxKernelOps && merged.getInputs().size() <= kMaxKernelReads &&
+         merged.getNumResults() <= kMaxKernelResults &&
          matrixElements <= kMaxKernelMatrixElements &&
-         breadthOf(merged, analysis) <= std::max(breadthOf(a, BodyAnalysis(a)), breadthOf(b, BodyAnalysis(b)));
+         breadthOf(merged, analysis) <=
+             std::max(breadthOf(a, BodyAnalysis(a)), breadthOf(b, BodyAnalysis(b)));
 }
 
 /// The ops between the two that depend on `first`, or nothing if `second` depends on one of them.
@@ -206,7 +231,7 @@ AggregateOp buildMerged(Sharing sharing, AggregateOp first, AggregateOp second,
 
 /// Merges the two if they can share a walk, and returns the merged kernel.
 AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
-  if (first.getSchedule() || second.getSchedule())
+  if (first.getSchedule() || second.getSchedule() || !mayFit(first, second))
     return {};
   for (const Sharing &sharing : findSharings(first, second)) {
     if (!isWorthwhile(sharing, first, second))
@@ -240,11 +265,13 @@ SetVector<AggregateOp> findPartners(AggregateOp op) {
       partners.insert(producer);
   for (Value input : op.getInputs())
     for (Operation *user : input.getUsers())
-      if (auto sibling = dyn_cast<AggregateOp>(user); sibling && sibling->isBeforeInBlock(op))
+      if (auto sibling = dyn_cast<AggregateOp>(user);
+          sibling && sibling->isBeforeInBlock(op) && partners.size() < kMaxPartners)
         partners.insert(sibling);
   constexpr int kMaxDistance = 16;
   Operation *earlier = op->getPrevNode();
-  for (int distance = 0; earlier && distance < kMaxDistance; ++distance, earlier = earlier->getPrevNode())
+  for (int distance = 0; earlier && distance < kMaxDistance;
+       ++distance, earlier = earlier->getPrevNode())
     if (auto other = dyn_cast<AggregateOp>(earlier); other && savesLaunches(other, op))
       partners.insert(other);
   return partners;
@@ -262,7 +289,8 @@ void dropDuplicateResults(AggregateOp op) {
              op.getYielded()[at] == op.getYielded()[index] && op.getWrite(at) == op.getWrite(index);
     };
     auto twin = llvm::find_if(op.getResults(), isTwin);
-    if (twin != op.getResults().end() && llvm::all_of(result.getUsers(), llvm::IsaPred<AggregateOp>)) {
+    if (twin != op.getResults().end() &&
+        llvm::all_of(result.getUsers(), llvm::IsaPred<AggregateOp>)) {
       result.replaceAllUsesWith(*twin);
       continue;
     }
@@ -275,7 +303,8 @@ void dropDuplicateResults(AggregateOp op) {
   OpBuilder b(op);
   op.setWritesAttr(b.getArrayAttr(writes));
   op.getBody()->back().setOperands(yielded);
-  auto fewer = AggregateOp::create(b, op.getLoc(), TypeRange(kept), op->getOperands(), op->getAttrDictionary().getValue());
+  auto fewer = AggregateOp::create(b, op.getLoc(), TypeRange(kept), op->getOperands(),
+                                   op->getAttrDictionary().getValue());
   fewer.getRegion().takeBody(op.getRegion());
   for (auto [old, result] : llvm::zip_equal(kept, fewer.getResults()))
     old.replaceAllUsesWith(result);
@@ -286,13 +315,19 @@ struct MergeKernels : impl::MergeKernelsPassBase<MergeKernels> {
   void runOnOperation() override {
     if (failed(verifyNamedProgram(getOperation())))
       return signalPassFailure();
-    for (Operation *op = &getOperation().front().front(); op;) {
-      AggregateOp merged;
-      if (auto kernel = dyn_cast<AggregateOp>(op))
-        for (AggregateOp partner : findPartners(kernel))
-          if ((merged = tryMerge(partner, kernel)))
-            break;
-      op = merged ? merged : op->getNextNode();
+    // A sum over rows can join no walk, and neither can what it has taken in. So sums go last.
+    for (bool withSums : {false, true}) {
+      auto isCandidate = [&](AggregateOp op) {
+        return op && (withSums || op.getGraph() || !op.writesFixedPlace());
+      };
+      for (Operation *op = &getOperation().front().front(); op;) {
+        AggregateOp merged;
+        if (auto kernel = dyn_cast<AggregateOp>(op); isCandidate(kernel))
+          for (AggregateOp partner : findPartners(kernel))
+            if (isCandidate(partner) && (merged = tryMerge(partner, kernel)))
+              break;
+        op = merged ? merged : op->getNextNode();
+      }
     }
     llvm::for_each(llvm::to_vector(getOperation().getOps<AggregateOp>()), dropDuplicateResults);
   }

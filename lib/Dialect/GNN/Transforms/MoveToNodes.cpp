@@ -6,7 +6,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
 
@@ -19,7 +18,8 @@ static bool hasPoles(Operation &op) {
 }
 
 static bool isCostly(Operation &op) {
-  return hasPoles(op) || isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
+  return hasPoles(op) ||
+         isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
 }
 
 std::optional<Home> Homes::of(Value value) {
@@ -39,7 +39,8 @@ std::optional<Home> Homes::infer(Operation *op) {
     return hasFewerNodes ? std::optional(home) : std::nullopt;
   }
   auto map = dyn_cast<MapOp>(op);
-  if (isPinned(op) || isa<VariableOp>(op) || !(isView(op) || isa<MapOp, LinearOp, ConcatOp, CollapseOp>(op)) ||
+  if (isPinned(op) || isa<VariableOp>(op) ||
+      !(isView(op) || isa<MapOp, LinearOp, ConcatOp, CollapseOp>(op)) ||
       (map && !withPoles && llvm::any_of(*map.getBody(), hasPoles)))
     return std::nullopt;
 
@@ -47,8 +48,8 @@ std::optional<Home> Homes::infer(Operation *op) {
   for (Value operand : op->getOperands())
     home = home ? home : of(operand);
   bool agree = home && llvm::all_of(op->getOperands(), [&](Value operand) {
-    return of(operand) == home || !llvm::is_contained(shapeOf(operand), home->edges());
-  });
+                 return of(operand) == home || !llvm::is_contained(shapeOf(operand), home->edges());
+               });
   return agree ? home : std::nullopt;
 }
 
@@ -60,7 +61,8 @@ public:
 
   /// Goes from the last op to the first, so that the largest subtree that pays is the one to move.
   void run(Block &body) {
-    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(body.without_terminator())))) {
+    for (Operation *op :
+         llvm::to_vector(llvm::make_pointer_range(llvm::reverse(body.without_terminator())))) {
       // What is dead lets go of its operands, but keeps its address, by which homes are known.
       if (op->use_empty()) {
         op->dropAllReferences();
@@ -110,7 +112,8 @@ private:
     if (Value known = moved.lookup(value))
       return known;
     Operation *op = value.getDefiningOp();
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return onNodes(b, operand, home, moved); });
+    auto operands = llvm::map_to_vector(
+        op->getOperands(), [&](Value operand) { return onNodes(b, operand, home, moved); });
     Shape shape = shapeOf(value);
     llvm::replace(shape, home.edges(), home.nodes());
     Operation *copy = rebuild(b, op, operands, shape);
@@ -131,7 +134,7 @@ struct MoveToNodes : impl::MoveToNodesPassBase<MoveToNodes> {
     splitProducts(function.front(), homes);
     RewritePatternSet patterns(&getContext());
     populateConcatSinking(patterns);
-    if (failed(applyPatternsGreedily(function, std::move(patterns))))
+    if (failed(rewriteUntilStable(function, std::move(patterns))))
       return signalPassFailure();
     Mover(withPoles).run(function.front());
   }

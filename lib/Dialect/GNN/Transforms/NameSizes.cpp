@@ -42,7 +42,8 @@ public:
     if (!graph)
       return tensorOf(shape, getElementTypeOrSelf(value));
     MLIRContext *context = graph.getContext();
-    auto counts = llvm::map_to_vector(shape, [&](Extent count) { return count.attribute(context); });
+    auto counts =
+        llvm::map_to_vector(shape, [&](Extent count) { return count.attribute(context); });
     return CscGraphType::get(context, graph.getIndexType(), graph.getMapped(), graph.getLookup(),
                              ArrayAttr::get(context, counts));
   }

@@ -3,6 +3,8 @@
 #include "Builders.h"
 #include "Linearity.h"
 
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
@@ -33,7 +35,15 @@ void accumulateUnderPeaks(AggregateOp kernel) {
     auto canRescale = [&](AccumulateOp op) {
       return op.getReducer() == Reducer::Sum && !op.getPeak() && linearity.isLinear(op.getValue());
     };
-    if (!llvm::all_of(sums, canRescale) || llvm::any_of(kernel.getYielded(), isWeighted))
+    // Terms with different peaks cannot be rescaled once they have been added.
+    BodyAnalysis analysis(kernel);
+    auto mixesPeaks = [&](Operation &op) {
+      return isa<AcrossOp, ProductOp>(op) && isWeighted(op.getResult(0)) &&
+             (analysis.axes(peak) & ~analysis.axes(op.getResult(0)));
+    };
+    if (!llvm::all_of(sums, canRescale) ||
+        llvm::any_of(kernel.getBody()->without_terminator(), mixesPeaks) ||
+        llvm::any_of(kernel.getYielded(), isWeighted))
       continue;
     Builder b(weight.getLoc(), weight);
     weight.replaceAllUsesWith(buildFloat(b, weight.getType(), 1));

@@ -38,7 +38,8 @@ struct Iteration {
   MLIRContext *context;
 };
 
-/// Whether kernels find the elements of `value` by arithmetic on indices, with no memory of its own.
+/// Whether kernels find the elements of `value` by arithmetic on indices, with no memory of its
+/// own.
 bool isComputedOnRead(Value value) {
   return isa_and_nonnull<GatherOp, ResizeOp, IotaOp>(value.getDefiningOp());
 }
@@ -50,8 +51,10 @@ public:
   void run() {
     giveResultsMemory();
     for (Operation &op : function.front())
-      if (op.hasAttr(kStoredAttr) || (isa<MapOp, CollapseOp, LinearOp>(op) && feedsMemory(op.getResult(0))))
+      if (op.hasAttr(kStoredAttr) ||
+          (isa<MapOp, CollapseOp, LinearOp>(op) && feedsMemory(op.getResult(0))))
         stored.insert(op.getResult(0));
+    cutLongChains();
 
     // Going backwards, an op that is still used was not inlined by all its users.
     for (Operation *op = function.front().back().getPrevNode(); op;) {
@@ -72,6 +75,30 @@ private:
     use.set(buildCopy(b, use.get(), use.get().getType()));
   }
 
+  /// Stores the values that take many ops to compute from what is stored. Otherwise each kernel of
+  /// a long backward would repeat the forward from its start.
+  void cutLongChains() {
+    constexpr size_t kMaxSharedOps = kMaxKernelOps * 3 / 8, kMaxOps = kMaxKernelOps * 3 / 4;
+    DenseMap<Value, DenseSet<Operation *>> cones;
+    for (Operation &op : function.front().without_terminator()) {
+      Value result = op.getResult(0);
+      if (stored.contains(result) ||
+          !(isView(&op) || isa<MapOp>(op) || (isa<CollapseOp>(op) && isOnEdges(result))))
+        continue;
+      DenseSet<Operation *> cone = {&op};
+      for (Value operand : op.getOperands())
+        if (auto found = cones.find(operand); found != cones.end())
+          cone.insert_range(found->second);
+      size_t size = 0;
+      for (Operation *each : cone)
+        size += isa<MapOp>(each) ? each->getRegion(0).front().getOperations().size() - 1 : 0;
+      if (!isView(&op) && size > (result.hasOneUse() ? kMaxOps : kMaxSharedOps))
+        stored.insert(result);
+      else if (cone.size() <= kMaxKernelOps * 4)
+        cones[result] = std::move(cone);
+    }
+  }
+
   /// Each result needs memory of its own, which a reshaped one shares with its input.
   void giveResultsMemory() {
     DenseSet<Value> placed;
@@ -89,14 +116,16 @@ private:
   static void giveMemory(OpOperand &part, uint64_t axis) {
     auto reshape = part.get().getDefiningOp<ReshapeOp>();
     Shape shape = shapeOf(part.get()), inner = reshape ? shapeOf(reshape.getInput()) : Shape();
-    if (!reshape || inner.size() < axis || !std::equal(inner.begin(), inner.begin() + axis, shape.begin()))
+    if (!reshape || inner.size() < axis ||
+        !std::equal(inner.begin(), inner.begin() + axis, shape.begin()))
       return copy(part);
     Builder b(part.getOwner()->getLoc(), part.getOwner());
     Value written = buildCopy(b, reshape.getInput(), reshape.getInput().getType());
     part.set(ReshapeOp::create(b, reshape.getType(), written));
   }
 
-  /// Whether `op` needs no kernel of its own. If so, this gives its operands the form that it needs.
+  /// Whether `op` needs no kernel of its own. If so, this gives its operands the form that it
+  /// needs.
   bool keep(Operation *op) {
     if (auto concat = dyn_cast<ConcatOp>(op)) {
       for (OpOperand &part : concat->getOpOperands())
@@ -110,7 +139,9 @@ private:
     op->removeAttr(kFusedAttr);
     for (OpOperand &use : op->getOpOperands()) {
       bool countsInPlace = isa<GatherOp, ResizeOp>(op) && use.get().getDefiningOp<IotaOp>();
-      if (isComputedOnRead(use.get()) && !countsInPlace)
+      auto argument = dyn_cast<BlockArgument>(use.get());
+      bool isByValue = argument && function.getArgAttr(argument.getArgNumber(), kByValueAttr);
+      if ((isComputedOnRead(use.get()) && !countsInPlace) || isByValue)
         copy(use);
     }
     return true;
@@ -120,7 +151,9 @@ private:
   bool storesFusedProduct(LinearOp op) {
     Value input = op.getInput();
     Shape shape = shapeOf(op.getResult());
-    return op->hasAttr(kFusedAttr) && isOnEdges(op) && shape.size() == 2 && !shape[1].isOne() &&
+    return op->hasAttr(kFusedAttr) && isOnEdges(op) && shape.size() == 2 && shape[1].size > 1 &&
+           computeTypeOf(op.getType()).isF32() &&
+           op.getWeight().getType().getNumElements() <= kMaxKernelMatrixElements &&
            isa_and_nonnull<MapOp, GatherOp>(input.getDefiningOp()) && !stored.contains(input);
   }
 
@@ -133,7 +166,8 @@ private:
            llvm::make_filter_range(function.getArgumentTypes(), llvm::IsaPred<CscGraphType>))
         for (auto [axis, count] : llvm::enumerate(shapeOf(type)))
           if (count == extent && extent.isDynamic())
-            best = std::max(best, axis == kEdgeAxis && !cast<CscGraphType>(type).getLookup() ? 4 : 3);
+            best =
+                std::max(best, axis == kEdgeAxis && !cast<CscGraphType>(type).getLookup() ? 4 : 3);
       return best;
     };
     SmallVector<int> scores = llvm::map_to_vector(shape, score);
@@ -158,7 +192,8 @@ private:
     Iteration points(op->getContext(), shape, chooseWalkedAxis(shape, keepsLast));
     KernelDraft kernel(op->getLoc(), points.space);
     GatherOp heavy = collapse ? findHeavyGather(collapse) : nullptr;
-    if (heavy && points.space[0].isDynamic() && points.space[0] == shapeOf(heavy.getGraph())[kEdgeAxis])
+    if (heavy && points.space[0].isDynamic() &&
+        points.space[0] == shapeOf(heavy.getGraph())[kEdgeAxis])
       kernel.walk(heavy.getGraph(), End::Src);
     AccessAttr at = points.at(Place::Row);
     kernel.write(Inliner(kernel, stored, true).compute(op, at), result.getType(), at);
@@ -171,8 +206,8 @@ private:
     kernel.walk(op.getGraph(), op.getEnd());
     Value message = Inliner(kernel, stored, false).element(op.getInput(), points.at(Place::Row));
     Type winner = op.getWinners() ? getElementTypeOrSelf(op.getWinners()) : Type();
-    auto total =
-        AccumulateOp::create(kernel.body(), message.getType(), winner, op.getReducer(), message, Value(), op.getSharing());
+    auto total = AccumulateOp::create(kernel.body(), message.getType(), winner, op.getReducer(),
+                                      message, Value(), op.getSharing());
     for (auto [element, type] : llvm::zip_equal(total->getResults(), op.getResultTypes()))
       kernel.write(element, type, points.at(placeOf(op.getEnd())));
     return finish(kernel, op);
@@ -182,7 +217,8 @@ private:
     Iteration points(op.getContext(), shapeOf(op.getInput()), CollapsedAxes(op).walked[0]);
     KernelDraft kernel(op.getLoc(), points.space);
     Value term = Inliner(kernel, stored, false).element(op.getInput(), points.at(Place::Row));
-    auto total = AccumulateOp::create(kernel.body(), term.getType(), Type(), op.getReducer(), term, Value());
+    auto total =
+        AccumulateOp::create(kernel.body(), term.getType(), Type(), op.getReducer(), term, Value());
     kernel.write(total.getResult(), op.getType(), points.at(Place::All, op.getAxes()));
     return finish(kernel, op);
   }

@@ -22,7 +22,8 @@ bool isCompared(Value extreme) {
   SetVector<Operation *> users(extreme.user_begin(), extreme.user_end());
   for (size_t next = 0; next < users.size(); ++next) {
     Operation *user = users[next];
-    if (auto map = dyn_cast<MapOp>(user); map && llvm::any_of(map.getOps<arith::CmpFOp>(), comparesTwoValues))
+    if (auto map = dyn_cast<MapOp>(user);
+        map && llvm::any_of(map.getOps<arith::CmpFOp>(), comparesTwoValues))
       return true;
     if (passesElementsOn(user))
       users.insert(user->user_begin(), user->user_end());
@@ -44,8 +45,11 @@ void pin(Value candidates) {
       op->setAttr(kExactAttr, UnitAttr::get(op->getContext()));
       cone.insert(op->operand_begin(), op->operand_end());
     } else if (isa<MapOp, CollapseOp, LinearOp, ReduceOp>(op)) {
-      op->setAttr(kStoredAttr, StringAttr::get(op->getContext(),
-                  "it is compared with its maximum or minimum, and might be recomputed to other bits"));
+      op->setAttr(
+          kStoredAttr,
+          StringAttr::get(
+              op->getContext(),
+              "it is compared with its maximum or minimum, and might be recomputed to other bits"));
     }
   }
 }
@@ -59,7 +63,8 @@ struct PinTies : impl::PinTiesPassBase<PinTies> {
     for (Operation &op : function.front()) {
       auto reduce = dyn_cast<ReduceOp>(op);
       auto collapse = dyn_cast<CollapseOp>(op);
-      if (!(reduce && picksOne(reduce.getReducer())) && !(collapse && picksOne(collapse.getReducer())))
+      if (!(reduce && picksOne(reduce.getReducer())) &&
+          !(collapse && picksOne(collapse.getReducer())))
         continue;
       bool sharesGradient = hasGradients && (collapse || reduce.getSharing()) &&
                             !llvm::all_of(op.getUsers(), llvm::IsaPred<StopGradientOp>);

@@ -29,13 +29,15 @@ bool isParameter(Value weight, int depth = 8) {
   auto type = dyn_cast<RankedTensorType>(weight.getType());
   Operation *op = weight.getDefiningOp();
   return type && type.hasStaticShape() &&
-         (!op || (depth > 0 && llvm::all_of(op->getOperands(), [&](Value v) { return isParameter(v, depth - 1); })));
+         (!op || (depth > 0 && llvm::all_of(op->getOperands(),
+                                            [&](Value v) { return isParameter(v, depth - 1); })));
 }
 
 /// A slice of a joined result is not contiguous, which only kernels can read.
 bool needsOwnMemory(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<func::ReturnOp, LinearOp, OuterSumOp>(user) || (isa<ReshapeOp>(user) && needsOwnMemory(user->getResult(0)));
+    return isa<func::ReturnOp, LinearOp, OuterSumOp>(user) ||
+           (isa<ReshapeOp>(user) && needsOwnMemory(user->getResult(0)));
   });
 }
 
@@ -64,8 +66,8 @@ struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
     llvm::MapVector<std::tuple<Value, int, int>, SmallVector<LinearOp>> groups;
     for (LinearOp op : getOperation().getOps<LinearOp>()) {
       int64_t bytes = op.getType().getShape().back() * elementBytes(op.getType());
-      if (!op.getType().hasStaticShape() && !isOnEdges(op) && !isPinned(op) && bytes % kAccessBytes == 0 &&
-          isParameter(op.getWeight()) && !needsOwnMemory(op))
+      if (!op.getType().hasStaticShape() && !isOnEdges(op) && !isPinned(op) &&
+          bytes % kAccessBytes == 0 && isParameter(op.getWeight()) && !needsOwnMemory(op))
         groups[{op.getInput(), op.getTransposed(), bytes % kLineBytes == 0}].push_back(op);
     }
     for (ArrayRef<LinearOp> siblings : llvm::make_second_range(groups))
@@ -84,12 +86,14 @@ void expandThinProduct(LinearOp op) {
   Type products = tensorOf(shape, element);
   auto rowAxes = llvm::to_vector(llvm::seq(columns));
   rowAxes.push_back(depth);
-  Value rows = BroadcastOp::create(b, withExtent(products, columns, Extent::fixed(1)), op.getInput(), rowAxes);
-  Value weight = b.createOrFold<BroadcastOp>(tensorOf(ArrayRef(shape).take_back(2), element), op.getWeight(),
+  Value rows = BroadcastOp::create(b, withExtent(products, columns, Extent::fixed(1)),
+                                   op.getInput(), rowAxes);
+  Value weight = b.createOrFold<BroadcastOp>(
+      tensorOf(ArrayRef(shape).take_back(2), element), op.getWeight(),
       op.getTransposed() ? ArrayRef<int64_t>{0, 1} : ArrayRef<int64_t>{1, 0});
-  Value terms = buildMap(b, withElement(products, computeTypeOf(element)), {rows, weight}, [&](ValueRange factors) {
-    return arith::MulFOp::create(b, factors[0], factors[1]);
-  });
+  Value terms = buildMap(
+      b, withElement(products, computeTypeOf(element)), {rows, weight},
+      [&](ValueRange factors) { return arith::MulFOp::create(b, factors[0], factors[1]); });
   op.replaceAllUsesWith(buildCollapse(b, Reducer::Sum, terms, depth, element));
   op.erase();
 }
@@ -107,10 +111,12 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
       int64_t depth = op.getInput().getType().getShape().back(), columns = type.getShape().back();
       if (!isOnEdges(op) || isPinned(op) || depth * columns == 0 || type.getRank() == kMaxRank)
         continue;
-      bool mayRound = elementBytes(type) == 2 || (type.getElementType().isF32() && function->hasAttr(kTf32Attr));
+      bool mayRound = elementBytes(type) == 2 ||
+                      (type.getElementType().isF32() && function->hasAttr(kTf32Attr));
       if (std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4)
         expandThinProduct(op);
-      else if (tensorCores && mayRound && type.getRank() == 2 && depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
+      else if (tensorCores && mayRound && type.getRank() == 2 &&
+               depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
                std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements)
         op->setAttr(kFusedAttr, UnitAttr::get(&getContext()));
     }

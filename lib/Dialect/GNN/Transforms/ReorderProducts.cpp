@@ -5,7 +5,6 @@
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
 
@@ -14,8 +13,6 @@ namespace mlir::gnn {
 
 namespace {
 
-
-
 /// The operand of `op` whose columns it treats all alike, and linearly; or null.
 OpOperand *linearOperand(Operation *op) {
   if (!op || isPinned(op) || !isa<GatherOp, ReduceOp, MapOp>(op) || widthOf(op->getResult(0)) < 2)
@@ -23,15 +20,20 @@ OpOperand *linearOperand(Operation *op) {
   OpOperand *rows = nullptr;
   uint64_t last = shapeOf(op->getResult(0)).size() - 1;
   if (auto gather = dyn_cast<GatherOp>(op)) {
-    rows = gather.getAxis() == last || gather.getGraph().getType().getLookup() ? nullptr : &gather.getInputMutable();
+    rows = gather.getAxis() == last || gather.getGraph().getType().getLookup()
+               ? nullptr
+               : &gather.getInputMutable();
   } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    rows = reduce.getAxis() == last || picksOne(reduce.getReducer()) ? nullptr : &reduce.getInputMutable();
+    rows = reduce.getAxis() == last || picksOne(reduce.getReducer()) ? nullptr
+                                                                     : &reduce.getInputMutable();
   } else {
     auto isRows = [](Value input) { return widthOf(input) != 1; };
     if (llvm::count_if(op->getOperands(), isRows) == 1 && isLinearIn(cast<MapOp>(op), isRows))
       rows = llvm::find_if(op->getOpOperands(), [&](OpOperand &use) { return isRows(use.get()); });
   }
-  return rows && getElementTypeOrSelf(rows->get()) == getElementTypeOrSelf(op->getResult(0)) ? rows : nullptr;
+  return rows && getElementTypeOrSelf(rows->get()) == getElementTypeOrSelf(op->getResult(0))
+             ? rows
+             : nullptr;
 }
 
 /// Ops that commute with a linear map, last first. Each feeds only the one after it.
@@ -40,7 +42,9 @@ struct Chain {
 
   Value start() const { return uses.back()->get(); }
   template <typename Op>
-  bool has() const { return llvm::any_of(uses, [](OpOperand *use) { return isa<Op>(use->getOwner()); }); }
+  bool has() const {
+    return llvm::any_of(uses, [](OpOperand *use) { return isa<Op>(use->getOwner()); });
+  }
 
   /// Goes on from `value` until `isLast` accepts an op, or the chain can go no further.
   void extend(Value value, function_ref<bool(Operation *)> isLast) {
@@ -91,14 +95,25 @@ LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
   if (chain.has<GatherOp>() ? widthOf(linear.getInput()) >= widthOf(product) : !isOnEdges(product))
     return rewriter.notifyMatchFailure(op, "the product is cheaper where it is");
 
+  auto isSum = [](OpOperand *use) {
+    auto reduce = dyn_cast<ReduceOp>(use->getOwner());
+    return reduce && reduce.getReducer() == Reducer::Sum;
+  };
+  if (getElementTypeOrSelf(product).isF16() && llvm::any_of(chain.uses, isSum))
+    return rewriter.notifyMatchFailure(op, "a sum of the rows as they were could overflow");
+
   Builder b = builderAt(op, rewriter);
-  Value result = buildLinear(b, chain.applyTo(b, linear.getInput()), linear.getWeight(), linear.getTransposed());
+  Value result = buildLinear(b, chain.applyTo(b, linear.getInput()), linear.getWeight(),
+                             linear.getTransposed());
   if (bias) {
     Type column = withExtent(product.getType(), shapeOf(product).size() - 1, Extent::fixed(1));
-    Value ones = buildMap(b, column, {}, [&](ValueRange) { return buildFloat(b, computeTypeOf(column), 1); });
-    result = buildMap(b, result.getType(), {result, chain.applyTo(b, ones), bias}, [&](ValueRange element) {
-      return arith::AddFOp::create(b, element[0], arith::MulFOp::create(b, element[1], element[2]));
-    });
+    Value ones = buildMap(b, column, {},
+                          [&](ValueRange) { return buildFloat(b, computeTypeOf(column), 1); });
+    result = buildMap(b, result.getType(), {result, chain.applyTo(b, ones), bias},
+                      [&](ValueRange element) {
+                        return arith::AddFOp::create(
+                            b, element[0], arith::MulFOp::create(b, element[1], element[2]));
+                      });
   }
   rewriter.replaceOp(op, result);
   return success();
@@ -110,10 +125,12 @@ LogicalResult projectFirst(LinearOp op, PatternRewriter &rewriter) {
   Chain chain;
   chain.extend(op.getInput(), [](Operation *step) { return isa<GatherOp>(step); });
   // A sampled block has many more sources than destinations.
-  if (!chain.has<GatherOp>() || !chain.has<ReduceOp>() || shapeOf(chain.start()) != shapeOf(op.getInput()))
+  if (!chain.has<GatherOp>() || !chain.has<ReduceOp>() ||
+      shapeOf(chain.start()) != shapeOf(op.getInput()))
     return rewriter.notifyMatchFailure(op, "does not follow a sum from and to the same nodes");
   Builder b = builderAt(op, rewriter);
-  rewriter.replaceOp(op, chain.applyTo(b, buildLinear(b, chain.start(), op.getWeight(), op.getTransposed())));
+  rewriter.replaceOp(
+      op, chain.applyTo(b, buildLinear(b, chain.start(), op.getWeight(), op.getTransposed())));
   return success();
 }
 
@@ -122,7 +139,7 @@ struct ReorderProducts : impl::ReorderProductsPassBase<ReorderProducts> {
     RewritePatternSet patterns(&getContext());
     patterns.add(aggregateFirst).add(projectFirst);
     if (failed(verifyNamedProgram(getOperation())) ||
-        failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+        failed(rewriteUntilStable(getOperation(), std::move(patterns))))
       signalPassFailure();
   }
 };

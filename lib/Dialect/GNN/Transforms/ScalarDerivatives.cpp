@@ -29,7 +29,9 @@ struct Term {
   Term operator+(Term other) const { return {b, arith::AddFOp::create(*b, value, other.value)}; }
   Term operator+(double number) const { return *this + constant(number); }
   template <typename Op>
-  Term apply() const { return {b, Op::create(*b, value)}; }
+  Term apply() const {
+    return {b, Op::create(*b, value)};
+  }
   Term operator*(double number) const { return *this * constant(number); }
 
   Value is(CmpFPredicate predicate, Term other) const {

@@ -4,6 +4,9 @@
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Target/Target.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
 #include <numeric>
 
 namespace mlir::gnn {
@@ -19,6 +22,9 @@ constexpr int64_t kLineThreads = 8;
 /// Registers that a GPU thread spends on loads in flight, and the most edges that they cover.
 constexpr int64_t kLoadRegisters = 40;
 constexpr int64_t kMaxUnroll = 8;
+/// A walk with much to compute needs its registers for more threads instead. Five blocks leave each
+/// thread 96, which is enough if it keeps at most this many numbers.
+constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
 /// The most columns of a product's result that one warp computes.
 constexpr int64_t kProductColumns = 64;
 
@@ -28,7 +34,7 @@ int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 int64_t evenPart(int64_t total, int64_t most) { return ceilDiv(total, ceilDiv(total, most)); }
 
 struct Choice {
-  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1;
+  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0;
 };
 
 class CostModel {
@@ -52,11 +58,20 @@ public:
       shareOpenAxes(choice, requested);
     choice.repeats = std::min(requested.repeats ? requested.repeats : choice.repeats, openVectors);
 
-    int64_t cells = pointsIn(analysis.outerAxes(), space) * ceilDiv(openVectors, choice.lanes * choice.repeats);
-    choice.tile = op.getGraph() && !analysis.hasProducts() && gathersTables() ? evenPart(cells, ceilDiv(tileThreads(), choice.lanes)) : cells;
+    int64_t cells =
+        pointsIn(analysis.outerAxes(), space) * ceilDiv(openVectors, choice.lanes * choice.repeats);
+    int64_t tileCells = ceilDiv(tileThreads(), choice.lanes);
+    choice.tile = op.getGraph() && !analysis.hasProducts() && gathersTables()
+                      ? evenPart(cells, tileCells)
+                      : cells;
     if (!analysis.hasProducts() && (op.getGraph() || op.writesFixedPlace())) {
       int64_t fitting = kLoadRegisters / registersPerEdge(choice);
       choice.unroll = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxUnroll));
+    }
+    if (!analysis.hasProducts() && worksForEachLine()) {
+      int64_t spare = kBusyRegisters - keptRegisters(choice);
+      choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
+      choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
     }
     choice.tile = requested.tile ? requested.tile : choice.tile;
     if (requested.unroll && !(analysis.hasProducts() && requested.unroll % 2))
@@ -102,8 +117,11 @@ private:
 
   /// The open axes or the combined set that `axes` meets, if any.
   AxisSet spanOf(AxisSet axes) const {
-    const AxisSet *set = llvm::find_if(analysis.combinedSets(), [&](AxisSet each) { return each & axes; });
-    return set != analysis.combinedSets().end() ? *set : axes & analysis.openAxes() ? analysis.openAxes() : 0;
+    const AxisSet *set =
+        llvm::find_if(analysis.combinedSets(), [&](AxisSet each) { return each & axes; });
+    return set != analysis.combinedSets().end() ? *set
+           : axes & analysis.openAxes()         ? analysis.openAxes()
+                                                : 0;
   }
 
   bool isVectorised(AccessAttr at) const {
@@ -111,14 +129,34 @@ private:
     return span && at.getMap().isFunctionOfDim(axesIn(span).back());
   }
 
-  /// Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not whole
-  /// lines, slices would fetch the lines that they share twice, so there a tile is as wide as a warp.
+  /// Slices of one cache line keep the most rows of a gathered table in L2. Where rows are not
+  /// whole lines, slices would fetch the lines that they share twice, so there a tile is as wide as
+  /// a warp.
   int64_t tileThreads() {
     if (!gathersTables())
       return kWarpThreads;
     int64_t points = pointsIn(analysis.outerAxes(), space) *
-        pointsIn(analysis.openAxes() || analysis.combinedSets().empty() ? analysis.openAxes() : analysis.combinedSets()[0], space);
-    return points * narrowestElement() % (kLineThreads * kAccessBytes) == 0 ? kLineThreads : kWarpThreads;
+                     pointsIn(analysis.openAxes() || analysis.combinedSets().empty()
+                                  ? analysis.openAxes()
+                                  : analysis.combinedSets()[0],
+                              space);
+    return points * narrowestElement() % (kLineThreads * kAccessBytes) == 0 ? kLineThreads
+                                                                            : kWarpThreads;
+  }
+
+  /// Whether every lane repeats, at each edge, costly work that is the same along a line, such as a
+  /// head's softmax weight. Two vectors a lane halve that work.
+  bool worksForEachLine() {
+    AxisSet lines = llvm::accumulate(analysis.combinedSets(), llvm::bit_floor(analysis.openAxes()),
+                                     std::bit_or());
+    return op.getGraph() && lines &&
+           llvm::any_of(op.getBody()->without_terminator(), [&](Operation &inner) {
+             auto accumulate = dyn_cast<AccumulateOp>(inner);
+             Value weight = accumulate ? accumulate.getPeak() : inner.getResult(0);
+             bool isCostly = accumulate || (isa<math::ExpOp, LogisticOp>(inner) &&
+                                            analysis.phase(weight) == Phase::During);
+             return weight && isCostly && !(analysis.axes(weight) & lines);
+           });
   }
 
   /// Whether a walk gathers more from the rows of nodes, which a cache can keep, than it streams
@@ -138,10 +176,19 @@ private:
   /// Where an odd width forbids wide accesses, several narrow ones share each index load.
   void shareOpenAxes(Choice &choice, Choice requested) {
     int64_t vectors = vectorsIn(analysis.openAxes(), choice);
-    int64_t narrowness = std::min<int64_t>(choice.vector / std::gcd(lineOf(analysis.openAxes()), choice.vector), 4);
+    int64_t narrowness =
+        std::min<int64_t>(choice.vector / std::gcd(lineOf(analysis.openAxes()), choice.vector), 4);
     int64_t wanted = evenPart(vectors, narrowness * kWarpThreads);
-    int64_t threads = std::max<int64_t>(llvm::PowerOf2Ceil(ceilDiv(wanted, narrowness)), kLineThreads);
+    int64_t threads =
+        std::max<int64_t>(llvm::PowerOf2Ceil(ceilDiv(wanted, narrowness)), kLineThreads);
     choice.repeats = requested.repeats ? requested.repeats : ceilDiv(wanted, threads);
+    if (worksForEachLine() && !requested.repeats && choice.repeats == 1 &&
+        vectorsIn(llvm::bit_floor(analysis.openAxes()), choice) % 2 == 0) {
+      choice.repeats = 2;
+      choice.lanes =
+          evenPart(vectorsIn(llvm::bit_floor(analysis.openAxes()), choice) / 2, tileThreads());
+      return;
+    }
     choice.lanes = ceilDiv(vectors, choice.repeats);
     if (op.getGraph())
       choice.lanes = evenPart(choice.lanes, requested.lanes ? requested.lanes : tileThreads());
@@ -153,21 +200,30 @@ private:
     for (AxisSet axes : analysis.combinedSets())
       vectors = std::max(vectors, vectorsIn(axes, choice));
     int64_t openVectors = vectorsIn(analysis.openAxes(), choice);
-    int64_t wanted = vectors <= kLineThreads ? std::max(vectors, std::min(openVectors, kLineThreads)) : ceilDiv(vectors, 2);
+    int64_t wanted = vectors <= kLineThreads
+                         ? std::max(vectors, std::min(openVectors, kLineThreads))
+                         : ceilDiv(vectors, 2);
+    if (worksForEachLine() && vectors >= kLineThreads / 2)
+      wanted = ceilDiv(vectors, 2);
     // Loads that cells share come from L1, and then the shuffles are what costs.
     if (op.getGraph() && !gathersTables() && pointsIn(analysis.outerAxes(), space) > kWarpThreads)
       wanted = ceilDiv(vectors, 8);
-    choice.lanes = std::min<int64_t>(kWarpThreads, llvm::PowerOf2Ceil(requested ? std::min(requested, vectors) : wanted));
+    choice.lanes = std::min<int64_t>(
+        kWarpThreads, llvm::PowerOf2Ceil(requested ? std::min(requested, vectors) : wanted));
     choice.repeats = evenPart(ceilDiv(openVectors, choice.lanes), 4);
   }
 
   /// A narrow slice lets a shallow matrix stay in registers. With a deep one, each slice would load
-  /// or compute the rows again, so slices are wide.
+  /// or compute the rows again, so slices are wide. Storing edges needs many threads, and so the
+  /// narrowest.
   void shareAmongQuads(Choice &choice) {
     int64_t depth = 0;
     for (ProductOp product : op.getOps<ProductOp>())
       depth += space[product.getAxis()].size;
-    int64_t columns = depth <= kProductColumns ? kProductColumns / 2 : kProductColumns;
+    bool storesEdges = llvm::any_of(op.getWrites().getAsRange<AccessAttr>(),
+                                    [](AccessAttr at) { return at.getPlace() == Place::Edge; });
+    int64_t columns =
+        depth > kProductColumns / 2 ? kProductColumns : kProductColumns / (storesEdges ? 4 : 2);
     int64_t vector = std::gcd(lineOf(analysis.openAxes()), choice.vector);
     choice.lanes = kProductLanes;
     choice.unroll = 2;
@@ -188,18 +244,39 @@ private:
     return bytes;
   }
 
+  int64_t registersOf(Type element, AxisSet axes, const Choice &choice) const {
+    AxisSet span = spanOf(axes);
+    if (!(axes & llvm::bit_floor(span)))
+      return ceilDiv(elementBytes(element), 4);
+    int64_t pieces = span == analysis.openAxes() ? choice.repeats
+                                                 : ceilDiv(vectorsIn(span, choice), choice.lanes);
+    return ceilDiv(elementBytes(element) * std::gcd(lineOf(span), choice.vector), 4) * pieces;
+  }
+
   int64_t registersPerEdge(const Choice &choice) {
     int64_t registers = 0;
-    for (auto [index, type] : llvm::enumerate(op.getInputs().getTypes())) {
-      if (analysis.phase(op.getBody()->getArgument(index)) != Phase::During)
-        continue;
-      AccessAttr read = op.getRead(index);
-      AxisSet span = spanOf(axesOf(read.getMap()));
-      int64_t pieces = span == analysis.openAxes() ? choice.repeats : ceilDiv(vectorsIn(span, choice), choice.lanes);
-      int64_t width = std::gcd(lineOf(span), choice.vector);
-      registers += isVectorised(read) ? ceilDiv(elementBytes(type) * width, 4) * pieces : ceilDiv(elementBytes(type), 4);
-    }
+    for (auto [input, read] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments()))
+      if (analysis.phase(read) == Phase::During)
+        registers += registersOf(input.getType(), analysis.axes(read), choice);
     return std::max<int64_t>(registers, 1);
+  }
+
+  /// Those of the accumulators, and of what the node gives every step.
+  int64_t keptRegisters(const Choice &choice) {
+    SetVector<Value> kept;
+    for (Operation &inner : op.getBody()->without_terminator()) {
+      if (isa<AccumulateOp>(inner))
+        kept.insert(inner.result_begin(), inner.result_end());
+      if (analysis.phase(inner.getResult(0)) == Phase::During)
+        for (Value operand : inner.getOperands())
+          if (analysis.phase(operand) == Phase::Before &&
+              !operand.getDefiningOp<arith::ConstantOp>())
+            kept.insert(operand);
+    }
+    int64_t registers = 0;
+    for (Value value : kept)
+      registers += registersOf(value.getType(), analysis.axes(value), choice);
+    return registers;
   }
 
   AggregateOp op;
@@ -227,7 +304,7 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
     if (!model.isEmpty())
       c = machine.hasGpuKernels() ? model.forGpu(requested) : model.forCpu(machine);
     auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, &getContext(), c.vector,
-                                         c.repeats, c.lanes, c.tile, c.unroll);
+                                         c.repeats, c.lanes, c.tile, c.unroll, c.blocks);
     op.setScheduleAttr(attr);
     return success(attr != nullptr);
   }

@@ -3,8 +3,6 @@
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-
 namespace mlir::gnn {
 
 #define GEN_PASS_DEF_SINKRESHAPESPASS
@@ -30,10 +28,11 @@ struct Unjoined {
   }
 };
 
-LogicalResult replaceWithJoined(Operation *op, Operation *unjoined, Builder &b, PatternRewriter &rewriter) {
+LogicalResult replaceWithJoined(Operation *op, Operation *unjoined, Builder &b,
+                                PatternRewriter &rewriter) {
   rewriter.replaceOp(op, llvm::map_to_vector(unjoined->getResults(), [&](Value result) {
-    return buildReshape(b, result, shapeOf(op->getResult(0)));
-  }));
+                       return buildReshape(b, result, shapeOf(op->getResult(0)));
+                     }));
   return success();
 }
 
@@ -76,7 +75,8 @@ LogicalResult sinkPastCollapse(CollapseOp op, PatternRewriter &rewriter) {
   SmallVector<int64_t> gone;
   Shape kept;
   for (auto [axis, owner] : llvm::enumerate(inner->owners))
-    llvm::is_contained(op.getAxes(), owner) ? gone.push_back(static_cast<int64_t>(axis)) : kept.push_back(inner->shape[axis]);
+    llvm::is_contained(op.getAxes(), owner) ? gone.push_back(static_cast<int64_t>(axis))
+                                            : kept.push_back(inner->shape[axis]);
   Builder b = builderAt(op, rewriter);
   auto unjoined = cast<CollapseOp>(rebuild(b, op, inner->value, kept));
   unjoined.setAxes(gone);
@@ -88,7 +88,7 @@ struct SinkReshapes : impl::SinkReshapesPassBase<SinkReshapes> {
     RewritePatternSet patterns(&getContext());
     patterns.add(sinkPastMap).add(sinkPastReduce).add(sinkPastCollapse);
     if (failed(verifyNamedProgram(getOperation())) ||
-        failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+        failed(rewriteUntilStable(getOperation(), std::move(patterns))))
       signalPassFailure();
   }
 };

@@ -18,7 +18,8 @@ struct FactorSlopes : impl::FactorSlopesPassBase<FactorSlopes> {
       if (!scaled || scaled.getLhs() != select.getTrueValue() || !isa<FloatType>(select.getType()))
         return;
       Builder b(select.getLoc(), select);
-      Value slope = arith::SelectOp::create(b, select.getCondition(), buildFloat(b, scaled.getType(), 1), scaled.getRhs());
+      Value slope = arith::SelectOp::create(b, select.getCondition(),
+                                            buildFloat(b, scaled.getType(), 1), scaled.getRhs());
       select.replaceAllUsesWith(arith::MulFOp::create(b, scaled.getLhs(), slope).getResult());
       select.erase();
     });

@@ -8,7 +8,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::gnn {
 
@@ -38,22 +38,26 @@ LogicalResult expandSoftmax(EdgeSoftmaxOp op, PatternRewriter &rewriter) {
     Value lowest = arith::ConstantOp::create(b, b.getFloatAttr(compute, lowestOf(compute)));
     return arith::MaximumFOp::create(b, element[0], lowest);
   });
-  Value weights = buildMap(b, withElement(op.getType(), compute), {op.getInput(), toEdges(peak)},
-                           [&](ValueRange element) {
-    return math::ExpOp::create(b, arith::SubFOp::create(b, element[0], element[1]));
-  });
+  Value weights =
+      buildMap(b, withElement(op.getType(), compute), {op.getInput(), toEdges(peak)},
+               [&](ValueRange element) {
+                 return math::ExpOp::create(b, arith::SubFOp::create(b, element[0], element[1]));
+               });
   // A total is 0 where every score is minus infinity, and otherwise at least 1.
-  Value scale = buildMap(b, highest.getType(), reduce(Reducer::Sum, weights), [&](ValueRange element) {
-    Value divisor = arith::MaximumFOp::create(b, element[0], buildFloat(b, compute, 0.5));
-    return arith::DivFOp::create(b, buildFloat(b, compute, 1), divisor);
-  });
-  rewriter.replaceOp(op, buildMap(b, op.getType(), {weights, toEdges(scale)}, [&](ValueRange element) {
-    return arith::MulFOp::create(b, element[0], element[1]);
-  }));
+  Value scale =
+      buildMap(b, highest.getType(), reduce(Reducer::Sum, weights), [&](ValueRange element) {
+        Value divisor = arith::MaximumFOp::create(b, element[0], buildFloat(b, compute, 0.5));
+        return arith::DivFOp::create(b, buildFloat(b, compute, 1), divisor);
+      });
+  rewriter.replaceOp(op,
+                     buildMap(b, op.getType(), {weights, toEdges(scale)}, [&](ValueRange element) {
+                       return arith::MulFOp::create(b, element[0], element[1]);
+                     }));
   return success();
 }
 
-/// Finds, in the messages of a sum, a factor that an earlier walk of the same edges gives each node.
+/// Finds, in the messages of a sum, a factor that an earlier walk of the same edges gives each
+/// node.
 class FactorSearch {
 public:
   explicit FactorSearch(ReduceOp sum) : sum(sum) {}
@@ -83,8 +87,25 @@ public:
 private:
   bool isFactor(Value value) {
     auto gather = value.getDefiningOp<GatherOp>();
+    // A mask may be there to hide an infinite factor.
+    bool isMasked = llvm::any_of(path, [](OpOperand *use) {
+      auto map = dyn_cast<MapOp>(use->getOwner());
+      return map && !map.getOps<arith::SelectOp>().empty();
+    });
     return gather && gather.getGraph() == sum.getGraph() && gather.getEnd() == sum.getEnd() &&
-           needsWalk(gather.getInput(), kMaxFactorDepth / 3);
+           needsWalk(gather.getInput(), kMaxFactorDepth / 3) &&
+           (!isMasked || isBounded(gather.getInput()));
+  }
+
+  /// Whether `value` is `constant / max(x, positive constant)`.
+  static bool isBounded(Value value) {
+    auto map = value.getDefiningOp<MapOp>();
+    APFloat least(0.0);
+    auto floored = m_Op<arith::MaximumFOp>(matchers::m_Any(), m_ConstantFloat(&least));
+    return map &&
+           matchPattern(map.getBody()->back().getOperand(0),
+                        m_Op<arith::DivFOp>(m_Constant(), floored)) &&
+           !least.isNegative() && least.isNormal();
   }
 
   bool needsWalk(Value value, int depth) {
@@ -92,7 +113,8 @@ private:
     if (auto reduce = dyn_cast_or_null<ReduceOp>(op))
       return reduce.getGraph() == sum.getGraph() && reduce.getEnd() == sum.getEnd();
     return depth > 0 && (isView(op) || isa_and_nonnull<MapOp>(op)) &&
-           llvm::any_of(op->getOperands(), [&](Value input) { return needsWalk(input, depth - 1); });
+           llvm::any_of(op->getOperands(),
+                        [&](Value input) { return needsWalk(input, depth - 1); });
   }
 
   ReduceOp sum;
@@ -105,8 +127,8 @@ LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
   FactorSearch found(op);
   Shape shape = shapeOf(op.getInput());
   Extent edges = shape[op.getAxis()];
-  if (picksOne(op.getReducer()) || isPinned(op) || !edges.isDynamic() || llvm::count(shape, edges) > 1 ||
-      !found.search(op.getInput()))
+  if (picksOne(op.getReducer()) || isPinned(op) || !edges.isDynamic() ||
+      llvm::count(shape, edges) > 1 || !found.search(op.getInput()))
     return rewriter.notifyMatchFailure(op, "has no factor that needs a walk");
 
   // The messages are rebuilt with 1 for the factor, which takes the same views on the nodes.
@@ -126,23 +148,26 @@ LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
 
     Shape from = shapeOf(factor);
     if (auto view = dyn_cast<BroadcastOp>(step); view || isa<MapOp>(step)) {
-      auto axes = view ? SmallVector<int64_t>(view.getAxes()) : trailingAxes(std::ssize(from), std::ssize(onNodes));
+      auto axes = view ? SmallVector<int64_t>(view.getAxes())
+                       : trailingAxes(std::ssize(from), std::ssize(onNodes));
       factor = b.createOrFold<BroadcastOp>(tensorOf(onNodes, element), factor, axes);
     } else {
       factor = buildReshape(b, factor, onNodes);
     }
   }
 
-  Value total = buildReduce(b, op.getReducer(), op.getEnd(), op.getGraph(), rest, op.getAxis(), compute);
+  Value total =
+      buildReduce(b, op.getReducer(), op.getEnd(), op.getGraph(), rest, op.getAxis(), compute);
   Value degrees = buildAlongAxis(b, buildDegree(b, op.getEnd(), op.getGraph()),
                                  static_cast<int64_t>(op.getAxis()), std::ssize(shape));
   // The factor of a node without edges was never read, and may be infinite.
-  rewriter.replaceOp(op, buildMap(b, op.getResult().getType(), {total, factor, degrees}, [&](ValueRange at) {
-    Value none = arith::ConstantIntOp::create(b, at[2].getType(), 0);
-    Value hasEdges = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, at[2], none);
-    Value scale = arith::SelectOp::create(b, hasEdges, at[1], buildFloat(b, compute, 0));
-    return arith::MulFOp::create(b, at[0], scale);
-  }));
+  rewriter.replaceOp(
+      op, buildMap(b, op.getResult().getType(), {total, factor, degrees}, [&](ValueRange at) {
+        Value none = arith::ConstantIntOp::create(b, at[2].getType(), 0);
+        Value hasEdges = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, at[2], none);
+        Value scale = arith::SelectOp::create(b, hasEdges, at[1], buildFloat(b, compute, 0));
+        return arith::MulFOp::create(b, at[0], scale);
+      }));
   return success();
 }
 
@@ -151,7 +176,7 @@ struct ExpandSoftmax : impl::ExpandSoftmaxPassBase<ExpandSoftmax> {
     RewritePatternSet patterns(&getContext());
     patterns.add(expandSoftmax).add(hoistFactor);
     if (failed(verifyNamedProgram(getOperation())) ||
-        failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+        failed(rewriteUntilStable(getOperation(), std::move(patterns))))
       signalPassFailure();
   }
 };

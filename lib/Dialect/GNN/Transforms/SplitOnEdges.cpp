@@ -12,17 +12,18 @@ namespace mlir::gnn {
 namespace {
 
 constexpr int kMaxSplitDepth = 6;
+/// Every op after a concatenation is copied for each part, so one of many parts is stored instead.
+constexpr size_t kMaxSunkParts = 6;
 /// Rows this narrow cost little to multiply on edges. They are often coordinates, whose differences
 /// would lose their digits if each end were multiplied first.
 constexpr int64_t kMaxUnsplitWidth = 4;
-
-
 
 bool joinsColumns(ConcatOp op) { return op && op.getAxis() + 1 == shapeOf(op.getResult()).size(); }
 
 class ProductSplitter {
 public:
-  ProductSplitter(LinearOp op, Homes &homes) : b(op.getLoc(), op), homes(homes), transposed(op.getTransposed()) {}
+  ProductSplitter(LinearOp op, Homes &homes)
+      : b(op.getLoc(), op), homes(homes), transposed(op.getTransposed()) {}
 
   bool canSplit(Value rows, int depth = kMaxSplitDepth) {
     Operation *op = rows.getDefiningOp();
@@ -47,7 +48,8 @@ public:
     collect(rows, weight, /*negated=*/false, terms);
     SmallVector<Value> groups;
     for (Value term : terms) {
-      Value *same = llvm::find_if(groups, [&](Value group) { return homes.of(group) == homes.of(term); });
+      Value *same =
+          llvm::find_if(groups, [&](Value group) { return homes.of(group) == homes.of(term); });
       same == groups.end() ? groups.push_back(term) : void(*same = buildAddition(b, *same, term));
     }
     Value total = groups[0];
@@ -66,7 +68,8 @@ private:
     } else {
       auto map = rows.getDefiningOp<MapOp>();
       Operation &first = map.getBody()->front();
-      if (isa<arith::AddFOp, arith::SubFOp>(first) && map.getBody()->back().getOperand(0) == first.getResult(0)) {
+      if (isa<arith::AddFOp, arith::SubFOp>(first) &&
+          map.getBody()->back().getOperand(0) == first.getResult(0)) {
         for (OpOperand &use : first.getOpOperands())
           collect(map.getInputs()[cast<BlockArgument>(use.get()).getArgNumber()], weight,
                   negated != (isa<arith::SubFOp>(first) && use.getOperandNumber() == 1), terms);
@@ -88,7 +91,8 @@ private:
   void collectParts(ConcatOp concat, Value weight, bool negated, SmallVectorImpl<Value> &terms) {
     int64_t start = 0;
     for (ValueRange rest = concat.getInputs(); !rest.empty();) {
-      size_t staying = llvm::find_if(rest, [&](Value part) { return canSplit(part); }) - rest.begin();
+      size_t staying =
+          llvm::find_if(rest, [&](Value part) { return canSplit(part); }) - rest.begin();
       size_t count = std::max<size_t>(staying, 1);
       Value rows = buildConcat(b, rest.take_front(count), concat.getAxis());
       collect(rows, buildSlice(b, weight, transposed, start, widthOf(rows)), negated, terms);
@@ -104,12 +108,16 @@ private:
 
 ConcatOp concatOnEdges(Value value) {
   auto concat = value.getDefiningOp<ConcatOp>();
-  return concat && !isPinned(concat) && isOnEdges(concat) ? concat : nullptr;
+  return concat && concat.getInputs().size() <= kMaxSunkParts && !isPinned(concat) &&
+                 isOnEdges(concat)
+             ? concat
+             : nullptr;
 }
 
 /// Replaces `op` with the concatenation, along `axis` of its result, of its copies for each part.
-LogicalResult applyToParts(Operation *op, ConcatOp concat, uint64_t axis, PatternRewriter &rewriter,
-                           function_ref<Value(Builder &, Value operand, int64_t start, int64_t size)> cut = nullptr) {
+LogicalResult applyToParts(
+    Operation *op, ConcatOp concat, uint64_t axis, PatternRewriter &rewriter,
+    function_ref<Value(Builder &, Value operand, int64_t start, int64_t size)> cut = nullptr) {
   if (isPinned(op))
     return rewriter.notifyMatchFailure(op, "is pinned");
   Builder b = builderAt(op, rewriter);
@@ -125,7 +133,9 @@ LogicalResult applyToParts(Operation *op, ConcatOp concat, uint64_t axis, Patter
       results[result.getResultNumber()].push_back(result);
     start += shape[axis].size;
   }
-  rewriter.replaceOp(op, llvm::map_to_vector(results, [&](ValueRange parts) { return buildConcat(b, parts, axis); }));
+  rewriter.replaceOp(op, llvm::map_to_vector(results, [&](ValueRange parts) {
+                       return buildConcat(b, parts, axis);
+                     }));
   return success();
 }
 
@@ -136,11 +146,14 @@ LogicalResult splitMap(MapOp op, PatternRewriter &rewriter) {
     if (!concat || shapeOf(input)[concat.getAxis()].isOne())
       continue;
     int64_t fromEnd = concat.getType().getRank() - static_cast<int64_t>(concat.getAxis());
-    return applyToParts(op, concat, rank - fromEnd, rewriter, [&](Builder &b, Value other, int64_t start, int64_t size) {
-      Shape shape = shapeOf(other);
-      int64_t axis = std::ssize(shape) - fromEnd;
-      return axis < 0 || shape[axis].isOne() ? other : buildSlice(b, other, axis, start, size);
-    });
+    return applyToParts(op, concat, rank - fromEnd, rewriter,
+                        [&](Builder &b, Value other, int64_t start, int64_t size) {
+                          Shape shape = shapeOf(other);
+                          int64_t axis = std::ssize(shape) - fromEnd;
+                          return axis < 0 || shape[axis].isOne()
+                                     ? other
+                                     : buildSlice(b, other, axis, start, size);
+                        });
   }
   return rewriter.notifyMatchFailure(op, "reads no concatenation on edges");
 }
@@ -158,7 +171,9 @@ LogicalResult splitCollapse(CollapseOp op, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "reads no concatenation on edges");
   auto axis = static_cast<int64_t>(concat.getAxis());
   if (!llvm::is_contained(op.getAxes(), axis))
-    return applyToParts(op, concat, axis - llvm::count_if(op.getAxes(), [&](int64_t gone) { return gone < axis; }), rewriter);
+    return applyToParts(
+        op, concat, axis - llvm::count_if(op.getAxes(), [&](int64_t gone) { return gone < axis; }),
+        rewriter);
   if (op.getReducer() != Reducer::Sum)
     return rewriter.notifyMatchFailure(op, "ties between parts would be shared otherwise");
   Builder b = builderAt(op, rewriter);

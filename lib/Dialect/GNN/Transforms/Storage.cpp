@@ -29,7 +29,8 @@ Value graphOfEdges(Value tensor) {
 
 static bool isCheap(Operation &op) {
   return isa<arith::ConstantOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
-             arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::TruncFOp>(op);
+             arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::TruncFOp>(
+      op);
 }
 
 static bool isCheapToRepeat(Value value, int64_t budget) {
@@ -39,7 +40,8 @@ static bool isCheapToRepeat(Value value, int64_t budget) {
   if (isView(op))
     return isCheapToRepeat(op->getOperand(0), budget);
   auto map = dyn_cast<MapOp>(op);
-  if (!map || op->hasAttr(kStoredAttr) || !llvm::all_of(map.getBody()->without_terminator(), isCheap))
+  if (!map || op->hasAttr(kStoredAttr) ||
+      !llvm::all_of(map.getBody()->without_terminator(), isCheap))
     return false;
   auto tables = llvm::filter_to_vector(map.getInputs(), [](Value input) {
     return !cast<ShapedType>(input.getType()).hasStaticShape();
@@ -79,7 +81,8 @@ static bool feedsMemory(Value value, bool isCheapTable) {
       return feedsMemory(user->getResult(0), isCheapTable);
     if (isa<LinearOp>(user))
       return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
-    return isa<func::ReturnOp, OuterSumOp, ResizeOp>(user) || (isa<GatherOp>(user) && !isCheapTable);
+    return isa<func::ReturnOp, OuterSumOp, ResizeOp>(user) ||
+           (isa<GatherOp>(user) && !isCheapTable);
   });
 }
 

@@ -68,9 +68,10 @@ static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
 /// `offered` where `left` equals `right`, and 0 elsewhere.
 static Value buildWhereEqual(Builder &b, Type type, Value left, Value right, Value offered) {
   return buildMap(b, type, {left, right, offered}, [&](ValueRange element) -> Value {
-    Value equal = isa<FloatType>(element[0].getType())
-        ? Value(arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, element[0], element[1]))
-        : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, element[0], element[1]);
+    Value equal =
+        isa<FloatType>(element[0].getType())
+            ? Value(arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, element[0], element[1]))
+            : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, element[0], element[1]);
     return arith::SelectOp::create(b, equal, element[2], buildFloat(b, element[2].getType(), 0));
   });
 }
@@ -80,11 +81,12 @@ static Value buildShare(Builder &b, Value cotangent, Value count) {
   Type compute = computeTypeOf(cotangent.getType());
   return buildMap(b, withElement(cotangent.getType(), compute), {cotangent, count},
                   [&](ValueRange element) -> Value {
-    Value ties = element[1].getType() == compute ? element[1]
-                                                 : arith::SIToFPOp::create(b, compute, element[1]);
-    Value divisor = arith::MaximumFOp::create(b, ties, buildFloat(b, compute, 1));
-    return arith::DivFOp::create(b, element[0], divisor);
-  });
+                    Value ties = element[1].getType() == compute
+                                     ? element[1]
+                                     : arith::SIToFPOp::create(b, compute, element[1]);
+                    Value divisor = arith::MaximumFOp::create(b, ties, buildFloat(b, compute, 1));
+                    return arith::DivFOp::create(b, element[0], divisor);
+                  });
 }
 
 static Value pullback(Builder &b, ReduceOp op, Value cotangent) {
@@ -111,9 +113,12 @@ static Value pullback(Builder &b, ReduceOp op, Value cotangent) {
 
 static Value pullback(Builder &b, EdgeSoftmaxOp op, Value cotangent) {
   Type compute = computeTypeOf(op.getType());
-  Value weighted = buildMap(b, withElement(op.getType(), compute), {op, cotangent},
-      [&](ValueRange element) { return arith::MulFOp::create(b, element[0], element[1]); });
-  Value mean = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), weighted, op.getAxis(), compute);
+  Value weighted =
+      buildMap(b, withElement(op.getType(), compute), {op, cotangent}, [&](ValueRange element) {
+        return arith::MulFOp::create(b, element[0], element[1]);
+      });
+  Value mean =
+      buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), weighted, op.getAxis(), compute);
   Value means = buildGather(b, op.getEnd(), op.getGraph(), mean, op.getAxis());
   return buildMap(b, op.getType(), {op, cotangent, means}, [&](ValueRange element) {
     return arith::MulFOp::create(b, element[0], arith::SubFOp::create(b, element[1], element[2]));
@@ -133,7 +138,8 @@ static Value pullback(Builder &b, CollapseOp op, Value cotangent) {
 
   Type compute = computeTypeOf(type);
   Value extreme = spread(op.getResult());
-  Value one = buildMap(b, tensorOf({}, compute), {}, [&](ValueRange) { return buildFloat(b, compute, 1); });
+  Value one =
+      buildMap(b, tensorOf({}, compute), {}, [&](ValueRange) { return buildFloat(b, compute, 1); });
   Value tied = buildWhereEqual(b, withElement(type, compute), op.getInput(), extreme, one);
   Value count = buildCollapse(b, Reducer::Sum, tied, op.getAxes(), compute);
   return buildWhereEqual(b, type, op.getInput(), extreme, spread(buildShare(b, cotangent, count)));
@@ -158,7 +164,8 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
   Type type = op->getOperand(operand).getType();
   return TypeSwitch<Operation *, Value>(op)
       .Case<MapOp, ConcatOp, LinearOp>([&](auto op) { return pullback(b, op, operand, cotangent); })
-      .Case<ReduceOp, EdgeSoftmaxOp, CollapseOp>([&](auto op) { return pullback(b, op, cotangent); })
+      .Case<ReduceOp, EdgeSoftmaxOp, CollapseOp>(
+          [&](auto op) { return pullback(b, op, cotangent); })
       .Case([&](BroadcastOp op) { return unbroadcast(b, cotangent, type, op.getAxes()); })
       .Case([&](GatherOp op) {
         return buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), cotangent, op.getAxis(),

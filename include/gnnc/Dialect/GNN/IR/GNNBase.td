@@ -69,9 +69,10 @@ def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
     - `tile`: slices side by side. All rows are walked for one tile before the next, which keeps
       that part of a gathered table in cache.
     - `unroll`: edges whose loads are in flight together.
+    - `blocks`: if given, registers are limited so that a GPU's multiprocessor holds this many.
   }];
   let parameters = (ins "int64_t":$vector, "int64_t":$repeats, "int64_t":$lanes, "int64_t":$tile,
-                        "int64_t":$unroll);
+                        "int64_t":$unroll, DefaultValuedParameter<"int64_t", "0">:$blocks);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

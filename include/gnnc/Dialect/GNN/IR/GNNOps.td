@@ -329,7 +329,8 @@ def GNN_AggregateOp
     and holds only scalar ops and the three ops below. (C4) One walk is enough: nothing that varies
     along the walk depends on an accumulated value. (C5) A yielded value varies only along the axes
     that its result has. (C6) The sets of axes that `gnn.across` and `gnn.product` combine are equal
-    or disjoint, and no value varies along two of them.
+    or disjoint, and no value varies along two of them. Beside a product, only its matrix varies along
+    two static axes.
   }];
   let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
                        OptionalAttr<GNN_End>:$end, ArrayAttr:$space,
@@ -395,8 +396,7 @@ def GNN_ProductOp : GNN_Op<"product", [HasParent<"AggregateOp">]> {
     The sum over `axis` of `row * matrix`, with both factors rounded to TF32.
 
     (C1) `axis` is static and holds 1 to 4,096 elements. (C2) The kernel walks a graph. `matrix` is an
-    input at `all` that varies along `axis` and one other static axis, and has no other use. (C3)
-    Nothing else varies along one of those two and another static axis.
+    input at `all` that varies along `axis` and one other static axis, and has no other use.
   }];
   let arguments = (ins F32:$row, F32:$matrix, GNN_Position:$axis);
   let results = (outs F32:$result);

@@ -77,9 +77,10 @@ def PinTiesPass : GNN_Pass<"gnn-pin-ties"> {
 def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
   let summary = "Let kernels compute the small linear maps on edges";
   let description = [{
-    A matrix with a side of at most 4 becomes a map and a sum. With `tensor-cores`, one of up to 128
-    by 128 is marked `gnn.fused`, if it has a 16-bit type or is float32 in a `gnn.tf32` program.
-    Where gradients are taken, its rows may have at most 32 elements.
+    A matrix of up to 1,024 elements, with a side of at most 4, becomes a map and a sum. With
+    `tensor-cores`, one of up to 16,384 elements is marked `gnn.fused` if it has a 16-bit type, or is
+    float32 in a `gnn.tf32` program. It may take rows of up to 128 elements, or of up to 32 where
+    gradients are taken.
   }];
   let options = [
     Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">
@@ -101,6 +102,10 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
     Values on edges are recomputed. `max` and `min` save their winners. The cotangent of a result
     marked `gnn.no_cotangent` is not read, and the mark does not change `@f_forward`.
   }];
+  let options = [
+    Option<"residuals", "residuals", "bool", "true",
+           "Save costly values. Without this, backward recomputes everything, at full precision">
+  ];
 }
 
 def ExpandPass : GNN_Pass<"gnn-expand"> {
