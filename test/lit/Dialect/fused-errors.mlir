@@ -234,7 +234,7 @@ func.func @product_c2_vector(%g: !g, %x: tensor<?x8xf32, ["e"]>, %w: tensor<8xf3
 
 // -----
 !g = !gnn.graph<i32, ["n", "n", "e"]>
-func.func @product_c3(%g: !g, %x: tensor<?x8x8xf32, ["e"]>, %w: tensor<8x8xf32>) {
+func.func @c6_beside_a_product(%g: !g, %x: tensor<?x8x8xf32, ["e"]>, %w: tensor<8x8xf32>) {
   // expected-error @below {{(C6) has a value that varies}}
   %0 = gnn.aggregate by dst %g : !g space ["e", 8, 8]
       reads [#gnn.at<edge, (d0, d1, d2) -> (d0, d1, d2)>, #gnn.at<all, (d0, d1, d2) -> (d1, d2)>]
