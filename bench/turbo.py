@@ -11,20 +11,16 @@ from workloads import Workload
 Forward = Callable[[], torch.Tensor]
 
 
-def _adjacency(graph: Workload, loops: bool = False, quantile: float = 0.99) -> Any:
-    from torch_geometric.utils import add_self_loops, remove_self_loops
+def _adjacency(graph: Workload, quantile: float = 0.99) -> Any:
     from turbo_gnn import AdjacencyForwardBackwardWithNodeBuckets as Adjacency
 
-    edges = graph.edge_index()
-    if loops:
-        edges, _ = add_self_loops(remove_self_loops(edges)[0], num_nodes=graph.num_dst)
-    return Adjacency.from_edge_list(edges, graph.num_dst, quantile, torch.int32)
+    return Adjacency.from_edge_list(graph.edge_index(), graph.num_dst, quantile, torch.int32)
 
 
 def _gatv2(module: Any, graph: Workload, x: torch.Tensor) -> Forward:
     from turbo_gnn import gatv2_aggr
 
-    adjacency, shape = _adjacency(graph, loops=True), (len(x), module.heads, -1)
+    adjacency, shape = _adjacency(graph), (len(x), module.heads, -1)
 
     def forward() -> torch.Tensor:
         sources, destinations = module.lin_l(x).view(shape), module.lin_r(x).view(shape)

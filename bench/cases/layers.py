@@ -22,8 +22,8 @@ def _module(layer: str, graph: Workload) -> nn.Module:
     from torch_geometric import nn as pyg
 
     return {
-        "gat": lambda: pyg.GATConv(WIDTH, WIDTH // HEADS, HEADS),
-        "gatv2": lambda: pyg.GATv2Conv(WIDTH, WIDTH // HEADS, HEADS),
+        "gat": lambda: pyg.GATConv(WIDTH, WIDTH // HEADS, HEADS, add_self_loops=False),
+        "gatv2": lambda: pyg.GATv2Conv(WIDTH, WIDTH // HEADS, HEADS, add_self_loops=False),
         "sage-max": lambda: pyg.SAGEConv(WIDTH, WIDTH, aggr="max"),
         "transformer": lambda: pyg.TransformerConv(WIDTH, WIDTH // HEADS, HEADS),
         "edgeconv": lambda: pyg.EdgeConv(
@@ -65,9 +65,7 @@ def _layer(layer: str, name: str, device: str) -> Case:
     edge_inputs = _edge_inputs(layer, len(graph.indices), device)
 
     def prepared() -> gnnc.CscGraph:
-        g = gnnc.CscGraph(graph.offsets, graph.indices, graph.num_src)
-        (g.add_self_loops(replace=True) if layer in ("gat", "gatv2") else g).prepare()
-        return g
+        return gnnc.CscGraph(graph.offsets, graph.indices, graph.num_src).prepare()
 
     def step(forward: Callable[[], torch.Tensor], owner: nn.Module = module) -> Call:
         return forward_and_backward(forward, x, list(owner.parameters()))

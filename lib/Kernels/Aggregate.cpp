@@ -148,9 +148,10 @@ private:
       count = items;
       states = next;
     };
-    // Beside a dynamic axis there are threads enough, and partial sums would be as large as the
-    // input.
-    bool hasBatch = count.constant() && space.size() > 1 && space[1].isDynamic();
+    // Beside rows of a dynamic axis there are threads enough, and partial sums would be as large as
+    // the input.
+    bool hasBatch =
+        count.constant() && space.size() > 2 && space[1].isDynamic() && !space.back().isDynamic();
     if (count.constant().value_or(kShortSum + 1) > kShortSum && !hasBatch) {
       int64_t most =
           onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;

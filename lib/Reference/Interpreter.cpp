@@ -30,12 +30,16 @@ struct Array {
     return elements[position];
   }
 
+  /// The array as a matrix of floats, whose rows are all axes but the last.
+  int64_t rows() const { return llvm::product_of(ArrayRef(shape).drop_back()); }
+  double &at(int64_t row, int64_t column) { return elements[row * shape.back() + column].real; }
+
   /// The element that broadcasting along `axes` puts at `point`.
   Scalar broadcastTo(ArrayRef<int64_t> point, ArrayRef<int64_t> axes) {
-    Point own;
+    int64_t position = 0;
     for (auto [size, axis] : llvm::zip_equal(shape, axes))
-      own.push_back(size == 1 ? 0 : point[axis]);
-    return (*this)[own];
+      position = position * size + (size == 1 ? 0 : point[axis]);
+    return elements[position];
   }
 };
 
@@ -44,9 +48,9 @@ void forEachPoint(const Point &shape, function_ref<void(const Point &)> visit) {
   for (int64_t remaining = llvm::product_of(shape); remaining > 0; --remaining) {
     visit(point);
     for (size_t axis : llvm::reverse(llvm::seq(shape.size()))) {
-      point[axis] = (point[axis] + 1) % shape[axis];
-      if (point[axis] != 0)
+      if (++point[axis] < shape[axis])
         break;
+      point[axis] = 0;
     }
   }
 }
@@ -151,13 +155,14 @@ public:
 
   void run(MapOp op) {
     Array &result = at(op);
+    auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value operand) {
+      return std::pair(&at(operand),
+                       trailingAxes(std::ssize(at(operand).shape), std::ssize(result.shape)));
+    });
     forEachPoint(result.shape, [&](const Point &point) {
       SmallVector<Scalar> elements;
-      for (Value operand : op.getInputs()) {
-        Array &input = at(operand);
-        elements.push_back(
-            input.broadcastTo(point, trailingAxes(std::ssize(input.shape), std::ssize(point))));
-      }
+      for (const auto &[input, axes] : inputs)
+        elements.push_back(input->broadcastTo(point, axes));
       result[point] = evaluateBody(*op.getBody(), elements);
     });
   }
@@ -207,21 +212,20 @@ public:
 
   void run(LinearOp op) {
     Array &input = at(op.getInput()), &weight = at(op.getWeight()), &result = at(op);
-    forEachPoint(result.shape, [&](const Point &point) {
-      for (int64_t k : llvm::seq(input.shape.back())) {
-        Scalar factor = op.getTransposed() ? weight[{point.back(), k}] : weight[{k, point.back()}];
-        result[point].real += input[with(point, point.size() - 1, k)].real * factor.real;
-      }
-    });
+    int64_t depth = input.shape.back(), columns = result.shape.back();
+    bool transposed = op.getTransposed();
+    for (int64_t row : llvm::seq(input.rows()))
+      for (int64_t m : llvm::seq(columns))
+        for (int64_t k : llvm::seq(depth))
+          result.at(row, m) += input.at(row, k) * (transposed ? weight.at(m, k) : weight.at(k, m));
   }
 
   void run(OuterSumOp op) {
     Array &lhs = at(op.getLhs()), &rhs = at(op.getRhs()), &result = at(op);
-    forEachPoint(lhs.shape, [&](const Point &point) {
-      for (int64_t m : llvm::seq(rhs.shape.back()))
-        result[{point.back(), m}].real +=
-            lhs[point].real * rhs[with(point, point.size() - 1, m)].real;
-    });
+    for (int64_t row : llvm::seq(lhs.rows()))
+      for (int64_t k : llvm::seq(lhs.shape.back()))
+        for (int64_t m : llvm::seq(rhs.shape.back()))
+          result.at(k, m) += lhs.at(row, k) * rhs.at(row, m);
   }
 
 private:

@@ -317,8 +317,15 @@ class Generator:
             code += f" / ({link.code}.in_degree() + 1)[:{', None' * len(x.shape)}]"
         return self.moved(x, link.dst, code)
 
+    def as_scores(self, x):
+        """Scores that are equal at a node have gradients that only cancel, which takes digits."""
+        if self.precision not in ("tf32", "float16"):
+            return x
+        return self.like(x, f"{x} + {self.add(x.rows, x.shape)}")
+
     def softmax(self, x):
         if link := self.link(edges=x.rows):
+            x = self.as_scores(x)
             return self.like(x, f"{link.code}.softmax({x}{self.maybe_masked(x)})", order=0)
 
     def attend(self, x):
@@ -326,7 +333,7 @@ class Generator:
             return None
         shape = (*x.shape[:-1], 1)
         code = f"({x} * {self.partner(x.rows, x.shape)}).mean(-1, keepdims=True)"
-        score = self.add(x.rows, shape, code)
+        score = self.as_scores(self.add(x.rows, shape, code))
         alpha = self.like(score, f"{link.code}.softmax({score}{self.maybe_masked(score)})")
         if self.chance(0.3):
             alpha = self.dropout(alpha)

@@ -21,4 +21,19 @@ func.func @chain() {
   return
 }
 
+// A small temporary would hold the slot of a large one for as long as it lives.
+// CHECK-LABEL: @unlike_sizes_keep_apart
+// CHECK: gpugraph.view %[[ARENA:.+]][%[[FIRST:.+]] for
+// CHECK-NOT: gpugraph.view %[[ARENA]][%[[FIRST]] for
+// CHECK: return
+func.func @unlike_sizes_keep_apart() {
+  %edges = gpugraph.size "e"
+  %large = gpugraph.alloc %edges
+  gpugraph.launch @step blocks %edges threads 32 reads(%large) writes(%large)
+  %bytes = arith.constant 100 : i64
+  %small = gpugraph.alloc %bytes
+  gpugraph.launch @step blocks %edges threads 32 reads(%small) writes(%small)
+  return
+}
+
 llvm.func @step(!llvm.ptr, !llvm.ptr)

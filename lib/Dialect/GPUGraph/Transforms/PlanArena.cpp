@@ -1,6 +1,9 @@
 #include "gnnc/Dialect/GPUGraph/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+
+#include <set>
 
 namespace mlir::gpugraph {
 
@@ -36,6 +39,24 @@ SmallVector<Temporary> findTemporaries(Block &body) {
   return temporaries;
 }
 
+/// The named sizes that a rule depends on; or, for a constant, whether it is large. A slot is as
+/// large as its largest tenant, so a small one that lives long must not take a large slot.
+std::pair<std::set<StringRef>, bool> sizeClassOf(AllocOp alloc) {
+  APInt bytes;
+  if (matchPattern(alloc.getBytes(), m_ConstantInt(&bytes)))
+    return {{}, bytes.uge(1 << 20)};
+  std::set<StringRef> names;
+  SetVector<Value> rules;
+  rules.insert(alloc.getBytes());
+  for (size_t next = 0; next < rules.size(); ++next) {
+    if (auto size = rules[next].getDefiningOp<SizeOp>())
+      names.insert(size.getName());
+    else if (Operation *op = rules[next].getDefiningOp())
+      rules.insert(op->operand_begin(), op->operand_end());
+  }
+  return {names, false};
+}
+
 SmallVector<Slot> assignSlots(ArrayRef<Temporary> temporaries) {
   SmallVector<Slot> slots;
   for (Temporary temporary : temporaries) {
@@ -46,8 +67,12 @@ SmallVector<Slot> assignSlots(ArrayRef<Temporary> temporaries) {
              });
     };
     Slot *slot = llvm::find_if(slots, fitsExactly);
+    auto sizeClass = sizeClassOf(temporary.alloc);
+    auto isAlike = [&](Slot &slot) {
+      return isFree(slot) && sizeClassOf(slot.front().alloc) == sizeClass;
+    };
     if (slot == slots.end())
-      slot = llvm::find_if(slots, isFree);
+      slot = llvm::find_if(slots, isAlike);
     if (slot == slots.end())
       slot = &slots.emplace_back();
     slot->push_back(temporary);
