@@ -227,6 +227,8 @@ private:
     int64_t vector = std::gcd(lineOf(analysis.openAxes()), choice.vector);
     choice.lanes = kProductLanes;
     choice.unroll = 2;
+    // Two shallow matrices, as in a gated message, just fit the registers of four blocks.
+    choice.blocks = depth <= kProductColumns / 2 && analysis.combinedSets().size() == 1 ? 4 : 0;
     choice.repeats = evenPart(ceilDiv(vectorsIn(analysis.openAxes(), choice), kProductLanes),
                               ceilDiv(columns, kProductLanes * vector));
   }
