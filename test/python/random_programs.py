@@ -318,10 +318,8 @@ class Generator:
         return self.moved(x, link.dst, code)
 
     def as_scores(self, x):
-        """Scores that are equal at a node have gradients that only cancel, which takes digits."""
-        if self.precision not in ("tf32", "float16"):
-            return x
-        return self.like(x, f"{x} + {self.add(x.rows, x.shape)}")
+        """A term that all of a node's scores share has a gradient of 0, but only by cancelling."""
+        return self.like(x, f"{x} * {self.add(x.rows, x.shape)}") if self.is_rounded else x
 
     def softmax(self, x):
         if link := self.link(edges=x.rows):
