@@ -1,0 +1,123 @@
+"""Programs at whose extremes a rewrite or a fusion could change the result."""
+
+import itertools
+
+import gnnc
+import numpy as np
+import pytest
+import torch
+from support import (
+    assert_close,
+    assert_matches_reference,
+    awkward_edges,
+    device_of,
+    results_and_gradients,
+    tf32_allowed,
+    values,
+)
+
+NODES, EDGES = 37, 150
+
+
+def graph(hub=0):
+    return gnnc.CscGraph.from_edges(awkward_edges(np.random.default_rng(0), hub=hub), NODES)
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.tensor(np.random.default_rng(shape).normal(size=shape), dtype=dtype)
+
+
+def own_softmax(g, s, v):
+    peak = gnnc.maximum(g.max(s), float(np.finfo("float32").min))
+    return g.sum((gnnc.exp(s - g.dst(peak)) * v).sum(-1))
+
+
+def many_hops(g, x, w):
+    for _ in range(12):
+        x = g.mean(g.src(x))
+    return x @ w
+
+
+def masked_normaliser(g, w):
+    kept = w > 0.5
+    return g.sum(gnnc.where(kept, w * g.dst(g.sum(w, where=kept)) ** -0.5, 0))
+
+
+PROGRAMS = {
+    "huge-scores": (lambda g, s: g.softmax(s * 1e10), (EDGES,)),
+    "huge-dense-scores": (lambda g, x: gnnc.softmax(x * 1e10, axis=0), (NODES, 8)),
+    "less-the-maximum": (lambda g, a, b: a * b - g.dst(g.max(a * b)) == 0, (EDGES, 4), (4,)),
+    "own-softmax": (own_softmax, (EDGES, 8), (8,)),
+    "many-hops": (many_hops, (NODES, 64), (64, 8)),
+    "masked-normaliser": (masked_normaliser, (EDGES,)),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_matches_reference(target, name):
+    function, *shapes = PROGRAMS[name]
+    assert_matches_reference(function, target, graph(), *(normal(*shape) for shape in shapes))
+
+
+def test_a_loop_has_no_length(target):
+    def lengths(g, x):
+        positions = x * 1.7
+        return gnnc.norm(g.src(positions) - g.dst(positions), axis=-1)
+
+    loops = gnnc.CscGraph.from_edges(torch.arange(NODES).repeat(2, 1), NODES)
+    arguments = loops, normal(NODES, 3).requires_grad_()
+    assert not any(array.any() for array in results_and_gradients(lengths, target, arguments))
+
+
+def test_stored_narrow_scores_are_normalised(target):
+    def attend(g, x):
+        scores = (g.src(x) * g.dst(x)).sum(-1)
+        return scores, g.softmax(scores)
+
+    g, x = graph(), normal(NODES, 64, dtype=torch.bfloat16) * 4
+    scores, alpha = results_and_gradients(attend, target, (g, x))
+    assert_close(alpha, g.softmax(scores.double()))
+
+
+def test_argmax_of_a_stored_narrow_mean(target):
+    def largest(g, x):
+        mean = g.mean(g.src(x))
+        return mean, mean.argmax(1)
+
+    x = normal(NODES, 8, dtype=torch.bfloat16)
+    mean, position = results_and_gradients(largest, target, (graph(), x))
+    assert position.equal(mean.argmax(1))
+
+
+def test_float16_rows_are_not_summed_before_they_are_scaled_down(target):
+    x, w = torch.full((NODES, 8), 64.0).half(), torch.full((8, 16), 2.0**-10).half()
+    assert_matches_reference(lambda g, x, w: g.sum(g.src(x @ w)), target, graph(hub=1200), x, w)
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_a_computed_maximum_keeps_its_gradient(on):
+    bias = normal(8).requires_grad_()
+    gnnc.jit(lambda x, b: (x * x + b).max(), target=on)(normal(NODES, 8), bias).backward()
+    assert bias.grad.sum() == 1
+
+
+@pytest.mark.parametrize("on", ["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("widths", [(128, 128), (50, 128, 100), (33, 7, 19)])
+def test_inference_fuses_a_whole_edge_network(on, widths):
+    """Every value is a small multiple of 1/8, and so is exact in TF32."""
+
+    def layer(g, x, *weights):
+        hidden = gnnc.relu(g.src(x) - g.dst(x))
+        for weight in weights:
+            hidden = gnnc.clip(hidden @ weight, -4, 4)
+        return g.max(hidden), g.sum(hidden)
+
+    rng = np.random.default_rng(0)
+    x = values(rng, NODES, widths[0], grad=False)
+    weights = [values(rng, *shape, grad=False).round() for shape in itertools.pairwise(widths)]
+    arguments = graph(hub=200), x, *weights
+    with tf32_allowed():
+        assert_matches_reference(layer, on, *arguments)
+        text = gnnc.jit(layer, target=on).explain(*(each.to(device_of(on)) for each in arguments))
+    assert "tensor-core product" in text
+    assert "no per-edge tensor is stored" in text
