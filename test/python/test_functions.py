@@ -95,7 +95,8 @@ ACTIVATIONS = [
     (gnnc.floor, torch.floor),
     (gnnc.ceil, torch.ceil),
     (gnnc.round, torch.round),
-    (lambda x: gnnc.clip(x, -1, 2.5), lambda x: x.clamp(-1, 2.5)),
+    # Versions of torch differ on the gradient of clamp at a limit.
+    (lambda x: gnnc.clip(x, -1, 2.5), lambda x: x.where(x >= -1, -1).where(x <= 2.5, 2.5)),
     (lambda x: gnnc.stop_gradient(x) * x, lambda x: x.detach() * x),
     (lambda x: gnnc.norm(x[:, None], axis=1), lambda x: x[:, None].norm(dim=1)),
 ]

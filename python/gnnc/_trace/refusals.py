@@ -1,10 +1,16 @@
 """What to write instead of a method or a library call that cannot be traced."""
 
+import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from .._locations import traced_frames
+
+_FUNCTION_MODULE = "torch.autograd.function"
 
 NO_VALUE = (
     "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
@@ -75,13 +81,28 @@ def call_or_explain(
         raise TypeError(f"{name} cannot be traced with {problem}; {advice_for('')}") from None
 
 
+def _runs_custom_function(frame: FrameType) -> bool:
+    if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_FUNCTION_MODULE, "apply"):
+        # That one belongs to a non-reentrant checkpoint, and has no gradient of its own.
+        return bool(frame.f_locals["cls"].__name__ != "_NoopSaveInputs")
+    # In newer versions of torch `apply` has no frame, so the class is known by its `forward`.
+    if frame.f_code.co_name != "forward" or _FUNCTION_MODULE not in sys.modules:
+        return False
+    if frame.f_code.co_varnames[:1] == ("self",):
+        return False
+    kinds = sys.modules[_FUNCTION_MODULE].Function.__subclasses__()
+    for kind in kinds:
+        if getattr(inspect.unwrap(kind.forward), "__code__", None) is frame.f_code:
+            return True
+        kinds += kind.__subclasses__()
+    return False
+
+
 def refuse_custom_backward() -> None:
     """torch sets one up only for real tensors, and would leave it out without a word."""
     for frame in traced_frames():
         place = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if place == ("torch.autograd.function", "apply") and (
-            frame.f_locals["cls"].__name__ != "_NoopSaveInputs"  # of a non-reentrant checkpoint
-        ):
+        if _runs_custom_function(frame):
             raise TypeError(
                 "the backward of a torch.autograd.Function cannot be traced; apply it outside the "
                 "jit function, or shape the gradient with detach: x + (x.round() - x).detach()"
@@ -93,3 +114,22 @@ def refuse_custom_backward() -> None:
                     f"the backward hooks of a {type(module).__name__} cannot be traced; remove "
                     "them, or call it outside the jit function"
                 )
+
+
+@contextmanager
+def watching_custom_functions() -> Iterator[None]:
+    """Where `apply` has no frame, nothing else would show a `forward` that returns its input."""
+
+    def watch(frame: FrameType, event: str, _argument: Any) -> None:
+        if event == "call" and frame.f_code.co_name == "forward":
+            refuse_custom_backward()
+
+    module = sys.modules.get(_FUNCTION_MODULE)
+    if module is None or inspect.ismethod(module.Function.apply) or sys.getprofile() is not None:
+        yield
+        return
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)

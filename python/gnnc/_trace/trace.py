@@ -18,7 +18,7 @@ from .._locations import Location, in_traced_function
 from .._tracing import state
 from .dims import Dim, hint_of
 from .program import Node, Operation, Program, quote
-from .refusals import refuse_custom_backward
+from .refusals import refuse_custom_backward, watching_custom_functions
 
 if TYPE_CHECKING:
     from .._graph import CscGraph
@@ -113,7 +113,8 @@ class Tracer:
     def activated(self) -> Iterator[None]:
         state.tracer = self
         try:
-            yield
+            with watching_custom_functions():
+                yield
         finally:
             state.tracer = None
 
