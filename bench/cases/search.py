@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gnnc
 import torch
 import workloads
-from gnnc import cagra
+from gnnc import cagra, filters
 from timing import Call, median_ms, once_ms
 from torch import Tensor
 
@@ -102,7 +102,7 @@ def _peer(dim: int, device: str) -> tuple[Search, list[dict[str, Any]]]:
         return by_hnswlib, [{"ef": size} for size in _LISTS]
     from flashlib.primitives.cagra import flash_cagra_search
 
-    grid = itertools.product((32, 64, 128), (1, 2, 4), ("routed", "random"))
+    grid = itertools.product((32, 48, 56, 64, 80, 128), (1, 2, 4), ("routed", "random"))
     names = ("itopk_size", "search_width", "seed_mode")
     return (
         lambda queries, **setting: flash_cagra_search(index, queries, K, **setting)[1],
@@ -153,9 +153,35 @@ def _build(dim: int, device: str) -> Case:
     return Case(_unchecked(_build_ours, rows), peers, {}, timer=once_ms)
 
 
+_FILTER = """
+__device__ bool differs(long query, long id, const int *labels, const int *unwanted) {
+  return labels[id] != unwanted[query];
+}
+"""
+
+
+def _filter(dim: int, device: str) -> Case:
+    """A filter in CUDA C++ that passes three rows in four, against the same filter traced."""
+    problem = _problem(dim, device)
+    index, params = _build_ours(problem.rows), cagra.SearchParams(itopk_size=64)
+    labels, unwanted = (
+        torch.randint(4, (len(each),), dtype=torch.int32, device=device)
+        for each in (problem.rows, problem.queries)
+    )
+
+    def search_with(allows: Any) -> Call:
+        return lambda: cagra.search(params, index, problem.queries, K, filter=allows)[0]
+
+    traced = search_with(lambda query, row: labels[row] != unwanted[query])
+    linked = search_with(filters.from_cuda(_FILTER, labels, unwanted))
+    return Case(linked, {"traced": lambda: traced}, {})
+
+
 def cases(device: str) -> Cases:
     yield "search/128", functools.partial(_search, 128, "auto", None, device)
     yield "search-fp16/128", functools.partial(_search, 128, "float16", None, device)
     yield "search-one/128", functools.partial(_search, 128, "auto", 1, device)
     yield "search-build/128", functools.partial(_build, 128, device)
+    if device == "cuda":
+        yield "search-filter/128", functools.partial(_filter, 128, device)
     yield "search/768", functools.partial(_search, 768, "auto", None, device)

@@ -412,3 +412,16 @@ def test_bad_input_is_named_and_changes_nothing(small, call, error, message):
     with pytest.raises(error, match=message):
         call(index, queries)
     assert index._contents is before
+
+
+@pytest.mark.gpu
+def test_cupy_arrays_are_indexed_and_searched():
+    cupy = pytest.importorskip("cupy")
+    rows, queries = clustered(3000, 24)
+    allowed = np.arange(len(rows)) % 3 > 0
+    index = cagra.build(cagra.IndexParams(graph_degree=16), cupy.asarray(rows))
+    with cupy.cuda.Stream():
+        given, mask = cupy.asarray(queries), cupy.asarray(allowed)
+        result = cagra.search(cagra.SearchParams(), index, given, 5, filter=mask)
+        found = [each.get() for each in result]
+    assert recall("sqeuclidean", queries, rows, found, allowed) >= 0.99
