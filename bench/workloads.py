@@ -73,6 +73,37 @@ def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
     return _from_edges(shuffle[src], shuffle[dst], nodes, nodes)
 
 
+class Neighbourhood(NamedTuple):
+    """`edge_index` names places in `nodes`. Both are in the order of the hops."""
+
+    nodes: torch.Tensor
+    edge_index: torch.Tensor
+    nodes_per_hop: list[int]
+    edges_per_hop: list[int]
+
+
+def neighbourhood(
+    whole: Workload, size: int, fan_outs: tuple[int, ...], seed: int
+) -> Neighbourhood:
+    """A mini-batch of `size` nodes, whose neighbours are sampled with replacement."""
+    device = whole.offsets.device
+    generator = torch.Generator(device).manual_seed(seed)
+    hops = [torch.randperm(whole.num_dst, device=device, generator=generator)[:size]]
+    place = torch.full((whole.num_src,), -1, device=device)
+    place[hops[0]] = torch.arange(size, device=device)
+    edges, degrees = [], whole.offsets.diff().long()
+    for fan_out in fan_outs:
+        dst = hops[-1].repeat_interleave(degrees[hops[-1]].clamp(max=fan_out))
+        draws = torch.randint(1 << 40, dst.shape, device=device, generator=generator)
+        src = whole.indices[whole.offsets[dst] + draws % degrees[dst]].long()
+        new = src[place[src] < 0].unique()
+        place[new] = sum(map(len, hops)) + torch.arange(len(new), device=device)
+        hops.append(new)
+        edges.append(place[torch.stack([src, dst])])
+    counts = [len(hop) for hop in hops], [hop.shape[1] for hop in edges]
+    return Neighbourhood(torch.cat(hops), torch.cat(edges, 1), *counts)
+
+
 class Molecules(NamedTuple):
     elements: torch.Tensor
     positions: torch.Tensor

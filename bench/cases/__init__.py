@@ -1,6 +1,17 @@
 """The benchmark's cases. Each gives gnnc's call and its peers', which must all compute the same."""
 
-from . import aggregation, cudnn, dense, launches, layers, recurrence, search, snapshots, steps
+from . import (
+    aggregation,
+    cudnn,
+    dense,
+    launches,
+    layers,
+    models,
+    recurrence,
+    search,
+    snapshots,
+    steps,
+)
 from .base import Case, Cases
 
 __all__ = ["Case", "all_cases"]
@@ -15,6 +26,7 @@ def all_cases(device: str, graph: str | None = None) -> Cases:
     yield from steps.cases(device)
     yield from recurrence.cases(device)
     yield from snapshots.cases(device)
+    yield from models.cases(device)
     yield from search.cases(device)
     # These come last, since one of their peers can leave the CUDA context unusable.
     yield from layers.cases(device, graph)

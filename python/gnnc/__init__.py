@@ -168,9 +168,10 @@ if TYPE_CHECKING:
     from . import filters as filters
     from . import io as io
     from . import nn as nn
+    from . import pyg as pyg
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("cagra", "dag", "filters", "io", "nn"):
+        if name in ("cagra", "dag", "filters", "io", "nn", "pyg"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'gnnc' has no attribute {name!r}")

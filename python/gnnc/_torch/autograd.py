@@ -71,6 +71,14 @@ class _Differentiated(torch.autograd.Function):
 _enter_directly = super(torch.autograd.Function, _Differentiated).apply
 
 
+def is_saved(result: torch.Tensor) -> bool:
+    """Whether backward reads this result of a compiled function, which then must not be edited."""
+    if (call := getattr(result.grad_fn, "call", None)) is None:
+        return False
+    compilation, _, positions, _ = call
+    return len(compilation.program.arguments) + result.output_nr in positions
+
+
 def _is_wanted(node: Any) -> bool:
     try:
         return torch._C._will_engine_execute_node(node)

@@ -163,11 +163,11 @@ class TracedGraph(MessagePassing):
             return edge_reductions.spread(self, reducer, edges, axis, mask)
         return edge_reductions.reduce(self, reducer, edges, axis, mask)
 
-    def _softmax(self, scores: Any, axis: int, where: Any) -> Traced:
+    def _softmax(self, scores: Any, axis: int, where: Any, end: str = "dst") -> Traced:
         edges, axis = self._mark(scores, axis, _EDGES, "softmax")
         mask = edge_reductions.aligned_mask(where, _as_float(edges, "softmax"), axis)
         masked = edge_reductions.masked(edges, mask, -math.inf)
-        return self._emit("gnn.edge_softmax dst", masked, axis, _EDGES)
+        return self._emit(f"gnn.edge_softmax {end}", masked, axis, _EDGES)
 
     def _degree(self, end: str, weight: Any = None) -> Traced:
         if weight is not None:

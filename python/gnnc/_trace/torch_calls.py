@@ -212,9 +212,13 @@ def _handlers() -> dict[Any, _Handler]:
     return handlers
 
 
+def can_trace(function: Any) -> bool:
+    return function in _handlers()
+
+
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", str(function))
-    if function not in _handlers():
+    if not can_trace(function):
         raise TypeError(f"torch's {name} cannot be traced; {advice_for(name)}")
     # torch's Python wrappers pass on every option, including those that nobody set.
     options = {_ALIASES.get(key, key): value for key, value in kwargs.items() if value is not None}

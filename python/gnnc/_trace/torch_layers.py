@@ -98,11 +98,23 @@ def _affine(x: Traced, weight: Any, bias: Any) -> Traced:
     return x if bias is None else x + bias
 
 
+def moments(x: Traced, axes: list[int]) -> tuple[Traced, Traced]:
+    """The mean and the population variance, with the rank of `x`."""
+    mean = reductions.mean(x, axes, keepdims=True)
+    centred = x - mean
+    return mean, reductions.mean(centred * centred, axes, keepdims=True)
+
+
+def normalized(
+    x: Traced, mean: Any, variance: Any, eps: Any, weight: Any = None, bias: Any = None
+) -> Traced:
+    """`weight` and `bias` have one value for each entry of axis 1."""
+    result = (x - mean) * activations.rsqrt(variance + eps)
+    return _affine(result, _by_channel(weight, x), _by_channel(bias, x))
+
+
 def _standardized(x: Traced, axes: list[int], eps: Any) -> Traced:
-    centred = x - reductions.mean(x, axes, keepdims=True)
-    variance = reductions.mean(centred * centred, axes, keepdims=True)
-    result: Traced = centred * activations.rsqrt(variance + eps)
-    return result
+    return normalized(x, *moments(x, axes), eps)
 
 
 def _last_axes(x: Traced, normalized_shape: Any, purpose: str) -> list[int]:
@@ -155,11 +167,10 @@ def batch_norm(
             "track_running_stats=False, or call it outside the function"
         )
     if training:
-        result = _standardized(x, [axis for axis in range(x.ndim) if axis != 1], eps)
+        mean, variance = moments(x, [axis for axis in range(x.ndim) if axis != 1])
     else:
-        scale = activations.rsqrt(_by_channel(running_var, x) + eps)
-        result = (x - _by_channel(running_mean, x)) * scale
-    return restore(_affine(result, _by_channel(weight, x), _by_channel(bias, x)))
+        mean, variance = _by_channel(running_mean, x), _by_channel(running_var, x)
+    return restore(normalized(x, mean, variance, eps, weight, bias))
 
 
 def prelu(input: Any, weight: Any) -> Traced:

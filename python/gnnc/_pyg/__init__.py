@@ -1,0 +1,1 @@
+"""Runs PyG's layers by tracing their own code. docs/architecture.md says how."""

@@ -1,0 +1,166 @@
+"""Sorts the arguments of a layer's method into its graph, its tensors and the rest."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch_geometric import EdgeIndex
+
+from .._dtypes import DType
+from .session import Refusal
+
+Key = int | str  # an argument's position or keyword
+
+CACHE = "_cached_edge_index"
+"""Where a layer with `cached=True` keeps its first graph, and that graph's weights."""
+WEIGHTS = " weights"
+"""The key for a sparse matrix's values, or for the weights in the cache."""
+
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+_CONSTANTS = (type(None), bool, int, float, str)
+
+
+class Form(NamedTuple):
+    """All that a trace depends on, besides the layer and the kinds of its tensors."""
+
+    method: str
+    edges: Key
+    index_type: DType | None  # None for a sparse matrix
+    sized: tuple[bool, ...] | None  # as in `Edges`
+    is_cached: bool
+    size: tuple[Key, tuple[bool, ...]] | None  # the argument `size`, and which entries it has
+    nodes: tuple[tuple[Key, int | None, int], ...]  # argument, place in a pair, row of the edges
+    constants: tuple[tuple[Key, Any], ...]
+
+
+class Call(NamedTuple):
+    form: Form
+    edges: Any
+    counts: tuple[int, int]  # of the nodes that each row of the edges names
+    tensors: dict[Key, Any]
+    is_certain: bool  # that the counts are not a guess
+
+
+@functools.cache
+def _parameter_names(function: Any) -> dict[Key, str]:
+    return dict(enumerate(list(inspect.signature(function).parameters)[1:]))
+
+
+def _is_dense(value: Any) -> bool:
+    return type(value) in _TENSORS and value.layout is torch.strided and not value.is_meta
+
+
+def _looks_like_edges(value: Any) -> bool:
+    if type(value) is EdgeIndex:
+        return not value.is_meta
+    if type(value) not in _TENSORS or value.is_meta:
+        return False
+    if value.layout is torch.strided:
+        return value.dtype in _INDEX_TYPES and value.ndim == 2 and value.shape[0] == 2
+    return value.layout in _SPARSE and value.ndim - value.dense_dim() == 2
+
+
+def node_axis(layer: Any, rank: int) -> int:
+    return int(layer.node_dim % rank) if -rank <= layer.node_dim < rank else 0
+
+
+def _node_inputs(
+    layer: Any, method: str, tensors: dict[Key, Any], names: dict[Key, str]
+) -> Iterator[tuple[Key, tuple[int, ...]]]:
+    """The arguments with a row for each node, and the rows of the edges that index them."""
+    if method == "forward":
+        named = [key for key in tensors if names.get(key, key) == "x"]
+        yield from ((key, (0, 1)) for key in (named or list(tensors))[:1])
+        return
+    target = int(layer.flow == "source_to_target")
+    for name in layer._user_args if method == "propagate" else layer._edge_user_args:
+        if name[-2:] in ("_i", "_j") and name[:-2] in tensors:
+            yield name[:-2], (target if name[-1] == "i" else 1 - target,)
+
+
+def _values_of(matrix: Any) -> torch.Tensor:
+    if matrix.layout is not torch.sparse_coo or matrix.is_coalesced():
+        return matrix.values()
+    if matrix.requires_grad:
+        raise Refusal("its sparse matrix needs a gradient and is not coalesced")
+    return matrix._values()
+
+
+def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Call:
+    names = _parameter_names(function)
+    given: dict[Key, Any] = dict(enumerate(args))
+    given.update(kwargs.items())
+    found = [key for key in given if names.get(key, key) == "edge_index"]
+    found = found or [key for key, value in given.items() if _looks_like_edges(value)]
+    if not found:
+        raise Refusal("none of its arguments is an edge_index")
+    edges = given.pop(found[0])
+
+    tensors: dict[Key, Any] = {}
+    constants, size = [], None
+    counts: list[Any] = [None, None]
+    for key, value in given.items():
+        parts = value if type(value) in (tuple, list) else (value,)
+        if type(value) in _CONSTANTS:
+            constants.append((key, value))
+        elif all(part is None or _is_dense(part) for part in parts):
+            tensors[key] = value
+        elif names.get(key, key) == "size" and len(parts) == 2 and _are_counts(parts):
+            counts, size = list(parts), (key, tuple(n is not None for n in parts))
+        elif type(value) is tuple and all(type(part) in _CONSTANTS for part in parts):
+            constants.append((key, value))
+        else:
+            raise Refusal(f"its argument {names.get(key, key)} is {_describe(value)}")
+
+    cache = vars(layer).get(CACHE) if method == "forward" else None
+    is_cached = type(cache) is tuple and len(cache) == 2
+    weights = None
+    if cache and is_cached:
+        edges, weights = cache
+    if not _looks_like_edges(edges):
+        raise Refusal(f"its graph is {_describe(edges)}")
+    index_type = sized = None
+    if type(edges) is EdgeIndex:
+        counts = list(edges.sparse_size())
+        index_type, sized = _INDEX_TYPES[edges.dtype], tuple(n is not None for n in counts)
+    elif edges.layout is torch.strided:
+        index_type = _INDEX_TYPES[edges.dtype]
+    else:
+        counts, weights = [edges.shape[1], edges.shape[0]], _values_of(edges)
+
+    is_certain, nodes = method != "forward" or None not in counts, []
+    for key, rows in _node_inputs(layer, method, tensors, names):
+        value = tensors[key]
+        is_pair = type(value) in (tuple, list)
+        is_certain |= names.get(key, key) == "x"
+        for row in (0, 1)[: len(value)] if is_pair else rows:
+            x = value[row] if is_pair else value
+            if x is not None and x.ndim:
+                count = x.shape[node_axis(layer, x.ndim)]
+                if counts[row] in (None, count):
+                    counts[row] = count
+                    nodes.append((key, row if is_pair else None, row))
+    if counts == [None, None]:
+        raise Refusal("its arguments do not say how many nodes there are")
+    if weights is not None:
+        tensors[WEIGHTS] = weights
+    first, second = counts
+    form = Form(method, found[0], index_type, sized, is_cached, size, (*nodes,), (*constants,))
+    pair = second if first is None else first, first if second is None else second
+    return Call(form, edges, pair, tensors, is_certain)
+
+
+def _are_counts(parts: Any) -> bool:
+    return all(part is None or (type(part) is int and part >= 0) for part in parts)
+
+
+def _describe(value: Any) -> str:
+    if type(value) not in _TENSORS:
+        return f"a {type(value).__name__}"
+    if value.is_meta or value.layout is not torch.strided:
+        return "a meta tensor" if value.is_meta else "a sparse tensor"
+    return f"a tensor of {value.dtype} with shape {tuple(value.shape)}"

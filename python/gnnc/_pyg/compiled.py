@@ -1,0 +1,140 @@
+"""Runs a method of a layer as a compiled function, or says why not."""
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+
+from .. import _tree
+from .._jit import jit
+from .._lookups import OutOfBoundsError
+from .._reach import reach
+from .._torch import autograd
+from .._watch import Usage, Watch
+from . import calls, effects, graphs, tracing
+from .calls import Call, Form
+from .session import Refusal
+
+# A trace costs as much as hundreds of calls. A method is given up once it has needed this many,
+# where each call that needs none forgives a part of one.
+_MOST_TRACES, _FORGIVEN = 32, 1 / 8
+_MOST_REFUSALS = 8
+
+# PyG would fail on these too, and on a GPU less gracefully.
+_FATAL = (OutOfBoundsError, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
+
+
+@dataclass
+class _History:
+    traces: int = 0
+    debt: float = 0
+    refusals: list[tuple[Hashable, Watch, str]] = field(default_factory=list)
+
+
+_histories: "weakref.WeakKeyDictionary[Any, dict[str, _History]]" = weakref.WeakKeyDictionary()
+
+
+def forget(layer: Any) -> None:
+    _histories.pop(layer, None)
+
+
+def _history(layer: Any, method: str) -> _History:
+    by_method = _histories.get(layer) or _histories.setdefault(layer, {})
+    return by_method.get(method) or by_method.setdefault(method, _History())
+
+
+def conv(layer: Any, g: Any, tensors: dict[calls.Key, Any], form: tuple[Any, ...]) -> Any:
+    known = Form(*form)
+    _history(layer, known.method).traces += 1
+    return tracing.trace(layer, g, tensors, known)
+
+
+function = jit(conv, static_argnames="form")
+
+
+def _kind(call: Call) -> Hashable:
+    tensors = [x for x in _tree.leaves_of(call.tensors) if x is not None]
+    kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
+    return call.form, *call.tensors, *kinds, torch._C._is_any_autocast_enabled()
+
+
+def _is_intercepted() -> bool:
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
+def _has_global_hooks() -> bool:
+    return bool(
+        modules._global_forward_hooks
+        or modules._global_backward_hooks
+        or modules._global_backward_pre_hooks
+        or any(
+            h is not tracing._refuse_hooks for h in [*modules._global_forward_pre_hooks.values()]
+        )
+    )
+
+
+def _unshared(result: Any) -> Any:
+    """The caller may edit a result in place, as `ReLU(inplace=True)` does."""
+    return result.clone() if result is not None and autograd.is_saved(result) else result
+
+
+class Untraceable(Refusal):
+    """A refusal that took a trace to find out."""
+
+    def __init__(self, layer: Any, call: Call, error: Exception) -> None:
+        reason = str(error).partition("\n")[0] or f"its trace raised {type(error).__name__}"
+        super().__init__(reason)
+        self._history, self._kind = _history(layer, call.form.method), _kind(call)
+        self._watch = Watch(reach([("the layer", layer)], ()), Usage((), (), (), False))
+
+    def remember(self) -> None:
+        """For when PyG has taken the call, so that the fault was not in the arguments."""
+        self._history.refusals.insert(0, (self._kind, self._watch, str(self)))
+        del self._history.refusals[_MOST_REFUSALS:]
+
+
+def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if _is_intercepted():
+        raise Refusal("it is called under torch.func, forward-mode AD or torch.jit.trace")
+    if _has_global_hooks():
+        raise Refusal("all modules have a hook")
+    history = _history(layer, method)
+    if history.debt > _MOST_TRACES:
+        raise Refusal("it needs a new trace at most calls, for a number or a size that changes")
+    call = calls.sort(layer, getattr(layer._gnnc_original, method), method, args, kwargs)
+    if history.refusals:
+        kind = _kind(call)
+        for refused, watch, reason in history.refusals:
+            if refused == kind and watch.read([layer]) is not None:
+                raise Refusal(reason)
+
+    try:
+        g = graphs.graph_of(call.edges, call.counts)
+    except graphs.InvalidEdges as error:
+        if call.is_certain:
+            raise
+        raise Untraceable(layer, call, Refusal("it has no argument x to count nodes by")) from error
+    if layer.flow != "source_to_target":
+        g = g.reverse()
+
+    traces = history.traces
+    try:
+        result, changes = function(layer, g, call.tensors, tuple(call.form))
+    except _FATAL:
+        raise
+    except Exception as error:
+        raise Untraceable(layer, call, error) from error
+    finally:
+        history.debt = max(history.debt + (1 if history.traces > traces else -_FORGIVEN), 0)
+    if changes:
+        effects.repeat(layer, changes)
+    if type(result) is torch.Tensor:
+        return _unshared(result)
+    return _tree.map_leaves(_unshared, result)

@@ -1,0 +1,109 @@
+"""What a layer does to itself. A trace undoes it and returns it, and each call then repeats it."""
+
+from typing import Any, Literal, NamedTuple
+
+from .. import _tree
+from .._reach import is_plain
+from . import session, stand_ins
+from .session import Refusal
+
+
+class Effect(NamedTuple):
+    """On the attribute `name` of the submodule `path`.
+
+    It is set to a "result" or a "constant". Or it is a buffer, and a "count" adds `constant` to it,
+    or a "blend" moves it that part of the way to a result.
+    """
+
+    kind: Literal["result", "constant", "count", "blend"]
+    path: str
+    name: str
+    constant: Any = None
+    turn: int = 0
+
+
+_ABSENT = object()
+
+
+def buffers_of(layer: Any) -> dict[int, tuple[str, str]]:
+    return {
+        id(buffer): (path, name)
+        for path, module in layer.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    }
+
+
+def _contents(container: Any) -> list[int]:
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return list(map(id, items))
+
+
+class Snapshot:
+    """The attributes of a layer and its submodules, and the contents of their containers."""
+
+    def __init__(self, layer: Any) -> None:
+        self._tables = [
+            (path, table, dict(table))
+            for path, module in layer.named_modules()
+            for table in (vars(module), module._buffers)
+        ]
+        self._containers = [
+            (name, value, value.copy())
+            for _, table, _ in self._tables
+            for name, value in table.items()
+            if isinstance(value, (list, dict, set)) and name != "_buffers"
+        ]
+
+    def changes(self) -> dict[Effect, Any]:
+        for name, container, before in self._containers:
+            if sorted(_contents(container)) != sorted(_contents(before)):
+                raise Refusal(f"it changes the contents of {name}")
+        effects: dict[Effect, Any] = {}
+        for path, table, before in self._tables:
+            for name in before | table:
+                value = table.get(name, _ABSENT)
+                if value is before.get(name, _ABSENT):
+                    continue
+                if is_plain(value):
+                    effects[Effect("constant", path, name, value)] = None
+                elif all(
+                    x is None or isinstance(x, stand_ins.StandIn) for x in _tree.leaves_of(value)
+                ):
+                    effects[Effect("result", path, name)] = value
+                else:
+                    raise Refusal(f"it changes its attribute {name}")
+        return effects
+
+    def restore(self) -> None:
+        for _, container, before in self._tables + self._containers:
+            _restore(container, before)
+
+
+def _restore(container: Any, before: Any) -> None:
+    if _contents(container) == _contents(before):
+        return
+    if isinstance(container, list):
+        container[:] = before
+    else:
+        container.clear()
+        container.update(before)
+
+
+def update(kind: Literal["count", "blend"], buffer: Any, constant: Any, result: Any = None) -> None:
+    current = session.current()
+    if id(buffer) not in current.buffers:
+        raise Refusal("it updates statistics that are not its own buffers")
+    effect = Effect(kind, *current.buffers[id(buffer)], constant, len(current.updates))
+    current.updates[effect] = result
+    current.updated.add(id(buffer))
+
+
+def repeat(layer: Any, effects: dict[Effect, Any]) -> None:
+    for (kind, path, name, constant, _), result in effects.items():
+        module = layer.get_submodule(path)
+        if kind == "count":
+            module._buffers[name].add_(constant)
+        elif kind == "blend":
+            module._buffers[name].lerp_(result, constant)
+        else:
+            setattr(module, name, result if kind == "result" else constant)

@@ -1,0 +1,102 @@
+"""The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import torch
+from torch_geometric import EdgeIndex
+
+from .._graph import CscGraph
+from .session import Refusal
+
+_MOST_FOR_ONE_TENSOR = 8
+_LARGEST_INT32 = 2**31 - 1
+
+
+class InvalidEdges(IndexError, ValueError):
+    """An edge names a node that there is none of."""
+
+
+class _Entry(NamedTuple):
+    graph: CscGraph
+    versions: tuple[int, ...] | None
+    copies: list[torch.Tensor] | None
+    stream: int
+
+
+# By the id of a tensor, and then by the view of it and the counts of nodes.
+_kept: dict[int, tuple[weakref.ref[Any], dict[Hashable, _Entry]]] = {}
+
+
+def _entries_of(owner: torch.Tensor) -> dict[Hashable, _Entry]:
+    key, kept = id(owner), _kept
+    if key not in kept:
+        kept[key] = weakref.ref(owner, lambda _: kept.pop(key, None)), {}
+    return kept[key][1]
+
+
+def _indices_of(edges: Any) -> list[torch.Tensor]:
+    if type(edges) is EdgeIndex:
+        return [edges._data]
+    if edges.layout is torch.strided:
+        return [edges]
+    if edges.layout is torch.sparse_coo:
+        return [edges._indices()]
+    if edges.layout is torch.sparse_csr:
+        return [edges.crow_indices(), edges.col_indices()]
+    return [edges.ccol_indices(), edges.row_indices()]
+
+
+def _edge_list(edges: Any, indices: list[torch.Tensor]) -> torch.Tensor:
+    """Sources and destinations, in the order of a sparse matrix's values."""
+    if edges.layout is torch.strided:
+        return indices[0]
+    if edges.layout is torch.sparse_coo:
+        if not edges.is_coalesced() and edges.detach().coalesce()._nnz() != edges._nnz():
+            raise Refusal("its sparse matrix has repeated entries; coalesce it")
+        return indices[0].flip(0)
+    is_by_row = edges.layout is torch.sparse_csr
+    return torch._convert_indices_from_csr_to_coo(*indices, transpose=is_by_row)
+
+
+def _make(edges: torch.Tensor, counts: tuple[int, int]) -> CscGraph:
+    narrow = edges
+    if edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32:
+        # Kernels read half as much. An index that would wrap round stays out of range.
+        narrow = edges.clamp(-1, _LARGEST_INT32).int()
+    try:
+        return CscGraph.from_edges(narrow, counts)
+    except ValueError as error:
+        raise InvalidEdges(str(error)) from None
+
+
+def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
+    """Memory on the host is compared to see if it is still the same, and so is an inference
+    tensor's. Otherwise that would take a synchronisation, and torch's versions tell."""
+    indices, is_cuda = _indices_of(edges), edges.is_cuda
+    if is_cuda and torch.cuda.is_current_stream_capturing():
+        return _make(_edge_list(edges, indices), counts)  # which each replay then does again
+
+    last = indices[-1]
+    has_versions = is_cuda and not (edges.is_inference() or last.is_inference())
+    versions = (edges._version, last._version) if has_versions else None
+    # A slice is a new tensor each time, so it counts as a part of its base.
+    base = edges._base if last is edges else None
+    entries = _entries_of(edges if base is None else base)
+    key = last.data_ptr(), last.shape, last.stride(), last.dtype, counts
+    stream = torch._C._cuda_getCurrentRawStream(edges.device.index) if is_cuda else 0
+    entry = entries.get(key)
+    if (
+        entry is not None
+        and (entry.versions, entry.stream) == (versions, stream)
+        and (entry.copies is None or all(map(torch.equal, entry.copies, indices)))
+    ):
+        return entry.graph
+
+    graph = _make(_edge_list(edges, indices), counts)
+    copies = None if has_versions else [each.clone() for each in indices]
+    entries[key] = _Entry(graph, versions, copies, stream)
+    for old in list(entries)[:-_MOST_FOR_ONE_TENSOR]:
+        entries.pop(old, None)
+    return graph

@@ -1,0 +1,165 @@
+"""An accelerated layer. Its class is a subclass of what it was, with the same name.
+
+Its `forward` is compiled whole if it can be. If not, that runs in PyG, and its calls of `propagate`
+and `edge_updater` are compiled if they can be.
+"""
+
+import copy
+import functools
+import weakref
+from typing import Any
+
+import torch
+
+from .._tracing import state as _tracing
+from . import compiled
+from .session import Refusal
+
+_METHODS = ("forward", "propagate", "edge_updater")
+_HOOKS = tuple(
+    f"_{stage}_forward{when}_hooks"
+    for stage in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+    for when in ("_pre", "")
+)
+
+# For each method that the last call reached: None if it was compiled, or else why it was not.
+_outcomes: "weakref.WeakKeyDictionary[Any, dict[str, str | None]]" = weakref.WeakKeyDictionary()
+
+
+def obstacle(layer: Any) -> str | None:
+    """What makes PyG's own message passing necessary, whatever the arguments."""
+    attributes = vars(layer)
+    if attributes["_explain"]:
+        return "an explainer masks its messages"
+    if any(map(attributes.get, _HOOKS)):
+        return "its message passing has a hook"
+    return None
+
+
+@torch.compiler.disable(reason="an accelerated layer keeps its graph, and so runs by itself")
+def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    original = getattr(layer._gnnc_original, method)
+    if _tracing.tracer is not None:
+        return original(layer, *args, **kwargs)
+    outcomes = _outcomes.get(layer)
+    if outcomes is None or method == "forward":
+        outcomes = _outcomes[layer] = {}
+    hindrance = obstacle(layer)
+    try:
+        if hindrance:
+            raise Refusal(hindrance)
+        result = compiled.run(layer, method, args, kwargs)
+    except Refusal as error:
+        outcomes[method] = reason = str(error)
+        if layer._gnnc_is_strict and (hindrance or method != "forward"):
+            message = f"gnnc cannot compile this {type(layer).__name__}, since {reason}"
+            raise NotImplementedError(message) from error
+        # Without its frames, which would hold the arguments in a cycle.
+        remember = error.remember if isinstance(error, compiled.Untraceable) else None
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+    else:
+        outcomes.setdefault(method, None)
+        return result
+    result = original(layer, *args, **kwargs)
+    if remember:
+        remember()
+    return result
+
+
+@torch.compiler.assume_constant_result
+def _can_break_graph() -> bool:
+    """Runs while Dynamo traces."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    translator = InstructionTranslator.current_tx()
+    return not (translator.one_graph or translator.error_on_graph_break)
+
+
+@torch.compiler.assume_constant_result
+def _note_whole_graph(identity: int) -> None:
+    for layer in list(_outcomes):
+        if id(layer) == identity:
+            _outcomes[layer] = dict.fromkeys(_METHODS[:2], _WHOLE_GRAPH)
+
+
+_WHOLE_GRAPH = "torch.compile or torch.export needs one whole graph"
+
+
+def _accelerated_method(kind: type, method: str) -> Any:
+    @functools.wraps(getattr(kind, method))
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() and not _can_break_graph():
+            _note_whole_graph(id(self))
+            if self._gnnc_is_strict:
+                raise NotImplementedError(f"gnnc cannot compile a layer, since {_WHOLE_GRAPH}")
+            return getattr(kind, method)(self, *args, **kwargs)
+        return _call(self, method, args, kwargs)
+
+    return call
+
+
+def blank(kind: type, is_strict: bool) -> Any:
+    """Pickles name this function."""
+    return object.__new__(_accelerated_class(kind, is_strict))
+
+
+def _reduce(self: Any, _protocol: int) -> Any:
+    return blank, (self._gnnc_original, self._gnnc_is_strict), self.__getstate__()
+
+
+def _set_state(self: Any, state: Any) -> None:
+    # PyG generates methods for the class here, and must do so for its own.
+    kind, is_strict = self._gnnc_original, self._gnnc_is_strict
+    self.__class__ = kind
+    self.__setstate__(state)
+    accelerate(self, is_strict)
+
+
+def _as_original(self: Any) -> Any:
+    plain = copy.copy(self)
+    plain.__class__ = self._gnnc_original
+    return plain
+
+
+@functools.cache
+def _accelerated_class(kind: type, is_strict: bool) -> type:
+    methods = {method: _accelerated_method(kind, method) for method in _METHODS}
+    members = {
+        **methods,
+        "_jinja_propagate": methods["propagate"],  # which PyG goes back to after an explanation
+        "_gnnc_original": kind,
+        "_gnnc_is_strict": is_strict,
+        "__module__": kind.__module__,
+        "__qualname__": kind.__qualname__,
+        "__doc__": kind.__doc__,
+        "__reduce_ex__": _reduce,
+        "__setstate__": _set_state,
+        "__prepare_scriptable__": _as_original,
+    }
+    accelerated: type = type(kind)(kind.__name__, (kind,), members)
+    return accelerated
+
+
+def accelerate(layer: Any, is_strict: bool) -> None:
+    kind = vars(type(layer)).get("_gnnc_original", type(layer))
+    layer.__class__ = _accelerated_class(kind, is_strict)
+    _outcomes[layer] = {}
+    compiled.forget(layer)
+
+
+def describe(layer: Any) -> str:
+    if not hasattr(layer, "_gnnc_original"):
+        return "not accelerated"
+    outcomes = dict(_outcomes.get(layer, {}))
+    if not outcomes:
+        reason = obstacle(layer)
+        return f"runs in PyG, since {reason}" if reason else "not called yet"
+    whole = outcomes.pop("forward", None)
+    refused = {method: reason for method, reason in outcomes.items() if reason}
+    if not whole and not refused:
+        return "compiled"
+    if len(refused) == len(outcomes):
+        return f"runs in PyG, since {next(iter(refused.values()), whole)}"
+    parts = " and ".join(method for method in outcomes if method not in refused)
+    rest = next(iter(refused.values()), whole)
+    return f"compiled in part ({parts}); the rest runs in PyG, since {rest}"

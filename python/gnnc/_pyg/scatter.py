@@ -1,0 +1,39 @@
+"""Reductions at either end of a graph's edges, with PyG's names and types."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .._dtypes import FLOATS
+from .._trace.value import Traced
+from .session import Refusal
+
+if TYPE_CHECKING:
+    from .stand_ins import End
+
+_REDUCERS = {
+    **dict.fromkeys(("sum", "add"), "sum"),
+    **dict.fromkeys(("max", "amax"), "max sharing"),
+    **dict.fromkeys(("min", "amin"), "min sharing"),
+    "mean": "mean",
+}
+
+
+def end_of(index: Any) -> End:
+    end: End | None = getattr(index, "end", None)
+    if end is None:
+        raise Refusal("it reduces by an index that is not a row of its edge_index")
+    return end
+
+
+def reduce(end: End, name: str, messages: Traced, axis: int) -> Traced:
+    if name not in _REDUCERS:
+        raise Refusal(f"gnnc has no reduction {name!r}")
+    dtype = messages.node.dtype
+    if dtype in FLOATS:
+        return end.graph._reduce(_REDUCERS[name], end.name, messages, axis)
+    if name == "mean" or dtype == "bool":
+        raise Refusal(f"it takes the {name} of {dtype} values")
+    total = end.graph._reduce(_REDUCERS[name], end.name, messages.astype("float64"), axis)
+    result: Traced = total.astype(dtype)
+    return result

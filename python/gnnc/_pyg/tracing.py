@@ -1,0 +1,107 @@
+"""Traces one method of a layer."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from .. import _tree
+from .._trace.value import Traced
+from . import calls, effects, operations, session, utilities
+from .calls import Form, Key
+from .redirection import redirected
+from .session import Refusal, Session
+from .sizes import Count
+from .stand_ins import Adjacency, Edges, Memory, StandIn, unwrap, wrap
+
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _refuse_hooks(module: Any, _inputs: Any) -> None:
+    """A hook would run only once, and see no values."""
+    if session.is_tracing() and any(getattr(module, hooks) for hooks in _MODULE_HOOKS):
+        is_lazy = any(map(torch.nn.parameter.is_lazy, module._parameters.values()))
+        problem = "is not initialised yet" if is_lazy else "has a hook"
+        raise Refusal(f"a {type(module).__name__} in it {problem}")
+
+
+@contextmanager
+def _tracing(layer: Any) -> Iterator[Session]:
+    with redirected(utilities.REPLACEMENTS):
+        hook = torch.nn.modules.module.register_module_forward_pre_hook(_refuse_hooks)
+        session.state.session = current = Session(effects.buffers_of(layer))
+        try:
+            yield current
+        finally:
+            session.state.session = None
+            hook.remove()
+
+
+def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:
+    is_flipped = layer.flow != "source_to_target"
+    counts = g.node.dims[1::-1] if is_flipped else g.node.dims[:2]
+    for key, place, row in form.nodes:
+        x = tensors[key] if place is None else tensors[key][place]
+        x.dims[calls.node_axis(layer, x.ndim)].join(counts[row], "the layer")
+
+    given: dict[Key, Any] = wrap(tensors, Memory(is_callers=True)) | dict(form.constants)
+    weights = given.pop(calls.WEIGHTS, None)
+    if form.index_type is None:
+        edges, weights = Adjacency(g, weights), None
+    else:
+        edges = Edges(g, is_flipped, form.index_type, form.sized)
+    given[form.edges] = edges
+    if form.is_cached:
+        vars(layer)[calls.CACHE] = edges, weights
+        given[form.edges] = StandIn("it uses both its cached graph and the one that it is given")
+    if form.size:
+        key, known = form.size
+        given[key] = tuple(Count(n) if k else None for n, k in zip(counts, known, strict=True))
+    return given
+
+
+def _as_result(leaf: Any) -> Traced | None:
+    if isinstance(leaf, Adjacency) or (isinstance(leaf, Edges) and leaf.sized):
+        raise Refusal("it returns or keeps a sparse matrix or an EdgeIndex")
+    if isinstance(leaf, Traced):
+        return leaf
+    if leaf is not None and not isinstance(leaf, torch.Tensor):
+        raise Refusal(f"it returns a {type(leaf).__name__}")
+    result: Traced | None = unwrap(leaf)
+    return result
+
+
+def _run(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
+    original = effects.Snapshot(layer)
+    try:
+        given = _arguments(layer, g, tensors, form)
+        args = [given[at] for at in range(sum(type(key) is int for key in given))]
+        kwargs = {key: value for key, value in given.items() if type(key) is str}
+        before = effects.Snapshot(layer)
+        with operations.Tracing():
+            result = getattr(layer._gnnc_original, form.method)(layer, *args, **kwargs)
+        changes = before.changes() | session.current().updates
+        return _tree.map_leaves(_as_result, (result, changes))
+    finally:
+        original.restore()
+
+
+def _is_any_kept(current: Session) -> bool:
+    def is_any_alive() -> bool:
+        return any(reference() is not None for reference in current.stand_ins)
+
+    return is_any_alive() and (gc.collect(), is_any_alive())[1]
+
+
+def trace(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
+    """The method's result, and its effects."""
+    with _tracing(layer) as current:
+        outcome = _run(layer, g, tensors, form)
+    if _is_any_kept(current):
+        raise Refusal("it keeps a tensor somewhere other than in an attribute")
+    for dims in current.read_sizes.values():
+        for dim in dims:
+            dim.observe()
+    return outcome

@@ -1,0 +1,244 @@
+"""PyG's functions whose own code cannot be traced, or would hide the graph, as graph operations.
+
+Each has the signature of the function that it stands for.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch_geometric import utils
+from torch_geometric.nn import MessagePassing, RGCNConv
+from torch_geometric.nn.conv import gcn_conv
+from torch_geometric.utils import sparse
+
+from .._layers import common, neighbourhood
+from .._trace import creation
+from .._trace.dims import normalize_axis
+from .._trace.value import Traced
+from . import operations, scatter
+from .session import Refusal
+from .sizes import Count, require_equal
+from .stand_ins import Adjacency, Edges, StandIn, unwrap, wrap
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
+"""A replacement gives NotImplemented where PyG's own code serves."""
+
+
+def _replaces(original: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda replacement: REPLACEMENTS.setdefault(original, replacement)
+
+
+def _graph_of(edge_index: Any) -> Any:
+    if not isinstance(edge_index, (Edges, Adjacency)):
+        raise Refusal("it passes messages along edges that it computes or holds itself")
+    return edge_index.graph
+
+
+@_replaces(MessagePassing._check_input)
+def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
+    _graph_of(edge_index)
+    if isinstance(edge_index, Adjacency) or edge_index.sized is None:
+        return NotImplemented
+    ends = [scatter.end_of(row) for row in edge_index]
+    return [Count(e.nodes) if k else None for e, k in zip(ends, edge_index.sized, strict=True)]
+
+
+@_replaces(MessagePassing._set_size)
+def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
+    x = unwrap(src)
+    nodes = x.dims[normalize_axis(self.node_dim, x.ndim)]
+    if size[dim] is not None:
+        require_equal(size[dim], nodes, "propagate")
+    size[dim] = Count(nodes)
+
+
+@_replaces(utils.scatter)
+def _scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Any:
+    end = scatter.end_of(index)
+    require_equal(dim_size, end.nodes, "scatter")
+    return wrap(scatter.reduce(end, reduce, unwrap(src), dim))
+
+
+@_replaces(utils.softmax)
+def _softmax(
+    src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
+) -> Any:
+    graph, end = scatter.end_of(index)
+    if ptr is not None:
+        raise Refusal("it gives softmax a ptr of its own")
+    return wrap(graph._softmax(operations.as_autocast_widens(unwrap(src)), dim, None, end))
+
+
+@_replaces(utils.degree)
+def _degree(index: Any, num_nodes: Any = None, dtype: Any = None) -> Any:
+    end = scatter.end_of(index)
+    require_equal(num_nodes, end.nodes, "degree")
+    return wrap(end.graph._degree(end.name).astype(dtype or torch.get_default_dtype()))
+
+
+@_replaces(utils.one_hot)
+def _one_hot(index: Any, num_classes: Any = None, dtype: Any = None) -> Any:
+    if num_classes is None or index.dim() != 1:
+        return NotImplemented
+    return torch.nn.functional.one_hot(index, num_classes).to(dtype or torch.get_default_dtype())
+
+
+@_replaces(utils.spmm)
+def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
+    g, x = _graph_of(src), unwrap(other)
+    if not isinstance(src, Adjacency) or (x.ndim, src.weights.ndim) != (2, 1):
+        raise Refusal("it calls spmm with other than a sparse and a dense matrix")
+    weights = src.weights if reduce in ("sum", "add") else src.entries()[1].array
+    if dtype := x.tracer.backend.autocast_dtype():
+        x = x.astype(dtype)
+    messages = (weights[:, None] * g.src(x)).astype(x.node.dtype)
+    return wrap(getattr(g, "sum" if reduce == "add" else reduce)(messages))
+
+
+@_replaces(utils.to_edge_index)
+def _to_edge_index(adj: Any) -> Any:
+    return adj.entries() if isinstance(adj, Adjacency) else NotImplemented
+
+
+@_replaces(sparse.set_sparse_value)
+def _set_sparse_value(adj: Any, value: Any) -> Any:
+    return Adjacency(_graph_of(adj), value, adj.is_merged)
+
+
+def _carried(graph: Any, derived: Any, edge_attr: Any, fill: Any = 1.0) -> Any:
+    return None if edge_attr is None else derived.edge_data(graph.edge(unwrap(edge_attr)), fill)
+
+
+@_replaces(utils.remove_self_loops)
+def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
+    g = _graph_of(edge_index)
+    loopless = g.remove_self_loops()
+    if isinstance(edge_index, Edges):
+        return edge_index.of(loopless), wrap(_carried(g, loopless, edge_attr))
+    assert edge_attr is None
+    return Adjacency(loopless, _carried(g, loopless, edge_index.weights), is_loopless=True), None
+
+
+def _loop_fill(edges: Edges, edge_attr: Any, fill_value: Any) -> Any:
+    if edge_attr is None or fill_value is None:
+        return 1
+    if isinstance(fill_value, str):
+        return scatter.reduce(scatter.end_of(edges.row(1)), fill_value, unwrap(edge_attr), 0)
+    fill = unwrap(fill_value)
+    return fill.astype(unwrap(edge_attr).node.dtype) if isinstance(fill, Traced) else fill
+
+
+def _require_loop_count(graph: Any, num_nodes: Any) -> None:
+    """gnnc gives a loop to each node of the smaller side."""
+    if num_nodes is None:
+        raise Refusal("it adds self loops without giving num_nodes")
+    count = min(num_nodes) if isinstance(num_nodes, (tuple, list)) else num_nodes
+    if count != min(map(Count, graph.node.dims[:2])):
+        raise Refusal("it adds self loops to only some nodes")
+
+
+@_replaces(utils.add_self_loops)
+def _add_self_loops(
+    edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
+) -> Any:
+    g = _graph_of(edge_index)
+    looped = g.add_self_loops()
+    if isinstance(edge_index, Edges):
+        _require_loop_count(g, num_nodes)
+        fill = _loop_fill(edge_index, edge_attr, fill_value)
+        return edge_index.of(looped), wrap(_carried(g, looped, edge_attr, fill))
+    assert edge_attr is None
+    fill = _loop_fill(Edges(g, False, "int64"), edge_index.weights, fill_value)
+    weights = _carried(g, looped, edge_index.weights, fill)
+    return Adjacency(looped, weights, is_merged=edge_index.is_loopless), None
+
+
+@_replaces(utils.add_remaining_self_loops)
+def _add_remaining_self_loops(
+    edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
+) -> Any:
+    g = _graph_of(edge_index)
+    _require_loop_count(g, num_nodes)
+    looped = g.add_self_loops(replace=True)
+    if edge_attr is None:
+        return edge_index.of(looped), None
+    weights = g.edge(unwrap(edge_attr))
+    if weights.ndim != 1:
+        raise Refusal("it keeps the features of existing self loops")
+    fill = common.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
+    return edge_index.of(looped), wrap(looped.edge_data(weights, fill))
+
+
+@_replaces(gcn_conv.gcn_norm)
+def _gcn_norm(
+    edge_index: Any,
+    edge_weight: Any = None,
+    num_nodes: Any = None,
+    improved: bool = False,
+    add_self_loops: bool = True,
+    flow: str = "source_to_target",
+    dtype: Any = None,
+) -> Any:
+    """Unlike PyG's, this counts edges in integers, and its gradient at a degree of 0 is 0."""
+    sources, destinations, _ = _graph_of(edge_index).node.dims
+    sources.join(destinations, "gcn_norm")
+    is_sparse, fill = isinstance(edge_index, Adjacency), 2.0 if improved else 1.0
+    if is_sparse:
+        if add_self_loops:
+            edge_index, _ = _add_self_loops(edge_index, None, fill)
+        weight, end = edge_index.weights, "dst"
+    else:
+        if add_self_loops:
+            edge_index, edge_weight = _add_remaining_self_loops(
+                edge_index, edge_weight, fill, num_nodes
+            )
+        weight = unwrap(edge_weight)
+        end = scatter.end_of(edge_index.row(int(flow == "source_to_target"))).name
+
+    g = edge_index.graph
+    scale = common.inverse(g._degree(end, weight), 0.5)
+    if weight is None:
+        norm = (g.src(scale) * g.dst(scale)).astype(dtype or torch.get_default_dtype())
+    else:
+        norm = g.src(scale) * weight * g.dst(scale)
+    if is_sparse:
+        return Adjacency(g, norm, edge_index.is_merged), None
+    return edge_index, wrap(norm)
+
+
+@_replaces(utils.get_laplacian)
+def _get_laplacian(
+    edge_index: Any,
+    edge_weight: Any = None,
+    normalization: str | None = None,
+    dtype: Any = None,
+    num_nodes: Any = None,
+) -> Any:
+    """Only without normalisation does PyG's own code join the values of edges and of nodes."""
+    if normalization is not None:
+        return NotImplemented
+    edges, weight = _remove_self_loops(edge_index, edge_weight)
+    if weight is None:
+        weight = wrap(creation.full(edges.row(0).shape, 1, dtype or torch.get_default_dtype()))
+    return _add_self_loops(edges, -weight, _scatter(weight, edges.row(0), 0, num_nodes), num_nodes)
+
+
+@_replaces(RGCNConv.forward)
+def _rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
+    """PyG makes a graph for each relation."""
+    sources, _ = common.ends(x)
+    if not isinstance(sources, StandIn) or not sources.is_floating_point():
+        raise Refusal("it has no features, and makes a graph for each relation")
+    is_standard = all(
+        getattr(type(self), name) is getattr(RGCNConv, name)
+        for name in ("message", "aggregate", "update")
+    )
+    is_linear = str(self.aggr_module) in ("MeanAggregation()", "SumAggregation()")
+    if not (is_standard and is_linear and self.flow == "source_to_target"):
+        raise Refusal("it makes a graph for each relation")
+    if not isinstance(edge_index, Edges):
+        raise Refusal("it has no plain edge_index")
+    kinds = unwrap(edge_type)
+    parameters = unwrap((self.weight, self.comp, self.root, self.bias))
+    return wrap(neighbourhood.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, self.aggr))

@@ -1,0 +1,39 @@
+"""Compiles the layers of a PyTorch Geometric model, which otherwise stays as it is."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch_geometric.nn import MessagePassing
+
+from ._pyg import layer as _layer
+
+__all__ = ["accelerate", "explain"]
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+
+
+def _layers_of(model: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    return ((name, m) for name, m in model.named_modules() if isinstance(m, MessagePassing))
+
+
+def accelerate(model: _Model, *, strict: bool = False) -> _Model:
+    """Has gnnc compile each `MessagePassing` layer of `model` when it is called. Returns `model`.
+
+    Message passing that cannot be compiled runs in PyG, or with `strict` raises
+    `NotImplementedError`.
+    """
+    for _, layer in _layers_of(model):
+        _layer.accelerate(layer, bool(strict))
+    return model
+
+
+def explain(model: torch.nn.Module) -> str:
+    """A line for each `MessagePassing` layer: how its last call ran, and why if not compiled."""
+    lines = [
+        f"{name or 'the model'} ({type(layer).__name__}): {_layer.describe(layer)}"
+        for name, layer in _layers_of(model)
+    ]
+    return "\n".join(lines) or "the model has no MessagePassing layer"
