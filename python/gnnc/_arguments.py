@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _tree
-from ._backends import NUMPY, Backend, backend_of, import_array
+from ._backends import NUMPY, Backend, accept_array, backend_of
 from ._imported import imported_torch
 from ._method import METHODS
 from ._reach import is_plain
@@ -25,7 +25,8 @@ class Static(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """`kind` is a `Static`, "int", "float", a graph's kind, or (dtype, rank, needs a gradient)."""
+    """`kind` is a `Static`, "int", "float", a graph's kind, or (dtype, rank, needs a gradient).
+    A number that JAX holds is an "int array" or a "float array"."""
 
     name: str
     value: Any
@@ -41,11 +42,26 @@ class Placement(NamedTuple):
 def placement_of(name: str, value: Any) -> Placement:
     if isinstance(value, Topology):
         return Placement(name, value._backend(), False)
-    return Placement(name, backend_of(import_array(value, name)), True)
+    return Placement(name, backend_of(accept_array(value, name)), True)
+
+
+def _jax_leader(placed: Sequence[Placement]) -> Placement:
+    """JAX moves NumPy's arrays to its device, and itself checks that its own are on one."""
+    leader = max(placed, key=lambda entry: entry.backend.precedence)
+    for name, backend, is_array in placed:
+        if not backend.is_jax and backend is not NUMPY:
+            advice = "jax.dlpack.from_dlpack" if is_array else f"{name}.to(jax.devices()[0])"
+            raise TypeError(
+                f"{leader.name} is JAX's, but {name} is another library's; convert it with {advice}"
+            )
+    return leader
 
 
 def leader_of(placed: Sequence[Placement]) -> Placement:
-    """Results are torch's if any array is, else like the first array, else like the graph."""
+    """Results are JAX's if anything is, else torch's if any array is, else like the first array,
+    else like the graph."""
+    if any(entry.backend.is_jax for entry in placed):
+        return _jax_leader(placed)
     first_name, first, _ = placed[0]
     for name, backend, _ in placed:
         if backend.label != first.label:
@@ -98,6 +114,8 @@ class Arguments:
                 self.leaves.append(self._leaf(path, value, name in static_names))
         self.leader = leader_of(self.placed) if self.placed else None
         self.backend = self.leader.backend if self.leader else NUMPY
+        if self.backend.is_jax:
+            self.foreign, self.leaves = None, [self._for_jax(leaf) for leaf in self.leaves]
         kinds = [leaf.kind for leaf in self.leaves]
         self.values = [leaf.value for leaf in self.leaves if not isinstance(leaf.kind, Static)]
         self.key = (*self.structures, *kinds, self.backend.setting())
@@ -106,11 +124,22 @@ class Arguments:
         found = set().union(*(_tree.named_tuples(tree) for _, tree in self.structures))
         return sorted(found, key=repr)
 
+    def _for_jax(self, leaf: Leaf) -> Leaf:
+        from ._jax.entry import as_argument, number_kind
+
+        if isinstance(leaf.kind, (Static, str)):
+            return leaf
+        value = as_argument(leaf.value)
+        if isinstance(value, Topology):
+            return Leaf(leaf.name, value, value._kind())
+        kind = number_kind(value) or (self.backend.dtype_of(value, leaf.name), value.ndim, False)
+        return Leaf(leaf.name, value, kind)
+
     def _leaf(self, name: str, value: Any, is_static: bool) -> Leaf:
         if isinstance(value, Topology) and not is_static:
             self.placed.append(Placement(name, value._backend(), False))
             return Leaf(name, value, value._kind())
-        array = None if is_static else import_array(value, name)
+        array = None if is_static else accept_array(value, name)
         if array is not None:
             if array is not value:
                 self.foreign = value

@@ -49,6 +49,11 @@ def _split_capacity(edges: Size, on_gpu: bool) -> Size:
     return edges // 2048 + (smaller(edges // 64, 11_000) if on_gpu else 0) + 2
 
 
+def first_array_of(derivation: str) -> int:
+    """Which of the arrays of a gnnc_graph_t is the first that it is given."""
+    return {"from_edges": 3, "by_detours": 1, "with_reverse": 1}.get(derivation, 0)
+
+
 def outputs_of(
     derivation: str, counts: Counts, index: DType, has_ids: bool, on_gpu: bool
 ) -> list[tuple[tuple[Size, ...], DType]]:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ._backends import Array, Backend, backend_of, import_array, is_torch, place_of
+from ._backends import Array, Backend, accept_array, backend_of, is_jax, is_torch, place_of
 from ._derivations import Counts, Size, describe_fault, smaller
 from ._dtypes import INDICES
 from ._imported import imported_torch
@@ -28,7 +28,7 @@ def _refuse_inside_jit(action: str) -> None:
 def _index_array(value: object, name: str, rank: int, like: Array = None) -> Array:
     """Checks an array of indices, which must match `like` (the offsets) in type and device."""
     _refuse_inside_jit("made")
-    array = import_array(value, name)
+    array = accept_array(value, name)
     if array is None:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
     backend = backend_of(array)
@@ -39,7 +39,7 @@ def _index_array(value: object, name: str, rank: int, like: Array = None) -> Arr
         raise ValueError(f"{name} must have rank {rank}, but has shape {tuple(array.shape)}")
     if like is not None:
         other = backend_of(like)
-        if backend.label != other.label:
+        if backend.label != other.label and not other.is_jax:
             raise ValueError(f"{name} is on {backend.label}, but offsets is on {other.label}")
         if not other.owns(array):
             raise TypeError(f"{name} is a {type(value)}, but offsets is a {type(like)}")
@@ -125,10 +125,8 @@ class CscGraph(MessagePassing, Topology):
         batch = _index_array(batch, "batch", 1)
         backend, nodes = backend_of(batch), batch.shape[0]
         counts = Counts(nodes, _count(num_graphs, "num_graphs"), nodes)
-        edges = backend.empty((2, nodes), backend.dtype_of(batch, "batch"))
-        edges[0] = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
-        edges[1] = batch
-        graph = _from_edge_list(edges, counts, "batch")
+        ramp = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
+        graph = _from_edge_list(backend.concat([ramp[None], batch[None]]), counts, "batch")
         graph._is_pooling = True
         return graph
 
@@ -186,7 +184,13 @@ class CscGraph(MessagePassing, Topology):
             raise ValueError(problem)
 
     def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
-        """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU."""
+        """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU, and
+        any graph becomes one of JAX arrays on a device of JAX."""
+        if type(device).__module__.startswith("jax") or is_jax(self._arrays[0]):
+            from ._jax.graph import moved as moved_by_jax
+
+            _refuse_inside_jit("moved")
+            return moved_by_jax(self, device)
         if str(device) == self.device:
             return self
         _refuse_inside_jit("moved")
@@ -263,6 +267,10 @@ class CscGraph(MessagePassing, Topology):
         return "reverse" in self._derived
 
     def _adopt(self, arrays: list[Array], num_src: Size) -> None:
+        if is_jax(arrays[0]):
+            from ._jax.graph import JaxGraph
+
+            self.__class__ = JaxGraph
         self._arrays = arrays
         self._num_src = num_src
         self._is_pooling = False

@@ -216,6 +216,10 @@ class JitFunction:
         call, foreign, route = self._route(args, kwargs, substitutes)
         specialization, backend, arguments, sizes = call
         target = self._target_for(backend)
+        if backend.is_jax:
+            from ._jax import entry
+
+            return specialization.structure_results(entry.run(call, target, bool(self._target)))
         backend.refuse_tangents(arguments)
         plans = specialization.plans
         if (

@@ -26,7 +26,8 @@ def is_gnnc(filename: str) -> bool:
 
 def _is_users(frame: FrameType) -> bool:
     library = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return library not in ("torch", "numpy", "contextlib") and not is_gnnc(frame.f_code.co_filename)
+    is_library = library in ("torch", "numpy", "jax", "contextlib")
+    return not is_library and not is_gnnc(frame.f_code.co_filename)
 
 
 def traced_frames() -> Iterator[FrameType]:

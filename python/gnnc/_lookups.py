@@ -50,7 +50,7 @@ def checked(backend: Backend, ids: Array, rows: int, can_wait: bool) -> list[Arr
     return arrays[:2]
 
 
-def _graph_of(ids: Array, rows: Size) -> CscGraph:
+def graph_of(ids: Array, rows: Size) -> CscGraph:
     backend = backend_of(ids)
     if is_known(rows == 0) and is_known(ids.shape[0] > 0):
         raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
@@ -69,8 +69,18 @@ class _Kept:
         self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
         self.graphs: dict[Hashable, tuple[Hashable, CscGraph]] = {}
 
+    def keep(self, part: Hashable, versions: Hashable, graph: CscGraph) -> CscGraph:
+        others = [entry for entry in list(self.graphs.items()) if entry[0] != part]
+        self.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (versions, graph))])
+        return graph
+
 
 _kept: dict[tuple[int, ...], _Kept] = {}
+
+
+def kept_for(owners: Sequence[Any]) -> _Kept:
+    key = tuple(map(id, owners))
+    return _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
 
 
 def _owner_of(source: Any) -> Any:
@@ -100,17 +110,19 @@ def lookup(
     It is kept, with the reversed graph that gradients walk. Memory on the host is compared to see
     if it is still right; a GPU's would take a synchronisation, so there torch's versions tell.
     """
+    if backend.is_jax:
+        from ._jax import lookups
+
+        return lookups.lookup(sources, recipe, ids, rows)
     on_host = backend.device == CPU
     if not sources or backend.is_transient():
-        return _graph_of(ids(), rows)
+        return graph_of(ids(), rows)
     versions = () if on_host else _versions(sources)
     if versions is None:
-        return _graph_of(ids(), rows)
+        return graph_of(ids(), rows)
 
-    owners = [_owner_of(source) for source in sources]
     views = [backend_of(s).view(s) for s in sources if not isinstance(s, Topology)]
-    key, part = tuple(map(id, owners)), (recipe, rows, *views)
-    kept = _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
+    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, rows, *views)
     known, graph = kept.graphs.get(part, (None, None))
     if graph is not None and not on_host and known == versions:
         return graph
@@ -120,7 +132,4 @@ def lookup(
         to_numpy = backend_of(array).to_numpy
         if np.array_equal(to_numpy(array), graph._backend().to_numpy(graph.indices)):
             return graph
-    graph = _graph_of(array, rows)
-    others = [entry for entry in list(kept.graphs.items()) if entry[0] != part]
-    kept.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (versions, graph))])
-    return graph
+    return kept.keep(part, versions, graph_of(array, rows))

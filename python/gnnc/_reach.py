@@ -14,6 +14,7 @@ import types
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from ._backends import is_jax
 from ._imported import imported_torch
 from ._locations import is_gnnc, is_layer
 from ._method import METHODS
@@ -98,7 +99,7 @@ def _role_of(value: Any) -> Role:
     kind = type(value)
     if kind.__module__.startswith("gnnc._trace"):
         return "passage"  # a stand-in that the function has stored
-    if hasattr(kind, "__dlpack__"):
+    if hasattr(kind, "__dlpack__") or is_jax(value):
         return "array"
     # These are made anew where they are used, so only what they hold counts.
     if isinstance(value, (*METHODS, functools.partial)) or kind.__module__ == "gnnc._jit":

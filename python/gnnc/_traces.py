@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ._arguments import Arguments, Placement, common_backend, placement_of, weakly_held
-from ._backends import NUMPY, Backend, import_array
+from ._backends import NUMPY, Backend, accept_array
 from ._backends.base import CPU
 from ._topology import Topology
 from ._trace.preparation import Sizes
@@ -103,7 +103,7 @@ def bind(
             captured = [_substitute(value, substitutes) for value in captured]
         if candidate.watch.has_foreign:
             captured = [
-                value if isinstance(value, (Topology, Constant)) else import_array(value, name)
+                value if isinstance(value, (Topology, Constant)) else accept_array(value, name)
                 for name, value in zip(names, captured, strict=True)
             ]
         # The trace has checked that all that it captured is on one device.

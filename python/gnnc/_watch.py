@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _native
-from ._backends import Array, Backend, import_array, is_torch
+from ._backends import Array, Backend, accept_array, is_jax, is_jax_tracer, is_torch
 from ._reach import Step, pruned
 from ._topology import Topology
 
@@ -107,6 +107,12 @@ def _is_cupy(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
 
 
+def _precedence(value: Any) -> tuple[bool, ...]:
+    if isinstance(value, Topology):
+        return value._backend().is_jax, False, False
+    return is_jax(value), True, is_torch(value)
+
+
 class Watch:
     """Holds nothing that the function reaches, so a module is freed when its owner drops it."""
 
@@ -124,9 +130,15 @@ class Watch:
         ]
         # What cannot be fetched again was perhaps taken from, or computed from, something that can.
         self._needs_identity = any(id(value) not in usage.constants for value in loose)
-        self._needs_contents = usage.has_numpy_constants or any(not is_torch(v) for v in made)
+        self._needs_contents = (
+            usage.has_numpy_constants
+            or any(not is_torch(v) for v in made)
+            or any(map(is_jax, loose))
+        )
         self.can_hold = not (self._needs_contents and any(map(_is_cupy, arrays)))
-        """False if only a synchronisation could tell whether the trace is stale."""
+        """False if only a synchronisation could tell whether the trace is stale, or if it holds a
+        value that will not outlive JAX's own trace."""
+        self.can_hold &= not any(map(is_jax_tracer, loose))
 
         self.names = [
             steps[found[id(value)]].name if id(value) in found else "a captured array"
@@ -156,11 +168,9 @@ class Watch:
         self.has_constants = bool(made)
         live = {i: v for i, v in enumerate(usage.captured) if id(v) not in made_ids}
         self.has_foreign = any(
-            not isinstance(v, Topology) and import_array(v, "") is not v for v in live.values()
+            not isinstance(v, Topology) and accept_array(v, "") is not v for v in live.values()
         )
-        self.leader = max(
-            live, key=lambda i: (not isinstance(live[i], Topology), is_torch(live[i])), default=None
-        )
+        self.leader = max(live, key=lambda i: _precedence(live[i]), default=None)
         """The captured value that has a say in which library makes the results."""
 
     def _tests(self, step: Step, is_captured: bool, usage: Usage) -> list[Test]:
@@ -184,6 +194,8 @@ class Watch:
         is_inspected = was_asked_for_grad or (id(value), False) in usage.inspected
         if is_torch(value) and not is_captured and not is_inspected:
             return [*tests, _unless_alike(value, is_torch)]
+        if is_jax(value) and not is_captured:
+            return [_is_same(value)]  # which never changes, but may have given a Python number
         tests.append(_is_like(value))
         if is_torch(value) and was_asked_for_grad:
             needed = value.requires_grad

@@ -14,9 +14,12 @@ __all__ = [
     "NUMPY",
     "Array",
     "Backend",
+    "accept_array",
     "backend_of",
     "export_like",
     "import_array",
+    "is_jax",
+    "is_jax_tracer",
     "is_torch",
     "place_of",
 ]
@@ -28,6 +31,17 @@ _DLPACK_CUDA = (2, 13)  # device and managed memory
 def is_torch(array: object) -> bool:
     torch = imported_torch()
     return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_jax(array: object) -> bool:
+    """Whether it is an array or a tracer of JAX."""
+    if not type(array).__module__.startswith("jax"):
+        return False
+    return isinstance(array, sys.modules["jax"].Array)
+
+
+def is_jax_tracer(array: object) -> bool:
+    return is_jax(array) and isinstance(array, sys.modules["jax"].core.Tracer)
 
 
 def _is_cupy(array: object) -> bool:
@@ -47,6 +61,10 @@ def backend_of(array: Array) -> Backend:
         return backend
     if isinstance(array, np.ndarray):
         return NUMPY
+    if is_jax(array):
+        from .._jax.backend import jax_backend
+
+        return jax_backend(array)
     from .cupy import cupy_backend
 
     return cupy_backend(array.device.id)
@@ -63,8 +81,17 @@ def _import_torch_backend() -> Any:
     return backend
 
 
+def accept_array(value: object, name: str) -> Array | None:
+    """`import_array`, for callers that can leave JAX's arrays to XLA."""
+    if not is_jax(value):
+        return import_array(value, name)
+    from .._jax.backend import plain_array
+
+    return plain_array(value, name)
+
+
 def import_array(value: object, name: str) -> Array | None:
-    """`value` in a library that has a backend, without a copy, or None if it is not an array."""
+    """`value` in a library that lends its memory, without a copy, or None if it is not an array."""
     if is_torch(value):
         tensor: Any = value
         if tensor.layout != imported_torch().strided or tensor.is_nested:
@@ -76,6 +103,8 @@ def import_array(value: object, name: str) -> Array | None:
         return value
     if not hasattr(value, "__dlpack__"):
         return None
+    if is_jax_tracer(value):
+        raise TypeError(f"{name} is traced by JAX, but must be a real array here")
 
     producer: Any = value
     kind, _ = producer.__dlpack_device__()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._derivations import DERIVATIONS, Counts, Size, outputs_of
+from .._derivations import DERIVATIONS, Counts, Size, first_array_of, outputs_of
 from .._dtypes import CODES, DType, numpy_dtype, supported
 from .._program import Executable
 
@@ -61,6 +61,7 @@ class Backend(ABC):
     precedence = 0
     """Where a call mixes libraries, the highest makes its results."""
     is_torch = False
+    is_jax = False
     is_traced = False
     is_native = False
     """Whether native code can read and make its arrays."""
@@ -154,7 +155,7 @@ class Backend(ABC):
     def random_key(self) -> Array:
         raise ValueError(
             "random numbers need a key, which only torch tensors get from a generator; "
-            "pass key= an int64 scalar"
+            "pass key= an int, an integer array or a JAX key"
         )
 
     def autocast_dtype(self) -> DType | None:
@@ -230,8 +231,7 @@ class Backend(ABC):
         index = self.dtype_of(arrays[0], "the graph")
         specs = outputs_of(derivation, counts, index, len(arrays) == 3, self.device != CPU)
         addresses = [self.address_of(array) for array in arrays]
-        skipped = {"from_edges": 3, "by_detours": 1, "with_reverse": 1}.get(derivation, 0)
-        addresses = [*[0] * skipped, *addresses, 0, 0, 0]
+        addresses = [*[0] * first_array_of(derivation), *addresses, 0, 0, 0]
         graph = (CODES[index], *counts, *addresses[:4])
         code = DERIVATIONS.index(derivation)
         if self.is_native:

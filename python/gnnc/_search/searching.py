@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backends import backend_of, export_like, import_array, is_torch
+from .._backends import backend_of, export_like, import_array, is_jax, is_torch
 from .._trace.value import Traced
 from .._tracing import state as _tracing
 from ..filters import Filter
@@ -79,8 +79,12 @@ def search(
     condition = _condition_of(filter, queries, contents)
     is_filtered = condition is not None or labels.live is not None
     plan = plan_for(params, k, space.narrow is not None, is_filtered)
-    results = nearest(plan, space, queries, (graph, entries), labels, condition, None, True)
-    if _tracing.tracer is None and is_torch(results[0]) and not is_torch(queries):
+    # JAX lends its queries, since a call through XLA would need a copy of the index.
+    lent = array if _tracing.tracer is None and is_jax(queries) else queries
+    results = nearest(plan, space, lent, (graph, entries), labels, condition, None, True)
+    if _tracing.tracer is None and (
+        is_jax(queries) or (is_torch(results[0]) and not is_torch(queries))
+    ):
         # A filter's tensors have no say in the kind of the results.
         results = [export_like(queries, moved(each, backend_of(array))) for each in results]
     if targets is None:

@@ -111,9 +111,12 @@ class StagedLookup:
         return self._compilations[target]
 
     def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
-        executable = self.compilation(target).forward
         rows = sizes.get(self._rows, self._rows)
-        return computed_lookup(executable, rows, arguments, sizes, backend)
+        if backend.is_jax:
+            from .._jax.lookups import staged_lookup
+
+            return staged_lookup(self, self._program, rows, arguments, sizes, target)
+        return computed_lookup(self.compilation(target).forward, rows, arguments, sizes, backend)
 
 
 class StagedCheck(StagedLookup):

@@ -176,6 +176,11 @@ class Program:
             results=[result],
         )
 
+    def with_numbers_in_memory(self) -> "Program":
+        """It reads them as arrays without axes, rather than take them by value."""
+        marked = [(node, marks.removesuffix(", gnn.by_value")) for node, marks in self.arguments]
+        return replace(self, arguments=marked)
+
     def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
         """Takes a cotangent for each of these results as well, and returns the gradients of these
         arguments."""

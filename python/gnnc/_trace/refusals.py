@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -19,6 +20,10 @@ NO_VALUE = (
 SIZE_IS_NO_INT = (
     "a traced size is not a Python int; write int(size), which ties the trace to that size, or use "
     "gnnc.arange and gnnc.zeros, which take it as it is"
+)
+JAX_TAKES_NO_STAND_INS = (
+    "JAX's functions cannot be applied to a value that gnnc traces; use operators, methods and "
+    "gnnc's functions, such as gnnc.take(table, ids) to index a captured array"
 )
 
 _ADVICE = {
@@ -133,3 +138,9 @@ def watching_custom_functions() -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
+
+
+def is_raised_by_jax(error: Exception) -> bool:
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    is_filtered = any("JAX has removed" in note for note in getattr(error, "__notes__", ()))
+    return is_filtered or str(frame.f_globals.get("__name__")).startswith("jax.")

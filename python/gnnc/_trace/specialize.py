@@ -15,7 +15,7 @@ from .._topology import Topology
 from .._watch import Constant, Usage, Watch
 from .dims import Dim, hint_of
 from .graph import TracedGraph
-from .refusals import SIZE_IS_NO_INT
+from .refusals import JAX_TAKES_NO_STAND_INS, SIZE_IS_NO_INT, is_raised_by_jax
 from .snapshots import TracedSnapshots
 from .specialization import Specialization
 from .trace import Tracer
@@ -35,12 +35,12 @@ def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
         return leaf.value
     if isinstance(leaf.value, Topology):
         return tracer.graph_argument(leaf.value, leaf.name)
-    if leaf.kind in ("int", "float"):
+    if isinstance(leaf.kind, str):
         node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
         if leaf.kind == "int":
             value = leaf.value
             tracer.integers[node] = int(value) if isinstance(value, float) else hint_of(value)
-        return Traced(node, weak=True, whole=leaf.kind == "int")
+        return Traced(node, weak=True, whole=leaf.kind.startswith("int"))
     dims = [
         Dim(hint_of(size), f"axis {axis} of {leaf.name}")
         for axis, size in enumerate(leaf.value.shape)
@@ -66,7 +66,11 @@ def specialize(
     """`body` calls `function` with stand-ins for the leaves of `arguments`. The list has what it
     captured."""
     inputs = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
-    arrays = {i: leaf.kind for i, leaf in enumerate(inputs) if hasattr(leaf.value, "shape")}
+    arrays = {
+        i: leaf.kind
+        for i, leaf in enumerate(inputs)
+        if hasattr(leaf.value, "shape") and not isinstance(leaf.kind, str)
+    }
     differentiable = tuple(i for i, (_, _, needs_grad) in arrays.items() if needs_grad)
     # Floats that come from integers, such as `degree ** -0.5`, are as precise as any input.
     has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
@@ -101,6 +105,8 @@ def specialize(
             note_raising_line(error)
             if isinstance(error, TypeError) and "TracedSize" in str(error):
                 error.add_note(SIZE_IS_NO_INT)
+            if "Traced" in str(error) and is_raised_by_jax(error):
+                error.add_note(JAX_TAKES_NO_STAND_INS)
             raise
         finally:
             tracer.release()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Backend, backend_of, import_array
+from .._backends import Backend, accept_array, backend_of
 from .._derivations import is_known
 from .._dtypes import FLOATS, DType
 from .._imported import imported_torch
@@ -341,7 +341,7 @@ class Tracer:
 
         if id(array) not in self._stand_ins:
             with self.paused():
-                imported = import_array(array, "a captured array")
+                imported = accept_array(array, "a captured array")
                 if imported is None:
                     raise TypeError(f"expected an array, not {type(array).__name__}")
                 dtype = backend_of(imported).dtype_of(imported, "a captured array")

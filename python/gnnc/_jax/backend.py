@@ -1,0 +1,135 @@
+"""JAX's arrays and tracers. All work on them goes through XLA, which owns their memory."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backends.base import CPU, Array, Backend, View, owner_of
+from .._derivations import Counts, Size
+from .._dtypes import DType
+from .._program import Executable
+from . import ffi
+from .primitives import is_traced, narrowed
+
+_TF32_PRECISIONS = (None, "default", "high", "bfloat16", "tensorfloat32", "TF32_TF32_F32")
+
+
+def at_once_unless_traced(inputs: Any) -> AbstractContextManager[Any]:
+    """Even under `jax.jit`, so that what is made from real arrays can be checked and kept."""
+    return nullcontext() if is_traced(inputs) else jax.core.eval_context()
+
+
+class JaxBackend(Backend):
+    """A tracer has no device, so this one is only the likeliest. Lowering has the last word."""
+
+    is_jax = True
+
+    def __init__(self, device: Any, is_committed: bool) -> None:
+        on_gpu = device.platform != "cpu"
+        if on_gpu and "cuda" not in device.client.platform_version.lower():
+            raise ValueError(f"an array is on {device}; gnnc runs on CPUs and CUDA GPUs")
+        super().__init__(device.local_hardware_id if on_gpu else CPU)
+        self.precedence = 4 if is_committed else 3
+
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, jax.Array)
+
+    def dtype_name(self, array: Array) -> str:
+        return str(array.dtype.name)
+
+    def dtype_of(self, array: Array, name: str) -> DType:
+        # The words of a random key, which a port widens.
+        return "int64" if array.dtype == np.uint32 else super().dtype_of(array, name)
+
+    def view(self, array: Array) -> View:
+        raise TypeError("XLA does not lend its memory, so this cannot be done with JAX arrays")
+
+    def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
+        return jnp.zeros(*narrowed(shape, dtype))
+
+    def copy(self, array: Array) -> Array:
+        return array
+
+    def contiguous(self, array: Array) -> Array:
+        return array
+
+    def concat(self, arrays: Sequence[Array]) -> Array:
+        return jnp.concatenate(arrays)
+
+    def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array)
+
+    def span(self, count: Size, dtype: DType) -> Array:
+        return jnp.array([0, count], narrowed((), dtype).dtype)
+
+    def adopt(self, array: Array) -> Array:
+        """One that JAX would narrow stays on the host."""
+        if self.owns(array):
+            return array
+        host = owner_of(array).to_numpy(array)
+        if jax.dtypes.canonicalize_dtype(host.dtype) != host.dtype:
+            return host
+        return to_jax(host)
+
+    def allows_tf32(self) -> bool:
+        return self.device != CPU and jax.config.jax_default_matmul_precision in _TF32_PRECISIONS
+
+    def read_count(self, count: Array, limit: Size) -> Size:
+        if is_traced(count):
+            raise TypeError(
+                "the number of edges without self loops depends on the data, so they cannot be "
+                "removed from a graph that JAX traces; remove them before passing the graph, or "
+                "close over it"
+            )
+        return super().read_count(count, limit)
+
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        copied: tuple[int, ...] = (),
+    ) -> list[Array]:
+        return ffi.run(executable, sizes, inputs)
+
+    def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
+        with at_once_unless_traced(arrays):
+            return ffi.derive(derivation, arrays, counts, self.device != CPU)
+
+
+backend_on = functools.cache(JaxBackend)
+
+
+def _default_device() -> Any:
+    chosen = jax.config.jax_default_device
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
+def jax_backend(array: Any) -> JaxBackend:
+    """As in JAX, an array that is not committed to its device follows those that are."""
+    if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer) and array.committed:
+        return backend_on(min(array.sharding.addressable_devices, key=lambda d: d.id), True)
+    return backend_on(_default_device(), False)
+
+
+def to_jax(host: np.ndarray[Any, Any]) -> Array:
+    """A real array even under `jax.jit`, and a copy, since NumPy's may be edited."""
+    with jax.core.eval_context():
+        return jax.device_put(np.array(host))
+
+
+def plain_array(array: Array, name: str) -> Array:
+    """A random key as its words."""
+    if not all(isinstance(size, int) for size in array.shape):
+        raise TypeError(f"{name} has the symbolic shape {array.shape}, but gnnc needs its sizes")
+    if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array
+    with at_once_unless_traced(array):
+        return jax.random.key_data(array)

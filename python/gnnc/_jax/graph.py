@@ -1,0 +1,190 @@
+"""A graph of JAX arrays, which is a pytree."""
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from .._backends import Array, Backend
+from .._derivations import Counts, Size, describe_fault
+from .._graph import CscGraph, _new_graph
+from .._program import Part
+from .backend import at_once_unless_traced, jax_backend, to_jax
+from .primitives import is_traced
+
+
+class _Layout(NamedTuple):
+    """All of a graph but its arrays."""
+
+    num_src: Size
+    num_dst: Size
+    is_mapped: bool
+    is_pooling: bool
+    lineage: tuple[tuple[Size, bool], ...]  # the edges before each step, and whether it kept some
+    checked: tuple[str, tuple[Size, ...]] | None  # what a status refers to
+
+
+class JaxGraph(CscGraph):
+    """What `CscGraph` becomes when its arrays are JAX's. It is transient if they are tracers."""
+
+    def check(self) -> None:
+        if self._status is None:
+            return
+        status, given, counts = self._status
+        if is_traced(status):
+            raise TypeError(
+                "a graph that JAX traces cannot be checked yet; return it from the traced "
+                "function, and check the result"
+            )
+        for words in np.asarray(status).reshape(-1, 3).tolist():  # `vmap` and `scan` stack them
+            if problem := describe_fault(words, Counts(*counts), given):
+                raise ValueError(problem)
+
+    def __repr__(self) -> str:
+        if getattr(self._arrays[0], "ndim", None) == 1:
+            return super().__repr__()
+        return f"CscGraph({self._num_src} sources, offsets={self._arrays[0]!r}, ...)"
+
+    def __reduce__(self) -> Any:
+        return object.__new__, (CscGraph,), self.__getstate__()
+
+    def _start_keeping(self) -> None:
+        super()._start_keeping()
+        self._is_transient = is_traced(self._arrays)
+        self._made_in = get_opaque_trace_state()
+        self._flat: tuple[list[Any], _Layout] | None = None
+
+    def _validated(self, status: Array, given: str) -> None:
+        super()._validated(status, given)
+        # Here rather than in the body of a loop. JAX drops whatever goes unused.
+        if self._is_transient:
+            self.prepare()
+
+    def _backend(self) -> Backend:
+        return jax_backend(self._arrays[0])
+
+    def _refuse_stack(self) -> None:
+        if self._arrays[0].ndim != 1:
+            raise TypeError("a stack of graphs can be used only through jax.vmap or jax.lax.scan")
+
+    def _derive(self, derivation: str) -> list[Array]:
+        self._refuse_stack()
+        return super()._derive(derivation)
+
+    def _kind(self) -> tuple[Any, ...]:
+        self._refuse_stack()
+        steps = tuple(kept is None for _, kept in self._lineage)
+        return JaxGraph, self._arrays[0].dtype, None, len(self._arrays), steps, self._is_pooling
+
+    def _caching(self, transient: bool) -> "JaxGraph":
+        return self
+
+    def _cached(self, name: str, make: Callable[[], Any]) -> Any:
+        if name in self._derived:
+            return self._derived[name]
+        with at_once_unless_traced(self._arrays):
+            value = make()
+        return self._derived.setdefault(name, value) if self._can_keep() else value
+
+    def _can_keep(self) -> bool:
+        """A tracer that was made further in, as in the body of a loop, must not get out."""
+        return not self._is_transient or self._made_in == get_opaque_trace_state()
+
+    def _port(self, part: Part, is_reversed: bool, stream: int) -> Array:
+        return self._oriented_part(part, is_reversed)
+
+    def _trim_work_lists(self) -> None:
+        """Their shapes would then depend on the data, and XLA would compile for each graph."""
+
+    def _walked(self) -> list[Array]:
+        work_list = self._cached("work_list", lambda: self._derive("work_list"))
+        return [*work_list, self._part(Part.DEGREES), *self._arrays]
+
+
+def _flatten(graph: JaxGraph) -> tuple[list[Any], _Layout]:
+    """The leaves are those of a prepared graph, whatever it has been used for so far. So `jax.jit`
+    does not trace again as a graph's cache fills, nor sort its edges at each call."""
+    if graph._flat:
+        return graph._flat
+    reverse: Any = graph.reverse()
+    leaves = [*graph._walked(), *reverse._walked()]
+    if len(reverse._arrays) == 2:
+        leaves.append(reverse._part(Part.EDGE_IDS))
+    leaves += [kept for _, kept in graph._lineage if kept is not None]
+    leaves += graph._status[:1] if graph._status else ()
+    layout = _Layout(
+        *graph._counts()[:2],
+        len(graph._arrays) == 3,
+        graph._is_pooling,
+        tuple((before, kept is not None) for before, kept in graph._lineage),
+        graph._status[1:] if graph._status else None,
+    )
+    if graph._can_keep():
+        graph._flat = leaves, layout
+    return leaves, layout
+
+
+def _from_walked(leaves: Sequence[Any], num_src: Size) -> JaxGraph:
+    graph = object.__new__(JaxGraph)
+    items, splits, degrees, *arrays = leaves
+    graph._adopt(arrays, num_src)
+    graph._derived = {"work_list": [items, splits], "degrees": [degrees]}
+    return graph
+
+
+def _unflatten(layout: _Layout, children: Sequence[Any]) -> JaxGraph:
+    """JAX also passes stacked arrays, shapes and placeholders, so this looks at no leaf."""
+    leaves = list(children)
+    count = 5 + layout.is_mapped
+    graph, twin = (_from_walked(leaves[:count], layout.num_src) for _ in range(2))
+    reverse = _from_walked(leaves[count : count + 6], layout.num_dst)
+    rest = iter(leaves[count + 6 :])
+    lineage = [(before, next(rest) if has_kept else None) for before, has_kept in layout.lineage]
+    status = (next(rest), *layout.checked) if layout.checked else None
+    for each in (graph, reverse, twin):
+        each._lineage, each._status = lineage, status
+    graph._derived["reverse"], reverse._derived["reverse"] = reverse, twin
+    graph._is_pooling, graph._flat = layout.is_pooling, (leaves, layout)
+    return graph
+
+
+jax.tree_util.register_pytree_node(JaxGraph, _flatten, _unflatten)
+
+
+def moved(graph: CscGraph, device: Any = None) -> CscGraph:
+    """A graph of any library as one of JAX arrays, committed to `device` if that is given."""
+    if not isinstance(graph, JaxGraph):
+        graph.check()
+        if max(graph._counts()) >= 2**31 and not jax.config.jax_enable_x64:
+            raise ValueError(f"{graph} needs int64 indices; set jax_enable_x64")
+        convert = functools.partial(_from_library, graph._backend())
+        twin = _new_graph([convert(array) for array in graph._arrays], graph._num_src)
+        twin._lineage = [(n, k if k is None else convert(k)) for n, k in graph._lineage]
+        twin._is_pooling, graph = graph._is_pooling, twin
+    if isinstance(device, str):
+        platform, _, number = device.partition(":")
+        device = jax.local_devices(backend=platform)[int(number or 0)]
+    return graph if device is None else jax.device_put(graph, device)
+
+
+def _from_library(backend: Backend, array: Array) -> Array:
+    return to_jax(backend.to_numpy(array))
+
+
+_twins: "weakref.WeakKeyDictionary[CscGraph, dict[Hashable, CscGraph]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def in_jax(graph: CscGraph) -> CscGraph:
+    """A graph of NumPy arrays is converted once."""
+    if isinstance(graph, JaxGraph):
+        return graph
+    twins, key = _twins.setdefault(graph, {}), (jax_backend(None), jax.config.jax_enable_x64)
+    if key not in twins:
+        twins[key] = moved(graph)
+    return twins[key]

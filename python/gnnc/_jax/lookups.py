@@ -1,0 +1,61 @@
+"""Indices into a table. Real ones are checked, and their graph is kept; traced ones are clamped."""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import _lookups
+from .._backends import Array
+from .._graph import CscGraph, _new_graph
+from .._trace.preparation import Sizes
+from .._trace.program import Program
+from . import calls
+from .backend import at_once_unless_traced, jax_backend, to_jax
+from .primitives import is_traced
+
+
+def _graph_of(ids: Array, rows: int) -> CscGraph:
+    ids = to_jax(ids) if isinstance(ids, np.ndarray) else ids
+    if ids.dtype == np.uint32:
+        ids = jnp.minimum(ids, min(rows, 2**31 - 1)).astype(np.int32)
+    if rows == 0 or not is_traced(ids):
+        return _lookups.graph_of(ids, rows)
+    clamped = jnp.clip(jnp.where(ids < 0, ids + rows, ids), 0, rows - 1)
+    return _new_graph([jnp.array([0, len(ids)], ids.dtype), clamped], rows)
+
+
+def lookup(
+    sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: int
+) -> CscGraph:
+    """As `_lookups.lookup`. JAX's arrays never change, but NumPy's may."""
+    with at_once_unless_traced(sources):
+        if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
+            return _graph_of(ids(), rows)
+        kept, part = _lookups.kept_for(sources), (recipe, rows, jax_backend(None))
+        _, graph = kept.graphs.get(part, (None, None))
+        return graph or kept.keep(part, None, _graph_of(ids(), rows))
+
+
+_stages: "weakref.WeakKeyDictionary[Any, calls.Function]" = weakref.WeakKeyDictionary()
+
+
+def staged_lookup(
+    owner: Any, program: Program, rows: int, arguments: list[Any], sizes: Sizes, target: str
+) -> CscGraph:
+    """The lookup of the indices that `program` computes."""
+    if owner not in _stages:
+        _stages[owner] = calls.function_of(program)
+    function, used = _stages[owner], program.sources_of(program.results)
+    nodes = (node for node, _ in program.arguments)
+    read = [value if node in used else None for node, value in zip(nodes, arguments, strict=False)]
+    sources = [v for v in read if isinstance(v, (jax.Array, np.ndarray, CscGraph))]
+    numbers = [v for v in read if isinstance(v, (int, float))]
+
+    def compute() -> Array:
+        return calls.apply(function, calls.Target(target), read, sizes)[0]
+
+    return lookup(sources, (function, *sizes.items(), *numbers), compute, rows)
