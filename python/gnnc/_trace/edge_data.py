@@ -93,6 +93,12 @@ def _as_fill(given: Any, data: values.Traced) -> values.Operand:
     return fill if isinstance(fill, values.Traced) else int(fill)
 
 
+def _has_row_for_each_loop(graph: TracedGraph, rows: Dim) -> bool:
+    """As in `broadcast`, one row beside a graph's only node is first taken to count nodes."""
+    may_count = graph.node.dims[1].root.hint == 1 and not rows.root.is_width
+    return not rows.can_stretch or (may_count and not graph._active().ones_stretch)
+
+
 def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -> values.Traced:
     tracer, after = graph._active(), _edges_before(graph, step + 1)
     fill = _as_fill(fill, data)
@@ -101,7 +107,7 @@ def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -
             raise ValueError(
                 f"fill has shape {fill.shape}, which has more axes than the edge data, {data.shape}"
             )
-        if fill.ndim == data.ndim and not fill.dims[0].can_stretch:
+        if fill.ndim == data.ndim and _has_row_for_each_loop(graph, fill.dims[0]):
             fill = lookup.gather(_loop_rows(graph, step, fill.dims[0], after), fill, 0)
         elif fill.ndim == data.ndim:
             fill.dims[0].width("a fill of one row")
