@@ -165,6 +165,7 @@ __all__ = [
 if TYPE_CHECKING:
     from . import cagra as cagra
     from . import dag as dag
+    from . import distributed as distributed
     from . import filters as filters
     from . import io as io
     from . import nn as nn
@@ -172,6 +173,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("cagra", "dag", "filters", "io", "nn", "pyg"):
+        if name in ("cagra", "dag", "distributed", "filters", "io", "nn", "pyg"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'gnnc' has no attribute {name!r}")

@@ -8,8 +8,8 @@ from ._dtypes import FLOATS
 from ._functions import concat
 from ._graph import CscGraph
 from ._jit import jit
+from ._message_passing import MessagePassing
 from ._trace.backend_choice import checked_backend, using_backend
-from ._trace.graph import TracedGraph
 from ._trace.trace import Tracer
 from ._trace.value import Traced
 
@@ -80,7 +80,7 @@ def agg_simple(
     minus infinity ("min" over NaN and infinity), and gradients may differ in their last bits from
     run to run. "gnnc" is gnnc's own kernels, and None follows the enclosing `gnnc.jit`.
     """
-    if not isinstance(graph, (CscGraph, TracedGraph)):
+    if not isinstance(graph, MessagePassing):
         raise TypeError(f"graph must be a gnnc.CscGraph, not {type(graph).__name__}")
     if aggr not in _REDUCERS:
         raise ValueError(f"aggr is {aggr!r}; use one of {', '.join(_REDUCERS)}")

@@ -27,6 +27,9 @@ from ._tracing import state as _tracing
 
 TARGETS = ("cpu", "cuda", "simt", "reference")
 
+# Set by gnnc.distributed. It makes a call that is passed a partition, and gives None for any other.
+call_if_partitioned: Callable[..., Any] | None = None
+
 _tokens = itertools.count()
 _functions: "weakref.WeakValueDictionary[str, JitFunction]" = weakref.WeakValueDictionary()
 
@@ -78,6 +81,8 @@ class JitFunction:
             with using_backend(self._backend):
                 return self._function(*args, **kwargs)
         result = _native.call_by_plan(self, args, kwargs)
+        if result is None and call_if_partitioned:
+            result = call_if_partitioned(self, args, kwargs)
         return self._call(args, kwargs, {}) if result is None else result
 
     def __set_name__(self, owner: type, name: str) -> None:

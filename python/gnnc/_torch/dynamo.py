@@ -22,6 +22,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .. import _jit
 from .._graph import CscGraph
+from .._message_passing import MessagePassing
 from .._method import METHODS
 from .._reach import Step, follow, pruned, reach
 from .._snapshots import Snapshots
@@ -164,7 +165,7 @@ def _opaque_call(name: str, args: Any, kwargs: Any, reachable: Any) -> Any:
         return function._call(_unpack(args, objects), _unpack(kwargs, objects), substitutes)
 
 
-@torch.compiler.disable(reason="a scan over gnnc.Snapshots runs outside the compiled graph")
+@torch.compiler.disable(reason="a call on snapshots or a partition runs outside the compiled graph")
 def _call_eagerly(function: "_jit.JitFunction", args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -172,7 +173,8 @@ def _call_eagerly(function: "_jit.JitFunction", args: Any, kwargs: Any) -> Any:
 def call(function: "_jit.JitFunction", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     objects: list[Any] = []
     packed = _pack(args, objects), _pack(kwargs, objects)
-    if any(isinstance(each, Snapshots) for each in objects):
+    # A CscGraph has been packed, so a graph that is left is a partition.
+    if any(isinstance(each, (Snapshots, MessagePassing)) for each in objects):
         return _call_eagerly(function, args, kwargs)
     handles = [each if isinstance(each, _FUNCTIONS) else id(each) for each in objects]
     name, steps = _make_plan(function._token, *handles)

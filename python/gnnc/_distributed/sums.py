@@ -1,0 +1,62 @@
+"""Sums over the ranks, always added in the ranks' order."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .linear import differentiably
+from .team import Team, Tensor, Traffic, digest
+
+
+def ordered_sum(team: Team, action: str, x: Tensor) -> Tensor:
+    """Each rank adds up one slice, so that no more is sent than in a ring's all-reduce."""
+    action = f"{action} of shape {list(x.shape)}"
+    slices = x.new_zeros(team.size, -(-x.numel() // team.size))
+    slices.view(-1)[: x.numel()] = x.reshape(-1)
+    terms = team.trade(action, slices, Traffic([1] * team.size, [1] * team.size))
+    is_half = x.dtype in (torch.float16, torch.bfloat16)
+    total = functools.reduce(torch.add, terms.float() if is_half else terms).to(x.dtype)
+    return team.stack(action, total).view(-1)[: x.numel()].view(x.shape).clone()
+
+
+def all_sum(x: Any, *, group: Any = None) -> Tensor:
+    """The sum of every rank's tensor `x`, with the same bits on all. It is differentiable."""
+    team = Team(group)
+    with team.together():
+        if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.dtype == torch.bool:
+            given = f"{x.dtype}, {x.layout}" if isinstance(x, torch.Tensor) else type(x).__name__
+            raise TypeError(f"x must be a dense tensor of numbers, not {given}")
+        add = functools.partial(ordered_sum, team)
+        return differentiably(x, "sums a tensor", add, add)
+
+
+def sum_gradients(parameters: Iterable[Tensor], *, group: Any = None) -> None:
+    """Replaces each parameter's gradient with its sum over the ranks.
+
+    A missing gradient counts as zeros, and stays missing if no rank has one.
+    """
+    team = Team(group)
+    with team.together(), torch.no_grad():
+        listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+        for number, each in enumerate(listed):
+            if not isinstance(each, torch.Tensor):
+                raise TypeError(f"parameter {number} is a {type(each).__name__}, not a tensor")
+            if each.grad is not None and each.grad.layout != torch.strided:
+                raise TypeError(f"the gradient of parameter {number} is sparse, but must be dense")
+        layout = digest(repr([(each.shape, each.dtype) for each in listed]).encode())
+        action = f"sums the gradients of {len(listed)} parameters (shapes and types {layout:x})"
+        own = torch.tensor([each.grad is not None for each in listed], dtype=bool, device="cpu")
+        is_used = team.stack(action, own).any(0).tolist()
+
+        alike: dict[Any, list[Tensor]] = {}
+        for each in (each for each, used in zip(listed, is_used, strict=True) if used):
+            if each.grad is None:
+                each.grad = torch.zeros_like(each)
+            alike.setdefault((each.grad.dtype, each.grad.device), []).append(each.grad)
+        for gradients in alike.values():
+            total = ordered_sum(team, action, torch.cat([each.reshape(-1) for each in gradients]))
+            pieces = total.split([each.numel() for each in gradients])
+            for gradient, piece in zip(gradients, pieces, strict=True):
+                gradient.copy_(piece.view(gradient.shape))
