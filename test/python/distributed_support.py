@@ -58,9 +58,9 @@ def _serve(pipe, rank, setup, store, cache):
 
 class Ranks:
     def __init__(self, setup):
-        # Forks of one process that has imported torch, which takes seconds.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["pytest", "gnnc.distributed", "torch._dynamo"])
+        # Imports take seconds, so one process makes them and forks. CUDA may not survive that.
+        multiprocessing.set_forkserver_preload(["pytest", "gnnc.distributed", "torch_geometric"])
+        context = multiprocessing.get_context("forkserver" if setup.device == "cpu" else "spawn")
         self._folder = tempfile.TemporaryDirectory()
         self.pipes, self.processes = [], []
         for rank in range(setup.size):

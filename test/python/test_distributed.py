@@ -192,6 +192,18 @@ def test_the_example_learns_under_torchrun(setup, cora):
     assert float(re.search(r"test accuracy: ([\d.]+)%", finished.stdout)[1]) > 75
 
 
+@on_each_rank(TWO)
+def test_the_examples_in_the_docs_run(setup):
+    page = (ROOT / "docs" / "distributed.md").read_text()
+    source = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    names = {}
+    exec(source.replace('dist.init_process_group("gloo")', ""), names)
+    whole = gnnc.CscGraph.from_edges(names["edge_index"], 1000)
+    loss = names["gcn"](whole, names["features"], names["weight"]).square().sum() / 1000
+    assert_close(names["loss"], loss.detach())
+    assert names["neighbors"][:, 0].tolist() == [500 * dist.get_rank() + at for at in range(5)]
+
+
 # Partitions
 
 
@@ -359,6 +371,35 @@ def test_compiled_second_derivatives_with_an_empty_rank(setup):
 
 
 @on_each_rank(TWO)
+def test_the_twenty_layers_run_unchanged(setup):
+    from gnnc import _layers as layers
+    from gnnc._layers import from_pyg
+    from layer_cases import LAYERS, inputs_of, module_of
+
+    edges = small_edges()
+    g = Partition.from_edges(edges, NODES, owners=awkward_owners())
+    with pytest.MonkeyPatch.context() as patch:
+        for name, layer in vars(layers).items():
+            if isinstance(layer, gnnc.JitFunction):
+                patch.setattr(layers, name, gnnc.jit(layer, target="reference"))
+        for config in LAYERS.values():
+            module = module_of(config).double().eval()
+            (x,), data = inputs_of(config, NODES, NODES, g.num_edges)
+            x, data = leaf(x.double()), [e.double() if e.is_floating_point() else e for e in data]
+            expected = module(x, edges, *data)
+            of_x, *wanted = torch.autograd.grad(expected.sin().sum(), [x, *module.parameters()])
+
+            own = leaf(x[g.nodes])
+            actual = from_pyg.call(module, g, own, *(e[g.edges] for e in data))
+            actual.sin().sum().backward()
+            sum_gradients(module.parameters())
+            assert_close(actual.detach(), expected.detach()[g.nodes], 1e-10)
+            assert_close(own.grad, of_x[g.nodes], 1e-10)
+            for parameter, gradient in zip(module.parameters(), wanted, strict=True):
+                assert_close(parameter.grad, gradient, 1e-10)
+
+
+@on_each_rank(TWO)
 def test_attention_exchanges_once_and_stores_nothing_on_edges(setup):
     _, g = small_graphs()
     weights = [torch.ones(shape, requires_grad=True) for shape in [(8, 8), (2, 4), (2, 4)]]
@@ -392,6 +433,7 @@ def test_methods_and_derived_graphs_outside_jit(setup):
         part, full = derive(g), derive(whole)
         assert part.num_edges == full.num_edges
         assert_equal(ends(part), full.edge_index[:, part.edges])
+        assert_equal(part.edge_index, ends(part))
         assert_equal(carried(part, e[g.edges]), carried(full, e)[part.edges])
     part, full = (each.add_self_loops().add_self_loops(replace=True) for each in (g, whole))
     assert_equal(
@@ -435,12 +477,12 @@ def test_types_mix_in_one_call(setup):
 @on_each_rank(FOUR)
 def test_returned_gradients_are_added_in_the_order_of_the_ranks(setup):
     g = Partition.from_edges(torch.tensor([[0, 0, 0], [3, 2, 1]]), 4, owners=torch.arange(4))
-    term = torch.tensor([0, 1, 1e8, -1e8])[g.nodes]
+    term = torch.tensor([0, 1, 1e8, 8 - 1e8])[g.nodes]
     x = torch.zeros(1, requires_grad=True)
     time.sleep(0.1 * (dist.get_rank() == 1))
     g.sum(g.src(x)).backward(term)
     # Had the last two met first, the 1 would have survived.
-    assert (x.grad.item(), all_sum(term).item()) == (0, 0)
+    assert (x.grad.item(), all_sum(term).item()) == (8, 8)
 
 
 # Training

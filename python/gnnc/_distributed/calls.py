@@ -22,8 +22,10 @@ _splits: "weakref.WeakKeyDictionary[Specialization, Split]" = weakref.WeakKeyDic
 
 
 def _parts_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
-    leaves = (leaf for tree in (*args, *kwargs.values()) for leaf in _tree.leaves_of(tree))
-    return [leaf._part for leaf in leaves if isinstance(leaf, Partition)]
+    leaves: list[tuple[str, Any]] = []
+    for name, tree in (*enumerate(args), *kwargs.items()):
+        _tree.flatten(tree, f"argument {name}", leaves)
+    return [leaf._part for _, leaf in leaves if isinstance(leaf, Partition)]
 
 
 class _Call:

@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn
 
+import torch
+
 from .._backends import import_array
 from .._graph import _count, _refuse_inside_jit
 from .._message_passing import MessagePassing
@@ -66,6 +68,13 @@ class Partition(MessagePassing):
     def boundary(self) -> Tensor:
         """The numbers of the other ranks' nodes whose rows this rank receives."""
         return self._part.nodes.boundary_ids
+
+    @property
+    def edge_index(self) -> Tensor:
+        """A new [2, len(edges)] array of this rank's edges, in the whole graph's node numbers."""
+        present = torch.cat([self._outside_jit().nodes.ids, self.boundary])
+        ends = self._part.local.edge_index
+        return present.to(ends.dtype)[ends]
 
     @property
     def num_nodes(self) -> int:
