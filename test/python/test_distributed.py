@@ -482,7 +482,7 @@ def test_returned_gradients_are_added_in_the_order_of_the_ranks(setup):
     time.sleep(0.1 * (dist.get_rank() == 1))
     g.sum(g.src(x)).backward(term)
     # Had the last two met first, the 1 would have survived.
-    assert (x.grad.item(), all_sum(term).item()) == (8, 8)
+    assert (x.grad.item(), all_sum(term).item()) == (8 * (dist.get_rank() == 0), 8)
 
 
 # Training
