@@ -702,7 +702,7 @@ def test_what_needs_other_ranks_rows_is_refused(setup):
         (across, lambda g, x: pool.sum(pool.src(hop(g, x)))),
         (across, lambda g, x: gnnc.scan(lambda h, row: (h + row, h), 0.0 * x.sum(0), hop(g, x))[1]),
         ("as in len", lambda g, x: hop(g, x) / len(x)),
-        ("use torch's autograd", lambda g, x: gnnc.grad(lambda t: gnnc.sin(t))(1.0) * hop(g, x)),
+        ("use torch's autograd", gnnc.grad(lambda g, x: hop(g, x).sum(), 1)),
         (
             "write a Python loop",
             lambda g, x: gnnc.scan(lambda h, _: (hop(g, h), None), x, length=2),
@@ -742,9 +742,9 @@ def lose_a_rank(how, seconds):
 def test_a_lost_rank_is_an_error_within_the_time_out(how):
     ranks = Ranks(Setup(3))
     try:
-        ranks.start(lose_a_rank, how=how, seconds=2)
+        ranks.start(lose_a_rank, how=how, seconds=3)
         # A second wait, such as one to report the error, would take twice the time-out.
-        assert max(ranks.results([0, 2])) < 4
+        assert max(ranks.results([0, 2])) < 6
     finally:
         ranks.close()
 

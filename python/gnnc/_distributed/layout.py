@@ -70,6 +70,8 @@ class Layout:
                 "a count of a partition's nodes or edges is used as a Python int, as in len(x), "
                 "and would be this rank's; use x.shape[0] or g.num_dst_nodes without converting it"
             )
+        if any(op.kind == "gnn.gradient" for op in walk(self._trace.program.operations)):
+            refuse("gnnc.grad cannot follow rows to other ranks; use torch's autograd")
         for op in walk(operations):
             self._check_operation(op)
         for recipe in self._trace.implied:
@@ -94,8 +96,6 @@ class Layout:
         return operations
 
     def _check_operation(self, op: Operation) -> None:
-        if op.kind == "gnn.gradient":
-            refuse("gnnc.grad cannot follow rows to other ranks; use torch's autograd", op.location)
         if op.loop and (
             not self.far_ends.keys().isdisjoint(op.operands)
             or any(map(self.is_numbering, walk(op.loop.operations)))
