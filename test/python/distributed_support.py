@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
-_PATIENCE = 300
+_PATIENCE = 150
 
 
 class Setup(NamedTuple):

@@ -184,7 +184,7 @@ def test_the_example_learns_under_torchrun(setup, cora):
         [sys.executable, "-m", "torch.distributed.run", *launch.split(), example, *options],
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=300,
         env=os.environ | LOOPBACK,
     )
     assert finished.returncode == 0, finished.stderr
