@@ -6,7 +6,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from ._backends import Array, Backend, accept_array, backend_of, is_jax, is_torch, place_of
+from ._backends import (
+    Array,
+    Backend,
+    accept_array,
+    backend_of,
+    is_from_jax,
+    is_jax,
+    is_torch,
+    place_of,
+)
 from ._derivations import Counts, Size, describe_fault, smaller
 from ._dtypes import INDICES
 from ._imported import imported_torch
@@ -186,7 +195,7 @@ class CscGraph(MessagePassing, Topology):
     def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
         """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU, and
         any graph becomes one of JAX arrays on a device of JAX."""
-        if type(device).__module__.startswith("jax") or is_jax(self._arrays[0]):
+        if is_from_jax(device) or self._backend().is_jax:
             from ._jax.graph import moved as moved_by_jax
 
             _refuse_inside_jit("moved")

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _native
-from ._backends import Array, Backend, accept_array, is_jax, is_jax_tracer, is_torch
+from ._backends import Array, Backend, accept_array, is_jax, is_torch
 from ._reach import Step, pruned
 from ._topology import Topology
 
@@ -107,10 +107,12 @@ def _is_cupy(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
 
 
+def _belongs_to_jax(value: Any) -> bool:
+    return value._backend().is_jax if isinstance(value, Topology) else is_jax(value)
+
+
 def _precedence(value: Any) -> tuple[bool, ...]:
-    if isinstance(value, Topology):
-        return value._backend().is_jax, False, False
-    return is_jax(value), True, is_torch(value)
+    return _belongs_to_jax(value), not isinstance(value, Topology), is_torch(value)
 
 
 class Watch:
@@ -130,15 +132,11 @@ class Watch:
         ]
         # What cannot be fetched again was perhaps taken from, or computed from, something that can.
         self._needs_identity = any(id(value) not in usage.constants for value in loose)
-        self._needs_contents = (
-            usage.has_numpy_constants
-            or any(not is_torch(v) for v in made)
-            or any(map(is_jax, loose))
-        )
+        self._needs_contents = usage.has_numpy_constants or any(not is_torch(v) for v in made)
         self.can_hold = not (self._needs_contents and any(map(_is_cupy, arrays)))
-        """False if only a synchronisation could tell whether the trace is stale, or if it holds a
-        value that will not outlive JAX's own trace."""
-        self.can_hold &= not any(map(is_jax_tracer, loose))
+        """False if only a synchronisation could tell whether the trace is stale, or if JAX has
+        computed a part of it, and must see that again in order to transform it."""
+        self.can_hold &= not any(map(_belongs_to_jax, loose))
 
         self.names = [
             steps[found[id(value)]].name if id(value) in found else "a captured array"

@@ -1,5 +1,6 @@
 """gnnc under JAX, against the same formulas written with `jax.ops`."""
 
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -336,6 +337,53 @@ def test_scan_captures_what_jax_traces(g, edges):
     assert_close(jax.value_and_grad(ours, (0, 1))(w, xs), expected)
 
 
+def test_snapshots(edges):
+    lists = [edges, edges[::-1, :50], edges[:, :0]]
+    days = gnnc.Snapshots([gnnc.CscGraph.from_edges(e, NODES) for e in lists])
+
+    def step(h, day):
+        g, w = day
+        return h + gnnc.tanh(g.sum(w[:, None] * g.src(h)) / 16), None
+
+    def plain(h, weights):
+        for e, w in zip(lists, jnp.split(weights, [EDGES, EDGES + 50]), strict=True):
+            h += jnp.tanh(summed(w[:, None] * h[e[0]], e) / 16)
+        return h
+
+    def ours(h, weights):
+        return gnnc.scan(step, h, days.with_edges(weights))[0]
+
+    inputs = normal(NODES, 2), normal(days.num_edges)
+    expected = jax.jit(jax.value_and_grad(loss_of(plain), (0, 1)))(*inputs)
+    for function in (ours, gnnc.jit(ours)):
+        assert_close(jax.jit(jax.value_and_grad(loss_of(function), (0, 1)))(*inputs), expected)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    g: gnnc.CscGraph
+    weight: jax.Array
+    power: int = dataclasses.field(metadata={"static": True})
+
+
+def test_registered_pytrees_are_arguments_and_results(g, edges):
+    @gnnc.jit
+    def apply(layer, x):
+        return Layer(None, spread(layer.g, x) * layer.weight**layer.power, layer.power)
+
+    x, w = normal(NODES, 2), normal(2)
+    for power in (2, 3):
+        expected = Layer(None, plain_spread(edges, x) * w**power, power)
+        assert_close(apply(Layer(g, w, power), x), expected)
+    assert_close(jax.jit(apply)(Layer(g, w, 3), x), expected)
+    gradient = gnnc.grad(lambda layer: (layer.weight**layer.power).sum())
+    assert_close(gradient(Layer(None, w, 3)), Layer(None, 3 * w**2, 3))
+    wrapped = gnnc.jit(lambda x: Layer(None, x, 1))
+    for _ in range(2):  # the second follows a plan
+        assert wrapped(np.ones(2)).weight.tolist() == [1, 1]
+
+
 def test_captured_arrays_stay_current(place):
     held = {"w": normal(3)}
     scaled = gnnc.jit(lambda x: x * jnp.exp(held["w"]) + held["w"])
@@ -407,6 +455,7 @@ def test_numbers_are_run_time_values(g, edges, caplog):
         y = scaled(g, x, 0.3)
     assert (gnnc.stats().compilations, caplog.records) == (before, [])
     assert_close(y, total * 0.3)
+    assert_close(gnnc.tanh(jnp.float32(0.5)), jnp.tanh(jnp.float32(0.5)))
     assert_close(jax.jit(scaled)(g, x, 3), total * 3)
     gradient = jax.jit(jax.grad(lambda scale: scaled(g, x, scale).sum()))(0.3)
     assert_close(gradient, total.sum())
@@ -466,6 +515,19 @@ def test_arguments_on_another_device_than_the_default(default, used):
             value, gradients = step(g, *inputs)
             assert value.devices() == gradients[0].devices() == {used}
             assert_close((value, gradients), expected(edges, *inputs))
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_a_call_traced_for_a_gpu_is_lowered_for_the_cpu(monkeypatch):
+    edges, inputs = jnp.asarray(HOST_EDGES), attention_inputs()
+    g = gnnc.CscGraph.from_edges(edges, NODES)
+    guessing, named = (gnnc.jit(attention, target=target) for target in (None, "cuda"))
+    for function in (guessing, named):
+        monkeypatch.setattr(function, "_target_for", lambda backend: "sm_90")
+    expected = jax.jit(gradients_of(plain_attention))(edges, *inputs)
+    assert_close(jax.jit(gradients_of(guessing))(g, *inputs), expected)
+    with pytest.raises(ValueError, match="has target='cuda', but JAX runs it on the CPU"):
+        named(g, *inputs)
 
 
 @pytest.mark.usefixtures("on_cpu")
@@ -538,20 +600,30 @@ def ours(w, edges, x):
 def plain(w, edges, x):
     return (jax.ops.segment_sum(jax.numpy.tanh(x[edges[0]] * w), edges[1], 6) ** 2).sum()
 
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
 def total(loss):
     return lambda *arguments: jax.vmap(loss, (None, 0, 0))(*arguments).sum()
 
 expected = jax.jit(jax.grad(total(plain)))(w, lists, xs)
-mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Auto,))
-lists, xs = jax.device_put((lists, xs), jax.NamedSharding(mesh, jax.P("data")))
-mapped = jax.shard_map(
-    lambda w, edges, x: jax.lax.psum(ours(w, edges[0], x[0]), "data"),
-    mesh=mesh,
-    in_specs=(jax.P(), jax.P("data"), jax.P("data")),
-    out_specs=jax.P(),
-)
-for loss in (mapped, total(ours)):
-    np.testing.assert_allclose(jax.jit(jax.grad(loss))(w, lists, xs), expected, rtol=1e-4)
+of_rows = jax.jit(jax.grad(plain, 2))(w, lists[0], xs[0])
+of_shared = jax.jit(jax.grad(total(plain)))(w, lists[[0, 0]], xs)
+real = jax.numpy.asarray(lists[0])
+
+def sharded(loss, count):
+    def local(w, *batch):
+        return jax.lax.psum(loss(w, *(each[0] for each in batch)), "data")
+    return jax.shard_map(local, in_specs=(jax.P(), *[jax.P("data")] * count), out_specs=jax.P())
+
+for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+    mapped, shared = sharded(ours, 2), sharded(lambda w, x: ours(w, real, x), 1)
+    with jax.set_mesh(jax.make_mesh((2,), ("data",), (kind,))):
+        *batch, rows = jax.device_put((lists, xs, xs[0]), jax.P("data"))
+        for loss in (mapped, total(ours)):
+            assert_close(jax.jit(jax.grad(loss))(w, *batch), expected)
+        assert_close(jax.jit(jax.grad(shared))(w, batch[1]), of_shared)
+        assert_close(jax.jit(jax.grad(ours, 2))(w, lists[0], rows), of_rows)
 """
 
 

@@ -18,8 +18,8 @@ __all__ = [
     "backend_of",
     "export_like",
     "import_array",
+    "is_from_jax",
     "is_jax",
-    "is_jax_tracer",
     "is_torch",
     "place_of",
 ]
@@ -33,15 +33,13 @@ def is_torch(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def is_from_jax(value: object) -> bool:
+    return type(value).__module__.startswith(("jax.", "jaxlib."))
+
+
 def is_jax(array: object) -> bool:
     """Whether it is an array or a tracer of JAX."""
-    if not type(array).__module__.startswith("jax"):
-        return False
-    return isinstance(array, sys.modules["jax"].Array)
-
-
-def is_jax_tracer(array: object) -> bool:
-    return is_jax(array) and isinstance(array, sys.modules["jax"].core.Tracer)
+    return is_from_jax(array) and isinstance(array, sys.modules["jax"].Array)
 
 
 def _is_cupy(array: object) -> bool:
@@ -103,7 +101,7 @@ def import_array(value: object, name: str) -> Array | None:
         return value
     if not hasattr(value, "__dlpack__"):
         return None
-    if is_jax_tracer(value):
+    if is_jax(value) and isinstance(value, sys.modules["jax"].core.Tracer):
         raise TypeError(f"{name} is traced by JAX, but must be a real array here")
 
     producer: Any = value

@@ -1,9 +1,9 @@
 """JAX's arrays and tracers. All work on them goes through XLA, which owns their memory."""
 
 import functools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,36 @@ from .._program import Executable
 from . import ffi
 from .primitives import is_traced, narrowed
 
+Made = TypeVar("Made")
+
 _TF32_PRECISIONS = (None, "default", "high", "bfloat16", "tensorfloat32", "TF32_TF32_F32")
 
 
-def at_once_unless_traced(inputs: Any) -> AbstractContextManager[Any]:
-    """Even under `jax.jit`, so that what is made from real arrays can be checked and kept."""
-    return nullcontext() if is_traced(inputs) else jax.core.eval_context()
+def at_once(make: Callable[[], Made], inputs: Any = ()) -> Made:
+    """Unless `inputs` are traced, `make` runs outside whatever JAX is tracing, so that what it
+    makes can be checked and kept."""
+    if is_traced(inputs):
+        return make()
+    if jax.sharding.get_abstract_mesh().empty:
+        with jax.core.eval_context(), jax.numpy_dtype_promotion("standard"):
+            return make()
+
+    # The results outlive the mesh too, and only another thread can leave that of a `shard_map`.
+    device, has_x64 = placement()
+
+    def without_mesh() -> Made:
+        with jax.default_device(device), jax.enable_x64(has_x64):
+            return make()
+
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(without_mesh).result()
+
+
+def _cuda_devices() -> Sequence[Any]:
+    try:
+        return list(jax.devices("cuda"))
+    except RuntimeError:
+        return []
 
 
 class JaxBackend(Backend):
@@ -31,7 +55,7 @@ class JaxBackend(Backend):
 
     def __init__(self, device: Any, is_committed: bool) -> None:
         on_gpu = device.platform != "cpu"
-        if on_gpu and "cuda" not in device.client.platform_version.lower():
+        if on_gpu and device not in _cuda_devices():
             raise ValueError(f"an array is on {device}; gnnc runs on CPUs and CUDA GPUs")
         super().__init__(device.local_hardware_id if on_gpu else CPU)
         self.precedence = 4 if is_committed else 3
@@ -98,8 +122,7 @@ class JaxBackend(Backend):
         return ffi.run(executable, sizes, inputs)
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
-        with at_once_unless_traced(arrays):
-            return ffi.derive(derivation, arrays, counts, self.device != CPU)
+        return at_once(lambda: ffi.derive(derivation, arrays, counts, self.device != CPU), arrays)
 
 
 backend_on = functools.cache(JaxBackend)
@@ -119,10 +142,14 @@ def jax_backend(array: Any) -> JaxBackend:
     return backend_on(_default_device(), False)
 
 
+def placement() -> tuple[Any, bool]:
+    """What the result of `to_jax` depends on."""
+    return _default_device(), jax.config.jax_enable_x64
+
+
 def to_jax(host: np.ndarray[Any, Any]) -> Array:
     """A real array even under `jax.jit`, and a copy, since NumPy's may be edited."""
-    with jax.core.eval_context():
-        return jax.device_put(np.array(host))
+    return at_once(lambda: jax.device_put(np.array(host)))
 
 
 def plain_array(array: Array, name: str) -> Array:
@@ -131,5 +158,4 @@ def plain_array(array: Array, name: str) -> Array:
         raise TypeError(f"{name} has the symbolic shape {array.shape}, but gnnc needs its sizes")
     if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         return array
-    with at_once_unless_traced(array):
-        return jax.random.key_data(array)
+    return at_once(lambda: jax.random.key_data(array), array)

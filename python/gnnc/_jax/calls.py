@@ -18,12 +18,14 @@ from .._backends import Array
 from .._call import run
 from .._compilation import Compilation
 from .._graph import CscGraph
+from .._snapshots import Snapshots
 from .._trace.preparation import Sizes
 from .._trace.program import Program
 from . import ffi
 from .backend import backend_on
 from .graph import in_jax
 from .primitives import Type, bind, define, exact, narrowed
+from .snapshots import packed
 
 Positions = tuple[int, ...]
 
@@ -171,6 +173,8 @@ def apply(function: Function, target: Target, arguments: list[Any], sizes: Sizes
     def convert(value: Any, dtype: Any) -> Any:
         if isinstance(value, CscGraph):
             return in_jax(value)
+        if isinstance(value, Snapshots):
+            return packed(value)
         return None if value is None else ffi.as_operand(value, dtype)
 
     nodes = (node for node, _ in function.program.arguments)

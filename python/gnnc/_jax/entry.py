@@ -14,6 +14,7 @@ from .._traces import Call
 from . import calls
 from .backend import to_jax
 from .graph import in_jax
+from .snapshots import on_host
 
 _functions: "weakref.WeakKeyDictionary[Specialization, calls.Function]" = (
     weakref.WeakKeyDictionary()
@@ -24,6 +25,8 @@ def as_argument(value: Any) -> Any:
     """NumPy's arrays and graphs as JAX would take them, which may be with fewer bits."""
     if isinstance(value, CscGraph):
         return in_jax(value)
+    if isinstance(value, Snapshots):
+        return on_host(value)
     return to_jax(value) if isinstance(value, np.ndarray) else value
 
 
@@ -38,11 +41,6 @@ def run(call: Call, target: str, is_required: bool) -> list[Array]:
     trace, backend, arguments, sizes = call
     if target == "reference":
         raise ValueError("target='reference' is interpreted outside XLA; pass it NumPy arrays")
-    if any(isinstance(value, Snapshots) for value in arguments):
-        raise TypeError(
-            "Snapshots cannot be used with JAX arrays; stack graphs of one size with "
-            "jax.tree.map, and scan over them with jax.lax.scan"
-        )
     if trace not in _functions:
         _functions[trace] = calls.function_of(trace.program)
     trace.complete(arguments, sizes, backend, target)

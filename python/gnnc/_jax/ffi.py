@@ -149,6 +149,8 @@ def as_operand(value: Any, dtype: DType) -> Array:
 def run(executable: Executable, sizes: Sequence[int], inputs: Sequence[Any]) -> list[Array]:
     operands, words = [], []
     for port, value in zip(executable.inputs, inputs, strict=True):
+        if value is None:
+            raise RuntimeError(f"{executable.handle} reads an input that was not saved for it")
         if port.part in _HOST_PARTS:
             words += _host_words(port, value)
         else:

@@ -13,7 +13,7 @@ from .._backends import Array, Backend
 from .._derivations import Counts, Size, describe_fault
 from .._graph import CscGraph, _new_graph
 from .._program import Part
-from .backend import at_once_unless_traced, jax_backend, to_jax
+from .backend import at_once, jax_backend, placement, to_jax
 from .primitives import is_traced
 
 
@@ -86,8 +86,7 @@ class JaxGraph(CscGraph):
     def _cached(self, name: str, make: Callable[[], Any]) -> Any:
         if name in self._derived:
             return self._derived[name]
-        with at_once_unless_traced(self._arrays):
-            value = make()
+        value = at_once(make, self._arrays)
         return self._derived.setdefault(name, value) if self._can_keep() else value
 
     def _can_keep(self) -> bool:
@@ -184,7 +183,7 @@ def in_jax(graph: CscGraph) -> CscGraph:
     """A graph of NumPy arrays is converted once."""
     if isinstance(graph, JaxGraph):
         return graph
-    twins, key = _twins.setdefault(graph, {}), (jax_backend(None), jax.config.jax_enable_x64)
+    twins, key = _twins.setdefault(graph, {}), placement()
     if key not in twins:
         twins[key] = moved(graph)
     return twins[key]

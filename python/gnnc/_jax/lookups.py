@@ -11,10 +11,11 @@ import numpy as np
 from .. import _lookups
 from .._backends import Array
 from .._graph import CscGraph, _new_graph
+from .._topology import Topology
 from .._trace.preparation import Sizes
 from .._trace.program import Program
 from . import calls
-from .backend import at_once_unless_traced, jax_backend, to_jax
+from .backend import at_once, placement, to_jax
 from .primitives import is_traced
 
 
@@ -32,12 +33,15 @@ def lookup(
     sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: int
 ) -> CscGraph:
     """As `_lookups.lookup`. JAX's arrays never change, but NumPy's may."""
-    with at_once_unless_traced(sources):
-        if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
-            return _graph_of(ids(), rows)
-        kept, part = _lookups.kept_for(sources), (recipe, rows, jax_backend(None))
-        _, graph = kept.graphs.get(part, (None, None))
-        return graph or kept.keep(part, None, _graph_of(ids(), rows))
+
+    def make() -> CscGraph:
+        return at_once(lambda: _graph_of(ids(), rows), sources)
+
+    if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
+        return make()
+    kept, part = _lookups.kept_for(sources), (recipe, rows, placement())
+    _, graph = kept.graphs.get(part, (None, None))
+    return graph or kept.keep(part, None, make())
 
 
 _stages: "weakref.WeakKeyDictionary[Any, calls.Function]" = weakref.WeakKeyDictionary()
@@ -52,7 +56,7 @@ def staged_lookup(
     function, used = _stages[owner], program.sources_of(program.results)
     nodes = (node for node, _ in program.arguments)
     read = [value if node in used else None for node, value in zip(nodes, arguments, strict=False)]
-    sources = [v for v in read if isinstance(v, (jax.Array, np.ndarray, CscGraph))]
+    sources = [v for v in read if isinstance(v, (jax.Array, np.ndarray, Topology))]
     numbers = [v for v in read if isinstance(v, (int, float))]
 
     def compute() -> Array:

@@ -65,7 +65,15 @@ def _varying_axes(value: Any) -> frozenset[Any]:
     return frozenset(jax.typeof(value).mat.varying)
 
 
-def varying_alike(operands: Sequence[Array]) -> list[Array]:
+def _whole(array: Array) -> Array:
+    """Every device runs all of a call, so it needs all of an array that is sharded explicitly."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
+
+
+def _varying_alike(operands: Sequence[Array]) -> list[Array]:
     """The cast's transpose adds up the gradients that the devices have for a shared value."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return list(operands)
@@ -78,14 +86,14 @@ def varying_alike(operands: Sequence[Array]) -> list[Array]:
 
 
 def bind(primitive: Primitive, op: Operation, operands: Sequence[Array]) -> list[Array]:
-    return list(primitive.bind(*varying_alike(operands), op=op))
+    return list(primitive.bind(*_varying_alike([_whole(x) for x in operands]), op=op))
 
 
 def _types(*operands: Any, op: Operation) -> list[Any]:
     if not operands:
         return [jax.core.ShapedArray(*result) for result in op.results]
-    first = operands[0]
-    whole = jax.sharding.NamedSharding(first.sharding.mesh, jax.P())
+    first = next((each for each in operands if not each.sharding.mesh.empty), operands[0])
+    whole = jax.NamedSharding(first.sharding.mesh, jax.P())
     return [first.update(*result, weak_type=False, sharding=whole) for result in op.results]
 
 
@@ -104,7 +112,9 @@ def _one_by_one(
     def run(sample: dict[int, Array]) -> list[Array]:
         return bind(primitive, op, [sample.get(at, x) for at, x in enumerate(operands)])
 
-    mapped = {at: jnp.moveaxis(operands[at], n, 0) for at, n in enumerate(axes) if n is not None}
+    mapped = {
+        at: jnp.moveaxis(_whole(operands[at]), n, 0) for at, n in enumerate(axes) if n is not None
+    }
     return jax.lax.map(run, mapped), [0] * len(op.results)
 
 
@@ -115,7 +125,7 @@ def define(name: str) -> Primitive:
     def staged(op: Operation, *operands: Array) -> Any:
         return primitive.bind(*operands, op=op)
 
-    staged.__name__ = name
+    staged.__name__ = staged.__qualname__ = name
     compiled = jax.jit(staged, static_argnums=0)
 
     def evaluate(*operands: Array, op: Operation) -> Any:
