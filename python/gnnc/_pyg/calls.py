@@ -42,7 +42,7 @@ class Call(NamedTuple):
     edges: Any
     counts: tuple[int, int]  # of the nodes that each row of the edges names
     tensors: dict[Key, Any]
-    is_certain: bool  # that the counts are not a guess
+    has_both_counts: bool  # rather than one that stands for both
 
 
 @functools.cache
@@ -71,10 +71,14 @@ def node_axis(layer: Any, rank: int) -> int:
 def _node_inputs(
     layer: Any, method: str, tensors: dict[Key, Any], names: dict[Key, str]
 ) -> Iterator[tuple[Key, tuple[int, ...]]]:
-    """The arguments with a row for each node, and the rows of the edges that index them."""
+    """The arguments with a row for each node, and the rows of the edges that index them.
+
+    For `forward` this is a guess. If it is wrong, the trace finds sizes that differ, and fails.
+    """
     if method == "forward":
         named = [key for key in tensors if names.get(key, key) == "x"]
-        yield from ((key, (0, 1)) for key in (named or list(tensors))[:1])
+        pairs = [key for key, value in tensors.items() if type(value) is tuple and len(value) == 2]
+        yield from ((key, (0, 1)) for key in dict.fromkeys((named or [*tensors])[:1] + pairs))
         return
     target = int(layer.flow == "source_to_target")
     for name in layer._user_args if method == "propagate" else layer._edge_user_args:
@@ -114,7 +118,8 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
         elif type(value) is tuple and all(type(part) in _CONSTANTS for part in parts):
             constants.append((key, value))
         else:
-            raise Refusal(f"its argument {names.get(key, key)} is {_describe(value)}")
+            odd = next(part for part in parts if part is not None and not _is_dense(part))
+            raise Refusal(f"its argument {names.get(key, key)} holds {_describe(odd)}")
 
     cache = vars(layer).get(CACHE) if method == "forward" else None
     is_cached = type(cache) is tuple and len(cache) == 2
@@ -132,11 +137,10 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     else:
         counts, weights = [edges.shape[1], edges.shape[0]], _values_of(edges)
 
-    is_certain, nodes = method != "forward" or None not in counts, []
+    nodes = []
     for key, rows in _node_inputs(layer, method, tensors, names):
         value = tensors[key]
         is_pair = type(value) in (tuple, list)
-        is_certain |= names.get(key, key) == "x"
         for row in (0, 1)[: len(value)] if is_pair else rows:
             x = value[row] if is_pair else value
             if x is not None and x.ndim:
@@ -151,7 +155,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     first, second = counts
     form = Form(method, found[0], index_type, sized, is_cached, size, (*nodes,), (*constants,))
     pair = second if first is None else first, first if second is None else second
-    return Call(form, edges, pair, tensors, is_certain)
+    return Call(form, edges, pair, tensors, None not in counts)
 
 
 def _are_counts(parts: Any) -> bool:

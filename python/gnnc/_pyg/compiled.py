@@ -1,20 +1,21 @@
 """Runs a method of a layer as a compiled function, or says why not."""
 
+import re
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.nn.modules import module as modules
 
 from .. import _tree
-from .._jit import jit
+from .._graph import CscGraph
+from .._jit import JitFunction
 from .._lookups import OutOfBoundsError
 from .._reach import reach
 from .._torch import autograd
 from .._watch import Usage, Watch
-from . import calls, effects, graphs, tracing
+from . import calls, effects, graphs, hooks, tracing
 from .calls import Call, Form
 from .session import Refusal
 
@@ -22,9 +23,6 @@ from .session import Refusal
 # where each call that needs none forgives a part of one.
 _MOST_TRACES, _FORGIVEN = 32, 1 / 8
 _MOST_REFUSALS = 8
-
-# PyG would fail on these too, and on a GPU less gracefully.
-_FATAL = (OutOfBoundsError, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 
 
 @dataclass
@@ -52,7 +50,17 @@ def conv(layer: Any, g: Any, tensors: dict[calls.Key, Any], form: tuple[Any, ...
     return tracing.trace(layer, g, tensors, known)
 
 
-function = jit(conv, static_argnames="form")
+class _Function(JitFunction):
+    def _trace(self, *request: Any) -> Any:
+        try:
+            trace, captured = super()._trace(*request)
+        except Exception as error:  # the layer's own code may raise anything
+            raise Refusal(_reason(error)) from error
+        trace.drop_idle_gradients()
+        return trace, captured
+
+
+function = _Function(conv, None, "form")
 
 
 def _kind(call: Call) -> Hashable:
@@ -69,28 +77,23 @@ def _is_intercepted() -> bool:
     )
 
 
-def _has_global_hooks() -> bool:
-    return bool(
-        modules._global_forward_hooks
-        or modules._global_backward_hooks
-        or modules._global_backward_pre_hooks
-        or any(
-            h is not tracing._refuse_hooks for h in [*modules._global_forward_pre_hooks.values()]
-        )
-    )
-
-
 def _unshared(result: Any) -> Any:
     """The caller may edit a result in place, as `ReLU(inplace=True)` does."""
     return result.clone() if result is not None and autograd.is_saved(result) else result
+
+
+def _reason(error: Exception) -> str:
+    """With its line, and without the tracer's advice, which is for authors of `jit` functions."""
+    reason = re.split("; |\n", str(error))[0] or f"its trace raised {type(error).__name__}"
+    place = re.match(r"at .*?([^/]+:\d+)", "".join(getattr(error, "__notes__", ())[:1]))
+    return f"{reason} ({place[1]})" if place else reason
 
 
 class Untraceable(Refusal):
     """A refusal that took a trace to find out."""
 
     def __init__(self, layer: Any, call: Call, error: Exception) -> None:
-        reason = str(error).partition("\n")[0] or f"its trace raised {type(error).__name__}"
-        super().__init__(reason)
+        super().__init__(_reason(error))
         self._history, self._kind = _history(layer, call.form.method), _kind(call)
         self._watch = Watch(reach([("the layer", layer)], ()), Usage((), (), (), False))
 
@@ -100,11 +103,34 @@ class Untraceable(Refusal):
         del self._history.refusals[_MOST_REFUSALS:]
 
 
+def _graph(layer: Any, call: Call) -> CscGraph:
+    """It points the way that messages go."""
+
+    def oriented(g: CscGraph) -> CscGraph:
+        return g if layer.flow == "source_to_target" else g.reverse()
+
+    try:
+        return oriented(graphs.graph_of(call.edges, call.counts))
+    except graphs.InvalidEdges as invalid:
+        if not (call.has_both_counts or call.form.method == "propagate"):
+            raise Refusal("its arguments do not say how many nodes there are") from None
+        # The edges are at fault only if the layer counts its nodes as they were counted here.
+        try:
+            edges = torch.zeros(2, invalid.num_edges, dtype=torch.int32, device=call.edges.device)
+            g = oriented(CscGraph.from_edges(edges, call.counts))
+            function._compilation((layer, g, call.tensors, tuple(call.form)), {})
+        except (Refusal, TypeError, ValueError) as error:
+            raise Untraceable(layer, call, error) from error
+        raise
+
+
 def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if _is_intercepted():
         raise Refusal("it is called under torch.func, forward-mode AD or torch.jit.trace")
-    if _has_global_hooks():
+    if hooks.are_global():
         raise Refusal("all modules have a hook")
+    if "_is_replica" in vars(layer):
+        raise Refusal("DataParallel makes it anew at each call")
     history = _history(layer, method)
     if history.debt > _MOST_TRACES:
         raise Refusal("it needs a new trace at most calls, for a number or a size that changes")
@@ -115,21 +141,13 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
             if refused == kind and watch.read([layer]) is not None:
                 raise Refusal(reason)
 
-    try:
-        g = graphs.graph_of(call.edges, call.counts)
-    except graphs.InvalidEdges as error:
-        if call.is_certain:
-            raise
-        raise Untraceable(layer, call, Refusal("it has no argument x to count nodes by")) from error
-    if layer.flow != "source_to_target":
-        g = g.reverse()
-
+    g = _graph(layer, call)
     traces = history.traces
     try:
         result, changes = function(layer, g, call.tensors, tuple(call.form))
-    except _FATAL:
-        raise
-    except Exception as error:
+    except OutOfBoundsError:
+        raise  # PyG would fail too, and on a GPU less gracefully
+    except (Refusal, TypeError, ValueError) as error:
         raise Untraceable(layer, call, error) from error
     finally:
         history.debt = max(history.debt + (1 if history.traces > traces else -_FORGIVEN), 0)

@@ -1,5 +1,6 @@
 """The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
 
+import contextlib
 import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -16,6 +17,10 @@ _LARGEST_INT32 = 2**31 - 1
 
 class InvalidEdges(IndexError, ValueError):
     """An edge names a node that there is none of."""
+
+    def __init__(self, problem: str, num_edges: int = 0) -> None:
+        super().__init__(problem)
+        self.num_edges = num_edges
 
 
 class _Entry(NamedTuple):
@@ -61,14 +66,15 @@ def _edge_list(edges: Any, indices: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _make(edges: torch.Tensor, counts: tuple[int, int]) -> CscGraph:
-    narrow = edges
     if edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32:
-        # Kernels read half as much. An index that would wrap round stays out of range.
-        narrow = edges.clamp(-1, _LARGEST_INT32).int()
+        # Kernels read half as much. An index that would wrap round stays out of range, and is then
+        # reported below, as it was given.
+        with contextlib.suppress(ValueError):
+            return CscGraph.from_edges(edges.clamp(-1, _LARGEST_INT32).int(), counts)
     try:
-        return CscGraph.from_edges(narrow, counts)
+        return CscGraph.from_edges(edges, counts)
     except ValueError as error:
-        raise InvalidEdges(str(error)) from None
+        raise InvalidEdges(str(error), edges.shape[1]) from None
 
 
 def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:

@@ -10,30 +10,25 @@ import weakref
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import skip_code
+from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from .._tracing import state as _tracing
 from . import compiled
+from .hooks import obstacle
 from .session import Refusal
 
 _METHODS = ("forward", "propagate", "edge_updater")
-_HOOKS = tuple(
-    f"_{stage}_forward{when}_hooks"
-    for stage in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-    for when in ("_pre", "")
-)
+_WHOLE_GRAPH = "torch.compile or torch.export needs one whole graph"
 
 # For each method that the last call reached: None if it was compiled, or else why it was not.
 _outcomes: "weakref.WeakKeyDictionary[Any, dict[str, str | None]]" = weakref.WeakKeyDictionary()
 
 
-def obstacle(layer: Any) -> str | None:
-    """What makes PyG's own message passing necessary, whatever the arguments."""
-    attributes = vars(layer)
-    if attributes["_explain"]:
-        return "an explainer masks its messages"
-    if any(map(attributes.get, _HOOKS)):
-        return "its message passing has a hook"
-    return None
+def _note(layer: Any, method: str, reason: str | None) -> None:
+    """A call of `forward` starts anew. Of several calls of another method, a refusal counts."""
+    outcomes = {} if method == "forward" else _outcomes.get(layer, {})
+    _outcomes[layer] = outcomes | {method: reason or outcomes.get(method)}
 
 
 @torch.compiler.disable(reason="an accelerated layer keeps its graph, and so runs by itself")
@@ -41,16 +36,13 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     original = getattr(layer._gnnc_original, method)
     if _tracing.tracer is not None:
         return original(layer, *args, **kwargs)
-    outcomes = _outcomes.get(layer)
-    if outcomes is None or method == "forward":
-        outcomes = _outcomes[layer] = {}
     hindrance = obstacle(layer)
     try:
         if hindrance:
             raise Refusal(hindrance)
         result = compiled.run(layer, method, args, kwargs)
     except Refusal as error:
-        outcomes[method] = reason = str(error)
+        _note(layer, method, reason := str(error))
         if layer._gnnc_is_strict and (hindrance or method != "forward"):
             message = f"gnnc cannot compile this {type(layer).__name__}, since {reason}"
             raise NotImplementedError(message) from error
@@ -58,7 +50,7 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         remember = error.remember if isinstance(error, compiled.Untraceable) else None
         error.__traceback__ = error.__cause__ = error.__context__ = None
     else:
-        outcomes.setdefault(method, None)
+        _note(layer, method, None)
         return result
     result = original(layer, *args, **kwargs)
     if remember:
@@ -69,8 +61,6 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
 @torch.compiler.assume_constant_result
 def _can_break_graph() -> bool:
     """Runs while Dynamo traces."""
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
     translator = InstructionTranslator.current_tx()
     return not (translator.one_graph or translator.error_on_graph_break)
 
@@ -82,11 +72,7 @@ def _note_whole_graph(identity: int) -> None:
             _outcomes[layer] = dict.fromkeys(_METHODS[:2], _WHOLE_GRAPH)
 
 
-_WHOLE_GRAPH = "torch.compile or torch.export needs one whole graph"
-
-
 def _accelerated_method(kind: type, method: str) -> Any:
-    @functools.wraps(getattr(kind, method))
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() and not _can_break_graph():
             _note_whole_graph(id(self))
@@ -95,7 +81,9 @@ def _accelerated_method(kind: type, method: str) -> Any:
             return getattr(kind, method)(self, *args, **kwargs)
         return _call(self, method, args, kwargs)
 
-    return call
+    # Dynamo may inline it. As a frame of its own, it would be compiled for each class of layer.
+    skip_code(call.__code__)
+    return functools.update_wrapper(call, getattr(kind, method))
 
 
 def blank(kind: type, is_strict: bool) -> Any:

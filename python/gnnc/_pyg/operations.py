@@ -16,7 +16,7 @@ from .._trace import elementwise, reductions, shaping, torch_calls, torch_layers
 from .._trace.dims import normalize_axis
 from .._trace.trace import Tracer
 from .._trace.value import Traced, TracedSize
-from . import effects, scatter, session, sizes, stand_ins
+from . import effects, origins, scatter, session, sizes, stand_ins
 from .session import Refusal
 
 # These may return a view, which their schemas in aten do not say.
@@ -26,6 +26,7 @@ _VIEWS = {
 }
 # These leave a row of `edge_index` fit for scattering.
 _SPREADING = {"view", "reshape", "unsqueeze", "expand", "expand_as", "repeat", "contiguous", "long"}
+_READING = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy"}
 _CONSTRUCTORS = (torch.zeros, torch.ones, torch.full)
 # On a GPU, autocast computes and returns these in float32.
 _WIDENED = {
@@ -114,7 +115,26 @@ def _is_mask(key: Any) -> bool:
 def _index_select(input: Any, dim: int, index: Any) -> Any:
     if not _is_row(index):
         return NotImplemented
-    return stand_ins.wrap(index.end.graph._gather(index.end.name, stand_ins.unwrap(input), dim))
+    rows = stand_ins.unwrap(input)
+    result = stand_ins.wrap(index.end.graph._gather(index.end.name, rows, dim))
+    result.origin = origins.Gathered(index.end, rows, normalize_axis(dim, rows.ndim))
+    return result
+
+
+def _cat(tensors: Any, dim: int = 0, **options: Any) -> Any:
+    if options:
+        return NotImplemented
+    arrays = stand_ins.unwrap(tensors)
+    parts = [getattr(x, "origin", None) or a for x, a in zip(tensors, arrays, strict=True)]
+    result = stand_ins.wrap(shaping.concat(arrays, dim))
+    result.origin = origins.Joined(parts, normalize_axis(dim, result.ndim))
+    return result
+
+
+def _divide(x: Any, divisor: Any) -> Any:
+    """On a GPU torch too multiplies by a number's reciprocal."""
+    is_cheaper = type(divisor) in (int, float) and divisor and x.is_cuda and x.is_floating_point()
+    return x * (1 / divisor) if is_cheaper else NotImplemented
 
 
 def _getitem(x: Any, key: Any) -> Any:
@@ -124,8 +144,12 @@ def _getitem(x: Any, key: Any) -> Any:
     *before, last = entries or [None]
     if isinstance(x, stand_ins.Edges) and not before and type(last) is int and -2 <= last < 2:
         return x.row(last % 2)
-    if _is_row(last) and all(isinstance(e, slice) and _is_whole(e) for e in before):
-        return _index_select(x, len(before), last)
+    if all(isinstance(entry, slice) and _is_whole(entry) for entry in before):
+        if _is_row(last):
+            return _index_select(x, len(before), last)
+        if type(last) is int and len(before) < x.ndim and getattr(x, "origin", None):
+            part = origins.select(x.origin, len(before), last)
+            return NotImplemented if part is None else stand_ins.wrap(part, x.memory)
     if _is_mask(key):
         return stand_ins.Selection(stand_ins.unwrap(x), key)
     return NotImplemented
@@ -219,6 +243,8 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     "__setitem__": _setitem,
     "__iter__": _iterate,
     "__len__": lambda x: int(x.size(0)),
+    "__truediv__": _divide,
+    "cat": _cat,
     "unbind": _rows,
     "flip": _flip,
     "index_select": _index_select,
@@ -259,6 +285,8 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
         return _edit(function, pure, args, kwargs)
     if name in _HANDLERS and (result := _HANDLERS[name](*args, **kwargs)) is not NotImplemented:
         return result
+    if name in _READING:
+        raise Refusal("its Python code depends on a tensor's values")
     if not torch_calls.can_trace(function):
         raise Refusal(f"torch's {name} cannot be traced")
 

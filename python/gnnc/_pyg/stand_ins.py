@@ -15,6 +15,7 @@ from .._trace import creation, shaping
 from .._trace.graph import TracedGraph
 from .._trace.value import Traced, TracedSize, as_array
 from . import operations, session, sizes
+from .origins import Gathered, Joined
 from .session import Refusal
 
 _PUBLIC = frozenset(name for name in dir(torch.Tensor) if name[0] != "_") | {"_indices", "_values"}
@@ -56,6 +57,7 @@ class StandIn(torch.Tensor):
         """In place of `array`, a string says why there is none. With `end`, it holds that row."""
         self._array, self.memory, self.end = array, memory or Memory(), end
         self._edits = self.memory.edits
+        self.origin: Gathered | Joined | None = None
         session.current().stand_ins.append(weakref.ref(self))
 
     @property
@@ -72,7 +74,7 @@ class StandIn(torch.Tensor):
         old = self.array
         self._array = shaping.stretch(array.astype(old.node.dtype), old.dims, "an edit in place")
         self.memory.edits += 1
-        self._edits, self.end = self.memory.edits, None
+        self._edits, self.end, self.origin = self.memory.edits, None, None
 
     def __getattribute__(self, name: str) -> Any:
         if name in _PUBLIC:

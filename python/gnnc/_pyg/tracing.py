@@ -9,34 +9,22 @@ import torch
 
 from .. import _tree
 from .._trace.value import Traced
-from . import calls, effects, operations, session, utilities
+from . import calls, effects, hooks, operations, session, utilities
 from .calls import Form, Key
 from .redirection import redirected
 from .session import Refusal, Session
 from .sizes import Count
 from .stand_ins import Adjacency, Edges, Memory, StandIn, unwrap, wrap
 
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-def _refuse_hooks(module: Any, _inputs: Any) -> None:
-    """A hook would run only once, and see no values."""
-    if session.is_tracing() and any(getattr(module, hooks) for hooks in _MODULE_HOOKS):
-        is_lazy = any(map(torch.nn.parameter.is_lazy, module._parameters.values()))
-        problem = "is not initialised yet" if is_lazy else "has a hook"
-        raise Refusal(f"a {type(module).__name__} in it {problem}")
-
 
 @contextmanager
 def _tracing(layer: Any) -> Iterator[Session]:
-    with redirected(utilities.REPLACEMENTS):
-        hook = torch.nn.modules.module.register_module_forward_pre_hook(_refuse_hooks)
+    with redirected(utilities.REPLACEMENTS), hooks.refusing():
         session.state.session = current = Session(effects.buffers_of(layer))
         try:
             yield current
         finally:
             session.state.session = None
-            hook.remove()
 
 
 def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:

@@ -8,12 +8,18 @@ from typing import Any
 
 import torch
 from torch_geometric import utils
-from torch_geometric.nn import MessagePassing, RGCNConv
+from torch_geometric.nn import (
+    FastRGCNConv,
+    MeanAggregation,
+    MessagePassing,
+    RGCNConv,
+    SumAggregation,
+)
 from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import sparse
 
 from .._layers import common, neighbourhood
-from .._trace import creation
+from .._trace import creation, reductions
 from .._trace.dims import normalize_axis
 from .._trace.value import Traced
 from . import operations, scatter
@@ -224,21 +230,34 @@ def _get_laplacian(
     return _add_self_loops(edges, -weight, _scatter(weight, edges.row(0), 0, num_nodes), num_nodes)
 
 
+def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
+    """The one form for all of an RGCN's relations, or NotImplemented."""
+    sources, _ = common.ends(x)
+    methods = "message", "aggregate", "update"
+    if not (
+        all(getattr(type(self), name) is getattr(kind, name) for name in methods)
+        and type(self.aggr_module) in (MeanAggregation, SumAggregation)
+        and self.flow == "source_to_target"
+        and isinstance(edge_index, Edges)
+        and isinstance(sources, StandIn)
+        and sources.is_floating_point()
+    ):
+        return NotImplemented
+    kinds, *parameters = unwrap((edge_type, self.weight, self.comp, self.root, self.bias))
+    reductions.require(kinds >= 0, "an edge_type is negative")
+    aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
+    return wrap(neighbourhood.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
+
+
 @_replaces(RGCNConv.forward)
 def _rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
     """PyG makes a graph for each relation."""
-    sources, _ = common.ends(x)
-    if not isinstance(sources, StandIn) or not sources.is_floating_point():
-        raise Refusal("it has no features, and makes a graph for each relation")
-    is_standard = all(
-        getattr(type(self), name) is getattr(RGCNConv, name)
-        for name in ("message", "aggregate", "update")
-    )
-    is_linear = str(self.aggr_module) in ("MeanAggregation()", "SumAggregation()")
-    if not (is_standard and is_linear and self.flow == "source_to_target"):
-        raise Refusal("it makes a graph for each relation")
-    if not isinstance(edge_index, Edges):
-        raise Refusal("it has no plain edge_index")
-    kinds = unwrap(edge_type)
-    parameters = unwrap((self.weight, self.comp, self.root, self.bias))
-    return wrap(neighbourhood.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, self.aggr))
+    return _relational(self, RGCNConv, x, edge_index, edge_type)
+
+
+@_replaces(FastRGCNConv.forward)
+def _fast_rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
+    """PyG merges the axis of blocks with that of edges."""
+    if self.num_blocks is None:
+        return NotImplemented
+    return _relational(self, FastRGCNConv, x, edge_index, edge_type)

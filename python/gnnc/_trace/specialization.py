@@ -54,7 +54,6 @@ class Specialization:
         self.early: dict[int, Any] = {}
         self._late: list[tuple[int | None, Maker, Location | None]] = []
         self._captured: list[int] = []
-        used = program.sources_of(program.results)
         for position, recipe in enumerate(tracer.implied, len(self.shapes) - len(tracer.implied)):
             if isinstance(recipe, (Dim, Lookup, Prepared, RandomKey, SizeHolder)):
                 location = recipe.location if isinstance(recipe, (Lookup, RandomKey)) else None
@@ -63,7 +62,7 @@ class Specialization:
                 self.early[position] = None
             else:
                 self.early[position] = recipe
-            if isinstance(recipe, Captured) and program.arguments[position][0] in used:
+            if isinstance(recipe, Captured) and self._reaches_results(position):
                 self._captured.append(position)
         self._late += [(None, StagedCheck(program, each), each.location) for each in tracer.checks]
         has_scan = any(op.loop for op in program.operations)
@@ -73,6 +72,14 @@ class Specialization:
             if has_scan and node.is_graph and not node.is_lookup
         ]
         self.is_incomplete = bool(self._late or self._looped_graphs)
+
+    def _reaches_results(self, position: int) -> bool:
+        """Whether a gradient can flow back to an argument."""
+        return not self._program.varying_with([position]).isdisjoint(self._program.results)
+
+    def drop_idle_gradients(self) -> None:
+        """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
+        self._differentiable = tuple(filter(self._reaches_results, self._differentiable))
 
     def bind(
         self, values: list[Any], captured: Sequence[Any], backend: Backend

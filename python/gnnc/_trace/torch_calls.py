@@ -110,6 +110,14 @@ def _full(size: Any, fill_value: Any, dtype: Any = None, device: Any = None) -> 
     return creation.full(size, fill_value, dtype)
 
 
+def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = None, alpha: Any = None) -> Any:
+    product = products.matmul(mat1, mat2)
+    product = product if alpha is None else product * alpha
+    if isinstance(beta, (int, float)) and beta == 0:  # torch then ignores even a NaN
+        return product
+    return product + (input if beta is None else values.as_array(input) * beta)
+
+
 def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
     return reductions.norm(x, ord, dim, keepdim)
 
@@ -167,7 +175,7 @@ def _functions() -> dict[str, _Handler]:
         "einsum": products.einsum,
         "where": _where,
         "tile": lambda input, dims: reshaping.tile(input, dims),
-        "addmm": lambda input, mat1, mat2: products.matmul(mat1, mat2) + input,
+        "addmm": _addmm,
         "dropout": lambda input, p, train: dropout.dropout(input, p, train),
         "zeros": _filled(0),
         "ones": _filled(1),
@@ -193,9 +201,11 @@ def _handlers() -> dict[Any, _Handler]:
     torch = imported_torch()
     on_tensor = _tensor_methods()
     handlers = {
-        getattr(torch, name): _on_array(method)
+        getattr(library, name): _on_array(method)
+        # PyG wraps some of torch's functions, and the wrappers call the originals.
+        for library in (torch, torch._C._VariableFunctions)
         for name, method in on_tensor.items()
-        if inspect.isroutine(getattr(torch, name, None))
+        if inspect.isroutine(getattr(library, name, None))
     }
     for name in _OPERATORS:
         on_tensor[f"__{name}__"] = getattr(operator, f"__{name}__")
