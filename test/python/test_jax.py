@@ -10,7 +10,8 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from support import awkward_edges
+from random_programs import TOLERANCE, generate
+from support import awkward_edges, results_and_gradients, values
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
@@ -536,6 +537,43 @@ def test_gpu_kernels_in_emulation():
     step = jax.jit(gradients_of(gnnc.jit(attention, target="simt")))
     expected = jax.jit(gradients_of(plain_attention))(edges, *inputs)
     assert_close(step(gnnc.CscGraph.from_edges(edges, NODES), *inputs), expected)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.getenv("GNNC_TEST_SEEDS", "4").split(":"))))
+def test_random_programs_match_the_reference(place, seed):
+    program = generate(seed)
+    function, given = program._function_and_arguments()
+    expected = results_and_gradients(function, "reference", given, torch.float64)
+    learned = [at for at, x in enumerate(given) if getattr(x, "requires_grad", False)]
+
+    def convert(x):
+        if isinstance(x, gnnc.CscGraph):
+            return x.to(place)
+        return jnp.asarray(x.detach().numpy()) if isinstance(x, torch.Tensor) else x
+
+    def ours(*xs):
+        varied = dict(zip(learned, xs, strict=True))
+        return list(gnnc.jit(function)(*(varied.get(at, x) for at, x in enumerate(arguments))))
+
+    with jax.enable_x64(program.precision == "float64"):
+        arguments, rng = [convert(x) for x in given], np.random.default_rng(0)
+        inputs = [arguments[at] for at in learned]
+        results, pull = jax.vjp(jax.jit(ours), *inputs)
+        # The reference draws seeds only for the results that vary.
+        varying = [y.requires_grad for y in gnnc.jit(function, target="reference")(*given)]
+        seeds = [
+            convert(values(rng, *y.shape, grad=False)).astype(y.dtype) if varies else 0 * y
+            for y, varies in zip(results, varying, strict=True)
+        ]
+        actual = [*results, *(pull(seeds) if any(varying) else ())]
+        wanted = [convert(y).astype(x.dtype) for x, y in zip(actual, expected, strict=True)]
+        tolerance = TOLERANCE[program.precision.replace("tf32", "float32")]
+        assert_close(actual, wanted, tolerance)
+
+        if program.precision == "float64" and any(varying):
+            tangents = jax.jvp(ours, inputs, inputs)[1]
+            forward = sum(map(jnp.vdot, tangents, seeds))
+            assert_close(forward, sum(map(jnp.vdot, inputs, wanted[len(results) :])), tolerance)
 
 
 def test_exported_functions(g, edges, tmp_path):
