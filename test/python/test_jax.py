@@ -283,8 +283,9 @@ def test_an_invalid_graph(edges):
 
     g, results = step(wrong, x)
     assert_close(results, (jnp.zeros(()), jnp.zeros_like(x)), 0)
-    with pytest.raises(ValueError, match=problem):
-        g.check()
+    for each in (g, g.to("cpu")):
+        with pytest.raises(ValueError, match=problem):
+            each.check()
     step(edges, x)[0].check()
 
 

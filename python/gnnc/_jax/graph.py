@@ -1,6 +1,5 @@
 """A graph of JAX arrays, which is a pytree."""
 
-import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from .._backends import Array, Backend
 from .._derivations import Counts, Size, describe_fault
 from .._graph import CscGraph, _new_graph
 from .._program import Part
-from .backend import at_once, jax_backend, placement, to_jax
+from .backend import at_once, jax_backend, placement
 from .primitives import is_traced
 
 
@@ -155,23 +154,27 @@ jax.tree_util.register_pytree_node(JaxGraph, _flatten, _unflatten)
 
 
 def moved(graph: CscGraph, device: Any = None) -> CscGraph:
-    """A graph of any library as one of JAX arrays, committed to `device` if that is given."""
-    if not isinstance(graph, JaxGraph):
+    """A graph of any library as one of JAX arrays, committed to `device` if that is given. What
+    it derives is made again, to suit that device."""
+    backend = graph._backend()
+    if not backend.is_jax:
         graph.check()
-        if max(graph._counts()) >= 2**31 and not jax.config.jax_enable_x64:
-            raise ValueError(f"{graph} needs int64 indices; set jax_enable_x64")
-        convert = functools.partial(_from_library, graph._backend())
-        twin = _new_graph([convert(array) for array in graph._arrays], graph._num_src)
-        twin._lineage = [(n, k if k is None else convert(k)) for n, k in graph._lineage]
-        twin._is_pooling, graph = graph._is_pooling, twin
+    if max(graph._counts()) >= 2**31 and not jax.config.jax_enable_x64:
+        raise ValueError(f"{graph} needs int64 indices; set jax_enable_x64")
     if isinstance(device, str):
         platform, _, number = device.partition(":")
         device = jax.local_devices(backend=platform)[int(number or 0)]
-    return graph if device is None else jax.device_put(graph, device)
 
+    def move(array: Array) -> Array:
+        source = array if backend.is_jax else np.array(backend.to_numpy(array))
+        return at_once(lambda: jax.device_put(source, device), source)
 
-def _from_library(backend: Backend, array: Array) -> Array:
-    return to_jax(backend.to_numpy(array))
+    twin = _new_graph([move(array) for array in graph._arrays], graph._num_src)
+    twin._lineage = [(n, kept if kept is None else move(kept)) for n, kept in graph._lineage]
+    if backend.is_jax and graph._status:
+        twin._status = move(graph._status[0]), *graph._status[1:]
+    twin._is_pooling = graph._is_pooling
+    return twin
 
 
 _twins: "weakref.WeakKeyDictionary[CscGraph, dict[Hashable, CscGraph]]" = (
