@@ -27,6 +27,8 @@ def accelerate(model: _Model, *, strict: bool = False) -> _Model:
     """
     for _, layer in _layers_of(model):
         _layer.accelerate(layer, bool(strict))
+    for part in filter(_layer.is_ready_made, model.modules()):
+        _layer.accelerate(part, bool(strict))
     return model
 
 

@@ -103,6 +103,38 @@ def test_training_gives_the_same_weights_and_statistics(device):
     assert states(both.fast) == ["compiled"] * 2
 
 
+@pytest.mark.parametrize(
+    ("make", "is_whole"),
+    [
+        (lambda: pyg.GAT(WIDTH, 4, 2, heads=2, jk="max", flow="target_to_source"), True),
+        (lambda: pyg.GCN(WIDTH, 4, 2, 3, norm="layer_norm"), True),
+        (lambda: pyg.GCN(WIDTH, 4, 2, cached=True), False),
+        (lambda: pyg.GraphSAGE(WIDTH, 4, 2, norm="graph_norm"), False),
+    ],
+)
+def test_a_ready_made_model_is_one_program_or_else_one_for_each_layer(device, make, is_whole):
+    both = twins(make, device).agree(X, EDGES).agree(X, small_graph(NODES, seed=1))
+    assert (both.fast.convs[0] not in compiled._histories) == is_whole
+
+
+def test_what_lies_between_a_models_layers_is_honoured():
+    both = twins(sage).agree(X, EDGES)
+    for model in both:
+        model.convs[0].register_forward_hook(lambda _layer, _inputs, y: y * y.sum().item())
+    both.agree(X, EDGES)
+
+    def dropped(model):
+        torch.manual_seed(0)
+        return model(X, EDGES)
+
+    assert_close(*map(dropped, pair(lambda: pyg.GraphSAGE(WIDTH, WIDTH, 2, dropout=0.5))))
+
+
+def test_a_batch_norm_that_is_called_twice(device):
+    both = twins(lambda: pyg.GINConv(nn.Sequential(*[nn.BatchNorm1d(WIDTH)] * 2)), device)
+    assert both.agree(X, EDGES).fast.nn[0].num_batches_tracked == 2
+
+
 def test_a_batch_norm_with_a_cumulative_average_or_one_row():
     both = twins(lambda: pyg.GINConv(nn.BatchNorm1d(WIDTH, momentum=None)))
     both.agree(X, EDGES, how=PARTLY).agree(X + 1, EDGES, how=PARTLY)
@@ -247,7 +279,7 @@ def test_ddp(device, tmp_path):
 @pytest.mark.parametrize("is_whole", [False, True])
 def test_torch_compile(device, is_whole):
     torch._dynamo.reset()
-    both = twins(sage, device)
+    both = twins(lambda: pyg.Sequential("x, e", [(sage(), "x, e -> x"), nn.Tanh()]), device)
     both.fast.compile(backend="aot_eager", fullgraph=is_whole)
     for nodes in NODES, NODES + 2:
         how = "needs one whole graph" if is_whole else "compiled"
@@ -367,7 +399,7 @@ def test_batches_of_small_graphs_compile_only_once(device):
             [Data(features(n, WIDTH), small_graph(n, n, 8)) for n in sizes]
         )
         both.agree(batch.x, batch.edge_index, batch.batch)
-        counts.add((gnnc.stats().compilations, traces(both.fast.gin.convs[0])))
+        counts.add((gnnc.stats().compilations, traces(both.fast.gin)))
     assert len(counts) == 1
 
 

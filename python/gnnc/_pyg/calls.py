@@ -65,7 +65,13 @@ def _looks_like_edges(value: Any) -> bool:
 
 
 def node_axis(layer: Any, rank: int) -> int:
-    return int(layer.node_dim % rank) if -rank <= layer.node_dim < rank else 0
+    axis: int = vars(layer).get("node_dim", -2)
+    return axis % rank if -rank <= axis < rank else 0
+
+
+def is_flipped(layer: Any) -> bool:
+    """Whether messages go from the second row of the edges to the first."""
+    return bool(vars(layer).get("flow") == "target_to_source")
 
 
 def _node_inputs(
@@ -80,7 +86,7 @@ def _node_inputs(
         pairs = [key for key, value in tensors.items() if type(value) is tuple and len(value) == 2]
         yield from ((key, (0, 1)) for key in dict.fromkeys((named or [*tensors])[:1] + pairs))
         return
-    target = int(layer.flow == "source_to_target")
+    target = int(not is_flipped(layer))
     for name in layer._user_args if method == "propagate" else layer._edge_user_args:
         if name[-2:] in ("_i", "_j") and name[:-2] in tensors:
             yield name[:-2], (target if name[-1] == "i" else 1 - target,)

@@ -107,7 +107,7 @@ def _graph(layer: Any, call: Call) -> CscGraph:
     """It points the way that messages go."""
 
     def oriented(g: CscGraph) -> CscGraph:
-        return g if layer.flow == "source_to_target" else g.reverse()
+        return g.reverse() if calls.is_flipped(layer) else g
 
     try:
         return oriented(graphs.graph_of(call.edges, call.counts))

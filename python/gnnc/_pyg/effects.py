@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
+import torch
+
 from .. import _tree
 from .._reach import is_plain
 from . import session, stand_ins
@@ -12,11 +14,11 @@ class Effect(NamedTuple):
     """On the attribute `name` of the submodule `path`.
 
     It is set to a "result" or a "constant". Or it is a buffer, and a "count" adds `constant` to it,
-    or a "blend" moves it that part of the way to a result.
+    or a "blend" moves it that part of the way to a result. `turn` counts its earlier updates.
     """
 
     kind: Literal["result", "constant", "count", "blend"]
-    path: str
+    path: tuple[str, ...]
     name: str
     constant: Any = None
     turn: int = 0
@@ -25,10 +27,14 @@ class Effect(NamedTuple):
 _ABSENT = object()
 
 
-def buffers_of(layer: Any) -> dict[int, tuple[str, str]]:
+def _modules_of(layer: Any) -> list[tuple[tuple[str, ...], Any]]:
+    return [(tuple(name.split(".")) if name else (), m) for name, m in layer.named_modules()]
+
+
+def buffers_of(layer: Any) -> dict[int, tuple[tuple[str, ...], str]]:
     return {
         id(buffer): (path, name)
-        for path, module in layer.named_modules()
+        for path, module in _modules_of(layer)
         for name, buffer in module.named_buffers(recurse=False)
     }
 
@@ -44,7 +50,7 @@ class Snapshot:
     def __init__(self, layer: Any) -> None:
         self._tables = [
             (path, table, dict(table))
-            for path, module in layer.named_modules()
+            for path, module in _modules_of(layer)
             for table in (vars(module), module._buffers)
         ]
         self._containers = [
@@ -93,17 +99,26 @@ def update(kind: Literal["count", "blend"], buffer: Any, constant: Any, result: 
     current = session.current()
     if id(buffer) not in current.buffers:
         raise Refusal("it updates statistics that are not its own buffers")
-    effect = Effect(kind, *current.buffers[id(buffer)], constant, len(current.updates))
-    current.updates[effect] = result
+    place = current.buffers[id(buffer)]
+    turn = sum((each.path, each.name) == place for each in current.updates)
+    current.updates[Effect(kind, *place, constant, turn)] = result
     current.updated.add(id(buffer))
 
 
 def repeat(layer: Any, effects: dict[Effect, Any]) -> None:
-    for (kind, path, name, constant, _), result in effects.items():
-        module = layer.get_submodule(path)
-        if kind == "count":
-            module._buffers[name].add_(constant)
-        elif kind == "blend":
-            module._buffers[name].lerp_(result, constant)
+    """Buffers that are updated alike share a kernel."""
+    groups: dict[tuple[int, Any, Any], list[tuple[Any, Any]]] = {}
+    for (kind, path, name, constant, turn), result in effects.items():
+        module = layer
+        for step in path:
+            module = module._modules[step]
+        if kind in ("count", "blend"):
+            groups.setdefault((turn, kind, constant), []).append((module._buffers[name], result))
         else:
             setattr(module, name, result if kind == "result" else constant)
+    for (_, kind, constant), group in sorted(groups.items(), key=lambda item: item[0]):
+        buffers, results = zip(*group, strict=True)
+        if kind == "count":
+            torch._foreach_add_(buffers, constant)
+        else:
+            torch._foreach_lerp_(buffers, results, constant)

@@ -2,6 +2,8 @@
 
 Its `forward` is compiled whole if it can be. If not, that runs in PyG, and its calls of `propagate`
 and `edge_updater` are compiled if they can be.
+
+One of PyG's ready-made models is accelerated in the same way, and falls back to its layers.
 """
 
 import copy
@@ -12,6 +14,7 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from .._tracing import state as _tracing
 from . import compiled
@@ -31,11 +34,41 @@ def _note(layer: Any, method: str, reason: str | None) -> None:
     _outcomes[layer] = outcomes | {method: reason or outcomes.get(method)}
 
 
+def _bare(refusal: Refusal) -> Refusal:
+    """Without its frames, which would hold the arguments in a cycle."""
+    refusal.__traceback__ = refusal.__cause__ = refusal.__context__ = None
+    return refusal
+
+
+def _fall_back(layer: Any, method: str, args: Any, kwargs: Any, refusal: Refusal | None) -> Any:
+    result = getattr(layer._gnnc_original, method)(layer, *args, **kwargs)
+    if isinstance(refusal, compiled.Untraceable):
+        refusal.remember()
+    return result
+
+
+def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Dropout between the layers keeps torch's own masks, and a layer's cache its own graph."""
+    convs, refusal = model.convs._modules.values(), None
+    has_dropout = model.dropout.training and getattr(model.dropout, "p", 0)
+    if not (has_dropout or any(vars(conv).get("cached") for conv in convs)):
+        try:
+            result = compiled.run(model, "forward", args, kwargs)
+        except Refusal as error:
+            refusal = _bare(error)
+        else:
+            for layer in convs:
+                _note(layer, "forward", None)
+            return result
+    return _fall_back(model, "forward", args, kwargs, refusal)
+
+
 @torch.compiler.disable(reason="an accelerated layer keeps its graph, and so runs by itself")
 def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    original = getattr(layer._gnnc_original, method)
     if _tracing.tracer is not None:
-        return original(layer, *args, **kwargs)
+        return _fall_back(layer, method, args, kwargs, None)
+    if isinstance(layer, BasicGNN):
+        return _call_model(layer, args, kwargs)
     hindrance = obstacle(layer)
     try:
         if hindrance:
@@ -46,16 +79,11 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if layer._gnnc_is_strict and (hindrance or method != "forward"):
             message = f"gnnc cannot compile this {type(layer).__name__}, since {reason}"
             raise NotImplementedError(message) from error
-        # Without its frames, which would hold the arguments in a cycle.
-        remember = error.remember if isinstance(error, compiled.Untraceable) else None
-        error.__traceback__ = error.__cause__ = error.__context__ = None
+        refusal = _bare(error)
     else:
         _note(layer, method, None)
         return result
-    result = original(layer, *args, **kwargs)
-    if remember:
-        remember()
-    return result
+    return _fall_back(layer, method, args, kwargs, refusal)
 
 
 @torch.compiler.assume_constant_result
@@ -111,10 +139,11 @@ def _as_original(self: Any) -> Any:
 
 @functools.cache
 def _accelerated_class(kind: type, is_strict: bool) -> type:
-    methods = {method: _accelerated_method(kind, method) for method in _METHODS}
+    methods = {name: _accelerated_method(kind, name) for name in _METHODS if hasattr(kind, name)}
+    if "propagate" in methods:  # PyG goes back to this one after an explanation
+        methods["_jinja_propagate"] = methods["propagate"]
     members = {
         **methods,
-        "_jinja_propagate": methods["propagate"],  # which PyG goes back to after an explanation
         "_gnnc_original": kind,
         "_gnnc_is_strict": is_strict,
         "__module__": kind.__module__,
@@ -126,6 +155,12 @@ def _accelerated_class(kind: type, is_strict: bool) -> type:
     }
     accelerated: type = type(kind)(kind.__name__, (kind,), members)
     return accelerated
+
+
+def is_ready_made(model: Any) -> bool:
+    """Whether its code is known to do nothing but compute, so that it is safe to trace."""
+    kind = getattr(model, "_gnnc_original", type(model))
+    return isinstance(model, BasicGNN) and kind.__module__ == BasicGNN.__module__
 
 
 def accelerate(layer: Any, is_strict: bool) -> None:

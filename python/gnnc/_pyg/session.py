@@ -18,7 +18,7 @@ class Refusal(Exception):
 
 @dataclass
 class Session:
-    buffers: dict[int, tuple[str, str]]
+    buffers: dict[int, tuple[tuple[str, ...], str]]
     """By id, the module and the name of each of the layer's buffers."""
     updates: dict[Any, Traced | None] = field(default_factory=dict)
     """The effects on buffers, in order, each with the result that it needs."""

@@ -28,7 +28,7 @@ def _tracing(layer: Any) -> Iterator[Session]:
 
 
 def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:
-    is_flipped = layer.flow != "source_to_target"
+    is_flipped = calls.is_flipped(layer)
     counts = g.node.dims[1::-1] if is_flipped else g.node.dims[:2]
     for key, place, row in form.nodes:
         x = tensors[key] if place is None else tensors[key][place]
