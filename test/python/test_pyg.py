@@ -5,6 +5,7 @@ import gc
 import inspect
 import io
 import pickle
+import random
 import threading
 import weakref
 
@@ -621,6 +622,7 @@ class _Reversed(torch.autograd.Function):
         (lambda _, x, y: y if x.requires_grad else -y, "reads a tensor's requires_grad"),
         (lambda _, x, y: (y, "name"), "returns a str"),
         (lambda _, x, y: _Reversed.apply(y), "cannot be traced"),
+        (lambda _, x, y: y * (random.random() < 2), "draws random numbers"),
         (_edits_a_view, "after editing another view"),
         (_edits_a_buffer, "edits a parameter, a buffer or a constant"),
         (_logs, "changes the contents of log"),

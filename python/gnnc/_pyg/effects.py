@@ -1,7 +1,10 @@
 """What a layer does to itself. A trace undoes it and returns it, and each call then repeats it."""
 
+import pickle
+import random
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 
 from .. import _tree
@@ -44,10 +47,16 @@ def _contents(container: Any) -> list[int]:
     return list(map(id, items))
 
 
+def _generator_states() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
 class Snapshot:
-    """The attributes of a layer and its submodules, and the contents of their containers."""
+    """The attributes of a layer and its submodules, the contents of their containers, and the
+    state of Python's and NumPy's generators."""
 
     def __init__(self, layer: Any) -> None:
+        self._generators = _generator_states()
         self._tables = [
             (path, table, dict(table))
             for path, module in _modules_of(layer)
@@ -61,6 +70,8 @@ class Snapshot:
         ]
 
     def changes(self) -> dict[Effect, Any]:
+        if _generator_states() != self._generators:
+            raise Refusal("it draws random numbers in Python or NumPy")
         for name, container, before in self._containers:
             if sorted(_contents(container)) != sorted(_contents(before)):
                 raise Refusal(f"it changes the contents of {name}")
