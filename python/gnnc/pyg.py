@@ -7,6 +7,7 @@ import torch
 from torch_geometric.nn import MessagePassing
 
 from ._pyg import layer as _layer
+from ._pyg.models import is_ready_made as _is_ready_made
 
 __all__ = ["accelerate", "explain"]
 
@@ -27,7 +28,7 @@ def accelerate(model: _Model, *, strict: bool = False) -> _Model:
     """
     for _, layer in _layers_of(model):
         _layer.accelerate(layer, bool(strict))
-    for part in filter(_layer.is_ready_made, model.modules()):
+    for part in filter(_is_ready_made, model.modules()):
         _layer.accelerate(part, bool(strict))
     return model
 

@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import io
+import itertools
 import pickle
 import random
 import threading
@@ -404,19 +405,40 @@ def test_batches_of_small_graphs_compile_only_once(device):
     assert len(counts) == 1
 
 
-def test_sampled_batches_compile_only_once(device):
-    both, counts = twins(sage, device), set()
-    for seeds, first, second in (2, 5, 9), (3, 4, 12), (4, 7, 8):
-        near, far = small_graph(seeds + first, seeds, 6), small_graph(second, first, 14)
-        edges = torch.cat([near, far + torch.tensor([[seeds + first], [seeds]])], 1)
-        both.agree(
-            features(seeds + first + second, WIDTH),
-            edges,
-            num_sampled_nodes_per_hop=[seeds, first, second],
-            num_sampled_edges_per_hop=[near.shape[1], far.shape[1]],
-        )
-        counts.add((gnnc.stats().compilations, traces(both.fast.convs[1])))
-    assert len(counts) == 1
+def sampled(*hops):
+    """The features, the edges and the counts of a batch whose hops have these numbers of nodes."""
+    starts = [0, *itertools.accumulate(hops)]
+    edges = [
+        small_graph(starts[hop + 2], hops[hop], 3 * hops[hop]) + torch.tensor([[0], [starts[hop]]])
+        for hop in range(len(hops) - 1)
+    ]
+    counts = {
+        "num_sampled_nodes_per_hop": list(hops),
+        "num_sampled_edges_per_hop": [each.shape[1] for each in edges],
+    }
+    return features(sum(hops), WIDTH), torch.cat(edges, 1), counts
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize("kind", [pyg.GraphSAGE, pyg.GCN])
+def test_sampled_batches_compile_only_once(device, kind, is_whole):
+    both, seen = twins(lambda: kind(WIDTH, WIDTH, 3), device), set()
+    if not is_whole:
+        both.fast.act.register_forward_hook(lambda *_: None)
+    for hops in (2, 5, 9, 11), (3, 4, 12, 20), (4, 7, 8, 6):
+        x, edges, counts = sampled(*hops)
+        weights = [features(edges.shape[1]).abs()] * (kind is pyg.GCN)
+        both.agree(x, edges, *weights, **counts)
+        seen.add((gnnc.stats().compilations, traces(both.fast if is_whole else both.fast.convs[1])))
+    assert len(seen) == 1
+    assert (both.fast.convs[0] not in compiled._histories) == is_whole
+
+
+def test_hops_that_cut_off_a_needed_node_are_an_error():
+    x, edges, counts = sampled(2, 5, 9)
+    counts["num_sampled_nodes_per_hop"][-1] = 14
+    with pytest.raises(IndexError, match="but there are 2 source nodes"):
+        accelerate(sage())(x, edges, **counts)
 
 
 @pytest.mark.parametrize("accelerates_first", [False, True])

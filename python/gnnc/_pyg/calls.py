@@ -9,6 +9,8 @@ import torch
 from torch_geometric import EdgeIndex
 
 from .._dtypes import DType
+from .._graph import CscGraph
+from .graphs import INDEX_TYPES, is_edge_list
 from .session import Refusal
 
 Key = int | str  # an argument's position or keyword
@@ -19,7 +21,6 @@ WEIGHTS = " weights"
 """The key for a sparse matrix's values, or for the weights in the cache."""
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
-_INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
 _SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _CONSTANTS = (type(None), bool, int, float, str)
 
@@ -60,7 +61,7 @@ def _looks_like_edges(value: Any) -> bool:
     if type(value) not in _TENSORS or value.is_meta:
         return False
     if value.layout is torch.strided:
-        return value.dtype in _INDEX_TYPES and value.ndim == 2 and value.shape[0] == 2
+        return is_edge_list(value)
     return value.layout in _SPARSE and value.ndim - value.dense_dim() == 2
 
 
@@ -117,7 +118,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
         parts = value if type(value) in (tuple, list) else (value,)
         if type(value) in _CONSTANTS:
             constants.append((key, value))
-        elif all(part is None or _is_dense(part) for part in parts):
+        elif all(part is None or _is_dense(part) or type(part) is CscGraph for part in parts):
             tensors[key] = value
         elif names.get(key, key) == "size" and len(parts) == 2 and _are_counts(parts):
             counts, size = list(parts), (key, tuple(n is not None for n in parts))
@@ -137,9 +138,9 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     index_type = sized = None
     if type(edges) is EdgeIndex:
         counts = list(edges.sparse_size())
-        index_type, sized = _INDEX_TYPES[edges.dtype], tuple(n is not None for n in counts)
+        index_type, sized = INDEX_TYPES[edges.dtype], tuple(n is not None for n in counts)
     elif edges.layout is torch.strided:
-        index_type = _INDEX_TYPES[edges.dtype]
+        index_type = INDEX_TYPES[edges.dtype]
     else:
         counts, weights = [edges.shape[1], edges.shape[0]], _values_of(edges)
 
@@ -149,7 +150,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
         is_pair = type(value) in (tuple, list)
         for row in (0, 1)[: len(value)] if is_pair else rows:
             x = value[row] if is_pair else value
-            if x is not None and x.ndim:
+            if _is_dense(x) and x.ndim:
                 count = x.shape[node_axis(layer, x.ndim)]
                 if counts[row] in (None, count):
                     counts[row] = count

@@ -64,7 +64,7 @@ function = _Function(conv, None, "form")
 
 
 def _kind(call: Call) -> Hashable:
-    tensors = [x for x in _tree.leaves_of(call.tensors) if x is not None]
+    tensors = [x for x in _tree.leaves_of(call.tensors) if isinstance(x, torch.Tensor)]
     kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
     return call.form, *call.tensors, *kinds, torch._C._is_any_autocast_enabled()
 

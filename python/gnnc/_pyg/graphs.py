@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric import EdgeIndex
 
+from .._dtypes import DType
 from .._graph import CscGraph
 from .session import Refusal
+
+INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
 
 _MOST_FOR_ONE_TENSOR = 8
 _LARGEST_INT32 = 2**31 - 1
@@ -32,6 +35,11 @@ class _Entry(NamedTuple):
 
 # By the id of a tensor, and then by the view of it and the counts of nodes.
 _kept: dict[int, tuple[weakref.ref[Any], dict[Hashable, _Entry]]] = {}
+
+
+def is_edge_list(tensor: torch.Tensor) -> bool:
+    is_real = tensor.layout is torch.strided and not tensor.is_meta
+    return is_real and tensor.dtype in INDEX_TYPES and tensor.ndim == 2 and tensor.shape[0] == 2
 
 
 def _entries_of(owner: torch.Tensor) -> dict[Hashable, _Entry]:

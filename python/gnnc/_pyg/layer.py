@@ -17,7 +17,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from .._tracing import state as _tracing
-from . import compiled
+from . import compiled, models
 from .hooks import obstacle
 from .session import Refusal
 
@@ -48,18 +48,14 @@ def _fall_back(layer: Any, method: str, args: Any, kwargs: Any, refusal: Refusal
 
 
 def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Dropout between the layers keeps torch's own masks, and a layer's cache its own graph."""
-    convs, refusal = model.convs._modules.values(), None
-    has_dropout = model.dropout.training and getattr(model.dropout, "p", 0)
-    if not (has_dropout or any(vars(conv).get("cached") for conv in convs)):
-        try:
-            result = compiled.run(model, "forward", args, kwargs)
-        except Refusal as error:
-            refusal = _bare(error)
-        else:
-            for layer in convs:
-                _note(layer, "forward", None)
-            return result
+    try:
+        result = models.run(model, args, kwargs)
+    except Refusal as error:
+        refusal = _bare(error)
+    else:
+        for layer in model.convs._modules.values():
+            _note(layer, "forward", None)
+        return result
     return _fall_back(model, "forward", args, kwargs, refusal)
 
 
@@ -155,12 +151,6 @@ def _accelerated_class(kind: type, is_strict: bool) -> type:
     }
     accelerated: type = type(kind)(kind.__name__, (kind,), members)
     return accelerated
-
-
-def is_ready_made(model: Any) -> bool:
-    """Whether its code is known to do nothing but compute, so that it is safe to trace."""
-    kind = getattr(model, "_gnnc_original", type(model))
-    return isinstance(model, BasicGNN) and kind.__module__ == BasicGNN.__module__
 
 
 def accelerate(layer: Any, is_strict: bool) -> None:

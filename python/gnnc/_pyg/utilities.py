@@ -17,10 +17,12 @@ from torch_geometric.nn import (
 )
 from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import sparse
+from torch_geometric.utils._trim_to_layer import TrimToLayer
 
 from .._layers import common, neighbourhood
 from .._trace import creation, reductions
 from .._trace.dims import normalize_axis
+from .._trace.graph import TracedGraph
 from .._trace.value import Traced
 from . import operations, scatter
 from .session import Refusal
@@ -228,6 +230,18 @@ def _get_laplacian(
     if weight is None:
         weight = wrap(creation.full(edges.row(0).shape, 1, dtype or torch.get_default_dtype()))
     return _add_self_loops(edges, -weight, _scatter(weight, edges.row(0), 0, num_nodes), num_nodes)
+
+
+@_replaces(TrimToLayer.forward)
+def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e: Any = None) -> Any:
+    """In place of the sizes of the hops, `models.run` gives the graphs of the later layers."""
+    if not graphs or not isinstance(graphs[0], TracedGraph):
+        return NotImplemented
+    if layer == 0:
+        return x, edges, e
+    g = graphs[layer - 1]
+    g.node.dims[0].join(g.node.dims[1], "trimming")
+    return x[: g.num_dst_nodes], edges.of(g), None if e is None else e[: g.num_edges]
 
 
 def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
