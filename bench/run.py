@@ -41,6 +41,10 @@ def _print(row: Row) -> None:
     if "recall" in row:
         against = f" against {row['peer_recall']:.4f}" if "peer_recall" in row else ""
         costs.append(f"recall {row['recall']:.4f}{against}, {row['traversal']}, {row['setting']}")
+    if "route" in row:
+        shares = f"checks {row['checking_share']:.2%}, checksums {row['checksum_share']:.1%}"
+        costs.append(f"{' > '.join(row['route'])}; {shares}")
+    costs += [f"{name} {ms:.1f} ms" for name, ms in row.get("variants", {}).items()]
     if "extra_bytes" in row:
         costs.append(f"peak {row['extra_bytes'] >> 20} MiB, {row['kept_bytes'] >> 20} MiB kept")
         costs += [f"{peer} {size >> 20} MiB" for peer, size in row["peer_extra_bytes"].items()]

@@ -19,6 +19,21 @@ find_path(GNNC_XXHASH_INCLUDE xxhash.h)
 gnnc_require(GNNC_XXHASH_INCLUDE "the xxHash header")
 find_path(GNNC_EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool PATH_SUFFIXES eigen3)
 gnnc_require(GNNC_EIGEN_INCLUDE "the Eigen headers")
+find_path(GNNC_JSON_INCLUDE nlohmann/json.hpp)
+gnnc_require(GNNC_JSON_INCLUDE "the headers of JSON for Modern C++")
+
+# Each is a header and a library.
+add_library(gnnc_codecs INTERFACE)
+foreach(codec libdeflate.h:deflate zstd.h:zstd zlib.h:z)
+  string(REPLACE ":" ";" codec ${codec})
+  list(POP_FRONT codec header library)
+  find_path(GNNC_${library}_INCLUDE ${header})
+  gnnc_require(GNNC_${library}_INCLUDE ${header})
+  find_library(GNNC_${library}_LIBRARY NAMES lib${library}.a ${library})
+  gnnc_require(GNNC_${library}_LIBRARY lib${library})
+  target_include_directories(gnnc_codecs SYSTEM INTERFACE ${GNNC_${library}_INCLUDE})
+  target_link_libraries(gnnc_codecs INTERFACE ${GNNC_${library}_LIBRARY})
+endforeach()
 
 # nvcc and the driver's headers come from NVIDIA's wheels, which pip installs as build
 # requirements, or else from a CUDA toolkit. pip's build folders are temporary, so nothing is cached.

@@ -70,6 +70,7 @@ add_library(gnnc_compiler SHARED
   Kernels/KernelBuilder.cpp
   Kernels/Math.cpp
   Kernels/Persistent.cpp
+  Kernels/PlaceTiles.cpp
   Kernels/ProgramBuilder.cpp
   Kernels/Search/BytePatterns.cpp
   Kernels/Search/GpuSearch.cpp

@@ -13,15 +13,18 @@ namespace py = pybind11;
 
 namespace gnnc::python {
 
-[[noreturn]] inline void raise(gnnc_status_t status, const std::string &message) {
-  PyObject *type = PyExc_RuntimeError;
+[[noreturn]] inline void raise(gnnc_status_t status, const std::string &message, int cause = 0) {
+  // Diagnostics quote the program or the file, which need not be valid UTF-8.
+  py::object text = py::bytes(message).attr("decode")("utf-8", "replace");
   if (status == GNNC_INVALID_ARGUMENT || status == GNNC_INVALID_ARTIFACT ||
       status == GNNC_INVALID_PROGRAM)
-    type = PyExc_ValueError;
-  else if (status == GNNC_OUT_OF_MEMORY)
-    type = PyExc_MemoryError;
-  // Diagnostics quote the program, which need not be valid UTF-8.
-  py::set_error(type, py::bytes(message).attr("decode")("utf-8", "replace"));
+    py::set_error(PyExc_ValueError, text);
+  else if (status == GNNC_INVALID_FILE)
+    py::set_error(py::module_::import("gnnc._errors").attr("FormatError"), text);
+  else if (status == GNNC_SYSTEM_ERROR)
+    py::set_error(PyExc_OSError, py::make_tuple(cause, text));
+  else
+    py::set_error(status == GNNC_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError, text);
   throw py::error_already_set();
 }
 
@@ -49,8 +52,9 @@ auto withoutGil(Call call) {
 }
 
 inline void check(gnnc_status_t status) {
-  if (status != GNNC_OK)
-    raise(status, gnnc_last_error());
+  // Taking the GIL leaves errno as it was.
+  if (int cause = errno; status != GNNC_OK)
+    raise(status, gnnc_last_error(), cause);
 }
 
 struct Bytes : gnnc_bytes_t {

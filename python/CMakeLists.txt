@@ -6,6 +6,7 @@ pybind11_add_module(_native MODULE NO_EXTRAS
   Dag.cpp
   Function.cpp
   Graphs.cpp
+  Io.cpp
   Native.cpp
   call/Arrays.cpp
   call/Fingerprint.cpp

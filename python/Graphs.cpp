@@ -4,8 +4,7 @@
 
 namespace gnnc::python {
 
-/// From a tuple of the fields in order.
-static gnnc_graph_t toGraph(const py::tuple &fields) {
+gnnc_graph_t toGraph(const py::tuple &fields) {
   return {static_cast<gnnc_dtype_t>(fields[0].cast<int>()),
           fields[1].cast<int64_t>(),
           fields[2].cast<int64_t>(),

@@ -7,6 +7,9 @@
 
 namespace gnnc::python {
 
+/// From a tuple of the fields in order.
+gnnc_graph_t toGraph(const py::tuple &fields);
+
 void bindGraphs(py::module_ &m);
 
 } // namespace gnnc::python

@@ -4,6 +4,7 @@
 #include "Dag.h"
 #include "Function.h"
 #include "Graphs.h"
+#include "Io.h"
 #include "call/Plan.h"
 #include "gnnc/compiler.h"
 
@@ -72,6 +73,7 @@ PYBIND11_MODULE(_native, m) {
   bindFunctions(m);
   bindPlans(m);
   bindGraphs(m);
+  bindFiles(m);
   bindLaunchDags(m);
   bindEnvironment(m);
 }

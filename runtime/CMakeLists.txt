@@ -16,11 +16,6 @@ target_include_directories(gnnc_format INTERFACE .)
 target_include_directories(gnnc_format SYSTEM INTERFACE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${GNNC_FLATBUFFERS_INCLUDE} ${GNNC_XXHASH_INCLUDE})
 
-# Files, and readers of their formats. gnn-run uses these too.
-add_library(gnnc_io STATIC io/Files.cpp io/MatrixMarket.cpp io/Npy.cpp)
-target_include_directories(gnnc_io PUBLIC .)
-target_link_libraries(gnnc_io PUBLIC gnnc_headers)
-
 add_library(gnnc_runtime_objects OBJECT
   core/Api.cpp
   core/Cache.cpp
@@ -60,20 +55,57 @@ add_library(gnnc_runtime_objects OBJECT
   dag/Sink.cpp
   dag/Task.cpp
   graph/Derive.cpp
+  io/Api.cpp
+  io/Codecs.cpp
+  io/Load.cpp
+  io/Place.cpp
+  io/Plan.cpp
+  io/Replace.cpp
+  io/Source.cpp
+  io/Storage.cpp
+  io/arrays/Dense.cpp
+  io/arrays/Npy.cpp
+  io/arrays/Npz.cpp
+  io/arrays/Open.cpp
+  io/arrays/Vectors.cpp
+  io/arrays/ZarrMetadata.cpp
+  io/arrays/ZarrReader.cpp
+  io/arrays/ZarrWriter.cpp
+  io/arrays/Zip.cpp
+  io/gpu/CuFile.cpp
+  io/gpu/CudaDevice.cpp
+  io/gpu/Nvcomp.cpp
+  io/gpu/RingLane.cpp
+  io/gpu/TileKernels.cpp
+  io/graphs/Dialect.cpp
+  io/graphs/EdgeArrays.cpp
+  io/graphs/EdgeList.cpp
+  io/graphs/EdgeText.cpp
+  io/graphs/GraphFile.cpp
+  io/graphs/MatrixMarket.cpp
+  io/graphs/Text.cpp
   run/Api.cpp
   run/Array.cpp
   run/Constants.cpp
   run/Entry.cpp
   run/Graph.cpp
   run/Invocation.cpp)
-target_include_directories(gnnc_runtime_objects SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include PRIVATE ${GNNC_EIGEN_INCLUDE})
+target_include_directories(gnnc_runtime_objects SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include
+  PRIVATE ${GNNC_EIGEN_INCLUDE} ${GNNC_JSON_INCLUDE})
 if(NOT CMAKE_UNITY_BUILD)
   target_precompile_headers(gnnc_runtime_objects PRIVATE
     <algorithm> <functional> <map> <memory> <mutex> <ranges> <span> <sstream> <variant> <vector>
     <flatbuffers/flatbuffers.h>)
 endif()
+if(NOT GNNC_SANITIZE)
+  # These read headers, not elements, and the runtime has to stay small.
+  set_source_files_properties(
+    dag/Dot.cpp io/Api.cpp io/arrays/Npz.cpp io/arrays/Open.cpp io/arrays/ZarrMetadata.cpp
+    io/arrays/ZarrWriter.cpp io/graphs/Dialect.cpp io/graphs/GraphFile.cpp
+    PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
+endif()
 target_compile_definitions(gnnc_runtime_objects PRIVATE EIGEN_MPL2_ONLY)
-target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_headers gnnc_format gnnc_io Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_headers gnnc_format gnnc_codecs Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(gnnc_runtime SHARED)
 target_link_libraries(gnnc_runtime PUBLIC gnnc_headers PRIVATE gnnc_runtime_objects)

@@ -6,6 +6,7 @@ from . import (
     dense,
     launches,
     layers,
+    loads,
     models,
     recurrence,
     search,
@@ -28,5 +29,6 @@ def all_cases(device: str, graph: str | None = None) -> Cases:
     yield from snapshots.cases(device)
     yield from models.cases(device)
     yield from search.cases(device)
+    yield from loads.cases(device)
     # These come last, since one of their peers can leave the CUDA context unusable.
     yield from layers.cases(device, graph)

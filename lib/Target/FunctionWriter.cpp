@@ -223,6 +223,18 @@ private:
     step.summary = describe(op, "fill");
   }
 
+  void write(gpugraph::LoadOp op, format::StepT &step) {
+    auto row = cast<RankedTensorType>(op.getRow());
+    format::LoadT load;
+    load.name = op.getName().str();
+    load.first_row = indexOf(op.getFirstRow());
+    load.rows = indexOf(op.getRows());
+    load.element = elementOf(row.getElementType());
+    load.row_shape = row.getShape().vec();
+    setAction(step, std::move(load), op.getDestination());
+    step.summary = describe(op, "load " + op.getName());
+  }
+
   void write(gpugraph::HostCallOp op, format::StepT &step) {
     format::HostCallT call;
     call.name = op.getName().str();
@@ -272,11 +284,11 @@ private:
     step.after.erase(llvm::unique(step.after), step.after.end());
 
     return TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<LaunchOp, MatmulOp, CallOp, CopyOp, FillOp, HostCallOp, RecordOp, WaitOp, JoinOp>(
-            [&](auto simple) {
-              write(simple, step);
-              return success();
-            })
+        .Case<LaunchOp, MatmulOp, CallOp, CopyOp, FillOp, LoadOp, HostCallOp, RecordOp, WaitOp,
+              JoinOp>([&](auto simple) {
+          write(simple, step);
+          return success();
+        })
         .Case([&](LoopOp loop) { return writeLoop(loop, step); })
         .Default([](Operation *child) { return child->emitOpError("has not been inlined"); });
   }

@@ -210,8 +210,9 @@ def _check_count(entry: Entry, given: int) -> None:
 def load(path: str | os.PathLike[str], *, bind: Mapping[str, Any] | None = None) -> Artifact:
     """Opens what `export` or `gnn-compile` wrote. Nothing is compiled.
 
-    `bind` has, by name, the functions and `gnnc.dag.Event`s that a hand-written program refers to.
-    An artifact holds machine code, so load only one that you would trust as a program.
+    `bind` has, by name, the functions, `gnnc.dag.Event`s and `gnnc.io.ArrayFile`s that a
+    hand-written program refers to. An artifact holds machine code, so load only one that you would
+    trust as a program.
     """
     with Path(path).open("rb") as file:
         contents = file.read(4)

@@ -163,3 +163,43 @@ def function_dag(
 def function_dot(function: Function, /) -> str: ...
 def bind_host(function: Function, name: bytes, call: int, /) -> None: ...
 def bind_event(function: Function, name: bytes, event: Event, /) -> None: ...
+
+_ReadOptions = tuple[int, bool, int, bool, int]
+_Tell = Callable[[float], None]
+
+class ArrayFile:
+    def __init__(self, path: bytes, member: str | None, /) -> None: ...
+    def describe(self) -> tuple[int, list[int]]: ...
+    def check(self, rows: int, options: _ReadOptions, /) -> None: ...
+
+def read_arrays(
+    files: list[ArrayFile],
+    out: _View,
+    device: int,
+    stream: int,
+    options: _ReadOptions,
+    tell: _Tell,
+    /,
+) -> tuple[Any, ...]: ...
+def open_graph(
+    path: bytes,
+    counts: tuple[int, int] | None,
+    undirected: bool,
+    relabel: bool,
+    header: int,
+    columns: list[int],
+    /,
+) -> tuple[int, int, int, int, list[ArrayFile | None]]: ...
+def bind_file(
+    function: Function, name: bytes, file: ArrayFile, options: _ReadOptions, /
+) -> None: ...
+def write_npy(path: bytes, array: _View, /) -> None: ...
+def write_zarr(path: bytes, array: _View, compression: int, tell: _Tell, /) -> None: ...
+def write_graph(
+    path: bytes,
+    graph: tuple[int, ...],
+    extras: tuple[_View | None, ...],
+    compression: int,
+    tell: _Tell,
+    /,
+) -> None: ...

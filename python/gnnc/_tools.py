@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import _native
+from ._nvidia import nvidia_folders
 
 
 def _run(name: str) -> NoReturn:
@@ -21,8 +22,6 @@ def compile() -> NoReturn:
 
 
 def run() -> NoReturn:
-    # NVIDIA's wheels put their libraries where the system does not look.
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/cu*/lib")]
-    listed = [*filter(None, [os.environ.get("GNNC_LIBRARY_PATH")]), *map(str, folders)]
+    listed = [*filter(None, [os.environ.get("GNNC_LIBRARY_PATH")]), *map(str, nvidia_folders())]
     os.environ["GNNC_LIBRARY_PATH"] = os.pathsep.join(listed)
     _run("gnn-run")

@@ -4,12 +4,12 @@ import os
 from typing import Any
 
 from ._backends import NUMPY, Backend, backend_of
+from ._progress import Progress, reporting
 from ._search import building, cuvs_files, files, hnswlib_files, searching, updates
 from ._search.arrays import as_real_array, like, making_lasting_arrays, on_host, refuse_inside_jit
 from ._search.index import Index
 from ._search.metrics import checked_metric
 from ._search.params import CompressionParams, ExtendParams, IndexParams, SearchParams
-from ._search.progress import Progress, reporting
 from ._search.space import Space
 
 __all__ = [

@@ -1,7 +1,18 @@
-"""Files."""
+"""Loads arrays and graphs, checked, to the host or a GPU, and stores them."""
 
-__all__ = ["FormatError"]
+from ._errors import FormatError
+from ._io.arrays import ArrayFile, read
+from ._io.graphs import GraphData, read_graph
+from ._io.report import Report, last_report
+from ._io.writing import write
 
-
-class FormatError(ValueError):
-    """A file is damaged, or is not of the kind that was expected."""
+__all__ = [
+    "ArrayFile",
+    "FormatError",
+    "GraphData",
+    "Report",
+    "last_report",
+    "read",
+    "read_graph",
+    "write",
+]

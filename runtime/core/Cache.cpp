@@ -1,7 +1,7 @@
 #include "core/Cache.h"
 
 #include "format/Envelope.h"
-#include "io/Files.h"
+#include "io/Replace.h"
 
 #include <cstdlib>
 #include <filesystem>

@@ -36,9 +36,17 @@ static void listSteps(const std::vector<std::unique_ptr<format::StepT>> &steps,
   }
 }
 
+static bool hasLoads(const std::vector<std::unique_ptr<format::StepT>> &steps) {
+  return std::ranges::any_of(steps, [](const auto &step) {
+    const format::LoopT *loop = step->action.AsLoop();
+    return loop ? hasLoads(loop->steps) : step->action.AsLoad() != nullptr;
+  });
+}
+
 Function::Function(std::shared_ptr<const Code> loaded, const format::FunctionT &stored)
     : code(std::move(loaded)), stored(stored) {
   validate(stored, code->variant());
+  readsFiles = hasLoads(stored.steps);
   for (const std::string &name : stored.sizes)
     sizeNames.push_back(name.c_str());
   listSteps(stored.steps, "", stepLines);
@@ -137,10 +145,13 @@ void Function::callOnGpu(const Arguments &arguments, const gnnc_context_t &conte
   cuda::DeviceScope scope(context.device);
   auto *stream = static_cast<CUstream>(context.stream);
   Source source = sourceOf(arguments, context);
-  if (cuda::isCapturing(stream))
+  if (cuda::isCapturing(stream)) {
+    require(!readsFiles, stored.name, " loads from a file, so it cannot be captured");
     return cuda::enqueueInCapture(source, stream);
+  }
   cuda::releaseQueued();
-  gnnc_launch_mode_t mode = launchMode();
+  // The host reads each load while the steps before it run.
+  gnnc_launch_mode_t mode = readsFiles ? GNNC_LAUNCH_PLAIN : launchMode();
   bool isShort =
       stored.steps.size() < kMinGraphTasks &&
       std::ranges::none_of(stored.steps, [](auto &step) { return step->action.AsLoop(); });
@@ -172,6 +183,7 @@ void Function::call(const Arguments &arguments, const gnnc_context_t &context) c
 }
 
 Dag Function::toDag(const Arguments &arguments, const gnnc_context_t &context) const {
+  require(!readsFiles, stored.name, " loads from a file, so it cannot be part of a DAG");
   check(arguments);
   prepare(context.device, Code::Which::Usual);
   std::optional<Schedule> schedule = Schedule::of(sourceOf(arguments, context), GNNC_MAX_NODES);

@@ -45,6 +45,7 @@ private:
   std::vector<const char *> sizeNames, steps, notes;
   std::vector<gnnc_port_t> inputs, outputs;
   gnnc_signature_t described{};
+  bool readsFiles = false;
   mutable cuda::GraphCache graphs;
 };
 

@@ -5,6 +5,8 @@
 
 #include "core/Error.h"
 
+#include <cerrno>
+
 namespace gnnc::runtime {
 
 inline std::string &lastError() {
@@ -19,6 +21,7 @@ gnnc_status_t guarded(Work work) noexcept {
     return GNNC_OK;
   } catch (const Error &error) {
     lastError() = error.what();
+    errno = error.cause;
     return error.status;
   } catch (const std::bad_alloc &) {
     lastError() = "out of memory";

@@ -26,17 +26,32 @@ void Library::addFolder(const std::string &folder) {
   folders().emplace_back(folder);
 }
 
-Library::Library(const std::string &name, const std::string &remedy) {
+std::string Library::findFile(const std::string &name) {
   std::lock_guard lock(foldersMutex);
-  handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  for (const std::filesystem::path &folder : folders())
+    if (std::error_code ignored; exists(folder / name, ignored))
+      return folder / name;
+  fail(GNNC_UNAVAILABLE, "cannot find ", name, ", which belongs in ", folders().front().string());
+}
+
+static void *openLibrary(const std::string &name) {
+  std::lock_guard lock(foldersMutex);
+  void *handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   for (const std::filesystem::path &folder : folders())
     if (!handle)
       handle = dlopen((folder / name).c_str(), RTLD_LAZY);
-  if (!handle)
-    handle = dlopen(name.c_str(), RTLD_LAZY);
+  return handle ? handle : dlopen(name.c_str(), RTLD_LAZY);
+}
+
+Library::Library(const std::string &name, const std::string &remedy) : handle(openLibrary(name)) {
   if (!handle)
     fail(GNNC_UNAVAILABLE, "cannot load ", name, " (", dlerror(), ")", remedy.empty() ? "" : "; ",
          remedy);
+}
+
+std::optional<Library> Library::ifFound(const std::string &name) {
+  void *handle = openLibrary(name);
+  return handle ? std::optional(Library(handle)) : std::nullopt;
 }
 
 std::optional<Library> Library::ifLoaded(const std::string &name) {

@@ -13,10 +13,13 @@ public:
   /// and where the system does. `remedy` tells the user what to install if it is nowhere.
   Library(const std::string &name, const std::string &remedy);
 
+  static std::optional<Library> ifFound(const std::string &name);
   /// Loads nothing.
   static std::optional<Library> ifLoaded(const std::string &name);
 
   static void addFolder(const std::string &folder);
+  /// The path of a file that is installed beside the runtime, or in an added folder.
+  static std::string findFile(const std::string &name);
 
   template <typename Function>
   void bind(Function &function, const char *symbol) const {

@@ -4,6 +4,7 @@
 #include "core/Tensor.h"
 #include "cuda/Blas.h"
 #include "cuda/Routines.h"
+#include "io/Load.h"
 
 #include <cstring>
 
@@ -21,6 +22,21 @@ int callRoutine(void *routine, const void *arguments, void *stream) {
   std::vector<uint64_t> words(1 + buffers + scalars);
   std::memcpy(words.data(), arguments, words.size() * sizeof(uint64_t));
   enqueue(std::span(words).subspan(1), static_cast<int>(words[0]), stream);
+  return 0;
+}
+
+struct LoadArguments {
+  gnnc_tensor_t out;
+  int64_t firstRow, device;
+};
+
+int loadRows(void *file, const void *packed, void *stream) {
+  LoadArguments arguments{};
+  std::memcpy(&arguments, packed, sizeof arguments);
+  auto [source, options] = *static_cast<const BoundFile *>(file);
+  options.first_row = arguments.firstRow;
+  io::load(std::array{source.get()}, arguments.out, static_cast<int>(arguments.device), stream,
+           options);
   return 0;
 }
 
@@ -173,6 +189,25 @@ private:
     return host;
   }
 
+  Task taskOf(const format::LoadT &load) const {
+    const BoundFile &file = code.bindings().file(load.name);
+    auto type = static_cast<gnnc_dtype_t>(load.element);
+    io::Sizes shape = load.row_shape;
+    int64_t rowBytes = io::checkedBytes(shape, elementBytes(type), function.name),
+            rows = rules.count(load.rows, "rows in a load");
+    shape.insert(shape.begin(), rows);
+    const io::Source &source = *file.source;
+    require(source.rank() == std::ssize(shape) &&
+                std::equal(shape.begin() + 1, shape.end(), source.shape.begin() + 1),
+            function.name, " loads rows of shape ", describe(load.row_shape), ", but ", source.name,
+            " has the shape ", describe(source.shape));
+    void *to = rowBytes ? atLeast(load.operands[0], rows, rowBytes) : nullptr;
+    LoadArguments packed{contiguous(to, type, shape), rules[load.first_row], context.device};
+    return task::Library{loadRows,
+                         const_cast<BoundFile *>(&file),
+                         {reinterpret_cast<const char *>(&packed), sizeof packed}};
+  }
+
   Task taskOf(const format::EventT &stored) const {
     gnnc_event event = code.bindings().event(stored.name);
     require(event->device() == context.device, "the event '", stored.name,
@@ -195,6 +230,8 @@ private:
       return taskOf(*action.AsFill());
     case HostCall:
       return taskOf(*action.AsHostCall());
+    case Load:
+      return taskOf(*action.AsLoad());
     case Event:
       return taskOf(*action.AsEvent());
     default:

@@ -1,26 +1,35 @@
 #include "core/Tensor.h"
 
 #include "core/Error.h"
+#include "format/Elements.h"
 
 #include <algorithm>
-#include <array>
 
 namespace gnnc::runtime {
 
 static std::string_view nameOf(gnnc_dtype_t dtype) {
-  constexpr std::array names = {"float16", "bfloat16", "float32", "float64", "bool",
-                                "int32",   "int64",    "int8",    "uint8"};
-  return static_cast<size_t>(dtype) < names.size() ? names[dtype] : "an unknown type";
+  return static_cast<unsigned>(dtype) < format::kTypesInMemory ? format::describe(dtype).name
+                                                               : "an unknown type";
 }
 
-static std::string describe(std::span<const int64_t> shape) {
+std::string describe(std::span<const int64_t> shape) {
   std::string text;
   for (int64_t size : shape)
     text += (text.empty() ? "" : ", ") + std::to_string(size);
   return "[" + text + "]";
 }
 
-int64_t elementBytes(gnnc_dtype_t dtype) { return std::array{2, 2, 4, 8, 1, 4, 8, 1, 1}.at(dtype); }
+int64_t elementBytes(gnnc_dtype_t dtype) { return format::describe(dtype).bytes; }
+
+gnnc_tensor_t contiguous(void *data, gnnc_dtype_t dtype, std::span<const int64_t> shape) {
+  gnnc_tensor_t tensor{data, dtype, static_cast<int>(shape.size())};
+  for (int64_t axis = tensor.rank - 1, step = 1; axis >= 0; --axis) {
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = step;
+    step *= std::max<int64_t>(shape[axis], 1);
+  }
+  return tensor;
+}
 
 int64_t spannedBytes(const gnnc_tensor_t &tensor) {
   if (std::count(tensor.shape, tensor.shape + tensor.rank, 0))
@@ -48,14 +57,13 @@ bool hasLayout(const gnnc_tensor_t &tensor, int alignment, int freeAxes) {
     return true;
   if (!tensor.data || reinterpret_cast<uintptr_t>(tensor.data) % alignment != 0)
     return false;
-  int64_t contiguous = 1,
+  int64_t packed = 1,
           alignedElements = std::max<int64_t>(alignment / elementBytes(tensor.dtype), 1);
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     int64_t stride = tensor.strides[axis];
-    bool fits =
-        axis < freeAxes ? stride >= 0 && stride % alignedElements == 0 : stride == contiguous;
+    bool fits = axis < freeAxes ? stride >= 0 && stride % alignedElements == 0 : stride == packed;
     if ((!fits && tensor.shape[axis] > 1) ||
-        __builtin_mul_overflow(contiguous, tensor.shape[axis], &contiguous))
+        __builtin_mul_overflow(packed, tensor.shape[axis], &packed))
       return false;
   }
   return true;

@@ -6,11 +6,20 @@
 #include "gnnc/runtime.h"
 
 #include <span>
-#include <string_view>
+#include <string>
 
 namespace gnnc::runtime {
 
 int64_t elementBytes(gnnc_dtype_t dtype);
+
+inline std::span<const int64_t> shapeOf(const gnnc_tensor_t &tensor) {
+  return {tensor.shape, static_cast<size_t>(tensor.rank)};
+}
+
+/// Such as "[2, 3]".
+std::string describe(std::span<const int64_t> shape);
+
+gnnc_tensor_t contiguous(void *data, gnnc_dtype_t dtype, std::span<const int64_t> shape);
 
 /// Bytes from the first element to just past the last.
 int64_t spannedBytes(const gnnc_tensor_t &tensor);

@@ -112,6 +112,9 @@ struct StepChecker {
              fill->element_bytes <= 4 && std::has_single_bit(fill->element_bytes);
     if (const format::HostCallT *call = action.AsHostCall())
       return areValid(call->operands);
+    if (const format::LoadT *load = action.AsLoad())
+      return areRules({load->first_row, load->rows}) && areBuffers(load->operands, 0, 1) &&
+             load->element <= format::Element::MAX && load->row_shape.size() < GNNC_MAX_RANK;
     if (const format::LoopT *loop = action.AsLoop())
       return areRules({loop->count, loop->iteration}) &&
              function.rules[loop->iteration].opcode() == Opcode::Iteration && areValid(loop->steps);

@@ -96,4 +96,24 @@ void parallelFor(int64_t count, const std::function<void(int64_t)> &task) {
     job->finished.wait(seen);
 }
 
+void parallelForChecked(int64_t count, const std::function<void(int64_t)> &task) {
+  std::mutex mutex;
+  std::atomic<int64_t> firstFailed = count;
+  std::exception_ptr failure;
+  parallelFor(count, [&](int64_t index) {
+    try {
+      if (index < firstFailed)
+        task(index);
+    } catch (...) {
+      std::lock_guard lock(mutex);
+      if (index < firstFailed) {
+        firstFailed = index;
+        failure = std::current_exception();
+      }
+    }
+  });
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
 } // namespace gnnc::runtime

@@ -12,6 +12,10 @@ void setThreadCount(int threads);
 /// Runs `task(0)` to `task(count - 1)` on the calling thread and its helpers. Tasks must not throw.
 void parallelFor(int64_t count, const std::function<void(int64_t)> &task);
 
+/// The same for tasks that may throw. Those after a failed one may be skipped. When all have ended,
+/// it throws what the first of them did.
+void parallelForChecked(int64_t count, const std::function<void(int64_t)> &task);
+
 } // namespace gnnc::runtime
 
 #endif

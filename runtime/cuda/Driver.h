@@ -34,6 +34,10 @@ namespace gnnc::runtime::cuda {
   X(PointerGetAttributes, 7000)                                                                    \
   X(LaunchKernel, 4000)                                                                            \
   X(LaunchHostFunc, 10000)                                                                         \
+  X(MemHostAlloc, 2020)                                                                            \
+  X(MemFreeHost, 2000)                                                                             \
+  X(MemAllocAsync, 11020)                                                                          \
+  X(MemFreeAsync, 11020)                                                                           \
   X(MemcpyAsync, 4000)                                                                             \
   X(MemsetD8Async, 3020)                                                                           \
   X(MemsetD16Async, 3020)                                                                          \
@@ -41,6 +45,7 @@ namespace gnnc::runtime::cuda {
   X(EventCreate, 2000)                                                                             \
   X(EventDestroy, 4000)                                                                            \
   X(EventRecordWithFlags, 11010)                                                                   \
+  X(EventQuery, 2000)                                                                              \
   X(EventSynchronize, 2000)                                                                        \
   X(EventElapsedTime, 12080)                                                                       \
   X(StreamCreate, 2000)                                                                            \

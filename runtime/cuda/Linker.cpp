@@ -176,17 +176,9 @@ std::vector<std::string> cubinsOf(const std::vector<Image> &images, int capabili
     return std::pair(images[index].sources.size(), images[index].code.size());
   });
   std::vector<std::string> cubins(images.size());
-  std::vector<std::exception_ptr> failures(images.size());
-  parallelFor(std::ssize(images), [&](int64_t turn) {
-    try {
-      cubins[order[turn]] = cubinOf(images[order[turn]], capability);
-    } catch (...) {
-      failures[order[turn]] = std::current_exception();
-    }
+  parallelForChecked(std::ssize(images), [&](int64_t turn) {
+    cubins[order[turn]] = cubinOf(images[order[turn]], capability);
   });
-  for (const std::exception_ptr &failure : failures)
-    if (failure)
-      std::rethrow_exception(failure);
   return cubins;
 }
 

@@ -255,6 +255,7 @@ gnnc_node_kind_t kindOf(const format::ActionUnion &action) {
     return GNNC_NODE_KERNEL;
   case Matmul:
   case Call:
+  case Load:
     return GNNC_NODE_LIBRARY;
   case Copy:
     return GNNC_NODE_COPY;

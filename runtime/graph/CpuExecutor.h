@@ -5,7 +5,11 @@
 #include "graph/Algorithms.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 namespace gnnc::runtime::graph {
 
@@ -21,8 +25,10 @@ public:
   template <typename Function>
   void forEach(int64_t count, Function function) {
     forEachRun(count, [&](int64_t begin, int64_t end) {
+      // No store can reach a copy, so what it captured stays in registers.
+      Function own = function;
       for (int64_t index = begin; index < end; ++index)
-        function(index);
+        own(index);
     });
   }
 
@@ -49,24 +55,77 @@ public:
       std::exclusive_scan(values, values + count, values, T{0});
   }
 
-  /// A counting sort.
   template <typename I>
   void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys,
                  I *sortedValues) {
-    I *next = scratch<I>(limit + 1);
+    I *starts = scratch<I>(limit + 1);
+    groupByKey(keys, values, count, limit, starts, sortedValues);
+    forEach(limit + 1, [&](int64_t key) {
+      std::fill(sortedKeys + starts[key], sortedKeys + (key < limit ? starts[key + 1] : count),
+                key);
+    });
+  }
+
+  /// A counting sort, which also finds where each key from 0 to `limit` starts. A large one is
+  /// first split by its high bits, so that each part is sorted by one thread, within its cache.
+  template <typename I>
+  void groupByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *starts,
+                  I *sortedValues) {
+    struct Entry {
+      I key, value;
+    };
+    constexpr int64_t kFewestToSplit = 1 << 18, kRuns = 32;
+    constexpr int kPartBits = 8;
+    auto given = [=](int64_t index) { return Entry{keys[index], values[index]}; };
+    if (count < kFewestToSplit)
+      return countingSort(given, 0, count, 0, measuring ? 0 : limit + 1, starts, sortedValues);
+    Entry *split = scratch<Entry>(count);
     if (measuring)
       return;
-    std::fill_n(next, limit + 1, 0);
-    for (int64_t index = 0; index < count; ++index)
-      ++next[keys[index]];
-    exclusiveSum(next, limit + 1);
-    for (int64_t index = 0; index < count; ++index)
-      sortedValues[next[keys[index]]++] = values[index];
-    for (int64_t key = 0; key <= limit; ++key)
-      std::fill(sortedKeys + (key ? next[key - 1] : 0), sortedKeys + next[key], key);
+
+    int shift = std::max<int>(std::bit_width(static_cast<uint64_t>(limit)) - kPartBits, 0);
+    using Cursors = std::array<int64_t, 1 << kPartBits>;
+    std::vector<Cursors> cursors(kRuns);
+    auto forEachInRuns = [&](auto visit) {
+      parallelFor(kRuns, [&](int64_t run) {
+        Cursors own = cursors[run];
+        for (int64_t at = count * run / kRuns, end = count * (run + 1) / kRuns; at < end; ++at)
+          visit(at, own[keys[at] >> shift]);
+        cursors[run] = own;
+      });
+    };
+    forEachInRuns([](int64_t, int64_t &entries) { ++entries; });
+    int64_t parts = (limit >> shift) + 1, total = 0;
+    for (int64_t part = 0; part < parts; ++part)
+      for (Cursors &run : cursors)
+        total += std::exchange(run[part], total);
+    forEachInRuns([=](int64_t at, int64_t &next) { split[next++] = given(at); });
+
+    const Cursors &ends = cursors.back();
+    parallelFor(parts, [&](int64_t part) {
+      countingSort([=](int64_t at) { return split[at]; }, part ? ends[part - 1] : 0, ends[part],
+                   part << shift, std::min((part + 1) << shift, limit + 1), starts, sortedValues);
+    });
   }
 
 private:
+  /// Of the entries from `begin` to `end`, whose keys are from `firstKey` to `endKey`.
+  template <typename I, typename EntryAt>
+  static void countingSort(EntryAt entryAt, int64_t begin, int64_t end, int64_t firstKey,
+                           int64_t endKey, I *starts, I *sortedValues) {
+    if (firstKey == endKey)
+      return;
+    std::fill(starts + firstKey, starts + endKey, 0);
+    for (int64_t at = begin; at < end; ++at)
+      ++starts[entryAt(at).key];
+    std::inclusive_scan(starts + firstKey, starts + endKey, starts + firstKey, std::plus(),
+                        static_cast<I>(begin));
+    for (int64_t at = end; at-- > begin;) {
+      auto [key, value] = entryAt(at);
+      sortedValues[--starts[key]] = value;
+    }
+  }
+
   template <typename Function>
   void forEachRun(int64_t count, Function function) {
     constexpr int64_t kRun = 1 << 15;
@@ -74,6 +133,13 @@ private:
                 [&](int64_t run) { function(run * kRun, std::min(run * kRun + kRun, count)); });
   }
 };
+
+/// Its sort finds the offsets anyway.
+template <typename I>
+void groupByRow(CpuExecutor &x, const I *rows, const I *positions, int64_t count, int64_t numRows,
+                I *offsets, I *order) {
+  x.groupByKey(rows, positions, count, numRows, offsets, order);
+}
 
 } // namespace gnnc::runtime::graph
 

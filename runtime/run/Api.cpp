@@ -1,8 +1,9 @@
 // The C API of gnnc/run.h. No exception leaves it.
 
+#include "io/Api.h"
 #include "core/Guard.h"
 #include "core/Module.h"
-#include "io/Files.h"
+#include "io/Load.h"
 
 #include <algorithm>
 
@@ -39,6 +40,18 @@ gnnc_status_t gnnc_value_borrow(int device, const gnnc_tensor_t *tensor, gnnc_va
   return create(value, [&] { return run::Array(device, given(tensor, "tensor")); });
 }
 
+gnnc_status_t gnnc_value_load(int device, const gnnc_array_file_t *file, gnnc_dtype_t dtype,
+                              const gnnc_read_options_t *options, gnnc_value_t **value) {
+  return create(value, [&] {
+    const io::Source *source = given(file, "file").source.get();
+    gnnc_read_options_t chosen = io::orDefault(options);
+    io::tilesOf(*source, source->whole(), chosen.fill_absent);
+    run::Array array(device, dtype, source->shape);
+    io::load({&source, 1}, array.tensor(), device, nullptr, chosen);
+    return array;
+  });
+}
+
 gnnc_status_t gnnc_value_number(double number, gnnc_value_t **value) {
   return create(value, [&] { return number; });
 }
@@ -67,9 +80,12 @@ gnnc_status_t gnnc_value_read(const gnnc_value_t *value, void *elements, size_t 
 gnnc_status_t gnnc_module_open(const char *path, gnnc_module_t **module) {
   return guarded([&] {
     given(module, "module") = nullptr;
-    std::string bytes = io::readFile(&given(path, "path"), size_t{1} << 31);
+    io::SharedFile file = io::openFile(&given(path, "path"));
+    if (file->size > size_t{1} << 31)
+      io::failOn("read", path, EFBIG);
+    io::Buffer<char> bytes = file->read(0, file->size);
     try {
-      *module = reinterpret_cast<gnnc_module_t *>(new Module(bytes));
+      *module = reinterpret_cast<gnnc_module_t *>(new Module(io::textOf(bytes)));
     } catch (const Error &error) {
       fail(error.status, path, ": ", error.what());
     }

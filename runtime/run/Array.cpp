@@ -86,12 +86,7 @@ Array::Array(int device, const gnnc_tensor_t &tensor) : place(device), view(tens
 Array::Array(int device, gnnc_dtype_t dtype, const std::vector<int64_t> &shape,
              const void *elements)
     : place(device), memory(allocate(device, bytesOf(dtype, shape))) {
-  view = {memory.get(), dtype, static_cast<int>(shape.size())};
-  for (int64_t axis = view.rank - 1, step = 1; axis >= 0; --axis) {
-    view.shape[axis] = shape[axis];
-    view.strides[axis] = step;
-    step *= std::max<int64_t>(shape[axis], 1);
-  }
+  view = contiguous(memory.get(), dtype, shape);
   if (elements)
     copy(device, view.data, elements, bytes());
 }

@@ -2,7 +2,7 @@
 
 #include "core/Function.h"
 #include "core/Tensor.h"
-#include "io/HostArray.h"
+#include "format/Elements.h"
 #include "run/Entry.h"
 
 #include <algorithm>
@@ -82,7 +82,7 @@ private:
     require(place == device, value.name, " is on ", deviceName(place), ", but the call is on ",
             deviceName(device));
     require(dtype == static_cast<gnnc_dtype_t>(value.element), value.name, " must be ",
-            io::kTypeNames[static_cast<size_t>(value.element)], ", but is ", io::kTypeNames[dtype]);
+            format::describe(value.element).name, ", but is ", format::describe(dtype).name);
   }
 
   Value accept(const format::ValueT &value, const Value &given) {

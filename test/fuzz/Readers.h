@@ -4,12 +4,16 @@
 #ifndef GNNC_TEST_FUZZ_READERS_H
 #define GNNC_TEST_FUZZ_READERS_H
 
-#include "core/Error.h"
+#include "core/Tensor.h"
 #include "format/Envelope.h"
 #include "gnnc/dag.h"
 #include "gnnc/run.h"
-#include "io/MatrixMarket.h"
-#include "io/Npy.h"
+#include "io/Load.h"
+#include "io/arrays/Npz.h"
+#include "io/arrays/Open.h"
+#include "io/graphs/EdgeText.h"
+#include "io/graphs/GraphFile.h"
+#include "io/graphs/Text.h"
 
 #include <span>
 
@@ -62,30 +66,108 @@ inline bool artifact(std::string_view bytes) {
   return true;
 }
 
-inline bool npy(std::string_view bytes) {
-  using namespace runtime::io;
-  HostArray array;
+template <typename Work>
+bool accepts(Work work) {
   try {
-    array = parseNpy(bytes, "input");
-  } catch (const runtime::Error &) {
+    work();
+    return true;
+  } catch (const runtime::Error &error) {
+    ensure(error.status == GNNC_INVALID_FILE && *error.what());
     return false;
   }
-  HostArray again = parseNpy(printNpy(array), "output");
-  ensure(again.dtype == array.dtype && again.shape == array.shape && again.bytes == array.bytes);
-  return true;
 }
 
-inline bool matrixMarket(std::string_view bytes) {
-  try {
-    runtime::io::EdgeList edges = runtime::io::parseMatrixMarket(bytes, "input");
-    for (size_t index = 0; index < edges.weights.size(); ++index)
-      ensure(edges.sources.at(index) >= 0 && edges.sources[index] < edges.numSources &&
-             edges.destinations.at(index) >= 0 &&
-             edges.destinations[index] < edges.numDestinations);
-    return true;
-  } catch (const runtime::Error &) {
-    return false;
+/// Its first rows, as they are and as doubles.
+inline void readSome(const runtime::io::SharedSource &source) {
+  using namespace runtime;
+  io::Sizes shape = source->shape;
+  if (!shape.empty())
+    shape[0] = std::min<int64_t>(shape[0], 100);
+  int64_t count = io::checkedBytes(shape, 1, "input");
+  // A few bytes may truly decode to very many.
+  if (count > 1 << 16 || io::checkedBytes(source->tileShape, 1, "input") > 1 << 22)
+    return;
+  for (gnnc_dtype_t dtype : {source->naturalType(), GNNC_FLOAT64}) {
+    std::vector<char> out(count * elementBytes(dtype));
+    io::load(std::array{source.get()}, contiguous(out.data(), dtype, shape), nullptr,
+             {.fill_absent = true});
   }
+}
+
+/// In memory of its own, so that a sanitizer sees a read past its end.
+inline runtime::io::SharedFile fileOf(const char *name, std::string_view bytes) {
+  return runtime::io::memoryFile(name, std::vector(bytes.begin(), bytes.end()));
+}
+
+inline bool npy(std::string_view bytes) {
+  return accepts([&] { readSome(runtime::io::openArray(fileOf("input", bytes), nullptr)); });
+}
+
+inline bool npz(std::string_view bytes) {
+  return accepts([&] {
+    runtime::io::Npz archive(fileOf("input", bytes));
+    for (const std::string &member : archive.names())
+      readSome(archive.open(member));
+  });
+}
+
+inline bool vectors(std::string_view bytes) {
+  bool isAccepted = false;
+  for (const char *name : {"x.fvecs", "x.bvecs", "x.fbin", "x.i8bin"})
+    isAccepted |= accepts([&] { readSome(runtime::io::openArray(fileOf(name, bytes), nullptr)); });
+  return isAccepted;
+}
+
+/// The input is zarr.json, a zero, and what each chunk's file holds.
+inline bool zarr(std::string_view bytes) {
+  using namespace runtime::io;
+  struct Store : Folder {
+    explicit Store(std::string_view bytes) : Folder("input"), bytes(bytes) {}
+    SharedFile file(const std::string &path) const override {
+      size_t end = bytes.find('\0');
+      return fileOf("input", path == "zarr.json" ? bytes.substr(0, end) : bytes.substr(end + 1));
+    }
+    SharedFolder folder(const std::string &) const override { return nullptr; }
+    std::vector<std::string> entries() const override { return {}; }
+    std::string_view bytes;
+  };
+  return accepts([&] { readSome(openArray(std::make_shared<Store>(bytes), nullptr)); });
+}
+
+inline bool graph(std::string_view bytes, const gnnc_graph_file_options_t &options) {
+  using namespace runtime::io;
+  return accepts([&] {
+    GraphFile read = openGraph(fileOf("input", bytes), options);
+    for (auto [ends, nodes] : {std::pair(read.sources, read.numSources),
+                               std::pair(read.destinations, read.numDestinations)}) {
+      ensure(ends->shape == Sizes{read.numEdges});
+      for (int64_t id : loadAll<int64_t>(*ends, GNNC_INT64))
+        ensure(id >= 0 && id < nodes);
+    }
+    ensure(!read.weights || read.weights->shape == Sizes{read.numEdges});
+  });
+}
+
+/// These differ only in their seeds.
+inline bool matrixMarket(std::string_view bytes) { return graph(bytes, {}); }
+inline bool sparse(std::string_view bytes) { return graph(bytes, {}); }
+
+inline bool edges(std::string_view bytes) {
+  bool isAccepted = graph(bytes, {});
+  return accepts([&] {
+           using namespace runtime::io;
+           Buffer<char> text = readText(*fileOf("input", bytes));
+           gnnc_graph_file_options_t options{.undirected = true,
+                                             .relabel = true,
+                                             .header = gnnc_choice_t(bytes.size() % 3),
+                                             .num_columns = bytes.size() % 5 ? 0 : 3,
+                                             .columns = {2, 0, 1}};
+           EdgeList list = parseEdgeText(textOf(text), options, "input");
+           complete(list, options, "input");
+           for (size_t edge = 0; edge < list.size(); ++edge)
+             ensure(std::max(list.sources[edge], list.destinations.at(edge)) < list.numSources);
+         }) ||
+         isAccepted;
 }
 
 } // namespace gnnc::fuzz

@@ -401,6 +401,40 @@ def test_gnn_run_reads_what_scipy_writes(compiled, device, tmp_path):
     np.testing.assert_array_equal(np.load(y), (matrix.toarray() != 0).T @ features)
 
 
+def test_gnn_run_reads_every_format(compiled, device, tmp_path):
+    def run(function, *inputs, options=()):
+        given = [f"--input={tmp_path / name}" for name in inputs]
+        y = tmp_path / "y.zarr"
+        finished = tool(
+            "gnn-run", compiled, "-d", device, "-f", function, *given, *options, "-o", y
+        )
+        assert finished.returncode == 0, finished.stderr
+        return gnnc.io.read(y).tolist()
+
+    x = np.arange(12, dtype="float32").reshape(3, 4)
+    np.savez_compressed(tmp_path / "x.npz", x=x, other=x.T)
+    gnnc.io.write(tmp_path / "x.zarr", x, compression="gzip")
+    (tmp_path / "x.fbin").write_bytes(np.int32(x.shape).tobytes() + x.tobytes())
+    np.c_[np.full(3, 4, "int32").view("float32"), x].tofile(tmp_path / "x.fvecs")
+    (tmp_path / "g.csv").write_text("from;to;weight\r\n0;1;0,5\r\n2;0;3\r\n")
+    gnnc.io.write(tmp_path / "g.zarr", gnnc.io.read_graph(tmp_path / "g.csv"))
+    scipy.sparse.save_npz(
+        tmp_path / "g.npz", scipy.sparse.coo_array(([0.5, 3], ([0, 2], [1, 0])), (3, 3))
+    )
+    for name in ("x.npz:x", "x.zarr", "x.fbin", "x.fvecs"):
+        assert run("spread_forward", "g.csv", name) == [x[2].tolist(), x[0].tolist(), [0] * 4]
+    for name in ("g.csv", "g.zarr", "g.npz"):
+        assert run("mapped", name, name) == [3, 0.5, 0]
+    assert run("mapped", "g.csv", "g.csv", options=["--nodes=4", "--undirected"]) == [
+        3.5,
+        0.5,
+        3,
+        0,
+    ]
+    (tmp_path / "names").write_text("b a\nc a\n")
+    assert run("mapped", "names", "names", options=["--relabel"]) == [2, 0, 0]
+
+
 def test_gnn_run_describes_and_draws(compiled, weighted):
     lines = tool("gnn-run", weighted, "--describe").stdout.splitlines()
     assert [line for line in lines if line.startswith("target")] == [
@@ -427,7 +461,7 @@ def test_gnn_run_explains_mistakes_and_keeps_the_old_output(compiled, tmp_path):
         (["-i", mtx, "-i", npy], "name one of the artifact's functions: spread_forward,"),
         (["-fother"], "no function 'other'"),
         (["-ftotal", "-i", mtx], "expected 2 --input and 1 --output, but got 1 and 1"),
-        (["-ftotal", "-i", npy, "-i", mtx], "w.npy:1: a Matrix Market file begins"),
+        (["-ftotal", "-i", npy, "-i", mtx], "but edges must be [2, E] or [E, 2]"),
         (["-ftotal", "-i", mtx, "-i", tmp_path / "absent"], "absent: No such file"),
         (["-ftotal", "-i", mtx, "-i", npy], "must be sorted by destination"),
         (["-fmapped", "-i", mtx, "-i", npy], "arg1 must be float64, but is float32"),

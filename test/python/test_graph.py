@@ -181,3 +181,12 @@ def test_invalid_edge_lists_are_named(device, edge_index, num_nodes, message):
 def test_wrong_kinds_of_argument_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         gnnc.CscGraph(*arguments)
+
+
+@pytest.mark.parametrize("nodes", [1, 255, 256, 70_001])
+def test_many_edges_are_sorted_stably(device, nodes):
+    edges = torch.randint(nodes, (2, 300_000), generator=torch.Generator().manual_seed(0))
+    g = gnnc.CscGraph.from_edges(edges.to(device), nodes)
+    assert torch.equal(g.map_csc_to_coo.cpu(), edges[1].argsort(stable=True))
+    assert torch.equal(g.offsets.diff().cpu(), edges[1].bincount(minlength=nodes))
+    assert torch.equal(g.reverse().edge_index.cpu(), edges.flip(0))

@@ -1,8 +1,28 @@
-// Checks cuda/Abi.h against NVIDIA's own headers.
+// Checks cuda/Abi.h and io/gpu/Abi.h against NVIDIA's own headers.
 
 #include "cuda/Abi.h"
+#include "io/gpu/Abi.h"
 
 #include <gtest/gtest.h>
+
+#include <bit>
+
+/// Pointers are passed alike whatever they point to, enums as ints, and structs of ints by size.
+template <typename T>
+struct Passing : std::conditional<std::is_enum_v<T>, int, T> {};
+template <typename T>
+struct Passing<T *> : std::type_identity<void *> {};
+template <typename T>
+  requires std::is_class_v<T>
+struct Passing<T> : std::type_identity<std::array<int, sizeof(T) / sizeof(int)>> {};
+template <typename T>
+using Passed = Passing<T>::type;
+
+template <typename Result, typename... Parameters>
+auto passed(Result (*)(Parameters...)) -> Passed<Result> (*)(Passed<Parameters>...);
+
+#define PASSED_ALIKE(ours, theirs)                                                                 \
+  static_assert(std::is_same_v<decltype(passed(ours)), decltype(passed(&theirs))>)
 
 #if __has_include(<cublasLt.h>) && __has_include(<nvJitLink.h>) && __has_include(<nvrtc.h>)
 #include <cublasLt.h>
@@ -11,17 +31,7 @@
 
 namespace ours = gnnc::runtime::cuda::abi;
 
-/// Pointers are passed alike whatever they point to, and enums as ints.
-template <typename T>
-using Passed =
-    std::conditional_t<std::is_pointer_v<T>, void *, std::conditional_t<std::is_enum_v<T>, int, T>>;
-
-template <typename Result, typename... Parameters>
-auto passed(Result (*)(Parameters...)) -> Passed<Result> (*)(Passed<Parameters>...);
-
-#define SAME(table, prefix, name)                                                                  \
-  static_assert(                                                                                   \
-      std::is_same_v<decltype(passed(ours::table::name)), decltype(passed(&prefix##name))>)
+#define SAME(table, prefix, name) PASSED_ALIKE(ours::table::name, prefix##name)
 
 TEST(Abi, MatchesTheHeaders) {
   SAME(JitLink, nvJitLink, Version);
@@ -80,4 +90,57 @@ TEST(Abi, MatchesTheHeaders) {
 }
 #else
 TEST(Abi, MatchesTheHeaders) { GTEST_SKIP() << "cublasLt.h and nvJitLink.h are not installed"; }
+#endif
+
+#if __has_include(<nvcomp/gzip.h>) && __has_include(<cufile.h>)
+#include <cufile.h>
+#include <nvcomp/gzip.h>
+#include <nvcomp/zstd.h>
+
+TEST(Abi, L13NvcompMatchesItsHeaders) {
+  using namespace gnnc::runtime::io::nvcomp;
+  PASSED_ALIKE(Functions::alignments, nvcompBatchedGzipDecompressGetRequiredAlignments);
+  PASSED_ALIKE(Functions::alignments, nvcompBatchedZstdDecompressGetRequiredAlignments);
+  PASSED_ALIKE(Functions::launch, nvcompBatchedGzipDecompressAsync);
+  PASSED_ALIKE(Functions::launch, nvcompBatchedZstdDecompressAsync);
+#if NVCOMP_VER_MAJOR == 5
+  PASSED_ALIKE(Functions::scratchOf5, nvcompBatchedGzipDecompressGetTempSizeAsync);
+  PASSED_ALIKE(Functions::scratchOf5, nvcompBatchedZstdDecompressGetTempSizeAsync);
+#else
+  PASSED_ALIKE(Functions::scratchOf6, nvcompBatchedGzipDecompressGetTempSize);
+  PASSED_ALIKE(Functions::scratchOf6, nvcompBatchedZstdDecompressGetTempSize);
+#endif
+  EXPECT_EQ(std::bit_cast<Options>(nvcompBatchedGzipDecompressDefaultOpts).words, Options().words);
+  EXPECT_EQ(std::bit_cast<Options>(nvcompBatchedZstdDecompressDefaultOpts).words, Options().words);
+  EXPECT_EQ(sizeof(Alignments), sizeof(nvcompAlignmentRequirements_t));
+  EXPECT_EQ(offsetof(Alignments, output), offsetof(nvcompAlignmentRequirements_t, output));
+  EXPECT_EQ(std::pair(sizeof(nvcompStatus_t), int{nvcompSuccess}), std::pair(sizeof(int32_t), 0));
+}
+
+TEST(Abi, L13CuFileMatchesItsHeader) {
+  using namespace gnnc::runtime::io::cufile;
+  PASSED_ALIKE(Functions::start, cuFileDriverOpen);
+  PASSED_ALIKE(Functions::describe, cuFileDriverGetProperties);
+  PASSED_ALIKE(Functions::attach, cuFileHandleRegister);
+  PASSED_ALIKE(Functions::detach, cuFileHandleDeregister);
+  PASSED_ALIKE(Functions::read, cuFileRead);
+  EXPECT_GE(sizeof(Properties), sizeof(CUfileDrvProps_t));
+  for (auto [mine, theirs] : std::initializer_list<std::pair<size_t, size_t>>{
+           {sizeof(Description), sizeof(CUfileDescr_t)},
+           {offsetof(Description, descriptor), offsetof(CUfileDescr_t, handle)},
+           {offsetof(Properties, supported), offsetof(CUfileDrvProps_t, nvfs.dstatusflags)},
+           {Description().type, CU_FILE_HANDLE_TYPE_OPAQUE_FD},
+           {kLustre, CU_FILE_LUSTRE_SUPPORTED},
+           {kWeka, CU_FILE_WEKAFS_SUPPORTED},
+           {kNfs, CU_FILE_NFS_SUPPORTED},
+           {kGpfs, CU_FILE_GPFS_SUPPORTED},
+           {kNvme, CU_FILE_NVME_SUPPORTED},
+           {kNvmeOverFabrics, CU_FILE_NVMEOF_SUPPORTED},
+           {kBeeGfs, CU_FILE_BEEGFS_SUPPORTED}})
+    EXPECT_EQ(mine, theirs);
+}
+#else
+TEST(Abi, L13NvcompAndCuFileMatchTheirHeaders) {
+  GTEST_SKIP() << "their headers are not installed";
+}
 #endif

@@ -1,6 +1,8 @@
 #include "../fuzz/Readers.h"
 #include "Support.h"
+#include "io/graphs/MatrixMarket.h"
 
+#include <filesystem>
 #include <random>
 
 using namespace gnnc::runtime;
@@ -18,12 +20,15 @@ static std::string faultOf(Parse parse, const std::string &contents) {
 #define EXPECT_FAULT(parse, contents, words)                                                       \
   EXPECT_PRED_FORMAT2(testing::IsSubstring, words, faultOf(parse, contents))
 
+static io::SharedSource parseNpy(std::string_view contents, const char *name) {
+  return io::openArray(gnnc::fuzz::fileOf(name, contents), nullptr);
+}
+
 TEST(Npy, IsReadInAnyOrderOfAxesAndBytes) {
-  io::HostArray array = io::parseNpy(readFormat("columns.npy"), "file");
-  std::array<int32_t, 6> expected = {0, 1, 2, 3, 4, 5};
-  EXPECT_EQ(array.dtype, GNNC_INT32);
-  EXPECT_EQ(array.shape, (std::vector<int64_t>{2, 3}));
-  EXPECT_EQ(array.bytes, std::string(reinterpret_cast<char *>(expected.data()), sizeof expected));
+  io::SharedSource array = parseNpy(readFormat("columns.npy"), "file");
+  EXPECT_EQ(array->naturalType(), GNNC_INT32);
+  EXPECT_EQ(array->shape, (io::Sizes{2, 3}));
+  EXPECT_EQ(io::loadAll<int64_t>(*array, GNNC_INT64), (io::Buffer<int64_t>{0, 1, 2, 3, 4, 5}));
 }
 
 TEST(Npy, FaultsAreNamed) {
@@ -33,30 +38,30 @@ TEST(Npy, FaultsAreNamed) {
     return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(header.size()) + '\0' + header +
            "abcd";
   };
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "()"), "none");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(2,)"), "should hold 8 bytes of data, but holds 4");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(0,)"), "should hold 0 bytes");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(4294967296, 4294967296)"), "too large");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)"), "more than 8 axes");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(-1,)"), "malformed");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "(1 1)"), "malformed");
-  EXPECT_FAULT(io::parseNpy, file("'|O'", "()"), "has the type '|O'");
-  EXPECT_FAULT(io::parseNpy, file("[('a', '<f4')]", "()"), "holds records");
-  EXPECT_FAULT(io::parseNpy, file("'<f4'", "()").substr(0, 30), "truncated");
-  EXPECT_FAULT(io::parseNpy, "PK", "not a .npy file");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "()"), "none");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(2,)"), "8 bytes from offset 66, but it holds 4");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(0,)"), "which is 0 bytes");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(4294967296, 4294967296)"), "too large");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)"), "more than 8 axes");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(-1,)"), "malformed");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "(1 1)"), "malformed");
+  EXPECT_FAULT(parseNpy, file("'|O'", "()"), "pickled Python objects");
+  EXPECT_FAULT(parseNpy, file("[('a', '<f4')]", "()"), "holds records");
+  EXPECT_FAULT(parseNpy, file("'<f4'", "()").substr(0, 30), "truncated");
+  EXPECT_FAULT(parseNpy, "PK", "not an array that gnnc reads");
 }
 
 TEST(MatrixMarket, MirrorImagesComeLast) {
   io::EdgeList edges = io::parseMatrixMarket(readFormat("path.mtx"), "file");
-  EXPECT_EQ(edges.sources, (std::vector<int64_t>{1, 1, 2, 0, 1}));
-  EXPECT_EQ(edges.destinations, (std::vector<int64_t>{0, 1, 1, 1, 2}));
-  EXPECT_EQ(edges.weights, (std::vector<double>{0.5, -10, 4, 0.5, 4}));
+  EXPECT_EQ(edges.sources, (io::Buffer<int64_t>{1, 1, 2, 0, 1}));
+  EXPECT_EQ(edges.destinations, (io::Buffer<int64_t>{0, 1, 1, 1, 2}));
+  EXPECT_EQ(edges.weights, (io::Buffer<double>{0.5, -10, 4, 0.5, 4}));
 }
 
 TEST(MatrixMarket, FaultsAreNamedWithTheirLine) {
   std::string banner = "%%MatrixMarket matrix coordinate ", pattern = banner + "pattern general\n";
   auto parse = io::parseMatrixMarket;
-  EXPECT_FAULT(parse, "\xef\xbb\xbf" + banner + "PATTERN General\r\n\r\n2\t3 1\r\n 2 3", "none");
+  EXPECT_FAULT(parse, banner + "PATTERN General\r\n\r\n2\t3 1\r\n 2 3", "none");
   EXPECT_FAULT(parse, "1 2\n", "file:1: a Matrix Market file begins");
   EXPECT_FAULT(parse, banner + "complex general\n", "not 'complex'");
   EXPECT_FAULT(parse, pattern + "2 2 1\n0 1\n", "file:3: (0, 1) is outside");
@@ -69,11 +74,10 @@ TEST(MatrixMarket, FaultsAreNamedWithTheirLine) {
 }
 
 /// A short, repeatable stand-in for `./dev fuzz`.
-static void fuzz(bool (*reader)(std::string_view), const char *file) {
-  std::string seed = readFormat(file);
+static void fuzzFrom(bool (*reader)(std::string_view), const std::string &seed) {
   ASSERT_TRUE(reader(seed));
   std::mt19937 random(0); // NOLINT(bugprone-random-generator-seed): the test should repeat.
-  int accepted = 0, rounds = 2000;
+  int accepted = 0, rounds = 1500;
   for (int round = 0; round < rounds; ++round) {
     std::string changed = seed;
     for (int edits = 1 + round % 3; edits > 0; --edits)
@@ -86,7 +90,22 @@ static void fuzz(bool (*reader)(std::string_view), const char *file) {
   EXPECT_LT(accepted, rounds * 9 / 10);
 }
 
-TEST(Fuzz, CompiledArtifacts) { fuzz(gnnc::fuzz::artifact, "artifact-v1.gnnc"); }
-TEST(Fuzz, ExportedArtifacts) { fuzz(gnnc::fuzz::artifact, "exported-v1.gnnc"); }
-TEST(Fuzz, Npy) { fuzz(gnnc::fuzz::npy, "columns.npy"); }
-TEST(Fuzz, MatrixMarket) { fuzz(gnnc::fuzz::matrixMarket, "path.mtx"); }
+static void fuzz(bool (*reader)(std::string_view), const std::string &name) {
+  for (const auto &seed :
+       std::filesystem::directory_iterator(GNNC_FORMATS "/../fuzz/seeds/" + name)) {
+    SCOPED_TRACE(seed.path().filename());
+    io::SharedFile file = io::openFile(seed.path());
+    fuzzFrom(reader, file->head(file->size));
+  }
+}
+
+#define FUZZ(reader)                                                                               \
+  TEST(Fuzz, reader) { fuzz(gnnc::fuzz::reader, #reader); }
+FUZZ(artifact)
+FUZZ(edges)
+FUZZ(matrixMarket)
+FUZZ(npy)
+FUZZ(npz)
+FUZZ(sparse)
+FUZZ(vectors)
+FUZZ(zarr)

@@ -146,11 +146,13 @@ TEST_F(Run, NullAndImpossibleValuesAreRefused) {
         gnnc_value_graph(GNNC_DEVICE_CPU, nullptr, &value), gnnc_value_read(nullptr, &count, 4),
         gnnc_value_read(arguments[0].get(), &count, 4),
         gnnc_value_read(arguments[1].get(), &count, 4), gnnc_module_open(nullptr, &other),
-        gnnc_module_open("/no/such/file", &other), gnnc_module_targets(nullptr, &target, &count),
+        gnnc_module_targets(nullptr, &target, &count),
         gnnc_module_choose(module.get(), -2, &target),
         gnnc_module_entry(module.get(), "other", GNNC_DEVICE_CPU, &entry),
         gnnc_entry_run(nullptr, GNNC_DEVICE_CPU, nullptr, 0, nullptr, 0)})
     EXPECT_EQ(status, GNNC_INVALID_ARGUMENT);
+  EXPECT_EQ(gnnc_module_open("/no/such/file", &other), GNNC_SYSTEM_ERROR);
+  EXPECT_EQ(errno, ENOENT);
   EXPECT_EQ(gnnc_value_tensor(nullptr), nullptr);
   gnnc_value_destroy(nullptr);
 }

@@ -1,13 +1,10 @@
 """What gnnc needs of an array library, and the calls into the runtime that follow from it."""
 
 import functools
-import itertools
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ import numpy as np
 from .. import _native
 from .._derivations import DERIVATIONS, Counts, Size, first_array_of, outputs_of
 from .._dtypes import CODES, DType, numpy_dtype, supported
+from .._nvidia import nvidia_folders
 from .._program import Executable
 
 Array = Any
@@ -26,10 +24,8 @@ CPU = -1
 
 @functools.cache
 def add_nvidia_folders() -> None:
-    """NVIDIA's wheels put their libraries where the system does not look."""
-    for entry, package in itertools.product(sys.path, ("cu13", "cudnn")):
-        if (folder := Path(entry, "nvidia", package, "lib")).is_dir():
-            _native.add_library_folder(os.fsencode(folder))
+    for folder in nvidia_folders():
+        _native.add_library_folder(os.fsencode(folder))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What the host calls and events of a hand-written program mean."""
+"""What the host calls, events and loads of a hand-written program mean."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _native
 from .._backends.base import CPU
+from .._io.arrays import ArrayFile
 from . import callbacks
 from .kernels import Event, c_string
 
@@ -22,12 +23,16 @@ class Bindings:
 
     def __init__(self, by_name: Mapping[str, Any]) -> None:
         self._events = {name: each for name, each in by_name.items() if isinstance(each, Event)}
-        self._hosts = {}
+        self._hosts, self._files = {}, {}
         for name, each in by_name.items():
             if callable(each):
                 self._hosts[name] = each if callbacks.is_c_function(each) else _taking_words(each)
+            elif isinstance(each, ArrayFile):
+                self._files[name] = each._native, each._options
             elif name not in self._events:
-                raise TypeError(f"{name!r} must be bound to a function or a gnnc.dag.Event")
+                raise TypeError(
+                    f"{name!r} must be bound to a function, a gnnc.dag.Event or a gnnc.io.ArrayFile"
+                )
 
     def apply(self, function: _native.Function, device: int) -> None:
         for name, pointer in self._hosts.items():
@@ -36,3 +41,5 @@ class Bindings:
             _native.bind_host(function, c_string(name), callbacks.address_of(pointer))
         for name, event in self._events.items():
             _native.bind_event(function, c_string(name), event._native)
+        for name, file in self._files.items():
+            _native.bind_file(function, c_string(name), *file)

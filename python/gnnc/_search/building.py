@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, backend_of
+from .._progress import Progress
 from .arrays import (
     MOST_ROWS,
     HostArray,
@@ -22,7 +23,6 @@ from .knn import by_detours, neighbour_lists, with_reverse_edges, with_traversal
 from .metrics import Metric, check_type_for
 from .narrow import fits_halves, largest_in_each
 from .params import MOST_LISTED, IndexParams
-from .progress import Progress
 from .space import Space
 
 

@@ -9,11 +9,11 @@ from .. import _functions as fn
 from .._backends import Array, backend_of
 from .._graph import CscGraph
 from .._jit import jit
+from .._progress import Progress
 from .._trace.search import Plan
 from .arrays import HostArray, joined, like, on_host, rows_at
 from .knn import spread_over
 from .params import CompressionParams
-from .progress import Progress
 from .space import Compressed, Space, nearest
 
 CODES = 256

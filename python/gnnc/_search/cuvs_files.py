@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..io import FormatError
+from .._errors import FormatError
 from .arrays import HostArray
 from .files import Stored
 from .records import Reader

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._atomic import replacing
 from .._backends import Backend
-from ..io import FormatError
+from .._errors import FormatError
 from .arrays import VECTOR_TYPES, HostArray, as_vectors, moved, on_host
 from .building import as_ids, assemble, checked_graph, checked_rows
 from .compression import CODES, LENGTHS, centres_of, split_centres

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._atomic import replacing
 from .._dtypes import name_of
+from .._errors import FormatError
 from .._trace.search import Plan
-from ..io import FormatError
 from .arrays import VECTOR_TYPES, HostArray, on_host
 from .compression import decoded
 from .files import Stored

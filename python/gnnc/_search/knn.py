@@ -6,11 +6,11 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._derivations import Counts
+from .._progress import Progress
 from .._trace.search import Plan
 from .arrays import HostArray, first_columns, like, on_host, rows_at
 from .narrow import fits_halves, largest_in_each, narrowed
 from .params import reranked_for
-from .progress import Progress
 from .space import Space, nearest
 
 MOST_FOR_EXACT = 16_384

@@ -9,6 +9,7 @@ from .. import _functions as fn
 from .._backends import Array, backend_of
 from .._graph import CscGraph, _new_graph
 from .._jit import jit
+from .._progress import silent
 from .._trace import search as traced
 from .._trace.search import Plan
 from .arrays import (
@@ -27,7 +28,6 @@ from .building import check_values
 from .knn import MOST_FOR_EXACT, neighbour_lists, rank, with_traversal
 from .metrics import Metric, check_type_for, checked_metric, measure
 from .params import MOST_LISTED, checked_int, reranked_for
-from .progress import silent
 from .space import Space
 
 _POINT_TYPES = (*VECTOR_TYPES, "bfloat16", "float64")

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..io import FormatError
+from .._errors import FormatError
 from .arrays import HostArray
 
 _NPY_START = b"\x93NUMPY\x01\x00"

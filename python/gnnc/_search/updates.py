@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, backend_of
+from .._progress import silent
 from .._trace.search import Plan
 from .arrays import HostArray, dtype_of, first_columns, joined, like, moved, side_by_side
 from .building import (
@@ -21,7 +22,6 @@ from .compression import centres_of, decoded, encoded
 from .index import Contents, Settings, labels_for
 from .knn import by_detours, neighbour_lists, rank, with_reverse_edges, with_traversal
 from .params import MOST_LISTED
-from .progress import silent
 from .space import Labels, Space, nearest
 
 

@@ -18,7 +18,10 @@ typedef enum gnnc_status {
   GNNC_INVALID_PROGRAM,
   GNNC_UNAVAILABLE, /* a driver, library or CPU feature is missing */
   GNNC_DEVICE_ERROR,
-  GNNC_OUT_OF_MEMORY
+  GNNC_OUT_OF_MEMORY,
+  GNNC_INVALID_FILE, /* it is damaged, ambiguous or of an unknown kind */
+  GNNC_SYSTEM_ERROR, /* a file could not be opened, read or written; errno says why */
+  GNNC_CANCELLED
 } gnnc_status_t;
 
 typedef enum gnnc_dtype {

@@ -227,3 +227,17 @@ func.func @f(%table: !gpugraph.buffer {gpugraph.port = #gpugraph.port<name = "t"
   %entry = gpugraph.entry %table[%n] from %n to %n
   return
 }
+
+// -----
+func.func @f(%x: !gpugraph.buffer, %n: i64) {
+  // expected-error @below {{(C1) needs a row of at most 7 axes}}
+  gpugraph.load "table"[%n for %n] into %x : tensor<4xi16>
+  return
+}
+
+// -----
+func.func @f(%x: !gpugraph.buffer, %n: i64) {
+  // expected-error @below {{(C1) needs a row of at most 7 axes}}
+  gpugraph.load "table"[%n for %n] into %x : tensor<1x1x1x1x1x1x1x1xf32>
+  return
+}

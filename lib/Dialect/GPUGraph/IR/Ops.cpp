@@ -1,5 +1,7 @@
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 
+#include "gnnc/Dialect/GNN/IR/Shapes.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -121,6 +123,13 @@ LogicalResult FillOp::verify() {
   if (!isa<IntegerAttr, FloatAttr>(getValue()) ||
       !llvm::is_contained({8U, 16U, 32U}, getBits().getBitWidth()))
     return emitOpError("(C1) needs an integer or a float of 8, 16 or 32 bits");
+  return success();
+}
+
+LogicalResult LoadOp::verify() {
+  auto row = cast<RankedTensorType>(getRow());
+  if (!gnn::isSupportedTensor(row) || row.getRank() >= gnn::kMaxRank)
+    return emitOpError("(C1) needs a row of at most 7 axes, with elements that a port may have");
   return success();
 }
 

@@ -206,6 +206,28 @@ def GPUGraph_FillOp : GPUGraph_Step<"fill",
   let hasVerifier = 1;
 }
 
+def GPUGraph_LoadOp : GPUGraph_Step<"load",
+    (ins StrAttr:$name, GPUGraph_BufferType:$destination, I64:$first_row, I64:$rows,
+         TypeAttrOf<AnyStaticShapeTensor>:$row)> {
+  let summary = "Read rows of the stored array that the caller has bound to `name`";
+  let description = [{
+    ```mlir
+    gpugraph.load "features"[%first for %rows] into %batch : tensor<128xf16>
+    ```
+    The rows are checked, converted to the type of `row`, and written contiguously. The call fails
+    if the array lacks them, or if they are damaged. On a GPU the host reads them, and they are
+    uploaded and decoded, while earlier steps still run. So a program with a load is launched step by
+    step, and cannot be captured.
+
+    (C1) `row` has at most 7 axes, and elements that a port may have.
+  }];
+  let assemblyFormat = "$name `` `[` $first_row `for` $rows `]` `into` $destination" # edges # "`:` $row";
+  let extraClassDeclaration = [{
+    ValueRange getWrittenBuffers() { return getOperands().slice(0, 1); }
+  }];
+  let hasVerifier = 1;
+}
+
 def GPUGraph_HostCallOp : GPUGraph_Invocation<"host_call", (ins StrAttr:$name), "$name"> {
   let summary = "Call the function that the caller has bound to `name`";
   let description = [{

@@ -1,0 +1,130 @@
+#include "io/Replace.h"
+
+#include "io/Storage.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <fcntl.h>
+#include <random>
+#include <sys/resource.h>
+#include <unistd.h>
+
+namespace gnnc::runtime::io {
+
+namespace fs = std::filesystem;
+
+bool isWithinFileLimit(size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
+
+/// Errors name `shown`. A new file has reached the disk when this returns.
+static void writeFile(const fs::path &path, bool isNew, Parts contents, const std::string &shown) {
+  size_t total = 0;
+  for (std::string_view part : contents)
+    total += part.size();
+  if (isNew && !isWithinFileLimit(total))
+    failOn("write", shown, EFBIG);
+  std::unique_ptr<FILE, int (*)(FILE *)> file(std::fopen(path.c_str(), isNew ? "wbxe" : "wbe"),
+                                              std::fclose);
+  auto put = [&](std::string_view part) {
+    return part.empty() || std::fwrite(part.data(), part.size(), 1, file.get()) == 1;
+  };
+  if (!file || !std::ranges::all_of(contents, put) || std::fflush(file.get()) != 0 ||
+      (isNew && fsync(fileno(file.get())) != 0))
+    failOn("write", shown, errno);
+}
+
+/// Where `path` leads, through any links.
+static fs::path targetOf(const std::string &path) {
+  std::error_code error;
+  fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error)
+    failOn("write", path, error.value());
+  return target.has_filename() ? target : target.parent_path();
+}
+
+static fs::path hiddenBeside(const fs::path &target) {
+  return target.parent_path() / concat(".gnnc-", std::random_device()());
+}
+
+static void copyPermissions(const fs::path &from, const fs::path &to) {
+  std::error_code ignored;
+  if (fs::file_status old = fs::status(from, ignored); fs::exists(old))
+    fs::permissions(to, old.permissions(), ignored);
+}
+
+void replaceFile(const std::string &path, Parts contents) {
+  std::error_code error;
+  // A pipe or a device is written to, not replaced.
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error))
+    return writeFile(path, /*isNew=*/false, contents, path);
+
+  fs::path target = targetOf(path), temporary = hiddenBeside(target);
+  try {
+    writeFile(temporary, /*isNew=*/true, contents, path);
+    copyPermissions(target, temporary);
+    if (std::rename(temporary.c_str(), target.c_str()) != 0)
+      failOn("write", path, errno);
+  } catch (...) {
+    fs::remove(temporary, error);
+    throw;
+  }
+}
+
+NewFolder::NewFolder(std::string given)
+    : path(std::move(given)), target(targetOf(path)), temporary(hiddenBeside(target)) {
+  if (std::error_code error; !fs::create_directory(temporary, error))
+    failOn("write", path, error ? error.value() : EEXIST);
+  copyPermissions(target, temporary);
+}
+
+NewFolder::~NewFolder() {
+  std::error_code ignored;
+  fs::remove_all(temporary, ignored);
+}
+
+void NewFolder::write(const std::string &relative, Parts contents) const {
+  fs::path file = temporary / relative;
+  std::error_code error;
+  fs::create_directories(file.parent_path(), error);
+  if (error)
+    failOn("write", path, error.value());
+  writeFile(file, /*isNew=*/true, contents, path);
+}
+
+/// Some file systems cannot, which is no reason to fail.
+static void flushFolder(const fs::path &folder) {
+  if (int opened = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); opened >= 0) {
+    fsync(opened);
+    close(opened);
+  }
+}
+
+void NewFolder::commit() {
+  for (const fs::directory_entry &entry : fs::recursive_directory_iterator(temporary))
+    if (entry.is_directory())
+      flushFolder(entry);
+  flushFolder(temporary);
+
+  // Either way `temporary` is then the old folder, or nothing.
+  if (std::rename(temporary.c_str(), target.c_str()) != 0 &&
+      ((errno != ENOTEMPTY && errno != EEXIST) ||
+       renameat2(AT_FDCWD, temporary.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0)) {
+    if (errno != EINVAL && errno != ENOSYS)
+      failOn("write", path, errno);
+    // This file system cannot exchange two folders, so the old one steps aside for a moment.
+    fs::path aside = concat(target.string(), ".old-", std::random_device()());
+    if (std::rename(target.c_str(), aside.c_str()) != 0)
+      failOn("write", path, errno);
+    if (std::rename(temporary.c_str(), target.c_str()) != 0) {
+      int cause = errno;
+      std::rename(aside.c_str(), target.c_str());
+      failOn("write", path, cause);
+    }
+    temporary = aside;
+  }
+  flushFolder(target.parent_path());
+}
+
+} // namespace gnnc::runtime::io

@@ -1,0 +1,212 @@
+#include "io/gpu/CudaDevice.h"
+
+#include "core/Tensor.h"
+#include "cuda/Limits.h"
+#include "cuda/Release.h"
+#include "cuda/Stream.h"
+#include "io/gpu/CuFile.h"
+#include "io/gpu/Nvcomp.h"
+#include "io/gpu/RingLane.h"
+#include "io/gpu/TileKernels.h"
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+namespace gnnc::runtime::io {
+namespace {
+
+using cuda::addressOf;
+using cuda::driver;
+
+/// Another thread may be capturing a stream.
+struct OnDevice {
+  explicit OnDevice(int device) : scope(device) {}
+  cuda::DeviceScope scope;
+  cuda::RelaxedCapture relaxed;
+};
+
+/// Never destroyed, so that no CUDA call is made while the process ends.
+class CudaSlot : public Slot {
+public:
+  explicit CudaSlot(int device) : device(device) {
+    OnDevice on(device);
+    cuda::check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a stream");
+  }
+
+  char *pinnedMemory(size_t bytes) override {
+    if (bytes > pinned.size()) {
+      OnDevice on(device);
+      freePinned();
+      void *memory = nullptr;
+      bytes = std::max<size_t>(bytes, kSlotBytes);
+      cuda::check(driver().MemHostAlloc(&memory, bytes, 0), "allocate pinned memory");
+      pinned = {static_cast<char *>(memory), bytes};
+    }
+    return pinned.data();
+  }
+
+  char *deviceMemory(size_t bytes) override {
+    if (bytes > staging.size()) {
+      OnDevice on(device);
+      freeStaging();
+      CUdeviceptr memory = 0;
+      // Batches differ a little in size.
+      bytes += bytes / 8;
+      cuda::check(driver().MemAllocAsync(&memory, bytes, stream), "allocate memory for tiles");
+      staging = {reinterpret_cast<char *>(memory), bytes};
+    }
+    return staging.data();
+  }
+
+  void copy(void *to, const void *from, size_t bytes) override {
+    OnDevice on(device);
+    cuda::check(driver().MemcpyAsync(addressOf(to), addressOf(from), bytes, stream), "copy tiles");
+  }
+
+  size_t scratchBytes(Codec codec, size_t tiles, size_t tileBytes) override {
+    OnDevice on(device);
+    return nvcomp::scratchBytes(codec, tiles, tileBytes, stream);
+  }
+
+  void decode(const Decoding &decoding) override {
+    OnDevice on(device);
+    nvcomp::decode(decoding, stream);
+  }
+
+  void place(const Placing &placing) override {
+    OnDevice on(device);
+    placeByKernel(placing, device, stream);
+  }
+
+  void followCaller() override {
+    OnDevice on(device);
+    cuda::check(driver().StreamWaitEvent(stream, caller, 0), "wait for the caller's stream");
+  }
+
+  void wait() override {
+    OnDevice on(device);
+    cuda::check(driver().StreamSynchronize(stream), "finish loading tiles");
+  }
+
+  /// Keeps only pinned memory of the usual size, which is slow to allocate.
+  void trim() {
+    OnDevice on(device);
+    freeStaging();
+    if (pinned.size() > kSlotBytes)
+      freePinned();
+  }
+
+  CUevent caller = nullptr;
+
+private:
+  void freePinned() {
+    if (char *memory = std::exchange(pinned, {}).data())
+      cuda::check(driver().MemFreeHost(memory), "free pinned memory");
+  }
+
+  void freeStaging() {
+    if (char *memory = std::exchange(staging, {}).data())
+      cuda::check(driver().MemFreeAsync(addressOf(memory), stream), "free memory for tiles");
+  }
+
+  int device;
+  CUstream stream = nullptr;
+  std::span<char> pinned, staging;
+};
+
+struct IdleSlots {
+  std::mutex mutex;
+  std::multimap<int, std::unique_ptr<Slot>> byDevice;
+};
+
+IdleSlots &idleSlots() {
+  static auto *slots = new IdleSlots;
+  return *slots;
+}
+
+class CudaDevice : public Device {
+public:
+  CudaDevice(int device, CUstream stream) : device(device) {
+    OnDevice on(device);
+    require(!cuda::isCapturing(stream), "a load waits for its files, so it cannot be captured");
+    cuda::releaseQueued();
+    CUevent event = nullptr;
+    cuda::check(driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event");
+    caller.reset(event, [device](CUevent owned) { cuda::releaseLater(device, owned); });
+    cuda::check(driver().EventRecordWithFlags(event, stream, 0), "record an event");
+  }
+
+  void checkDestination(const gnnc_tensor_t &out) override {
+    if (int64_t bytes = spannedBytes(out)) {
+      cuda::requireReachable(device, out.data, "out");
+      cuda::requireReachable(device, static_cast<char *>(out.data) + bytes - 1, "the end of out");
+    }
+  }
+
+  bool isCallerDone() override {
+    if (!isDone) {
+      OnDevice on(device);
+      CUresult result = driver().EventQuery(caller.get());
+      if (result == CUDA_ERROR_NOT_READY)
+        return false;
+      cuda::check(result, "ask about the caller's stream");
+    }
+    return isDone = true;
+  }
+
+  const char *whyNoDecoder() override { return nvcomp::whyMissing(); }
+
+  std::unique_ptr<Slot> takeSlot() override {
+    std::unique_ptr<Slot> slot;
+    {
+      auto &[mutex, byDevice] = idleSlots();
+      std::lock_guard lock(mutex);
+      if (auto found = byDevice.extract(device))
+        slot = std::move(found.mapped());
+    }
+    if (!slot)
+      slot = std::make_unique<CudaSlot>(device);
+    static_cast<CudaSlot &>(*slot).caller = caller.get();
+    return slot;
+  }
+
+  void giveBack(std::unique_ptr<Slot> slot) noexcept override {
+    try {
+      static_cast<CudaSlot &>(*slot).trim();
+      auto &[mutex, byDevice] = idleSlots();
+      std::lock_guard lock(mutex);
+      byDevice.emplace(device, std::move(slot));
+    } catch (const std::exception &) {
+      abandon(std::move(slot));
+    }
+  }
+
+  /// A slot's destructor frees nothing.
+  void abandon(std::unique_ptr<Slot>) noexcept override {}
+
+  unsigned readDirect(const File &file, uint64_t offset, std::span<char> to,
+                      bool isForced) override {
+    bool isDirect = cufile::bypassesHost(file, to.size());
+    if (!isDirect && !isForced)
+      return 0;
+    OnDevice on(device);
+    // cuFile knows nothing of streams.
+    cuda::check(driver().EventSynchronize(caller.get()), "wait for the caller's stream");
+    cufile::read(file, offset, to);
+    return isDirect ? GNNC_ROUTE_GPUDIRECT : GNNC_ROUTE_CUFILE_COMPATIBLE;
+  }
+
+private:
+  int device;
+  std::shared_ptr<CUevent_st> caller;
+  std::atomic<bool> isDone = false;
+};
+
+} // namespace
+
+std::unique_ptr<Device> cudaDevice(int device, void *stream) {
+  return std::make_unique<CudaDevice>(device, static_cast<CUstream>(stream));
+}
+
+} // namespace gnnc::runtime::io

@@ -1,0 +1,163 @@
+#include "io/graphs/GraphFile.h"
+
+#include "core/Tensor.h"
+#include "io/Plan.h"
+#include "io/arrays/Npy.h"
+#include "io/arrays/Zarr.h"
+#include "io/graphs/EdgeArrays.h"
+#include "io/graphs/EdgeText.h"
+#include "io/graphs/MatrixMarket.h"
+#include "io/graphs/Text.h"
+
+#include <algorithm>
+
+namespace gnnc::runtime::io {
+namespace {
+
+void checkOptions(const gnnc_graph_file_options_t &options, bool isEdgeText,
+                  std::string_view name) {
+  require(!options.has_counts || (std::min(options.num_src, options.num_dst) >= 0 &&
+                                  std::max(options.num_src, options.num_dst) <= kMostNodes),
+          "a number of nodes must be from 0 to 2^40");
+  require(!options.has_counts || !options.relabel,
+          "relabelling counts the nodes, so their number cannot be given too");
+  require(options.header <= GNNC_ALWAYS, "header must be GNNC_AUTO, GNNC_NEVER or GNNC_ALWAYS");
+  require(isEdgeText || (options.header == GNNC_AUTO && options.num_columns == 0), name,
+          " is not an edge list in text, so it has no header or columns");
+  require(options.num_columns == 0 ||
+              ((options.num_columns == 2 || options.num_columns == 3) &&
+               std::ranges::min(std::span(options.columns, options.num_columns)) >= 0),
+          "columns must be two or three numbers from 0 up");
+}
+
+GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
+                   const std::string &name) {
+  complete(edges, options, name);
+  GraphFile graph{.numSources = edges.numSources,
+                  .numDestinations = edges.numDestinations,
+                  .numEdges = std::ssize(edges)};
+  // With room for self loops.
+  if (graph.numEdges + std::max(graph.numSources, graph.numDestinations) <= INT32_MAX)
+    graph.indexType = GNNC_INT32;
+  graph.sources = vectorSource(name + ", sources", Stored::I64, std::move(edges.sources));
+  graph.destinations =
+      vectorSource(name + ", destinations", Stored::I64, std::move(edges.destinations));
+  if (edges.isWeighted)
+    graph.weights = vectorSource(name + ", weights", Stored::F64, std::move(edges.weights));
+  if (edges.nodeIds)
+    graph.nodeIds = vectorSource(name + ", ids", Stored::I64, std::move(*edges.nodeIds));
+  if (edges.nodeNames)
+    graph.nodeNames = vectorSource(name + ", names", Stored::U8, std::move(*edges.nodeNames));
+  return graph;
+}
+
+GraphFile openStored(const Folder &folder) {
+  zarr::Metadata metadata = zarr::readMetadata(folder);
+  const auto *group = std::get_if<zarr::GroupMetadata>(&metadata);
+  expect(group && group->graphSources, folder.name, "it is not a graph that gnnc stored");
+  GraphFile graph{.numSources = *group->graphSources};
+  std::array parts = {&graph.offsets, &graph.neighbours, &graph.edgeIds,
+                      &graph.weights, &graph.nodeIds,    &graph.nodeNames};
+  for (size_t at = 0; at < parts.size(); ++at) {
+    const char *member = zarr::kGraphMembers[at];
+    if (!std::ranges::count(group->members, member))
+      continue;
+    const SharedSource &part = *parts[at] = zarr::openMember(folder, member);
+    expect(part && part->rank() > 0 && (part->rank() == 1 || part == graph.weights), folder.name,
+           "its array ", member, " is missing, or has the wrong number of axes");
+    tilesOf(*part, part->whole(), /*allowsAbsent=*/false);
+  }
+  expect(graph.offsets && graph.neighbours && graph.offsets->shape[0] > 0 &&
+             graph.numSources <= kMostNodes,
+         folder.name, "it lacks its offsets or its indices, or claims too many nodes");
+
+  graph.numDestinations = graph.offsets->shape[0] - 1;
+  graph.numEdges = graph.neighbours->shape[0];
+  graph.indexType = graph.offsets->type == Stored::I32 ? GNNC_INT32 : GNNC_INT64;
+  graph.weightType = graph.weights ? graph.weights->naturalType() : GNNC_FLOAT32;
+  auto checkPart = [](const SharedSource &part, int64_t rows, std::optional<Stored> type) {
+    expect(!part || (part->shape[0] == rows && part->type == type.value_or(part->type)),
+           part ? part->name : "", "its length or its type does not suit the rest of the graph");
+  };
+  auto index = static_cast<Stored>(graph.indexType);
+  checkPart(graph.offsets, graph.numDestinations + 1, index);
+  checkPart(graph.neighbours, graph.numEdges, index);
+  checkPart(graph.edgeIds, graph.numEdges, index);
+  checkPart(graph.weights, graph.numEdges, std::nullopt);
+  checkPart(graph.nodeIds, graph.numSources, Stored::I64);
+  checkPart(graph.nodeNames, graph.nodeNames ? graph.nodeNames->shape[0] : 0, Stored::U8);
+  return graph;
+}
+
+EdgeList listOf(const GraphFile &stored, const std::string &name) {
+  EdgeList edges{
+      stored.numSources, stored.numDestinations, readIndices(*stored.neighbours),
+      expandOffsets(readIndices(*stored.offsets), stored.numDestinations, stored.numEdges, name)};
+  if (stored.edgeIds) {
+    Buffer<int64_t> sources = edges.sources, destinations = edges.destinations;
+    std::vector<bool> isTaken(edges.size());
+    for (size_t position = 0; int64_t id : readIndices(*stored.edgeIds)) {
+      expect(id >= 0 && id < stored.numEdges && !isTaken[id], stored.edgeIds->name, "position ",
+             position, " holds ", id, ", which is no edge, or is taken");
+      isTaken[id] = true;
+      edges.sources[id] = sources[position];
+      edges.destinations[id] = destinations[position++];
+    }
+  }
+  if (stored.weights)
+    readWeights(*stored.weights, edges);
+  return edges;
+}
+
+GraphFile openGraph(const Folder &folder, gnnc_graph_file_options_t options) {
+  checkOptions(options, /*isEdgeText=*/false, folder.name);
+  GraphFile stored = openStored(folder);
+  // Such a graph has been relabelled, and its ids say how.
+  bool hasIds = stored.nodeIds || stored.nodeNames;
+  options.relabel &= !hasIds;
+  bool keepsCounts = !options.has_counts || (options.num_src == stored.numSources &&
+                                             options.num_dst == stored.numDestinations);
+  require(keepsCounts || !hasIds, folder.name, " names each of its ", stored.numSources,
+          " nodes, so it cannot have another number of them");
+  if (keepsCounts && !options.relabel && !options.undirected)
+    return stored;
+
+  GraphFile graph = fromList(listOf(stored, folder.name), options, folder.name);
+  graph.weightType = format::describe(stored.weightType).kind == format::ElementType::Float
+                         ? stored.weightType
+                         : GNNC_FLOAT64;
+  if (hasIds)
+    std::tie(graph.nodeIds, graph.nodeNames) = std::tie(stored.nodeIds, stored.nodeNames);
+  return graph;
+}
+
+EdgeList readEdges(const SharedFile &file, const gnnc_graph_file_options_t &options) {
+  std::string head = file->head(16);
+  if (Npz::begins(head) || head.starts_with(kNpyMagic)) {
+    checkOptions(options, /*isEdgeText=*/false, file->name);
+    return Npz::begins(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
+  }
+  Buffer<char> contents = readText(*file);
+  std::string_view text = textOf(contents);
+  bool isMatrix = isMatrixMarket(text, file->name);
+  checkOptions(options, !isMatrix, file->name);
+  if (isMatrix)
+    return parseMatrixMarket(text, file->name);
+  EdgeList edges = parseEdgeText(text, options, file->name);
+  expect(edges.size() > 0 || options.has_counts, file->name,
+         "it holds no edges; if that is right, give the number of nodes");
+  return edges;
+}
+
+} // namespace
+
+GraphFile openGraph(const SharedFile &file, const gnnc_graph_file_options_t &options) {
+  return fromList(readEdges(file, options), options, file->name);
+}
+
+GraphFile openGraph(const std::string &path, const gnnc_graph_file_options_t &options) {
+  SharedFolder folder = openFolder(path);
+  return folder ? openGraph(*folder, options) : openGraph(openFile(path), options);
+}
+
+} // namespace gnnc::runtime::io

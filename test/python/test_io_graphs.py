@@ -1,0 +1,365 @@
+"""Graphs in text, in Matrix Market, in NumPy's files and in gnnc's own."""
+
+import gzip
+import json
+import shutil
+
+import gnnc
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+from conftest import DATA
+from gnnc.io import FormatError, GraphData, read_graph
+from io_support import host, same
+
+EDGES = [[0, 3, 12, 3, 7], [3, 12, 0, 3, 12]]
+WEIGHTS = [0.5, -2.0, 1250.0, 0.25, 3.0]
+
+
+@pytest.fixture
+def text(tmp_path):
+    def load(contents, name="edges", **options):
+        path = tmp_path / name
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return read_graph(path, **options)
+
+    return load
+
+
+def edges_of(data):
+    return host(data.graph.edge_index).tolist()
+
+
+def lines(form):
+    return "".join(form.format(*row) for row in zip(*EDGES, WEIGHTS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "edges"),
+    [
+        ("bcspwr10.mtx", 5300, 21_842),
+        ("rajat01.mtx", 6833, 43_250),
+        ("p2p-Gnutella08.txt.gz", 6301, 20_777),
+        ("cora.npz", 2708, 10_556),
+    ],
+)
+def test_real_graphs_have_their_known_counts(device, name, nodes, edges):
+    path = DATA / name
+    if not path.exists():
+        pytest.skip(f"{path} is absent; GNNC_TEST_DATA names another folder")
+    data = read_graph(path, device=device)
+    graph = data.graph
+    assert (graph.num_src_nodes, graph.num_dst_nodes, graph.num_edges) == (nodes, nodes, edges)
+    assert graph.device.startswith(device)
+    if name.endswith("mtx"):
+        matrix = scipy.io.mmread(path, spmatrix=False)
+        assert sorted(zip(*edges_of(data), strict=True)) == sorted(zip(*matrix.coords, strict=True))
+    elif name.endswith("gz"):
+        assert edges_of(data) == np.loadtxt(path, int).T.tolist()
+
+
+PLAIN, WEIGHTED = lines("{},{}\n"), lines("{},{},{}\n")
+SAVINGS = {
+    "spaces": lines("{} {}\n"),
+    "tabs": lines("{}\t{}\n"),
+    "aligned": lines("  {:4}  {:4} \n"),
+    "tabs and spaces": lines("{}\t{}\n").replace("7\t", "7 "),
+    "bars": lines("{}|{}\n"),
+    "comma and space": lines("{}, {}\n"),
+    "quoted": '"from","to"\n' + lines('"{}","{}"\n'),
+    "no last newline": PLAIN[:-1],
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "bom": "\ufeff" + PLAIN,
+    "utf-16": ("a\tb\r\n" + lines("{}\t{}\r\n")).encode("utf-16"),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip members": gzip.compress(PLAIN[:6].encode())
+    + gzip.compress(PLAIN[6:].encode() + b"\n" * 9999),
+    "comments": "# 13 nodes, 5 edges\n% 1 2\n" + lines("{} {} # an edge\n// 4 4\n"),
+    "blank rows": "\n\n" + lines("{},{}\n,\n \n"),
+    "trailing delimiters": lines("{};{};;\n"),
+    "header": "a,b\n" + PLAIN,
+    "header the other way": "Target,Source\n" + lines("{1},{0}\n"),
+    "title": "Roads of 2024\n\n" + PLAIN,
+    "title and header": "Roads, as surveyed;\n;\nFromNodeId;ToNodeId\n" + lines("{};{}\n"),
+    "title of two words": "My graph\nsrc dst\n" + lines("{} {}\n"),
+    "excel's hint": "sep=;\n" + lines("{};{}\n"),
+    "pandas": pd.DataFrame({"a": EDGES[0], "b": EDGES[1]}).to_csv(),
+    "pandas with tabs": pd.DataFrame({"a": EDGES[0], "b": EDGES[1]}).to_csv(sep="\t"),
+    "numpy": lines("{:.18e} {:.18e}\n"),
+    "networkx": lines("{} {} {{}}\n"),
+    "other columns": "id,source,label,target\n" + lines("9,{},x y,{}\n"),
+}
+WEIGHTED_SAVINGS = {
+    "plain": WEIGHTED,
+    "exponents": lines("{} {} {:+E}\n"),
+    "header": "u,v,km\n" + WEIGHTED,
+    "weight first": "weight\tdst\tsrc\n" + lines("{2}\t{1}\t{0}\n"),
+    "decimal commas": lines("{};{};{}\r\n").replace(".", ","),
+    "decimal commas and spaces": lines("{} {} {}\n").replace(".", ","),
+    "pandas": pd.DataFrame({"a": EDGES[0], "b": EDGES[1], "c": WEIGHTS}).to_csv(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_ordinary_savings_give_the_same_graph(text, saving):
+    data = text(SAVINGS[saving])
+    assert (edges_of(data), data.graph.num_dst_nodes) == (EDGES, 13)
+    assert data.edge_weight is data.node_ids is None
+    data = text(SAVINGS[saving], relabel=True)
+    assert data.node_ids[edges_of(data)].tolist() == EDGES
+
+
+@pytest.mark.parametrize("saving", WEIGHTED_SAVINGS)
+def test_weights_follow_their_edges(text, device, saving):
+    data = text(WEIGHTED_SAVINGS[saving], device=device)
+    assert edges_of(data) == EDGES
+    same(data.edge_weight, np.float32(WEIGHTS))
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        (PLAIN + "4\n", ":6: expected 2 fields, but found 1"),
+        (PLAIN + "4,5,6\n", ":6: expected 2 fields, but found 3"),
+        (WEIGHTED + "4,5\n", ":6: expected 3 fields"),
+        ("4\n" + PLAIN, ":1: it has 1 fields"),
+        ("13 13 5\n" + lines("{} {}\n"), ":1: it has 3 fields, but most lines have 2"),
+        ("4,x\n" + PLAIN, ":1: 'x' is not a node's number"),
+        (",4\n" + PLAIN, ":1: it has 1 fields"),
+        (PLAIN + "#N/A,4\n", ":6: '#N/A' is not"),
+        ("#REF!,4\n" + PLAIN, ":1: '#REF!' is not"),
+        ("#\n\n" + PLAIN + "4,5.5\n", ":8: '5.5' is not a node's number"),
+        (PLAIN + "4,-1\n", ":6: '-1' is not a node's number"),
+        (PLAIN + "4,1.23457E+11\n", ":6: '1.23457E.11' is not"),
+        (PLAIN + "4,99999999999999999999\n", ":6: .* ask for relabel"),
+        (PLAIN + '4,"5\n', ":6: a quote is not closed"),
+        (WEIGHTED + "4,5,n/a\n", ":6: expected a weight"),
+        (WEIGHTED + "4,,1\n", ":6: an id is empty"),
+        ("a,b\nb,c\n", ":1: 'a' is not a node's number; if the ids are names, ask for relabel"),
+        ("a,b\nb,c\nc,d\n1,2\n", ":1: 'a' is not a node's number"),
+        (lines("{} {} {} 99\n"), "which of 4 columns"),
+        (lines("{} {} likes\n"), "third column is not a weight"),
+        ("weight,a,b\n" + WEIGHTED, ":1: the header does not say"),
+        ("0\t1\t1,250\n", ":1: the comma in its weight may mark decimals or thousands"),
+        ("0;1;1,5\n1;2;1.250\n", "use one decimal mark"),
+        ("0 1000000000\n", "1000000001 nodes for only 1 edges; ask for relabel"),
+        ("# nothing\n", "holds no edges"),
+        ("words\n", "expected two ids"),
+        (gzip.compress(PLAIN.encode())[:-3], "truncated or damaged"),
+        (b"\0\1\2", "zero byte at offset 0"),
+        pytest.param("1 " * 50_000, "one edge on each line", id="long"),
+    ],
+)
+def test_damage_and_ambiguity_are_named(text, contents, words):
+    with pytest.raises(FormatError, match=f"edges.*{words}"):
+        text(contents)
+
+
+def test_options_settle_ambiguity(text):
+    data = text(lines("9 {1} {0} {2} x\n"), columns=(2, 1, 3), weight_dtype="float64")
+    assert (edges_of(data), data.edge_weight.dtype) == (EDGES, np.float64)
+    assert edges_of(text("0,1\n" + PLAIN, header=True)) == EDGES
+    assert text("from,to\nto,b\n", relabel=True, header=False).graph.num_edges == 2
+    assert text("", num_nodes=3).graph.num_edges == 0
+    assert text(PLAIN, num_nodes=(13, 20)).graph.num_dst_nodes == 20
+    with pytest.raises(FormatError, match="edge 2 has the source 12, but there are 12 nodes"):
+        text(PLAIN, num_nodes=12)
+    with pytest.raises(ValueError, match="cannot be given too"):
+        text(PLAIN, num_nodes=13, relabel=True)
+    with pytest.raises(ValueError, match="different positions"):
+        text(PLAIN, columns=(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("contents", "expected"),
+    [
+        ("source,target\nZoë,New York\nb,Zoë\n", [["Zoë", "b"], ["New York", "Zoë"]]),
+        ('"a,""x""",b\nb,"#c"\n', [['a,"x"', "b"], ["b", "#c"]]),
+        ("who,whom,how\na,b,1\nb,c,2\n", [["a", "b"], ["b", "c"]]),
+        ("a b\nc d\n", [["a", "c"], ["b", "d"]]),
+        ("7 007\n7 8\n", [["7", "7"], ["007", "8"]]),
+        ("1 2\n2 x\n", [["1", "2"], ["2", "x"]]),
+        ("-5 9000000000000000001\n10 -5\n", [[-5, 10], [9000000000000000001, -5]]),
+    ],
+)
+def test_names_and_sparse_numbers_are_relabelled(text, contents, expected):
+    data = text(contents, relabel=True)
+    assert data.node_ids[edges_of(data)].tolist() == expected
+    assert data.node_ids.tolist() == sorted({*expected[0], *expected[1]})
+
+
+def test_names_that_could_be_something_else_are_refused(text):
+    with pytest.raises(FormatError, match=":1: it may be a header or an edge"):
+        text("user,friend\na,b\nb,c\n", relabel=True)
+    with pytest.raises(FormatError, match=":2: '#tag,a' may be a comment or an edge"):
+        text("a,b\n#tag,a\n", relabel=True)
+
+
+def test_a_long_file_keeps_its_order_and_its_line_numbers(text):
+    rng = np.random.default_rng(0)
+    edges = rng.integers(10**5, size=(300_000, 2))
+    rows = [f"{a} {b}" + "\n# note" * (a % 1000 == 0) for a, b in edges.tolist()]
+    contents = "\n".join(rows) + "\n"
+    assert np.array_equal(text(contents).graph.edge_index, edges.T)
+    with pytest.raises(FormatError, match=f":{contents.count(chr(10)) + 1}: 'x' is not"):
+        text(contents + "1 x\n")
+    data = text(contents + "1 x\n", relabel=True)
+    assert data.node_ids[data.graph.edge_index[:, -2]].tolist() == list(map(str, edges[-1]))
+
+
+def test_ids_of_every_length_keep_their_digits(text):
+    ids = [int("9081726354453627189"[-length:]) for length in range(1, 20)] + [10**8, 10**16, 0]
+    pairs = [[a, b] for a in ids for b in ids]
+    data = text("".join(f"{a} {b}\n" for a, b in pairs), relabel=True)
+    assert data.node_ids[edges_of(data)].T.tolist() == pairs
+    for mark in ":/é":
+        with pytest.raises(FormatError, match=f"'2{mark}' is not"):
+            text(f"{PLAIN}1,2{mark}\n{PLAIN * 9}")
+
+
+def test_undirected_adds_only_the_reverses_that_are_missing(text):
+    data = text("0 1 1\n1 0 2\n2 2 3\n1 2 4\n0 1 5\n", undirected=True)
+    assert edges_of(data) == [[0, 1, 2, 1, 0, 2, 1], [1, 0, 2, 2, 1, 1, 0]]
+    assert data.edge_weight.tolist() == [1, 2, 3, 4, 5, 4, 5]
+
+
+def dense(data):
+    graph = data.graph
+    matrix = np.zeros((graph.num_src_nodes, graph.num_dst_nodes))
+    weights = 1 if data.edge_weight is None else host(data.edge_weight)
+    np.add.at(matrix, tuple(edges_of(data)), weights)
+    return matrix
+
+
+def random_matrix(shape):
+    rng = np.random.default_rng(0)
+    return rng.integers(-9, 9, shape) * (rng.random(shape) < 0.3)
+
+
+@pytest.mark.parametrize("field", ["real", "integer", "pattern"])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric"])
+def test_what_scipy_writes_as_matrix_market(text, tmp_path, field, symmetry):
+    x = random_matrix((9, 9 if symmetry == "symmetric" else 14))
+    x = x + x.T if symmetry == "symmetric" else x
+    scipy.io.mmwrite(tmp_path / "m.mtx", scipy.sparse.coo_array(x), field=field, symmetry=symmetry)
+    contents = (tmp_path / "m.mtx").read_bytes()
+    for saved in (
+        contents,
+        gzip.compress(contents),
+        b"\xef\xbb\xbf" + contents.replace(b"\n", b"\r\n"),
+    ):
+        data = text(saved)
+        np.testing.assert_array_equal(dense(data), x != 0 if field == "pattern" else x)
+        assert (data.edge_weight is None) == (field == "pattern")
+
+
+def test_a_matrix_is_never_taken_for_an_edge_list(text):
+    with pytest.raises(FormatError, match="begins with '%%MatrixMarket"):
+        text("3 3 1\n1 2 0.5\n", "m.mtx")
+    banner = "%%MatrixMarket matrix coordinate pattern general\n"
+    with pytest.raises(FormatError, match="1000000000000 nodes for only 1 edges"):
+        text(f"{banner}{10**12} {10**12} 1\n1 2\n")
+    with pytest.raises(ValueError, match="neither relabelled nor undirected"):
+        text(f"{banner}2 3 1\n1 2\n", undirected=True)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_what_scipy_saves(device, tmp_path, layout, compressed):
+    x, path = random_matrix((9, 14)), tmp_path / "m.npz"
+    scipy.sparse.save_npz(path, scipy.sparse.coo_array(x).asformat(layout), compressed)
+    np.testing.assert_array_equal(dense(read_graph(path, device=device)), x)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"indptr": [0, 3, 2]}, "decrease"),
+        ({"indptr": [1, 1, 2]}, "from 1 to 2"),
+        ({"indices": [0, 2]}, "edge 1 has the destination 2"),
+        ({"indices": [0.0, 1.0]}, "must hold whole numbers"),
+        ({"data": [1.0]}, "there are 2 edges"),
+        ({"format": "dia"}, "'dia' form"),
+        ({"shape": [2, 2**50]}, "from 0 to 2.40"),
+    ],
+)
+def test_a_sparse_matrix_that_makes_no_sense_is_refused(tmp_path, changes, words):
+    arrays = {
+        "format": b"csr",
+        "shape": [2, 2],
+        "indptr": [0, 1, 2],
+        "indices": [0, 1],
+        "data": [1, 1],
+    }
+    np.savez(tmp_path / "m.npz", **arrays | changes)
+    with pytest.raises(FormatError, match=words):
+        read_graph(tmp_path / "m.npz")
+
+
+def test_arrays_of_edges(tmp_path):
+    for array in (np.array(EDGES), np.uint16(EDGES).T.copy()):
+        np.save(tmp_path / "e.npy", array)
+        assert edges_of(read_graph(tmp_path / "e.npy")) == EDGES
+    np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_weight=WEIGHTS)
+    assert read_graph(tmp_path / "e.npz").edge_weight.tolist() == WEIGHTS
+
+
+@pytest.mark.parametrize("compression", ["auto", "gzip", None])
+def test_a_stored_graph_comes_back_whole(text, device, tmp_path, compression):
+    path = tmp_path / "g.zarr"
+    for contents in (WEIGHTED, b"\xe9,b,1\nb,c,2\n"):
+        data = text(contents, relabel=True, device=device, weight_dtype="float64")
+        gnnc.io.write(path, data, compression=compression)
+        again = read_graph(path, device=device)
+        assert edges_of(again) == edges_of(data)
+        same(again.edge_weight, host(data.edge_weight))
+        same(again.node_ids, data.node_ids)
+    both_ways = read_graph(path, undirected=True, relabel=True)
+    assert both_ways.edge_weight.tolist() == [1, 2, 1, 2]
+    assert both_ways.node_ids[edges_of(both_ways)[0]].tolist() == ["\udce9", "b", "b", "c"]
+
+    for graph in (
+        gnnc.CscGraph(np.array([0, 2, 2]), np.array([4, 0]), 7),
+        gnnc.CscGraph.from_edges(np.zeros((2, 0), "int32"), 0),
+    ):
+        gnnc.io.write(path, graph, compression=compression)
+        again = read_graph(path, device=device).graph
+        assert again._counts() == graph._counts()
+        same(again.edge_index, graph.edge_index)
+
+
+@pytest.mark.parametrize(
+    ("member", "values", "words"),
+    [
+        ("offsets", [1, 1, 2], "offsets"),
+        ("offsets", [0, 3, 2], "offsets"),
+        ("offsets", [0, 1, 1], "offsets"),
+        ("indices", [0, 2], "2"),
+        ("indices", [-1, 0], "-1"),
+        ("indices", np.int32([0, 1]), "does not suit"),
+        ("map_csc_to_coo", [1, 1], "map_csc_to_coo"),
+        ("map_csc_to_coo", None, "is missing"),
+        ("edge_weight", [1.0], "does not suit"),
+    ],
+)
+def test_a_stored_graph_is_checked(device, tmp_path, member, values, words):
+    path, graph = tmp_path / "g.zarr", gnnc.CscGraph.from_edges(np.array([[0, 1], [1, 0]]), 2)
+    gnnc.io.write(path, GraphData(graph, np.ones(2)))
+    shutil.rmtree(path / member)
+    if values is not None:
+        gnnc.io.write(path / member, np.array(values))
+    for undirected in (False, True):
+        with pytest.raises(FormatError, match=rf"g\.zarr.*{words}"):
+            read_graph(path, device=device, undirected=undirected)
+
+
+def test_a_newer_graph_is_refused(tmp_path):
+    gnnc.io.write(path := tmp_path / "g", gnnc.CscGraph.from_edges(np.array([[0], [1]]), 2))
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["gnnc"]["version"] = 2
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(FormatError, match="a newer gnnc"):
+        read_graph(path)
