@@ -56,6 +56,12 @@ void bindEnvironment(py::module_ &m) {
   });
   m.def("add_library_folder",
         [](const std::string &folder) { check(gnnc_add_library_folder(folder.c_str())); });
+  m.def("find_library", [](const std::string &name) -> std::optional<py::bytes> {
+    Bytes path;
+    if (gnnc_find_library(name.c_str(), &path) != GNNC_OK)
+      return std::nullopt;
+    return path.resultOf(GNNC_OK);
+  });
   m.def("routine_fault", [](const std::string &name, int device) {
     bool isReady = gnnc_routine_check(name.c_str(), device) == GNNC_OK;
     return isReady ? std::nullopt : std::optional<py::bytes>(gnnc_last_error());

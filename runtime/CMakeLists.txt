@@ -81,6 +81,7 @@ add_library(gnnc_runtime_objects OBJECT
   io/graphs/EdgeArrays.cpp
   io/graphs/EdgeList.cpp
   io/graphs/EdgeText.cpp
+  io/graphs/Fields.cpp
   io/graphs/GraphFile.cpp
   io/graphs/MatrixMarket.cpp
   io/graphs/Text.cpp

@@ -35,6 +35,13 @@ gnnc_status_t gnnc_add_library_folder(const char *folder) {
   return guarded([&] { Library::addFolder(&given(folder, "folder")); });
 }
 
+gnnc_status_t gnnc_find_library(const char *name, gnnc_bytes_t *path) {
+  return guarded([&] {
+    given(path, "path") = {};
+    *path = handOver(Library(&given(name, "name"), "").path());
+  });
+}
+
 int gnnc_get_num_threads(void) { return threadCount(); }
 
 gnnc_status_t gnnc_set_num_threads(int threads) {

@@ -36,7 +36,9 @@ namespace gnnc::runtime::cuda {
   X(LaunchHostFunc, 10000)                                                                         \
   X(MemHostAlloc, 2020)                                                                            \
   X(MemFreeHost, 2000)                                                                             \
-  X(MemAllocAsync, 11020)                                                                          \
+  X(MemPoolCreate, 11020)                                                                          \
+  X(MemPoolSetAttribute, 11020)                                                                    \
+  X(MemAllocFromPoolAsync, 11020)                                                                  \
   X(MemFreeAsync, 11020)                                                                           \
   X(MemcpyAsync, 4000)                                                                             \
   X(MemsetD8Async, 3020)                                                                           \

@@ -8,8 +8,10 @@
 #include "io/Load.h"
 #include "io/arrays/Npy.h"
 #include "io/arrays/Open.h"
+#include "io/arrays/Vectors.h"
 #include "io/arrays/Zarr.h"
 #include "io/graphs/GraphFile.h"
+#include "io/graphs/Text.h"
 #include "run/Array.h"
 
 #include <deque>
@@ -52,6 +54,15 @@ gnnc_tensor_t writable(const gnnc_tensor_t *array, const char *name) {
   run::bytesOf(tensor.dtype, shapeOf(tensor));
   require(hasLayout(tensor, 1, 0), name, " must be contiguous, and not null");
   return contiguous(tensor.data, tensor.dtype, shapeOf(tensor));
+}
+
+/// Under one of these names the data would mislead, and may replace a file that was meant as input.
+std::string pathToWrite(const char *path) {
+  std::string name = io::lowered(&given(path, "path"));
+  for (const char *suffix : {".npz", ".mtx", ".txt", ".csv", ".tsv", ".gz", ".pt", ".h5"})
+    require(!name.ends_with(suffix) && !io::hasVectorSuffix(name), "cannot write ", path,
+            ": gnnc writes only .npy files and Zarr folders");
+  return path;
 }
 
 } // namespace
@@ -121,7 +132,7 @@ gnnc_status_t gnnc_npy_write(const char *path, const gnnc_tensor_t *array) {
   return guarded([&] {
     gnnc_tensor_t tensor = writable(array, "array");
     std::string_view elements(static_cast<const char *>(tensor.data), spannedBytes(tensor));
-    io::replaceFile(&given(path, "path"),
+    io::replaceFile(pathToWrite(path),
                     std::array<std::string_view, 2>{io::printNpyHeader(tensor), elements});
   });
 }
@@ -130,7 +141,7 @@ gnnc_status_t gnnc_zarr_write(const char *path, const gnnc_tensor_t *array,
                               const gnnc_write_options_t *options) {
   return guarded([&] {
     gnnc_tensor_t tensor = writable(array, "array");
-    io::zarr::Writer writer(&given(path, "path"), io::orDefault(options), spannedBytes(tensor));
+    io::zarr::Writer writer(pathToWrite(path), io::orDefault(options), spannedBytes(tensor));
     writer.write("", tensor);
     writer.commit();
   });
@@ -170,7 +181,7 @@ gnnc_status_t gnnc_graph_write(const char *path, const gnnc_graph_t *graph,
     if (node_names)
       checkTypeAndShape("node_names", *node_names, GNNC_UINT8, {node_names->shape, 1});
 
-    io::zarr::Writer writer(&given(path, "path"), io::orDefault(options), bytes);
+    io::zarr::Writer writer(pathToWrite(path), io::orDefault(options), bytes);
     for (size_t at = 0; at < arrays.size(); ++at)
       writer.write(group.members[at], arrays[at]);
     writer.write(group);

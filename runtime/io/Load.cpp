@@ -19,7 +19,8 @@ public:
   explicit HostLane(Tally &tally) : reader(tally) {}
 
   void submit(const Batch &batch) override {
-    const auto &[source, wanted, out, tiles] = batch.part;
+    const Source &source = batch.part.source;
+    const gnnc_tensor_t &out = batch.part.out;
     for (const Tile &tile : batch.tiles) {
       Box box = batch.part.boxOf(tile);
       // A checksum is read with its tile, and would land on the next one.
@@ -89,17 +90,19 @@ gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tenso
 
   gnnc_read_report_t report{};
   std::vector<Batch> batches;
-  for (const Part &part : parts) {
+  int lanes = threadCount();
+  for (Part &part : parts) {
     const char *why = device ? whyDecodedOnHost(part, *device, options) : nullptr;
     report.why_cpu_decoding = why ? why : report.why_cpu_decoding;
-    addBatches(part, device ? ringLimits(part, !why) : HostLane::kLimits, batches);
+    part.isDecodedOnDevice = device && !why && part.source.codec != Codec::None;
+    addBatches(part, device ? ringLimits(part) : HostLane::kLimits, batches);
+    lanes = device ? std::min(lanes, mostRingLanes(part)) : lanes;
     report.tiles += std::ssize(part.tiles);
     for (const Tile &tile : part.tiles)
       report.stored_bytes += static_cast<int64_t>(tile.storedBytes);
   }
 
-  report.threads = static_cast<int>(
-      std::min<size_t>(batches.size(), std::min(threadCount(), device ? kMostRingLanes : INT_MAX)));
+  report.threads = static_cast<int>(std::min<size_t>(batches.size(), lanes));
   drive(batches, report.threads, options, [&]() -> std::unique_ptr<Lane> {
     return device ? makeRingLane(*device, options, tally) : std::make_unique<HostLane>(tally);
   });

@@ -40,6 +40,7 @@ struct Part {
   gnnc_tensor_t out;
   /// The absent ones come last.
   std::vector<Tile> tiles;
+  bool isDecodedOnDevice = false;
 
   /// For decoded bytes that start at `stagedAt`.
   Box boxOf(const Tile &tile, int64_t stagedAt = 0) const;

@@ -88,10 +88,8 @@ struct Descriptor {
 
 class DiskFile : public File {
 public:
-  DiskFile(std::string name, Descriptor opened, const struct stat &status)
-      : File(std::move(name), status.st_size), opened(std::move(opened)),
-        known{static_cast<int64_t>(status.st_ino), status.st_size,
-              status.st_mtim.tv_sec ^ status.st_mtim.tv_nsec << 32} {}
+  DiskFile(std::string name, Descriptor opened, uint64_t size)
+      : File(std::move(name), size), opened(std::move(opened)) {}
 
   size_t readSome(uint64_t offset, std::span<char> to) const override {
     ssize_t count = TEMP_FAILURE_RETRY(pread(opened.number, to.data(), to.size(), offset));
@@ -100,11 +98,13 @@ public:
     return count;
   }
   int descriptor() const override { return opened.number; }
-  Version version() const override { return known; }
+  Version version() const override {
+    struct stat now = opened.status(name);
+    return {static_cast<int64_t>(now.st_ino), now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec};
+  }
 
 private:
   Descriptor opened;
-  Version known;
 };
 
 class MemoryFile : public File {
@@ -135,7 +135,7 @@ public:
       return nullptr;
     struct stat status = found.status(full);
     expect(S_ISREG(status.st_mode), full, "it is not a regular file");
-    return std::make_shared<DiskFile>(full, std::move(found), status);
+    return std::make_shared<DiskFile>(full, std::move(found), status.st_size);
   }
 
   SharedFolder folder(const std::string &path) const override {
@@ -179,7 +179,7 @@ SharedFile openFile(const std::string &path) {
   Descriptor opened(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status = opened.status(path);
   if (S_ISREG(status.st_mode))
-    return std::make_shared<DiskFile>(path, std::move(opened), status);
+    return std::make_shared<DiskFile>(path, std::move(opened), status.st_size);
   if (S_ISDIR(status.st_mode))
     failOn("read", path, EISDIR);
   // A device may never end.

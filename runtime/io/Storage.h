@@ -51,7 +51,7 @@ inline std::string_view textOf(std::span<const char> bytes) { return {bytes.data
 class File {
 public:
   /// Changes when a file is replaced or edited.
-  using Version = std::array<int64_t, 3>;
+  using Version = std::array<int64_t, 4>;
 
   File(std::string name, uint64_t size) : name(std::move(name)), size(size) {}
   virtual ~File() = default;
@@ -60,7 +60,13 @@ public:
   virtual size_t readSome(uint64_t offset, std::span<char> to) const = 0;
   /// Negative unless the bytes are those of a file on disk.
   virtual int descriptor() const { return -1; }
+  /// As it is now.
   virtual Version version() const { return {}; }
+
+  /// Refuses it if it has been written to since it had this version.
+  void checkUnchanged(Version known) const {
+    expect(version() == known, name, "it has changed since it was opened");
+  }
 
   /// All of the bytes, or an error.
   void read(uint64_t offset, std::span<char> to) const;

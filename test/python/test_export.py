@@ -431,6 +431,13 @@ def test_gnn_run_reads_every_format(compiled, device, tmp_path):
         3,
         0,
     ]
+    (tmp_path / "wide").write_text("0 1 2 3\n9 1 0 7\n")
+    assert run("mapped", "wide", "wide", options=["--columns=1,2,3", "--header=yes"]) == [7, 0]
+    given = tmp_path / "g.csv"
+    assert (
+        "writes only"
+        in tool("gnn-run", compiled, "-fmapped", "-i", given, "-i", given, "-o", given).stderr
+    )
     (tmp_path / "names").write_text("b a\nc a\n")
     assert run("mapped", "names", "names", options=["--relabel"]) == [2, 0, 0]
 

@@ -277,8 +277,8 @@ def test_an_open_file_is_read_in_batches_until_it_is_closed(device, saved):
         assert (file.shape, file.dtype) == ((10, 3), "int32")
         parts = [host(file.read(device, rows=slice(at, at + 4))) for at in range(0, 10, 4)]
         same(np.concatenate(parts), x.astype("int32"))
-        os.truncate(path, 150)
-        with pytest.raises(FormatError, match="it ended at offset 150"):
+        saved(np.arange(60))
+        with pytest.raises(FormatError, match="has changed since it was opened"):
             file.read(device)
     with pytest.raises(ValueError, match="has been closed"):
         file.read()

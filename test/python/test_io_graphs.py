@@ -88,6 +88,10 @@ SAVINGS = {
     "excel's hint": "sep=;\n" + lines("{};{}\n"),
     "pandas": pd.DataFrame({"a": EDGES[0], "b": EDGES[1]}).to_csv(),
     "pandas with tabs": pd.DataFrame({"a": EDGES[0], "b": EDGES[1]}).to_csv(sep="\t"),
+    "pandas with spaces": pd.DataFrame({"source": EDGES[0], "target": EDGES[1]}).to_csv(sep=" "),
+    "pandas without names": pd.DataFrame(np.transpose(EDGES)).to_csv(),
+    "pandas twice": "Unnamed: 0,a,b\n" + lines("9,{},{}\n"),
+    "weaker names too": "row,start,end,source,target\n" + lines("7,8,9,{},{}\n"),
     "numpy": lines("{:.18e} {:.18e}\n"),
     "networkx": lines("{} {} {{}}\n"),
     "other columns": "id,source,label,target\n" + lines("9,{},x y,{}\n"),
@@ -96,6 +100,9 @@ WEIGHTED_SAVINGS = {
     "plain": WEIGHTED,
     "exponents": lines("{} {} {:+E}\n"),
     "header": "u,v,km\n" + WEIGHTED,
+    "ids of nodes": "node_id,neighbor_id,score\n" + WEIGHTED,
+    "id first": "id,friend_id,strength\n" + WEIGHTED,
+    "a distance too": "source,target,distance,weight\n" + lines("{},{},9,{}\n"),
     "weight first": "weight\tdst\tsrc\n" + lines("{2}\t{1}\t{0}\n"),
     "decimal commas": lines("{};{};{}\r\n").replace(".", ","),
     "decimal commas and spaces": lines("{} {} {}\n").replace(".", ","),
@@ -146,6 +153,11 @@ def test_weights_follow_their_edges(text, device, saving):
         ("0\t1\t1,250\n", ":1: the comma in its weight may mark decimals or thousands"),
         ("0;1;1,5\n1;2;1.250\n", "use one decimal mark"),
         ("0 1000000000\n", "1000000001 nodes for only 1 edges; ask for relabel"),
+        ("source target\n" + lines("{} {} {}\n"), ":1: the header has 2 names for 3 columns"),
+        ('"a" "b"\n"1" 5 6\n"2" 6 7\n', ":1: the first column may number the rows"),
+        ("id,a,b\n1,5,6\n2,6,7\n", ":1: the first column may number the rows"),
+        (",5,0.5\n" + WEIGHTED, ":1: an id is empty"),
+        ("source,source,target\n1,2,3\n", ":1: the header does not say"),
         ("# nothing\n", "holds no edges"),
         ("words\n", "expected two ids"),
         (gzip.compress(PLAIN.encode())[:-3], "truncated or damaged"),
@@ -163,6 +175,8 @@ def test_options_settle_ambiguity(text):
     assert (edges_of(data), data.edge_weight.dtype) == (EDGES, np.float64)
     assert edges_of(text("0,1\n" + PLAIN, header=True)) == EDGES
     assert text("from,to\nto,b\n", relabel=True, header=False).graph.num_edges == 2
+    assert text("from,to\nto,b\n", relabel=True, header=True).graph.num_edges == 1
+    assert edges_of(text(",1,2\nx,3,4\n", columns=(1, 2))) == [[1, 3], [2, 4]]
     assert text("", num_nodes=3).graph.num_edges == 0
     assert text(PLAIN, num_nodes=(13, 20)).graph.num_dst_nodes == 20
     with pytest.raises(FormatError, match="edge 2 has the source 12, but there are 12 nodes"):
@@ -179,6 +193,8 @@ def test_options_settle_ambiguity(text):
         ("source,target\nZoë,New York\nb,Zoë\n", [["Zoë", "b"], ["New York", "Zoë"]]),
         ('"a,""x""",b\nb,"#c"\n', [['a,"x"', "b"], ["b", "#c"]]),
         ("who,whom,how\na,b,1\nb,c,2\n", [["a", "b"], ["b", "c"]]),
+        ("Ann,Bob\nBob,Nan\n", [["Ann", "Bob"], ["Bob", "Nan"]]),
+        ("b,Apt # 4\nb,Apt # 5\n", [["b", "b"], ["Apt # 4", "Apt # 5"]]),
         ("a b\nc d\n", [["a", "c"], ["b", "d"]]),
         ("7 007\n7 8\n", [["7", "7"], ["007", "8"]]),
         ("1 2\n2 x\n", [["1", "2"], ["2", "x"]]),
@@ -191,11 +207,22 @@ def test_names_and_sparse_numbers_are_relabelled(text, contents, expected):
     assert data.node_ids.tolist() == sorted({*expected[0], *expected[1]})
 
 
-def test_names_that_could_be_something_else_are_refused(text):
-    with pytest.raises(FormatError, match=":1: it may be a header or an edge"):
-        text("user,friend\na,b\nb,c\n", relabel=True)
-    with pytest.raises(FormatError, match=":2: '#tag,a' may be a comment or an edge"):
-        text("a,b\n#tag,a\n", relabel=True)
+@pytest.mark.parametrize(
+    ("contents", "options", "words"),
+    [
+        ("user,friend\na,b\nc,d\nc,e\n", {}, ":1: it may be a header or an edge"),
+        ("a,b\n#tag,a\n", {}, ":2: '#tag,a' may be a comment or an edge"),
+        ("a,b,1\n#tag,a,2\n", {"columns": (0, 1)}, ":2: '#tag,a,2' may be a comment"),
+        ("#x,b\na,b\n", {}, ":1: .* since 'b' is a node"),
+        ("New York Boston\nBoston Miami\nMiami Austin\n", {}, ":1: .* since 'Boston' is a node"),
+        ("alice,bob\nbob,1\nalice,2\n", {}, ":1: .* since 'bob' is a node"),
+        ("node1 node2\nnode2 node3\n", {}, ":1: .* since 'node2' is a node"),
+        ("a,b,\nx,y,1\ny,z,2\n", {"header": False}, ":1: it has 2 fields"),
+    ],
+)
+def test_names_that_could_be_something_else_are_refused(text, contents, options, words):
+    with pytest.raises(FormatError, match=words):
+        text(contents, relabel=True, **options)
 
 
 def test_a_long_file_keeps_its_order_and_its_line_numbers(text):
@@ -262,6 +289,8 @@ def test_a_matrix_is_never_taken_for_an_edge_list(text):
     banner = "%%MatrixMarket matrix coordinate pattern general\n"
     with pytest.raises(FormatError, match="1000000000000 nodes for only 1 edges"):
         text(f"{banner}{10**12} {10**12} 1\n1 2\n")
+    unsigned = banner.replace("pattern", "unsigned-integer")
+    assert text(f"{unsigned}2 2 1\n1 2 7\n", weight_dtype="uint8").edge_weight.tolist() == [7]
     with pytest.raises(ValueError, match="neither relabelled nor undirected"):
         text(f"{banner}2 3 1\n1 2\n", undirected=True)
 
@@ -305,6 +334,9 @@ def test_arrays_of_edges(tmp_path):
         assert edges_of(read_graph(tmp_path / "e.npy")) == EDGES
     np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_weight=WEIGHTS)
     assert read_graph(tmp_path / "e.npz").edge_weight.tolist() == WEIGHTS
+    np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_weight=np.arange(5) + 2**40, num_nodes=20)
+    data = read_graph(tmp_path / "e.npz", weight_dtype="int64")
+    assert (data.graph.num_dst_nodes, data.edge_weight[1]) == (20, 2**40 + 1)
 
 
 @pytest.mark.parametrize("compression", ["auto", "gzip", None])

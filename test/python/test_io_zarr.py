@@ -202,6 +202,11 @@ def test_metadata_that_is_wrong_or_unknown_is_named(path, changes, words):
         read(path)
 
 
+def test_attributes_may_be_what_python_writes(path):
+    write_by_zarr(path, np.arange(3), attributes={'"NaN\\': [np.nan, -np.inf], "NaN": np.inf})
+    same(read(path), np.arange(3))
+
+
 def test_groups_and_other_folders(path, tmp_path):
     group = zarr.create_group(path)
     for name in ("a", "deep/b"):
@@ -246,6 +251,7 @@ gnnc.io.write({str(path)!r}, numpy.ones(100_000), progress=lambda *_: os.kill(os
     same(read(path), np.arange(6))
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated")
 def test_nothing_else_is_replaced(path, tmp_path):
     x, graph = np.arange(3), gnnc.CscGraph.from_edges(np.array([[0], [1]]), 2)
     (tmp_path / "notes").write_text("mine")
@@ -255,7 +261,7 @@ def test_nothing_else_is_replaced(path, tmp_path):
         gnnc.io.write(tmp_path / "notes", x)
     with pytest.raises(FileNotFoundError):
         gnnc.io.write(tmp_path / "absent" / "x.zarr", x)
-    with pytest.raises(ValueError, match=r"cannot write this as \.mtx"):
+    with pytest.raises(ValueError, match=r"writes only \.npy files and Zarr folders"):
         gnnc.io.write(tmp_path / "g.mtx", graph)
     gnnc.io.write(path, graph)
     gnnc.io.write(path / "features", x)
@@ -265,6 +271,13 @@ def test_nothing_else_is_replaced(path, tmp_path):
     zarr.create_group(path, overwrite=True).create_array("0", data=x)
     with pytest.raises(ValueError, match="'0' would be lost"):
         gnnc.io.write(path, x)
+    zarr.consolidate_metadata(path)
+    with pytest.raises(ValueError, match="consolidated metadata"):
+        gnnc.io.write(path / "0", x[:2])
+    gnnc.io.write(other := tmp_path / "other", x)
+    (other / "2024").mkdir()
+    with pytest.raises(ValueError, match="'2024' would be lost"):
+        gnnc.io.write(other, x)
     assert (tmp_path / "notes").read_text() == "mine"
 
 

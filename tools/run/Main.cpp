@@ -32,6 +32,9 @@ constexpr const char *kUsage =
       --nodes N        How many nodes each graph has, where its file does not say.
       --undirected     Add each edge's reverse, unless the file has it.
       --relabel        Number the ids that occur, which may be names, in their sorted order.
+      --header yes|no  Whether an edge list in text has a header.
+      --columns S,D[,W]
+                       Its columns of source, destination and weight, counted from 0.
       --fill-absent    Take a Zarr tile that is missing to hold the fill value.
       --describe       Print each target's functions, with their parameters, results and steps.
       --dot            Print a function's steps for Graphviz.
@@ -62,15 +65,33 @@ void setNodes(gnnc_graph_file_options_t &graphs, std::string_view text) {
   graphs.num_src = graphs.num_dst = *nodes;
 }
 
+void setHeader(gnnc_graph_file_options_t &graphs, std::string_view text) {
+  require(text == "yes" || text == "no", "--header must be yes or no, not '", text, "'");
+  graphs.header = text == "yes" ? GNNC_ALWAYS : GNNC_NEVER;
+}
+
+void setColumns(gnnc_graph_file_options_t &graphs, const char *text) {
+  std::istringstream list(text);
+  graphs.num_columns = 0;
+  for (std::string word; std::getline(list, word, ',');) {
+    std::optional<int> column = parseNumber<int>(word);
+    require(column && graphs.num_columns < 3, "--columns must be like 0,1 or 0,1,2, not '", text,
+            "'");
+    graphs.columns[graphs.num_columns++] = *column;
+  }
+}
+
 /// Nothing after --help.
 std::optional<Options> parseOptions(int argc, char **argv) {
-  constexpr std::array<option, 12> known = {{{"input", required_argument, nullptr, 'i'},
+  constexpr std::array<option, 14> known = {{{"input", required_argument, nullptr, 'i'},
                                              {"output", required_argument, nullptr, 'o'},
                                              {"function", required_argument, nullptr, 'f'},
                                              {"device", required_argument, nullptr, 'd'},
                                              {"nodes", required_argument, nullptr, 'n'},
                                              {"undirected", no_argument, nullptr, 'u'},
                                              {"relabel", no_argument, nullptr, 'r'},
+                                             {"header", required_argument, nullptr, 'e'},
+                                             {"columns", required_argument, nullptr, 'c'},
                                              {"fill-absent", no_argument, nullptr, 'a'},
                                              {"describe", no_argument, nullptr, 's'},
                                              {"dot", no_argument, nullptr, 'g'},
@@ -90,6 +111,10 @@ std::optional<Options> parseOptions(int argc, char **argv) {
       setNodes(options.reading.graphs, optarg);
     else if (code == 'u' || code == 'r')
       (code == 'u' ? options.reading.graphs.undirected : options.reading.graphs.relabel) = true;
+    else if (code == 'e')
+      setHeader(options.reading.graphs, optarg);
+    else if (code == 'c')
+      setColumns(options.reading.graphs, optarg);
     else if (code == 'a')
       options.reading.arrays.fill_absent = true;
     else

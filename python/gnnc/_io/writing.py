@@ -17,8 +17,6 @@ from .graphs import GraphData
 from .places import Path, native_path
 
 _COMPRESSIONS = ("auto", None, "gzip", "zstd")  # gnnc_compression_t
-# Zarr under one of these names would mislead.
-_OTHER_SUFFIXES = (".npz", ".mtx", ".txt", ".csv", ".tsv", ".gz", ".pt", ".h5", "vecs", "bin")
 
 
 def _on_host(value: Any, name: str) -> Array:
@@ -85,11 +83,8 @@ def write(
     if compression not in _COMPRESSIONS:
         raise ValueError(f"compression is {compression!r}; use 'auto', 'gzip', 'zstd' or None")
     is_graph, code = isinstance(x, (CscGraph, GraphData)), _COMPRESSIONS.index(compression)
-    if suffix.endswith(_OTHER_SUFFIXES) or (suffix == ".npy" and (is_graph or code > 1)):
-        raise ValueError(
-            f"gnnc cannot write this as {suffix}; name the path .zarr, or .npy for an array "
-            f"without compression"
-        )
+    if suffix == ".npy" and (is_graph or code > 1):
+        raise ValueError("a .npy file holds one array, without compression; name the path .zarr")
     with reporting(progress) as show:
         tell = functools.partial(show, "writing")
         if is_graph:

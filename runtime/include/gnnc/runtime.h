@@ -37,6 +37,10 @@ GNNC_API gnnc_status_t gnnc_cuda_capability(int device, int *capability);
  * is always preferred. */
 GNNC_API gnnc_status_t gnnc_add_library_folder(const char *folder);
 
+/* Opens a library, such as "libnvrtc.so.13", as the runtime would, and gives the file's path. The
+ * caller frees *path with gnnc_bytes_free. */
+GNNC_API gnnc_status_t gnnc_find_library(const char *name, gnnc_bytes_t *path);
+
 /* Opens the library behind a routine that programs call by name, such as "cudnn.agg_simple". The
  * message of a failure names the version that is needed. Touches no device. */
 GNNC_API gnnc_status_t gnnc_routine_check(const char *name, int device);

@@ -23,8 +23,10 @@ Sizes storedShape(const DenseLayout &layout) {
 
 class DenseSource : public Source {
 public:
-  DenseSource(const DenseLayout &layout, std::string given, std::function<SharedFile()> make)
-      : start(layout.offset), lead(layout.hasRowLengths ? kLengthBytes : 0), make(std::move(make)) {
+  DenseSource(const DenseLayout &layout, SharedFile file, std::string given,
+              std::function<SharedFile()> make)
+      : start(layout.offset), lead(layout.hasRowLengths ? kLengthBytes : 0),
+        container(std::move(file)), make(std::move(make)) {
     name = std::move(given);
     type = layout.type;
     isSwapped = layout.isSwapped;
@@ -56,6 +58,7 @@ public:
   }
 
   SharedFile open(const Tile &) const override {
+    container->checkUnchanged(version);
     std::lock_guard lock(mutex);
     return made ? made : made = make();
   }
@@ -74,6 +77,8 @@ public:
 private:
   uint64_t start;
   int64_t lead;
+  SharedFile container;
+  File::Version version = container->version();
   std::function<SharedFile()> make;
   mutable std::mutex mutex;
   mutable SharedFile made;
@@ -90,14 +95,15 @@ void checkExtent(const DenseLayout &layout, uint64_t size, std::string_view name
          ", but it holds ", held);
 }
 
-SharedSource denseSource(const DenseLayout &layout, std::string name,
+SharedSource denseSource(const DenseLayout &layout, SharedFile container, std::string name,
                          std::function<SharedFile()> make) {
-  return std::make_shared<DenseSource>(layout, std::move(name), std::move(make));
+  return std::make_shared<DenseSource>(layout, std::move(container), std::move(name),
+                                       std::move(make));
 }
 
 SharedSource denseSource(const DenseLayout &layout, SharedFile file) {
   checkExtent(layout, file->size, file->name);
-  return denseSource(layout, file->name, [file] { return file; });
+  return denseSource(layout, file, file->name, [file] { return file; });
 }
 
 } // namespace gnnc::runtime::io

@@ -21,8 +21,8 @@ struct DenseLayout {
 void checkExtent(const DenseLayout &layout, uint64_t size, std::string_view name);
 
 SharedSource denseSource(const DenseLayout &layout, SharedFile file);
-/// `make` is called when elements are first wanted.
-SharedSource denseSource(const DenseLayout &layout, std::string name,
+/// `make` gives the bytes from `container` when elements are first wanted.
+SharedSource denseSource(const DenseLayout &layout, SharedFile container, std::string name,
                          std::function<SharedFile()> make);
 
 template <typename Container>

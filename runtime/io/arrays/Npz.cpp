@@ -88,7 +88,7 @@ SharedSource Npz::open(const std::string &key) const {
   // No read would check a damaged header that claims nothing.
   if (std::ranges::count(layout.shape, 0))
     make();
-  return denseSource(layout, member.name, make);
+  return denseSource(layout, file, member.name, make);
 }
 
 std::string Npz::readWord(const std::string &key) const {

@@ -20,6 +20,22 @@ bool isShallow(const Json &value, int depth) {
          (depth > 0 && std::all_of(value.begin(), value.end(), isShallowToo));
 }
 
+/// Python writes these bare, which JSON does not allow.
+std::string quoteNonFinite(std::string_view text) {
+  constexpr std::array<std::string_view, 3> kWords = {"NaN", "Infinity", "-Infinity"};
+  std::string quoted;
+  for (bool isInString = false; !text.empty();) {
+    const auto *word =
+        std::ranges::find_if(kWords, [&](auto each) { return text.starts_with(each); });
+    bool isBare = !isInString && word != kWords.end();
+    std::string_view token = isBare ? *word : text.substr(0, text[0] == '\\' ? 2 : 1);
+    quoted.append(isBare, '"').append(token).append(isBare, '"');
+    isInString ^= token == "\"";
+    text.remove_prefix(token.size());
+  }
+  return quoted;
+}
+
 class MetadataReader {
 public:
   explicit MetadataReader(std::string_view name) : name(name) {}
@@ -73,7 +89,7 @@ private:
   GroupMetadata group(const Json &root) const {
     Json::json_pointer ours("/attributes/gnnc");
     if (!root.contains(ours) || root.at(ours).value("kind", "") != "graph")
-      return {};
+      return {.isConsolidated = root.value("consolidated_metadata", Json()).is_object()};
     expect(root.at(ours).at("version") == kGraphVersion, name,
            "a newer gnnc stored this graph; upgrade to read it");
     return {count(root.at(ours).at("num_src_nodes"), 0, "num_src_nodes"),
@@ -252,7 +268,7 @@ Metadata readMetadata(const Folder &folder) {
                             : "it is a folder without a zarr.json");
   expect(file->size <= kLongestJson, file->name, "it may have at most ", kLongestJson, " bytes");
   try {
-    Json root = Json::parse(file->head(file->size));
+    Json root = Json::parse(quoteNonFinite(file->head(file->size)));
     expect(isShallow(root, kDeepestJson), file->name, "it is nested more than ", kDeepestJson,
            " deep");
     return MetadataReader(file->name).read(root);

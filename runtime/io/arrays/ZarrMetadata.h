@@ -44,6 +44,8 @@ struct GroupMetadata {
   /// Only a graph that gnnc stored has these. It lists its arrays, so that a lost one is missed.
   std::optional<int64_t> graphSources;
   std::vector<std::string> members;
+  /// Whether it keeps a copy of the metadata of all that it holds.
+  bool isConsolidated = false;
 };
 
 using Metadata = std::variant<ArrayMetadata, GroupMetadata>;

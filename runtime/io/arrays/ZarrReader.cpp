@@ -67,8 +67,8 @@ public:
   SharedFile open(const Tile &tile) const override {
     const Chunk &chunk = *known(tile.file);
     SharedFile file = folder->file(chunk.key);
-    expect(file && file->version() == chunk.version, name, chunk.key,
-           " has changed since the array was opened");
+    expect(file != nullptr, name, chunk.key, " has gone since the array was opened");
+    file->checkUnchanged(chunk.version);
     return file;
   }
 

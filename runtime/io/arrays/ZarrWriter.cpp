@@ -12,12 +12,42 @@ namespace {
 /// The size at which nvCOMP is fastest, and few enough for a shard to be compressed in memory.
 constexpr int64_t kWrittenTileBytes = 64 << 10, kTilesInShard = 1024;
 
-bool isChunkName(std::string_view entry) {
-  return entry.substr(entry.starts_with('c')).find_first_not_of("0123456789.") == entry.npos;
+/// That of an array if it is damaged, so that such a store can be replaced too.
+Metadata metadataOf(const Folder &folder) {
+  try {
+    return readMetadata(folder);
+  } catch (const Error &) {
+    return {};
+  }
+}
+
+bool isPartOf(const Metadata &metadata, std::string_view entry) {
+  if (const auto *group = std::get_if<GroupMetadata>(&metadata))
+    return group->graphSources && std::ranges::count(kGraphMembers, entry);
+  if (!std::get<ArrayMetadata>(metadata).hasOldKeys) {
+    if (entry != "c" && !entry.starts_with("c."))
+      return false;
+    entry.remove_prefix(1);
+  }
+  return entry.find_first_not_of("0123456789.") == entry.npos;
+}
+
+void checkGroupsAbove(const std::string &path) {
+  std::filesystem::path above = std::filesystem::absolute(path + "/..").lexically_normal();
+  for (; above.has_relative_path(); above = (above / "..").lexically_normal()) {
+    SharedFolder folder = openFolder(above);
+    Metadata metadata = folder ? metadataOf(*folder) : Metadata();
+    const auto *group = std::get_if<GroupMetadata>(&metadata);
+    if (!group)
+      return;
+    require(!group->isConsolidated, "will not write ", path, ", since ", folder->name,
+            " has consolidated metadata, which would then mislead its readers");
+  }
 }
 
 /// A folder may hold a user's other files, which must not go with it.
 void checkReplaceable(const std::string &path) {
+  checkGroupsAbove(path);
   SharedFolder folder = openFolder(path);
   if (std::error_code ignored; !folder && std::filesystem::exists(path, ignored))
     failOn("write the folder", path, EEXIST);
@@ -25,21 +55,10 @@ void checkReplaceable(const std::string &path) {
     return;
   require(folder->file(kMetadataFile) != nullptr, "will not replace ", path,
           ", a folder that is not a Zarr v3 store");
-  // Its contents decide, so that a damaged store can be replaced too.
-  bool isGraph = false;
-  try {
-    Metadata metadata = readMetadata(*folder);
-    const auto *group = std::get_if<GroupMetadata>(&metadata);
-    isGraph = group && group->graphSources;
-  } catch (const Error &) { // NOLINT(bugprone-empty-catch)
-  }
+  Metadata metadata = metadataOf(*folder);
   for (const std::string &entry : folder->entries()) {
-    SharedFolder inner = folder->folder(entry);
-    bool isChunks = isChunkName(entry) && !(inner && inner->file(kMetadataFile));
-    require(entry == kMetadataFile ||
-                (isGraph ? std::ranges::count(kGraphMembers, entry) : isChunks),
-            "will not replace ", path, ", since its ", excerpt(entry),
-            " would be lost; move that, or remove the folder");
+    require(entry == kMetadataFile || isPartOf(metadata, entry), "will not replace ", path,
+            ", since its ", excerpt(entry), " would be lost; move that, or remove the folder");
   }
 }
 

@@ -71,7 +71,7 @@ bool bypassesHost(const File &file, size_t bytes) {
   return supported && (supported & storageOf(file));
 }
 
-void read(const File &file, uint64_t offset, std::span<char> to) {
+Handle::Handle(const File &file) : name(file.name) {
   require(file.descriptor() >= 0, "cuFile cannot read ", file.name, ", which is not on a disk");
   const Functions &api = functions();
   // O_DIRECT belongs to a descriptor, and the file's own must go on using the page cache.
@@ -80,19 +80,22 @@ void read(const File &file, uint64_t offset, std::span<char> to) {
   description.descriptor = open(link.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
   if (description.descriptor < 0)
     failOn("read directly from", file.name, errno);
-  std::shared_ptr<void> closer(nullptr, [&](void *) { close(description.descriptor); });
+  descriptor = {nullptr, [number = description.descriptor](void *) { close(number); }};
   void *handle = nullptr;
   if (int error = api.attach(&handle, &description).error)
     fail(GNNC_UNAVAILABLE, "cuFile cannot use ", file.name, " (error ", error, ")");
-  std::shared_ptr<void> attached(handle, api.detach);
+  attached.reset(handle, api.detach);
+}
 
+void Handle::read(uint64_t offset, std::span<char> to) const {
   while (!to.empty()) {
-    ssize_t count = api.read(handle, to.data(), to.size(), static_cast<off_t>(offset), 0);
+    ssize_t count =
+        functions().read(attached.get(), to.data(), to.size(), static_cast<off_t>(offset), 0);
     if (int cause = errno; count == -1)
-      failOn("read", concat(file.name, " at offset ", offset), cause);
+      failOn("read", concat(name, " at offset ", offset), cause);
     if (count < 0)
-      fail(GNNC_DEVICE_ERROR, "cuFile cannot read ", file.name, " (error ", -count, ")");
-    expect(count > 0, file.name, "it ended at offset ", offset);
+      fail(GNNC_DEVICE_ERROR, "cuFile cannot read ", name, " (error ", -count, ")");
+    expect(count > 0, name, "it ended at offset ", offset);
     offset += count;
     to = to.subspan(count);
   }

@@ -11,8 +11,18 @@ namespace gnnc::runtime::io::cufile {
 /// cuFile loads proves nothing, since it copies through the host wherever it must.
 bool bypassesHost(const File &file, size_t bytes);
 
-/// The device's context must be current. Returns when the bytes have arrived.
-void read(const File &file, uint64_t offset, std::span<char> to);
+/// A file that cuFile knows. Like `bypassesHost`, it needs the device's context to be current.
+class Handle {
+public:
+  explicit Handle(const File &file);
+
+  /// Returns when the bytes have arrived. Several threads may call it.
+  void read(uint64_t offset, std::span<char> to) const;
+
+private:
+  std::string name;
+  std::shared_ptr<void> descriptor, attached;
+};
 
 } // namespace gnnc::runtime::io::cufile
 

@@ -26,6 +26,25 @@ struct OnDevice {
   cuda::RelaxedCapture relaxed;
 };
 
+/// It keeps enough for small loads, which would otherwise map their memory anew each time.
+CUmemoryPool poolOf(int device) {
+  static std::mutex mutex;
+  static auto *pools = new std::map<int, CUmemoryPool>;
+  std::lock_guard lock(mutex);
+  CUmemoryPool &pool = (*pools)[device];
+  if (!pool) {
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device;
+    cuuint64_t keptBytes = 128 << 20;
+    cuda::check(driver().MemPoolCreate(&pool, &properties), "make a pool of memory");
+    cuda::check(driver().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keptBytes),
+                "make a pool of memory");
+  }
+  return pool;
+}
+
 /// Never destroyed, so that no CUDA call is made while the process ends.
 class CudaSlot : public Slot {
 public:
@@ -53,7 +72,8 @@ public:
       CUdeviceptr memory = 0;
       // Batches differ a little in size.
       bytes += bytes / 8;
-      cuda::check(driver().MemAllocAsync(&memory, bytes, stream), "allocate memory for tiles");
+      cuda::check(driver().MemAllocFromPoolAsync(&memory, bytes, poolOf(device), stream),
+                  "allocate memory for tiles");
       staging = {reinterpret_cast<char *>(memory), bytes};
     }
     return staging.data();
@@ -160,8 +180,8 @@ public:
   std::unique_ptr<Slot> takeSlot() override {
     std::unique_ptr<Slot> slot;
     {
-      auto &[mutex, byDevice] = idleSlots();
-      std::lock_guard lock(mutex);
+      auto &[idleMutex, byDevice] = idleSlots();
+      std::lock_guard lock(idleMutex);
       if (auto found = byDevice.extract(device))
         slot = std::move(found.mapped());
     }
@@ -174,8 +194,8 @@ public:
   void giveBack(std::unique_ptr<Slot> slot) noexcept override {
     try {
       static_cast<CudaSlot &>(*slot).trim();
-      auto &[mutex, byDevice] = idleSlots();
-      std::lock_guard lock(mutex);
+      auto &[idleMutex, byDevice] = idleSlots();
+      std::lock_guard lock(idleMutex);
       byDevice.emplace(device, std::move(slot));
     } catch (const std::exception &) {
       abandon(std::move(slot));
@@ -187,18 +207,31 @@ public:
 
   unsigned readDirect(const File &file, uint64_t offset, std::span<char> to,
                       bool isForced) override {
+    OnDevice on(device);
     bool isDirect = cufile::bypassesHost(file, to.size());
     if (!isDirect && !isForced)
       return 0;
-    OnDevice on(device);
     // cuFile knows nothing of streams.
     cuda::check(driver().EventSynchronize(caller.get()), "wait for the caller's stream");
-    cufile::read(file, offset, to);
+    handleOf(file)->read(offset, to);
     return isDirect ? GNNC_ROUTE_GPUDIRECT : GNNC_ROUTE_CUFILE_COMPATIBLE;
   }
 
 private:
+  /// Lanes take tiles in order, so they are mostly in one file.
+  std::shared_ptr<const cufile::Handle> handleOf(const File &file) {
+    std::lock_guard lock(mutex);
+    if (File::Version version = file.version(); !latest || version != latestVersion) {
+      latest = std::make_shared<cufile::Handle>(file);
+      latestVersion = version;
+    }
+    return latest;
+  }
+
   int device;
+  std::mutex mutex;
+  std::shared_ptr<const cufile::Handle> latest;
+  File::Version latestVersion{};
   std::shared_ptr<CUevent_st> caller;
   std::atomic<bool> isDone = false;
 };

@@ -73,11 +73,11 @@ public:
   }
 
   void submit(const Batch &batch) override {
-    const Source &source = batch.part.source;
-    bool isEncoded = source.codec != Codec::None && !batch.tiles[0].isAbsent;
-    if (isEncoded && !whyDecodedOnHost(batch.part, device, options))
+    if (readDirect(batch))
+      return;
+    if (batch.part.isDecodedOnDevice && !batch.tiles[0].isAbsent)
       decodeOnDevice(batch);
-    else if (!readDirect(batch))
+    else
       decodeOnHost(batch);
   }
 
@@ -121,9 +121,9 @@ private:
   }
 
   static bool arePlainCopies(const Batch &batch) {
-    return batch.tiles.size() <= kMostCopies && std::ranges::all_of(batch.tiles, [&](auto &tile) {
-             return isPlainCopy(batch.part.boxOf(tile), batch.part.out.dtype);
-           });
+    return std::ranges::all_of(batch.tiles, [&](const Tile &tile) {
+      return isPlainCopy(batch.part.boxOf(tile), batch.part.out.dtype);
+    });
   }
 
   bool readDirect(const Batch &batch) {
@@ -161,7 +161,8 @@ private:
     }
 
     // While the caller's work runs, the bytes can at least wait on the device.
-    bool isCopied = arePlainCopies(batch), isStaged = !isCopied || !device.isCallerDone();
+    bool isCopied = table.tiles <= kMostCopies && arePlainCopies(batch),
+         isStaged = !isCopied || !device.isCallerDone();
     std::fill_n(table.misfits.in(flight.pinned), table.tiles, 0);
     if (isStaged) {
       flight.onDevice = flight.slot->deviceMemory(bytes);
@@ -276,12 +277,18 @@ const char *whyDecodedOnHost(const Part &part, Device &device, const gnnc_read_o
   return why;
 }
 
-BatchLimits ringLimits(const Part &part, bool mayDecodeOnDevice) {
+BatchLimits ringLimits(const Part &part) {
   // The rest of a slot is for its table.
   constexpr int64_t kTiles = 1024, kPayload = 4 << 20;
-  if (mayDecodeOnDevice && part.source.codec != Codec::None)
+  if (part.isDecodedOnDevice)
     return {kTiles, kPayload, 16 << 20};
   return {kTiles, INT64_MAX, kPayload / 2};
+}
+
+int mostRingLanes(const Part &part) {
+  constexpr int64_t kMostLanes = 16, kMostPinned = 1 << 30;
+  int64_t tileBytes = part.tiles.empty() ? 1 : part.tiles[0].decodedBytes;
+  return static_cast<int>(std::clamp<int64_t>(kMostPinned / (2 * tileBytes), 1, kMostLanes));
 }
 
 std::unique_ptr<Lane> makeRingLane(Device &device, const gnnc_read_options_t &options,

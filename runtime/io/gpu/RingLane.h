@@ -8,14 +8,15 @@
 
 namespace gnnc::runtime::io {
 
-constexpr int kMostRingLanes = 16;
 /// The pinned memory of a slot. A larger tile makes it grow until the load ends.
 constexpr int64_t kSlotBytes = 5 << 20;
 
 /// Null if the device decodes the part's tiles, or nothing has to.
 const char *whyDecodedOnHost(const Part &part, Device &device, const gnnc_read_options_t &options);
 
-BatchLimits ringLimits(const Part &part, bool mayDecodeOnDevice);
+BatchLimits ringLimits(const Part &part);
+/// Fewer for large tiles, so that their slots pin a bounded amount.
+int mostRingLanes(const Part &part);
 
 std::unique_ptr<Lane> makeRingLane(Device &device, const gnnc_read_options_t &options,
                                    Tally &tally);

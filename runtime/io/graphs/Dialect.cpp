@@ -8,33 +8,42 @@ namespace gnnc::runtime::io {
 namespace {
 
 constexpr size_t kSampledLines = 256, kMostPreamble = 8, kLongestLine = 1 << 16;
+constexpr const char *kRemedy = "; give the columns of the source, the destination and any weight";
 
+/// The names of columns, the plainest first.
 using Words = std::initializer_list<std::string_view>;
-const Words kSourceWords = {"source", "src",   "from",   "u",      "head",
-                            "row",    "start", "origin", "sender", "1"};
-const Words kDestinationWords = {"target", "destination", "dst",    "dest", "tgt",      "to", "v",
-                                 "tail",   "col",         "column", "end",  "receiver", "2"};
+const Words kSourceWords = {"source", "src", "from", "head", "sender",
+                            "origin", "u",   "1",    "row",  "start"};
+const Words kDestinationWords = {"target",   "destination", "dst", "dest", "tgt",    "to", "tail",
+                                 "receiver", "v",           "2",   "col",  "column", "end"};
 const Words kWeightWords = {"weight", "weights", "edgeweight", "w",
                             "value",  "val",     "cost",       "distance"};
 
-/// Whether a column's name is one of these, whatever its case, and with or without "node" and "id".
-bool isOneOf(std::string_view field, const Words &words) {
-  if (parseWeight(field))
-    return false;
+/// "Nan" and "Inf" are names too.
+bool isNumber(std::string_view field) { return std::isfinite(parseWeight(field).value_or(NAN)); }
+
+/// A column's name without its case and punctuation.
+std::string wordOf(std::string_view field) {
   std::string word = lowered(field.substr(0, 64));
   std::erase_if(word, [](unsigned char c) { return !std::isalnum(c); });
-  for (std::string_view noise : {"node", "id"})
-    if (size_t at = word.find(noise); at != word.npos)
-      word.erase(at, noise.size());
-  return std::ranges::count(words, word);
+  return word;
 }
 
+/// The one column with the plainest of these names, with or without "node" and "id".
 std::optional<size_t> findColumn(const Fields &header, const Words &words) {
-  auto found = std::ranges::find_if(header, [&](auto field) { return isOneOf(field, words); });
-  return found == header.end() ? std::nullopt : std::optional<size_t>(found - header.begin());
+  std::vector<std::string> names;
+  for (std::string_view field : header) {
+    std::string &word = names.emplace_back(isNumber(field) ? "" : wordOf(field));
+    for (std::string_view noise : {"node", "id"})
+      if (size_t at = word.find(noise); at != word.npos)
+        word.erase(at, noise.size());
+  }
+  for (std::string_view word : words)
+    if (auto found = std::ranges::find(names, word); found != names.end())
+      return std::ranges::count(names, word) == 1 ? std::optional<size_t>(found - names.begin())
+                                                  : std::nullopt;
+  return std::nullopt;
 }
-
-bool isNumber(std::string_view field) { return parseWeight(field).has_value(); }
 
 struct Row {
   std::string_view line;
@@ -66,6 +75,9 @@ public:
     const Row &edge = rows[first];
     dialect.body = text.substr(edge.line.data() - text.data());
     dialect.firstLine = edge.number;
+    dialect.preamble =
+        text.substr(0, (options.header == GNNC_ALWAYS ? *header : edge).line.data() - text.data());
+    edges = std::span(rows).subspan(first);
     chooseColumns(edge);
     bool areNumbers =
         parseId(edge.fields[dialect.source]) && parseId(edge.fields[dialect.destination]);
@@ -136,6 +148,16 @@ private:
     return SIZE_MAX;
   }
 
+  static bool isDefaultOfPandas(const Row &row) {
+    return row.fields == Fields{"", "0", "1"} || row.fields == Fields{"", "0", "1", "2"};
+  }
+
+  /// Whether the first column counts from 0 or 1.
+  static bool startWithCount(std::span<const Row> rows) {
+    int64_t next = rows[0].fields[0] == "1";
+    return std::ranges::all_of(rows, [&](auto &row) { return parseId(row.fields[0]) == next++; });
+  }
+
   /// Skips titles and finds the header, but takes no damaged edge for either.
   size_t findFirstEdge() {
     size_t first = findEarly([&](auto &row) { return isFull(row); });
@@ -143,7 +165,7 @@ private:
       refuseOdd(rows[0]);
     size_t named = findEarly([](auto &row) { return row.namesBothEnds() && row.numbers() == 0; }),
            numeric = findEarly([&](auto &row) {
-             return isFull(row) && row.numbers() > 0 && !row.fields[0].empty();
+             return isFull(row) && row.numbers() > 0 && !isDefaultOfPandas(row);
            });
 
     if (options.header != GNNC_NEVER && named < numeric &&
@@ -162,6 +184,10 @@ private:
     for (const Row &row : std::span(rows).first(first))
       if (&row != header && isDamagedEdge(row))
         refuseOdd(row);
+    // It may be a title, or a header that leaves out the column of row numbers.
+    if (!header && first > 0 && rows[first - 1].filled() == width - 1 && width > 2 &&
+        options.num_columns == 0 && startWithCount(std::span(rows).subspan(first)))
+      refuseRow(rows[first - 1], "the first column may number the rows", kRemedy);
     return first;
   }
 
@@ -177,11 +203,20 @@ private:
   }
 
   bool isDamagedEdge(const Row &row) const {
-    return row.numbers() == row.filled() ||
-           (row.fields.size() >= 2 && parseId(row.fields[0]) && parseId(row.fields[1]));
+    if (row.fields.size() >= 2 &&
+        (options.header == GNNC_NEVER || (parseId(row.fields[0]) && parseId(row.fields[1]))))
+      return true;
+    return row.numbers() == row.filled();
   }
 
   void chooseColumns(const Row &edge) {
+    if (header && header->fields.size() < width && options.num_columns == 0) {
+      // R, and at times pandas, give the column of row numbers no name.
+      if (header->fields.size() + 1 < width || !startWithCount(edges))
+        refuseRow(*header, "the header has ", header->fields.size(), " names for ", width,
+                  " columns", kRemedy);
+      header->fields.insert(header->fields.begin(), "");
+    }
     width = header ? std::max(width, header->fields.size()) : width;
     dialect.mostFields = width;
     if (options.num_columns > 0) {
@@ -206,11 +241,18 @@ private:
       refuseRow(edge, "it has ", edge.fields.size(), " fields, but needs ", dialect.leastFields);
   }
 
+  bool hasIndexColumn() const {
+    std::string word = wordOf(header->fields[0]);
+    if (word.empty() || word == "index" || word == "unnamed0")
+      return true;
+    bool mayBeIndex = word == "id" || word == "edge" || word == "edgeid";
+    if (mayBeIndex && width == 3 && startWithCount(edges))
+      refuseRow(*header, "the first column may number the rows", kRemedy);
+    return mayBeIndex && width > 3;
+  }
+
   void chooseColumnsByPosition(const Row &edge) {
-    constexpr const char *kRemedy =
-        "; give the columns of the source, the destination and any weight";
-    // pandas writes its index under an empty name.
-    size_t skipped = header && width > 2 && isOneOf(header->fields[0], {"", "index", "edge"});
+    size_t skipped = header && width > 2 && hasIndexColumn();
     dialect.source = skipped;
     dialect.destination = skipped + 1;
     if (header &&
@@ -223,7 +265,7 @@ private:
     // NetworkX writes each edge's attributes, even if there are none.
     if (width < skipped + 3 || edge.fields.back() == "{}")
       return;
-    if (edge.fields.size() == width && !isNumber(edge.fields.back()))
+    if (edge.fields.size() == width && !parseWeight(edge.fields.back()))
       refuseRow(edge, "the third column is not a weight", kRemedy);
     dialect.weight = skipped + 2;
   }
@@ -232,7 +274,8 @@ private:
   const gnnc_graph_file_options_t &options;
   std::string_view name;
   std::vector<Row> rows;
-  const Row *header = nullptr;
+  std::span<const Row> edges;
+  Row *header = nullptr;
   size_t width = 0;
   Dialect dialect;
 };
@@ -242,62 +285,6 @@ private:
 Dialect sniffDialect(std::string_view text, const gnnc_graph_file_options_t &options,
                      std::string_view name) {
   return Sniffer(text, options, name).run();
-}
-
-bool isComment(std::string_view line) {
-  line = trimmed(line, " \t\r\x1a");
-  // A spreadsheet quotes a comment that holds its delimiter.
-  line.remove_prefix(line.starts_with("\"# "));
-  // It also leaves these in place of a number.
-  for (const char *error : {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"})
-    if (line.starts_with(error))
-      return false;
-  return line.empty() || line[0] == '#' || line[0] == '%' || line.starts_with("//");
-}
-
-bool splitFields(std::string_view line, char delimiter, Fields &fields) {
-  std::string_view spaces = delimiter == '\t' ? " \r" : " \t\r";
-  std::string_view ends = delimiter == ' ' ? " \t\r" : std::string_view(&delimiter, 1);
-  fields.clear();
-  for (line = trimmed(line, spaces); !line.empty() && !line.starts_with("# ");) {
-    size_t closed = 0;
-    if (line[0] == '"') {
-      for (closed = line.find('"', 1);
-           closed != line.npos && line.substr(closed).starts_with("\"\"");)
-        closed = line.find('"', closed + 2);
-      if (closed == line.npos)
-        return false;
-    }
-    size_t end = std::min(line.find_first_of(ends, closed), line.size()),
-           comment = line.substr(0, end).find(" # ", closed);
-    std::string_view field = trimmed(line.substr(0, std::min(end, comment)), spaces);
-    fields.push_back(closed && closed + 1 == field.size() ? field.substr(1, closed - 1) : field);
-    line = comment < end ? "" : trimmed(line.substr(std::min(end + 1, line.size())), spaces);
-  }
-  while (!fields.empty() && fields.back().empty())
-    fields.pop_back();
-  return true;
-}
-
-std::optional<int64_t> parseId(std::string_view field) {
-  if (std::optional<int64_t> whole = parseNumber<int64_t>(field))
-    return whole;
-  std::optional<double> number = parseNumber<double>(field);
-  if (!number || *number != std::trunc(*number) || std::abs(*number) >= 0x1p53)
-    return std::nullopt;
-  // A spreadsheet prints 123456789012 as 1.23457E+11, which is another number.
-  std::string_view mantissa = field.substr(0, field.find_first_of("eE"));
-  size_t digits = std::ranges::count_if(mantissa, [](unsigned char c) { return std::isdigit(c); });
-  auto id = static_cast<int64_t>(*number);
-  bool isRounded = digits > 1 && digits < std::to_string(std::abs(id)).size();
-  return isRounded ? std::nullopt : std::optional(id);
-}
-
-std::optional<double> parseWeight(std::string_view field) {
-  size_t comma = field.find(',');
-  if (comma == field.npos)
-    return parseNumber<double>(field);
-  return parseNumber<double>(std::string(field).replace(comma, 1, "."));
 }
 
 } // namespace gnnc::runtime::io

@@ -17,6 +17,7 @@ void readWeights(const Source &vector, EdgeList &edges) {
   expect(vector.shape == Sizes{std::ssize(edges)}, vector.name, "it has the shape ",
          describe(vector.shape), ", but there are ", edges.size(), " edges");
   edges.isWeighted = true;
+  edges.hasWholeWeights = format::describe(vector.type).kind != format::ElementType::Float;
   edges.weights = loadAll<double>(vector, GNNC_FLOAT64);
 }
 
@@ -70,6 +71,12 @@ EdgeList readEdgeArchive(const Npz &archive) {
   expect(archive.has("edge_index"), archive.name(),
          "it holds neither a sparse matrix of SciPy's nor an array named edge_index");
   EdgeList edges = readEdgeIndex(*archive.open("edge_index"));
+  if (archive.has("num_nodes")) {
+    SharedSource stored = archive.open("num_nodes");
+    int64_t nodes = stored->rank() == 0 ? loadAll<int64_t>(*stored, GNNC_INT64)[0] : -1;
+    expect(nodes >= 0 && nodes <= kMostNodes, stored->name, "it must be one number from 0 to 2^40");
+    edges.numSources = edges.numDestinations = nodes;
+  }
   if (archive.has("edge_weight"))
     readWeights(*archive.open("edge_weight"), edges);
   return edges;

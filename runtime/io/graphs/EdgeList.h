@@ -14,7 +14,7 @@ struct EdgeList {
   /// Negative unless the file states them.
   int64_t numSources = -1, numDestinations = -1;
   Buffer<int64_t> sources, destinations;
-  bool isWeighted = false;
+  bool isWeighted = false, hasWholeWeights = false;
   Buffer<double> weights;
   /// Once it is relabelled, it has one of these.
   std::optional<Buffer<int64_t>> nodeIds;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace gnnc::runtime::io {
 namespace {
@@ -159,6 +160,12 @@ private:
     return *at == '\n' ? at + 1 : nullptr;
   }
 
+  /// Of a comment, whose mark may begin a name.
+  bool mayBeEdge(std::string_view text, const Fields &fields) const {
+    return fields.size() >= dialect.leastFields && fields.size() <= dialect.mostFields &&
+           fields[0].size() > 1 && fields[0][1] != ' ' && fields[0] != "//" && text[0] != '"';
+  }
+
   /// Returns whether the line holds an edge.
   bool parseAny(std::string_view text, Fields &fields, size_t edge, int64_t line,
                 Passage &passage) {
@@ -166,8 +173,7 @@ private:
     bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames && text.find('\t') == text.npos;
     bool isSplit = splitFields(text, isLoose ? ' ' : dialect.delimiter, fields);
     if (isComment(text)) {
-      if (dialect.hasNames && fields.size() == dialect.mostFields && fields[0].size() > 1 &&
-          fields[0][1] != ' ' && text[0] != '"')
+      if (dialect.hasNames && mayBeEdge(text, fields))
         refuseLine(line, excerpt(text),
                    " may be a comment or an edge; put the name in quotes, or "
                    "a space after the comment's mark");
@@ -258,22 +264,32 @@ private:
       id = plain;
     }
     relabel(edges, names);
-    if (dialect.mayStartWithHeader && isOnlyFirstEdgeAlone())
+    checkPreamble();
+    if (dialect.mayStartWithHeader && isFirstEdgeOddlyAlone())
       refuseLine(dialect.firstLine, "it may be a header or an edge, since its names occur nowhere "
                                     "else; say whether there is a header");
   }
 
-  bool isOnlyFirstEdgeAlone() const {
-    std::vector<int64_t> degrees(edges.numSources);
-    for (size_t edge = 0; edge < edges.size(); ++edge) {
-      ++degrees[edges.sources[edge]];
-      ++degrees[edges.destinations[edge]];
+  /// Among names, a title or a header is only words too. One that names a node may be an edge.
+  void checkPreamble() const {
+    Fields fields;
+    int64_t line = 1;
+    for (std::string_view rest = dialect.preamble; !rest.empty(); ++line) {
+      std::string_view text = takeLine(rest);
+      if (!splitFields(text, dialect.delimiter, fields) || fields.size() < 2 ||
+          (isComment(text) && !mayBeEdge(text, fields)))
+        continue;
+      if (auto found = std::ranges::find_first_of(names, fields); found != names.end())
+        refuseLine(line, excerpt(trimmed(text)), " may be a title, a header or an edge, since ",
+                   excerpt(*found),
+                   " is a node; say whether there is a header, or correct the line");
     }
-    size_t alone = 0, last = 0;
-    for (size_t edge = 0; edge < edges.size(); ++edge)
-      if (degrees[edges.sources[edge]] == 1 && degrees[edges.destinations[edge]] == 1)
-        std::tie(alone, last) = std::pair(alone + 1, edge);
-    return edges.size() > 1 && alone == 1 && last == 0;
+  }
+
+  /// Whether its names occur nowhere else, although others do.
+  bool isFirstEdgeOddlyAlone() const {
+    return std::cmp_less(edges.numSources, names.size()) &&
+           std::ranges::count(names, names[0]) == 1 && std::ranges::count(names, names[1]) == 1;
   }
 
   const Dialect &dialect;

@@ -10,6 +10,7 @@
 #include "io/graphs/Text.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gnnc::runtime::io {
 namespace {
@@ -42,7 +43,13 @@ GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
   graph.sources = vectorSource(name + ", sources", Stored::I64, std::move(edges.sources));
   graph.destinations =
       vectorSource(name + ", destinations", Stored::I64, std::move(edges.destinations));
-  if (edges.isWeighted)
+  auto isExact = [](double weight) {
+    return std::abs(weight) < 0x1p53 && weight == std::trunc(weight);
+  };
+  if (edges.hasWholeWeights && std::ranges::all_of(edges.weights, isExact))
+    graph.weights = vectorSource(name + ", weights", Stored::I64,
+                                 Buffer<int64_t>(edges.weights.begin(), edges.weights.end()));
+  else if (edges.isWeighted)
     graph.weights = vectorSource(name + ", weights", Stored::F64, std::move(edges.weights));
   if (edges.nodeIds)
     graph.nodeIds = vectorSource(name + ", ids", Stored::I64, std::move(*edges.nodeIds));
@@ -123,9 +130,7 @@ GraphFile openGraph(const Folder &folder, gnnc_graph_file_options_t options) {
     return stored;
 
   GraphFile graph = fromList(listOf(stored, folder.name), options, folder.name);
-  graph.weightType = format::describe(stored.weightType).kind == format::ElementType::Float
-                         ? stored.weightType
-                         : GNNC_FLOAT64;
+  graph.weightType = stored.weightType == GNNC_BOOL ? GNNC_UINT8 : stored.weightType;
   if (hasIds)
     std::tie(graph.nodeIds, graph.nodeNames) = std::tie(stored.nodeIds, stored.nodeNames);
   return graph;

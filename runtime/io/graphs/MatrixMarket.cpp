@@ -81,13 +81,14 @@ EdgeList parseMatrixMarket(std::string_view text, std::string_view name) {
             "a Matrix Market file begins with '%%MatrixMarket matrix'");
   std::string layout = in.keyword(), field = in.keyword(), symmetry = in.keyword();
   in.expect(layout == "coordinate", "a graph has the format 'coordinate', not '", layout, "'");
-  in.expect(field == "pattern" || field == "real" || field == "double" || field == "integer",
+  in.expect(field == "pattern" || field == "real" || field == "double" || field == "integer" ||
+                field == "unsigned-integer",
             "the field must be pattern, real or integer, not '", field, "'");
   in.expect(symmetry == "general" || symmetry == "symmetric" || symmetry == "skew-symmetric",
             "the symmetry must be general, symmetric or skew-symmetric, not '", symmetry, "'");
   in.endLine();
 
-  EdgeList edges{.isWeighted = field != "pattern"};
+  EdgeList edges{.isWeighted = field != "pattern", .hasWholeWeights = field.ends_with("integer")};
   in.expect(in.nextData(), "the file ends before its line of sizes");
   int64_t rows = edges.numSources = in.number<int64_t>("the number of rows"),
           columns = edges.numDestinations = in.number<int64_t>("the number of columns"),
