@@ -72,11 +72,11 @@ from ._grad import grad, value_and_grad
 from ._graph import CscGraph
 from ._jit import JitFunction, jit
 from ._load import Artifact, load
-from ._native import get_num_threads, set_num_threads
 from ._program import Stats, stats
 from ._scan import scan
 from ._search.point_graphs import knn_graph, radius_graph
 from ._snapshots import Snapshots
+from ._threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
