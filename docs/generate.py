@@ -4,6 +4,7 @@ With --check it only fails if a page is out of date.
 """
 
 import argparse
+import contextlib
 import importlib
 import inspect
 import re
@@ -90,7 +91,8 @@ def members_of(kind: type) -> dict[str, Any]:
         else getattr(kind, name)
         for base in own
         for name, value in vars(base).items()
-        if not name.startswith("_") and (inspect.isroutine(value) or isinstance(value, property))
+        if not name.startswith(("_", "extra_repr"))
+        and (inspect.isroutine(value) or isinstance(value, property))
     }
 
 
@@ -109,7 +111,8 @@ def python_names() -> str:
 def draw_tutorial() -> None:
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
     names: dict[str, Any] = {}
-    exec(compile("\n".join(blocks), "tutorial.py", "exec"), names)
+    with contextlib.redirect_stdout(None):
+        exec(compile("\n".join(blocks), "tutorial.py", "exec"), names)
     names["drawing"].save(DOCS / "tutorial-dag.svg")
 
 

@@ -273,7 +273,7 @@ def test_a_pipe_and_a_name_that_is_not_utf8_are_read(tmp_path, saved):
 
 def test_an_open_file_is_read_in_batches_until_it_is_closed(device, saved):
     x = sample((10, 3), "uint16")
-    with gnnc.io.ArrayFile(path := saved(x)) as file:
+    with gnnc.io.ArrayFile(saved(x)) as file:
         assert (file.shape, file.dtype) == ((10, 3), "int32")
         parts = [host(file.read(device, rows=slice(at, at + 4))) for at in range(0, 10, 4)]
         same(np.concatenate(parts), x.astype("int32"))

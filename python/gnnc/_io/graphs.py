@@ -21,6 +21,8 @@ from .places import Path, backend_for, native_path
 
 @dataclass(frozen=True)
 class GraphData:
+    """A graph with the weights and the original ids that its file held, or None for those."""
+
     graph: CscGraph
     edge_weight: Any = None
     """In the order of the graph's edges, on its device. None if the file has none."""

@@ -20,6 +20,8 @@ _latest = threading.local()
 
 @dataclass(frozen=True)
 class Report:
+    """The route of a load, and what it cost."""
+
     route: tuple[str, ...]
     """Its steps, such as ("pread", "checksums", "pinned ring", "nvCOMP", "placing kernel")."""
     threads: int
