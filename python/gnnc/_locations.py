@@ -12,7 +12,7 @@ from types import FrameType
 Location = tuple[str, int]
 
 _PACKAGE = f"{Path(__file__).parent}{os.sep}"
-_LAYERS = (f"{_PACKAGE}_layers", f"{_PACKAGE}nn{os.sep}")
+_LAYERS = (f"{_PACKAGE}_formulas", f"{_PACKAGE}nn{os.sep}")
 
 
 def is_layer(filename: str) -> bool:

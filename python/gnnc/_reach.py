@@ -81,7 +81,7 @@ def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
 def _is_library(module: object) -> bool:
     name = str(module)
     return name.partition(".")[0] in _LIBRARIES and not name.startswith(
-        ("gnnc._layers", "gnnc.nn.")
+        ("gnnc._formulas", "gnnc.nn.")
     )
 
 

@@ -4,11 +4,10 @@ import copy
 import functools
 
 import gnnc
+import layers
 import numpy as np
 import pytest
 import torch
-from gnnc import _layers as layers
-from gnnc._layers import from_pyg
 from layer_cases import (
     LAYERS,
     VARIANTS,
@@ -18,6 +17,7 @@ from layer_cases import (
     module_of,
     with_edge_products,
 )
+from layers import from_pyg
 from support import assert_close, awkward_edges, device_of, tf32_allowed, values
 from torch_geometric import nn as pyg
 

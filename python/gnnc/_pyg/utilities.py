@@ -19,7 +19,7 @@ from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import sparse
 from torch_geometric.utils._trim_to_layer import TrimToLayer
 
-from .._layers import common, neighbourhood
+from .. import _formulas
 from .._trace import creation, reductions
 from .._trace.dims import normalize_axis
 from .._trace.graph import TracedGraph
@@ -174,7 +174,7 @@ def _add_remaining_self_loops(
     weights = g.edge(unwrap(edge_attr))
     if weights.ndim != 1:
         raise Refusal("it keeps the features of existing self loops")
-    fill = common.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
+    fill = _formulas.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
     return edge_index.of(looped), wrap(looped.edge_data(weights, fill))
 
 
@@ -205,7 +205,7 @@ def _gcn_norm(
         end = scatter.end_of(edge_index.row(int(flow == "source_to_target"))).name
 
     g = edge_index.graph
-    scale = common.inverse(g._degree(end, weight), 0.5)
+    scale = _formulas.inverse(g._degree(end, weight), 0.5)
     if weight is None:
         norm = (g.src(scale) * g.dst(scale)).astype(dtype or torch.get_default_dtype())
     else:
@@ -246,7 +246,7 @@ def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e:
 
 def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
     """The one form for all of an RGCN's relations, or NotImplemented."""
-    sources, _ = common.ends(x)
+    sources, _ = _formulas.ends(x)
     methods = "message", "aggregate", "update"
     if not (
         all(getattr(type(self), name) is getattr(kind, name) for name in methods)
@@ -260,7 +260,7 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     kinds, *parameters = unwrap((edge_type, self.weight, self.comp, self.root, self.bias))
     reductions.require(kinds >= 0, "an edge_type is negative")
     aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
-    return wrap(neighbourhood.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
+    return wrap(_formulas.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
 
 
 @_replaces(RGCNConv.forward)

@@ -10,7 +10,7 @@ from torch import nn
 import gnnc
 
 from .. import _tree
-from .._layers.common import Array, Graph
+from .._formulas import Array, Graph
 from . import _checks
 from ._operators import Matrix
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import gnnc
 
-from .._layers.common import Array, Graph, plus
+from .._formulas import Array, Graph, plus
 from .._spectrum import top_eigenvector
 from . import _checks
 from . import _operators as operators

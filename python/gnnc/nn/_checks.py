@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from .._formulas import Array, Graph
 from .._graph import CscGraph
-from .._layers.common import Array, Graph
 from .._tracing import state as _tracing
 
 

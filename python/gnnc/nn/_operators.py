@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import gnnc
 
-from .._layers.common import Array, Graph, inverse, loop_weights
+from .._formulas import Array, Graph, inverse, loop_weights
 
 LOOPS = ("keep", "remove", "add", "missing")
 POLYNOMIALS = ("power", "chebyshev")

@@ -11,7 +11,7 @@ from torch import nn
 
 import gnnc
 
-from .._layers.common import Array, Graph
+from .._formulas import Array, Graph
 from .._snapshots import Snapshots
 from .._trace.snapshots import TracedSnapshots
 from . import _checks

@@ -3,22 +3,10 @@
 from collections.abc import Sequence
 
 import gnnc
+from gnnc._formulas import Array, Features, Graph, ends, plus
 
 from .aggregation import Aggregation, aggregate
-from .common import (
-    Array,
-    Features,
-    Graph,
-    Network,
-    edge_features,
-    ends,
-    joined,
-    plus,
-    term,
-    through,
-    unit_rows,
-    weighted,
-)
+from .common import Network, edge_features, joined, term, through, unit_rows, weighted
 
 
 @gnnc.jit
@@ -132,40 +120,3 @@ def pna(
         scaled = [_scaled(summary, s, degree, mean_degree, mean_log_degree) for s in scalers]
         results.append(after(joined(own, *scaled)))
     return mix(joined(*results))
-
-
-@gnnc.jit
-def rgcn(
-    g: Graph,
-    x: Features,
-    edge_type: Array,
-    weight: Array,
-    coefficients: Array | None = None,
-    root: Array | None = None,
-    bias: Array | None = None,
-    aggr: str = "mean",
-) -> Array:
-    """RGCNConv, whose matrices are [in, out] in PyG too.
-
-    `weight` is [relations, in, out]; or [relations, blocks, in / blocks, out / blocks]; or
-    [bases, in, out], mixed by `coefficients` [relations, bases].
-    """
-    if aggr not in ("mean", "sum", "add"):
-        raise ValueError(f"aggr is {aggr!r}; use mean or sum")
-    x_src, x_dst = ends(x)
-    edge_type = g.edge(edge_type)
-    if coefficients is not None:
-        bases, inputs, outputs = map(int, weight.shape)
-        weight = (coefficients @ weight.reshape(bases, -1)).reshape(-1, inputs, outputs)
-
-    if weight.ndim == 4:
-        blocks = g.src(x_src).reshape(g.num_edges, int(weight.shape[1]), -1)
-        messages = gnnc.einsum("ebi,ebio->ebo", blocks, weight[edge_type]).reshape(g.num_edges, -1)
-    else:
-        messages = gnnc.einsum("ei,eio->eo", g.src(x_src), weight[edge_type])
-    if aggr == "mean":
-        # In float32, since a 16-bit type cannot hold a hub's count.
-        relation = gnnc.one_hot(edge_type, int(weight.shape[0])).astype("float32")
-        alike = (relation * g.dst(g.sum(relation))).sum(-1, keepdims=True)
-        messages = messages / alike.astype(messages.dtype)
-    return plus(g.sum(messages), None if root is None else x_dst @ root, bias)

@@ -1,13 +1,11 @@
 """Small pieces that several families of layers use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gnnc
+from gnnc._formulas import Array, Graph, plus
 
-Array = Any
-Graph = Any
-Features = Array | tuple[Array, Array | None]
 Network = Callable[[Array], Array]
 
 
@@ -19,18 +17,6 @@ class Linear(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         return plus(x @ self.weight.T, self.bias)
-
-
-def ends(x: Features) -> tuple[Array, Array | None]:
-    """The features of sources and of destinations."""
-    return (x[0], x[1]) if isinstance(x, (tuple, list)) else (x, x)
-
-
-def plus(total: Array, *terms: Array | None) -> Array:
-    for term in terms:
-        if term is not None:
-            total = total + term
-    return total
 
 
 def through(network: Network | None, x: Array) -> Array:
@@ -63,17 +49,3 @@ def dropped(x: Array, dropout: float | None, key: Array | None) -> Array:
 
 def unit_rows(x: Array) -> Array:
     return x / gnnc.maximum(gnnc.norm(x, axis=-1, keepdims=True), 1e-12)
-
-
-def inverse(x: Array, power: float = 1) -> Array:
-    """`x ** -power`, but 0 at 0, where the gradient is 0 too."""
-    return gnnc.where(x == 0, 0, gnnc.where(x == 0, 1, x) ** -power)
-
-
-def loop_weights(g: Graph, edge_weight: Array, default: float) -> Array:
-    """For each node, the weight of its last self loop."""
-    nodes = gnnc.arange(g.num_dst_nodes)
-    is_loop = g.src(nodes) == g.dst(nodes)
-    rank = gnnc.arange(g.num_edges).astype("float64") + 1
-    last = g.max(rank, where=is_loop)
-    return gnnc.where(last == 0, default, g.sum(edge_weight, where=rank == g.dst(last)))

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from gnnc._formulas import Array, Features, Graph, ends
 from torch_geometric import nn as pyg
 from torch_geometric.nn.models.schnet import CFConv
 
-from .. import _layers as layers
+import layers
+
 from .aggregation import Aggregation
-from .common import Array, Features, Graph, ends
 
 Module = Any
 

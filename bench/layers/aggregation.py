@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import gnnc
+from gnnc._formulas import Array, Graph
 
-from .common import Array, Graph, joined
+from .common import joined
 
 Reduction = Callable[[Graph, Array], Array]
 

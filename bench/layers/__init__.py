@@ -8,11 +8,13 @@ conventions:
 - `dropout` is a probability, or None outside training. NumPy callers pass a `key` with it.
 """
 
+from gnnc._formulas import rgcn
+
 from .aggregation import PowerMean, Softmax
 from .attention import gat, gatv2, transformer
 from .common import Linear
 from .edge_networks import cfconv, cgconv, edge_conv, gine, nnconv, res_gated
-from .neighbourhood import gen, gin, graph_conv, pna, rgcn, sage
+from .neighbourhood import gen, gin, graph_conv, pna, sage
 from .spectral import appnp, cheb, gcn, lgconv, sgconv
 
 __all__ = [

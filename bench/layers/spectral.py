@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import gnnc
+from gnnc._formulas import Array, Graph, inverse, loop_weights, plus
 
-from .common import Array, Graph, Network, dropped, inverse, loop_weights, plus, weighted
+from .common import Network, dropped, weighted
 
 
 class _Adjacency(NamedTuple):

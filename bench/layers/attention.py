@@ -5,20 +5,10 @@ edges of `g.add_self_loops(replace=True)`.
 """
 
 import gnnc
+from gnnc._formulas import Array, Features, Graph, ends, plus
 
 from .aggregation import aggregate
-from .common import (
-    Array,
-    Features,
-    Graph,
-    Network,
-    dropped,
-    edge_features,
-    ends,
-    joined,
-    plus,
-    term,
-)
+from .common import Network, dropped, edge_features, joined, term
 
 
 def _split_heads(x: Array | None, heads: int) -> Array:

@@ -3,20 +3,10 @@
 import math
 
 import gnnc
+from gnnc._formulas import Array, Features, Graph, ends, plus
 
 from .aggregation import Aggregation, aggregate
-from .common import (
-    Array,
-    Features,
-    Graph,
-    Network,
-    edge_features,
-    ends,
-    joined,
-    plus,
-    term,
-    through,
-)
+from .common import Network, edge_features, joined, term, through
 
 
 @gnnc.jit
