@@ -33,6 +33,7 @@ from gnnc import cagra
 from gnnc.distributed import Partition, ShardedIndex, all_sum, explain, sum_gradients
 from search_support import clustered, recall
 from support import assert_close, awkward_edges, values
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -372,9 +373,9 @@ def test_compiled_second_derivatives_with_an_empty_rank(setup):
 
 @on_each_rank(TWO)
 def test_the_twenty_layers_run_unchanged(setup):
-    from gnnc import _layers as layers
-    from gnnc._layers import from_pyg
+    import layers
     from layer_cases import LAYERS, inputs_of, module_of
+    from layers import from_pyg
 
     edges = small_edges()
     g = Partition.from_edges(edges, NODES, owners=awkward_owners())
@@ -588,7 +589,61 @@ def test_sums_over_ranks(setup):
     sum_gradients([])
 
 
+@on_each_rank(TWO)
+def test_a_checkpoint_may_hold_more_on_one_rank(setup):
+    (x, expected), (_, g), model = network_gradients("cpu"), small_graphs(), Network()
+    is_first = dist.get_rank() == 0
+
+    def checkpointed(own):
+        y = model(g, own)
+        return y.square() if is_first else y
+
+    y = checkpoint(checkpointed, leaf(x[g.nodes]), use_reentrant=False)
+    (y if is_first else y.square()).sum().backward()
+    sum_gradients(model.parameters())
+    for parameter, gradient in zip(model.parameters(), expected, strict=True):
+        assert_close(parameter.grad, gradient)
+
+
+@on_each_rank(TWO)
+def test_collectives_inside_torch_compile(setup):
+    _, g = small_graphs()
+    table = leaf(torch.arange(float(NODES)))
+
+    @torch.compile(backend="aot_eager")
+    def total(block):
+        return all_sum(g.gather_nodes(2 * g.scatter_nodes(block)).sum())
+
+    result = total(own_block(table))
+    result.backward()
+    sum_gradients(table)
+    assert result == NODES * (NODES - 1)
+    assert_equal(table.grad, torch.full((NODES,), 4.0))
+
+
 # Errors
+
+
+@on_each_rank(TWO)
+def test_the_gradients_of_two_collectives_are_not_mixed(setup):
+    _, g = small_graphs()
+    for collective in (all_sum, g.gather_nodes, g.scatter_nodes):
+        rows = 3 if collective is all_sum else len(g.nodes)
+        results = [collective(leaf(torch.ones(rows))) for _ in range(2)]
+        with pytest.raises(ValueError, match="the ranks disagree"):
+            results[dist.get_rank()].sum().backward()
+        assert_fit_for_use(g)
+
+
+@on_each_rank(TWO)
+def test_tangents_are_refused(setup):
+    _, g = small_graphs()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.ones(len(g.nodes)), torch.ones(len(g.nodes)))
+        for collective in (lambda x: all_sum(x.sum()), g.gather_nodes, g.scatter_nodes):
+            with pytest.raises(NotImplementedError, match="forward-mode"):
+                collective(dual)
+    assert_fit_for_use(g)
 
 
 def assert_fit_for_use(g):

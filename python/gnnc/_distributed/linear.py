@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .team import Tensor
 
@@ -25,6 +26,8 @@ class _Linear(torch.autograd.Function):
 def differentiably(x: Tensor, action: str, function: Map, transpose: Map) -> Tensor:
     """A rank that will not take part in backward would leave the others waiting there, so `action`
     says whether it will."""
+    if forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError("gnnc has no forward-mode derivatives; use reverse mode")
     if torch.is_grad_enabled() and x.requires_grad:
         return _Linear.apply(x, f"{action}, with a gradient", function, transpose)
     return function(f"{action}, without a gradient", x.detach())

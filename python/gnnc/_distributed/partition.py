@@ -130,11 +130,13 @@ class Partition(MessagePassing):
         """As `gather_nodes`, for `edges`."""
         return self._gather("edges", self.edges, self.num_edges, rows, count)
 
+    @torch.compiler.disable
     def _scatter(self, what: str, ids: Tensor, total: int, block: Any) -> Tensor:
         with self._outside_jit().nodes.team.together():
             block = _as_rows(block, "block")
             return self._shuffle(what, ids, total, len(block)).to_owners(block)
 
+    @torch.compiler.disable
     def _gather(self, what: str, ids: Tensor, total: int, rows: Any, count: int | None) -> Tensor:
         team = self._outside_jit().nodes.team
         with team.together():

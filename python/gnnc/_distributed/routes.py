@@ -38,8 +38,7 @@ class Boundary:
         return differentiably(extended, self._named("sums boundary rows"), self._fold, self._extend)
 
     def _named(self, action: str) -> str:
-        """Two exchanges of one shape must not be taken for each other, least of all in backward."""
-        return f"{action} (step {self._team.trades} of partition {self._traffic.name:x})"
+        return self._team.numbered(f"{action} of partition {self._traffic.name:x}")
 
     def _extend(self, action: str, own: Tensor) -> Tensor:
         extended = own.new_empty(self._num_own + sum(self._traffic.received), *own.shape[1:])
@@ -73,10 +72,12 @@ class Shuffle:
         self._traffic = asking.reversed()
 
     def to_owners(self, block: Tensor) -> Tensor:
-        return differentiably(block, f"scatters {self._what}", self._to_owners, self._to_blocks)
+        action = self._team.numbered(f"scatters {self._what}")
+        return differentiably(block, action, self._to_owners, self._to_blocks)
 
     def to_blocks(self, own: Tensor) -> Tensor:
-        return differentiably(own, f"gathers {self._what}", self._to_blocks, self._to_owners)
+        action = self._team.numbered(f"gathers {self._what}")
+        return differentiably(own, action, self._to_blocks, self._to_owners)
 
     def _to_owners(self, action: str, block: Tensor) -> Tensor:
         outgoing = block.index_select(0, self._rows.to(block.device))

@@ -21,6 +21,7 @@ def ordered_sum(team: Team, action: str, x: Tensor) -> Tensor:
     return team.stack(action, total).view(-1)[: x.numel()].view(x.shape).clone()
 
 
+@torch.compiler.disable
 def all_sum(x: Any, *, group: Any = None) -> Tensor:
     """The sum of every rank's tensor `x`, with the same bits on all. It is differentiable."""
     team = Team(group)
@@ -29,9 +30,10 @@ def all_sum(x: Any, *, group: Any = None) -> Tensor:
             given = f"{x.dtype}, {x.layout}" if isinstance(x, torch.Tensor) else type(x).__name__
             raise TypeError(f"x must be a dense tensor of numbers, not {given}")
         add = functools.partial(ordered_sum, team)
-        return differentiably(x, "sums a tensor", add, add)
+        return differentiably(x, team.numbered("sums a tensor"), add, add)
 
 
+@torch.compiler.disable
 def sum_gradients(parameters: Iterable[Tensor], *, group: Any = None) -> None:
     """Replaces each parameter's gradient with its sum over the ranks.
 

@@ -8,11 +8,13 @@ to do or that it has failed. A failure can therefore take the place of whatever 
 import contextlib
 import hashlib
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch.utils.checkpoint import _StopRecomputationError
 
 Tensor = Any
 
@@ -20,6 +22,8 @@ _HOST = torch.device("cpu")
 # What a rank raises for another's error. A meeting carries the position here, counted from 1.
 _ERRORS = (ValueError, TypeError, RuntimeError)
 _NEEDS_NO_SHARING = "_gnnc_needs_no_sharing"
+# How many each group has completed, which is the same on all its ranks.
+_trades: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 def digest(data: Any) -> int:
@@ -68,8 +72,6 @@ class Team:
         self.group = dist.group.WORLD if group is None else group
         self.rank: int = dist.get_rank(self.group)
         self.size: int = dist.get_world_size(self.group)
-        self.trades = 0
-        """How many have been completed, which is the same on all ranks."""
         pairs = dist.get_backend_config(self.group).split(",")
         self._backends = dict(pair.split(":") for pair in pairs)
 
@@ -78,6 +80,10 @@ class Team:
         """An error on any rank in here is raised on all, and leaves the group fit for use."""
         try:
             yield
+        except _StopRecomputationError:
+            # A checkpoint has all that it needs. Other ranks may need more, after this call.
+            self.agree("has finished")
+            raise
         except Exception as error:
             if not hasattr(error, _NEEDS_NO_SHARING):
                 kind = next((k for k in _ERRORS if isinstance(error, k)), RuntimeError)
@@ -88,6 +94,10 @@ class Team:
                 setattr(error, _NEEDS_NO_SHARING, True)
             raise
         self.agree("has finished")
+
+    def numbered(self, action: str) -> str:
+        """Two exchanges of one shape must not be taken for each other, least of all in backward."""
+        return f"{action} (step {_trades.get(self.group, 0)})"
 
     def agree(self, action: str, number: int = 0) -> list[int]:
         """Checks that every rank is at `action`, and returns each one's `number`."""
@@ -179,5 +189,5 @@ class Team:
                 [count * row_bytes for count in traffic.sent],
                 self.group,
             )
-        self.trades += 1
+        _trades[self.group] = _trades.get(self.group, 0) + 1
         return into if incoming is into else into.copy_(incoming)
