@@ -7,6 +7,7 @@ import torch
 from conftest import DATA
 from gnnc import cagra, filters
 from search_support import METRICS, all_distances, build, clustered, on, recall, search_on
+from support import device_of
 
 L2 = "sqeuclidean"
 PARAMS, EXTEND = cagra.SearchParams(), cagra.ExtendParams()
@@ -73,6 +74,28 @@ def test_a_narrow_copy_loses_no_recall_beside_outlying_dimensions(device, metric
         index = cagra.from_graph(exact.graph, exact.dataset, metric, traversal=traversal)
         assert index.traversal == traversal
         assert recall(metric, queries, rows, search_on(device, index, queries, 10)) >= best - 0.005
+
+
+@pytest.mark.parametrize("metric", METRICS[:3])
+def test_sign_bits_guide_a_walk(target, metric, tmp_path):
+    rows, queries = clustered(1200, 300)
+    rows[5] = 0
+    index = build(rows[:1000], device=device_of(target), metric=metric, traversal="bits")
+    cagra.extend(EXTEND, index, on(device_of(target), rows[1000:]))
+    cagra.save(tmp_path / "index", index)
+    index = cagra.load(tmp_path / "index", device=device_of(target))
+    assert index.traversal == "bits"
+    result = search_on(target, index, queries, 10)
+    assert recall(metric, queries, rows, result) >= 0.99
+    one = search_on(target, index, queries[3:4], 10)
+    np.testing.assert_array_equal(one, [each[3:4] for each in result])
+    odd = np.stack([rows.mean(0), 0 * rows[0], np.nan * rows[0]])
+    assert (search_on(target, index, odd, 10)[1] >= 0).sum(1).tolist() == [10, 10, 0]
+
+
+def test_sign_bits_need_a_metric_of_products():
+    with pytest.raises(ValueError, match="needs one of the metrics"):
+        build(clustered(100, 8)[0], metric="l1", traversal="bits")
 
 
 def test_a_row_beyond_float16_rules_that_copy_out(device):

@@ -19,9 +19,9 @@ from .arrays import (
 from .compression import code_length, compress
 from .entries import choose_entries
 from .index import Contents, Index, Settings, labels_for
-from .knn import by_detours, neighbour_lists, with_reverse_edges, with_traversal
+from .knn import by_detours, for_descent, neighbour_lists, with_reverse_edges, with_traversal
 from .metrics import Metric, check_type_for
-from .narrow import fits_halves, largest_in_each
+from .narrow import BY_PRODUCTS, fits_halves, largest_in_each
 from .params import MOST_LISTED, IndexParams
 from .space import Space
 
@@ -42,6 +42,8 @@ def checked_rows(dataset: Any, name: str, metric: Metric, traversal: str) -> Arr
     check_type_for(metric, backend_of(rows).dtype_name(rows), name)
     if metric == "hamming" and traversal not in ("auto", "exact"):
         raise ValueError(f"bits cannot be narrowed, but traversal is {traversal!r}")
+    if traversal == "bits" and metric not in BY_PRODUCTS:
+        raise ValueError(f'traversal="bits" needs one of the metrics {", ".join(BY_PRODUCTS)}')
     check_values(rows, name, traversal, metric)
     return rows
 
@@ -125,7 +127,7 @@ def build(params: IndexParams, dataset: Any, ids: Any, progress: Progress) -> In
     if params.compression:
         code_length(params.compression, rows.shape[1])
     order = np.argsort(names, kind="stable")
-    space = with_traversal(Space(params.metric, rows_at(rows, order)), params.traversal)
+    space = for_descent(Space(params.metric, rows_at(rows, order)), params.traversal)
 
     k = max(params.intermediate_graph_degree, params.graph_degree) + 1
     lists = neighbour_lists(space, k, progress, params.build_algo, params.nn_descent_niter)
@@ -134,6 +136,8 @@ def build(params: IndexParams, dataset: Any, ids: Any, progress: Progress) -> In
     del lists
     if params.compression:
         space = Space(params.metric, compressed=compress(params.compression, space.rows, progress))
+    elif params.traversal == "bits":
+        space = with_traversal(space, "bits")
     progress("choosing entries", 0.0)
     contents = Contents(
         space, graph, choose_entries(space, graph), labels_for(names[order], None, graph)

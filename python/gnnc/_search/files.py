@@ -17,6 +17,7 @@ from .compression import CODES, LENGTHS, centres_of, split_centres
 from .index import Contents, Index, Settings, labels_for
 from .knn import with_traversal
 from .metrics import Metric, checked_metric
+from .narrow import BY_PRODUCTS
 from .params import TRAVERSALS
 from .records import Reader
 from .space import Compressed, Space
@@ -122,6 +123,8 @@ def _checked_space(stored: Stored, rows: int) -> Space:
     metric = _unknown if stored.metric is None else checked_metric(stored.metric)
     if stored.traversal not in TRAVERSALS or stored.walked not in TRAVERSALS:
         raise ValueError("it names an unknown traversal")
+    if "bits" in (stored.traversal, stored.walked) and metric not in BY_PRODUCTS:
+        raise ValueError("its traversal does not suit its metric")
     if type(stored.dim) is not int or stored.dim < 1:
         raise ValueError(f"it has {stored.dim!r} dimensions")
     if "codes" in stored.arrays and metric == "sqeuclidean":

@@ -123,9 +123,8 @@ class Index:
 
     @property
     def traversal(self) -> str:
-        """What walks read: "exact", "float16", "int8" or "vpq"."""
-        space = self._contents.space
-        return "vpq" if space.compressed else space.narrow.traversal if space.narrow else "exact"
+        """What walks read: "exact", "float16", "int8", "bits" or "vpq"."""
+        return self._contents.space.traversal
 
     @property
     def dataset(self) -> Any:

@@ -90,6 +90,11 @@ def with_traversal(space: Space, traversal: str) -> Space:
     return exact
 
 
+def for_descent(space: Space, traversal: str) -> Space:
+    """Descent ranks nothing again, and bits alone are too coarse for that."""
+    return with_traversal(space, "auto" if traversal == "bits" else traversal)
+
+
 def _descend(space: Space, k: int, rounds: int, progress: Progress) -> Array:
     """NN-descent. A row pulls candidates from its neighbours' lists, rather than having them
     pushed to it, so that no two threads write one list, and the result repeats."""

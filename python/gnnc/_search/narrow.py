@@ -1,22 +1,21 @@
 """Copies of the rows in fewer bytes, and the distances that guide a walk over them."""
 
-import math
 from typing import Any, NamedTuple
 
 from .. import _functions as fn
 from .._backends import Array
 from .._jit import jit
-from .._trace import shaping
-from .._trace.dims import Dim
 from .._trace.search import Pair, to_factors, whole_sum
 from .._trace.value import Traced
 from .arrays import HostArray
 from .metrics import Metric, measure
+from .signs import Signs, as_signs
+from .vectors import padded, unit
 
 _ACCESS_BYTES = 16
 _LARGEST_HALF = 65504
 # The metrics that come down to a product of the query with the codes.
-_BY_PRODUCTS = ("sqeuclidean", "inner_product", "cosine")
+BY_PRODUCTS = ("sqeuclidean", "inner_product", "cosine")
 
 
 class Narrow(NamedTuple):
@@ -32,23 +31,33 @@ class Narrow(NamedTuple):
     def traversal(self) -> str:
         return "float16" if self.scale is None else "int8"
 
+    @property
+    def by_row(self) -> tuple[Array, ...]:
+        return self.codes, self.norms
 
-def _padded(x: Traced, width: int) -> Traced:
-    is_whole = x.dims[-1].width("a search") == width
-    return x if is_whole else shaping.resize(x, x.ndim - 1, Dim.fixed(width))
+    def guide(self, metric: Metric, queries: Traced) -> Pair:
+        """It orders rows as the metric does, but may lack terms that depend on the query alone."""
+        queries = padded(queries, self.codes.dims[1].width("a search"))
+
+        def estimate(query: Traced, row: Traced) -> Any:
+            point, codes = queries[query].astype("float32"), self.codes[row]
+            point = unit(point) if metric == "cosine" else point
+            if self.scale is None:
+                return measure("inner_product" if metric == "cosine" else metric, point, codes)
+            if metric not in BY_PRODUCTS:
+                return measure(metric, point, self.offset + self.scale * codes)
+            if self.norms is None:
+                return -_product(point * self.scale, codes)
+            return self.norms[row] - 2 * _product((point - self.offset) * self.scale, codes)
+
+        return estimate
 
 
 def _for_wide_loads(rows: Traced, element_bytes: int, metric: Metric) -> Traced:
     """Zeros change none of the named metrics, but may change a user's."""
     width = rows.dims[1].width("a search")
     step = _ACCESS_BYTES // element_bytes if isinstance(metric, str) else 1
-    return _padded(rows, width + -width % step)
-
-
-def _unit(x: Traced) -> Traced:
-    length = fn.sqrt((x * x).sum(-1, keepdims=True))
-    unit: Traced = x / fn.where(length == 0, 1.0, length)
-    return unit
+    return padded(rows, width + -width % step)
 
 
 @jit
@@ -63,14 +72,14 @@ def fits_halves(largest: HostArray, metric: Metric) -> bool:
 @jit
 def _halves(rows: Traced, metric: Metric) -> Traced:
     x = _for_wide_loads(rows, 2, metric).astype("float32")
-    halves: Traced = (_unit(x) if metric == "cosine" else x).astype("float16")
+    halves: Traced = (unit(x) if metric == "cosine" else x).astype("float16")
     return halves
 
 
 @jit
 def _bytes(rows: Traced, metric: Metric) -> Narrow:
     x = _for_wide_loads(rows, 1, metric).astype("float32")
-    x = _unit(x) if metric == "cosine" else x
+    x = unit(x) if metric == "cosine" else x
     # Each dimension has its own range, so one that is far wider than the others costs them nothing.
     least, most = fn.min(x, 0), fn.max(x, 0)
     offset, scale = least / 2 + most / 2, most / 254 - least / 254
@@ -84,10 +93,12 @@ def _bytes(rows: Traced, metric: Metric) -> Narrow:
     return Narrow(codes.astype("int8"), offset, scale, norms if has_norms else None)
 
 
-def narrowed(rows: Array, metric: Metric, traversal: str) -> Narrow | None:
+def narrowed(rows: Array, metric: Metric, traversal: str) -> Narrow | Signs | None:
     """None where the copy would be no narrower than the rows."""
+    if traversal == "bits":
+        return as_signs(rows, metric)
     is_bytes = rows.itemsize == 1
-    if traversal == "int8" and (not is_bytes or metric in _BY_PRODUCTS):
+    if traversal == "int8" and (not is_bytes or metric in BY_PRODUCTS):
         return Narrow(*_bytes(rows, metric))
     return Narrow(_halves(rows, metric)) if traversal == "float16" and rows.itemsize > 2 else None
 
@@ -99,26 +110,3 @@ def _product(weights: Traced, codes: Traced) -> Any:
     step = fn.max(abs(weights)) / largest
     factors = to_factors(weights * fn.where(step == 0, 0.0, 1 / step))
     return whole_sum(factors * codes).astype("float32") * step
-
-
-def guide_by(narrow: Narrow, metric: Metric, queries: Traced) -> Pair:
-    """It orders rows as the metric does, but may lack terms that depend on the query alone."""
-    queries = _padded(queries, narrow.codes.dims[1].width("a search"))
-
-    def estimate(query: Traced, row: Traced) -> Any:
-        point, codes = queries[query].astype("float32"), narrow.codes[row]
-        point = _unit(point) if metric == "cosine" else point
-        if narrow.scale is None:
-            return measure("inner_product" if metric == "cosine" else metric, point, codes)
-        if metric not in _BY_PRODUCTS:
-            return measure(metric, point, narrow.offset + narrow.scale * codes)
-        if narrow.norms is None:
-            return -_product(point * narrow.scale, codes)
-        return narrow.norms[row] - 2 * _product((point - narrow.offset) * narrow.scale, codes)
-
-    def guide(query: Traced, row: Traced) -> Any:
-        # An estimate may be NaN where the distance is not, and must not rule the row out.
-        key = estimate(query, row)
-        return fn.where(key != key, math.inf, key)
-
-    return guide

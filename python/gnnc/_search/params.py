@@ -9,7 +9,7 @@ from .._trace.search import Plan
 from .metrics import Metric, checked_metric
 
 MOST_LISTED = 1024
-TRAVERSALS = ("auto", "exact", "float16", "int8")
+TRAVERSALS = ("auto", "exact", "float16", "int8", "bits")
 _BUILDERS = ("auto", "nn_descent", "brute_force", "ivf_pq", "iterative_cagra_search")
 _TEAMS = {"auto": "auto", "single_cta": "warp", "multi_cta": "block", "multi_kernel": "block"}
 
@@ -51,8 +51,8 @@ class CompressionParams:
 class IndexParams:
     """`metric` is a name, a function of a query and a row that gives their distance, or a
     `gnnc.cuda_function` of an element of each, whose results are summed.
-    `traversal` is the type of the copy that walks read; "auto" takes the narrowest that ranks a
-    sample of the rows correctly."""
+    `traversal` is the type of the copy that walks read; "auto" takes the narrower of "int8" and
+    "float16" that ranks a sample of the rows correctly. "bits" suits hundreds of dimensions."""
 
     metric: str | Callable[[Any, Any], Any] = "sqeuclidean"
     intermediate_graph_degree: int = 128
@@ -133,10 +133,10 @@ def reranked_for(k: int) -> int:
     return min(k + max(k // 2, 6), MOST_LISTED)
 
 
-def plan_for(params: SearchParams, k: int, is_narrow: bool, is_filtered: bool) -> Plan:
+def plan_for(params: SearchParams, k: int, traversal: str, is_filtered: bool) -> Plan:
     # A longer list is how one asks for more recall, so it has to make up for a coarse copy too.
-    usual = max(reranked_for(k), params.itopk_size // 4)
-    rerank = max(params.rerank_size or usual, k) if is_narrow else k
+    usual = max(reranked_for(k), params.itopk_size // (1 if traversal == "bits" else 4))
+    rerank = k if traversal in ("exact", "vpq") else max(params.rerank_size or usual, k)
     size = max(params.itopk_size, rerank)
     lists, quorum = [size], k if k > LEAST_ENTRIES else 0
     if is_filtered:

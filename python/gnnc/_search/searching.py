@@ -78,7 +78,7 @@ def search(
     space, graph, entries, labels = contents
     condition = _condition_of(filter, queries, contents)
     is_filtered = condition is not None or labels.live is not None
-    plan = plan_for(params, k, space.narrow is not None, is_filtered)
+    plan = plan_for(params, k, space.traversal, is_filtered)
     # JAX lends its queries, since a call through XLA would need a copy of the index.
     lent = array if _tracing.tracer is None and is_jax(queries) else queries
     results = nearest(plan, space, lent, (graph, entries), labels, condition, None, True)

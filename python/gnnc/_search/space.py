@@ -1,5 +1,6 @@
 """Rows with a metric, and the one compiled function that searches them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from .._trace.value import Traced, as_array
 from .arrays import VECTOR_TYPES
 from .closures import with_traced_arrays
 from .metrics import Metric, check_type_for, measure
-from .narrow import Narrow, guide_by
+from .narrow import Narrow
+from .signs import Signs
 
 
 class Compressed(NamedTuple):
@@ -30,7 +32,7 @@ class Space(NamedTuple):
 
     metric: Metric
     rows: Array = None
-    narrow: Narrow | None = None
+    narrow: Narrow | Signs | None = None
     compressed: Compressed | None = None
 
     @property
@@ -41,6 +43,10 @@ class Space(NamedTuple):
     @property
     def count(self) -> int:  # type: ignore[override]
         return int(self.leading.shape[0])
+
+    @property
+    def traversal(self) -> str:
+        return "vpq" if self.compressed else self.narrow.traversal if self.narrow else "exact"
 
     @property
     def dim(self) -> int:
@@ -83,6 +89,16 @@ def _distance_in(space: Space, queries: Traced) -> Pair:
         return _distance_to_compressed(space.compressed, queries)
     queries.dims[1].join(space.rows.dims[1], "the search")
     return lambda query, row: measure(space.metric, queries[query], space.rows[row])
+
+
+def _without_nan(estimate: Pair) -> Pair:
+    """An estimate may be NaN where the distance is not, and must not rule the row out."""
+
+    def guide(query: Traced, row: Traced) -> Any:
+        key = estimate(query, row)
+        return fn.where(key != key, math.inf, key)
+
+    return guide
 
 
 def _allowed_by(labels: Labels, condition: Condition | None) -> Pair | None:
@@ -128,12 +144,12 @@ def nearest(
     space.leading.dims[1].width("a search")
     rows, compressed, narrow = space.leading.dims[0], space.compressed, space.narrow
     beside = [labels.ids, labels.live, compressed and compressed.labels]
-    for array in [*beside, *([narrow.codes, narrow.norms] if narrow else [])]:
+    for array in [*beside, *(narrow.by_row if narrow else ())]:
         if array is not None:
             array.dims[0].join(rows, "the search")
 
     distance = _distance_in(space, queries)
-    guide = guide_by(narrow, space.metric, queries) if narrow and walk else None
+    guide = _without_nan(narrow.guide(space.metric, queries)) if narrow and walk else None
     if guide and plan.rerank == 0:
         distance, guide = guide, None
     distances, found = traced.search(

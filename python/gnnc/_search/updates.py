@@ -20,7 +20,7 @@ from .building import (
 )
 from .compression import centres_of, decoded, encoded
 from .index import Contents, Settings, labels_for
-from .knn import by_detours, neighbour_lists, rank, with_reverse_edges, with_traversal
+from .knn import by_detours, for_descent, neighbour_lists, rank, with_reverse_edges
 from .params import MOST_LISTED
 from .space import Labels, Space, nearest
 
@@ -48,7 +48,7 @@ def _with_rows(space: Space, rows: Array) -> Space:
 def _add(contents: Contents, rows: Array, ids: HostArray, traversal: str) -> Contents:
     before, degree = contents.space.count, contents.graph.shape[1]
     k = _candidates_for(degree)
-    own = with_traversal(Space(contents.space.metric, rows), traversal)
+    own = for_descent(Space(contents.space.metric, rows), traversal)
     among_new = neighbour_lists(own, k, silent)
     among_new = among_new + (among_new >= 0) * like([before], "int32", rows)
     among_old = _nearest_live(contents, rows, contents.entries, k)
