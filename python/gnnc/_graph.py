@@ -216,6 +216,7 @@ class CscGraph(MessagePassing, Topology):
         moved = _new_graph([offsets, *map(move, self._arrays[1:])], self._num_src)
         moved._lineage = [(n, kept if kept is None else move(kept)) for n, kept in self._lineage]
         moved._status, moved._is_pooling = self._status, self._is_pooling
+        moved._groups = tuple(map(move, self._groups))
         return moved
 
     def reverse(self) -> "CscGraph":
@@ -223,13 +224,7 @@ class CscGraph(MessagePassing, Topology):
         if _tracing.tracer:
             return self._stand_in().reverse()
 
-        def make() -> CscGraph:
-            reversed_graph = self._child(self._derive("reverse"), self.num_dst_nodes)
-            # A twin rather than this graph itself, which would make a cycle that delays freeing.
-            reversed_graph._derived["reverse"] = self._child(self._arrays, self._num_src)
-            return reversed_graph
-
-        return self._cached_graph("reverse", make)
+        return self._cached_graph("reverse", lambda: self._reversed(self._derive("reverse")))
 
     def remove_self_loops(self) -> "CscGraph":
         """Without the edges from a node to itself. Counting them synchronises, once."""
@@ -256,6 +251,23 @@ class CscGraph(MessagePassing, Topology):
             "add_self_loops",
             lambda: self._child(self._derive("add_loops"), self._num_src, (self.num_edges, None)),
         )
+
+    def by_community(self) -> "CscGraph":
+        """The same graph, whose rows kernels visit community by community. Results keep their
+        order and their bits, and come sooner if the features do not fit the cache."""
+        from ._communities import find_groups
+
+        _refuse_inside_jit("ordered by community")
+        if self._is_transient or self._backend().is_transient():
+            raise TypeError("a graph cannot be ordered by community under tracing or capture")
+
+        def make() -> CscGraph:
+            twin = self._child(self._arrays, self._num_src)
+            twin._is_pooling, twin._groups = self._is_pooling, find_groups(self)
+            twin._cached("reverse", lambda: twin._reversed(self.reverse()._arrays))
+            return twin.prepare()
+
+        return self if self._groups or not self.num_edges else self._cached_graph("ordered", make)
 
     def prepare(self) -> "CscGraph":
         """Makes now all that forward and backward kernels could need of this graph, and returns it.
@@ -288,6 +300,8 @@ class CscGraph(MessagePassing, Topology):
         # For each change of the edges since the first graph: their number before it, and the old
         # ids of those kept, or None if loops were added.
         self._lineage: list[tuple[Size, Array]] = []
+        # If rows are visited by community: the group of each source, and of each destination.
+        self._groups: tuple[Array, ...] = ()
         self._start_keeping()
         self._is_trimmed = False
 
@@ -320,9 +334,16 @@ class CscGraph(MessagePassing, Topology):
 
     def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> "CscGraph":
         child = _new_graph(arrays, num_src)
-        child._status = self._status
+        child._status, child._groups = self._status, self._groups
         child._lineage = [*self._lineage, *change]
         return child
+
+    def _reversed(self, arrays: list[Array]) -> "CscGraph":
+        graph = self._child(arrays, self.num_dst_nodes)
+        graph._groups = self._groups[::-1]
+        # A twin rather than this graph itself, which would make a cycle that delays freeing.
+        graph._derived["reverse"] = self._child(self._arrays, self._num_src)
+        return graph
 
     def _cached_graph(self, name: str, make: Callable[[], "CscGraph"]) -> "CscGraph":
         graph: CscGraph = self._cached(name, make)
@@ -351,7 +372,15 @@ class CscGraph(MessagePassing, Topology):
             return ends[int(part - Part.SOURCES)]
         if part == Part.DEGREES:
             return self._cached("degrees", lambda: self._derive("degrees"))[0]
-        return self._cached("work_list", lambda: self._derive("work_list"))[part - Part.ITEMS]
+        return self._cached("work_list", self._work_list)[part - Part.ITEMS]
+
+    def _work_list(self) -> list[Array]:
+        items, splits = self._derive("work_list")
+        if self._groups and not self._backend().is_transient():
+            from ._communities import grouped
+
+            items = grouped(items, self._groups[1])
+        return [items, splits]
 
     def _trim_work_lists(self) -> None:
         """Where no row is cut into chunks, drops the room for them, and so the launches that would
@@ -428,6 +457,7 @@ class CscGraph(MessagePassing, Topology):
             "num_src": self._num_src,
             "lineage": self._lineage,
             "is_pooling": self._is_pooling,
+            "groups": self._groups,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -439,6 +469,7 @@ class CscGraph(MessagePassing, Topology):
         self._adopt(state["arrays"], state["num_src"])
         self._lineage = state["lineage"]
         self._is_pooling = state.get("is_pooling", False)
+        self._groups = state.get("groups", ())
 
 
 def _from_edge_list(edges: Array, counts: Counts, given: str) -> CscGraph:

@@ -494,6 +494,19 @@ def test_64_bits_inside_a_program_stay_exact_without_x64(place):
     assert_close(jax.jit(jax.value_and_grad(lambda x: precise(x, w).sum()))(x), expected)
 
 
+def test_a_numpy_integer_is_not_narrowed_to_another(place):
+    take, x = gnnc.jit(lambda x, ids: x[ids]), normal(3, 4)
+    assert_close(take(x, np.array([2, 0])), x[::-2])
+    with pytest.raises(ValueError, match="holds 4294967297, which JAX would narrow to int32"):
+        take(x, np.array([0, 2**32 + 1]))
+
+
+def test_a_graph_in_the_order_of_its_communities(g, place):
+    x, total = normal(NODES, 2), gnnc.jit(lambda g, x: g.sum(g.src(x) * g.dst(x)).sum())
+    slope = jax.jit(jax.grad(total, 1))
+    assert_close(slope(g.by_community(), x), slope(g, x))
+
+
 def test_numpy_arrays_and_graphs_join_in(g, edges, place):
     host_graph = gnnc.CscGraph.from_edges(HOST_EDGES.astype(np.int64), NODES)
     x = normal(NODES, 2)

@@ -112,13 +112,7 @@ class JaxBackend(Backend):
             )
         return super().read_count(count, limit)
 
-    def run(
-        self,
-        executable: Executable,
-        sizes: list[Size],
-        inputs: list[Any],
-        copied: tuple[int, ...] = (),
-    ) -> list[Array]:
+    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
         return ffi.run(executable, sizes, inputs)
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
@@ -149,7 +143,13 @@ def placement() -> tuple[Any, bool]:
 
 def to_jax(host: np.ndarray[Any, Any]) -> Array:
     """A real array even under `jax.jit`, and a copy, since NumPy's may be edited."""
-    return at_once(lambda: jax.device_put(np.array(host)))
+    copy = np.array(host, jax.dtypes.canonicalize_dtype(host.dtype))
+    if copy.dtype != host.dtype and host.dtype.kind in "iu" and (lost := host[copy != host]).size:
+        raise ValueError(
+            f"a NumPy array holds {lost[0]}, which JAX would narrow to {copy.dtype}; "
+            "set jax_enable_x64 to keep 64 bits"
+        )
+    return at_once(lambda: jax.device_put(copy))
 
 
 def plain_array(array: Array, name: str) -> Array:

@@ -99,7 +99,7 @@ class JaxGraph(CscGraph):
         """Their shapes would then depend on the data, and XLA would compile for each graph."""
 
     def _walked(self) -> list[Array]:
-        work_list = self._cached("work_list", lambda: self._derive("work_list"))
+        work_list = self._cached("work_list", self._work_list)
         return [*work_list, self._part(Part.DEGREES), *self._arrays]
 
 

@@ -1,0 +1,63 @@
+"""An order of visiting rows in which those that share neighbours come together.
+
+Random features are averaged along the edges and back, a few times. What differs inside a community
+fades, and what differs between communities stays, so the features' signs name a node's community.
+"""
+
+from typing import Any
+
+from . import _functions as fn
+from ._backends import Array
+from ._graph import CscGraph
+from ._jit import jit
+
+_SIGNS, _ROUND_TRIPS = 16, 8
+# A group keeps the work list's own order, so this many rows give each warp rows of like lengths.
+_GROUP_ROWS = 4096
+
+
+def _averaged(g: Any, x: Any) -> Any:
+    """Centred, since what all nodes have in common fades slowest."""
+    mean = g.mean(g.src(x))
+    return mean - mean.mean(0)
+
+
+def _signs(x: Any) -> Any:
+    return fn.where(x > 0, 1 << fn.arange(_SIGNS), 0).sum(1).astype("int32")
+
+
+@jit
+def _names(g: Any) -> tuple[Any, Any]:
+    of_sources = fn.dropout(fn.ones((g.num_src_nodes, _SIGNS), "float32"), 0.5, key=0) - 1
+    for _ in range(_ROUND_TRIPS):
+        of_destinations = _averaged(g, of_sources)
+        of_sources = _averaged(g.reverse(), of_destinations)
+    return _signs(of_sources), _signs(of_destinations)
+
+
+@jit
+def _first_of_name(by_name: Any, starts: Any) -> Any:
+    return by_name.dst(starts) // _GROUP_ROWS
+
+
+def _groups_of(names: Array) -> Array:
+    by_name = CscGraph.from_batch(names, 1 << _SIGNS)
+    return _first_of_name(by_name, by_name.offsets[:-1])
+
+
+def find_groups(graph: CscGraph) -> tuple[Array, Array]:
+    """The number of each source's group, and of each destination's."""
+    of_sources, of_destinations = _names(graph)
+    return _groups_of(of_sources), _groups_of(of_destinations)
+
+
+@jit
+def _group_of_items(items: Any, groups: Any, past_all: int) -> Any:
+    return fn.where(items[:, 0] < 0, past_all, groups[items[:, 0]]).astype("int32")
+
+
+def grouped(items: Array, groups: Array) -> Array:
+    """A work list's items, group by group. The unused ones stay last."""
+    past_all = groups.shape[0] // _GROUP_ROWS + 1
+    by_group = CscGraph.from_batch(_group_of_items(items, groups, past_all), past_all + 1)
+    return items[by_group.map_csc_to_coo]
