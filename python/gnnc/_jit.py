@@ -117,8 +117,9 @@ class JitFunction:
         lines = []
         for title, executable in parts:
             notes = executable.native.notes() or ["no per-edge tensor is stored"]
+            steps = (executable.tuned or executable).steps
             lines.append(f"{self._name}, {title}, on {target}:")
-            lines += [f"  {line}" for line in executable.steps + notes * (target != "reference")]
+            lines += [f"  {line}" for line in steps + notes * (target != "reference")]
         return "\n".join(lines)
 
     def draw(self, /, *args: Any, **kwargs: Any) -> Drawing:

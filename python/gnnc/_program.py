@@ -62,6 +62,10 @@ class Executable:
         ]
         self.runners: dict[Any, _native.Runner | None] = {}  # by backend
         self.needs = functools.lru_cache(maxsize=8)(self._needs)
+        self.name = name
+        self.source_to_tune: str | None = None
+        self.tuned: Executable | None = None
+        """What eager calls run in its place, once one of them has timed `source_to_tune`."""
 
     def _needs(self, sizes: tuple[int, ...]) -> tuple[list[Layout], int]:
         """How the outputs lie in memory, and the bytes of workspace."""
@@ -105,8 +109,17 @@ def stats() -> Stats:
     return Stats(_compilations, _native.link_count())
 
 
-def _request(source: str, target: str, stage: str = "") -> _native.Request:
-    return _native.Request(source, target, stage, os.environ.get("GNNC_SCHEDULE", ""))
+def _request(source: str, target: str, stage: str = "", schedule: str = "") -> _native.Request:
+    return _native.Request(source, target, stage, schedule or os.environ.get("GNNC_SCHEDULE", ""))
+
+
+def _is_autotuning() -> bool:
+    setting = os.environ.get("GNNC_AUTOTUNE", "")
+    if setting not in ("", "0", "1"):
+        raise ValueError(f"GNNC_AUTOTUNE is {setting!r}; use 0 or 1")
+    if setting == "1" and os.environ.get("GNNC_SCHEDULE"):
+        raise ValueError("GNNC_AUTOTUNE and GNNC_SCHEDULE both choose schedules; set only one")
+    return setting == "1"
 
 
 def _compile(request: _native.Request) -> bytes:
@@ -132,14 +145,17 @@ def _artifact(request: _native.Request, key: str) -> bytes:
     return artifact
 
 
-def load(source: str, target: str, name: str, tf32: bool) -> Executable:
+def load(
+    source: str, target: str, name: str, tf32: bool, schedule: str | None = None
+) -> Executable:
     """The function `name` of what `source` compiles to. `tf32` is whether `source` allows TF32."""
-    request = _request(source, target)
-    key = request.key()
-    handle = f"{key}:{name}"
+    request = _request(source, target, schedule=schedule or "")
+    key, tunes = request.key(), schedule is None and _is_autotuning() and target != "reference"
+    handle = f"{key}:{name}{':tuned' * tunes}"
     with _lock:
         if handle not in _executables:
             _executables[handle] = Executable(handle, _artifact(request, key), name, target, tf32)
+            _executables[handle].source_to_tune = source if tunes else None
     return _executables[handle]
 
 

@@ -17,7 +17,7 @@ static std::string faultOf(Parse parse, const std::string &contents) {
   }
 }
 
-#define EXPECT_FAULT(parse, contents, words)                                                       \
+#define EXPECT_UNREAD(parse, contents, words)                                                      \
   EXPECT_PRED_FORMAT2(testing::IsSubstring, words, faultOf(parse, contents))
 
 static io::SharedSource parseNpy(std::string_view contents, const char *name) {
@@ -38,17 +38,17 @@ TEST(Npy, FaultsAreNamed) {
     return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(header.size()) + '\0' + header +
            "abcd";
   };
-  EXPECT_FAULT(parseNpy, file("'<f4'", "()"), "none");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(2,)"), "8 bytes from offset 66, but it holds 4");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(0,)"), "which is 0 bytes");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(4294967296, 4294967296)"), "too large");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)"), "more than 8 axes");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(-1,)"), "malformed");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "(1 1)"), "malformed");
-  EXPECT_FAULT(parseNpy, file("'|O'", "()"), "pickled Python objects");
-  EXPECT_FAULT(parseNpy, file("[('a', '<f4')]", "()"), "holds records");
-  EXPECT_FAULT(parseNpy, file("'<f4'", "()").substr(0, 30), "truncated");
-  EXPECT_FAULT(parseNpy, "PK", "not an array that gnnc reads");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "()"), "none");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(2,)"), "8 bytes from offset 66, but it holds 4");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(0,)"), "which is 0 bytes");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(4294967296, 4294967296)"), "too large");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(1, 1, 1, 1, 1, 1, 1, 1, 1)"), "more than 8 axes");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(-1,)"), "malformed");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "(1 1)"), "malformed");
+  EXPECT_UNREAD(parseNpy, file("'|O'", "()"), "pickled Python objects");
+  EXPECT_UNREAD(parseNpy, file("[('a', '<f4')]", "()"), "holds records");
+  EXPECT_UNREAD(parseNpy, file("'<f4'", "()").substr(0, 30), "truncated");
+  EXPECT_UNREAD(parseNpy, "PK", "not an array that gnnc reads");
 }
 
 TEST(MatrixMarket, MirrorImagesComeLast) {
@@ -61,16 +61,16 @@ TEST(MatrixMarket, MirrorImagesComeLast) {
 TEST(MatrixMarket, FaultsAreNamedWithTheirLine) {
   std::string banner = "%%MatrixMarket matrix coordinate ", pattern = banner + "pattern general\n";
   auto parse = io::parseMatrixMarket;
-  EXPECT_FAULT(parse, banner + "PATTERN General\r\n\r\n2\t3 1\r\n 2 3", "none");
-  EXPECT_FAULT(parse, "1 2\n", "file:1: a Matrix Market file begins");
-  EXPECT_FAULT(parse, banner + "complex general\n", "not 'complex'");
-  EXPECT_FAULT(parse, pattern + "2 2 1\n0 1\n", "file:3: (0, 1) is outside");
-  EXPECT_FAULT(parse, pattern + "2 2 1\n1 1.5\n", "file:3: expected a column, but found '1.5'");
-  EXPECT_FAULT(parse, pattern + "2 2 1\n1 1 7\n", "file:3: expected the end of the line");
-  EXPECT_FAULT(parse, pattern + "2 2 1\n1 1\n2 2\n", "file:4: there are more entries");
-  EXPECT_FAULT(parse, pattern + "2 2 1000000000000000\n1 1\n", "ends after 1 of its");
-  EXPECT_FAULT(parse, banner + "real general\n2 2 1\n1 1 0,5\n", "found '0,5'");
-  EXPECT_FAULT(parse, banner + "pattern symmetric\n2 2 2\n1 2\n2 1\n", "entries in both");
+  EXPECT_UNREAD(parse, banner + "PATTERN General\r\n\r\n2\t3 1\r\n 2 3", "none");
+  EXPECT_UNREAD(parse, "1 2\n", "file:1: a Matrix Market file begins");
+  EXPECT_UNREAD(parse, banner + "complex general\n", "not 'complex'");
+  EXPECT_UNREAD(parse, pattern + "2 2 1\n0 1\n", "file:3: (0, 1) is outside");
+  EXPECT_UNREAD(parse, pattern + "2 2 1\n1 1.5\n", "file:3: expected a column, but found '1.5'");
+  EXPECT_UNREAD(parse, pattern + "2 2 1\n1 1 7\n", "file:3: expected the end of the line");
+  EXPECT_UNREAD(parse, pattern + "2 2 1\n1 1\n2 2\n", "file:4: there are more entries");
+  EXPECT_UNREAD(parse, pattern + "2 2 1000000000000000\n1 1\n", "ends after 1 of its");
+  EXPECT_UNREAD(parse, banner + "real general\n2 2 1\n1 1 0,5\n", "found '0,5'");
+  EXPECT_UNREAD(parse, banner + "pattern symmetric\n2 2 2\n1 2\n2 1\n", "entries in both");
 }
 
 /// A short, repeatable stand-in for `./dev fuzz`.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
+from .. import _autotuning, _native
 from .._derivations import DERIVATIONS, Counts, Size, first_array_of, outputs_of
 from .._dtypes import CODES, DType, numpy_dtype, supported
 from .._nvidia import nvidia_folders
@@ -173,7 +173,8 @@ class Backend(ABC):
 
     def runner(self, executable: Executable) -> _native.Runner | None:
         """What does the work of `_call.run` natively, if anything can."""
-        if not self.is_native:
+        executable = executable.tuned or executable
+        if not self.is_native or executable.source_to_tune:
             return None
         if self not in executable.runners:
             # NumPy's bfloat16 comes from another package.
@@ -187,15 +188,27 @@ class Backend(ABC):
             )
         return executable.runners[self]
 
-    def run(
+    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+        """`inputs` are numbers, and arrays of any library on this device."""
+
+        def repeat(candidate: Executable, count: int) -> None:
+            for _ in range(count):
+                self._launch(candidate, sizes, inputs)
+            self.to_numpy(self.empty((1,), "int64"))
+
+        source = executable.source_to_tune
+        if source and not executable.tuned and not self.is_transient():
+            executable.tuned = _autotuning.tuned(executable, source, sizes, repeat)
+        return self._launch(executable.tuned or executable, sizes, inputs)
+
+    def _launch(
         self,
         executable: Executable,
         sizes: list[Size],
         inputs: list[Any],
         copied: tuple[int, ...] = (),
     ) -> list[Array]:
-        """`inputs` are numbers, and arrays of any library on this device. One whose layout the
-        kernels cannot read is copied."""
+        """An input whose layout the kernels cannot read is copied."""
         view, owns, empty, address_of = self.view, self.owns, self.empty, self.address_of
         views = [view(value) if owns(value) else _foreign_view(value) for value in inputs]
         layouts, workspace_bytes = executable.needs(tuple(sizes))
@@ -220,7 +233,7 @@ class Backend(ABC):
         if refused in copied:
             raise ValueError(f"an array of shape {tuple(original.shape)} does not fit its program")
         inputs = [*inputs[:refused], _copy(original), *inputs[refused + 1 :]]
-        return self.run(executable, sizes, inputs, (*copied, refused))
+        return self._launch(executable, sizes, inputs, (*copied, refused))
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         """`arrays` are contiguous: offsets, neighbours and perhaps ids, or one list or table."""

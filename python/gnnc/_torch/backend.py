@@ -157,13 +157,7 @@ class TracedBackend(TorchBackend):
         torch._check(value <= limit)
         return value
 
-    def run(
-        self,
-        executable: Executable,
-        sizes: list[Size],
-        inputs: list[Any],
-        copied: tuple[int, ...] = (),
-    ) -> list[Array]:
+    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
         ports = list(zip(executable.inputs, inputs, strict=True))
         scalars = [value for port, value in ports if port.part == Part.SCALAR]
         tensors = [

@@ -1,4 +1,5 @@
 // RUN: gnn-opt %s --gnn-fuse --gnn-schedule | FileCheck %s
+// RUN: gnn-opt %s --gnn-fuse --gnn-schedule="tile=2 unroll=0,2 blocks=0,6" | FileCheck %s --check-prefix=LISTS
 
 // CHECK-LABEL: @whole_lines_are_sliced
 // CHECK: vector = 4, repeats = 1, lanes = 8, tile = 1, unroll = 8
@@ -54,4 +55,16 @@ func.func @attention_keeps_few_edges_in_flight(%g: !g, %s: tensor<?x4x1xf32>, %x
 func.func @rows_of_edges_are_not_sliced(%g: !g, %e: tensor<?x128xf32>) -> tensor<?x128xf32> {
   %y = gnn.reduce sum dst %g, %e : !g, tensor<?x128xf32> -> tensor<?x128xf32>
   return %y : tensor<?x128xf32>
+}
+
+// A list has a value for each walk, and 0 leaves the choice to the model.
+// LISTS-LABEL: @each_walk_takes_its_own_request
+// LISTS: lanes = 8, tile = 2, unroll = 8>
+// LISTS: lanes = 8, tile = 2, unroll = 2, blocks = 6>
+func.func @each_walk_takes_its_own_request(%g: !g, %x: tensor<?x128xf32>) -> tensor<?x128xf32> {
+  %rows = gnn.gather src %g, %x : !g, tensor<?x128xf32> -> tensor<?x128xf32>
+  %y = gnn.reduce sum dst %g, %rows : !g, tensor<?x128xf32> -> tensor<?x128xf32>
+  %back = gnn.gather dst %g, %y : !g, tensor<?x128xf32> -> tensor<?x128xf32>
+  %z = gnn.reduce sum src %g, %back : !g, tensor<?x128xf32> -> tensor<?x128xf32>
+  return %z : tensor<?x128xf32>
 }

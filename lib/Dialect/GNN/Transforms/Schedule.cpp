@@ -78,12 +78,13 @@ public:
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
     }
     choice.tile = requested.tile ? requested.tile : choice.tile;
+    choice.blocks = requested.blocks ? requested.blocks : choice.blocks;
     if (requested.unroll && !(analysis.hasProducts() && requested.unroll % 2))
       choice.unroll = requested.unroll;
     return choice;
   }
 
-  Choice forCpu(const Target &target) {
+  Choice forCpu(const Target &target, int64_t repeats) {
     // Accumulators stay in registers for a whole walk; other values need only a few at a time.
     int64_t accumulators = 0, bytes = 4;
     for (AccumulateOp accumulate : op.getOps<AccumulateOp>()) {
@@ -107,7 +108,7 @@ public:
       choice.vector /= 2;
     if (open)
       choice.repeats = evenPart(pointsIn(open, space) / width * ceilDiv(width, choice.vector),
-                                most / std::max(choice.vector, lanes));
+                                repeats ? repeats : most / std::max(choice.vector, lanes));
     return choice;
   }
 
@@ -318,20 +319,34 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
     for (ScanOp scan : opsOf<ScanOp>(getOperation()))
       if (parseScanForm(scans) != ScanForm::Auto && !scan->hasAttr(kScanFormAttr))
         scan->setAttr(kScanFormAttr, StringAttr::get(&getContext(), scans));
-    for (AggregateOp op : opsOf<AggregateOp>(getOperation()))
-      if (!op.getSchedule() && failed(schedule(op, *machine)))
+    size_t walks = 0;
+    for (AggregateOp op : opsOf<AggregateOp>(getOperation())) {
+      Choice requested = op.getGraph() ? requestedFor(walks++) : Choice{0, 0, 0, 0, 0};
+      if (!op.getSchedule() && failed(schedule(op, *machine, requested)))
         return signalPassFailure();
+    }
   }
 
-  LogicalResult schedule(AggregateOp op, const Target &machine) {
+  Choice requestedFor(size_t walk) const {
+    auto pick = [&](ArrayRef<int64_t> values) {
+      return values.size() == 1 ? values[0] : walk < values.size() ? values[walk] : 0;
+    };
+    return {.vector = 0,
+            .repeats = std::max<int64_t>(pick(repeats), 0),
+            .lanes = std::max<int64_t>(pick(lanes), 0),
+            .tile = pick(tile),
+            .unroll = pick(unroll),
+            .blocks = pick(blocks)};
+  }
+
+  static LogicalResult schedule(AggregateOp op, const Target &machine, Choice requested) {
     CostModel model(op);
-    Choice requested{0, 0, 0, 0, 0}, c;
-    if (op.getGraph())
-      requested = {0, std::max<int64_t>(repeats, 0), std::max<int64_t>(lanes, 0), tile, unroll};
+    Choice c;
     if (!model.isEmpty())
-      c = machine.hasGpuKernels() ? model.forGpu(requested) : model.forCpu(machine);
-    auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, &getContext(), c.vector,
-                                         c.repeats, c.lanes, c.tile, c.unroll, c.blocks);
+      c = machine.hasGpuKernels() ? model.forGpu(requested)
+                                  : model.forCpu(machine, requested.repeats);
+    auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, op.getContext(),
+                                         c.vector, c.repeats, c.lanes, c.tile, c.unroll, c.blocks);
     op.setScheduleAttr(attr);
     return success(attr != nullptr);
   }

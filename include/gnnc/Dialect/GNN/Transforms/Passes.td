@@ -177,12 +177,18 @@ def MergeKernelsPass : GNN_Pass<"gnn-merge-kernels"> {
 
 def SchedulePass : GNN_Pass<"gnn-schedule"> {
   let summary = "Choose a schedule for each kernel that has none";
+  let description = [{
+    A cost model chooses, but for what the options ask of the walks of graphs. Each of those takes
+    one value for all walks, or a list with one for each walk of a function, in which 0 leaves the
+    choice to the model. A CPU follows only `repeats`.
+  }];
   let options = [
     Option<"target", "target", "std::string", "\"sm_80\"", "The target: sm_NN, cpu or simt">,
-    Option<"tile", "tile", "int64_t", "0", "Use this tile in walks of a graph">,
-    Option<"lanes", "lanes", "int64_t", "0", "Use this many lanes in walks of a graph">,
-    Option<"unroll", "unroll", "int64_t", "0", "Use this unrolling in walks of a graph">,
-    Option<"repeats", "repeats", "int64_t", "0", "Use this many repeats in walks of a graph">,
+    ListOption<"tile", "tile", "int64_t", "The cells of a row that are walked together">,
+    ListOption<"lanes", "lanes", "int64_t", "The threads that share a cell">,
+    ListOption<"unroll", "unroll", "int64_t", "The edges that a thread has in flight">,
+    ListOption<"repeats", "repeats", "int64_t", "The vectors that a thread holds">,
+    ListOption<"blocks", "blocks", "int64_t", "The blocks whose registers must fit a multiprocessor">,
     Option<"scans", "scans", "std::string", "\"auto\"",
            "How a GPU runs scans: auto, loop, block or cluster">
   ];
