@@ -8,6 +8,7 @@ from typing import Any
 import gnnc
 import torch
 from cases import Case
+from floors import floor
 from timing import Call, kernel_ms, once_ms, peak_bytes
 
 Row = dict[str, Any]
@@ -76,6 +77,7 @@ def measure(make: Callable[[], Case], device: str, skipped: list[str], profile: 
     row: Row = {**case.notes, "tf32": case.tf32 and device == "cuda"}
     row |= {key: {} for key in ("peers", "peer_extra_bytes", "errors", "differs", "failed")}
     _measure_ours(row, case, device, gnnc.stats().compilations == compilations)
+    row["floor_ms"], row["bound_by"] = floor(case.work, device, case.tf32)
     if profile:
         row["kernels"] = kernel_ms(case.ours)
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+import floors
 import gnnc
 import torch
 import workloads
@@ -34,10 +36,14 @@ def _print(row: Row) -> None:
     print(
         f"{row['case']:32} {row['ms']:9.3f} ms {_ratio(row):6.2f}x  {', '.join(peers)}", flush=True
     )
-    costs = []
+    costs = [f"floor {row['floor_ms']:.3f} ms ({row['bound_by']})"]
     if "yardstick" in row:
         name, ms = row["yardstick"]
         costs.append(f"{row['ms'] * 1e3:.1f} us is {row['ms'] / ms:.2f} times {name}")
+    if "ordering_ms" in row:
+        saved = row["yardstick"][1] - row["ms"]
+        repaid = f"by {row['ordering_ms'] / saved:.0f} calls" if saved > 0 else "never"
+        costs.append(f"ordering {row['ordering_ms']:.1f} ms, repaid {repaid}")
     if "recall" in row:
         against = f" against {row['peer_recall']:.4f}" if "peer_recall" in row else ""
         costs.append(f"recall {row['recall']:.4f}{against}, {row['traversal']}, {row['setting']}")
@@ -50,10 +56,22 @@ def _print(row: Row) -> None:
         costs += [f"{peer} {size >> 20} MiB" for peer, size in row["peer_extra_bytes"].items()]
     if "first_call_ms" in row:
         costs.append(f"cold first call {row['first_call_ms']:.0f} ms")
-    if costs:
-        print(f"{'':54}{', '.join(costs)}", flush=True)
+    print(f"{'':54}{', '.join(costs)}", flush=True)
     for kernel, ms in row.get("kernels", ()):
         print(f"{ms:42.3f} ms  {kernel[:100]}", flush=True)
+
+
+def _print_mean(prefix: str, rows: list[Row]) -> None:
+    chosen = (row for row in rows if re.fullmatch(f"{prefix}.*/(32|128)", row["case"]))
+    if ratios := list(map(_ratio, chosen)):
+        mean, least = statistics.geometric_mean(ratios), min(ratios)
+        print(f"{prefix}* at widths 32 and 128: geometric mean {mean:.2f}x, least {least:.2f}x")
+
+
+def _print_rates(device: str) -> None:
+    memory, gathers, upload, products = (rate / 1e6 for rate in floors.rates(device, False))
+    print(f"GB/s: copy {memory:.0f}, cached gathers {gathers:.0f}, upload {upload:.1f}", end="; ")
+    print(f"GFLOP/s: {products:.0f}, with TF32 {floors.rates(device, True).products / 1e6:.0f}")
 
 
 def _setting(device: str) -> dict[str, str]:
@@ -96,6 +114,7 @@ def main() -> None:
     torch.ones(2, device=options.device, requires_grad=True).square().sum().backward()
     # An empty cache, so that first calls show what compiling costs.
     with tempfile.TemporaryDirectory() as os.environ["GNNC_CACHE_DIR"]:
+        _print_rates(options.device)
         for name, make in chosen.items():
             try:
                 row = measure(make, options.device, options.skip_peer, options.profile)
@@ -107,16 +126,8 @@ def main() -> None:
             if options.json:
                 options.json.write_text(json.dumps(rows, indent=1) + "\n")
 
-    sums = [
-        _ratio(r)
-        for r in rows
-        if r["case"].startswith("sum/") and r["case"].endswith(("/32", "/128"))
-    ]
-    if sums:
-        print(
-            f"sum/* at widths 32 and 128: "
-            f"geometric mean {statistics.geometric_mean(sums):.2f}x, least {min(sums):.2f}x"
-        )
+    for prefix in ("sum/", "sum-ordered/"):
+        _print_mean(prefix, rows)
     if len(rows) < len(chosen):
         sys.exit(f"{len(chosen) - len(rows)} of {len(chosen)} cases failed")
 

@@ -27,14 +27,15 @@ def once_ms(call: Call, device: str) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def median_ms(call: Call, device: str) -> float:
+def median_ms(call: Call, device: str, budget_ms: float = 60) -> float:
+    """The budget is for a GPU. A CPU, whose times vary more, gets 16 times as long."""
     if device == "cuda":
         from triton.testing import do_bench
 
-        return do_bench(call, warmup=10, rep=60, return_mode="median")
+        return do_bench(call, warmup=budget_ms / 6, rep=budget_ms, return_mode="median")
     call()
     times = []
-    while len(times) < 5 or (sum(times) < 1000 and len(times) < 30):
+    while len(times) < 5 or (sum(times) < 16 * budget_ms and len(times) < 30):
         _cache_filler().add_(1)
         # Long enough for the threads of the last caller's pool to stop spinning.
         time.sleep(0.02)

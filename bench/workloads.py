@@ -13,6 +13,7 @@ SHAPES = {
     "reddit": (232_965, 114_615_892, 21_657, 41, 0.76),
     "products": (2_449_029, 123_718_280, 17_481, 47, 0.81),
 }
+_SIDE = 512
 
 
 class Workload(NamedTuple):
@@ -53,6 +54,14 @@ def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
         num_dst, num_src = 150_000, 900_000
         dst = torch.arange(num_dst, device=device).repeat_interleave(10)
         return _from_edges((rand(len(dst)) * num_src).long(), dst, num_src, num_dst)
+
+    if name in ("star", "grid"):  # the most and the least skew, with edges both ways
+        ids = torch.arange(_SIDE**2, device=device).view(_SIDE, _SIDE)
+        pairs = [(ids[1:], ids[:-1]), (ids[:, 1:], ids[:, :-1])]
+        pairs = [(ids, 0 * ids)] if name == "star" else pairs
+        first, second = (torch.cat([pair[end].flatten() for pair in pairs]) for end in (0, 1))
+        src, dst = torch.cat([first, second]), torch.cat([second, first])
+        return _from_edges(src, dst, _SIDE**2, _SIDE**2)
 
     nodes, edges, top, parts, inside = SHAPES[name]
     z = torch.randn(nodes, device=device, generator=generator, dtype=torch.float64)

@@ -7,6 +7,7 @@ from typing import Any
 import cusparse
 import gnnc
 import torch
+from floors import Work
 from timing import Call, once_ms
 from workloads import Workload
 
@@ -66,6 +67,12 @@ def _max_peers(graph: Workload, x: torch.Tensor) -> dict[str, Callable[[], Call]
     return {"torch-reduce": with_sparse}
 
 
+def _work(graph: Workload, x: torch.Tensor) -> Work:
+    row_bytes, read = x[0].nbytes, graph.indices.bincount().count_nonzero().item()
+    memory = (read + graph.num_dst) * row_bytes + graph.indices.nbytes + graph.offsets.nbytes
+    return Work(memory, gathers=len(graph.indices) * row_bytes)
+
+
 def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     graph = cached_graph(name, device)
     aggr, _, variant = kind.partition("-")
@@ -82,18 +89,24 @@ def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     def forward(g: gnnc.CscGraph) -> torch.Tensor:
         return gnnc.agg_simple(g, node_features=x, aggr=aggr)
 
+    work = _work(graph, x)
     if variant == "fresh":
         ones = x.new_ones(len(graph.indices))
-        return Case(
-            lambda: forward(make()), {"torch-csr": lambda: lambda: _csr(graph, ones) @ x}, {}
-        )
+        peer = {"torch-csr": lambda: lambda: _csr(graph, ones) @ x}
+        return Case(lambda: forward(make()), peer, work, {})
 
     g = make().prepare()
     notes = {"prepare_ms": once_ms(lambda: make().prepare(), device)}
-    if variant != "backward":
+    if variant == "ordered":
+        ordered = g.by_community()
+        notes["ordering_ms"] = once_ms(make().prepare().by_community, device)
+        unordered = "the sum in the usual order", lambda: forward(g)
         return Case(
-            lambda: forward(g), (_sum_peers if aggr == "sum" else _max_peers)(graph, x), notes
+            lambda: forward(ordered), _sum_peers(graph, x), work, notes, yardstick=unordered
         )
+    if variant != "backward":
+        peers = (_sum_peers if aggr == "sum" else _max_peers)(graph, x)
+        return Case(lambda: forward(g), peers, work, notes)
 
     seed = torch.randn(graph.num_dst, width, device=device)
 
@@ -106,7 +119,7 @@ def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
         peers = {
             n: lambda s=set_up: backward_of(s()()) for n, set_up in _max_peers(graph, x).items()
         }
-    return Case(backward_of(forward(g)), peers, notes)
+    return Case(backward_of(forward(g)), peers, work, notes)
 
 
 def cases(device: str) -> Cases:
@@ -114,7 +127,7 @@ def cases(device: str) -> Cases:
     for name in (
         ("arxiv", "sampled", "reddit", "products") if device == "cuda" else ("arxiv", "sampled")
     ):
-        for kind in ("sum", "sum-bf16", "sum-backward", "max", "max-backward"):
+        for kind in ("sum", "sum-ordered", "sum-bf16", "sum-backward", "max", "max-backward"):
             for width in (32, 47, 100, 128) if (kind, name) == ("sum", "arxiv") else (32, 128):
                 yield (
                     f"{kind}/{name}/{width}",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 import workloads
+from floors import Work
 from timing import Call, Timer, median_ms
 
 
@@ -14,6 +15,7 @@ class Case(NamedTuple):
 
     ours: Call
     peers: dict[str, Callable[[], Call]]  # each sets its peer up, and returns the call to time
+    work: Work
     notes: dict[str, Any]
     tf32: bool = False
     timer: Timer = median_ms

@@ -6,6 +6,7 @@ from typing import Any
 
 import gnnc
 import torch
+from floors import Work
 from timing import Call
 
 from .base import Case, Cases, cached_graph
@@ -57,7 +58,9 @@ def _case(kind: str, is_backward: bool, name: str) -> Case:
         y = compiled(g, *(x.requires_grad_() for x in inputs))
         return lambda: {"gradients": torch.autograd.grad(y, inputs, seed, retain_graph=True)}
 
-    return Case(call_of("gnnc"), {"cudnn": lambda: call_of("cudnn")}, {})
+    memory = sum(x.nbytes for x in inputs) * (1 + is_backward) + seed.nbytes + graph.indices.nbytes
+    work = Work(memory, gathers=len(graph.indices) * max(features - 1, 1) * seed[0].nbytes)
+    return Case(call_of("gnnc"), {"cudnn": lambda: call_of("cudnn")}, work, {})
 
 
 def cases(device: str) -> Cases:

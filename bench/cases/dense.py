@@ -5,6 +5,7 @@ from typing import Any
 
 import gnnc
 import torch
+from floors import Work
 from timing import Call
 
 from .base import Case, Cases
@@ -26,7 +27,8 @@ def _dense(kind: str, rows: int, depth: int, columns: int, device: str) -> Case:
     peers = {"torch": lambda: functools.partial(torch.matmul, *factors)}
     if device == "cpu":
         peers["numpy"] = lambda: lambda: factors[0].numpy() @ factors[1].numpy()
-    return Case(ours, peers, {})
+    memory = x.nbytes + weight.nbytes + rows * columns * x.itemsize
+    return Case(ours, peers, Work(memory, products=2 * rows * depth * columns), {})
 
 
 def cases(device: str) -> Cases:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import floors
 import gnnc
 import torch
 from timing import Call, host_ms, steady_ms
@@ -77,6 +78,11 @@ def _trainer(
     return step
 
 
+def _gcn_work(edges: torch.Tensor, x: torch.Tensor) -> floors.Work:
+    widths = (FEATURES, HIDDEN), (HIDDEN, CLASSES)
+    return floors.total(floors.layer(len(x), edges.shape[1], *each) for each in widths)
+
+
 def _gcn_step(compiled: Literal["model", "loss", "step"], device: str) -> Case:
     """Two layers, the loss and backward. What is not compiled is left to torch and its autograd."""
     torch.manual_seed(0)
@@ -89,11 +95,11 @@ def _gcn_step(compiled: Literal["model", "loss", "step"], device: str) -> Case:
     def pyg() -> Call:
         return functools.partial(_trainer(copy.deepcopy(model)), edges, x, labels)
 
-    peers = {"pyg": pyg}
+    peers, work = {"pyg": pyg}, _gcn_work(edges, x)
     if compiled != "step":
         ours = _GCN(model)
         train = _trainer(ours, ours.loss if compiled == "loss" else None)
-        return Case(functools.partial(train, g, x, labels), peers, {}, timer=steady_ms)
+        return Case(functools.partial(train, g, x, labels), peers, work, {}, timer=steady_ms)
 
     parameters = [[parameter.detach() for parameter in layer] for layer in model.layers()]
     step = gnnc.value_and_grad(lambda p, g, x, labels: cross_entropy(_gcn(p, g, x), labels))
@@ -104,7 +110,7 @@ def _gcn_step(compiled: Literal["model", "loss", "step"], device: str) -> Case:
 
     if device == "cuda":
         peers["pyg captured"] = lambda: captured(pyg())
-    return Case(whole, peers, {}, timer=steady_ms)
+    return Case(whole, peers, work, {}, timer=steady_ms)
 
 
 def _gcn_epoch(batch_count: int, device: str) -> Case:
@@ -123,7 +129,8 @@ def _gcn_epoch(batch_count: int, device: str) -> Case:
 
     ours = functools.partial(epoch, _trainer(_GCN(model)), gnnc.CscGraph.from_edges)
     pyg = functools.partial(epoch, _trainer(model), lambda edges, _nodes: edges)
-    return Case(ours, {"pyg": lambda: pyg}, {"steps": batch_count}, timer=steady_ms)
+    work = floors.total(_gcn_work(edges, x) for edges, x, _ in batches)
+    return Case(ours, {"pyg": lambda: pyg}, work, {"steps": batch_count}, timer=steady_ms)
 
 
 @gnnc.jit(static_argnames="hops")
@@ -151,6 +158,7 @@ def _many_kernels(count: int, device: str) -> Case:
     return Case(
         lambda: _smooth(g, x, hops),
         {"pyg": lambda: pyg},
+        floors.Work(2 * x.nbytes, gathers=hops * edges.shape[1] * x[0].nbytes),
         {"launches": kernels},
         timer=host_ms,
         yardstick=("a + b", lambda: x + x),

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import floors
 import gnnc
 import torch
 import turbo
@@ -47,6 +48,22 @@ def _edge_inputs(layer: str, count: int, device: str) -> list[torch.Tensor]:
     return [torch.randint(RELATIONS, (count,), device=device)] if layer == "rgcn" else []
 
 
+def _work(layer: str, graph: Workload) -> floors.Work:
+    nodes, edges = graph.num_dst, len(graph.indices)
+    # The square matrices that a node and an edge meet, and the tables that are gathered.
+    on_nodes, on_edges, tables = {
+        "gat": (1, 0, 1),
+        "gatv2": (2, 0, 1),
+        "sage-max": (2, 0, 1),
+        "transformer": (4, 0, 2),
+        "edgeconv": (2, 1, 1),
+        "pna": (16, 0, 1),
+        "cgconv": (4, 2 * EDGE_WIDTH / WIDTH, 2),
+        "rgcn": (1, 0, 1),
+    }[layer]
+    return floors.layer(nodes, edges, WIDTH, WIDTH, on_nodes + on_edges * edges / nodes, tables)
+
+
 def _as_fast_rgcn(module: nn.Module) -> nn.Module:
     from torch_geometric.nn import FastRGCNConv
 
@@ -56,7 +73,7 @@ def _as_fast_rgcn(module: nn.Module) -> nn.Module:
 
 
 def _layer(layer: str, name: str, device: str) -> Case:
-    from gnnc._layers import from_pyg
+    from layers import from_pyg
 
     graph = cached_graph(name, device)
     torch.manual_seed(0)
@@ -84,7 +101,8 @@ def _layer(layer: str, name: str, device: str) -> Case:
 
     g = prepared()
     ours = step(functools.partial(from_pyg.call, module, g, x, *edge_inputs))
-    return Case(ours, peers, {"prepare_ms": once_ms(prepared, device)}, tf32=layer in _TF32)
+    notes = {"prepare_ms": once_ms(prepared, device)}
+    return Case(ours, peers, _work(layer, graph), notes, tf32=layer in _TF32)
 
 
 def cases(device: str, graph: str | None) -> Cases:

@@ -12,6 +12,7 @@ from typing import Any
 import gnnc
 import numpy as np
 import torch
+from floors import Work
 from timing import Call, once_ms
 
 from .base import Case, Cases
@@ -68,7 +69,8 @@ def _npy(device: str) -> Case:
 
     ours = _reading(file, device)
     peers = {"np.load": by_numpy(None), "np.load, mapped": by_numpy("c")}
-    return Case(ours, peers, _notes(ours, device), timer=_wall_ms)
+    work = Work(upload=_TABLE_BYTES[device])
+    return Case(ours, peers, work, _notes(ours, device), timer=_wall_ms)
 
 
 def _features(device: str) -> torch.Tensor:
@@ -123,7 +125,7 @@ def _zarr(compression: str | None, device: str) -> Case:
         "zarr": functools.partial(by_zarr, None),
         "zarr, 4 MiB chunks": functools.partial(by_zarr, 8192),
     }
-    return Case(ours, peers, notes, timer=_wall_ms)
+    return Case(ours, peers, Work(x.nbytes, upload=notes["stored_bytes"]), notes, timer=_wall_ms)
 
 
 def _edges(lines: int, device: str) -> Case:
@@ -151,7 +153,7 @@ def _edges(lines: int, device: str) -> Case:
         f"pandas ({engine}) and SciPy": lambda engine=engine: functools.partial(by_pandas, engine)
         for engine in ("c", "pyarrow")
     }
-    return Case(ours, peers, {}, timer=_wall_ms)
+    return Case(ours, peers, Work(file.path.stat().st_size + 4 * lines), {}, timer=_wall_ms)
 
 
 def cases(device: str) -> Cases:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import floors
 import gnnc
 import torch
 import workloads
@@ -17,6 +18,7 @@ from .base import Case, Cases, cached_graph, compiled
 
 FEATURES, HIDDEN, CLASSES, LAYERS = 128, 256, 40, 3
 BATCHES = 16
+_WIDTHS = list(itertools.pairwise([FEATURES, *[HIDDEN] * (LAYERS - 1), CLASSES]))
 
 
 class Batch(NamedTuple):
@@ -69,8 +71,7 @@ def _custom_model() -> nn.Module:
     class Model(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            widths = itertools.pairwise([FEATURES, *[HIDDEN] * (LAYERS - 1), CLASSES])
-            self.convs = nn.ModuleList(itertools.starmap(GatedDifference, widths))
+            self.convs = nn.ModuleList(itertools.starmap(GatedDifference, _WIDTHS))
 
         def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
             for conv in self.convs[:-1]:
@@ -115,10 +116,12 @@ def _whole_graph(name: str, graph_name: str, device: str) -> Case:
     if name in ("gcn", "sage"):
         peers |= {f"{way}-sparse": functools.partial(peer, p, True) for way, p in ways.items()}
     ours = _training(_accelerated(model), [Batch((x, edges), labels, {})])
-    return Case(ours, peers, {"edges": edges.shape[1]}, tf32=True, timer=steady_ms)
+    weights = 2 if name in ("sage", "custom") else 1
+    work = floors.total(floors.layer(len(x), edges.shape[1], *each, weights) for each in _WIDTHS)
+    return Case(ours, peers, work, {"edges": edges.shape[1]}, tf32=True, timer=steady_ms)
 
 
-def _new_graphs(model: nn.Module, batches: Sequence[Batch], device: str) -> Case:
+def _new_graphs(model: nn.Module, batches: Sequence[Batch], work: floors.Work, device: str) -> Case:
     """A call takes a step on each batch, and its time is given for one step."""
     fast = _accelerated(model)
     _training(fast, batches[:1], is_fresh=True)()
@@ -137,7 +140,8 @@ def _new_graphs(model: nn.Module, batches: Sequence[Batch], device: str) -> Case
     if device == "cuda":
         peers["torch.compile"] = lambda: peer(functools.partial(compiled, dynamic=True))
     x, edges, *_ = batches[0].inputs
-    return Case(ours, peers, {"nodes": len(x), "edges": edges.shape[1]}, tf32=True, timer=timer)
+    notes = {"nodes": len(x), "edges": edges.shape[1]}
+    return Case(ours, peers, work, notes, tf32=True, timer=timer)
 
 
 def _sampled(graph_name: str, device: str) -> Case:
@@ -153,7 +157,11 @@ def _sampled(graph_name: str, device: str) -> Case:
         }
         labels = torch.randint(CLASSES, (sample.nodes_per_hop[0],), device=device)
         batches.append(Batch((features[sample.nodes], sample.edge_index), labels, options))
-    return _new_graphs(model, batches, device)
+    work = floors.total(
+        floors.layer(sum(sample.nodes_per_hop[:hops]), sum(sample.edges_per_hop[:hops]), *each, 2)
+        for hops, each in zip(range(LAYERS, 0, -1), _WIDTHS, strict=True)
+    )
+    return _new_graphs(model, batches, work, device)
 
 
 def _small_graphs(device: str) -> Case:
@@ -175,7 +183,8 @@ def _small_graphs(device: str) -> Case:
         _, _, batch, edges = workloads.molecules(count, 1.8, seed, device)
         inputs = torch.randn(len(batch), 32, device=device), edges, batch, count
         batches.append(Batch(inputs, torch.randint(CLASSES, (count,), device=device), {}))
-    return _new_graphs(Classifier().to(device), batches, device)
+    work = floors.layer(len(batch), edges.shape[1], 128, 128, 2).times(LAYERS - 1)
+    return _new_graphs(Classifier().to(device), batches, work, device)
 
 
 def cases(device: str) -> Cases:

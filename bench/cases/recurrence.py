@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import floors
 import gnnc
 import torch
 from timing import Call, steady_ms
@@ -128,8 +129,19 @@ def _hand_peers(kind: Any, matrices: Any, cell: nn.Module, problem: Problem, dev
     return peers
 
 
+def _work(cell: nn.Module, size: Size) -> floors.Work:
+    """Each weight meets each node in each step, and the state takes one hop. EvolveGCN's own
+    matrices meet a weight rather than the nodes, and it has no state on them."""
+    nodes, edges = size.nodes * size.batch, size.edges * size.batch
+    if isinstance(cell, gnnc.nn.EvolveGCNO):
+        return floors.layer(nodes, edges, size.inputs, size.width).times(size.steps)
+    weights = sum(parameter.numel() for parameter in cell.parameters()) / size.width**2
+    return floors.layer(nodes, edges, size.width, size.width, weights).times(size.steps)
+
+
 def _case(cell: nn.Module, problem: Problem, peers: Peers) -> Case:
-    return Case(_ours(cell, problem), peers, problem.size._asdict(), tf32=True, timer=steady_ms)
+    work, notes = _work(cell, problem.size), problem.size._asdict()
+    return Case(_ours(cell, problem), peers, work, notes, tf32=True, timer=steady_ms)
 
 
 def _against_hand_optimised(kind: str, name: str, device: str) -> Case:

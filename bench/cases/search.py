@@ -3,12 +3,14 @@ gnnc its fastest whose recall is no lower than that."""
 
 import functools
 import itertools
+import statistics
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import gnnc
 import torch
 import workloads
+from floors import Work
 from gnnc import cagra, filters
 from timing import Call, median_ms, once_ms
 from torch import Tensor
@@ -18,6 +20,7 @@ from .base import Case, Cases
 K, DEGREE, LEAST_RECALL = 10, 32, 0.97
 _ROWS = {"cuda": 1_000_000, "cpu": 100_000}
 _LISTS = (16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 128, 192, 256)
+_ELEMENT_BYTES = {"exact": 4, "float16": 2, "int8": 1, "bits": 1 / 8}
 
 Search = Callable[..., Any]  # from queries and a setting's keywords to ids
 
@@ -120,6 +123,16 @@ def _unchecked(function: Callable[..., Any], *args: Any, **options: Any) -> Call
     return call
 
 
+def _work(index: cagra.Index, queries: Tensor, size: int) -> Work:
+    """Every row that ends in a walk's list was expanded, so all its neighbours were measured."""
+    listed = cagra.search(cagra.SearchParams(itopk_size=size), index, queries[:100], size)[1]
+    graph = torch.as_tensor(index.graph, device=queries.device)
+    measured = statistics.mean(len(graph[ids].unique()) for ids in listed)
+    row_bytes = queries.shape[1] * _ELEMENT_BYTES[index.traversal]
+    read = len(queries) * (measured * row_bytes + size * graph[0].nbytes)
+    return Work(memory=min(read, len(graph) * row_bytes + graph.nbytes), gathers=read)
+
+
 def _search(dim: int, traversal: str, batch: int | None, device: str) -> Case:
     problem = _problem(dim, device)
     index, queries = _build_ours(problem.rows, traversal), problem.queries[:batch]
@@ -144,13 +157,14 @@ def _search(dim: int, traversal: str, batch: int | None, device: str) -> Case:
         pass  # `peer` fails in the same way, and is listed as failed
     best = _best(frontiers["gnnc"], notes.get("peer_recall", LEAST_RECALL))
     notes |= {"recall": best.recall, "setting": best.setting, "frontiers": frontiers}
-    return Case(_unchecked(ours, queries, **best.setting), {name: peer}, notes)
+    work = _work(index, queries, best.setting["itopk_size"])
+    return Case(_unchecked(ours, queries, **best.setting), {name: peer}, work, notes)
 
 
 def _build(dim: int, device: str) -> Case:
     rows = _problem(dim, device).rows
     peers = {_peer_name(device): lambda: _unchecked(_build_peer, rows)}
-    return Case(_unchecked(_build_ours, rows), peers, {}, timer=once_ms)
+    return Case(_unchecked(_build_ours, rows), peers, Work(2 * rows.nbytes), {}, timer=once_ms)
 
 
 _FILTER = """
@@ -174,7 +188,7 @@ def _filter(dim: int, device: str) -> Case:
 
     traced = search_with(lambda query, row: labels[row] != unwanted[query])
     linked = search_with(filters.from_cuda(_FILTER, labels, unwanted))
-    return Case(linked, {"traced": lambda: traced}, {})
+    return Case(linked, {"traced": lambda: traced}, _work(index, problem.queries, 64), {})
 
 
 def cases(device: str) -> Cases:
@@ -185,3 +199,4 @@ def cases(device: str) -> Cases:
     if device == "cuda":
         yield "search-filter/128", functools.partial(_filter, 128, device)
     yield "search/768", functools.partial(_search, 768, "auto", None, device)
+    yield "search-bits/768", functools.partial(_search, 768, "bits", None, device)

@@ -8,7 +8,7 @@ from timing import Call, steady_ms
 from torch import Tensor
 
 from .base import Case, Cases
-from .recurrence import _InOurOrder, _training
+from .recurrence import Size, _InOurOrder, _training, _work
 from .recurrent_peers import GConvGRU
 
 # The sizes of England's covid data.
@@ -39,9 +39,10 @@ def _covid(device: str) -> Case:
     ours = _training(
         lambda: layer(snapshots, xs, None, packed_weights)[0], list(layer.parameters())
     )
-    notes: dict[str, float] = {"nodes": NODES, "edges": sum(counts), "steps": STEPS}
-    notes |= {"inputs": INPUTS, "width": WIDTH, "terms": TERMS}
-    return Case(ours, {"pyg": eager}, notes, tf32=True, timer=steady_ms)
+    size = Size(NODES, sum(counts) // STEPS, 1, STEPS, INPUTS, WIDTH, TERMS)
+    return Case(
+        ours, {"pyg": eager}, _work(layer, size), size._asdict(), tf32=True, timer=steady_ms
+    )
 
 
 def cases(device: str) -> Cases:

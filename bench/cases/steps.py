@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import floors
 import gnnc
+import layers
 import torch
 import workloads
-from gnnc import _layers as layers
 from timing import Call
 
 from .base import Case, Cases, compiled, forward_and_backward
@@ -56,7 +57,10 @@ def _schnet_step(count: int, device: str) -> Case:
     # torch.compile is no peer here, since it cannot differentiate twice.
     peer = functools.partial(step, functools.partial(model, elements, positions, batch))
     notes = {"atoms": len(elements), "edges": edges.shape[1]}
-    return Case(functools.partial(step, ours), {"pyg": lambda: peer}, notes, tf32=True)
+    # Each block has a square matrix on its edges, and forces double the work.
+    block = floors.layer(len(elements), edges.shape[1], 128, 128, edges.shape[1] / len(elements))
+    work = block.times(2 * len(model.interactions))
+    return Case(functools.partial(step, ours), {"pyg": lambda: peer}, work, notes, tf32=True)
 
 
 @gnnc.jit
@@ -87,10 +91,11 @@ def _link_decoder(by_lookup: bool, count: int, device: str) -> Case:
     peers = {"torch": lambda: unpacking(_pair_scores), "index_select": lambda: unpacking(selected)}
     if device == "cuda":
         peers["torch.compile"] = lambda: unpacking(compiled(_pair_scores))
+    work = floors.Work(2 * z.nbytes + pairs.nbytes, gathers=3 * count * z[0].nbytes)
     if by_lookup:
-        return Case(unpacking(gnnc.jit(_pair_scores)), peers, {})
+        return Case(unpacking(gnnc.jit(_pair_scores)), peers, work, {})
     ours = step(lambda z, fresh: _edge_scores(gnnc.CscGraph.from_edges(fresh, nodes), z))
-    return Case(ours, peers, {})
+    return Case(ours, peers, work, {})
 
 
 def cases(device: str) -> Cases:

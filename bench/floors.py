@@ -1,0 +1,81 @@
+"""The time below which a case cannot go: its least work, at the rates that the machine reaches."""
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import gnnc
+import torch
+from timing import median_ms
+
+_FLOAT, _INDEX = 4, 4
+
+
+class Work(NamedTuple):
+    """The first three are bytes. They may all overlap, so the floor is the longest."""
+
+    memory: float = 0  # each input read once, and each result written once
+    gathers: float = 0  # rows that are read for each edge, which a cache may serve
+    upload: float = 0
+    products: float = 0  # floating-point operations of matrix products
+
+    def times(self, count: float) -> "Work":
+        return Work(*(part * count for part in self))
+
+
+def total(works: Iterable[Work]) -> Work:
+    return Work(*map(sum, zip(*works, strict=True)))
+
+
+def layer(
+    nodes: int, edges: int, inputs: int, outputs: int, weights: float = 1, tables: float = 1
+) -> Work:
+    """Forward and backward, with `weights` matrices, gathering `tables` of the lesser width."""
+    return Work(
+        memory=2 * (nodes * (inputs + outputs) * _FLOAT + edges * _INDEX),
+        gathers=2 * edges * tables * min(inputs, outputs) * _FLOAT,
+        # The input's gradient is left out, since a first layer needs none.
+        products=2 * weights * 2 * nodes * inputs * outputs,
+    )
+
+
+def _gather_rate(device: str) -> float:
+    """gnnc's own, on the easiest graph: equal degrees, and a table that fits the cache."""
+    rows, degree, width = (8192, 512, 128) if device == "cuda" else (512, 64, 64)
+    offsets = torch.arange(0, 16_385 * degree, degree, dtype=torch.int32, device=device)
+    indices = torch.randint(rows, (16_384 * degree,), dtype=torch.int32, device=device)
+    g, x = gnnc.CscGraph(offsets, indices, rows), torch.randn(rows, width, device=device)
+    return len(indices) * width * _FLOAT / median_ms(lambda: g.sum(g.src(x)), device)
+
+
+@functools.cache
+def _product_rate(device: str, tf32: bool) -> float:
+    size = 8192 if device == "cuda" else 1024
+    matrix = torch.randn(size, size, device=device)
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
+    ms = median_ms(lambda: matrix @ matrix, device)
+    torch.backends.cuda.matmul.allow_tf32 = before
+    return 2 * size**3 / ms
+
+
+@functools.cache
+def _byte_rates(device: str) -> tuple[float, float, float]:
+    source = torch.randn(1 << 27, device=device)
+    copy = torch.empty_like(source)
+    host = source.cpu().pin_memory() if device == "cuda" else source
+    return (
+        2 * source.nbytes / median_ms(lambda: copy.copy_(source), device),
+        _gather_rate(device),
+        source.nbytes / median_ms(lambda: copy.copy_(host, non_blocking=True), device),
+    )
+
+
+def rates(device: str, tf32: bool) -> Work:
+    """How much of each the machine does in a millisecond."""
+    return Work(*_byte_rates(device), _product_rate(device, tf32))
+
+
+def floor(work: Work, device: str, tf32: bool) -> tuple[float, str]:
+    """In milliseconds, with the name of the part that sets it."""
+    times = (part / rate for part, rate in zip(work, rates(device, tf32), strict=True))
+    return max(zip(times, Work._fields, strict=True))
