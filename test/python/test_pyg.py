@@ -1,22 +1,27 @@
 """What `gnnc.pyg.accelerate` keeps of a model, and what it does with a user's own layers."""
 
+import collections
 import copy
 import gc
 import inspect
 import io
 import itertools
 import pickle
+import queue
 import random
 import threading
+import types
 import weakref
 
 import gnnc
+import numpy as np
 import pytest
 import torch
 from gnnc._pyg import compiled, graphs
 from gnnc.pyg import accelerate, explain
 from pyg_support import features, perturbed, small_graph, states, twins
 from torch import nn
+from torch.nn.utils import parametrize
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex, utils
@@ -230,6 +235,37 @@ def test_it_pickles_and_copies():
         assert each.convs[0]._gnnc_is_strict
 
 
+@pytest.mark.parametrize("accelerates_first", [False, True])
+def test_a_parametrization_of_the_layer_itself(accelerates_first):
+    both = twins(lambda: pyg.GCNConv(WIDTH, 4))
+    if not accelerates_first:
+        both.fast = copy.deepcopy(both.plain)
+    for model in both:
+        parametrize.register_parametrization(model, "bias", nn.Tanh())
+    accelerate(both.fast)
+    both.agree(X, EDGES)
+    for model in both:
+        parametrize.remove_parametrizations(model, "bias")
+    both.agree(X, EDGES)
+
+
+def test_cached_parametrizations():
+    both = twins(lambda: pyg.GCNConv(WIDTH, 4))
+    for model in both:
+        parametrize.register_parametrization(model.lin, "weight", nn.Tanh())
+    with parametrize.cached():
+        both.agree(X, EDGES, how="parametrizations are being cached")
+
+
+def test_a_layer_that_was_given_a_subclass_is_accelerated_again():
+    plain, fast = pair(lambda: pyg.GCNConv(WIDTH, 4))
+    fast.__class__ = wrapper = type("Wrapped", (type(fast),), {})
+    for is_strict in True, False:
+        assert_close(accelerate(fast, strict=is_strict)(X, EDGES), plain(X, EDGES))
+        assert isinstance(fast, wrapper)
+        assert (states(fast), fast._gnnc_is_strict) == (["compiled"], is_strict)
+
+
 def test_it_moves_between_types_and_devices(device):
     plain, fast = pair(sage)
     for target in "cpu", torch.float64, device, torch.float32, "cpu":
@@ -311,18 +347,18 @@ def test_a_cuda_graph_sees_new_edges():
 
 
 def test_pyg_is_itself_on_other_threads_while_a_layer_is_traced():
-    plain, found = pyg.GCNConv(WIDTH, 2), []
+    plain, found = pyg.GCNConv(WIDTH, 2), queue.SimpleQueue()
 
     class Waiting(pyg.SimpleConv):
         def message(self, x_j):
-            thread = threading.Thread(target=lambda: found.append(plain(X, EDGES)))
+            thread = threading.Thread(target=lambda: found.put(plain(X, EDGES)))
             thread.start()
             thread.join()
             return x_j
 
     code = utils.scatter.__code__
     accelerate(Waiting(), strict=True)(X, EDGES)
-    assert_close(found[0], plain(X, EDGES))
+    assert_close(found.get_nowait(), plain(X, EDGES))
     assert utils.scatter.__code__ is code
 
 
@@ -485,6 +521,22 @@ def test_hooks_run_at_every_call_and_see_values():
         both.agree(X, EDGES)
 
 
+def test_a_hook_on_an_inner_layer_whose_forward_is_called_directly():
+    class Outer(pyg.MessagePassing):
+        def __init__(self):
+            super().__init__()
+            self.inner = pyg.SAGEConv(WIDTH, 4)
+
+        def forward(self, x, edge_index):
+            return self.inner.forward(x, edge_index)
+
+    layer, seen = accelerate(Outer()), queue.SimpleQueue()
+    layer.inner.register_message_forward_hook(lambda *_: seen.put(None))
+    for _ in range(3):
+        layer(X, EDGES)
+    assert seen.qsize() == 3
+
+
 def test_a_hook_on_all_modules():
     layer, seen = accelerate(pyg.SAGEConv(WIDTH, 4)), []
     layer(X, EDGES)
@@ -574,6 +626,7 @@ def custom(forward=None, message=None):
             super().__init__(aggr="mean")
             self.weight, self.calls, self.log = nn.Parameter(torch.ones(WIDTH)), 0, []
             self.register_buffer("average", torch.zeros(WIDTH))
+            self.register_buffer("steps", torch.tensor(0))
 
         def forward(self, x, edge_index):
             y = self.propagate(edge_index, x=x)
@@ -625,6 +678,39 @@ def _logs(layer, _x, y):
     return y + len(layer.log)
 
 
+def _catches(_layer, x, y):
+    try:
+        return y * float(x.detach().sum())
+    except Exception:
+        return y
+
+
+def _catches_for_a_parameter(layer, _x, y):
+    try:
+        return y * layer.weight.cumsum(0)
+    except TypeError:
+        return y
+
+
+def _edits_under_no_grad(_layer, x, y):
+    y = y + x
+    with torch.no_grad():
+        y.clamp_(-0.5, 0.5)
+    return y + x
+
+
+def _edits_through_einsum(_layer, x, y):
+    y = y + x
+    torch.einsum("ij->ji", y).mul_(2)
+    return y
+
+
+def _resets_a_counter(layer, _x, y):
+    layer.steps += 1
+    layer.steps = torch.zeros((), dtype=torch.long)
+    return y
+
+
 class _Reversed(torch.autograd.Function):
     @staticmethod
     def forward(_ctx, x):
@@ -648,6 +734,13 @@ class _Reversed(torch.autograd.Function):
         (_edits_a_view, "after editing another view"),
         (_edits_a_buffer, "edits a parameter, a buffer or a constant"),
         (_logs, "changes the contents of log"),
+        (_catches, "depends on a tensor's values (test_pyg.py:"),
+        (_catches_for_a_parameter, "torch's cumsum cannot be traced"),
+        (_edits_under_no_grad, "under no_grad"),
+        (_edits_through_einsum, "after editing another view"),
+        (_resets_a_counter, "both updates and replaces its buffer steps"),
+        (lambda _, x, y: (y[None] * 2).squeeze_(0), "changes a tensor's shape in place"),
+        (lambda _, x, y: collections.OrderedDict(y=y), "of type OrderedDict"),
     ],
 )
 def test_only_what_cannot_be_traced_is_left_to_pyg(forward, reason):
@@ -655,6 +748,124 @@ def test_only_what_cannot_be_traced_is_left_to_pyg(forward, reason):
     for x in X, -X:
         both.agree(x, EDGES, how=reason)
         assert states(both.fast)[0].startswith(PARTLY)
+
+
+def _takes_roots(_layer, x, y):
+    y = y + x
+    y[y > 0] **= 0.5
+    return y
+
+
+def _copies_without_gradient(_layer, x, y):
+    y, mask = y + x, x > 0
+    with torch.no_grad():
+        chosen = x[mask]
+    y[mask] = chosen
+    return y
+
+
+def _joins_without_gradient(_layer, x, y):
+    with torch.no_grad():
+        joined = torch.cat([x[:, None], y[:, None]], 2)
+    return joined[:, 0].sum(1, keepdim=True) * y
+
+
+def _edits_its_own_under_no_grad(_layer, x, y):
+    with torch.no_grad():
+        gate = (x + y).relu_()
+    return gate * y
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [_takes_roots, _copies_without_gradient, _joins_without_gradient, _edits_its_own_under_no_grad],
+)
+def test_gradients_go_only_where_torchs_do(forward):
+    twins(custom(forward)).agree(X, EDGES)
+
+
+def _counts_in_an_object(held):
+    held.calls += 1
+    return held.calls
+
+
+def _counts_in_a_closure():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+        return calls
+
+    return count
+
+
+@pytest.mark.parametrize(
+    ("make", "advance"),
+    [
+        (lambda: types.SimpleNamespace(calls=0), _counts_in_an_object),
+        (_counts_in_a_closure, lambda held: held()),
+        (lambda: {"log": []}, lambda held: held["log"].append(0) or len(held["log"])),
+        (collections.deque, lambda held: held.append(0) or len(held)),
+        (lambda: collections.Counter(a=1), lambda held: held.update("a") or held["a"]),
+        (lambda: [1, 2, 3], lambda held: held.append(held.pop(0)) or held[0]),
+        (lambda: np.ones(1), lambda held: float(np.add(held, 1, out=held)[0])),
+        (lambda: np.random.default_rng(0), lambda held: held.random()),
+        (lambda: np.random.RandomState(0), lambda held: held.rand()),
+        (lambda: random.Random(0), lambda held: held.random()),
+        (lambda: iter(range(1, 9)), next),
+    ],
+)
+def test_python_state_advances_once_at_each_call(make, advance):
+    both = twins(custom(lambda layer, _x, y: y * advance(layer.held)))
+    for model in both:
+        model.held = make()
+    for _ in range(3):
+        both.agree(X, EDGES, how="runs in PyG")
+
+
+def test_lists_outside_the_layer_get_real_tensors():
+    seen, given = [], []
+
+    class Recording(pyg.SimpleConv):
+        def forward(self, x, edge_index, into=None):
+            y = self.propagate(edge_index, x=(x, x), edge_weight=None)
+            (seen if into is None else into).append(y)
+            return y
+
+    layer = accelerate(Recording(), strict=True)
+    expected = [layer(x, EDGES) for x in (X, -X)]
+    assert_close(seen, expected)
+    layer(X, EDGES, given)
+    assert_close(given, expected[:1])
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+def test_a_layer_may_ask_what_kind_of_graph_it_has():
+    def asking(question):
+        class Asking(pyg.SimpleConv):
+            def forward(self, x, edge_index):
+                y = self.propagate(edge_index, x=(x, x), edge_weight=None)
+                return y if question(edge_index) else -y
+
+        return twins(Asking)
+
+    index = EdgeIndex(utils.to_undirected(EDGES), is_undirected=True)
+    asking(lambda e: isinstance(e, EdgeIndex)).agree(X, index).agree(X, EDGES)
+    asking(lambda e: getattr(e, "is_undirected", False)).agree(X, index, how=PARTLY)
+    matrix = utils.to_torch_csr_tensor(EDGES, size=(NODES, NODES))
+    asking(lambda e: e.layout == torch.sparse_csr).agree(X, matrix, how=PARTLY)
+    asking(lambda e: e.is_sparse).agree(X, matrix, how=PARTLY)
+
+
+def test_a_new_default_dtype_is_honoured():
+    layer = accelerate(custom(lambda _, x, y: torch.ones(x.size(0)))())
+    assert layer(X, EDGES).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert layer(X, EDGES).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_an_edit_of_an_argument_reaches_the_caller():
@@ -686,6 +897,8 @@ def test_a_message_that_cannot_be_traced_is_tried_only_once():
         lambda _, x, y: y * len(x),
         lambda _, x, y: y * sum(range(x.size(0))),
         lambda _, x, y: y * (x.size(0) // 4),
+        lambda _, x, y: y if isinstance(x.size(0), int) else -y,
+        lambda _, x, y: y * len(f"{x.size(0)}"),
     ],
 )
 def test_python_may_depend_on_the_number_of_nodes(forward):

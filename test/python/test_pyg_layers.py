@@ -201,6 +201,29 @@ def test_relational_layers(device, kind):
     without_features.agree(None, EDGES, types, how="compiled in part (propagate)")
 
 
+def test_a_relational_layer_that_passes_messages_in_its_own_way():
+    class Doubling(pyg.RGCNConv):
+        def propagate(self, *args, **kwargs):
+            return 2 * pyg.MessagePassing.propagate(self, *args, **kwargs)
+
+    types = torch.arange(EDGES.shape[1]) % RELATIONS
+    twins(lambda: Doubling(WIDTH, 4, RELATIONS)).agree(X, EDGES, types, how="in part")
+    for change in (
+        lambda layer: layer.aggr_module.register_forward_hook(lambda _m, _inputs, y: 2 * y),
+        lambda layer: setattr(layer, "message", lambda x_j, edge_type_ptr: 2 * x_j),
+    ):
+        both = twins(lambda: pyg.RGCNConv(WIDTH, 4, RELATIONS)).agree(X, EDGES, types)
+        for model in both:
+            change(model)
+        both.agree(X, EDGES, types, how="runs in PyG")
+
+
+def test_pyg_ignores_the_flow_where_it_multiplies_by_an_edge_index():
+    edges = EdgeIndex(EDGES, sparse_size=(NODES, NODES)).sort_by("col")[0]
+    both = twins(lambda: pyg.GraphConv(WIDTH, 4, flow="target_to_source"))
+    both.agree(X, edges, WEIGHTS, how="PyG ignores its flow")
+
+
 def test_cheb_takes_an_eigenvalue_for_each_graph(device):
     edges, batch = torch.tensor([[0, 1, 2, 3, 4], [1, 0, 3, 4, 3]]), torch.tensor([0, 0, 1, 1, 1])
     both = Twins(module_of(LAYERS["cheb"]), device)

@@ -36,6 +36,7 @@ class Form(NamedTuple):
     size: tuple[Key, tuple[bool, ...]] | None  # the argument `size`, and which entries it has
     nodes: tuple[tuple[Key, int | None, int], ...]  # argument, place in a pair, row of the edges
     constants: tuple[tuple[Key, Any], ...]
+    default_dtype: torch.dtype
 
 
 class Call(NamedTuple):
@@ -137,6 +138,9 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
         raise Refusal(f"its graph is {_describe(edges)}")
     index_type = sized = None
     if type(edges) is EdgeIndex:
+        is_fused = getattr(layer, "SUPPORTS_FUSED_EDGE_INDEX", False) and edges.is_sorted_by_col
+        if is_fused and is_flipped(layer):
+            raise Refusal("PyG ignores its flow for an EdgeIndex that is sorted by column")
         counts = list(edges.sparse_size())
         index_type, sized = INDEX_TYPES[edges.dtype], tuple(n is not None for n in counts)
     elif edges.layout is torch.strided:
@@ -160,7 +164,8 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     if weights is not None:
         tensors[WEIGHTS] = weights
     first, second = counts
-    form = Form(method, found[0], index_type, sized, is_cached, size, (*nodes,), (*constants,))
+    graph = found[0], index_type, sized, is_cached
+    form = Form(method, *graph, size, (*nodes,), (*constants,), torch.get_default_dtype())
     pair = second if first is None else first, first if second is None else second
     return Call(form, edges, pair, tensors, None not in counts)
 

@@ -9,7 +9,7 @@ import torch
 
 from .. import _tree
 from .._reach import is_plain
-from . import session, stand_ins
+from . import session, stand_ins, surroundings
 from .session import Refusal
 
 
@@ -42,11 +42,6 @@ def buffers_of(layer: Any) -> dict[int, tuple[tuple[str, ...], str]]:
     }
 
 
-def _contents(container: Any) -> list[int]:
-    items = [*container, *container.values()] if isinstance(container, dict) else container
-    return list(map(id, items))
-
-
 def _generator_states() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
@@ -63,24 +58,25 @@ class Snapshot:
             for table in (vars(module), module._buffers)
         ]
         self._containers = [
-            (name, value, value.copy())
+            surroundings.contents_of(value, name)
             for _, table, _ in self._tables
             for name, value in table.items()
             if isinstance(value, (list, dict, set)) and name != "_buffers"
         ]
+        self._saved = [surroundings.contents_of(table, "") for _, table, _ in self._tables]
 
     def changes(self) -> dict[Effect, Any]:
         if _generator_states() != self._generators:
             raise Refusal("it draws random numbers in Python or NumPy")
-        for name, container, before in self._containers:
-            if sorted(_contents(container)) != sorted(_contents(before)):
-                raise Refusal(f"it changes the contents of {name}")
+        surroundings.require_unchanged(self._containers)
         effects: dict[Effect, Any] = {}
         for path, table, before in self._tables:
             for name in before | table:
                 value = table.get(name, _ABSENT)
                 if value is before.get(name, _ABSENT):
                     continue
+                if id(before.get(name)) in session.current().updated:
+                    raise Refusal(f"it both updates and replaces its buffer {name}")
                 if is_plain(value):
                     effects[Effect("constant", path, name, value)] = None
                 elif all(
@@ -92,18 +88,7 @@ class Snapshot:
         return effects
 
     def restore(self) -> None:
-        for _, container, before in self._tables + self._containers:
-            _restore(container, before)
-
-
-def _restore(container: Any, before: Any) -> None:
-    if _contents(container) == _contents(before):
-        return
-    if isinstance(container, list):
-        container[:] = before
-    else:
-        container.clear()
-        container.update(before)
+        surroundings.restore(self._saved + self._containers)
 
 
 def update(kind: Literal["count", "blend"], buffer: Any, constant: Any, result: Any = None) -> None:

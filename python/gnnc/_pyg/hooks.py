@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
+from torch.nn.utils import parametrize
 
 from . import session
 
@@ -27,11 +28,19 @@ def obstacle(layer: Any) -> str | None:
     return None
 
 
+def has_any(module: Any) -> bool:
+    return any(map(vars(module).get, _OF_MODULES))
+
+
 def _refuse(module: Any, _inputs: Any) -> None:
-    if session.is_tracing() and (obstacle(module) or any(map(vars(module).get, _OF_MODULES))):
+    if not session.is_tracing():
+        return
+    if parametrize._cache_enabled and isinstance(module, parametrize.ParametrizationList):
+        session.refuse("its parametrizations are being cached")
+    if obstacle(module) or has_any(module):
         is_lazy = any(map(torch.nn.parameter.is_lazy, module._parameters.values()))
         problem = "is not initialised yet" if is_lazy else "has a hook"
-        raise session.Refusal(f"a {type(module).__name__} in it {problem}")
+        session.refuse(f"a {type(module).__name__} in it {problem}")
 
 
 @contextmanager

@@ -14,10 +14,11 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.nn.utils import parametrize
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from .._tracing import state as _tracing
-from . import compiled, models
+from . import compiled, models, session
 from .hooks import obstacle
 from .session import Refusal
 
@@ -62,6 +63,8 @@ def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 @torch.compiler.disable(reason="an accelerated layer keeps its graph, and so runs by itself")
 def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if _tracing.tracer is not None:
+        if session.is_tracing() and (hindrance := obstacle(layer)):
+            session.refuse(f"a {type(layer).__name__} in it runs in PyG, since {hindrance}")
         return _fall_back(layer, method, args, kwargs, None)
     if isinstance(layer, BasicGNN):
         return _call_model(layer, args, kwargs)
@@ -153,9 +156,26 @@ def _accelerated_class(kind: type, is_strict: bool) -> type:
     return accelerated
 
 
+def _class_for(layer: Any, is_strict: bool) -> type:
+    kind: Any = type(layer)
+    if parametrize.is_parametrized(layer):
+        # torch has made a subclass, and edits and drops it as the layer's own class.
+        (base,) = kind.__bases__
+        base = _accelerated_class(vars(base).get("_gnnc_original", base), is_strict)
+        members = dict(vars(kind))
+    elif hasattr(kind, "_gnnc_original") and "_gnnc_original" not in vars(kind):
+        # Something else has made a subclass since, as `fully_shard` does.
+        if kind._gnnc_is_strict == is_strict:
+            return kind
+        base, members = kind, {"_gnnc_is_strict": is_strict}
+    else:
+        return _accelerated_class(vars(kind).get("_gnnc_original", kind), is_strict)
+    made: type = type(kind)(kind.__name__, (base,), members)
+    return made
+
+
 def accelerate(layer: Any, is_strict: bool) -> None:
-    kind = vars(type(layer)).get("_gnnc_original", type(layer))
-    layer.__class__ = _accelerated_class(kind, is_strict)
+    layer.__class__ = _class_for(layer, is_strict)
     _outcomes[layer] = {}
     compiled.forget(layer)
 

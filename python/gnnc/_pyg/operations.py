@@ -12,8 +12,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _tree
+from .._dtypes import FLOATS
 from .._trace import elementwise, reductions, shaping, torch_calls, torch_layers
 from .._trace.dims import normalize_axis
+from .._trace.refusals import call_or_explain
 from .._trace.trace import Tracer
 from .._trace.value import Traced, TracedSize
 from . import effects, origins, scatter, session, sizes, stand_ins
@@ -71,6 +73,7 @@ def _sparse_attributes(matrix: Any) -> dict[str, Any]:
     }
 
 
+@session.noting_failure
 def attribute(x: Any, name: str) -> Any:
     session.current()
     if isinstance(x, stand_ins.Adjacency) and name in (sparse := _sparse_attributes(x)):
@@ -112,12 +115,17 @@ def _is_mask(key: Any) -> bool:
     return isinstance(key, stand_ins.StandIn) and key.dtype == torch.bool
 
 
+def _spread(mask: Any, over: Traced) -> Traced:
+    return shaping.padded(mask.array, after=over.ndim - mask.ndim)
+
+
 def _index_select(input: Any, dim: int, index: Any) -> Any:
     if not _is_row(index):
         return NotImplemented
     rows = stand_ins.unwrap(input)
     result = stand_ins.wrap(index.end.graph._gather(index.end.name, rows, dim))
-    result.origin = origins.Gathered(index.end, rows, normalize_axis(dim, rows.ndim))
+    if torch.is_grad_enabled():  # or else what is taken from its origin would have a gradient
+        result.origin = origins.Gathered(index.end, rows, normalize_axis(dim, rows.ndim))
     return result
 
 
@@ -127,7 +135,8 @@ def _cat(tensors: Any, dim: int = 0, **options: Any) -> Any:
     arrays = stand_ins.unwrap(tensors)
     parts = [getattr(x, "origin", None) or a for x, a in zip(tensors, arrays, strict=True)]
     result = stand_ins.wrap(shaping.concat(arrays, dim))
-    result.origin = origins.Joined(parts, normalize_axis(dim, result.ndim))
+    if torch.is_grad_enabled():
+        result.origin = origins.Joined(parts, normalize_axis(dim, result.ndim))
     return result
 
 
@@ -151,7 +160,10 @@ def _getitem(x: Any, key: Any) -> Any:
             part = origins.select(x.origin, len(before), last)
             return NotImplemented if part is None else stand_ins.wrap(part, x.memory)
     if _is_mask(key):
-        return stand_ins.Selection(stand_ins.unwrap(x), key)
+        whole = stand_ins.unwrap(x)
+        if whole.node.dtype in FLOATS:  # so that the others' gradient cannot be 0 times NaN
+            whole = elementwise.where(_spread(key, whole), whole, 1)
+        return stand_ins.Selection(whole, key.array)
     return NotImplemented
 
 
@@ -162,12 +174,12 @@ def _editable(target: Any) -> Any:
 
 
 def _setitem(x: Any, key: Any, value: Any) -> None:
-    if isinstance(value, stand_ins.Selection) and value.mask is key:
+    if isinstance(value, stand_ins.Selection) and _is_mask(key) and value.mask is key.array:
         value = value.whole
     elif not (_is_mask(key) and isinstance(value, (int, float))):
         raise Refusal("it assigns to a part of a tensor")
-    mask = shaping.padded(key.array, after=x.ndim - key.ndim)
-    _editable(x).overwrite(elementwise.where(mask, value, x.array))
+    old = _editable(x).array
+    x.overwrite(elementwise.where(_spread(key, old), value, old))
 
 
 def _rows(x: Any, dim: int = 0) -> Any:
@@ -266,7 +278,10 @@ def _edit(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     elif is_by_number and name == "add" and _is_counter(target):
         effects.update("count", target, others[0])
     else:
-        _editable(target).overwrite(call(function, args, kwargs, name).array)
+        result = call(function, args, kwargs, name)
+        if not torch.can_cast(result.dtype, _editable(target).dtype):
+            raise Refusal(f"it writes {result.dtype} values to a tensor of {target.dtype}")
+        target.overwrite(result.array)
     return target
 
 
@@ -276,6 +291,7 @@ def _without_edit(name: str) -> str | None:
     return name[:-1] if is_in_place else _AUGMENTED.get(name)
 
 
+@session.noting_failure
 def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Any:
     name = name or getattr(function, "__name__", "")
     if kwargs.get("inplace"):
@@ -283,8 +299,12 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
     if pure := _without_edit(name):
         function = getattr(torch.Tensor, pure, None) or getattr(torch.nn.functional, pure, function)
         return _edit(function, pure, args, kwargs)
-    if name in _HANDLERS and (result := _HANDLERS[name](*args, **kwargs)) is not NotImplemented:
-        return result
+    if name in _HANDLERS:
+        result = call_or_explain(f"torch's {name}", _HANDLERS[name], args, kwargs)
+        if result is not NotImplemented:
+            return result
+    if name == "__set__":
+        raise Refusal(f"it assigns to a tensor's {function.__self__.__name__}")
     if name in _READING:
         raise Refusal("its Python code depends on a tensor's values")
     if not torch_calls.can_trace(function):
@@ -295,6 +315,8 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
         arrays = [as_autocast_widens(x) if isinstance(x, Traced) else x for x in arrays]
     result = torch_calls.call(function, arrays, options)
     first = args[0] if args else None
+    if name == "einsum" and len(operands := _tree.leaves_of(args[1:])) == 1:
+        return stand_ins.wrap(result, getattr(operands[0], "memory", stand_ins.Memory(True)))
     if not isinstance(first, stand_ins.StandIn):
         return stand_ins.wrap(result, stand_ins.Memory(True) if _may_be_view(name) else None)
     result = stand_ins.wrap(result, first.memory if _may_be_view(name) else None)
@@ -321,7 +343,11 @@ class Tracing(TorchFunctionMode):
             result = call(function, args, kwargs)
         else:
             memory = stand_ins.Memory(name == "__get__" or _may_be_view(name))
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except Exception as error:
+                session.note_failure(error)
+                raise
             if not any(isinstance(leaf, Traced) for leaf in _tree.leaves_of(result)):
                 return result
             result = stand_ins.wrap(result, memory)

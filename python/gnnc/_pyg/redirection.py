@@ -8,7 +8,8 @@ from typing import Any
 
 from . import session
 
-_lock = threading.RLock()
+lock = threading.RLock()
+"""One thread traces at a time."""
 
 
 def _trampoline(*args: Any, _gnnc_target: Any = None, **kwargs: Any) -> Any:
@@ -21,8 +22,10 @@ def _chooser(function: Any, replacement: Callable[..., Any]) -> Callable[..., An
     )
     original.__kwdefaults__ = function.__kwdefaults__
 
+    noting = session.noting_failure(replacement)
+
     def choose(*args: Any, **kwargs: Any) -> Any:
-        result = replacement(*args, **kwargs) if session.is_tracing() else NotImplemented
+        result = noting(*args, **kwargs) if session.is_tracing() else NotImplemented
         return original(*args, **kwargs) if result is NotImplemented else result
 
     return choose
@@ -32,7 +35,7 @@ def _chooser(function: Any, replacement: Callable[..., Any]) -> Callable[..., An
 def redirected(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
     """It swaps each function's code, which serves every name that it was imported under. Other
     threads still get the original's result."""
-    with _lock:
+    with lock:
         saved = [(f, f.__code__, f.__kwdefaults__) for f in replacements]
         try:
             for function, replacement in replacements.items():

@@ -1,15 +1,20 @@
 """What one trace of a layer keeps besides its program."""
 
+import functools
+import sys
 import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from .._trace.dims import Dim
 from .._trace.trace import Tracer
 from .._trace.value import Traced
+
+_LIBRARIES = {"gnnc", "torch", "torch_geometric", *sys.stdlib_module_names}
 
 
 class Refusal(Exception):
@@ -29,6 +34,8 @@ class Session:
         default_factory=lambda: defaultdict(list)
     )
     """By instruction, the sizes that were taken for ints."""
+    failure: Exception | None = None
+    """The first error that the trace raised into the layer's code."""
 
 
 class _State(threading.local):
@@ -41,6 +48,42 @@ state = _State()
 def is_tracing() -> bool:
     """False on other threads, and while gnnc itself works on real tensors."""
     return state.session is not None and Tracer.is_active()
+
+
+def noting_failure(function: Callable[..., Any]) -> Any:
+    """The layer's code may catch the error, and go a way that it would not go in PyG."""
+
+    @functools.wraps(function)
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            note_failure(error)
+            raise
+
+    return noting
+
+
+def note_failure(error: Exception) -> None:
+    if state.session is not None and state.session.failure is None:
+        state.session.failure = error
+
+
+@noting_failure
+def refuse(reason: str) -> NoReturn:
+    raise Refusal(reason)
+
+
+def is_users(module: str) -> bool:
+    """PyG names the modules that it generates after the layer's."""
+    is_generated = module.endswith(("_propagate", "_edge_updater"))
+    return not is_generated and module.partition(".")[0] not in _LIBRARIES
+
+
+def is_asked_by_user() -> bool:
+    """Whether the caller's caller is a layer's own code. PyG's code does the same for each kind of
+    graph or size, so only that of others must not be misled by a stand-in."""
+    return is_users(str(sys._getframe(2).f_globals.get("__name__")))
 
 
 def current() -> Session:

@@ -54,6 +54,14 @@ class Count(TracedSize):
         session.current().read_sizes[frame.f_code, frame.f_lasti].append(self.dim)
         return int(self.dim.root.hint or 0)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks for last."""
+        return int if session.is_asked_by_user() else Count
+
+    def __repr__(self) -> str:
+        return str(self.dim.observe()) if session.is_tracing() else super().__repr__()
+
     def __bool__(self) -> bool:
         return bool(self != 0)
 

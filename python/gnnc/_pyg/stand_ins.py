@@ -8,6 +8,7 @@ import weakref
 from typing import Any, NamedTuple
 
 import torch
+from torch_geometric import EdgeIndex
 
 from .. import _tree
 from .._dtypes import DType
@@ -19,6 +20,7 @@ from .origins import Gathered, Joined
 from .session import Refusal
 
 _PUBLIC = frozenset(name for name in dir(torch.Tensor) if name[0] != "_") | {"_indices", "_values"}
+_OF_EDGE_INDEX = frozenset(name for name in vars(EdgeIndex) if name[0] != "_")
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _OPERATORS = (
     *(prefix + name for name in _BINARY for prefix in ("", "r", "i")),
@@ -44,6 +46,7 @@ class Memory:
     def __init__(self, is_callers: bool = False) -> None:
         self.is_callers = is_callers
         self.edits = 0
+        self.may_have_gradient = torch.is_grad_enabled()
 
 
 class StandIn(torch.Tensor):
@@ -71,7 +74,11 @@ class StandIn(torch.Tensor):
     def overwrite(self, array: Traced) -> None:
         if self.memory.is_callers:
             raise Refusal("it edits an argument or a parameter in place")
+        if self.memory.may_have_gradient and not torch.is_grad_enabled():
+            raise Refusal("it edits in place, under no_grad, a tensor that was made outside it")
         old = self.array
+        if array.ndim != old.ndim:
+            raise Refusal("it changes a tensor's shape in place")
         self._array = shaping.stretch(array.astype(old.node.dtype), old.dims, "an edit in place")
         self.memory.edits += 1
         self._edits, self.end, self.origin = self.memory.edits, None, None
@@ -128,7 +135,18 @@ class Edges(StandIn):
         return StandIn(self.graph._gather(end.name, nodes, 0), Memory(True), end)
 
     def of(self, graph: TracedGraph) -> "Edges":
-        return Edges(graph, self.flipped, self.index_type, self.sized)
+        return type(self)(graph, self.flipped, self.index_type, self.sized)
+
+
+class IndexEdges(Edges):
+    """An `EdgeIndex`. To PyG's code it poses as a plain tensor."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__class__" and session.is_asked_by_user():
+            return EdgeIndex  # for `isinstance`
+        if name in _OF_EDGE_INDEX and session.is_asked_by_user():
+            session.refuse(f"it reads its EdgeIndex's {name}")
+        return super().__getattribute__(name)
 
 
 class Adjacency(StandIn):
@@ -144,6 +162,11 @@ class Adjacency(StandIn):
         self.graph, self.is_merged, self.is_loopless = graph, is_merged, is_loopless
         self.weights: Traced = graph.edge(unwrap(weights))
 
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("layout", "is_sparse") and session.is_asked_by_user():
+            session.refuse(f"it reads its sparse matrix's {name}")
+        return super().__getattribute__(name)
+
     def entries(self) -> tuple[Edges, StandIn]:
         if not self.is_merged:
             raise Refusal("it reads the entries of a sparse matrix that it has added loops to")
@@ -153,7 +176,7 @@ class Adjacency(StandIn):
 class Selection(StandIn):
     """`whole[mask]`, which can only be edited and written back, as in `x[mask] -= 1`."""
 
-    def __init__(self, whole: Traced, mask: StandIn) -> None:
+    def __init__(self, whole: Traced, mask: Traced) -> None:
         super().__init__("it selects by a mask, which gives a shape that depends on the data")
         self.whole, self.mask = whole, mask
 

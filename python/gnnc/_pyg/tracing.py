@@ -9,12 +9,12 @@ import torch
 
 from .. import _tree
 from .._trace.value import Traced
-from . import calls, effects, hooks, operations, session, utilities
+from . import calls, effects, hooks, operations, session, surroundings, utilities
 from .calls import Form, Key
-from .redirection import redirected
+from .redirection import lock, redirected
 from .session import Refusal, Session
 from .sizes import Count
-from .stand_ins import Adjacency, Edges, Memory, StandIn, unwrap, wrap
+from .stand_ins import Adjacency, Edges, IndexEdges, Memory, StandIn, unwrap, wrap
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def _tracing(layer: Any) -> Iterator[Session]:
         try:
             yield current
         finally:
-            session.state.session = None
+            session.state.session = current.failure = None
 
 
 def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:
@@ -39,7 +39,8 @@ def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[
     if form.index_type is None:
         edges, weights = Adjacency(g, weights), None
     else:
-        edges = Edges(g, is_flipped, form.index_type, form.sized)
+        kind = Edges if form.sized is None else IndexEdges
+        edges = kind(g, is_flipped, form.index_type, form.sized)
     given[form.edges] = edges
     if form.is_cached:
         vars(layer)[calls.CACHE] = edges, weights
@@ -61,6 +62,15 @@ def _as_result(leaf: Any) -> Traced | None:
     return result
 
 
+def _require_plain(tree: Any) -> None:
+    """Results are put together again from plain containers and named tuples."""
+    if isinstance(tree, (dict, list, tuple)):
+        if type(tree) not in (dict, list, tuple) and not hasattr(tree, "_fields"):
+            raise Refusal(f"it returns or keeps an object of type {type(tree).__name__}")
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            _require_plain(item)
+
+
 def _run(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
     original = effects.Snapshot(layer)
     try:
@@ -68,9 +78,18 @@ def _run(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
         args = [given[at] for at in range(sum(type(key) is int for key in given))]
         kwargs = {key: value for key, value in given.items() if type(key) is str}
         before = effects.Snapshot(layer)
+        lists = [
+            surroundings.contents_of(value, "a list that it is given")
+            for value in given.values()
+            if type(value) is list
+        ]
         with operations.Tracing():
             result = getattr(layer._gnnc_original, form.method)(layer, *args, **kwargs)
+        if failure := session.current().failure:
+            raise failure
+        surroundings.require_unchanged(lists)
         changes = before.changes() | session.current().updates
+        _require_plain((result, changes))
         return _tree.map_leaves(_as_result, (result, changes))
     finally:
         original.restore()
@@ -85,7 +104,7 @@ def _is_any_kept(current: Session) -> bool:
 
 def trace(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
     """The method's result, and its effects."""
-    with _tracing(layer) as current:
+    with lock, surroundings.guarded(layer), _tracing(layer) as current:
         outcome = _run(layer, g, tensors, form)
     if _is_any_kept(current):
         raise Refusal("it keeps a tensor somewhere other than in an attribute")

@@ -24,8 +24,8 @@ from .._trace import creation, reductions
 from .._trace.dims import normalize_axis
 from .._trace.graph import TracedGraph
 from .._trace.value import Traced
-from . import operations, scatter
-from .session import Refusal
+from . import hooks, operations, scatter
+from .session import Refusal, is_users
 from .sizes import Count, require_equal
 from .stand_ins import Adjacency, Edges, StandIn, unwrap, wrap
 
@@ -250,6 +250,9 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     methods = "message", "aggregate", "update"
     if not (
         all(getattr(type(self), name) is getattr(kind, name) for name in methods)
+        and vars(self).keys().isdisjoint((*methods, "propagate"))
+        and not is_users(type(self).propagate.__module__)
+        and not (hooks.obstacle(self) or hooks.has_any(self.aggr_module))
         and type(self.aggr_module) in (MeanAggregation, SumAggregation)
         and self.flow == "source_to_target"
         and isinstance(edge_index, Edges)
