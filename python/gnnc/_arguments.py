@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _tree
-from ._backends import NUMPY, Backend, accept_array, backend_of
+from ._backends import NUMPY, Backend, accept_array, backend_of, has_dlpack
 from ._imported import imported_torch
 from ._method import METHODS
 from ._reach import is_plain
@@ -166,11 +166,7 @@ class Arguments:
             value = value.node.pytype(value)
         if isinstance(value, np.bool_):
             value = bool(value)
-        if (
-            isinstance(value, Topology)
-            or hasattr(value, "__dlpack__")
-            or not isinstance(value, Hashable)
-        ):
+        if isinstance(value, Topology) or has_dlpack(value) or not isinstance(value, Hashable):
             raise TypeError(
                 f"{name} is a {type(value).__name__}, which cannot be a static argument; "
                 "pass arrays, graphs, numbers or hashable values"

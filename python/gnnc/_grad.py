@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _tree
 from ._arguments import weakly_held
+from ._backends import has_dlpack
 from ._dtypes import FLOATS
 from ._jit import JitFunction
 from ._method import METHODS
@@ -115,7 +116,7 @@ def _gradient(
 def _variable(name: str, value: Any) -> Traced | None:
     if value is None:
         return None
-    if not isinstance(value, (Traced, TracedSize, Real)) and not hasattr(value, "__dlpack__"):
+    if not isinstance(value, (Traced, TracedSize, Real)) and not has_dlpack(value):
         raise TypeError(
             f"grad differentiates by arrays and floats, but {name} is a {type(value).__name__}"
         )

@@ -118,6 +118,7 @@ class _Walk:
         self.steps: list[Step] = []
         self._wanted = wanted
         self._seen: set[int] = set()
+        self._methods: set[tuple[type, str]] = set()
         torch = imported_torch()
         self._module_type = torch.nn.Module if torch else None
 
@@ -267,11 +268,20 @@ class _Walk:
                 if isinstance(member, types.MemberDescriptorType):
                     if owner is not kind and hasattr(owner, name):
                         self._attributes(at, [name])
+                elif isinstance(member, types.FunctionType) and not is_library:
+                    self._method(base if name in found else kind, name)
                 elif is_descriptor and callable(method):
                     self.add(-1, "fixed", method, method, name, "passage")
                 elif not (is_library or is_descriptor or is_hidden):
                     self._attributes(at, [name])
                 found.add(name)
+
+    def _method(self, kind: type, name: str) -> None:
+        """Through its class, where it may be replaced."""
+        if (kind, name) not in self._methods:
+            self._methods.add((kind, name))
+            holder = self.add(-1, "fixed", kind, kind, "", "passage")
+            self.add(holder, "attribute", name, getattr(kind, name), f"{kind.__name__}.{name}")
 
 
 @functools.cache

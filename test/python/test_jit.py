@@ -97,6 +97,15 @@ def test_numbers_are_run_time_values_unless_static():
     np.testing.assert_array_equal(static(X, 3, True), -3 * X)
 
 
+def test_numpys_scalars_and_their_types_are_not_arrays():
+    @gnnc.jit(static_argnames=("kind", "count"))
+    def f(x, kind, count, factor):
+        return (x.to(kind) * factor * np.float32(2)).reshape(count, -1)[np.int64(1)]
+
+    y = f(X, np.float16, np.int64(2), np.float64(0.5))
+    assert (y.dtype, y.tolist()) == (np.float16, [4, 5, 6])
+
+
 def test_a_size_that_python_has_seen_is_not_reused():
     scaled = gnnc.jit(lambda g, x: g.sum(g.src(x)) * len(x) / x.shape[1])
     larger = gnnc.CscGraph.from_edges(EDGES, 4)
@@ -314,3 +323,22 @@ def test_bad_options_are_named():
         gnnc.jit(lambda x: x, static_argnames="y")
     with pytest.raises(ValueError, match="target='cuda', but its arguments are on cpu"):
         gnnc.jit(lambda x: x, target="cuda")(X)
+
+
+def test_a_method_that_is_replaced_on_its_class_is_noticed():
+    class Base:
+        def scale(self, x):
+            return 2 * x
+
+    class Layer(Base):
+        pass
+
+    layer, x = Layer(), np.ones(1)
+    function = gnnc.jit(lambda x: layer.scale(x))
+    assert [function(x), function(x)] == [2, 2]
+    Base.scale = lambda self, x: 3 * x
+    assert function(x) == 3
+    Layer.scale = lambda self, x: super(Layer, self).scale(x) + 1
+    assert function(x) == 4
+    Base.scale = lambda self, x: 5 * x
+    assert function(x) == 6

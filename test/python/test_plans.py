@@ -18,6 +18,7 @@ Pair = collections.namedtuple("Pair", "first second")
 @pytest.fixture
 def unplanned(monkeypatch):
     """Has an entry for each call that went through Python."""
+    gnnc.relu(torch.ones(1))  # native code learns of torch from the first call with a tensor
     calls, call = [], gnnc.JitFunction._call
     monkeypatch.setattr(gnnc.JitFunction, "_call", lambda *a: calls.append(1) or call(*a))
     return calls

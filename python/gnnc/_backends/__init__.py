@@ -79,6 +79,11 @@ def _import_torch_backend() -> Any:
     return backend
 
 
+def has_dlpack(value: object) -> bool:
+    """NumPy's scalars have it from 2.6 on, and are numbers all the same."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, (type, np.generic))
+
+
 def accept_array(value: object, name: str) -> Array | None:
     """`import_array`, for callers that can leave JAX's arrays to XLA."""
     if not is_jax(value):
@@ -99,7 +104,7 @@ def import_array(value: object, name: str) -> Array | None:
         raise TypeError(f"{name} is a masked array; pass {name}.filled(...)")
     if isinstance(value, np.ndarray) or _is_cupy(value):
         return value
-    if not hasattr(value, "__dlpack__"):
+    if not has_dlpack(value):
         return None
     if is_jax(value) and isinstance(value, sys.modules["jax"].core.Tracer):
         raise TypeError(f"{name} is traced by JAX, but must be a real array here")

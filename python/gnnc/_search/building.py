@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, has_dlpack
 from .._progress import Progress
 from .arrays import (
     MOST_ROWS,
@@ -49,7 +49,7 @@ def checked_rows(dataset: Any, name: str, metric: Metric, traversal: str) -> Arr
 
 
 def as_ids(ids: Any, name: str = "ids") -> HostArray:
-    given = on_host(as_real_array(ids, name)) if hasattr(ids, "__dlpack__") else np.asarray(ids)
+    given = on_host(as_real_array(ids, name)) if has_dlpack(ids) else np.asarray(ids)
     if given.size and given.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, not {given.dtype}")
     if given.size and not 0 <= given.min() <= given.max() < 2**63:

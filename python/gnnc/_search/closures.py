@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._backends import import_array, is_jax, is_torch
+from .._backends import has_dlpack, import_array, is_jax, is_torch
 from .._reach import names_in
 from .._trace.trace import Tracer
 from .._trace.value import Traced, as_array
@@ -15,7 +15,7 @@ def _traced(value: Any) -> Any:
     """A tensor's own indexing is traced already."""
     if is_jax(value) and not Tracer.current().backend.is_jax:
         value = import_array(value, "a captured array")
-    is_array = hasattr(value, "__dlpack__") and not isinstance(value, (type, Traced))
+    is_array = has_dlpack(value) and not isinstance(value, Traced)
     return as_array(value) if is_array and not is_torch(value) else value
 
 

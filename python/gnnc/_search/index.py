@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _tree
-from .._backends import Array, Backend, backend_of
+from .._backends import Array, Backend, backend_of, has_dlpack
 from .arrays import MOST_ROWS, HostArray, dtype_of, like, making_lasting_arrays, moved, on_host
 from .metrics import Metric
 from .space import Labels, Space
@@ -30,7 +30,7 @@ class Contents(NamedTuple):
 
     def on(self, backend: Backend) -> "Contents":
         def move(leaf: Any) -> Any:
-            return moved(leaf, backend) if hasattr(leaf, "__dlpack__") else leaf
+            return moved(leaf, backend) if has_dlpack(leaf) else leaf
 
         contents: Contents = _tree.map_leaves(move, self)
         return contents

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import _functions as fn
 from .. import _tree
-from .._backends import Array
+from .._backends import Array, has_dlpack
 from .._jit import jit
 from .._trace import search as traced
 from .._trace.search import Pair, Plan
@@ -123,7 +123,7 @@ def _check_queries(queries: Traced, space: Space) -> None:
 
 def _traced(tree: Any) -> Any:
     """Inside another jit function, an index's arrays come as they are."""
-    return _tree.map_leaves(lambda x: as_array(x) if hasattr(x, "__dlpack__") else x, tree)
+    return _tree.map_leaves(lambda x: as_array(x) if has_dlpack(x) else x, tree)
 
 
 @jit(static_argnames="plan")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _tree
+from .._backends import has_dlpack
 from .._dtypes import FLOATS
 from .._message_passing import MessagePassing
 from .._snapshots import Snapshots
@@ -30,9 +31,7 @@ def as_leaf(path: str, leaf: Any) -> Operand:
             f"{path} is a graph, but scan passes only arrays and numbers from step to step; let "
             "the step use the graph directly, or put gnnc.Snapshots(graphs) in xs"
         )
-    if not isinstance(leaf, (Traced, TracedSize, Real, np.bool_)) and not hasattr(
-        leaf, "__dlpack__"
-    ):
+    if not isinstance(leaf, (Traced, TracedSize, Real, np.bool_)) and not has_dlpack(leaf):
         raise TypeError(
             f"scan needs arrays, numbers or None, but {path} is a {type(leaf).__name__}"
         )

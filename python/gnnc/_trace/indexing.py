@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._backends import has_dlpack
 from . import creation, elementwise, lookup, reductions, reshaping, shaping
 from . import value as values
 from .dims import Dim, broadcast, normalize_axes, normalize_axis
@@ -156,7 +157,7 @@ def _take_all(x: Traced, indices: dict[int, Traced], stays_in_place: bool) -> Tr
 
 
 def _is_array(entry: Any) -> bool:
-    return isinstance(entry, values.Traced) or hasattr(entry, "__dlpack__")
+    return isinstance(entry, values.Traced) or has_dlpack(entry)
 
 
 def _entries(x: Traced, key: Any) -> list[Any]:

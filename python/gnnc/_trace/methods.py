@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._backends import has_dlpack
 from .._dtypes import FLOATS, requested
 from . import (
     activations,
@@ -65,7 +66,7 @@ def _is_device(target: Any) -> bool:
 def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Traced:
     """A device is ignored, since the whole function runs on one."""
     for target in targets:
-        if isinstance(target, values.Traced) or hasattr(target, "__dlpack__"):
+        if isinstance(target, values.Traced) or has_dlpack(target):
             dtype = target.dtype
         elif target is not None and not _is_device(target):
             dtype = target
@@ -75,7 +76,7 @@ def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Trace
 def extreme_as_torch(
     reducer: str, x: Traced, dim: Any = None, keepdim: bool = False, other: Any = None
 ) -> Any:
-    if (isinstance(dim, values.Traced) and not dim.whole) or hasattr(dim, "__dlpack__"):
+    if (isinstance(dim, values.Traced) and not dim.whole) or has_dlpack(dim):
         other = dim
     if other is not None:
         return elementwise.arithmetic(f"{reducer}imum", x, other)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._backends import is_jax
+from .._backends import has_dlpack, is_jax
 from .._backends.base import CPU
 from . import division, elementwise, indexing, methods, numpy_calls, products, shaping, torch_calls
 from .dims import Dim
@@ -299,7 +299,7 @@ def as_operand(value: Any) -> Operand:
         return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if hasattr(value, "__dlpack__") or is_jax(value):
+    if has_dlpack(value) or is_jax(value):
         return Tracer.current().capture(value)
     advice = "; size is a method here, and x.numel() counts elements" if callable(value) else ""
     raise TypeError(f"expected an array or a number, not {type(value).__name__}{advice}")
