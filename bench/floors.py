@@ -45,7 +45,8 @@ def _gather_rate(device: str) -> float:
     offsets = torch.arange(0, 16_385 * degree, degree, dtype=torch.int32, device=device)
     indices = torch.randint(rows, (16_384 * degree,), dtype=torch.int32, device=device)
     g, x = gnnc.CscGraph(offsets, indices, rows), torch.randn(rows, width, device=device)
-    return len(indices) * width * _FLOAT / median_ms(lambda: g.sum(g.src(x)), device)
+    ms = median_ms(lambda: gnnc.agg_simple(g, node_features=x), device)
+    return len(indices) * width * _FLOAT / ms
 
 
 @functools.cache

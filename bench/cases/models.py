@@ -124,6 +124,7 @@ def _whole_graph(name: str, graph_name: str, device: str) -> Case:
 def _new_graphs(model: nn.Module, batches: Sequence[Batch], work: floors.Work, device: str) -> Case:
     """A call takes a step on each batch, and its time is given for one step."""
     fast = _accelerated(model)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as in the later steps
     _training(fast, batches[:1], is_fresh=True)()
     ours, before = _training(fast, batches, is_fresh=True), gnnc.stats().compilations
 

@@ -58,7 +58,7 @@ def _frontier(
     points, timed = [], problem.queries[:batch]
     for setting in settings:
         recall = _recall(search(problem.queries, **setting), problem)
-        ms = median_ms(functools.partial(search, timed, **setting), problem.device)
+        ms = median_ms(functools.partial(search, timed, **setting), problem.device, 20)
         points.append(Point(ms, recall, setting))
     return points
 
@@ -68,6 +68,23 @@ def _best(points: list[Point], least_recall: float) -> Point:
     if not good:
         raise RuntimeError(f"no setting reaches a recall of {least_recall:.4f}")
     return min(good, key=lambda point: point.ms)
+
+
+def _fastest(
+    search: Search, points: list[Point], least_recall: float, problem: Problem, batch: int | None
+) -> Point:
+    """Adds to `points`, by bisection, the shortest list that the best of them could do with."""
+    setting = _best(points, least_recall).setting
+    name = next(iter(setting))
+    enough = setting[name]
+    too_short = max((p.setting[name] for p in points if p.setting[name] < enough), default=K)
+    while enough - too_short > 1:
+        size = (enough + too_short) // 2
+        points += _frontier(search, [setting | {name: size}], problem, batch)
+        too_short, enough = (
+            (too_short, size) if points[-1].recall >= least_recall else (size, enough)
+        )
+    return _best(points, least_recall)
 
 
 def _build_ours(rows: Tensor, traversal: str = "auto") -> cagra.Index:
@@ -113,6 +130,14 @@ def _peer(dim: int, device: str) -> tuple[Search, list[dict[str, Any]]]:
     )
 
 
+@functools.lru_cache(maxsize=1)
+def _peer_frontier(dim: int, batch: int | None, device: str) -> list[Point]:
+    (search, settings), problem = _peer(dim, device), _problem(dim, device)
+    points = _frontier(search, settings, problem, batch)
+    _fastest(search, points, LEAST_RECALL, problem, batch)
+    return points
+
+
 def _unchecked(function: Callable[..., Any], *args: Any, **options: Any) -> Call:
     """Two approximate searches do not agree; their recall is what is compared."""
 
@@ -151,11 +176,11 @@ def _search(dim: int, traversal: str, batch: int | None, device: str) -> Case:
         return _unchecked(search, queries, **_best(frontiers[name], LEAST_RECALL).setting)
 
     try:
-        frontiers[name] = _frontier(*_peer(dim, device), problem, batch)
+        frontiers[name] = _peer_frontier(dim, batch, device)
         notes["peer_recall"] = _best(frontiers[name], LEAST_RECALL).recall
     except ImportError:
         pass  # `peer` fails in the same way, and is listed as failed
-    best = _best(frontiers["gnnc"], notes.get("peer_recall", LEAST_RECALL))
+    best = _fastest(ours, frontiers["gnnc"], notes.get("peer_recall", LEAST_RECALL), problem, batch)
     notes |= {"recall": best.recall, "setting": best.setting, "frontiers": frontiers}
     work = _work(index, queries, best.setting["itopk_size"])
     return Case(_unchecked(ours, queries, **best.setting), {name: peer}, work, notes)

@@ -81,9 +81,9 @@ private:
       arrays.splits = memory.layoutOfGraphPart(graph, end, Part::Splits);
       arrays.splitCount = length(Part::Splits);
     }
-    if (readsNeighbours(op))
+    if (op.readsNeighbours())
       arrays.neighbours = memory.layoutOfGraphPart(graph, end, Part::Neighbours);
-    if (readsEdgeIds(op) && (end == End::Src || op.getGraph().getType().getMapped()))
+    if (op.readsEdgeIds() && (end == End::Src || op.getGraph().getType().getMapped()))
       arrays.edgeIds = memory.layoutOfGraphPart(graph, end, Part::EdgeIds);
     return arrays;
   }

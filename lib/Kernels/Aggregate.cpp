@@ -15,12 +15,6 @@
 
 namespace mlir::gnn {
 
-static bool accesses(AggregateOp op, Place place) {
-  auto isAtPlace = [&](AccessAttr at) { return at.getPlace() == place; };
-  return llvm::any_of(op.getReads().getAsRange<AccessAttr>(), isAtPlace) ||
-         llvm::any_of(op.getWrites().getAsRange<AccessAttr>(), isAtPlace);
-}
-
 std::string describeSource(Operation *op) {
   llvm::MapVector<StringRef, std::set<unsigned>> lines;
   op->walk([&](Operation *inner) {
@@ -32,16 +26,6 @@ std::string describeSource(Operation *op) {
     text += llvm::formatv("{0} {1}:{2:$[,]}", text.empty() ? ", from" : " and", file,
                           llvm::make_range(numbers.begin(), numbers.end()));
   return text;
-}
-
-bool readsNeighbours(AggregateOp op) {
-  return accesses(op, placeOf(opposite(op.getEnd().value_or(End::Dst))));
-}
-
-bool readsEdgeIds(AggregateOp op) {
-  return accesses(op, Place::Edge) || llvm::any_of(op.getOps<AccumulateOp>(), [](AccumulateOp op) {
-           return op.getWinner() && !op.getSharing();
-         });
 }
 
 namespace {

@@ -13,7 +13,7 @@ _ON_GPU = {
     "lanes": (4, 8, 16, 32),
     "tile": (1, 2, 4, 64),
     "unroll": (1, 2, 4, 8, 16),
-    "blocks": (1, 4, 6, 8),
+    "blocks": (1, 4, 6, 8, 12),
 }
 _ON_CPU = {"repeats": (1, 2, 4, 8)}
 # A schedule must be this much faster to be taken, so that noise seldom decides.

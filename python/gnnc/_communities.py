@@ -14,6 +14,7 @@ from ._jit import jit
 _SIGNS, _ROUND_TRIPS = 16, 8
 # A group keeps the work list's own order, so this many rows give each warp rows of like lengths.
 _GROUP_ROWS = 4096
+_LONG = 4  # times the mean degree
 
 
 def _averaged(g: Any, x: Any) -> Any:
@@ -52,12 +53,15 @@ def find_groups(graph: CscGraph) -> tuple[Array, Array]:
 
 
 @jit
-def _group_of_items(items: Any, groups: Any, past_all: int) -> Any:
-    return fn.where(items[:, 0] < 0, past_all, groups[items[:, 0]]).astype("int32")
+def _turn_of_items(items: Any, groups: Any, past_all: int, long: int) -> Any:
+    is_short = items[:, 2] - items[:, 1] <= long
+    turn = groups[items[:, 0]] + fn.where(is_short, past_all, 0)
+    return fn.where(items[:, 0] < 0, 2 * past_all, turn).astype("int32")
 
 
-def grouped(items: Array, groups: Array) -> Array:
-    """A work list's items, group by group. The unused ones stay last."""
+def grouped(items: Array, groups: Array, num_edges: int) -> Array:
+    """A work list's items, group by group: first the long ones, which would otherwise still be
+    running when all else is done, and then the rest. The unused ones stay last."""
     past_all = groups.shape[0] // _GROUP_ROWS + 1
-    by_group = CscGraph.from_batch(_group_of_items(items, groups, past_all), past_all + 1)
-    return items[by_group.map_csc_to_coo]
+    turns = _turn_of_items(items, groups, past_all, _LONG * num_edges // groups.shape[0])
+    return items[CscGraph.from_batch(turns, 2 * past_all + 1).map_csc_to_coo]

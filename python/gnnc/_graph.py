@@ -379,7 +379,7 @@ class CscGraph(MessagePassing, Topology):
         if self._groups and not self._backend().is_transient():
             from ._communities import grouped
 
-            items = grouped(items, self._groups[1])
+            items = grouped(items, self._groups[1], self.num_edges)
         return [items, splits]
 
     def _trim_work_lists(self) -> None:

@@ -44,10 +44,7 @@ Region rowsOf(const Source &source, int64_t first, int64_t count) {
 std::vector<Tile> tilesOf(const Source &source, const Region &wanted, bool allowsAbsent) {
   if (wanted.isEmpty())
     return {};
-  Region cells = wanted.cells(source.tileShape);
-  int64_t count = 1;
-  for (int axis = 0; axis < cells.rank; ++axis)
-    count *= cells.end[axis] - cells.begin[axis];
+  int64_t count = wanted.cells(source.tileShape).count();
   expect(count <= kMostTiles, source.name, "these rows claim to be ", count,
          " tiles, but one read takes at most ", kMostTiles);
   std::vector<Tile> tiles = source.locate(wanted, allowsAbsent);

@@ -15,6 +15,11 @@ bool Region::isEmpty() const {
   return !std::equal(begin.begin(), begin.begin() + rank, end.begin(), std::less());
 }
 
+int64_t Region::count() const {
+  return std::transform_reduce(end.begin(), end.begin() + rank, begin.begin(), int64_t{1},
+                               std::multiplies(), std::minus());
+}
+
 Region Region::operator&(const Region &other) const {
   Region both{rank};
   for (int axis = 0; axis < rank; ++axis) {

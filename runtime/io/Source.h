@@ -22,6 +22,7 @@ struct Region {
   Point begin{}, end{};
 
   bool isEmpty() const;
+  int64_t count() const;
   Region operator&(const Region &other) const;
   /// The cells of a grid that it touches.
   Region cells(const Sizes &cellShape) const;

@@ -363,7 +363,13 @@ def test_cupy_arrays_are_made_and_filled(saved):
 def test_cufile_reads_when_it_is_asked_to(saved, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # it writes a log
     x = sample((300_001, 5), "float32")
-    same(read(saved(x), "cuda", rows=slice(3, None), cufile=True), x[3:])
-    assert gnnc.io.last_report().route in [("GPUDirect Storage",), ("cuFile through the host",)]
     with pytest.raises(ValueError, match="cuFile cannot read"):
         read(saved(x), "cuda", dtype="float16", cufile=True)
+    try:
+        rows = read(saved(x), "cuda", rows=slice(3, None), cufile=True)
+    except RuntimeError as error:
+        if "only some file systems" not in str(error):
+            raise
+        pytest.skip(f"{error}; --basetemp chooses another")
+    same(rows, x[3:])
+    assert gnnc.io.last_report().route in [("GPUDirect Storage",), ("cuFile through the host",)]

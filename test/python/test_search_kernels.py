@@ -66,6 +66,14 @@ def test_every_schedule_walks_as_the_reference_does(target, k, degree, params, a
     assert_as_reference(target, index, queries, k, algo=algo, **params)
 
 
+def test_a_metric_whose_line_needs_a_sum_over_the_row(target):
+    def from_the_largest(query, row):
+        return abs(query - (row - gnnc.max(row))).sum() + gnnc.min(row)
+
+    index, queries = problem(40, metric=from_the_largest)
+    assert_as_reference(target, index, queries, 5, itopk_size=16, algo="single_cta")
+
+
 def test_the_longest_list(target):
     index, queries = problem(2, 1100, 3, queries=1)
     assert_as_reference(target, index, queries, 1024, itopk_size=1024, algo="single_cta")

@@ -26,9 +26,6 @@ struct AggregateMemory {
 /// For people: the lines that `op` and its body came from, as ", from file:3,7", or nothing.
 std::string describeSource(Operation *op);
 
-bool readsNeighbours(AggregateOp op);
-bool readsEdgeIds(AggregateOp op);
-
 /// Fails, with a diagnostic, if the op's schedule does not suit its space or the target.
 LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory);
 

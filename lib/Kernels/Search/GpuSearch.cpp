@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kQueriesInBlock = 2;
 /// Up to this many queries leave so much of a GPU idle that each gets a block of warps.
 constexpr int64_t kFewQueries = 192, kMostWarps = 8;
+constexpr int64_t kProcessorRegisters = 65536, kMostLimitedRegisters = 96;
 /// An exact search is cut into parts until it has this many warps, or each has too few rows.
 constexpr int64_t kScanWarps = 8192, kMostParts = 256, kLeastPartRows = 512;
 
@@ -39,10 +40,12 @@ public:
   void emit(Index queries) {
     int64_t together = warps == 1 ? kQueriesInBlock : 1, threads = together * warps * kWarpThreads;
     k.setBlockThreads(threads);
+    if (int64_t registers = registersOfWalk(); warps == 1 && registers <= kMostLimitedRegisters)
+      k.fitBlocks(kProcessorRegisters / registers / threads);
     Index warpInBlock = k.threadId() / kWarpThreads, local = warpInBlock / warps;
     member = warpInBlock % warps;
     query = k.blockId() * together + local;
-    slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * 16), 1024, 4096) * (warps == 1 ? 1 : 2);
+    slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * 8), 1024, 4096) * (warps == 1 ? 1 : 2);
     WordArray met = WordArray::shared(k, 32, together * slots).from(local * slots);
     WordArray scratch =
         WordArray::shared(k, 32, threads / kWarpThreads * WarpMeasure::kScratchWords)
@@ -61,6 +64,14 @@ public:
   }
 
 private:
+  /// Left alone, ptxas takes what the ranking at the end could use, and so runs fewer walks.
+  int64_t registersOfWalk() {
+    constexpr int64_t kUsual = 64, kShortList = 128;
+    auto line = LineSchedule::choose(k.guide(), k.host().target(), op.getLanes());
+    return kUsual + (line.steps > 1 ? line.steps * line.vector : 0) +
+           (size > kShortList ? size / 8 : 0);
+  }
+
   void syncTeam() { warps == 1 ? warp.sync() : k.barrier(false); }
 
   void walk(const WarpList &list, WordArray met, WordArray scratch) {

@@ -104,7 +104,7 @@ private:
   }
 
   Word keyOf(PairEmitter &measure, Word row) {
-    return key::of(k, measure.evaluate(row.index())[0], row);
+    return key::of(k, measure.evaluate(row.index()), row);
   }
 
   HostList walk(int64_t size) {

@@ -127,7 +127,7 @@ Value PairEmitter::vectorOf(Value value, Place place) {
 
 Value PairEmitter::compute(Operation *op, Place place) {
   if (auto along = dyn_cast<AlongOp>(op))
-    return combineLine(along, nullptr, {});
+    return combineLanes(along, {combinePieces(along, nullptr, {})});
   bool isLine = analysis.isLine(op->getResult(0));
   auto read = dyn_cast<ReadOp>(op);
   if (read && isLine)
@@ -182,8 +182,8 @@ Value PairEmitter::accumulate(AlongOp op, Value total, Place place) {
   return place.ofQuery->counts.select(sum, total);
 }
 
-/// Known are computed in the body's order, so those that the line needs are known already.
-Value PairEmitter::combineLine(AlongOp op, Known *row, MutableArrayRef<Piece> rowPieces) {
+/// What this lane's pieces of the line come to.
+Value PairEmitter::combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> rowPieces) {
   Reducer reducer = op.getReducer();
   Value total = k.onGpu() ? k.identity(reducer, op.getType()) : Value();
   auto addFresh = [&](Value sum, Piece ofQuery) {
@@ -201,46 +201,91 @@ Value PairEmitter::combineLine(AlongOp op, Known *row, MutableArrayRef<Piece> ro
     for (const Piece &rest : pieces(schedule.steps))
       total = addFresh(total, rest);
   }
-  total = k.combineElements(reducer, total);
-  // All of a warp's lanes come here together.
-  for (int64_t distance = schedule.lanes / 2; distance > 0; distance /= 2) {
-    Value all = k.constant(k.ops().getI32Type(), -1);
-    total = k.combine(reducer, total, k.shuffleXor(total, all, distance));
-  }
-  return total;
+  return k.combineElements(reducer, total);
 }
 
-Values PairEmitter::evaluate(ArrayRef<Index> rows) {
-  SmallVector<Known> scalars(rows.size());
+/// Two lanes that meet swap halves of the rows, until each has one. So a lane ends with the total
+/// of the row that `ownRow` names, summed in the same order as if it were alone. All of a warp's
+/// lanes come here together.
+Value PairEmitter::combineLanes(AlongOp op, Values parts) {
+  Value all = k.constant(k.ops().getI32Type(), -1);
+  for (int64_t distance = schedule.lanes / 2; distance > 0; distance /= 2) {
+    size_t half = llvm::divideCeil(parts.size(), 2);
+    Flag isLower = parts.size() > 1 ? lane % (2 * distance) < distance : Flag();
+    for (size_t at : llvm::seq(half)) {
+      Value lower = parts[at], upper = parts[(at + half) % parts.size()];
+      Value theirs = k.shuffleXor(isLower.select(upper, lower), all, distance);
+      parts[at] = k.combine(op.getReducer(), isLower.select(lower, upper), theirs);
+    }
+    parts.truncate(half);
+  }
+  return parts[0];
+}
+
+bool PairEmitter::feedsLine(Operation &op) const {
+  DenseSet<Operation *> fed = {&op};
+  for (Operation &later : llvm::make_range(op.getIterator(), std::prev(body.end()))) {
+    if (&later == &op || llvm::none_of(later.getOperands(),
+                                       [&](Value v) { return fed.contains(v.getDefiningOp()); }))
+      continue;
+    if (isa<AlongOp>(later) || analysis.isLine(later.getResult(0)))
+      return true;
+    fed.insert(&later);
+  }
+  return false;
+}
+
+Index PairEmitter::ownRow(int64_t rows) const {
+  return rows == 1 ? 0 : lane / (schedule.lanes / rows);
+}
+
+Value PairEmitter::evaluate(ArrayRef<Index> rows) {
+  auto ownOf = [&](auto valueAt) {
+    Value own = valueAt(0);
+    for (int64_t at : llvm::seq<int64_t>(1, std::ssize(rows)))
+      own = equal(ownRow(std::ssize(rows)), at).select(valueAt(at), own);
+    return own;
+  };
+  // The last is the row that this lane finishes, if it has several.
+  SmallVector<Known> scalars(rows.size() + (rows.size() > 1));
   SmallVector<SmallVector<Piece>> rowPieces(rows.size());
-  for (auto [row, own, ownPieces] : llvm::zip_equal(rows, scalars, rowPieces)) {
-    own[body.getArgument(kRowArgument)] = row.value(k.ops());
+  Known &own = scalars.back();
+  own[body.getArgument(kRowArgument)] = ownOf([&](size_t at) { return rows[at].value(k.ops()); });
+  for (auto [row, known, pieces] : llvm::zip(rows, scalars, rowPieces)) {
+    known[body.getArgument(kRowArgument)] = row.value(k.ops());
     for (const Piece &piece : fixedPieces)
-      ownPieces.push_back({piece.start, piece.width, piece.counts});
+      pieces.push_back({piece.start, piece.width, piece.counts});
     for (Operation &op : body) {
       if (!k.onGpu() || !isWholeRow(op))
         continue;
       if (!analysis.isLine(op.getResult(0)))
-        valueOf(op.getResult(0), {&own});
+        valueOf(op.getResult(0), {feedsLine(op) ? &known : &own});
       else
-        for (Piece &piece : ownPieces)
-          bitsOf(cast<ReadOp>(op), {&own, nullptr, &piece});
+        for (Piece &piece : pieces)
+          bitsOf(cast<ReadOp>(op), {&known, nullptr, &piece});
     }
   }
 
-  Values results;
-  for (auto [own, ownPieces] : llvm::zip_equal(scalars, rowPieces)) {
-    for (Operation &op : body.without_terminator()) {
-      Value result = op.getResult(0);
-      if (!analysis.variesWithRow(result) || analysis.isLine(result))
-        continue;
-      auto along = dyn_cast<AlongOp>(op);
-      Value computed = along ? combineLine(along, &own, ownPieces) : valueOf(result, {&own});
-      own[result] = computed;
+  for (AlongOp along : body.getOps<AlongOp>()) {
+    if (!analysis.variesWithRow(along))
+      continue;
+    Values parts;
+    for (auto [known, pieces] : llvm::zip(scalars, rowPieces))
+      parts.push_back(combinePieces(along, &known, pieces));
+    if (!feedsLine(*along)) {
+      own[along] = combineLanes(along, parts);
+      continue;
     }
-    results.push_back(valueOf(body.back().getOperand(0), {&own}));
+    for (auto [known, part] : llvm::zip(scalars, parts))
+      known[along] = combineLanes(along, {part});
+    Value total = ownOf([&](size_t at) { return scalars[at][along]; });
+    own[along] = total;
   }
-  return results;
+  // In the body's order, which keeps the recursion shallow.
+  for (Operation &op : body.without_terminator())
+    if (analysis.variesWithRow(op.getResult(0)) && !analysis.isLine(op.getResult(0)))
+      valueOf(op.getResult(0), {&own});
+  return valueOf(body.back().getOperand(0), {&own});
 }
 
 void PairEmitter::prefetch(Index row) {

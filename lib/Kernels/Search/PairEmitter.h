@@ -27,8 +27,11 @@ public:
   PairEmitter(KernelBuilder &k, Block &body, ArrayRef<Layout> inputs, LineSchedule schedule,
               Index query, Index lane);
 
-  /// What the body yields for each of `rows`, which must exist.
-  Values evaluate(ArrayRef<Index> rows);
+  /// What the body yields for one of `rows`, which must exist. The lanes share them out, so their
+  /// number is a power of two and at most that of the lanes.
+  Value evaluate(ArrayRef<Index> rows);
+  /// Which of so many rows this lane gets.
+  Index ownRow(int64_t rows) const;
   void prefetch(Index row);
 
 private:
@@ -58,6 +61,7 @@ private:
   Value loadBits(ReadOp op, ArrayRef<Value> indices, Index start, int64_t width);
   Value bitsOf(ReadOp op, Place place);
   bool isWholeRow(Operation &op) const;
+  bool feedsLine(Operation &op) const;
 
   Value valueOf(Value value, Place place);
   Value vectorOf(Value value, Place place);
@@ -67,7 +71,8 @@ private:
   Value accumulate(AlongOp op, Value total, Place place);
   Value multiplyBytes(AlongOp op, Value total, Place place);
   Value countDifferingBits(AlongOp op, Value total, Place place);
-  Value combineLine(AlongOp op, Known *row, MutableArrayRef<Piece> rowPieces);
+  Value combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> rowPieces);
+  Value combineLanes(AlongOp op, Values parts);
 
   KernelBuilder &k;
   Block &body;

@@ -41,7 +41,7 @@ Flag SearchKernel::passes(std::optional<PairEmitter> &filter, Word row) {
   Flag exists = row.isNot(key::kNone);
   if (!filter)
     return exists;
-  return {ops(), choose(exists, [&] { return filter->evaluate(row.index()); })[0]};
+  return {ops(), choose(exists, [&]() -> Values { return {filter->evaluate(row.index())}; })[0]};
 }
 
 Buffer SearchKernel::bufferOf(const Layout &layout, bool writable) {

@@ -76,7 +76,7 @@ Word WarpMeasure::keysOf(Word row, Flag wanted) {
   Builder &b = k.ops();
   if (schedule.lanes == 1) {
     auto measure = [&]() -> Values {
-      return {key::of(k, emitter.evaluate(row.index())[0], row).value()};
+      return {key::of(k, emitter.evaluate(row.index()), row).value()};
     };
     return {b, k.choose(wanted, measure, k.fromIndex(key::kNone, b.getI64Type()))[0]};
   }
@@ -89,15 +89,13 @@ Word WarpMeasure::keysOf(Word row, Flag wanted) {
   Variable first(k, 32, 0);
   k.loopWhile([&] { return *first < count; },
               [&] {
-                SmallVector<Word> places;
-                SmallVector<Index> measured;
-                for (int64_t ahead : llvm::seq(schedule.flight)) {
-                  places.push_back(*first + team + ahead * teams);
-                  // A team without a row repeats the last, whose loads are under way.
-                  measured.push_back(rows[places.back().atMost(last).index()].index());
-                }
-                for (auto [place, distance] : llvm::zip_equal(places, emitter.evaluate(measured)))
-                  distances.store(place.index(), distance);
+                Word start = *first + team;
+                // A team without a row repeats the last, whose loads are under way.
+                auto measured = llvm::map_to_vector(llvm::seq(schedule.flight), [&](int64_t ahead) {
+                  return rows[(start + ahead * teams).atMost(last).index()].index();
+                });
+                Index place = start.index() + emitter.ownRow(schedule.flight) * teams;
+                distances.store(place, emitter.evaluate(measured));
                 first.set(*first + rowsAtOnce());
               });
   warp.sync();

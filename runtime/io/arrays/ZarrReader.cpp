@@ -36,15 +36,18 @@ public:
   std::vector<Tile> locate(const Region &wanted, bool allowsAbsent) const override {
     Sizes tilesInChunk = metadata.tilesInChunk(), indexStrides = stridesOf(tilesInChunk);
     Region cells = wanted.cells(tileShape);
+    Point grid = whole().cells(tileShape).end;
+    Sizes cellStrides = stridesOf(Sizes(grid.begin(), grid.begin() + rank()));
     std::vector<Tile> tiles;
+    // The count is only a claim until the files have been seen.
+    tiles.reserve(std::min<int64_t>(cells.count(), 1 << 16));
     wanted.cells(metadata.chunkShape).forEach([&](const Point &position) {
       Region own = Region::ofCell(position, tilesInChunk);
       int64_t number = numberOf(own.begin);
       const Chunk *chunk = find(number, position);
+      int64_t firstEntry = dot(own.begin, indexStrides);
       (own & cells).forEach([&](const Point &cell) {
-        Extent extent;
-        if (chunk)
-          extent = chunk->index[dot(cell, indexStrides) - dot(own.begin, indexStrides)];
+        Extent extent = chunk ? chunk->index[dot(cell, indexStrides) - firstEntry] : Extent();
         if (extent == Extent()) {
           expect(allowsAbsent, name, "tile ", describe(std::span(cell).first(rank())),
                  " is missing", chunk ? " from " : ", with all of ", metadata.keyOf(position),
@@ -54,9 +57,11 @@ public:
               {.cell = numberOf(cell), .decodedBytes = elementBytes(), .isAbsent = true});
           return;
         }
-        Region whole = Region::ofCell(cell, tileShape);
-        int64_t first = dot((whole & wanted).begin, tileStrides) - dot(whole.begin, tileStrides);
-        tiles.push_back({numberOf(cell), extent.offset, extent.bytes, tileBytes,
+        int64_t first = 0;
+        for (int axis = 0; axis < rank(); ++axis)
+          first += std::max<int64_t>(wanted.begin[axis] - cell[axis] * tileShape[axis], 0) *
+                   tileStrides[axis];
+        tiles.push_back({dot(cell, cellStrides), extent.offset, extent.bytes, tileBytes,
                          first * elementBytes(), number});
         checkTile(tiles.back(), *chunk);
       });

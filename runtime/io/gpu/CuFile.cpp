@@ -83,7 +83,8 @@ Handle::Handle(const File &file) : name(file.name) {
   descriptor = {nullptr, [number = description.descriptor](void *) { close(number); }};
   void *handle = nullptr;
   if (int error = api.attach(&handle, &description).error)
-    fail(GNNC_UNAVAILABLE, "cuFile cannot use ", file.name, " (error ", error, ")");
+    fail(GNNC_UNAVAILABLE, "cuFile cannot use ", file.name, " (error ", error,
+         "); it serves only some file systems, and its log says more");
   attached.reset(handle, api.detach);
 }
 

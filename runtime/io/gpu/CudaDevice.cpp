@@ -209,11 +209,20 @@ public:
                       bool isForced) override {
     OnDevice on(device);
     bool isDirect = cufile::bypassesHost(file, to.size());
-    if (!isDirect && !isForced)
+    if ((!isDirect || isRefused) && !isForced)
       return 0;
     // cuFile knows nothing of streams.
     cuda::check(driver().EventSynchronize(caller.get()), "wait for the caller's stream");
-    handleOf(file)->read(offset, to);
+    try {
+      handleOf(file)->read(offset, to);
+    } catch (const Error &error) {
+      // The kind of storage does not tell all, and the report shows the route that is taken
+      // instead.
+      if (isForced || error.status != GNNC_UNAVAILABLE)
+        throw;
+      isRefused = true;
+      return 0;
+    }
     return isDirect ? GNNC_ROUTE_GPUDIRECT : GNNC_ROUTE_CUFILE_COMPATIBLE;
   }
 
@@ -233,7 +242,7 @@ private:
   std::shared_ptr<const cufile::Handle> latest;
   File::Version latestVersion{};
   std::shared_ptr<CUevent_st> caller;
-  std::atomic<bool> isDone = false;
+  std::atomic<bool> isDone = false, isRefused = false;
 };
 
 } // namespace

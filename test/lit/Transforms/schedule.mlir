@@ -2,11 +2,19 @@
 // RUN: gnn-opt %s --gnn-fuse --gnn-schedule="tile=2 unroll=0,2 blocks=0,6" | FileCheck %s --check-prefix=LISTS
 
 // CHECK-LABEL: @whole_lines_are_sliced
-// CHECK: vector = 4, repeats = 1, lanes = 8, tile = 1, unroll = 8
+// CHECK: vector = 4, repeats = 1, lanes = 8, tile = 1, unroll = 4, blocks = 12
 func.func @whole_lines_are_sliced(%g: !gnn.graph<i32>, %x: tensor<?x128xf32>) -> tensor<?x128xf32> {
   %rows = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<?x128xf32> -> tensor<?x128xf32>
   %y = gnn.reduce sum dst %g, %rows : !gnn.graph<i32>, tensor<?x128xf32> -> tensor<?x128xf32>
   return %y : tensor<?x128xf32>
+}
+
+// CHECK-LABEL: @narrow_rows_keep_many_edges_in_flight
+// CHECK: vector = 4, repeats = 1, lanes = 8, tile = 1, unroll = 8>
+func.func @narrow_rows_keep_many_edges_in_flight(%g: !gnn.graph<i32>, %x: tensor<?x32xf32>) -> tensor<?x32xf32> {
+  %rows = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<?x32xf32> -> tensor<?x32xf32>
+  %y = gnn.reduce sum dst %g, %rows : !gnn.graph<i32>, tensor<?x32xf32> -> tensor<?x32xf32>
+  return %y : tensor<?x32xf32>
 }
 
 // CHECK-LABEL: @narrow_types_fill_an_access
@@ -18,7 +26,7 @@ func.func @narrow_types_fill_an_access(%g: !gnn.graph<i32>, %x: tensor<?x128xbf1
 }
 
 // CHECK-LABEL: @partial_lines_are_not_sliced
-// CHECK: vector = 4, repeats = 1, lanes = 25, tile = 1
+// CHECK: vector = 4, repeats = 2, lanes = 13, tile = 1
 func.func @partial_lines_are_not_sliced(%g: !gnn.graph<i32>, %x: tensor<?x100xf32>) -> tensor<?x100xf32> {
   %rows = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<?x100xf32> -> tensor<?x100xf32>
   %y = gnn.reduce sum dst %g, %rows : !gnn.graph<i32>, tensor<?x100xf32> -> tensor<?x100xf32>
@@ -59,7 +67,7 @@ func.func @rows_of_edges_are_not_sliced(%g: !g, %e: tensor<?x128xf32>) -> tensor
 
 // A list has a value for each walk, and 0 leaves the choice to the model.
 // LISTS-LABEL: @each_walk_takes_its_own_request
-// LISTS: lanes = 8, tile = 2, unroll = 8>
+// LISTS: lanes = 8, tile = 2, unroll = 4, blocks = 12>
 // LISTS: lanes = 8, tile = 2, unroll = 2, blocks = 6>
 func.func @each_walk_takes_its_own_request(%g: !g, %x: tensor<?x128xf32>) -> tensor<?x128xf32> {
   %rows = gnn.gather src %g, %x : !g, tensor<?x128xf32> -> tensor<?x128xf32>

@@ -119,8 +119,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxCombinedElements))
     return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
                        << kMaxCombinedElements;
-  if (blocks < 0 || blocks > 8)
-    return emitError() << "blocks must be 0 to 8";
+  if (blocks < 0 || blocks > 16)
+    return emitError() << "blocks must be 0 to 16";
   if (!within(lanes, kMaxStaticElements) || !within(tile, kMaxStaticElements / lanes))
     return emitError() << "a tile must have 1 to 2^31 threads";
   return success();

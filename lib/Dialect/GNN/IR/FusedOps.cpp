@@ -13,6 +13,22 @@ Place AggregateOp::getFixedPlace() {
   return end ? placeOf(*end) : Place::All;
 }
 
+static bool accesses(AggregateOp op, Place place) {
+  auto isAtPlace = [&](AccessAttr at) { return at.getPlace() == place; };
+  return llvm::any_of(op.getReads().getAsRange<AccessAttr>(), isAtPlace) ||
+         llvm::any_of(op.getWrites().getAsRange<AccessAttr>(), isAtPlace);
+}
+
+bool AggregateOp::readsNeighbours() {
+  return accesses(*this, placeOf(opposite(getEnd().value_or(End::Dst))));
+}
+
+bool AggregateOp::readsEdgeIds() {
+  return accesses(*this, Place::Edge) || llvm::any_of(getOps<AccumulateOp>(), [](AccumulateOp op) {
+           return op.getWinner() && !op.getSharing();
+         });
+}
+
 bool AggregateOp::writesFixedPlace() {
   return llvm::any_of(getWrites().getAsRange<AccessAttr>(),
                       [&](AccessAttr write) { return write.getPlace() == getFixedPlace(); });

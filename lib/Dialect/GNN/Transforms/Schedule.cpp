@@ -28,6 +28,14 @@ constexpr int64_t kMaxSmallUnroll = 4;
 /// A walk with much to compute needs its registers for more threads instead. Five blocks leave each
 /// thread 96, which is enough if it keeps at most this many numbers.
 constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
+/// Most rows have few edges, so a walk of wide rows hides its latency by many threads rather than
+/// by unrolling. Each needs a few registers beside its numbers, and with too few, loads go one by
+/// one.
+constexpr int64_t kShortUnroll = 4, kOwnRegisters = 6, kLeastRegisters = 40;
+/// A vector of floats, its sum, and one weight.
+constexpr int64_t kWeightedRegisters = 9;
+/// What a thread would have if its block were alone on a multiprocessor.
+constexpr int64_t kRegistersOfOneBlock = 512;
 /// The most columns of a product's result that one warp computes.
 constexpr int64_t kProductColumns = 64;
 
@@ -57,6 +65,8 @@ public:
       shareAmongQuads(choice);
     else if (!analysis.combinedSets().empty())
       shareAmongLanes(choice, requested.lanes);
+    else if (isElementwise() && !hasWholeLines() && !requested.repeats && !requested.lanes)
+      sharePartialLines(choice);
     else
       shareOpenAxes(choice, requested);
     choice.repeats = std::min(requested.repeats ? requested.repeats : choice.repeats, openVectors);
@@ -77,6 +87,8 @@ public:
       choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
     }
+    if (isElementwise())
+      favourThreads(choice);
     choice.tile = requested.tile ? requested.tile : choice.tile;
     choice.blocks = requested.blocks ? requested.blocks : choice.blocks;
     if (requested.unroll && !(analysis.hasProducts() && requested.unroll % 2))
@@ -147,15 +159,50 @@ private:
   /// whole lines, slices would fetch the lines that they share twice, so there a tile is as wide as
   /// a warp.
   int64_t tileThreads() {
-    if (!gathersTables() || walksSmallGraph())
-      return kWarpThreads;
-    int64_t points = pointsIn(analysis.outerAxes(), space) *
-                     pointsIn(analysis.openAxes() || analysis.combinedSets().empty()
-                                  ? analysis.openAxes()
-                                  : analysis.combinedSets()[0],
-                              space);
-    return points * narrowestElement() % (kLineThreads * kAccessBytes) == 0 ? kLineThreads
-                                                                            : kWarpThreads;
+    return gathersTables() && !walksSmallGraph() && hasWholeLines() ? kLineThreads : kWarpThreads;
+  }
+
+  /// Whether a row, and each head that a cell must take whole, lies on cache lines.
+  bool hasWholeLines() {
+    constexpr int64_t kLineBytes = kLineThreads * kAccessBytes;
+    AxisSet inner = analysis.openAxes() || analysis.combinedSets().empty()
+                        ? analysis.openAxes()
+                        : analysis.combinedSets()[0];
+    int64_t row = pointsIn(analysis.outerAxes() | inner, space) * narrowestElement();
+    int64_t head = worksForEachLine() ? lineOf(inner) * narrowestElement() : row;
+    return row % kLineBytes == 0 && (head % kLineBytes == 0 || kLineBytes % head == 0);
+  }
+
+  /// Whether a walk gathers wide rows and works on each element alone. A narrow row has so few
+  /// threads that hubs are what takes long, and those want many edges in flight instead.
+  bool isElementwise() {
+    return op.getGraph() && !walksSmallGraph() && gathersTables() && !analysis.hasProducts() &&
+           analysis.combinedSets().empty() && !worksForEachLine() &&
+           pointsIn(analysis.openAxes(), space) > kWarpThreads;
+  }
+
+  void favourThreads(Choice &choice) {
+    bool isWide = choice.repeats > kShortUnroll;
+    choice.unroll = std::min(choice.unroll, isWide ? kShortUnroll / 2 : kShortUnroll);
+    int64_t ops = llvm::count_if(op.getBody()->without_terminator(), [&](Operation &inner) {
+      return analysis.phase(inner.getResult(0)) == Phase::During;
+    });
+    // Indices are held twice, since the next ones are read ahead.
+    int64_t indices =
+        (1 + op.readsEdgeIds()) * elementBytes(op.getGraph().getType().getIndexType()) / 2;
+    int64_t needed = kOwnRegisters + ops + 2 * choice.repeats + keptRegisters(choice) +
+                     choice.unroll * (registersPerEdge(choice) + indices);
+    int64_t least = ops == 0 && !op.readsEdgeIds() ? kLeastRegisters : kBusyRegisters;
+    if (!isWide && needed <= kBusyRegisters)
+      choice.blocks = kRegistersOfOneBlock / std::max<int64_t>(llvm::alignTo(needed, 8), least);
+  }
+
+  /// Half a warp takes a row, unless each of its lanes would hold more than eight numbers.
+  void sharePartialLines(Choice &choice) {
+    int64_t vectors = vectorsIn(analysis.openAxes(), choice);
+    int64_t most = ceilDiv(8, std::gcd(lineOf(analysis.openAxes()), choice.vector));
+    choice.repeats = std::min(ceilDiv(vectors, kWarpThreads / 2), most);
+    choice.lanes = evenPart(ceilDiv(vectors, choice.repeats), kWarpThreads);
   }
 
   /// Whether every lane repeats, at each edge, costly work that is the same along a line, such as a
@@ -200,6 +247,11 @@ private:
     if (walksSmallGraph() && batchAxes() > 0 && !requested.repeats && choice.repeats == 1 &&
         vectors % (2 * kLineThreads) == 0)
       choice.repeats = 2;
+    // So do two that are only scaled by their edge's weight.
+    if (isElementwise() && op.readsEdgeIds() && !requested.repeats && choice.repeats == 1 &&
+        vectors % (2 * kLineThreads) == 0 &&
+        registersPerEdge(choice) + keptRegisters(choice) <= kWeightedRegisters)
+      choice.repeats = 2;
     if (worksForEachLine() && !requested.repeats && choice.repeats == 1 &&
         vectorsIn(llvm::bit_floor(analysis.openAxes()), choice) % 2 == 0) {
       choice.repeats = 2;
@@ -222,7 +274,7 @@ private:
                          ? std::max(vectors, std::min(openVectors, kLineThreads))
                          : ceilDiv(vectors, 2);
     if (worksForEachLine() && vectors >= kLineThreads / 2)
-      wanted = ceilDiv(vectors, 2);
+      wanted = ceilDiv(vectors, 3);
     // Loads that cells share come from L1, and then the shuffles are what costs.
     if (op.getGraph() && !gathersTables() && pointsIn(analysis.outerAxes(), space) > kWarpThreads)
       wanted = ceilDiv(vectors, 8);

@@ -471,6 +471,8 @@ def GNN_AggregateOp
     Place getFixedPlace();
     /// Whether each walk ends in a result, so that the order and grouping of edges matter.
     bool writesFixedPlace();
+    bool readsNeighbours();
+    bool readsEdgeIds();
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
