@@ -46,6 +46,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/ScanProducts.cpp
   Dialect/GNN/Transforms/Scans.cpp
   Dialect/GNN/Transforms/Schedule.cpp
+  Dialect/GNN/Transforms/ShortenEarly.cpp
   Dialect/GNN/Transforms/SinkReshapes.cpp
   Dialect/GNN/Transforms/Slopes.cpp
   Dialect/GNN/Transforms/Softmax.cpp

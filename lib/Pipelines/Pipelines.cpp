@@ -70,6 +70,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
       addRewrites(functions());
+      functions().addPass(createShortenEarlyPass());
       functions().addPass(createCheckpointScansPass());
       addScanRewrites(functions());
       addPlanning(functions(), target);

@@ -470,6 +470,13 @@ def test_sampled_batches_compile_only_once(device, kind, is_whole):
     assert (both.fast.convs[0] not in compiled._histories) == is_whole
 
 
+def test_a_warm_call_follows_a_native_plan(monkeypatch):
+    model, (x, edges, counts) = accelerate(sage()), sampled(2, 5, 9)
+    expected = [model(x, edges, **counts) for _ in range(2)][-1]
+    monkeypatch.delattr(gnnc.JitFunction, "_call")
+    assert model(x, edges.clone(), **counts).equal(expected)
+
+
 def test_hops_that_cut_off_a_needed_node_are_an_error():
     x, edges, counts = sampled(2, 5, 9)
     counts["num_sampled_nodes_per_hop"][-1] = 14

@@ -121,3 +121,18 @@ def test_inference_fuses_a_whole_edge_network(on, widths):
         text = gnnc.jit(layer, target=on).explain(*(each.to(device_of(on)) for each in arguments))
     assert "tensor-core product" in text
     assert "no per-edge tensor is stored" in text
+
+
+@pytest.mark.parametrize("keeps_all", [False, True])
+def test_rows_that_are_cut_off_are_not_multiplied(target, keeps_all):
+    def layer(g, x, w, scale, like):
+        hidden = gnnc.dropout(gnnc.relu(g.mean(g.src(x)) @ w + x @ (w * w) + w[0]), 0.3, key=1)
+        y = gnnc.exp(hidden * scale / 16)
+        return y[: like.shape[0]], *[y] * keeps_all
+
+    rng = np.random.default_rng(0)
+    arrays = values(rng, NODES, 6), values(rng, 6, 9), values(rng, NODES, 1), torch.zeros(11)
+    assert_matches_reference(layer, target, graph(), *arrays)
+    fused = gnnc.jit(layer).mlir(graph(), *(x.detach() for x in arrays))
+    rows = {line.rsplit('"', 2)[1] for line in fused.splitlines() if "gnn.linear" in line}
+    assert (rows == {"n0"}) == keeps_all

@@ -36,7 +36,7 @@ class Form(NamedTuple):
     size: tuple[Key, tuple[bool, ...]] | None  # the argument `size`, and which entries it has
     nodes: tuple[tuple[Key, int | None, int], ...]  # argument, place in a pair, row of the edges
     constants: tuple[tuple[Key, Any], ...]
-    default_dtype: torch.dtype
+    default_dtype: str  # a dtype itself would keep calls from their native plans
 
 
 class Call(NamedTuple):
@@ -165,7 +165,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
         tensors[WEIGHTS] = weights
     first, second = counts
     graph = found[0], index_type, sized, is_cached
-    form = Form(method, *graph, size, (*nodes,), (*constants,), torch.get_default_dtype())
+    form = Form(method, *graph, size, (*nodes,), (*constants,), str(torch.get_default_dtype()))
     pair = second if first is None else first, first if second is None else second
     return Call(form, edges, pair, tensors, None not in counts)
 

@@ -23,7 +23,7 @@ def _prefix(x: Traced, axis: int, length: Dim) -> Traced:
     if length.root is whole.root:
         return x
     Tracer.current().require_at_most(length, whole, "the index")
-    return shaping.resize(x, axis, length)
+    return shaping.resize(x, axis, length, shortens=True)
 
 
 def _select(x: Traced, axis: int, chosen: Sequence[int]) -> Traced:

@@ -172,13 +172,16 @@ def GNN_ResizeOp : GNN_UnfusedOp<"resize"> {
   let summary = "Cut one axis short, or extend it with zeros";
   let description = [{
     `gnn.resize %x axis 0 : tensor<?x8xf32, ["n"]> -> tensor<?x8xf32, ["m"]>`. Either size may be
-    static or dynamic.
+    static or dynamic. `shortens` promises that the result is no longer than the input; any further
+    rows are then unspecified.
 
     (C1) `axis` is an axis of the input. (C2) The other axes and the element type are kept.
   }];
-  let arguments = (ins GNN_Tensor:$input, GNN_Position:$axis);
+  let arguments = (ins GNN_Tensor:$input, GNN_Position:$axis, UnitAttr:$shortens);
   let results = (outs GNN_Tensor:$result);
-  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = [{
+    $input `axis` $axis (`shortens` $shortens^)? attr-dict `:` type($input) `->` type($result)
+  }];
   let hasFolder = 1;
 }
 

@@ -91,6 +91,14 @@ def SinkReshapesPass : GNN_Pass<"gnn-sink-reshapes"> {
   }];
 }
 
+def ShortenEarlyPass : GNN_Pass<"gnn-shorten-early"> {
+  let summary = "Cut rows off before the products that would compute them";
+  let description = [{
+    A layer on a sampled mini-batch often keeps only its first rows. If nothing else reads the rest,
+    the `gnn.resize` that `shortens` moves up through maps and `gnn.linear`.
+  }];
+}
+
 def FactorSlopesPass : GNN_Pass<"gnn-factor-slopes"> {
   let summary = "Rewrite `c ? x : x * k`, as in a leaky ReLU, to `x * (c ? 1 : k)`";
   let description = [{
