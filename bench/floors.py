@@ -56,6 +56,8 @@ def _product_rate(device: str, tf32: bool) -> float:
     before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
     ms = median_ms(lambda: matrix @ matrix, device)
     torch.backends.cuda.matmul.allow_tf32 = before
+    if device == "cpu":
+        ms = min(ms, median_ms(lambda: matrix.numpy() @ matrix.numpy(), device))
     return 2 * size**3 / ms
 
 

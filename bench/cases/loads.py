@@ -43,7 +43,7 @@ def _reading(file: _Scratch, device: str, **options: Any) -> Call:
 
 
 def _notes(call: Call, device: str) -> dict[str, Any]:
-    """Bounds are checked by one thread and tiles by all, so the checks' share is an upper bound."""
+    """The checks' time is summed over the threads, so their share is an upper bound."""
     call()
     seconds, report = once_ms(call, device) / 1e3, gnnc.io.last_report()
     assert report is not None

@@ -85,7 +85,7 @@ gnnc_status_t gnnc_array_file_check(const gnnc_array_file_t *file, int64_t rows,
   return guarded([&] {
     const io::Source &source = *given(file, "file").source;
     gnnc_read_options_t chosen = io::orDefault(options);
-    io::tilesOf(source, io::rowsOf(source, chosen.first_row, rows), chosen.fill_absent);
+    io::checkTiles(source, io::rowsOf(source, chosen.first_row, rows), chosen.fill_absent);
   });
 }
 

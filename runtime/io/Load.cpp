@@ -79,10 +79,7 @@ gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tenso
   require(device || (options.gpu_decoding != GNNC_ALWAYS && options.cufile != GNNC_ALWAYS),
           "GPU decoding and cuFile need a destination on a GPU");
   Tally tally;
-  std::vector<Part> parts = [&] {
-    Stopwatch timed(tally.checking);
-    return planParts(sources, out, options);
-  }();
+  std::vector<Part> parts = planParts(sources, out, options, tally);
   if (device)
     device->checkDestination(out);
   else if (hasLayout(out, 1, 0))
@@ -127,7 +124,7 @@ Buffer<T> loadAll(const Source &source, gnnc_dtype_t dtype) {
   const auto &stored = format::describe(source.type);
   expect(format::isConvertible(stored, format::describe(dtype)), source.name, "it holds ",
          stored.name, ", but must hold whole numbers");
-  tilesOf(source, source.whole(), /*allowsAbsent=*/false);
+  checkTiles(source, source.whole(), /*allowsAbsent=*/false);
   Buffer<T> elements(checkedBytes(source.shape, 1, source.name));
   load(std::array{&source}, contiguous(elements.data(), dtype, source.shape), nullptr, {});
   return elements;

@@ -41,7 +41,8 @@ Region rowsOf(const Source &source, int64_t first, int64_t count) {
   return wanted;
 }
 
-std::vector<Tile> tilesOf(const Source &source, const Region &wanted, bool allowsAbsent) {
+static std::vector<Tile> tilesOf(const Source &source, const Region &wanted, bool allowsAbsent,
+                                 Tally &tally) {
   if (wanted.isEmpty())
     return {};
   int64_t count = wanted.cells(source.tileShape).count();
@@ -51,8 +52,17 @@ std::vector<Tile> tilesOf(const Source &source, const Region &wanted, bool allow
   std::vector<Tile> absent;
   std::ranges::copy_if(tiles, std::back_inserter(absent), &Tile::isAbsent);
   std::erase_if(tiles, std::mem_fn(&Tile::isAbsent));
+  {
+    Stopwatch timed(tally.checking);
+    source.checkBounds(tiles);
+  }
   tiles.insert(tiles.end(), absent.begin(), absent.end());
   return tiles;
+}
+
+void checkTiles(const Source &source, const Region &wanted, bool allowsAbsent) {
+  Tally unreported;
+  tilesOf(source, wanted, allowsAbsent, unreported);
 }
 
 static void checkDestination(const gnnc_tensor_t &out) {
@@ -95,7 +105,7 @@ static std::string summaryOf(const Source &source) {
 }
 
 std::vector<Part> planParts(std::span<const Source *const> sources, const gnnc_tensor_t &out,
-                            const gnnc_read_options_t &options) {
+                            const gnnc_read_options_t &options, Tally &tally) {
   require(!sources.empty(), "there are no files to read");
   const Source &first = *sources.front();
   for (const Source *other : sources)
@@ -118,7 +128,7 @@ std::vector<Part> planParts(std::span<const Source *const> sources, const gnnc_t
   for (const Source *source : sources) {
     Region wanted = rowsOf(*source, options.first_row, rows);
     parts.push_back({*source, wanted, isStack ? memberOf(out, std::ssize(parts)) : out,
-                     tilesOf(*source, wanted, options.fill_absent)});
+                     tilesOf(*source, wanted, options.fill_absent, tally)});
   }
   return parts;
 }

@@ -60,10 +60,11 @@ struct BatchLimits {
 
 /// Rows of a source, or all of it if it has no axes.
 Region rowsOf(const Source &source, int64_t first, int64_t count);
-std::vector<Tile> tilesOf(const Source &source, const Region &wanted, bool allowsAbsent);
+/// Refuses what a read of them would, before there is memory for it.
+void checkTiles(const Source &source, const Region &wanted, bool allowsAbsent);
 
 std::vector<Part> planParts(std::span<const Source *const> sources, const gnnc_tensor_t &out,
-                            const gnnc_read_options_t &options);
+                            const gnnc_read_options_t &options, Tally &tally);
 /// A tile that is past the limits is a batch alone.
 void addBatches(const Part &part, BatchLimits limits, std::vector<Batch> &batches);
 

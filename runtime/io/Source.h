@@ -50,8 +50,10 @@ class Source {
 public:
   virtual ~Source() = default;
 
-  /// The tiles of a region that is not empty, each checked to lie within its file.
+  /// The tiles of a region that is not empty.
   virtual std::vector<Tile> locate(const Region &wanted, bool allowsAbsent) const = 0;
+  /// Refuses a tile that does not lie within its file.
+  virtual void checkBounds(std::span<const Tile> tiles) const = 0;
   virtual SharedFile open(const Tile &tile) const = 0;
   /// Whether a tile's bytes hold anything but elements, and so must go through `inspect`.
   virtual bool needsInspection() const { return false; }

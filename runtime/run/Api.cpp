@@ -45,7 +45,7 @@ gnnc_status_t gnnc_value_load(int device, const gnnc_array_file_t *file, gnnc_dt
   return create(value, [&] {
     const io::Source *source = given(file, "file").source.get();
     gnnc_read_options_t chosen = io::orDefault(options);
-    io::tilesOf(*source, source->whole(), chosen.fill_absent);
+    io::checkTiles(*source, source->whole(), chosen.fill_absent);
     run::Array array(device, dtype, source->shape);
     io::load({&source, 1}, array.tensor(), device, nullptr, chosen);
     return array;

@@ -157,7 +157,9 @@ def cut(x: Traced, axis: int, start: int, length: int) -> Traced:
 
 def resize(x: Traced, axis: int, size: Dim, shortens: bool = False) -> Traced:
     """Cut short, or extended with zeros."""
-    return emit(f"gnn.resize {{0}} axis {axis}{' shortens' * shortens}", x, replaced(x.dims, axis, size))
+    return emit(
+        f"gnn.resize {{0}} axis {axis}{' shortens' * shortens}", x, replaced(x.dims, axis, size)
+    )
 
 
 def _as_arrays(arrays: Any, purpose: str) -> list[Traced]:

@@ -63,10 +63,18 @@ public:
                    tileStrides[axis];
         tiles.push_back({dot(cell, cellStrides), extent.offset, extent.bytes, tileBytes,
                          first * elementBytes(), number});
-        checkTile(tiles.back(), *chunk);
       });
     });
     return tiles;
+  }
+
+  void checkBounds(std::span<const Tile> tiles) const override {
+    const Chunk *chunk = nullptr;
+    for (size_t at = 0; at < tiles.size(); ++at) {
+      if (!chunk || tiles[at].file != tiles[at - 1].file)
+        chunk = known(tiles[at].file);
+      checkTile(tiles[at], *chunk);
+    }
   }
 
   SharedFile open(const Tile &tile) const override {

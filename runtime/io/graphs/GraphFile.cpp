@@ -72,7 +72,7 @@ GraphFile openStored(const Folder &folder) {
     const SharedSource &part = *parts[at] = zarr::openMember(folder, member);
     expect(part && part->rank() > 0 && (part->rank() == 1 || part == graph.weights), folder.name,
            "its array ", member, " is missing, or has the wrong number of axes");
-    tilesOf(*part, part->whole(), /*allowsAbsent=*/false);
+    checkTiles(*part, part->whole(), /*allowsAbsent=*/false);
   }
   expect(graph.offsets && graph.neighbours && graph.offsets->shape[0] > 0 &&
              graph.numSources <= kMostNodes,
