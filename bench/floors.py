@@ -63,7 +63,7 @@ def _product_rate(device: str, tf32: bool) -> float:
 
 @functools.cache
 def _byte_rates(device: str) -> tuple[float, float, float]:
-    source = torch.randn(1 << 27, device=device)
+    source = torch.randn(1 << (27 if device == "cuda" else 25), device=device)
     copy = torch.empty_like(source)
     host = source.cpu().pin_memory() if device == "cuda" else source
     return (

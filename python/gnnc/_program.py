@@ -149,7 +149,7 @@ def load(
     source: str, target: str, name: str, tf32: bool, schedule: str | None = None
 ) -> Executable:
     """The function `name` of what `source` compiles to. `tf32` is whether `source` allows TF32."""
-    request = _request(source, target, schedule=schedule or "")
+    request = _request(source, target, "", schedule or "")
     key, tunes = request.key(), schedule is None and _is_autotuning() and target != "reference"
     handle = f"{key}:{name}{':tuned' * tunes}"
     with _lock:

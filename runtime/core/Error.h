@@ -21,7 +21,7 @@ struct Error : std::runtime_error {
 struct Printable {
   template <typename T>
   Printable(const T &part)
-      : part(&part),
+      : part(static_cast<const void *>(&part)),
         print([](std::ostream &to, const void *own) { to << *static_cast<const T *>(own); }) {}
   template <size_t length>
   Printable(const char (&text)[length]) : part(text), print(printText) {}

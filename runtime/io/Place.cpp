@@ -23,7 +23,7 @@ auto withType(Stored type, Visit visit) {
     // clang-format off
   case Stored::F16: return visit(Eigen::half());
   case Stored::BF16: return visit(Eigen::bfloat16());
-  case Stored::F32: return visit(float());
+  case Stored::F32: return visit(float()); // NOLINT(bugprone-branch-clone): the types differ
   case Stored::F64: return visit(double());
   case Stored::I8: return visit(int8_t());
   case Stored::I16: return visit(int16_t());

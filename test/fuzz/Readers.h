@@ -138,8 +138,8 @@ inline bool graph(std::string_view bytes, const gnnc_graph_file_options_t &optio
   using namespace runtime::io;
   return accepts([&] {
     GraphFile read = openGraph(fileOf("input", bytes), options);
-    for (auto [ends, nodes] : {std::pair(read.sources, read.numSources),
-                               std::pair(read.destinations, read.numDestinations)}) {
+    for (const auto &[ends, nodes] : {std::pair(read.sources, read.numSources),
+                                      std::pair(read.destinations, read.numDestinations)}) {
       ensure(ends->shape == Sizes{read.numEdges});
       for (int64_t id : loadAll<int64_t>(*ends, GNNC_INT64))
         ensure(id >= 0 && id < nodes);
@@ -154,20 +154,20 @@ inline bool sparse(std::string_view bytes) { return graph(bytes, {}); }
 
 inline bool edges(std::string_view bytes) {
   bool isAccepted = graph(bytes, {});
-  return accepts([&] {
-           using namespace runtime::io;
-           Buffer<char> text = readText(*fileOf("input", bytes));
-           gnnc_graph_file_options_t options{.undirected = true,
-                                             .relabel = true,
-                                             .header = gnnc_choice_t(bytes.size() % 3),
-                                             .num_columns = bytes.size() % 5 ? 0 : 3,
-                                             .columns = {2, 0, 1}};
-           EdgeList list = parseEdgeText(textOf(text), options, "input");
-           complete(list, options, "input");
-           for (size_t edge = 0; edge < list.size(); ++edge)
-             ensure(std::max(list.sources[edge], list.destinations.at(edge)) < list.numSources);
-         }) ||
-         isAccepted;
+  bool isRelabelled = accepts([&] {
+    using namespace runtime::io;
+    Buffer<char> text = readText(*fileOf("input", bytes));
+    gnnc_graph_file_options_t options{.undirected = true,
+                                      .relabel = true,
+                                      .header = gnnc_choice_t(bytes.size() % 3),
+                                      .num_columns = bytes.size() % 5 ? 0 : 3,
+                                      .columns = {2, 0, 1}};
+    EdgeList list = parseEdgeText(textOf(text), options, "input");
+    complete(list, options, "input");
+    for (size_t edge = 0; edge < list.size(); ++edge)
+      ensure(std::max(list.sources[edge], list.destinations.at(edge)) < list.numSources);
+  });
+  return isAccepted || isRelabelled;
 }
 
 } // namespace gnnc::fuzz

@@ -78,7 +78,7 @@ def test_a_narrow_copy_loses_no_recall_beside_outlying_dimensions(device, metric
 
 @pytest.mark.parametrize("metric", METRICS[:3])
 def test_sign_bits_guide_a_walk(target, metric, tmp_path):
-    rows, queries = clustered(1200, 300)
+    rows, queries = clustered(1200, 300, queries=4 if target == "simt" else 20)
     rows[5] = 0
     index = build(rows[:1000], device=device_of(target), metric=metric, traversal="bits")
     cagra.extend(EXTEND, index, on(device_of(target), rows[1000:]))

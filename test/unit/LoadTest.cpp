@@ -261,6 +261,7 @@ TEST_F(Loads, L9ALoadDoesNotWaitForUnrelatedWork) {
   EXPECT_EQ(read(zarr(Codec::Zstd), &gpu), "none");
   isLoaded = true;
   isLoaded.notify_all();
+  other.get();
 }
 
 TEST_F(Loads, L10GoodLoadsSucceedBesideAndAfterFailedOnes) {
@@ -276,6 +277,7 @@ TEST_F(Loads, L10GoodLoadsSucceedBesideAndAfterFailedOnes) {
   };
   auto onHost = std::async(std::launch::async, repeat, nullptr);
   repeat(&gpu);
+  onHost.get();
   EXPECT_LE(gpu.idle.size(), 6U);
 }
 

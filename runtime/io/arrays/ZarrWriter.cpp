@@ -110,7 +110,7 @@ std::string encodeTile(const ArrayMetadata &metadata, const Point &cell,
   return stored;
 }
 
-const std::string &replaceable(const std::string &path) {
+std::string replaceable(std::string path) {
   checkReplaceable(path);
   return path;
 }

@@ -143,7 +143,7 @@ private:
   const char *parseUsual(std::string_view rest, size_t edge, int64_t line, Passage &passage) {
     if (rest.size() < 2 * (kScannedBytes + 2))
       return nullptr;
-    const char *at = scanId(rest.data(), edges.sources[edge]);
+    const char *at = scanId(&rest.front(), edges.sources[edge]);
     if (!at || *at != dialect.delimiter || !(at = scanId(at + 1, edges.destinations[edge])))
       return nullptr;
     if (edges.isWeighted) {
