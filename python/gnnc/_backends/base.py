@@ -190,16 +190,17 @@ class Backend(ABC):
 
     def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
         """`inputs` are numbers, and arrays of any library on this device."""
+        if executable.source_to_tune and not executable.tuned and not self.is_transient():
+            self._tune(executable, executable.source_to_tune, sizes, inputs)
+        return self._launch(executable.tuned or executable, sizes, inputs)
 
+    def _tune(self, program: Executable, source: str, sizes: list[Size], inputs: list[Any]) -> None:
         def repeat(candidate: Executable, count: int) -> None:
             for _ in range(count):
                 self._launch(candidate, sizes, inputs)
             self.to_numpy(self.empty((1,), "int64"))
 
-        source = executable.source_to_tune
-        if source and not executable.tuned and not self.is_transient():
-            executable.tuned = _autotuning.tuned(executable, source, sizes, repeat)
-        return self._launch(executable.tuned or executable, sizes, inputs)
+        program.tuned = _autotuning.tuned(program, source, sizes, repeat)
 
     def _launch(
         self,
