@@ -36,7 +36,8 @@ def sample(shape, dtype, seed=0):
 def write_by_zarr(path, x, **options):
     zarr = pytest.importorskip("zarr")
     options.setdefault("config", {"write_empty_chunks": True})
-    zarr.create_array(path, shape=x.shape, dtype=x.dtype, overwrite=True, **options)[...] = x
+    # By its string, since zarr 3.1 does not know that NumPy's `longlong` is int64.
+    zarr.create_array(path, shape=x.shape, dtype=x.dtype.str, overwrite=True, **options)[...] = x
     return path
 
 
