@@ -90,7 +90,7 @@ def _packed(is_set: Any) -> Any:
 def _cosine_transform(size: int) -> HostArray:
     """An orthogonal matrix with no large entry."""
     middles = np.arange(size) + 0.5
-    return np.sqrt(2 / size) * np.cos(np.pi / size * np.outer(middles, middles))
+    return np.asarray(np.sqrt(2 / size) * np.cos(np.pi / size * np.outer(middles, middles)))
 
 
 @jit
