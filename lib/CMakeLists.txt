@@ -111,6 +111,16 @@ target_link_options(gnnc_compiler PRIVATE
 set_target_properties(gnnc_compiler PROPERTIES EXPORT_NAME compiler)
 install(TARGETS gnnc_compiler EXPORT gnncTargets LIBRARY DESTINATION lib)
 
+# A unity build joins only files of one folder, since those share their headers and their archive.
+set_target_properties(gnnc_compiler PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources gnnc_compiler SOURCES)
+foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+set_source_files_properties(Target/Target.cpp PROPERTIES UNITY_GROUP Dialect_GNN_IR)
+
 # Static archives for other MLIR projects. They share the objects above, so nothing compiles twice.
 function(gnnc_archive name objects)
   add_library(gnnc_${name} STATIC "${objects}")
@@ -121,9 +131,10 @@ function(gnnc_archive name objects)
 endfunction()
 
 set(all $<TARGET_OBJECTS:gnnc_compiler>)
-set(of_gnn [[\.dir/(\./)?(Dialect/GNN/|Target/Target\.)]])
-set(of_gpugraph [[\.dir/(\./)?Dialect/GPUGraph/]])
-set(of_library [[\.dir/(\./)?(CAPI/|cmake_pch)]])
+set(object [[\.dir/(\./)?(Unity/unity_)?]])
+set(of_gnn "${object}(Dialect.GNN|Target/Target[.])")
+set(of_gpugraph "${object}Dialect.GPUGraph")
+set(of_library "${object}(CAPI|cmake_pch)")
 gnnc_archive(gnn $<FILTER:${all},INCLUDE,${of_gnn}>)
 gnnc_archive(gpugraph $<FILTER:${all},INCLUDE,${of_gpugraph}> gnnc_gnn)
 gnnc_archive(pipelines $<FILTER:${all},EXCLUDE,${of_gnn}|${of_gpugraph}|${of_library}> gnnc_gpugraph)

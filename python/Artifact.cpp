@@ -19,7 +19,7 @@ using Entry = std::tuple<std::string, std::vector<std::string>, Extents, std::ve
                          std::vector<Condition>, bool>;
 using Constant = std::tuple<int, Extents, py::bytes>;
 
-Entry toTuple(const format::EntryT &entry) {
+Entry fieldsOfEntry(const format::EntryT &entry) {
   std::vector<Value> values;
   values.reserve(entry.values.size());
   for (const auto &v : entry.values)
@@ -99,7 +99,7 @@ public:
     for (const auto &variant : code.variants) {
       std::vector<Entry> &listed = entries.emplace_back();
       for (const auto &entry : variant->entries)
-        listed.push_back(toTuple(*entry));
+        listed.push_back(fieldsOfEntry(*entry));
       variant->entries.clear();
     }
     codeBytes = format::pack(code);

@@ -9,7 +9,7 @@ namespace mlir::gnn {
 namespace {
 
 /// Two places for a carry. A round reads one and writes the other.
-struct Pair {
+struct DoubleBuffer {
   Value buffer;
   Index bytes, pitch;
 };
@@ -95,7 +95,7 @@ private:
         std::gcd(layout.alignment, stride.constant().value_or(0) * elementBytes(layout.element));
   }
 
-  Value half(const Pair &pair, Index which) {
+  Value half(const DoubleBuffer &pair, Index which) {
     return memory.view(pair.buffer, which * pair.pitch, pair.bytes);
   }
 
@@ -103,10 +103,10 @@ private:
     gpugraph::CopyOp::create(b, from, to, bytes.value(b));
   }
 
-  Pair begin(Value initial) {
+  DoubleBuffer begin(Value initial) {
     Index bytes = memory.bytesOf(initial);
     Index pitch = ceilDiv(bytes, gpugraph::kArenaAlignment) * gpugraph::kArenaAlignment;
-    Pair pair{program.allocate(pitch * 2), bytes, pitch};
+    DoubleBuffer pair{program.allocate(pitch * 2), bytes, pitch};
     Value source = memory.bufferOf(initial);
     copy(source, half(pair, 0), bytes);
     return pair;
@@ -177,7 +177,7 @@ private:
   Index rounds, position, runLength, runStart;
   StringAttr batch;
   Samples samples;
-  SmallVector<Pair> pairs;
+  SmallVector<DoubleBuffer> pairs;
   DenseMap<StringAttr, Index> firstEdges;
 };
 
