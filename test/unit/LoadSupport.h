@@ -77,6 +77,9 @@ public:
   /// The caller's work ends at this poll, or when something follows it.
   std::atomic<int> pollsUntilDone = 0;
   const char *missingDecoder = nullptr;
+  bool hasGpuDirect = false;
+  std::atomic<int> directReadsUntilFault = INT32_MAX;
+  gnnc_status_t directFault = GNNC_UNAVAILABLE;
   std::span<const char> destination;
 
   std::atomic<int> decodedTiles = 0, slotsOut = 0, earlyWrites = 0, waitsWithWork = 0, batches = 0,
@@ -88,7 +91,12 @@ public:
   }
   bool isCallerDone() override { return --pollsUntilDone < 0; }
   const char *whyNoDecoder() override { return missingDecoder; }
-  unsigned readDirect(const io::File &, uint64_t, std::span<char>, bool) override { return 0; }
+  bool bypassesHost(const io::File &, size_t) override { return hasGpuDirect; }
+  void readDirect(const io::File &file, uint64_t offset, std::span<char> to) override {
+    if (--directReadsUntilFault < 0)
+      fail(directFault, "cuFile cannot use ", file.name);
+    file.read(offset, to);
+  }
 
   std::unique_ptr<io::Slot> takeSlot() override {
     std::lock_guard lock(mutex);

@@ -317,6 +317,35 @@ TEST_F(Loads, L13TheCallersWorkIsPolledAndFollowed) {
   gpu.pollsUntilDone = 0;
 }
 
+constexpr unsigned kReadIntoRing = GNNC_ROUTE_PREAD | GNNC_ROUTE_PINNED_RING;
+
+TEST_F(Loads, L13TheRingTakesOverWhereCuFileRefuses) {
+  io::SharedSource source = npy(ramp(kLargeArray));
+  gpu.hasGpuDirect = true;
+  std::pair<int, unsigned> routes[] = {
+      {100, GNNC_ROUTE_GPUDIRECT}, {2, GNNC_ROUTE_GPUDIRECT | kReadIntoRing}, {0, kReadIntoRing}};
+  for (auto [served, route] : routes) {
+    gpu.directReadsUntilFault = served;
+    EXPECT_EQ(read(source, &gpu), "none");
+    EXPECT_EQ(report.route, route);
+    EXPECT_TRUE(out == ramp(kLargeArray));
+  }
+  gpu.directFault = GNNC_DEVICE_ERROR;
+  EXPECT_FAULT(read(source, &gpu), "cuFile cannot use x.npy");
+}
+
+TEST_F(Loads, L13CuFileIsUsedWithoutGpuDirectOnlyOnRequest) {
+  io::SharedSource source = npy(ramp(kLargeArray));
+  EXPECT_EQ(read(source, &gpu), "none");
+  EXPECT_EQ(report.route, kReadIntoRing);
+  options.cufile = GNNC_ALWAYS;
+  EXPECT_EQ(read(source, &gpu), "none");
+  EXPECT_EQ(report.route, GNNC_ROUTE_CUFILE_COMPATIBLE);
+  EXPECT_TRUE(out == ramp(kLargeArray));
+  gpu.directReadsUntilFault = 0;
+  EXPECT_FAULT(read(source, &gpu), "cuFile cannot use x.npy");
+}
+
 // AbiTest.cpp does the same for nvCOMP and cuFile.
 TEST_F(Loads, L13TheCodecsMatchTheirHeaders) {
   EXPECT_EQ(ZSTD_versionNumber(), unsigned{ZSTD_VERSION_NUMBER});

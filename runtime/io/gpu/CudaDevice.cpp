@@ -205,25 +205,16 @@ public:
   /// A slot's destructor frees nothing.
   void abandon(std::unique_ptr<Slot>) noexcept override {}
 
-  unsigned readDirect(const File &file, uint64_t offset, std::span<char> to,
-                      bool isForced) override {
+  bool bypassesHost(const File &file, size_t bytes) override {
     OnDevice on(device);
-    bool isDirect = cufile::bypassesHost(file, to.size());
-    if ((!isDirect || isRefused) && !isForced)
-      return 0;
+    return cufile::bypassesHost(file, bytes);
+  }
+
+  void readDirect(const File &file, uint64_t offset, std::span<char> to) override {
+    OnDevice on(device);
     // cuFile knows nothing of streams.
     cuda::check(driver().EventSynchronize(caller.get()), "wait for the caller's stream");
-    try {
-      handleOf(file)->read(offset, to);
-    } catch (const Error &error) {
-      // The kind of storage does not tell all, and the report shows the route that is taken
-      // instead.
-      if (isForced || error.status != GNNC_UNAVAILABLE)
-        throw;
-      isRefused = true;
-      return 0;
-    }
-    return isDirect ? GNNC_ROUTE_GPUDIRECT : GNNC_ROUTE_CUFILE_COMPATIBLE;
+    handleOf(file)->read(offset, to);
   }
 
 private:
@@ -242,7 +233,7 @@ private:
   std::shared_ptr<const cufile::Handle> latest;
   File::Version latestVersion{};
   std::shared_ptr<CUevent_st> caller;
-  std::atomic<bool> isDone = false, isRefused = false;
+  std::atomic<bool> isDone = false;
 };
 
 } // namespace

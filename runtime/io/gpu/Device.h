@@ -66,10 +66,11 @@ public:
   /// One whose work may still be running. Its memory is never freed.
   virtual void abandon(std::unique_ptr<Slot> slot) noexcept = 0;
 
-  /// Reads straight into device memory, after the caller's work, and returns the route. Without
-  /// `isForced` it does nothing, and returns 0, unless the bytes would bypass the host.
-  virtual unsigned readDirect(const File &file, uint64_t offset, std::span<char> to,
-                              bool isForced) = 0;
+  /// Whether `readDirect` would keep that many bytes out of the host's memory.
+  virtual bool bypassesHost(const File &file, size_t bytes) = 0;
+  /// Reads into device memory, after the caller's work. A file that it cannot serve is
+  /// GNNC_UNAVAILABLE.
+  virtual void readDirect(const File &file, uint64_t offset, std::span<char> to) = 0;
 };
 
 } // namespace gnnc::runtime::io

@@ -135,13 +135,28 @@ private:
     require(isPossible || !isForced, "cuFile cannot read ", source.name,
             ", whose bytes must be checked, decoded or rearranged");
     return isPossible && std::ranges::all_of(batch.tiles, [&](const Tile &tile) {
-             Box box = batch.part.boxOf(tile);
-             std::span<char> to(batch.part.addressOf(box), box.elements * source.elementBytes());
-             unsigned route = device.readDirect(reader.fileOf(source, tile),
-                                                tile.offset + tile.firstByte, to, isForced);
-             tally.route |= route;
-             return route != 0;
+             return readDirect(batch.part, tile, isForced);
            });
+  }
+
+  bool readDirect(const Part &part, const Tile &tile, bool isForced) {
+    Box box = part.boxOf(tile);
+    std::span<char> to(part.addressOf(box), box.elements * part.source.elementBytes());
+    const File &file = reader.fileOf(part.source, tile);
+    bool bypassesHost = !wasDirectReadRefused && device.bypassesHost(file, to.size());
+    if (!bypassesHost && !isForced)
+      return false;
+    try {
+      device.readDirect(file, tile.offset + tile.firstByte, to);
+    } catch (const Error &error) {
+      // The kind of storage does not tell all. The report shows the route that is taken instead.
+      if (isForced || error.status != GNNC_UNAVAILABLE)
+        throw;
+      wasDirectReadRefused = true;
+      return false;
+    }
+    tally.route |= bypassesHost ? GNNC_ROUTE_GPUDIRECT : GNNC_ROUTE_CUFILE_COMPATIBLE;
+    return true;
   }
 
   void decodeOnHost(const Batch &batch) {
@@ -256,6 +271,7 @@ private:
   TileReader reader;
   std::array<Flight, 2> flights;
   size_t turn = 0;
+  bool wasDirectReadRefused = false;
 };
 
 } // namespace
