@@ -2,9 +2,6 @@
 
 #include "gnnc/compiler.h"
 
-#include <array>
-#include <sys/mman.h>
-
 namespace gnnc::python {
 
 static py::list describe(const gnnc_port_t *ports, int count) {
@@ -14,20 +11,6 @@ static py::list describe(const gnnc_port_t *ports, int count) {
                                     static_cast<int>(port->dtype),
                                     std::vector(port->shape, port->shape + port->rank)));
   return described;
-}
-
-/// Page faults can cost more than the kernel that fills a new array. NumPy asks for huge pages for
-/// its own large arrays, but torch does not.
-static void preferHugePages(const gnnc_tensor_t &fresh) {
-  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
-  uintptr_t bytes = std::array{2, 2, 4, 8, 1, 4, 8, 1, 1}.at(fresh.dtype);
-  for (int axis = 0; axis < fresh.rank; ++axis)
-    bytes *= fresh.shape[axis];
-  auto start = reinterpret_cast<uintptr_t>(fresh.data);
-  uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage,
-            end = (start + bytes) / kHugePage * kHugePage;
-  if (first + kHugePage < end)
-    madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
 }
 
 static void expectCount(size_t given, int wanted) {
@@ -53,9 +36,6 @@ size_t Function::workspace(const std::vector<int64_t> &sizes) const {
 
 void Function::run(const int64_t *sizes, const gnnc_tensor_t *inputs,
                    std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context) const {
-  if (context.device == GNNC_DEVICE_CPU)
-    for (const gnnc_tensor_t &output : outputs)
-      preferHugePages(output);
   check(withoutGil(
       [&] { return gnnc_function_call(function, sizes, inputs, outputs.data(), &context); }));
 }

@@ -4,6 +4,7 @@
 #include "core/Rules.h"
 #include "core/Steps.h"
 #include "core/Tensor.h"
+#include "cpu/LargePages.h"
 #include "cpu/Run.h"
 #include "cuda/Release.h"
 #include "cuda/Stream.h"
@@ -160,6 +161,13 @@ void Function::callOnGpu(const Arguments &arguments, const gnnc_context_t &conte
     cuda::enqueue(source, stream);
 }
 
+void Function::callOnHost(const Arguments &arguments, const gnnc_context_t &context) const {
+  adviseLargePages(context.workspace, context.workspace_bytes);
+  for (const gnnc_tensor_t &output : std::span(arguments.outputs, outputs.size()))
+    adviseLargePages(output.data, spannedBytes(output));
+  runOnHost(sourceOf(arguments, context));
+}
+
 void Function::emulate(const Arguments &arguments, const gnnc_context_t &context) const {
   // Memory that a kernel reads before it is written holds NaN and -1.
   size_t bytes = workspaceBytes(arguments.sizes);
@@ -179,7 +187,7 @@ void Function::call(const Arguments &arguments, const gnnc_context_t &context) c
   else if (code->variant().backend == format::Backend::Simt)
     emulate(arguments, context);
   else
-    runOnHost(sourceOf(arguments, context));
+    callOnHost(arguments, context);
 }
 
 Dag Function::toDag(const Arguments &arguments, const gnnc_context_t &context) const {

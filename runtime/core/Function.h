@@ -36,6 +36,7 @@ public:
 private:
   Source sourceOf(const Arguments &arguments, const gnnc_context_t &context) const;
   void callOnGpu(const Arguments &arguments, const gnnc_context_t &context) const;
+  void callOnHost(const Arguments &arguments, const gnnc_context_t &context) const;
   void emulate(const Arguments &arguments, const gnnc_context_t &context) const;
   void checkSizes(const int64_t *sizes) const;
 

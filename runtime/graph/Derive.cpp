@@ -129,10 +129,9 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
     require(reinterpret_cast<uintptr_t>(array) % elementBytes(graph.index_type) == 0,
             "the graph's ", name, " is misaligned");
   };
-  bool readsList = derivation == GNNC_DERIVE_FROM_EDGES,
-       readsCsc = !readsList &&
-                  derivation<GNNC_DERIVE_RAMP, readsTable = derivation> GNNC_DERIVE_RAMP &&
-                  graph.num_src > 0;
+  bool readsList = derivation == GNNC_DERIVE_FROM_EDGES;
+  bool readsCsc = !readsList && derivation < GNNC_DERIVE_RAMP;
+  bool readsTable = derivation > GNNC_DERIVE_RAMP && graph.num_src > 0;
   checkInput(graph.offsets, readsCsc, "offsets");
   checkInput(graph.neighbours, (readsCsc || readsTable) && graph.num_edges > 0, "neighbours");
   checkInput(graph.edge_ids, false, "edge_ids");

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <fcntl.h>
 #include <filesystem>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utility>
@@ -24,13 +23,6 @@ std::string excerpt(std::string_view text) {
   std::string shown(text.substr(0, kLongest));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' && c != '\t'; }, '?');
   return "'" + shown + (text.size() > kLongest ? "...'" : "'");
-}
-
-void adviseLargePages(void *memory, size_t bytes) {
-  constexpr size_t kPage = 4096, kWorthwhile = 4 << 20;
-  size_t skipped = -reinterpret_cast<uintptr_t>(memory) % kPage;
-  if (bytes >= kWorthwhile)
-    madvise(static_cast<char *>(memory) + skipped, bytes - skipped, MADV_HUGEPAGE);
 }
 
 void File::checkRange(uint64_t offset, uint64_t bytes) const {

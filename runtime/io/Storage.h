@@ -4,6 +4,7 @@
 #define GNNC_RUNTIME_IO_STORAGE_H
 
 #include "core/Error.h"
+#include "cpu/LargePages.h"
 
 #include <array>
 #include <memory>
@@ -28,9 +29,6 @@ void expect(bool condition, std::string_view where, const Parts &...parts) {
 
 /// The start of a file's text, fit for a message.
 std::string excerpt(std::string_view text);
-
-/// Asks for large pages, since faults on small ones cost more than the reading.
-void adviseLargePages(void *memory, size_t bytes);
 
 /// Leaves new elements unwritten, so that a size which is only claimed takes no memory.
 template <typename T>
