@@ -25,6 +25,9 @@ public:
     int64_t registers = target.hostVectorRegisters();
     tileColumns = llvm::bit_floor<uint64_t>(std::min(product.columns, lanes * registers / 8));
     tileRows = std::min<int64_t>(registers * 3 / 4 / llvm::divideCeilSigned(tileColumns, lanes), 8);
+    // LLVM keeps only vectors of a power of two in registers across a loop.
+    lastColumns = llvm::PowerOf2Ceil(product.columns % tileColumns);
+    partialColumns = product.columns / tileColumns * tileColumns + lastColumns;
   }
 
   /// `rows` is the long axis: each task does a run of rows.
@@ -46,11 +49,11 @@ public:
   void emitOuterSum() {
     Index hostPartials = max(min(ceilDiv(product.depth, 8 * kBlockDepth), kMaxPartials), 1);
     Value partials =
-        program.allocate(hostPartials * product.rows * (product.columns * elementBytes(compute)));
+        program.allocate(hostPartials * product.rows * (partialColumns * elementBytes(compute)));
     emitPartialSums(partials, hostPartials);
 
     KernelBuilder k(program, "join", /*onGpu=*/false);
-    Buffer in = matrix(k, partials, compute, product.columns, 1, /*writable=*/false);
+    Buffer in = matrix(k, partials, compute, partialColumns, 1, /*writable=*/false);
     Buffer out = matrix(k, product.out, product.element, product.columns, 1, /*writable=*/true);
     Index count = k.parameter(hostPartials), first = k.blockId() * (kTilesPerTask * tileRows);
     forEachTile(
@@ -59,7 +62,7 @@ public:
               k.fold(0, count, 1, zeros(k, tile), [&](Index partial, ArrayRef<Value> before) {
                 Values after;
                 for (auto [row, sum] : llvm::zip_equal(tile.rows, before))
-                  after.push_back(k.add(sum, in.load(tile.run(partial * product.rows + row))));
+                  after.push_back(k.add(sum, in.load(tile.ownRun(partial * product.rows + row))));
                 return after;
               });
           for (auto [row, sum] : llvm::zip_equal(tile.rows, sums))
@@ -73,19 +76,22 @@ private:
     Buffer lhs, rhs;
   };
 
-  /// Rows past the end repeat the last one, and so compute and store the same values again.
+  /// Rows past the end repeat the last one, and so compute and store the same values again. So do
+  /// the columns that the last tile shares with the one before it.
   struct Tile {
     SmallVector<Index> rows;
-    Index column;
+    Index column, ownColumn;
     int64_t width;
 
     Run run(Index row) const { return {{row, column}, width}; }
+    /// In a partial result, which is added to, and so must not be shared.
+    Run ownRun(Index row) const { return {{row, ownColumn}, width}; }
   };
 
   void emitPartialSums(Value partials, Index hostPartials) {
     KernelBuilder k(program, "outer_sum", /*onGpu=*/false);
     Factors factors = bindFactors(k);
-    Buffer out = matrix(k, partials, compute, product.columns, 1, /*writable=*/true);
+    Buffer out = matrix(k, partials, compute, partialColumns, 1, /*writable=*/true);
     Index rowTasks = ceilDiv(product.rows, kTilesPerTask * tileRows);
     Index partial = k.blockId() / rowTasks;
     Index first = k.blockId() % rowTasks * (kTilesPerTask * tileRows);
@@ -100,10 +106,10 @@ private:
         Values sums = multiply(k, factors, tile, block, min(block + kBlockDepth, end));
         Values earlier = k.choose(begin < block, [&] {
           return llvm::map_to_vector(tile.rows,
-                                     [&](Index row) { return out.load(tile.run(base + row)); });
+                                     [&](Index row) { return out.load(tile.ownRun(base + row)); });
         });
         for (auto [row, sum, before] : llvm::zip_equal(tile.rows, sums, earlier))
-          out.store(k.add(before, sum), tile.run(base + row));
+          out.store(k.add(before, sum), tile.ownRun(base + row));
       });
       return Values();
     });
@@ -127,9 +133,9 @@ private:
 
   void forEachTile(KernelBuilder &k, Index firstRow, Index endRow,
                    function_ref<void(const Tile &)> body) const {
-    auto forColumns = [&](Index column, int64_t width) {
+    auto forColumns = [&](Index column, Index ownColumn, int64_t width) {
       k.fold(firstRow, endRow, tileRows, {}, [&](Index top, ArrayRef<Value>) {
-        Tile tile{{top}, column, width};
+        Tile tile{{top}, column, ownColumn, width};
         Index bottom = endRow - 1;
         for (int64_t row : llvm::seq<int64_t>(1, tileRows))
           tile.rows.push_back(min(top + row, bottom));
@@ -137,12 +143,12 @@ private:
         return Values();
       });
     };
-    k.forEach(0, product.columns / tileColumns,
-              [&](Index panel) { forColumns(panel * tileColumns, tileColumns); });
-    // LLVM keeps only vectors of a power of two in registers across a loop.
-    for (int64_t width = tileColumns / 2; width > 0; width /= 2)
-      if (product.columns & width)
-        forColumns(product.columns & ~(2 * width - 1), width);
+    k.forEach(0, product.columns / tileColumns, [&](Index panel) {
+      Index column = panel * tileColumns;
+      forColumns(column, column, tileColumns);
+    });
+    if (lastColumns)
+      forColumns(product.columns - lastColumns, partialColumns - lastColumns, lastColumns);
   }
 
   Values zeros(KernelBuilder &k, const Tile &tile) const {
@@ -174,7 +180,7 @@ private:
   ProgramBuilder &program;
   const Matmul &product;
   Type compute;
-  int64_t tileRows, tileColumns;
+  int64_t tileRows, tileColumns, lastColumns, partialColumns;
 };
 
 } // namespace

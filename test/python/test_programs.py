@@ -158,7 +158,7 @@ def test_gcn_matches_the_dense_formula():
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 1, 1), (0, 4, 4), (5, 0, 3), (3, 2, 0), (101, 33, 7), (2000, 70, 50)],
+    [(1, 1, 1), (0, 4, 4), (5, 0, 3), (3, 2, 0), (101, 33, 7), (2000, 70, 50), (1100, 27, 47)],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_products_match_torch(device, rows, depth, columns, dtype):
