@@ -29,6 +29,15 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def lasting_ranks():
+    """Ends the processes that a module's tests have shared."""
+    from distributed_support import close_all
+
+    yield
+    close_all()
+
+
 @pytest.fixture
 def cora():
     path = DATA / "cora.npz"

@@ -1,4 +1,5 @@
-"""Runs a test's body on each of a few processes, which last from test to test."""
+"""Runs a test's body on each of a few processes, which last from test to test, and gives them a
+small graph to share."""
 
 import contextlib
 import datetime
@@ -11,11 +12,18 @@ import traceback
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
+import gnnc
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from gnnc import cagra
+from gnnc.distributed import Partition
+from support import awkward_edges
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+NODES = 37
+SMALL_INDEX = cagra.IndexParams(graph_degree=16, intermediate_graph_degree=32, traversal="exact")
 _PATIENCE = 150
 
 
@@ -131,3 +139,57 @@ def on_each_rank(*setups):
         return for_each(*setups)(test)
 
     return decorate
+
+
+def small_edges():
+    return awkward_edges(np.random.default_rng(0), NODES, NODES, 150, hub=20)
+
+
+def awkward_owners():
+    """Of four ranks, one has no node and one a single node."""
+    owners = torch.tensor(np.random.default_rng(1).integers(2, size=NODES)) * 3
+    owners[5] = 2
+    return owners % dist.get_world_size()
+
+
+def small_graphs(device="cpu"):
+    edges = small_edges().to(device)
+    whole = gnnc.CscGraph.from_edges(edges, NODES)
+    return whole, Partition.from_edges(edges, NODES, owners=awkward_owners())
+
+
+def own_block(table, axis=0):
+    """Blocks of unequal sizes, of which the second is empty."""
+    size, length = dist.get_world_size(), table.shape[axis]
+    cuts = [length // 3, length // 3, length - 1][: size - 1]
+    return table.tensor_split(cuts, axis)[dist.get_rank()]
+
+
+def leaf(tensor):
+    return tensor.detach().clone().requires_grad_()
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def assert_same_on_all_ranks(tensor):
+    everyones = [None] * dist.get_world_size()
+    dist.all_gather_object(everyones, tensor.detach().cpu())
+    for other in everyones:
+        assert_equal(other, everyones[0])
+
+
+@gnnc.jit
+def gcn(g, x, weight):
+    g = g.add_self_loops(replace=True)
+    norm = g.in_degree()[:, None] ** -0.5
+    return norm * g.sum(g.src(norm * (x @ weight.T)))
+
+
+@gnnc.jit
+def gat(g, x, weight, a_src, a_dst):
+    g, z = g.add_self_loops(replace=True), (x @ weight.T).reshape(-1, 2, 4)
+    score = g.src((z * a_src).sum(-1)) + g.dst((z * a_dst).sum(-1))
+    alpha = g.softmax(gnnc.leaky_relu(score, 0.2))
+    return g.sum(alpha[..., None] * g.src(z)).reshape(-1, 8)

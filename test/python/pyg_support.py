@@ -5,8 +5,10 @@ import copy
 import gnnc
 import numpy as np
 import torch
+from gnnc._pyg import compiled
 from support import assert_close, values
 from torch.utils import _pytree
+from torch_geometric import nn as pyg
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4}
 
@@ -106,3 +108,25 @@ class Twins:
 
 def twins(make, device="cpu", dtype=torch.float64):
     return Twins(perturbed(make), device, dtype)
+
+
+NODES, WIDTH = 9, 6
+EDGES, X = small_graph(NODES), features(NODES, WIDTH)
+PARTLY = "compiled in part (propagate)"
+
+
+def sage():
+    return pyg.GraphSAGE(WIDTH, WIDTH, 2)
+
+
+def gin():
+    return pyg.GIN(WIDTH, WIDTH, 2, norm="batch_norm")
+
+
+def pair(make, device="cpu"):
+    plain = perturbed(make).to(device)
+    return plain, gnnc.pyg.accelerate(copy.deepcopy(plain), strict=True)
+
+
+def traces(layer):
+    return sum(history.traces for history in compiled._histories[layer].values())
