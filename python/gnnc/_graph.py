@@ -113,16 +113,7 @@ class CscGraph(MessagePassing, Topology):
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
         """From [2, E] sources and destinations. `num_nodes` is one count, or a pair."""
-        edges = _index_array(edge_index, "edge_index", 2)
-        if edges.shape[0] != 2:
-            raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
-        pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-        if len(pair) != 2:
-            raise ValueError(
-                f"num_nodes must be an int or (sources, destinations), not {num_nodes}"
-            )
-        counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
-        return _from_edge_list(edges, counts, "edge_index")
+        return begin_from_edges(edge_index, num_nodes)()
 
     @classmethod
     def from_batch(cls, batch: Any, num_graphs: int) -> "CscGraph":
@@ -135,7 +126,7 @@ class CscGraph(MessagePassing, Topology):
         backend, nodes = backend_of(batch), batch.shape[0]
         counts = Counts(nodes, _count(num_graphs, "num_graphs"), nodes)
         ramp = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
-        graph = _from_edge_list(backend.concat([ramp[None], batch[None]]), counts, "batch")
+        graph = _begin_sorting(backend.concat([ramp[None], batch[None]]), counts, "batch")()
         graph._is_pooling = True
         return graph
 
@@ -472,11 +463,30 @@ class CscGraph(MessagePassing, Topology):
         self._groups = state.get("groups", ())
 
 
-def _from_edge_list(edges: Array, counts: Counts, given: str) -> CscGraph:
+PendingGraph = Callable[[], CscGraph]
+"""Waits for the device to have checked a graph. Whoever needs several begins them all first."""
+
+
+def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> PendingGraph:
+    edges = _index_array(edge_index, "edge_index", 2)
+    if edges.shape[0] != 2:
+        raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
+    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+    if len(pair) != 2:
+        raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
+    counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
+    return _begin_sorting(edges, counts, "edge_index")
+
+
+def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
     *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
     graph = _new_graph(arrays, counts.src)
-    graph._validated(status, given)
-    return graph
+
+    def finish() -> CscGraph:
+        graph._validated(status, given)
+        return graph
+
+    return finish
 
 
 def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:

@@ -2,14 +2,14 @@
 
 import contextlib
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch_geometric import EdgeIndex
 
 from .._dtypes import DType
-from .._graph import CscGraph
+from .._graph import CscGraph, PendingGraph, begin_from_edges
 from .session import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
@@ -40,6 +40,10 @@ _kept: dict[int, tuple[weakref.ref[Any], dict[Hashable, _Entry]]] = {}
 def is_edge_list(tensor: torch.Tensor) -> bool:
     is_real = tensor.layout is torch.strided and not tensor.is_meta
     return is_real and tensor.dtype in INDEX_TYPES and tensor.ndim == 2 and tensor.shape[0] == 2
+
+
+def is_captured(edges: torch.Tensor) -> bool:
+    return edges.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def _entries_of(owner: torch.Tensor) -> dict[Hashable, _Entry]:
@@ -73,23 +77,40 @@ def _edge_list(edges: Any, indices: list[torch.Tensor]) -> torch.Tensor:
     return torch._convert_indices_from_csr_to_coo(*indices, transpose=is_by_row)
 
 
-def _make(edges: torch.Tensor, counts: tuple[int, int]) -> CscGraph:
-    if edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32:
-        # Kernels read half as much. An index that would wrap round stays out of range, and is then
-        # reported below, as it was given.
-        with contextlib.suppress(ValueError):
-            return CscGraph.from_edges(edges.clamp(-1, _LARGEST_INT32).int(), counts)
+@contextlib.contextmanager
+def _blaming(edges: torch.Tensor) -> Iterator[None]:
     try:
-        return CscGraph.from_edges(edges, counts)
+        yield
     except ValueError as error:
         raise InvalidEdges(str(error), edges.shape[1]) from None
 
 
+def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
+    # Kernels read half as much. An index that would wrap round stays out of range, and is then
+    # reported as it was given.
+    is_narrowed = edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32
+    with _blaming(edges):
+        listed = edges.clamp(-1, _LARGEST_INT32).int() if is_narrowed else edges
+        pending = begin_from_edges(listed, counts)
+
+    def finish() -> CscGraph:
+        with contextlib.suppress(ValueError):
+            return pending()
+        with _blaming(edges):
+            return CscGraph.from_edges(edges, counts)
+
+    return finish
+
+
 def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
+    return begin(edges, counts)()
+
+
+def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
     tensor's. Otherwise that would take a synchronisation, and torch's versions tell."""
     indices, is_cuda = _indices_of(edges), edges.is_cuda
-    if is_cuda and torch.cuda.is_current_stream_capturing():
+    if is_captured(edges):
         return _make(_edge_list(edges, indices), counts)  # which each replay then does again
 
     last = indices[-1]
@@ -106,11 +127,16 @@ def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
         and (entry.versions, entry.stream) == (versions, stream)
         and (entry.copies is None or all(map(torch.equal, entry.copies, indices)))
     ):
-        return entry.graph
+        return lambda: entry.graph
 
-    graph = _make(_edge_list(edges, indices), counts)
+    pending = _make(_edge_list(edges, indices), counts)
     copies = None if has_versions else [each.clone() for each in indices]
-    entries[key] = _Entry(graph, versions, copies, stream)
-    for old in list(entries)[:-_MOST_FOR_ONE_TENSOR]:
-        entries.pop(old, None)
-    return graph
+
+    def keep() -> CscGraph:
+        graph = pending()
+        entries[key] = _Entry(graph, versions, copies, stream)
+        for old in list(entries)[:-_MOST_FOR_ONE_TENSOR]:
+            entries.pop(old, None)
+        return graph
+
+    return keep

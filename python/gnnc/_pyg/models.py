@@ -22,16 +22,19 @@ def _trimmed(layers: int, x: Any, edges: Any, hops: list[Any]) -> list[Any]:
         raise Refusal("it trims other than a matrix and an edge_index")
     if not all(type(each) is list and len(each) >= layers - 1 for each in hops):
         raise Refusal("it is not given the size of each hop")
-    made, counts = [], [x.shape[0], edges.shape[1]]
+    sizes = [[x.shape[0], edges.shape[1]]]
     for layer in range(1, layers):
-        nodes, length = counts = [n - each[-layer] for n, each in zip(counts, hops, strict=True)]
-        if not all(type(n) is int and n >= 0 for n in counts):
+        sizes.append([n - each[-layer] for n, each in zip(sizes[-1], hops, strict=True)])
+        if not all(type(n) is int and n >= 0 for n in sizes[-1]):
             raise Refusal("its hops are larger than its batch")
-        try:
-            made.append(graphs.graph_of(edges[:, :length], (nodes, nodes)))
-        except graphs.InvalidEdges as error:
-            raise Refusal(str(error)) from None
-    return made
+    try:
+        pending = [graphs.begin(edges[:, :length], (n, n)) for n, length in sizes[1:]]
+        if not graphs.is_captured(edges):
+            # The first layer finds this kept, so one wait for the device serves all the graphs.
+            graphs.graph_of(edges, (x.shape[0],) * 2)
+        return [finish() for finish in pending]
+    except graphs.InvalidEdges as error:
+        raise Refusal(str(error)) from None
 
 
 def run(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
