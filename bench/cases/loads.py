@@ -103,16 +103,14 @@ def _zarr(compression: str | None, device: str) -> Case:
     file, x = _Scratch("x.zarr"), _features(device).cpu().numpy()
     gnnc.io.write(file.path, x, compression=compression, progress=False)
 
-    def by_zarr(tile_rows: int | None) -> Call:
-        """From the same store, or from one with the large chunks that suit zarr-python."""
+    def by_zarr() -> Call:
+        """From a store of its own, since it is several times slower on gnnc's small tiles."""
         import zarr
 
         zarr.config.set({"async.concurrency": 4 * gnnc.get_num_threads()})
-        store = file if tile_rows is None else _Scratch("own.zarr")
-        if tile_rows:
-            codec = {"gzip": [zarr.codecs.GzipCodec(level=1)], "zstd": [zarr.codecs.ZstdCodec()]}
-            chunks, compressors = (tile_rows, _WIDTH), codec.get(compression or "")
-            zarr.create_array(store.path, data=x, chunks=chunks, compressors=compressors)
+        codec = {"gzip": [zarr.codecs.GzipCodec(level=1)], "zstd": [zarr.codecs.ZstdCodec()]}
+        store, compressors = _Scratch("own.zarr"), codec.get(compression or "")
+        zarr.create_array(store.path, data=x, chunks=(8192, _WIDTH), compressors=compressors)
         return lambda: torch.from_numpy(zarr.open_array(store.path)[...]).to(device)
 
     ours = _reading(file, device)
@@ -121,11 +119,8 @@ def _zarr(compression: str | None, device: str) -> Case:
         variants["decoded on the CPU"] = _reading(file, device, gpu_decoding=False)
     notes = _notes(ours, device)
     notes["variants"] = {name: _wall_ms(call, device) for name, call in variants.items()}
-    peers = {
-        "zarr": functools.partial(by_zarr, None),
-        "zarr, 4 MiB chunks": functools.partial(by_zarr, 8192),
-    }
-    return Case(ours, peers, Work(x.nbytes, upload=notes["stored_bytes"]), notes, timer=_wall_ms)
+    work = Work(x.nbytes, upload=notes["stored_bytes"])
+    return Case(ours, {"zarr": by_zarr}, work, notes, timer=_wall_ms)
 
 
 def _edges(lines: int, device: str) -> Case:
