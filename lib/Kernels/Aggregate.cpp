@@ -36,16 +36,17 @@ constexpr int64_t kSummingTasks = 4096;
 /// A sum of at most this many rows needs no second stage.
 constexpr int64_t kShortSum = 256;
 constexpr int64_t kMaxUnrollToReadAhead = 4;
-/// On the CPU: how many edges ahead rows are prefetched, and the least work worth a task.
-constexpr int64_t kPrefetchDistance = 12;
-constexpr int64_t kItemsPerTask = 128;
-constexpr int64_t kElementsPerTask = 16384;
+/// On the CPU: how many edges ahead rows are prefetched, and how many items ahead their indices.
+constexpr int64_t kPrefetchDistance = 12, kItemsAhead = 4;
+/// The least work that is worth a CPU task.
+constexpr int64_t kItemsPerTask = 128, kElementsPerTask = 16384;
 
 struct Stage {
   StringRef kind;
   /// The number of segments, as a host value.
   Index items;
-  int64_t itemsPerTask;
+  /// On the CPU. A row is a segment, at one position in the batch.
+  int64_t rowsPerTask;
   function_ref<Segment(KernelBuilder &, Index item)> segment;
   /// The states to fold, if this is not the first stage, and where to store the new ones.
   ArrayRef<Layout> statesIn = {}, statesOut = {};
@@ -60,6 +61,16 @@ Segment loadWorkItem(KernelBuilder &k, const Layout &items, Index item) {
   segment.exists = Index(-1) < segment.node;
   segment.isWhole = segment.slot < 0;
   return segment;
+}
+
+/// Items need not be in the order of their edges, so prefetching follows the work list. Returns
+/// where the next one begins.
+Index lookAhead(KernelBuilder &k, const WalkArrays &graph, Index item) {
+  Index last = k.parameter(graph.itemCount) - 1;
+  Index later = loadWorkItem(k, graph.items, min(item + kItemsAhead, last)).begin;
+  Buffer(k, *graph.neighbours, k.ops().getDimIdentityMap(), /*writable=*/false)
+      .prefetch({{later}, kPrefetchDistance});
+  return loadWorkItem(k, graph.items, min(item + 1, last)).begin;
 }
 
 class AggregateGenerator {
@@ -94,7 +105,12 @@ private:
       Index extraItems = graph.itemCount - program.size(counts[nodeAxis(end)]);
       states = Accumulator::allocateStates(program, op, analysis, extraItems + graph.splitCount);
     }
-    auto chunk = [&](KernelBuilder &k, Index item) { return loadWorkItem(k, graph.items, item); };
+    auto chunk = [&](KernelBuilder &k, Index item) {
+      Segment segment = loadWorkItem(k, graph.items, item);
+      if (!onGpu && graph.neighbours)
+        segment.nextBegin = lookAhead(k, graph, item);
+      return segment;
+    };
     emitStage({"walk", graph.itemCount, kItemsPerTask, chunk, {}, states});
     if (!op.writesFixedPlace())
       return;
@@ -110,9 +126,12 @@ private:
     auto row = [](KernelBuilder &, Index item) {
       return Segment{.begin = item, .isOneStep = true};
     };
-    int64_t perTask =
-        llvm::divideCeilSigned(kElementsPerTask, staticElements(ArrayRef(space).drop_front()));
-    emitStage({"map", program.size(space[0]), perTask, row});
+    emitStage({"map", program.size(space[0]), rowsPerTask(1), row});
+  }
+
+  int64_t rowsPerTask(int64_t stepsOfEach) const {
+    int64_t elements = staticElements(ArrayRef(space).drop_front());
+    return llvm::divideCeilSigned(kElementsPerTask, std::max<int64_t>(stepsOfEach, 1) * elements);
   }
 
   /// Sums by a tree of three levels, so that no thread's sum is long.
@@ -127,7 +146,8 @@ private:
       SmallVector<Layout> next;
       if (!isLast)
         next = Accumulator::allocateStates(program, op, analysis, items);
-      emitStage({kind, items, 1, segment, states, next});
+      int64_t steps = std::min(count.constant().value_or(kShortSum), kShortSum);
+      emitStage({kind, items, rowsPerTask(steps), segment, states, next});
       kind = "join";
       count = items;
       states = next;
@@ -167,8 +187,9 @@ private:
                                                                  : segment.exists;
       k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
     };
-    Index blocks = onGpu ? mapping.emitGpu(k, stage.items, liesBatchFirst(), emitThread)
-                         : mapping.emitCpu(k, stage.items, stage.itemsPerTask, emitThread);
+    Index blocks =
+        onGpu ? mapping.emitGpu(k, stage.items, liesBatchFirst(), emitThread)
+              : mapping.emitCpu(k, stage.items, liesBatchFirst(), stage.rowsPerTask, emitThread);
     if (stage.kind != "join")
       k.fitBlocks(schedule.getBlocks());
     k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
@@ -211,7 +232,7 @@ private:
       });
     };
     auto messages = [&](ArrayRef<Step> steps) {
-      return llvm::map_to_vector(visit(k, body, steps),
+      return llvm::map_to_vector(visit(k, body, segment, steps),
                                  [&](const Edge &edge) { return accumulator.message(edge); });
     };
     SegmentFold fold{k, segment, accumulator, joinUnroll(accumulator), states};
@@ -247,7 +268,8 @@ private:
   }
 
   /// Computes the messages of a batch. All its loads are issued before the first is used.
-  SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, ArrayRef<Step> steps) {
+  SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, const Segment &segment,
+                          ArrayRef<Step> steps) {
     const std::optional<WalkArrays> &graph = memory.graph;
     SmallVector<Edge> edges;
     for (const Step &step : steps) {
@@ -259,8 +281,10 @@ private:
       edge.neighbour = k.toIndex(step.indices.front());
       if (!onGpu) {
         Index last = k.parameter(program.size(space[0])) - 1;
-        body.prefetch(k.toIndex(
-            loadElement(k, *graph->neighbours, min(step.position + kPrefetchDistance, last))));
+        Index ahead = step.position + kPrefetchDistance;
+        ahead =
+            select(ahead < segment.end, ahead, ahead - segment.end + segment.nextBegin, k.ops());
+        body.prefetch(k.toIndex(loadElement(k, *graph->neighbours, min(ahead, last))));
       }
     }
     for (Edge &edge : edges)

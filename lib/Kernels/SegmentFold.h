@@ -15,6 +15,8 @@ struct Segment {
   bool isOneStep = false;
   /// Where a warp stays together, the length of its longest segment.
   std::optional<Index> warpSteps;
+  /// On the CPU, the `begin` of the segment that is walked after it.
+  Index nextBegin;
 };
 
 /// One that is not `valid` has a position that exists, and indices of 0.

@@ -117,6 +117,16 @@ Holding ThreadMapping::hold(Run batch, Index cell, Index lane) const {
   return holding;
 }
 
+/// A row's item, and its position in the batch.
+static std::pair<Index, Index> splitRow(KernelBuilder &k, Index row, Index hostItems,
+                                        Index hostBatch, bool batchFirst) {
+  if (hostBatch.constant() == 1)
+    return {row, 0};
+  Index inner = k.parameter(batchFirst ? hostBatch : hostItems);
+  Index slow = row / inner, fast = row % inner;
+  return batchFirst ? std::pair(slow, fast) : std::pair(fast, slow);
+}
+
 Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst, Body body) const {
   // Blocks start roughly in order, so all items are done for one tile of the cells before the next.
   // The rows of a warp that multiplies share a matrix, and so a cell.
@@ -150,30 +160,23 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst,
   k.when(hasWork, [&] {
     Index row = firstRow + group % rowsTogether;
     Flag exists = hasProducts ? row < rows : Flag();
-    Index item = select(exists, row, firstRow, k.ops()), batch = 0;
-    if (hostBatch.constant() != 1) {
-      Index inner = k.parameter(batchFirst ? hostBatch : hostItems);
-      batch = item / inner;
-      item = item % inner;
-      if (batchFirst)
-        std::swap(item, batch);
-    }
+    auto [item, batch] =
+        splitRow(k, select(exists, row, firstRow, k.ops()), hostItems, hostBatch, batchFirst);
     body(item, exists, hold(batchRun(k, batch), cell, lane));
   });
   return hostTileBlocks * tiles;
 }
 
-Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, int64_t itemsPerBlock,
-                             Body body) const {
-  Index first = k.blockId() * itemsPerBlock;
-  Index items = k.parameter(hostItems), batches = k.parameter(batchSize(k.host()));
-  k.forEach(first, min(first + itemsPerBlock, items), [&](Index item) {
-    k.forEach(0, batches, [&](Index batch) {
-      Run run = batchRun(k, batch);
-      k.forEach(0, cells, [&](Index cell) { body(item, true, hold(run, cell, 0)); });
-    });
+Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, bool batchFirst,
+                             int64_t rowsPerTask, Body body) const {
+  Index hostBatch = batchSize(k.host());
+  Index hostRows = hostItems * hostBatch, first = k.blockId() * rowsPerTask;
+  k.forEach(first, min(first + rowsPerTask, k.parameter(hostRows)), [&](Index row) {
+    auto [item, batch] = splitRow(k, row, hostItems, hostBatch, batchFirst);
+    Run run = batchRun(k, batch);
+    k.forEach(0, cells, [&](Index cell) { body(item, true, hold(run, cell, 0)); });
   });
-  return ceilDiv(hostItems, itemsPerBlock);
+  return ceilDiv(hostRows, rowsPerTask);
 }
 
 } // namespace mlir::gnn

@@ -60,7 +60,8 @@ public:
   /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
   /// axes.
   Index emitGpu(KernelBuilder &k, Index items, bool batchFirst, Body body) const;
-  Index emitCpu(KernelBuilder &k, Index items, int64_t itemsPerBlock, Body body) const;
+  Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, int64_t rowsPerTask,
+                Body body) const;
 
 private:
   /// Static axes whose points are numbered by vectors along the last of them.
