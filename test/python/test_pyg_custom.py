@@ -248,6 +248,18 @@ def test_gradients_go_only_where_torchs_do(forward):
     twins(custom(forward)).agree(X, EDGES)
 
 
+@pytest.mark.parametrize("turned_on", [torch.enable_grad, lambda: torch.set_grad_enabled(True)])
+def test_a_layer_that_turns_gradients_on_has_them_under_no_grad(turned_on):
+    def forward(_layer, x, y):
+        with turned_on():
+            return x * y
+
+    x = X.double().requires_grad_()
+    with torch.no_grad():
+        plain, fast = (layer(x, EDGES) for layer in twins(custom(forward)))
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (fast, plain)))
+
+
 def _counts_in_an_object(held):
     held.calls += 1
     return held.calls

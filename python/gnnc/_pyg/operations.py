@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -325,6 +326,12 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
     return result
 
 
+def _restores_grad_mode(caller: FrameType) -> bool:
+    """Whether it ends a block such as `no_grad`, rather than choosing a mode itself."""
+    frames = filter(None, (caller, caller.f_back))
+    return any(frame.f_code.co_name == "__exit__" for frame in frames)
+
+
 class Tracing(TorchFunctionMode):
     """Goes on top of the tracer's own mode, and has what that gives made into stand-ins."""
 
@@ -335,6 +342,9 @@ class Tracing(TorchFunctionMode):
         if not session.is_tracing():
             return function(*args, **kwargs)
         name, current = getattr(function, "__name__", ""), session.current()
+        if name == "_set_grad_enabled" and args[0] and not _restores_grad_mode(sys._getframe(1)):
+            # One trace serves every mode, so under `no_grad` its results would have no gradient.
+            session.refuse("it turns gradients on")
         leaves = _tree.leaves_of((args, kwargs))
         is_traced = function in _CONSTRUCTORS or any(
             isinstance(leaf, stand_ins.StandIn) or id(leaf) in current.updated for leaf in leaves
