@@ -1,6 +1,7 @@
 #include "Graphs.h"
 
 #include "call/Arrays.h"
+#include "cpu/OpenMP.h"
 
 namespace gnnc::python {
 
@@ -38,6 +39,7 @@ static py::object deriveNew(int number, const py::tuple &fields, const py::list 
   check(gnnc_graph_workspace(derivation, &graph, tensors.data(), count, device,
                              &context.workspace_bytes));
   py::object workspace = allocateWorkspace({isTorch, device}, context);
+  runtime::openmp::Sharing threads(isTorch);
   check(withoutGil(
       [&] { return gnnc_graph_derive(derivation, &graph, tensors.data(), count, &context); }));
   return outputs;

@@ -30,6 +30,7 @@ add_library(gnnc_runtime_objects OBJECT
   core/Validate.cpp
   cpu/Emulator.cpp
   cpu/HostImage.cpp
+  cpu/OpenMP.cpp
   cpu/Run.cpp
   cpu/Threads.cpp
   cuda/Blas.cpp

@@ -1,5 +1,7 @@
 #include "Runner.h"
 
+#include "cpu/OpenMP.h"
+
 #include <algorithm>
 
 namespace gnnc::python {
@@ -106,6 +108,7 @@ py::object Runner::run(const py::list &arguments, const py::dict &namedSizes) {
     PyList_SET_ITEM(results.ptr(), index, allocate(place, tensor).release().ptr());
   }
   py::object workspace = allocateWorkspace(place, context);
+  runtime::openmp::Sharing threads(place.isTorch);
   function.run(sizes.data(), tensors.data(), outputs, context);
   return results;
 }

@@ -1,6 +1,7 @@
 #include "cpu/Threads.h"
 
 #include "core/Error.h"
+#include "cpu/OpenMP.h"
 
 #include <unsupported/Eigen/CXX11/ThreadPool>
 
@@ -82,16 +83,23 @@ void parallelFor(int64_t count, const std::function<void(int64_t)> &task) {
   auto job = std::make_shared<Job>();
   job->task = &task;
   job->count = count;
-  std::shared_ptr<Eigen::ThreadPool> pool = helpers(threads - 1);
   // Helpers take the caller's treatment of subnormal numbers, or results would depend on who ran
   // what.
-  unsigned floatMode = _mm_getcsr();
-  for (int64_t helper = 1; helper < std::min<int64_t>(threads, count); ++helper)
-    pool->Schedule([job, floatMode] {
-      _mm_setcsr(floatMode);
-      job->work();
-    });
-  job->work();
+  auto help = [job, floatMode = _mm_getcsr()] {
+    unsigned ownMode = _mm_getcsr();
+    _mm_setcsr(floatMode);
+    job->work();
+    _mm_setcsr(ownMode);
+  };
+  int team = openmp::teamSize();
+  int64_t wanted = std::min<int64_t>(threads, count);
+  std::shared_ptr<Eigen::ThreadPool> pool = team < wanted ? helpers(threads - 1) : nullptr;
+  for (int64_t helper = team; helper < wanted; ++helper)
+    pool->Schedule(help);
+  if (team > 1)
+    openmp::runOnTeam([&](int number) { number < wanted ? help() : void(); });
+  else
+    job->work();
   for (int64_t seen = job->finished; seen < count; seen = job->finished)
     job->finished.wait(seen);
 }

@@ -78,6 +78,43 @@ print(os.wait()[1])
     assert python("-c", script) == "0\n"
 
 
+@pytest.mark.parametrize(("theirs", "ours", "added"), [(3, 3, 0), (3, 2, 0), (2, 4, 3), (1, 2, 1)])
+def test_tensors_are_worked_on_by_torchs_threads_and_also_after_a_fork(theirs, ours, added):
+    script = f"""
+import os, signal, torch, gnnc
+torch.set_num_threads({theirs})
+x = torch.randn(100000, 4)
+expected = x.relu().numpy()
+gnnc.set_num_threads(1)
+gnnc.relu(x)
+gnnc.set_num_threads({ours})
+before = len(os.listdir("/proc/self/task"))
+assert (gnnc.relu(x).numpy() == expected).all()
+print(len(os.listdir("/proc/self/task")) - before, flush=True)
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(0 if (gnnc.relu(x).numpy() == expected).all() else 1)
+print(os.wait()[1])
+"""
+    assert python("-c", script) == f"{added}\n0\n"
+
+
+def test_a_child_may_import_gnnc_after_its_parent_has_used_torchs_threads():
+    script = """
+import os, signal, torch
+torch.set_num_threads(2)
+x = torch.randn(100000, 4)
+expected = x.relu().numpy()
+if os.fork() == 0:
+    signal.alarm(60)
+    import gnnc
+    gnnc.set_num_threads(2)
+    os._exit(0 if (gnnc.relu(x).numpy() == expected).all() else 1)
+print(os.wait()[1])
+"""
+    assert python("-c", script) == "0\n"
+
+
 def test_torch_compile_may_be_the_first_use_of_torch():
     script = """
 import gnnc, torch
