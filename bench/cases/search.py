@@ -223,5 +223,5 @@ def cases(device: str) -> Cases:
     yield "search-build/128", functools.partial(_build, 128, device)
     if device == "cuda":
         yield "search-filter/128", functools.partial(_filter, 128, device)
-    yield "search/768", functools.partial(_search, 768, "auto", None, device)
-    yield "search-bits/768", functools.partial(_search, 768, "bits", None, device)
+        yield "search/768", functools.partial(_search, 768, "auto", None, device)
+        yield "search-bits/768", functools.partial(_search, 768, "bits", None, device)
