@@ -39,7 +39,7 @@ static py::object deriveNew(int number, const py::tuple &fields, const py::list 
   check(gnnc_graph_workspace(derivation, &graph, tensors.data(), count, device,
                              &context.workspace_bytes));
   py::object workspace = allocateWorkspace({isTorch, device}, context);
-  runtime::openmp::Sharing threads(isTorch);
+  runtime::openmp::Sharing threads(isTorch && device == GNNC_DEVICE_CPU);
   check(withoutGil(
       [&] { return gnnc_graph_derive(derivation, &graph, tensors.data(), count, &context); }));
   return outputs;

@@ -108,7 +108,7 @@ py::object Runner::run(const py::list &arguments, const py::dict &namedSizes) {
     PyList_SET_ITEM(results.ptr(), index, allocate(place, tensor).release().ptr());
   }
   py::object workspace = allocateWorkspace(place, context);
-  runtime::openmp::Sharing threads(place.isTorch);
+  runtime::openmp::Sharing threads(place.isTorch && place.device == GNNC_DEVICE_CPU);
   function.run(sizes.data(), tensors.data(), outputs, context);
   return results;
 }

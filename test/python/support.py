@@ -104,3 +104,13 @@ def assert_matches_reference(function, target, *arguments, layout="contiguous"):
     expected = results_and_gradients(function, "reference", arguments, torch.float64)
     for got, wanted in zip(actual, expected, strict=True):
         assert_close(got, wanted)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient

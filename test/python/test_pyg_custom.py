@@ -21,6 +21,7 @@ from pyg_support import (
     traces,
     twins,
 )
+from support import Reversal
 from torch import nn
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex, utils
@@ -172,16 +173,6 @@ def _resets_a_counter(layer, _x, y):
     return y
 
 
-class _Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, x):
-        return x
-
-    @staticmethod
-    def backward(_ctx, gradient):
-        return -gradient
-
-
 @pytest.mark.parametrize(
     ("forward", "reason"),
     [
@@ -193,7 +184,7 @@ class _Reversed(torch.autograd.Function):
         (lambda _, x, y: y[x[:, 0] > 0], "selects by a mask"),
         (lambda _, x, y: y if x.requires_grad else -y, "reads a tensor's requires_grad"),
         (lambda _, x, y: (y, "name"), "returns a str"),
-        (lambda _, x, y: _Reversed.apply(y), "cannot be traced"),
+        (lambda _, x, y: Reversal.apply(y), "cannot be traced"),
         (lambda _, x, y: y * (random.random() < 2), "draws random numbers"),
         (_edits_a_view, "after editing another view"),
         (_edits_a_buffer, "edits a parameter, a buffer or a constant"),

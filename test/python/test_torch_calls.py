@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from eager import assert_matches_eager, normal
+from support import Reversal
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -136,16 +137,6 @@ def test_a_module_makes_a_numpy_call_one_of_torch():
         return cell(y).max(1)[0]
 
     torch.testing.assert_close(gnnc.jit(function)(x.numpy()), function(x))
-
-
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return -gradient
 
 
 class Rounding(Reversal):
