@@ -69,7 +69,9 @@ def _measure_peer(
 
 
 def measure(make: Callable[[], Case], device: str, skipped: list[str], profile: bool) -> Row:
+    gc.unfreeze()
     _release_memory()
+    gc.freeze()  # or else each peer's collection would visit all of torch again
     compilations = gnnc.stats().compilations
     torch.backends.cuda.matmul.allow_tf32 = False
     case = make()

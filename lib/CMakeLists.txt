@@ -73,6 +73,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Persistent.cpp
   Kernels/PlaceTiles.cpp
   Kernels/ProgramBuilder.cpp
+  Kernels/Search/BlockList.cpp
   Kernels/Search/BytePatterns.cpp
   Kernels/Search/GpuSearch.cpp
   Kernels/Search/HostSearch.cpp

@@ -166,7 +166,7 @@ def _search(dim: int, traversal: str, batch: int | None, device: str) -> Case:
     def ours(queries: Tensor, **setting: int) -> Tensor:
         return cagra.search(params(**setting), index, queries, K)[1]
 
-    widths = (1,) if device == "cpu" else (4, 8) if batch else (1, 2)
+    widths = (1,) if device == "cpu" else (4, 8, 16) if batch else (1, 2)
     settings = [{"itopk_size": size, "search_width": w} for w in widths for size in _LISTS]
     frontiers, name = {"gnnc": _frontier(ours, settings, problem, batch)}, _peer_name(device)
     notes: dict[str, Any] = {"traversal": index.traversal, "queries": len(queries)}

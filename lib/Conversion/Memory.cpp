@@ -41,10 +41,11 @@ static bool isOutlined(Operation &op) {
            SearchOp>(op))
     return false;
   DenseSet<Value> placed;
-  return llvm::all_of(op.getOperands(), [&](Value operand) {
-    Value root = beforeReshapes(operand);
+  return llvm::all_of(op.getOpOperands(), [&](OpOperand &use) {
+    Value operand = use.get(), root = beforeReshapes(operand);
     auto concat = dyn_cast<ConcatOp>(op);
-    return !isa_and_nonnull<GatherOp, ResizeOp>(root.getDefiningOp()) &&
+    return (!isa_and_nonnull<GatherOp, ResizeOp>(root.getDefiningOp()) ||
+            takesPrefixInPlace(use)) &&
            (isa<GatherOp, ResizeOp>(op) || !root.getDefiningOp<IotaOp>()) &&
            (!concat || isConcatPart(operand, concat.getAxis())) &&
            (!isEnd ||
@@ -110,7 +111,7 @@ Value Memory::view(Value buffer, Index offset, Index bytes, DenseI64ArrayAttr co
 
 Value Memory::bufferOf(Value tensor) {
   Layout layout = layoutOf(tensor);
-  if (layout.offset.constant() == 0)
+  if (layout.offset.constant() == 0 && !layout.detour)
     return layout.buffer;
   Index offset = layout.offset * elementBytes(layout.element);
   return view(layout.buffer, offset, bytesOf(tensor));

@@ -8,7 +8,7 @@
 namespace mlir::gnn {
 
 constexpr int64_t kWidestAlignment = 16;
-constexpr int64_t kCacheLineBytes = 64;
+constexpr int64_t kCacheLineBytes = 64, kSectorBytes = 32;
 
 int64_t Layout::naturalAlignment(ArrayRef<Extent> shape, Type element) {
   int64_t bytes = elementBytes(element);
@@ -211,11 +211,16 @@ void Buffer::prefetch(const Run &run) const {
   if (!base || detour)
     return;
   int64_t width = isContiguous(run) ? run.width : 1;
-  int64_t lineElements = kCacheLineBytes / elementBytes(element);
+  int64_t lineElements = (k->onGpu() ? kSectorBytes : kCacheLineBytes) / elementBytes(element);
   // The run need not start on a line, so its last element may lie on one more.
-  for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
-    LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose,
-                           kData);
+  for (int64_t position = 0; position < width + lineElements - 1; position += lineElements) {
+    Builder &b = k->ops();
+    Value at = address(run, std::min(position, width - 1));
+    if (k->onGpu())
+      LLVM::CallIntrinsicOp::create(b, b.getStringAttr("llvm.nvvm.prefetch.global.L2"), at);
+    else
+      LLVM::Prefetch::create(b, at, kRead, kKeepClose, kData);
+  }
 }
 
 } // namespace mlir::gnn

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from eager import assert_matches_eager, normal
-from support import values
+from support import LAYOUTS, assert_matches_reference, values
 
 IDS = torch.tensor([3, 0, 3, 1, 4, 4, 2])
 COLUMNS = torch.tensor([5, 0, 1, 1, 2, 4, 3])
@@ -251,6 +251,17 @@ def test_a_sampled_blocks_destinations_come_first(target):
         return y, y[:2], y[1], x[1:4:2]
 
     assert_matches_eager(function, target, block(6, 3), normal(6, 4), eager=eager)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_product_reads_a_prefix_where_it_lies(target, layout):
+    def function(g, x, w):
+        return (x[: g.num_dst_nodes] @ w).tanh()
+
+    rng = np.random.default_rng(0)
+    arguments = block(6, 3), values(rng, 6, 5), values(rng, 5, 7)
+    assert_matches_reference(function, target, *arguments, layout=layout)
+    assert '"n1", 5]: copy' not in gnnc.jit(function).explain(*arguments)
 
 
 def test_a_prefix_is_checked_at_every_call():

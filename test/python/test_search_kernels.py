@@ -58,6 +58,7 @@ def test_metrics(target, metric, dim):
         (20, 5, {"itopk_size": 20, "search_width": 3, "team_size": 2}),
         (7, 12, {"itopk_size": 64, "search_width": 32, "max_iterations": 1, "team_size": 32}),
         (100, 8, {"itopk_size": 100, "max_iterations": 4}),
+        (10, 70, {"itopk_size": 150, "search_width": 8, "max_iterations": 3}),
     ],
 )
 @pytest.mark.parametrize("algo", ["single_cta", "multi_cta"])
@@ -74,9 +75,11 @@ def test_a_metric_whose_line_needs_a_sum_over_the_row(target):
     assert_as_reference(target, index, queries, 5, itopk_size=16, algo="single_cta")
 
 
-def test_the_longest_list(target):
-    index, queries = problem(2, 1100, 3, queries=1)
-    assert_as_reference(target, index, queries, 1024, itopk_size=1024, algo="single_cta")
+@pytest.mark.parametrize(("algo", "degree", "width"), [("single_cta", 3, 1), ("multi_cta", 5, 32)])
+def test_the_longest_list(target, algo, degree, width):
+    index, queries = problem(2, 1100, degree, queries=1)
+    params = {"itopk_size": 1024, "search_width": width, "algo": algo}
+    assert_as_reference(target, index, queries, 1024, **params)
 
 
 @pytest.mark.parametrize(("dim", "dtype"), [(40, "uint8"), (16, "int8"), (2100, "int8")])

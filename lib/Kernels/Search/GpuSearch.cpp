@@ -1,7 +1,7 @@
 // A search on a GPU: a kernel for each walk, and two for the exact search. Each leaves to the next
 // the queries that it could not answer.
 
-#include "WarpList.h"
+#include "BlockList.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -11,7 +11,10 @@ namespace {
 /// A block lasts as long as its slowest query, so blocks are small.
 constexpr int64_t kQueriesInBlock = 2;
 /// Up to this many queries leave so much of a GPU idle that each gets a block of warps.
-constexpr int64_t kFewQueries = 192, kMostWarps = 8;
+constexpr int64_t kFewQueries = 192;
+/// A warp of such a block measures this many rows at least, and at best no more than the second.
+constexpr int64_t kLeastShare = 4, kUsualShare = 16;
+constexpr int64_t kUsualWarps = 8, kMostWarps = 16;
 constexpr int64_t kProcessorRegisters = 65536, kMostLimitedRegisters = 96;
 /// An exact search is cut into parts until it has this many warps, or each has too few rows.
 constexpr int64_t kScanWarps = 8192, kMostParts = 256, kLeastPartRows = 512;
@@ -20,8 +23,7 @@ std::string describe(SearchOp op, const Twine &what) {
   return llvm::formatv("{0} for {1} rows{2}", what, op.getWanted(), describeSource(op));
 }
 
-/// One walk of each query, by a warp or by a block. The warps of a block all keep the same list,
-/// and share only the measuring, so both ways give the same result.
+/// One walk of each query, by a warp or by a block. Both ways give the same result.
 class Walk {
 public:
   /// `pending` has a flag for each query, unless no query can fall short of a quorum.
@@ -30,10 +32,12 @@ public:
       : op(op), k(program, "search", op, memory), warp(k), stage(stage),
         size(op.getListSizes()[stage]), width(static_cast<int64_t>(op.getWidth())),
         pending(std::move(pending)) {
-    if (byBlock)
-      warps = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(width * k.degree() / 4), 2, kMostWarps);
-    share = std::min(llvm::divideCeilSigned(width * k.degree(), warps), kWarpThreads);
-    share = warps == 1 ? kWarpThreads : share;
+    if (!byBlock)
+      return;
+    int64_t candidates = width * k.degree();
+    warps = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(candidates / kLeastShare), 2,
+                                candidates > kUsualWarps * kUsualShare ? kMostWarps : kUsualWarps);
+    share = std::min(llvm::divideCeilSigned(candidates, warps), kWarpThreads);
   }
 
   /// `queries` is all of them, or 0.
@@ -45,18 +49,14 @@ public:
     Index warpInBlock = k.threadId() / kWarpThreads, local = warpInBlock / warps;
     member = warpInBlock % warps;
     query = k.blockId() * together + local;
-    slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * 8), 1024, 4096) * (warps == 1 ? 1 : 2);
+    slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * (warps == 1 ? 8 : 32)), 1024, 4096);
     WordArray met = WordArray::shared(k, 32, together * slots).from(local * slots);
     WordArray scratch =
         WordArray::shared(k, 32, threads / kWarpThreads * WarpMeasure::kScratchWords)
             .from(warpInBlock * WarpMeasure::kScratchWords);
     k.when(query < k.queries(), [&] {
       Flag isPending = stage == 0 ? Flag() : Flag(k.ops(), k.load(*pending, query, true));
-      k.when(isPending, [&] {
-        WarpList list(k, warp, size);
-        walk(list, met, scratch);
-        k.when(equal(member, 0), [&] { finish(list, met, scratch); });
-      });
+      k.when(isPending, [&] { warps == 1 ? walkAlone(met, scratch) : walkTogether(met, scratch); });
     });
     k.launch(ceilDiv(queries, together),
              describe(op, llvm::formatv("walk with a list of {0}, by a {1},", size,
@@ -72,37 +72,85 @@ private:
            (size > kShortList ? size / 8 : 0);
   }
 
-  void syncTeam() { warps == 1 ? warp.sync() : k.barrier(false); }
+  /// How far a walk has come through the candidates of a round. Those of round 0 are the entries.
+  struct Progress {
+    Variable round, first, candidates;
+  };
 
-  void walk(const WarpList &list, WordArray met, WordArray scratch) {
+  Progress start(WordArray met) {
     Index thread = member * kWarpThreads + warp.lane().index();
     k.forEach(0, slots / (warps * kWarpThreads),
               [&](Index at) { met.set(at * (warps * kWarpThreads) + thread, key::kNone); });
-    syncTeam();
-    WarpMeasure guide(k, warp, k.guide(), query, scratch);
-    std::optional<WordArray> exchange;
-    if (warps > 1)
-      exchange = WordArray::shared(k, 64, warps * share);
+    return {{k, 32, 0}, {k, 32, 0}, {k, 32, k.number(min(k.entryCount(), kMaxSearchRows))}};
+  }
 
+  Flag hasMore(const Progress &now) { return *now.first < *now.candidates; }
+
+  Flag mayGoOn(const Progress &now) {
+    return op.getRounds() ? *now.round < static_cast<int64_t>(*op.getRounds()) : Flag();
+  }
+
+  /// Measures the next candidates, and gives this lane's key, or none.
+  Word advance(const Progress &now, WarpMeasure &guide, WordArray met,
+               function_ref<Word(Word number)> parentOf) {
+    Word at = *now.first + k.number(member * share) + warp.lane();
+    Flag exists = share < kWarpThreads ? warp.lane() < share : Flag();
+    exists = exists & (at < *now.candidates);
+    Word parent = parentOf(width == 1 ? warp.number(0) : at / k.degree() % kWarpThreads);
+    Variable row(k, 32, key::kNone);
+    k.when(exists, [&] {
+      k.when((*now.round).is(0), [&] { row.set(k.entry(query, at.index())); },
+             [&] { row.set(k.neighbour(parent, (width == 1 ? at : at % k.degree()).index())); });
+    });
+    Flag isFresh = meet(met, *row);
+    Word key = guide.keysOf(*row, isFresh);
+    now.first.set(*now.first + warps * share);
+    return key;
+  }
+
+  void walkAlone(WordArray met, WordArray scratch) {
+    WarpList list(k, warp, size);
+    Progress now = start(met);
+    warp.sync();
+    WarpMeasure guide(k, warp, k.guide(), query, scratch);
     // With several parents, a lane holds each.
-    Variable parents(k, 32, key::kNone), round(k, 32, 0), first(k, 32, 0);
-    Variable candidates(k, 32, k.number(min(k.entryCount(), kMaxSearchRows)));
-    k.loopWhile([&] { return *first < *candidates; },
+    Variable parents(k, 32, key::kNone);
+    auto parentOf = [&](Word number) {
+      return width == 1 ? *parents : warp.broadcast(*parents, number);
+    };
+    k.loopWhile([&] { return hasMore(now); },
                 [&] {
-                  Word at = *first + k.number(member * share) + warp.lane();
-                  Flag isOwn = share < kWarpThreads ? warp.lane() < share : Flag();
-                  Word row = candidateAt(at, isOwn & (at < *candidates), *round, *parents);
-                  Flag isFresh = meet(met, row);
-                  offer(list, guide.keysOf(row, isFresh), exchange);
-                  first.set(*first + warps * share);
-                  k.when(!(*first < *candidates), [&] {
-                    first.set(0);
-                    candidates.set(0);
-                    k.when(op.getRounds() ? *round < static_cast<int64_t>(*op.getRounds()) : Flag(),
-                           [&] { pickParents(list, parents, candidates); });
-                    round.set(*round + 1);
+                  list.offer(advance(now, guide, met, parentOf));
+                  k.when(!hasMore(now), [&] {
+                    now.first.set(0);
+                    now.candidates.set(0);
+                    k.when(mayGoOn(now), [&] { pickParents(list, parents, now.candidates); });
+                    now.round.set(*now.round + 1);
                   });
                 });
+    finish(list, met, scratch);
+  }
+
+  void walkTogether(WordArray met, WordArray scratch) {
+    Progress now = start(met);
+    BlockList list(k, warp, size, warps);
+    WarpMeasure guide(k, warp, k.guide(), query, scratch);
+    auto parentOf = [&](Word number) { return list.parent(number); };
+    k.loopWhile([&] { return hasMore(now); },
+                [&] {
+                  Word key = advance(now, guide, met, parentOf);
+                  Flag endsRound = !hasMore(now), expands = endsRound & mayGoOn(now);
+                  // A new row's neighbours arrive while it is sorted in, should it be the next
+                  // parent.
+                  list.offer(key, warp.number(0).unless(expands, width),
+                             [&] { k.prefetchNeighbours(key::rowOf(key)); });
+                  k.when(endsRound, [&] {
+                    now.first.set(0);
+                    now.candidates.set(list.parentCount() * k.degree());
+                    now.round.set(*now.round + 1);
+                  });
+                });
+    k.when(equal(member, 0), [&] { finish(list, met, scratch); });
   }
 
   /// Notes `row`, and says whether it has to be measured. A row that was forgotten is only measured
@@ -121,30 +169,6 @@ private:
     return exists & !(hasTag & isKnown);
   }
 
-  Word candidateAt(Word at, Flag exists, Word round, Word parents) {
-    Word parent = width == 1 ? parents : warp.broadcast(parents, at / k.degree() % kWarpThreads);
-    Variable row(k, 32, key::kNone);
-    k.when(exists, [&] {
-      k.when(
-          round.is(0), [&] { row.set(k.entry(query, at.index())); },
-          [&] { row.set(k.neighbour(parent, (width == 1 ? at : at % k.degree()).index())); });
-    });
-    return *row;
-  }
-
-  void offer(const WarpList &list, Word key, const std::optional<WordArray> &exchange) {
-    if (!exchange)
-      return list.offer(key);
-    k.when(warp.lane() < share, [&] { exchange->set(member * share + warp.lane().index(), key); });
-    k.barrier(false);
-    k.forEach(0, llvm::divideCeilSigned(warps * share, kWarpThreads), [&](Index group) {
-      Index at = group * kWarpThreads + warp.lane().index();
-      Word theirs = (*exchange)[min(at, warps * share - 1)];
-      list.offer(theirs.onlyIf(at < warps * share));
-    });
-    k.barrier(false);
-  }
-
   void pickParents(const WarpList &list, Variable parents, Variable candidates) {
     k.forEach(0, width, [&](Index at) {
       Word parent = list.expandBest();
@@ -153,7 +177,7 @@ private:
     });
   }
 
-  void finish(const WarpList &walked, WordArray spilled, WordArray scratch) {
+  void finish(const SortedKeys &walked, WordArray spilled, WordArray scratch) {
     if (!k.reranks() && !pending)
       return storeResults(walked);
     // The table of rows that were met has served, and is larger than the list.
@@ -189,7 +213,7 @@ private:
       k.when(warp.lane().is(0), [&] { k.store(*pending, query, (*passed < quorum).value()); });
   }
 
-  void storeResults(const WarpList &list) {
+  void storeResults(const SortedKeys &list) {
     list.forEachHeld(op.getWanted(),
                      [&](Index place, Word key) { k.storeResult(query, place, key); });
   }
@@ -201,7 +225,7 @@ private:
   int64_t size, width;
   std::optional<Layout> pending;
   /// The warps of one query, the candidates that each takes at once, and the slots that they share.
-  int64_t warps = 1, share, slots = 0;
+  int64_t warps = 1, share = kWarpThreads, slots = 0;
   Index query, member;
 };
 

@@ -72,7 +72,9 @@ Word SearchKernel::neighbour(Word row, Index position) {
 }
 
 void SearchKernel::prefetchNeighbours(Word row) {
-  bufferOf(memory.neighbours, /*writable=*/false).prefetch({{row.index(), 0}, degree()});
+  constexpr int64_t kMostNeighbours = 128;
+  bufferOf(memory.neighbours, /*writable=*/false)
+      .prefetch({{row.index(), 0}, std::min(degree(), kMostNeighbours)});
 }
 
 std::pair<Index, Index> SearchKernel::rangeOf(Index query) {

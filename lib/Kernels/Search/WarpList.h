@@ -8,8 +8,16 @@
 
 namespace mlir::gnn {
 
+/// The best keys that a search has met.
+class SortedKeys {
+public:
+  virtual ~SortedKeys() = default;
+  /// Shares the positions below `end` among a warp's lanes, and runs `body` on each with its key.
+  virtual void forEachHeld(int64_t end, function_ref<void(Index, Word)> body) const = 0;
+};
+
 /// Keys in order, in a warp's registers. Each lane has a run of them.
-class WarpList {
+class WarpList : public SortedKeys {
 public:
   WarpList(KernelBuilder &k, const Warp &warp, int64_t size);
 
@@ -17,8 +25,7 @@ public:
   void offer(Word key) const;
   /// The best row that has not been expanded, which it now has; or none.
   Word expandBest() const;
-  /// Runs `body` for the positions below `end` that this lane holds, with their keys.
-  void forEachHeld(int64_t end, function_ref<void(Index, Word)> body) const;
+  void forEachHeld(int64_t end, function_ref<void(Index, Word)> body) const override;
 
 private:
   void insert(Word key) const;

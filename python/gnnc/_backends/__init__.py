@@ -48,10 +48,11 @@ def _is_cupy(array: object) -> bool:
 
 def backend_of(array: Array) -> Backend:
     """The backend of an imported array. It changes as tracing starts and ends."""
-    if is_torch(array):
+    torch = imported_torch()
+    if torch is not None and isinstance(array, torch.Tensor):
         # An import statement costs more than the rest of this function. But Dynamo would guard on
         # the module's absence, and then fail that guard.
-        is_compiling = imported_torch().compiler.is_dynamo_compiling()
+        is_compiling = torch.compiler.is_dynamo_compiling()
         module: Any = None if is_compiling else sys.modules.get("gnnc._torch.backend")
         if not hasattr(module, "IS_REGISTERED"):
             module = _import_torch_backend()

@@ -142,7 +142,8 @@ private:
     op->removeAttr(kFusedAttr);
     for (OpOperand &use : op->getOpOperands()) {
       bool countsInPlace = isa<GatherOp, ResizeOp>(op) && use.get().getDefiningOp<IotaOp>();
-      if ((isComputedOnRead(use.get()) && !countsInPlace) || needsValueInMemory(use))
+      if ((isComputedOnRead(use.get()) && !countsInPlace && !takesPrefixInPlace(use)) ||
+          needsValueInMemory(use))
         copy(use);
     }
     return true;

@@ -118,8 +118,16 @@ static bool isCheaperToRecompute(Value value, int depth) {
 
 bool isCheaperToRecompute(Value value) { return isCheaperToRecompute(value, /*depth=*/6); }
 
+bool takesPrefixInPlace(OpOperand &use) {
+  auto resize = use.get().getDefiningOp<ResizeOp>();
+  return resize && resize.getShortens() && resize.getAxis() == 0 &&
+         isa<func::FuncOp>(resize->getParentOp()) && isa<LinearOp, OuterSumOp>(use.getOwner());
+}
+
 bool needsContiguity(OpOperand &use) {
   Operation *user = use.getOwner();
+  if (isa<ResizeOp>(user))
+    return llvm::any_of(user->getUses(), takesPrefixInPlace);
   auto scan = dyn_cast<ScanOp>(user);
   if (!scan)
     return isa<LinearOp, OuterSumOp, ReshapeOp, SearchOp>(user) || isCudnnCall(user);

@@ -172,8 +172,8 @@ def GNN_ResizeOp : GNN_UnfusedOp<"resize"> {
   let summary = "Cut one axis short, or extend it with zeros";
   let description = [{
     `gnn.resize %x axis 0 : tensor<?x8xf32, ["n"]> -> tensor<?x8xf32, ["m"]>`. Either size may be
-    static or dynamic. `shortens` promises that the result is no longer than the input; any further
-    rows are then unspecified.
+    static or dynamic. `shortens` promises that the result is no longer than the input; if it is,
+    the call may fail, and any further rows are unspecified.
 
     (C1) `axis` is an axis of the input. (C2) The other axes and the element type are kept.
   }];

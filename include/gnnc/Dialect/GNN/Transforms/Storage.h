@@ -36,6 +36,9 @@ bool isWorthSaving(Value value);
 /// memory would serve `value` itself.
 bool isCheaperToRecompute(Value value);
 
+/// Whether this use is a product's, of a tensor's first rows, which it can read where they lie.
+bool takesPrefixInPlace(OpOperand &use);
+
 /// In an outlined program, whether this use cannot follow strides.
 bool needsContiguity(OpOperand &use);
 
