@@ -27,6 +27,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/CudnnDerivatives.cpp
   Dialect/GNN/Transforms/DeferSums.cpp
   Dialect/GNN/Transforms/Differentiate.cpp
+  Dialect/GNN/Transforms/EarlySums.cpp
   Dialect/GNN/Transforms/Expand.cpp
   Dialect/GNN/Transforms/HoistFromScans.cpp
   Dialect/GNN/Transforms/Inliner.cpp

@@ -188,11 +188,21 @@ private:
       k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
     };
     Index blocks =
-        onGpu ? mapping.emitGpu(k, stage.items, liesBatchFirst(), emitThread)
+        onGpu ? mapping.emitGpu(k, stage.items, isTiled(), liesBatchFirst(), emitThread)
               : mapping.emitCpu(k, stage.items, liesBatchFirst(), stage.rowsPerTask, emitThread);
     if (stage.kind != "join")
       k.fitBlocks(schedule.getBlocks());
     k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
+  }
+
+  /// As a host value, whether the edges read each row of a table often enough for tiles.
+  Index isTiled() {
+    if (!op.getGraph() || schedule.getTiledFrom() == 0)
+      return 1;
+    Shape counts = shapeOf(op.getGraph());
+    Index rows = program.size(counts[nodeAxis(opposite(op.getEnd().value_or(End::Dst)))]);
+    Index enough = max(rows * schedule.getTiledFrom(), 1);
+    return min(program.size(space[0]) / enough, 1);
   }
 
   /// Whether rows that differ only in the batch lie nearer in memory than those of one sample.

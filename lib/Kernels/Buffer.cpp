@@ -213,14 +213,9 @@ void Buffer::prefetch(const Run &run) const {
   int64_t width = isContiguous(run) ? run.width : 1;
   int64_t lineElements = (k->onGpu() ? kSectorBytes : kCacheLineBytes) / elementBytes(element);
   // The run need not start on a line, so its last element may lie on one more.
-  for (int64_t position = 0; position < width + lineElements - 1; position += lineElements) {
-    Builder &b = k->ops();
-    Value at = address(run, std::min(position, width - 1));
-    if (k->onGpu())
-      LLVM::CallIntrinsicOp::create(b, b.getStringAttr("llvm.nvvm.prefetch.global.L2"), at);
-    else
-      LLVM::Prefetch::create(b, at, kRead, kKeepClose, kData);
-  }
+  for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
+    LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose,
+                           kData);
 }
 
 } // namespace mlir::gnn

@@ -127,7 +127,8 @@ static std::pair<Index, Index> splitRow(KernelBuilder &k, Index row, Index hostI
   return batchFirst ? std::pair(slow, fast) : std::pair(fast, slow);
 }
 
-Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst, Body body) const {
+Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostIsTiled, bool batchFirst,
+                             Body body) const {
   // Blocks start roughly in order, so all items are done for one tile of the cells before the next.
   // The rows of a warp that multiplies share a matrix, and so a cell.
   int64_t tile = std::min(schedule.getTile(), cells), lanes = schedule.getLanes();
@@ -135,7 +136,9 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst,
           rowsTogether = hasProducts ? kWarpThreads / lanes : 1;
   Index hostBatch = batchSize(k.host());
   Index hostRows = hostItems * hostBatch;
-  Index hostThreads = ceilDiv(hostRows, rowsTogether) * (rowsTogether * tile * lanes);
+  auto ifTiled = [&](int64_t yes, int64_t no) { return hostIsTiled * (yes - no) + no; };
+  Index hostTeams = ceilDiv(hostRows, rowsTogether);
+  Index hostThreads = hostTeams * (ifTiled(tile, cells) * (rowsTogether * lanes));
   Index hostTileBlocks = ceilDiv(hostThreads, KernelBuilder::kBlockThreads);
 
   Index block = k.blockId(), firstCell = 0;
@@ -149,8 +152,13 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst,
   Index thread = blockStart + k.threadId();
   Index group = thread / lanes, lane = thread % lanes;
   Index team = group / rowsTogether;
-  Index cell = firstCell + team % tile;
-  Index firstRow = team / tile * rowsTogether, rows = k.parameter(hostRows);
+  Flag isTiled = equal(k.parameter(hostIsTiled), 1);
+  auto byTile = [&](auto divide) {
+    Index inTiles = divide(team, tile), inWholeRows = divide(team, cells);
+    return select(isTiled, inTiles, inWholeRows, k.ops());
+  };
+  Index cell = firstCell + byTile(std::modulus<Index>());
+  Index firstRow = byTile(std::divides<Index>()) * rowsTogether, rows = k.parameter(hostRows);
   Flag hasWork = firstRow < rows;
   if (cells % tile != 0)
     hasWork = hasWork & (cell < cells);
@@ -164,7 +172,7 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, bool batchFirst,
         splitRow(k, select(exists, row, firstRow, k.ops()), hostItems, hostBatch, batchFirst);
     body(item, exists, hold(batchRun(k, batch), cell, lane));
   });
-  return hostTileBlocks * tiles;
+  return hostTileBlocks * ifTiled(tiles, 1);
 }
 
 Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, bool batchFirst,

@@ -58,8 +58,8 @@ public:
   // Both take host values, and return the number of blocks to launch.
 
   /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
-  /// axes.
-  Index emitGpu(KernelBuilder &k, Index items, bool batchFirst, Body body) const;
+  /// axes. `isTiled` is 1, or 0 to take rows whole.
+  Index emitGpu(KernelBuilder &k, Index items, Index isTiled, bool batchFirst, Body body) const;
   Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, int64_t rowsPerTask,
                 Body body) const;
 

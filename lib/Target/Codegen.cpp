@@ -230,6 +230,24 @@ static void lowerStreamingAccesses(llvm::Module &module) {
   }
 }
 
+/// NVPTX ignores `llvm.prefetch` too, and has an intrinsic of its own only from sm_90 on.
+static void lowerPrefetches(llvm::Module &module) {
+  for (llvm::Function &declaration : module) {
+    if (declaration.getIntrinsicID() != llvm::Intrinsic::prefetch)
+      continue;
+    for (llvm::User *user : llvm::make_early_inc_range(declaration.users())) {
+      auto *call = cast<llvm::CallInst>(user);
+      llvm::IRBuilder<> b(call);
+      llvm::Value *address = b.CreateAddrSpaceCast(call->getArgOperand(0), b.getPtrTy());
+      auto *signature = llvm::FunctionType::get(b.getVoidTy(), address->getType(), false);
+      b.CreateCall(
+          llvm::InlineAsm::get(signature, "prefetch.L2 [$0];", "l", /*hasSideEffects=*/true),
+          address);
+      call->eraseFromParent();
+    }
+  }
+}
+
 static std::string generatePtx(std::unique_ptr<llvm::Module> module, const Target &target) {
   // The lowest ISA that suffices, which every newer linker takes for every newer GPU.
   auto machine = target.sm >= 90 ? createMachine("nvptx64-nvidia-cuda", "sm_90", "+ptx78")
@@ -237,6 +255,7 @@ static std::string generatePtx(std::unique_ptr<llvm::Module> module, const Targe
   retarget(*module, *machine);
   optimize(*module, *machine);
   lowerStreamingAccesses(*module);
+  lowerPrefetches(*module);
   return emit(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
 }
 

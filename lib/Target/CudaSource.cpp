@@ -79,7 +79,7 @@ StringRef patternOf(llvm::Intrinsic::ID intrinsic) {
       {nvvm_barrier_cta_sync_aligned_all, "__syncthreads()"},
       {nvvm_barrier_cluster_arrive, R"(asm volatile("barrier.cluster.arrive;" ::: "memory"))"},
       {nvvm_barrier_cluster_wait, R"(asm volatile("barrier.cluster.wait;" ::: "memory"))"},
-      {nvvm_prefetch_global_L2, R"(asm volatile("prefetch.L2 [%0];" ::"l"($0)))"},
+      {prefetch, R"(asm volatile("prefetch.L2 [%0];" ::"l"($0)))"},
       {nvvm_ex2_approx_ftz, "quickExp2($0)"},
       {nvvm_lg2_approx_ftz_f, "quickLog2($0)"},
       {nvvm_rcp_approx_ftz_f, "quickReciprocal($0)"},

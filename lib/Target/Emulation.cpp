@@ -108,8 +108,6 @@ static llvm::Value *emulate(llvm::CallInst &call, unsigned clusterBlocks) {
   case llvm::Intrinsic::nvvm_bar_warp_sync:
     return callEmulator(b, "gnnc_simt_ballot", b.getInt32Ty(),
                         {call.getArgOperand(0), b.getInt32(0)});
-  case llvm::Intrinsic::nvvm_prefetch_global_L2:
-    return llvm::PoisonValue::get(b.getInt1Ty());
   case llvm::Intrinsic::nvvm_idp2a_s_s:
   case llvm::Intrinsic::nvvm_idp2a_s_u:
     return multiplyPairs(b, call);

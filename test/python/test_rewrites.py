@@ -59,6 +59,83 @@ def test_matches_reference(target, name):
     assert_matches_reference(function, target, graph(), *(normal(*shape) for shape in shapes))
 
 
+def additive_attention(g, z, near):
+    z = z.tanh()
+    scores = gnnc.leaky_relu(g.src(z[..., 0]) + g.dst(near), 0.2)
+    return g.sum(g.softmax(scores)[..., None] * g.src(z))
+
+
+def gated_sum(g, x, near):
+    return g.sum(gnnc.sigmoid(g.dst(near) + g.src(x)) * g.src(x))
+
+
+def scaled_mean(g, x, near):
+    return g.mean(g.dst(near[:, None]) * g.src(x.exp()))
+
+
+def backward_walks(function, *arguments):
+    backward = gnnc.jit(function).explain(*arguments).partition("backward, on")[2]
+    return {end for end in ("src", "dst") if f"walk by {end}" in backward}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    ("function", "row", "near"),
+    [(additive_attention, (3, 8), (3,)), (gated_sum, (6,), (6,)), (scaled_mean, (5,), ())],
+)
+def test_forward_takes_the_sums_of_a_backward_walk(target, function, row, near, dtype):
+    rng = np.random.default_rng(0)
+    arguments = graph(hub=300), *(values(rng, NODES, *s, dtype=dtype) for s in (row, near))
+    assert_matches_reference(function, target, *arguments)
+    assert backward_walks(function, *arguments) == {"src"}
+    assert gnnc.jit(function).explain(*arguments).count("walk by") == 2
+
+
+def test_each_layer_of_a_model_is_spared_its_walk():
+    def twice(g, z, near):
+        return additive_attention(g, additive_attention(g, z, near), near.sin())
+
+    rng = np.random.default_rng(0)
+    arguments = graph(), values(rng, NODES, 2, 8), values(rng, NODES, 2)
+    assert_matches_reference(twice, "cpu", *arguments)
+    assert backward_walks(twice, *arguments) == {"src"}
+
+
+@pytest.mark.parametrize("nodes", [3, 4, 30])
+def test_attention_on_sparse_and_dense_graphs(target, nodes):
+    rng = np.random.default_rng(0)
+    g = gnnc.CscGraph.from_edges(torch.tensor(rng.integers(nodes, size=(2, 100))), nodes)
+    arguments = g, values(rng, nodes, 5, 32), values(rng, nodes, 5)
+    assert_matches_reference(additive_attention, target, *arguments)
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_an_infinite_cotangent_that_no_edge_reads_gives_no_gradient(target, is_masked):
+    def root(g, x, near):
+        messages = g.dst(near[:, None]) * g.src(x)
+        return (
+            g.sum(gnnc.where(g.dst(near[:, None]) > 1.5, messages, 0) if is_masked else messages)
+            ** 0.5
+        )
+
+    near = (1 + torch.arange(NODES) / NODES).requires_grad_()
+    arguments = graph(), 1 + normal(NODES, 4).abs(), near
+    assert results_and_gradients(root, target, arguments)[1].isfinite().all()
+    assert_matches_reference(root, target, *arguments)
+
+
+def test_backward_from_one_of_two_results_finds_what_it_reads(device):
+    @gnnc.jit
+    def both(g, x, w, near):
+        y = scaled_mean(g, x @ w, near)
+        return y, y.square()
+
+    g, x = graph().to(device), normal(NODES, 4).to(device) / 4
+    near = normal(NODES).to(device).requires_grad_()
+    (gradient,) = torch.autograd.grad(both(g, x, x[:4], near)[0].sum(), near)
+    assert_close(gradient, g.mean(g.src((x @ x[:4]).exp())).sum(1))
+
+
 def test_a_loop_has_no_length(target):
     def lengths(g, x):
         positions = x * 1.7

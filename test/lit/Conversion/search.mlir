@@ -1,5 +1,6 @@
 // RUN: gnn-opt %s | gnn-opt --gnn-to-gpugraph=target=sm_90 | FileCheck %s
 // RUN: gnn-compile %s --target=sm_90 --stage=assembly | FileCheck %s --check-prefix=PTX
+// RUN: gnn-compile %s --target=sm_80 --stage=assembly | FileCheck %s --check-prefix=AHEAD
 // RUN: gnn-compile %s --target=x86-64-v3 --stage=assembly | FileCheck %s --check-prefix=X86
 
 !queries = tensor<?x64xui8, ["q"]>
@@ -20,6 +21,8 @@
 // PTX: dp2a.lo.s32.s32
 // PTX-NOT: .local
 // X86: vpmaddwd
+// A block asks for a new row's neighbours before it needs them.
+// AHEAD: prefetch.L2
 func.func @largest_products(%queries: !queries, %rows: !rows, %mask: !mask, %graph: !graph,
                             %entries: tensor<64xi32>) -> tensor<?x10xi64, ["q"]> {
   %distances, %found = gnn.search among "n" walk(%graph, %entries) lists [32, 256]

@@ -114,13 +114,15 @@ void AccessAttr::print(AsmPrinter &printer) const {
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vector,
                                    int64_t repeats, int64_t lanes, int64_t tile, int64_t unroll,
-                                   int64_t blocks) {
+                                   int64_t blocks, int64_t tiledFrom) {
   auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
   if (!within(vector, 256) || !within(unroll, 32) || !within(repeats, kMaxCombinedElements))
     return emitError() << "vector must be 1 to 256, unroll 1 to 32 and repeats 1 to "
                        << kMaxCombinedElements;
   if (blocks < 0 || blocks > 16)
     return emitError() << "blocks must be 0 to 16";
+  if (tiledFrom < 0 || tiledFrom > 1024)
+    return emitError() << "tiled_from must be 0 to 1024";
   if (!within(lanes, kMaxStaticElements) || !within(tile, kMaxStaticElements / lanes))
     return emitError() << "a tile must have 1 to 2^31 threads";
   return success();

@@ -60,6 +60,18 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   });
 }
 
+Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
+                          Value factor, Type type) {
+  Value degrees = buildAlongAxis(b, buildDegree(b, end, graph), static_cast<int64_t>(axis),
+                                 std::ssize(shapeOf(total)));
+  return buildMap(b, type, {total, factor, degrees}, [&](ValueRange at) {
+    Value none = arith::ConstantIntOp::create(b, at[2].getType(), 0);
+    Value hasEdges = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, at[2], none);
+    Value scale = arith::SelectOp::create(b, hasEdges, at[1], buildFloat(b, at[1].getType(), 0));
+    return arith::MulFOp::create(b, at[0], scale);
+  });
+}
+
 Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes,
                     Type element) {
   Shape kept;

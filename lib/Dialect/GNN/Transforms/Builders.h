@@ -31,6 +31,11 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank);
 /// `total`, a tensor shaped as the result of `mean`, divided by the number of edges of each node.
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total);
 
+/// `total`, a sum over each node's edges, times a `factor` that was taken out of it. That of a node
+/// without edges was never read, and may be infinite.
+Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
+                          Value factor, Type type);
+
 /// Combines `input` over `axes`, giving elements of type `element`.
 Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes, Type element);
 

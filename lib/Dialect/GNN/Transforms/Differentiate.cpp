@@ -1,4 +1,5 @@
 #include "Backpropagation.h"
+#include "EarlySums.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
@@ -35,7 +36,10 @@ public:
     if (failed(buildBackward(name + "_backward", /*ignoreMarked=*/false)))
       return failure();
     // The residuals are those of the whole backward, so that one forward serves every such variant.
-    if (llvm::any_of(llvm::seq(forward.getNumResults()), [&](unsigned i) { return isMarked(i); })) {
+    // With early sums, a variant for fewer cotangents would read more than the whole does.
+    if (savesResiduals && seededResults.size() == 1)
+      sumInForward(forward, backward);
+    if (llvm::any_of(seededResults, [&](unsigned result) { return isMarked(result); })) {
       backward.erase();
       if (failed(buildBackward(name + "_backward", /*ignoreMarked=*/true)))
         return failure();
@@ -63,6 +67,7 @@ private:
     if (failed(sweepBackward(ignoreMarked)))
       return failure();
     readSavedValues();
+    llvm::erase_if(seededResults, [&](unsigned result) { return cotangents[result].use_empty(); });
     return success();
   }
 
@@ -78,10 +83,14 @@ private:
 
   LogicalResult sweepBackward(bool ignoreMarked) {
     SmallVector<Value> outputs, seeds;
+    cotangents.clear();
+    seededResults.clear();
     for (unsigned index : llvm::seq(forward.getNumResults())) {
       Value result = forwardReturn()->getOperand(index);
       Value cotangent = isFloat(result) ? addArgument(result.getType()) : Value();
+      cotangents.push_back(cotangent);
       if (cotangent && !(ignoreMarked && isMarked(index))) {
+        seededResults.push_back(index);
         outputs.push_back(copies.lookup(result));
         seeds.push_back(cotangent);
       }
@@ -155,6 +164,9 @@ private:
   bool savesResiduals;
   IRMapping copies;
   DenseMap<Value, Value> originals;
+  /// For each of forward's results; and the results whose cotangents backward reads.
+  SmallVector<Value> cotangents;
+  SmallVector<unsigned> seededResults;
 };
 
 LogicalResult verifyDifferentiable(func::FuncOp function) {

@@ -28,6 +28,9 @@ constexpr int64_t kMaxSmallUnroll = 4;
 /// A walk with much to compute needs its registers for more threads instead. Five blocks leave each
 /// thread 96, which is enough if it keeps at most this many numbers.
 constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
+/// Such a walk also gathers a few numbers beside each row, and each tile would fetch them again.
+/// Only a graph of this mean degree reads a tile of the table often enough to repay that.
+constexpr int64_t kDenseDegree = 32;
 /// Most rows have few edges, so a walk of wide rows hides its latency by many threads rather than
 /// by unrolling. Each needs a few registers beside its numbers, and with too few, loads go one by
 /// one.
@@ -45,7 +48,7 @@ int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 int64_t evenPart(int64_t total, int64_t most) { return ceilDiv(total, ceilDiv(total, most)); }
 
 struct Choice {
-  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0;
+  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0, tiledFrom = 0;
 };
 
 class CostModel {
@@ -86,6 +89,8 @@ public:
       int64_t spare = kBusyRegisters - keptRegisters(choice);
       choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
+      if (choice.tile < cells && !requested.tile && !walksSmallGraph())
+        choice.tiledFrom = kDenseDegree;
     }
     if (isElementwise())
       favourThreads(choice);
@@ -397,8 +402,9 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
     if (!model.isEmpty())
       c = machine.hasGpuKernels() ? model.forGpu(requested)
                                   : model.forCpu(machine, requested.repeats);
-    auto attr = ScheduleAttr::getChecked([&] { return op.emitOpError(); }, op.getContext(),
-                                         c.vector, c.repeats, c.lanes, c.tile, c.unroll, c.blocks);
+    auto attr =
+        ScheduleAttr::getChecked([&] { return op.emitOpError(); }, op.getContext(), c.vector,
+                                 c.repeats, c.lanes, c.tile, c.unroll, c.blocks, c.tiledFrom);
     op.setScheduleAttr(attr);
     return success(attr != nullptr);
   }

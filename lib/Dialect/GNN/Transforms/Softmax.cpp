@@ -158,16 +158,8 @@ LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
 
   Value total =
       buildReduce(b, op.getReducer(), op.getEnd(), op.getGraph(), rest, op.getAxis(), compute);
-  Value degrees = buildAlongAxis(b, buildDegree(b, op.getEnd(), op.getGraph()),
-                                 static_cast<int64_t>(op.getAxis()), std::ssize(shape));
-  // The factor of a node without edges was never read, and may be infinite.
-  rewriter.replaceOp(
-      op, buildMap(b, op.getResult().getType(), {total, factor, degrees}, [&](ValueRange at) {
-        Value none = arith::ConstantIntOp::create(b, at[2].getType(), 0);
-        Value hasEdges = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, at[2], none);
-        Value scale = arith::SelectOp::create(b, hasEdges, at[1], buildFloat(b, compute, 0));
-        return arith::MulFOp::create(b, at[0], scale);
-      }));
+  rewriter.replaceOp(op, buildScalingByNodes(b, op.getEnd(), op.getGraph(), op.getAxis(), total,
+                                             factor, op.getResult().getType()));
   return success();
 }
 

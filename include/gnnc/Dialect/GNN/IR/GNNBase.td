@@ -70,9 +70,11 @@ def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
       that part of a gathered table in cache.
     - `unroll`: edges whose loads are in flight together.
     - `blocks`: if given, registers are limited so that a GPU's multiprocessor holds this many.
+    - `tiled_from`: if given, a graph whose edges read each row fewer times than this has one tile.
   }];
   let parameters = (ins "int64_t":$vector, "int64_t":$repeats, "int64_t":$lanes, "int64_t":$tile,
-                        "int64_t":$unroll, DefaultValuedParameter<"int64_t", "0">:$blocks);
+                        "int64_t":$unroll, DefaultValuedParameter<"int64_t", "0">:$blocks,
+                        DefaultValuedParameter<"int64_t", "0">:$tiled_from);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

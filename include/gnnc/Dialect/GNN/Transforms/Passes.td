@@ -142,6 +142,9 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
 
     Values on edges are recomputed. `max` and `min` save their winners. The cotangent of a result
     marked `gnn.no_cotangent` is not read, and the mark does not change `@f_forward`.
+
+    Where all the sums of one of backward's walks are linear in cotangents of the node that they go
+    to, forward takes those sums without the cotangents, and backward needs no such walk.
   }];
   let options = [
     Option<"residuals", "residuals", "bool", "true",
