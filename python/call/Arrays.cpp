@@ -11,7 +11,7 @@ namespace {
 /// `gnnc._torch.native.Hooks`, which says what these are. Null until a tensor has been seen.
 struct Torch {
   py::handle tensor, parameter, dtypes, emptyOnCpu, emptyOnGpu, currentDevice, currentStream,
-      isCapturing, interceptions, recordsGradients, isAutocasting, autocastTypes;
+      isCapturing, interceptions, recordsGradients, isAutocasting, autocastTypes, backends;
   const dlpack::Exchange *exchange = nullptr;
 } torch;
 
@@ -114,7 +114,22 @@ void connectTorch(const py::object &hooks) {
            keep("records_gradients"),
            keep("is_autocasting"),
            keep("autocast_types"),
+           keep("backends"),
            exchange};
+}
+
+bool isIntercepted() {
+  return std::ranges::any_of(itemsOf(torch.interceptions),
+                             [](py::handle isActive) { return isTrue(invoke(isActive)); });
+}
+
+/// None if it takes Python to tell.
+py::object eagerBackend(py::handle tensor) {
+  ArrayView view;
+  py::object backend;
+  if (readArray(tensor, view) && view.place.isTorch && !isIntercepted())
+    backend = lookUp(torch.backends, py::int_(view.place.device));
+  return backend ? backend : py::none();
 }
 
 } // namespace
@@ -187,9 +202,8 @@ bool appendTorchModes(std::vector<py::object> &key) {
     key.push_back(py::none());
     return true;
   }
-  for (py::handle isActive : itemsOf(torch.interceptions))
-    if (isTrue(invoke(isActive)))
-      return false;
+  if (isIntercepted())
+    return false;
   key.push_back(invoke(torch.recordsGradients));
   key.push_back(isTrue(invoke(torch.isAutocasting)) ? invoke(torch.autocastTypes) : py::none());
   return true;
@@ -197,6 +211,7 @@ bool appendTorchModes(std::vector<py::object> &key) {
 
 void bindArrays(py::module_ &m) {
   m.def("connect_torch", connectTorch);
+  m.def("eager_backend", eagerBackend);
   m.def("describe_array", [](py::handle value) -> py::object {
     ArrayView view;
     if (!readArray(value, view))

@@ -18,7 +18,10 @@ DERIVATIONS = (
     "ramp",
     "by_detours",
     "with_reverse",
+    "from_sorted_edges",
 )
+_FIRST_ARRAYS = {"from_edges": 3, "from_sorted_edges": 3, "by_detours": 1, "with_reverse": 1}
+UNSORTED = 8  # GNNC_FAULT_UNSORTED
 
 Size = Any  # an int, or under tracing a torch.SymInt
 
@@ -51,7 +54,7 @@ def _split_capacity(edges: Size, on_gpu: bool) -> Size:
 
 def first_array_of(derivation: str) -> int:
     """Which of the arrays of a gnnc_graph_t is the first that it is given."""
-    return {"from_edges": 3, "by_detours": 1, "with_reverse": 1}.get(derivation, 0)
+    return _FIRST_ARRAYS.get(derivation, 0)
 
 
 def outputs_of(
@@ -62,7 +65,7 @@ def outputs_of(
     words: list[tuple[Size, ...]] = []
     if derivation == "checked_copy":
         shapes[2], words = (edges if has_ids else 0,), [(3,)]
-    elif derivation == "from_edges":
+    elif derivation in ("from_edges", "from_sorted_edges"):
         words = [(3,)]
     elif derivation == "reverse":
         shapes[0] = (src + 1,)

@@ -16,7 +16,7 @@ from ._backends import (
     is_torch,
     place_of,
 )
-from ._derivations import Counts, Size, describe_fault, smaller
+from ._derivations import UNSORTED, Counts, Size, describe_fault, smaller
 from ._dtypes import INDICES
 from ._imported import imported_torch
 from ._message_passing import MessagePassing
@@ -58,8 +58,9 @@ def _index_array(value: object, name: str, rank: int, like: Array = None) -> Arr
 
 
 def _count(value: Any, name: str) -> Size:
-    torch = imported_torch()
-    if not isinstance(value, int) and not (torch is not None and isinstance(value, torch.SymInt)):
+    if not isinstance(value, int) and not isinstance(
+        value, getattr(imported_torch(), "SymInt", ())
+    ):
         if not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an int, not {type(value).__name__}")
         value = operator.index(value)
@@ -68,6 +69,13 @@ def _count(value: Any, name: str) -> Size:
     if not 0 <= value <= 1 << 40:
         raise ValueError(f"{name} is {value}, but must be from 0 to 2^40")
     return value
+
+
+def _read_only(arrays: list[Array]) -> list[Array]:
+    if not is_torch(arrays[0]) and isinstance(arrays[0], np.ndarray):
+        for array in arrays:
+            array.flags.writeable = False
+    return arrays
 
 
 class CscGraph(MessagePassing, Topology):
@@ -301,9 +309,7 @@ class CscGraph(MessagePassing, Topology):
         if not self._is_transient:
             self.check()
             self._status = None
-        for array in self._arrays:
-            if not is_torch(array) and isinstance(array, np.ndarray):
-                array.flags.writeable = False
+        _read_only(self._arrays)
 
     def _stand_in(self) -> "CscGraph":
         """`_in_trace`, as the graph that the traced function takes it for."""
@@ -479,12 +485,25 @@ def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> Pendi
 
 
 def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
-    *arrays, status = backend_of(edges).derive("from_edges", [edges], counts)
-    graph = _new_graph(arrays, counts.src)
+    """Samplers give their edges sorted, which the check finds out in passing."""
+    backend = backend_of(edges)
+    can_wait = backend.is_native and not backend.is_transient()
+    *made, status = backend.derive(
+        "from_sorted_edges" if can_wait else "from_edges", [edges], counts
+    )
 
     def finish() -> CscGraph:
-        graph._validated(status, given)
-        return graph
+        if not can_wait:
+            graph = _new_graph(made, counts.src)
+            graph._validated(status, given)
+            return graph
+        words = backend.to_numpy(status).tolist()
+        if words[0] == UNSORTED:
+            made.clear()  # so that the sort can have their memory
+            made.extend(backend.derive("from_edges", [edges], counts)[:3])
+        elif problem := describe_fault(words, counts, given):
+            raise ValueError(problem)
+        return _new_graph(_read_only(made), counts.src)
 
     return finish
 

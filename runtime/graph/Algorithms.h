@@ -15,7 +15,8 @@ constexpr Word kNothing = ~Word{0};
 
 GNNC_ANYWHERE inline void lowerTo(Word *target, Word value) {
 #ifdef __CUDA_ARCH__
-  atomicMin(target, value);
+  if (value < *static_cast<volatile Word *>(target))
+    atomicMin(target, value);
 #else
   Word seen = __atomic_load_n(target, __ATOMIC_RELAXED);
   while (value < seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED,
@@ -90,15 +91,39 @@ void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
 }
 
 template <typename X, typename I>
-void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
+FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst, bool mustBeSorted) {
   FirstFault fault{x.template scratch<Word>(1)};
-  I *rows = x.template scratch<I>(g.numEdges), *positions = x.template scratch<I>(g.numEdges);
-  const I *src = edgeList, *dst = edgeList + g.numEdges;
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { fault.clear(); });
   x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
     fault.reportIf(src[i] < 0 || src[i] >= g.numSrc, GNNC_FAULT_SOURCE_RANGE, i);
     fault.reportIf(dst[i] < 0 || dst[i] >= g.numDst, GNNC_FAULT_DESTINATION_RANGE, i);
+    fault.reportIf(mustBeSorted && i > 0 && dst[i] < dst[i - 1], GNNC_FAULT_UNSORTED, 0);
   });
+  return fault;
+}
+
+template <typename X, typename I>
+void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
+  const I *src = edgeList, *dst = edgeList + g.numEdges;
+  FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/true);
+  x.forEach(g.numEdges > g.numDst ? g.numEdges : g.numDst + 1, [=] GNNC_ANYWHERE(int64_t i) {
+    bool valid = fault.isClear();
+    if (i == 0)
+      fault.describe(status, fault.kind() == GNNC_FAULT_SOURCE_RANGE ? src : dst);
+    if (i <= g.numDst)
+      out.offsets[i] = valid ? countBelow(dst, g.numEdges, i) : 0;
+    if (i < g.numEdges) {
+      out.neighbours[i] = valid ? src[i] : 0;
+      out.ids[i] = i;
+    }
+  });
+}
+
+template <typename X, typename I>
+void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
+  const I *src = edgeList, *dst = edgeList + g.numEdges;
+  FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/false);
+  I *rows = x.template scratch<I>(g.numEdges), *positions = x.template scratch<I>(g.numEdges);
   x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
     if (i == g.numEdges)
       return fault.describe(status, fault.kind() == GNNC_FAULT_SOURCE_RANGE ? src : dst);
@@ -286,6 +311,8 @@ void runWithIndex(X &x, const Request &request) {
     return checkedCopy(x, g, csc(), words(3));
   case GNNC_DERIVE_FROM_EDGES:
     return fromEdges(x, g, in(graph.edge_list), csc(), words(3));
+  case GNNC_DERIVE_FROM_SORTED_EDGES:
+    return fromSortedEdges(x, g, in(graph.edge_list), csc(), words(3));
   case GNNC_DERIVE_REVERSE:
     return reverse(x, g, csc());
   case GNNC_DERIVE_EDGE_LIST:

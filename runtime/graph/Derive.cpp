@@ -35,6 +35,7 @@ std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_g
     return {indices(g.num_dst + 1), indices(g.num_edges), indices(g.edge_ids ? g.num_edges : 0),
             status};
   case GNNC_DERIVE_FROM_EDGES:
+  case GNNC_DERIVE_FROM_SORTED_EDGES:
     return csc(g.num_dst, g.num_edges, {status});
   case GNNC_DERIVE_REVERSE:
     return csc(g.num_src, g.num_edges);
@@ -129,9 +130,10 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
     require(reinterpret_cast<uintptr_t>(array) % elementBytes(graph.index_type) == 0,
             "the graph's ", name, " is misaligned");
   };
-  bool readsList = derivation == GNNC_DERIVE_FROM_EDGES;
+  bool readsList =
+      derivation == GNNC_DERIVE_FROM_EDGES || derivation == GNNC_DERIVE_FROM_SORTED_EDGES;
   bool readsCsc = !readsList && derivation < GNNC_DERIVE_RAMP;
-  bool readsTable = derivation > GNNC_DERIVE_RAMP && graph.num_src > 0;
+  bool readsTable = !readsList && derivation > GNNC_DERIVE_RAMP && graph.num_src > 0;
   checkInput(graph.offsets, readsCsc, "offsets");
   checkInput(graph.neighbours, (readsCsc || readsTable) && graph.num_edges > 0, "neighbours");
   checkInput(graph.edge_ids, false, "edge_ids");

@@ -24,6 +24,24 @@ def test_from_edges_sorts_stably(edges):
     assert (g.num_src_nodes, g.num_dst_nodes, g.num_edges) == (300, 200, edges.shape[1])
 
 
+@pytest.mark.parametrize("swapped", [None, 0, -1])
+def test_edges_that_are_sorted_or_nearly_so(edges, swapped):
+    edges = edges[:, edges[1].argsort(stable=True)]
+    if swapped is not None:
+        edges[1, swapped] = 100
+    g, order = gnnc.CscGraph.from_edges(edges, (300, 200)), edges[1].argsort(stable=True)
+    assert g.offsets.diff().equal(edges[1].bincount(minlength=200).to(edges.dtype))
+    assert g.map_csc_to_coo.equal(order.to(edges.dtype))
+    assert g.indices.equal(edges[0, order])
+
+
+@pytest.mark.parametrize("destinations", [[0, 1, 3], [1, 0, 3]])
+def test_an_invalid_edge_is_named_whatever_the_order(device, destinations):
+    edges = torch.tensor([[0, 1, 2], destinations], device=device)
+    with pytest.raises(ValueError, match=r"edge_index\[1, 2\] is 3, but there are 3 destination"):
+        gnnc.CscGraph.from_edges(edges, 3)
+
+
 def test_degrees(edges):
     g = gnnc.CscGraph.from_edges(edges, (300, 200))
     weight = torch.arange(edges.shape[1], device=edges.device).double()

@@ -6,6 +6,7 @@ import gnnc
 import pytest
 import torch
 from gnnc._pyg import compiled, graphs
+from gnnc._torch.backend import TorchBackend
 from gnnc.pyg import accelerate
 from pyg_support import (
     EDGES,
@@ -140,12 +141,14 @@ def test_sampled_batches_compile_only_once(device, kind, is_whole):
     assert (both.fast.convs[0] not in compiled._histories) == is_whole
 
 
-def test_all_layers_graphs_are_sorted_before_any_is_waited_for(device, monkeypatch, graphs_made):
+def test_all_layers_graphs_are_begun_before_any_is_waited_for(device, monkeypatch, graphs_made):
     model = accelerate(pyg.GraphSAGE(WIDTH, WIDTH, 3).to(device))
     x, edges, counts = sampled(2, 5, 9, 11)
-    made_by_each_wait, check = [], gnnc.CscGraph.check
+    made_by_each_wait, wait = [], TorchBackend.to_numpy
     monkeypatch.setattr(
-        gnnc.CscGraph, "check", lambda g: made_by_each_wait.append(len(graphs_made)) or check(g)
+        TorchBackend,
+        "to_numpy",
+        lambda *of: made_by_each_wait.append(len(graphs_made)) or wait(*of),
     )
     model(x.to(device), edges.to(device), **counts)
     assert made_by_each_wait == [3, 3, 3]

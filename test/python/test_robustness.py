@@ -242,16 +242,21 @@ def memory_in_use(device):
 
 
 def assert_no_growth(call, count, device):
-    """After a tenth as many calls, which fill every bounded cache."""
-    for _ in range(count // 10):
-        call()
-    before = memory_in_use(device)
-    for _ in range(count):
-        call()
-    growth = {name: used - before[name] for name, used in memory_in_use(device).items()}
+    """A bounded cache, such as the driver's, may grow late and once. A leak grows in every run."""
     # Less than the smallest allocation for each call.
     limits = {"tensor bytes": 0, "driver bytes": 0, "heap bytes": 4 * count, "objects": count // 50}
-    assert all(growth[name] <= limits[name] for name in growth), growth
+
+    def growth_over(calls):
+        before = memory_in_use(device)
+        for _ in range(calls):
+            call()
+        return {name: used - before[name] for name, used in memory_in_use(device).items()}
+
+    def is_small(growth):
+        return all(growth[name] <= limits[name] for name in growth)
+
+    growth_over(count // 10)
+    assert is_small(first := growth_over(count)) or is_small(growth_over(count)), first
 
 
 @pytest.mark.parametrize("sizes_change", [False, True])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._imported import imported_torch
 from .base import Array, Backend
 from .numpy import NUMPY
@@ -50,14 +51,14 @@ def backend_of(array: Array) -> Backend:
     """The backend of an imported array. It changes as tracing starts and ends."""
     torch = imported_torch()
     if torch is not None and isinstance(array, torch.Tensor):
-        # An import statement costs more than the rest of this function. But Dynamo would guard on
-        # the module's absence, and then fail that guard.
-        is_compiling = torch.compiler.is_dynamo_compiling()
-        module: Any = None if is_compiling else sys.modules.get("gnnc._torch.backend")
-        if not hasattr(module, "IS_REGISTERED"):
-            module = _import_torch_backend()
-        backend: Backend = module.torch_backend(array)
-        return backend
+        known: Backend | None = (
+            None if torch.compiler.is_dynamo_compiling() else _native.eager_backend(array)
+        )
+        if known is not None:
+            return known
+        from .._torch.backend import torch_backend
+
+        return torch_backend(array)
     if isinstance(array, np.ndarray):
         return NUMPY
     if is_jax(array):
@@ -72,12 +73,6 @@ def backend_of(array: Array) -> Backend:
 def place_of(array: Array) -> Hashable:
     """Quickly: something that differs between the devices of one library."""
     return array.device if is_torch(array) else backend_of(array).device
-
-
-def _import_torch_backend() -> Any:
-    from .._torch import backend
-
-    return backend
 
 
 def has_dlpack(value: object) -> bool:

@@ -174,10 +174,16 @@ class TracedBackend(TorchBackend):
 
 
 _eager_backends: dict[torch.device, TorchBackend] = {}
+# The same by their numbers, where native code finds them.
+_plain_backends: dict[int, TorchBackend] = {}
 
 
 def _eager_backend(device: torch.device) -> TorchBackend:
-    return _eager_backends.get(device) or _eager_backends.setdefault(device, TorchBackend(device))
+    if device not in _eager_backends:
+        backend = _eager_backends.setdefault(device, TorchBackend(device))
+        if device.type != "meta":
+            _plain_backends.setdefault(backend.device, backend)
+    return _eager_backends[device]
 
 
 def torch_backend(tensor: torch.Tensor) -> TorchBackend:
@@ -268,7 +274,4 @@ _pytree.register_pytree_node(
     CscGraph, _flatten_graph, _unflatten_graph, flatten_with_keys_fn=_flatten_graph_with_keys
 )
 
-native.connect()
-
-# Last, so that another thread does not use this module while it is being imported.
-IS_REGISTERED = True
+native.connect(_plain_backends)

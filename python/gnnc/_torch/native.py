@@ -1,6 +1,6 @@
 """What gnnc's native code calls in torch. These skip the dispatcher, as Inductor's code does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,7 @@ class Hooks(NamedTuple):
     records_gradients: Callable[[], bool]
     is_autocasting: Callable[[], bool]
     autocast_types: Callable[[], tuple[Any, ...]]
+    backends: Mapping[int, Any]  # those that have been made for eager calls, by device
 
 
 def _autocast_types() -> tuple[Any, ...]:
@@ -38,7 +39,7 @@ def _may_have_tangents() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
-def connect() -> None:
+def connect(backends: Mapping[int, Any]) -> None:
     _native.connect_torch(
         Hooks(
             tensor=torch.Tensor,
@@ -58,5 +59,6 @@ def connect() -> None:
             records_gradients=torch.is_grad_enabled,
             is_autocasting=torch._C._is_any_autocast_enabled,
             autocast_types=_autocast_types,
+            backends=backends,
         )
     )

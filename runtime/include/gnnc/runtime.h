@@ -148,12 +148,12 @@ typedef struct gnnc_graph {
   const void *offsets; /* [M + 1]: destination i has the positions offsets[i] to offsets[i + 1] */
   const void *neighbours; /* [E]: the source at each position */
   const void *edge_ids;   /* [E]: the edge at each position, or NULL if that is the position */
-  const void *edge_list;  /* [2, E], sources first: only for GNNC_DERIVE_FROM_EDGES */
+  const void *edge_list;  /* [2, E], sources first: only for the derivations from edges */
 } gnnc_graph_t;
 
 /* Each derivation's outputs, in order. "csc" is offsets, neighbours and edge ids. "status" is
- * int64 [3]: a gnnc_graph_fault_t, its position and the offending value. Only the first two
- * derivations accept a graph that has not been checked; they make an invalid one empty. */
+ * int64 [3]: a gnnc_graph_fault_t, its position and the offending value. Only those with a
+ * status accept a graph that has not been checked; they make an invalid one empty. */
 typedef enum gnnc_derivation {
   GNNC_DERIVE_CHECKED_COPY, /* csc (edge ids [0] if the graph has none), status */
   GNNC_DERIVE_FROM_EDGES,   /* csc, status; the edges of one destination keep their order */
@@ -173,7 +173,10 @@ typedef enum gnnc_derivation {
    * The second, [N, E], keeps each row's first half, and follows it with the rows that rank it
    * best. */
   GNNC_DERIVE_BY_DETOURS,
-  GNNC_DERIVE_WITH_REVERSE
+  GNNC_DERIVE_WITH_REVERSE,
+  /* As GNNC_DERIVE_FROM_EDGES, in a fraction of its time, for edges in the order of their
+   * destinations. If they are valid but not in that order, the fault is GNNC_FAULT_UNSORTED. */
+  GNNC_DERIVE_FROM_SORTED_EDGES
 } gnnc_derivation_t;
 
 typedef enum gnnc_graph_fault {
@@ -184,7 +187,8 @@ typedef enum gnnc_graph_fault {
   GNNC_FAULT_SOURCE_RANGE,
   GNNC_FAULT_DESTINATION_RANGE,
   GNNC_FAULT_EDGE_ID_RANGE,
-  GNNC_FAULT_EDGE_ID_REPEATED
+  GNNC_FAULT_EDGE_ID_REPEATED,
+  GNNC_FAULT_UNSORTED /* with position 0 */
 } gnnc_graph_fault_t;
 
 /* Reads only the shapes of `outputs`. */

@@ -28,8 +28,8 @@ constexpr int64_t kMaxSmallUnroll = 4;
 /// A walk with much to compute needs its registers for more threads instead. Five blocks leave each
 /// thread 96, which is enough if it keeps at most this many numbers.
 constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
-/// Such a walk also gathers a few numbers beside each row, and each tile would fetch them again.
-/// Only a graph of this mean degree reads a tile of the table often enough to repay that.
+/// Each tile fetches again the few numbers that a walk gathers beside a row. Only a graph of this
+/// mean degree reads a tile of the table often enough to repay that.
 constexpr int64_t kDenseDegree = 32;
 /// Most rows have few edges, so a walk of wide rows hides its latency by many threads rather than
 /// by unrolling. Each needs a few registers beside its numbers, and with too few, loads go one by
@@ -89,7 +89,7 @@ public:
       int64_t spare = kBusyRegisters - keptRegisters(choice);
       choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
-      if (choice.tile < cells && !requested.tile && !walksSmallGraph())
+      if (choice.tile < cells && !requested.tile && !walksSmallGraph() && gathersRowAndScalars())
         choice.tiledFrom = kDenseDegree;
     }
     if (isElementwise())
@@ -237,6 +237,14 @@ private:
     weigh(op.getReads());
     weigh(op.getWrites());
     return balance > 0;
+  }
+
+  bool gathersRowAndScalars() {
+    std::array<int, 2> counts{};
+    for (AccessAttr at : op.getReads().getAsRange<AccessAttr>())
+      if (at.getPlace() == placeOf(opposite(op.getEnd().value_or(End::Dst))))
+        ++counts[isVectorised(at)];
+    return counts[false] > 0 && counts[true] == 1;
   }
 
   /// Where an odd width forbids wide accesses, several narrow ones share each index load.
