@@ -31,7 +31,12 @@ def _times(g: gnnc.CscGraph, dtype: str, widths: list[int], device: str) -> dict
 
     with ThreadPoolExecutor(gnnc.get_num_threads()) as pool:
         calls = dict(zip(widths, pool.map(call_at, widths), strict=True))
-    return {width: median_ms(call, device, budget_ms=2) for width, call in calls.items()}
+    times = {width: median_ms(call, device, budget_ms=2) for width, call in calls.items()}
+    # Timings this short can be hit by one hiccup, so both sides of a cliff get a second.
+    cliffs = [width for width in widths if times[width] > MOST_RATIO * times[_rounded_up(width)]]
+    for width in {*cliffs, *map(_rounded_up, cliffs)}:
+        times[width] = min(times[width], median_ms(calls[width], device, budget_ms=2))
+    return times
 
 
 def _print(name: str, times: dict[int, float]) -> None:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +11,15 @@ import floors
 import gnnc
 import torch
 import workloads
-from timing import Call, steady_ms
+from timing import Call, once_ms, steady_ms
 from torch import nn
 from torch.nn import functional
 
 from .base import Case, Cases, cached_graph, compiled
 
 FEATURES, HIDDEN, CLASSES, LAYERS = 128, 256, 40, 3
-BATCHES = 16
+# A loader's sizes never recur. So a GPU gets more batches than gnnc keeps CUDA graphs or plans for.
+BATCHES = {"cuda": 160, "cpu": 16}
 _WIDTHS = list(itertools.pairwise([FEATURES, *[HIDDEN] * (LAYERS - 1), CLASSES]))
 
 
@@ -129,7 +131,7 @@ def _new_graphs(model: nn.Module, batches: Sequence[Batch], work: floors.Work, d
     ours, before = _training(fast, batches, is_fresh=True), gnnc.stats().compilations
 
     def timer(call: Call, device: str) -> float:
-        ms = steady_ms(call, device) / len(batches)
+        ms = statistics.median(once_ms(call, device) for _ in range(5)) / len(batches)
         if later := gnnc.stats().compilations - before:
             raise RuntimeError(f"gnnc compiled {later} programs after the first step")
         return ms
@@ -150,14 +152,14 @@ def _sampled(graph_name: str, device: str) -> Case:
     graph, model = cached_graph(graph_name, device), _node_model("sage").to(device)
     features = torch.randn(graph.num_src, FEATURES, device=device)
     batches = []
-    for seed in range(BATCHES):
+    for seed in range(BATCHES[device]):
         sample = workloads.neighbourhood(graph, 1024, (15, 10, 5), seed)
         options = {
             "num_sampled_nodes_per_hop": sample.nodes_per_hop,
             "num_sampled_edges_per_hop": sample.edges_per_hop,
         }
         labels = torch.randint(CLASSES, (sample.nodes_per_hop[0],), device=device)
-        batches.append(Batch((features[sample.nodes], sample.edge_index), labels, options))
+        batches.append(Batch((features[: len(sample.nodes)], sample.edge_index), labels, options))
     work = floors.total(
         floors.layer(sum(sample.nodes_per_hop[:hops]), sum(sample.edges_per_hop[:hops]), *each, 2)
         for hops, each in zip(range(LAYERS, 0, -1), _WIDTHS, strict=True)
@@ -180,7 +182,7 @@ def _small_graphs(device: str) -> Case:
 
     torch.manual_seed(0)
     count, batches = 128, []
-    for seed in range(BATCHES):
+    for seed in range(BATCHES[device]):
         _, _, batch, edges = workloads.molecules(count, 1.8, seed, device)
         inputs = torch.randn(len(batch), 32, device=device), edges, batch, count
         batches.append(Batch(inputs, torch.randint(CLASSES, (count,), device=device), {}))

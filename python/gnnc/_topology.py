@@ -63,13 +63,10 @@ class Topology:
             return value
 
         value = self._derived[name]
-        if backend.device >= 0 and not backend.is_transient():
-            streams = self._streams.get(name)
-            if streams and backend.stream() not in streams:
-                backend.wait_for(
-                    streams[0], value._arrays if isinstance(value, Topology) else value
-                )
-                streams.append(backend.stream())
+        streams = None if backend.is_traced else self._streams.get(name)
+        if streams and backend.stream() not in streams and not backend.is_transient():
+            backend.wait_for(streams[0], value._arrays if isinstance(value, Topology) else value)
+            streams.append(backend.stream())
         return value
 
     def _port(self, part: Part, is_reversed: bool, stream: int) -> Array:

@@ -242,7 +242,7 @@ def memory_in_use(device):
 
 
 def assert_no_growth(call, count, device):
-    """A bounded cache, such as the driver's, may grow late and once. A leak grows in every run."""
+    """The pools of malloc and of the driver grow and shrink in steps. A leak grows in every run."""
     # Less than the smallest allocation for each call.
     limits = {"tensor bytes": 0, "driver bytes": 0, "heap bytes": 4 * count, "objects": count // 50}
 
@@ -256,7 +256,10 @@ def assert_no_growth(call, count, device):
         return all(growth[name] <= limits[name] for name in growth)
 
     growth_over(count // 10)
-    assert is_small(first := growth_over(count)) or is_small(growth_over(count)), first
+    runs = []
+    while len(runs) < 5 and not any(map(is_small, runs)):
+        runs.append(growth_over(count))
+    assert is_small(runs[-1]), runs
 
 
 @pytest.mark.parametrize("sizes_change", [False, True])
@@ -264,7 +267,7 @@ def test_100_000_calls_grow_no_memory(device, sizes_change):
     f = gnnc.jit(lambda a, b: {"both": (a - b.mean(0), b - a.mean(0))})
     rows = torch.ones(340, 2, device=device)
     views = [rows[: count if sizes_change else 2] for count in range(2, 340)]
-    pairs = itertools.product(views, views)
+    pairs = (pair for _ in itertools.count() for pair in itertools.product(views, views))
     assert_no_growth(lambda: f(*next(pairs)), 100_000, device)
 
 

@@ -43,7 +43,7 @@ func.func @odd_widths_repeat(%g: !gnn.graph<i32>, %x: tensor<?x47xf32>) -> tenso
 
 // Each lane repeats a head's softmax, so it takes two vectors; a tile of two heads shares their scores.
 // CHECK-LABEL: @attention_keeps_few_edges_in_flight
-// CHECK: vector = 4, repeats = 2, lanes = 4, tile = 2, unroll = 2, blocks = 5, tiled_from = 32
+// CHECK: vector = 4, repeats = 2, lanes = 4, tile = 2, unroll = 2, blocks = 7, tiled_from = 32
 !g = !gnn.graph<i32>
 func.func @attention_keeps_few_edges_in_flight(%g: !g, %s: tensor<?x4x1xf32>, %x: tensor<?x4x32xf32>) -> tensor<?x4x32xf32> {
   %scores = gnn.gather src %g, %s : !g, tensor<?x4x1xf32> -> tensor<?x4x1xf32>

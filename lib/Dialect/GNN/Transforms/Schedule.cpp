@@ -28,6 +28,8 @@ constexpr int64_t kMaxSmallUnroll = 4;
 /// A walk with much to compute needs its registers for more threads instead. Five blocks leave each
 /// thread 96, which is enough if it keeps at most this many numbers.
 constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
+/// One whose scores are gathered, and not computed from rows, may fit the 72 of seven blocks.
+constexpr int64_t kLightBlocks = 7, kLightRegisters = 54;
 /// Each tile fetches again the few numbers that a walk gathers beside a row. Only a graph of this
 /// mean degree reads a tile of the table often enough to repay that.
 constexpr int64_t kDenseDegree = 32;
@@ -89,6 +91,9 @@ public:
       int64_t spare = kBusyRegisters - keptRegisters(choice);
       choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
+      if (gathersRowAndScalars() && hasWholeLines() && !walksSmallGraph() &&
+          keptRegisters(choice) + 2 * registersPerEdge(choice) + opsPerEdge() <= kLightRegisters)
+        choice.blocks = kLightBlocks;
       if (choice.tile < cells && !requested.tile && !walksSmallGraph() && gathersRowAndScalars())
         choice.tiledFrom = kDenseDegree;
     }
@@ -189,9 +194,7 @@ private:
   void favourThreads(Choice &choice) {
     bool isWide = choice.repeats > kShortUnroll;
     choice.unroll = std::min(choice.unroll, isWide ? kShortUnroll / 2 : kShortUnroll);
-    int64_t ops = llvm::count_if(op.getBody()->without_terminator(), [&](Operation &inner) {
-      return analysis.phase(inner.getResult(0)) == Phase::During;
-    });
+    int64_t ops = opsPerEdge();
     // Indices are held twice, since the next ones are read ahead.
     int64_t indices =
         (1 + op.readsEdgeIds()) * elementBytes(op.getGraph().getType().getIndexType()) / 2;
@@ -336,6 +339,12 @@ private:
     int64_t pieces = span == analysis.openAxes() ? choice.repeats
                                                  : ceilDiv(vectorsIn(span, choice), choice.lanes);
     return ceilDiv(elementBytes(element) * std::gcd(lineOf(span), choice.vector), 4) * pieces;
+  }
+
+  int64_t opsPerEdge() {
+    return llvm::count_if(op.getBody()->without_terminator(), [&](Operation &inner) {
+      return analysis.phase(inner.getResult(0)) == Phase::During;
+    });
   }
 
   int64_t registersPerEdge(const Choice &choice) {
