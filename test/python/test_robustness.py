@@ -242,24 +242,25 @@ def memory_in_use(device):
 
 
 def assert_no_growth(call, count, device):
-    """The pools of malloc and of the driver grow and shrink in steps. A leak grows in every run."""
+    """The driver's heap grows in steps, so a run that meets one goes on, to spread it thinner."""
     # Less than the smallest allocation for each call.
-    limits = {"tensor bytes": 0, "driver bytes": 0, "heap bytes": 4 * count, "objects": count // 50}
-
-    def growth_over(calls):
-        before = memory_in_use(device)
-        for _ in range(calls):
+    limits = {"tensor bytes": 0, "driver bytes": 0, "heap bytes": 4, "objects": 1 / 50}
+    for _ in range(count // 10):
+        call()
+    before = memory_in_use(device)
+    for calls in range(count, 6 * count, count):
+        for _ in range(count):
             call()
-        return {name: used - before[name] for name, used in memory_in_use(device).items()}
+        growth = {name: used - before[name] for name, used in memory_in_use(device).items()}
+        if all(growth[name] <= limits[name] * calls for name in growth):
+            return
+    pytest.fail(f"{calls} calls took {growth}")
 
-    def is_small(growth):
-        return all(growth[name] <= limits[name] for name in growth)
 
-    growth_over(count // 10)
-    runs = []
-    while len(runs) < 5 and not any(map(is_small, runs)):
-        runs.append(growth_over(count))
-    assert is_small(runs[-1]), runs
+def test_a_leak_of_one_pointer_a_call_counts_as_growth():
+    kept = []
+    with pytest.raises(pytest.fail.Exception, match="heap bytes"):
+        assert_no_growth(lambda: kept.append(None), 3000, "cpu")
 
 
 @pytest.mark.parametrize("sizes_change", [False, True])
