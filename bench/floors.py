@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import gnnc
+import numpy as np
 import torch
-from timing import median_ms
+from timing import Call, median_ms
 
 _FLOAT, _INDEX = 4, 4
 
@@ -51,14 +52,17 @@ def _gather_rate(device: str) -> float:
 
 @functools.cache
 def _product_rate(device: str, tf32: bool) -> float:
-    size = 8192 if device == "cuda" else 1024
-    matrix = torch.randn(size, size, device=device)
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
-    ms = median_ms(lambda: matrix @ matrix, device)
-    torch.backends.cuda.matmul.allow_tf32 = before
+    """On a CPU the best of three, since no BLAS is tuned for every processor."""
+    rows, size = (8192, 8192) if device == "cuda" else (32_768, 256)
+    factors = torch.randn(rows, size, device=device), torch.randn(size, size, device=device)
+    products: list[Call] = [functools.partial(torch.matmul, *factors)]
     if device == "cpu":
-        ms = min(ms, median_ms(lambda: matrix.numpy() @ matrix.numpy(), device))
-    return 2 * size**3 / ms
+        products.append(functools.partial(np.matmul, *(factor.numpy() for factor in factors)))
+        products.append(functools.partial(gnnc.jit(lambda a, b: a @ b), *factors))
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
+    ms = min(median_ms(product, device) for product in products)
+    torch.backends.cuda.matmul.allow_tf32 = before
+    return 2 * rows * size**2 / ms
 
 
 @functools.cache
@@ -75,7 +79,7 @@ def _byte_rates(device: str) -> tuple[float, float, float]:
 
 def rates(device: str, tf32: bool) -> Work:
     """How much of each the machine does in a millisecond."""
-    return Work(*_byte_rates(device), _product_rate(device, tf32))
+    return Work(*_byte_rates(device), _product_rate(device, tf32 and device == "cuda"))
 
 
 def floor(work: Work, device: str, tf32: bool) -> tuple[float, str]:

@@ -19,6 +19,7 @@ import torch
 import workloads
 from cases import all_cases
 from measure import Row, measure
+from timing import spare_page_faults
 
 
 def _ratio(row: Row) -> float:
@@ -100,6 +101,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.profile and options.device != "cuda":
         parser.error("--profile needs a GPU")
+    spare_page_faults()
     # Waking autograd's own thread can take longer than a small backward, and varies widely.
     torch.autograd.set_multithreading_enabled(False)
     warnings.filterwarnings("ignore", "Sparse")

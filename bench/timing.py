@@ -1,7 +1,9 @@
 """What a call costs its user: the median after warm-up, with a cold last-level cache."""
 
 import collections
+import ctypes
 import functools
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -10,6 +12,17 @@ import torch
 
 Call = Callable[[], object]
 Timer = Callable[[Call, str], float]  # of a call on a device
+
+
+def spare_page_faults() -> None:
+    """gnnc asks for large pages, and without the same, faults can be over half of a peer's time.
+
+    Freed memory is also kept, as by tcmalloc. torch reads its setting at its first allocation.
+    """
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 @functools.cache

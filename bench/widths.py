@@ -9,7 +9,7 @@ from typing import Any
 import gnnc
 import torch
 import workloads
-from timing import median_ms
+from timing import median_ms, spare_page_faults
 
 MOST_RATIO = 1.3
 _GRAPHS = ("star", "grid", "arxiv")
@@ -57,6 +57,7 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
+    spare_page_faults()
     widths, results = sorted({*options.widths, *map(_rounded_up, options.widths)}), {}
     for name in options.graphs:
         graph = workloads.graph(name, device=options.device)
