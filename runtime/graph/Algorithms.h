@@ -13,12 +13,21 @@ namespace gnnc::runtime::graph {
 using Word = unsigned long long;
 constexpr Word kNothing = ~Word{0};
 
+/// While other threads may lower it, so perhaps an earlier value.
+GNNC_ANYWHERE inline Word glanceAt(const Word *target) {
+#ifdef __CUDA_ARCH__
+  return *target;
+#else
+  return __atomic_load_n(target, __ATOMIC_RELAXED);
+#endif
+}
+
 GNNC_ANYWHERE inline void lowerTo(Word *target, Word value) {
 #ifdef __CUDA_ARCH__
   if (value < *static_cast<volatile Word *>(target))
     atomicMin(target, value);
 #else
-  Word seen = __atomic_load_n(target, __ATOMIC_RELAXED);
+  Word seen = glanceAt(target);
   while (value < seen && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED,
                                                       __ATOMIC_RELAXED)) {
   }
@@ -97,7 +106,9 @@ FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst, bool mustBeSor
   x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
     fault.reportIf(src[i] < 0 || src[i] >= g.numSrc, GNNC_FAULT_SOURCE_RANGE, i);
     fault.reportIf(dst[i] < 0 || dst[i] >= g.numDst, GNNC_FAULT_DESTINATION_RANGE, i);
-    fault.reportIf(mustBeSorted && i > 0 && dst[i] < dst[i - 1], GNNC_FAULT_UNSORTED, 0);
+    // One fault settles it, and a CPU would mispredict half of the comparisons that follow.
+    if (mustBeSorted && i > 0 && glanceAt(fault.word) == kNothing)
+      fault.reportIf(dst[i] < dst[i - 1], GNNC_FAULT_UNSORTED, 0);
   });
   return fault;
 }
@@ -123,33 +134,27 @@ template <typename X, typename I>
 void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
   const I *src = edgeList, *dst = edgeList + g.numEdges;
   FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/false);
-  I *rows = x.template scratch<I>(g.numEdges), *positions = x.template scratch<I>(g.numEdges);
+  I *rows = x.template scratch<I>(g.numEdges);
   x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
     if (i == g.numEdges)
       return fault.describe(status, fault.kind() == GNNC_FAULT_SOURCE_RANGE ? src : dst);
     rows[i] = fault.isClear() ? dst[i] : g.numDst;
-    positions[i] = i;
+    out.neighbours[i] = i;
   });
-  groupByRow(x, rows, positions, g.numEdges, g.numDst, out.offsets, out.ids);
-  x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
-    out.neighbours[i] = fault.isClear() ? src[out.ids[i]] : 0;
-  });
+  sortEdges(x, rows, g.numEdges, g.numDst, out,
+            [=] GNNC_ANYWHERE(I i) { return Edge<I>{fault.isClear() ? src[i] : 0, i}; });
 }
 
 template <typename X, typename I>
 void reverse(X &x, Csc<I> g, NewCsc<I> out) {
   I *src = x.template scratch<I>(g.numEdges), *dst = x.template scratch<I>(g.numEdges);
-  I *positions = x.template scratch<I>(g.numEdges);
   x.forEachPosition(g, [=] GNNC_ANYWHERE(int64_t row, int64_t i) {
     src[i] = row < g.numDst ? g.neighbours[i] : g.numSrc;
     dst[i] = row < g.numDst ? row : 0;
-    positions[i] = i;
+    out.neighbours[i] = i;
   });
-  groupByRow(x, src, positions, g.numEdges, g.numSrc, out.offsets, out.ids);
-  x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
-    out.neighbours[i] = dst[out.ids[i]];
-    out.ids[i] = g.idAt(out.ids[i]);
-  });
+  sortEdges(x, src, g.numEdges, g.numSrc, out,
+            [=] GNNC_ANYWHERE(I i) { return Edge<I>{dst[i], g.idAt(i)}; });
 }
 
 template <typename X, typename I>

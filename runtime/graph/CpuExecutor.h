@@ -59,7 +59,7 @@ public:
   void sortByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *sortedKeys,
                  I *sortedValues) {
     I *starts = scratch<I>(limit + 1);
-    groupByKey(keys, values, count, limit, starts, sortedValues);
+    groupByRow(*this, keys, values, count, limit, starts, sortedValues);
     forEach(limit + 1, [&](int64_t key) {
       std::fill(sortedKeys + starts[key], sortedKeys + (key < limit ? starts[key + 1] : count),
                 key);
@@ -68,17 +68,18 @@ public:
 
   /// A counting sort, which also finds where each key from 0 to `limit` starts. A large one is
   /// first split by its high bits, so that each part is sorted by one thread, within its cache.
-  template <typename I>
-  void groupByKey(const I *keys, const I *values, int64_t count, int64_t limit, I *starts,
-                  I *sortedValues) {
+  template <typename I, typename ValueAt, typename Store>
+  void groupByKey(const I *keys, int64_t count, int64_t limit, I *starts, ValueAt valueAt,
+                  Store store) {
     struct Entry {
-      I key, value;
+      I key;
+      std::invoke_result_t<ValueAt, I> value;
     };
-    constexpr int64_t kFewestToSplit = 1 << 18, kRuns = 32;
+    constexpr int64_t kFewestToSplit = 1 << 18, kRuns = 32, kEntriesAhead = 16;
     constexpr int kPartBits = 8;
-    auto given = [=](int64_t index) { return Entry{keys[index], values[index]}; };
+    auto given = [=](int64_t index) { return Entry{keys[index], valueAt(index)}; };
     if (count < kFewestToSplit)
-      return countingSort(given, 0, count, 0, measuring ? 0 : limit + 1, starts, sortedValues);
+      return countingSort(given, 0, count, 0, measuring ? 0 : limit + 1, starts, store);
     Entry *split = scratch<Entry>(count);
     if (measuring)
       return;
@@ -99,30 +100,39 @@ public:
     for (int64_t part = 0; part < parts; ++part)
       for (Cursors &run : cursors)
         total += std::exchange(run[part], total);
-    forEachInRuns([=](int64_t at, int64_t &next) { split[next++] = given(at); });
+    forEachInRuns([=](int64_t at, int64_t &next) {
+      // The hardware follows only a few streams.
+      __builtin_prefetch(split + std::min(next + kEntriesAhead, count), /*write=*/1);
+      split[next++] = given(at);
+    });
 
     const Cursors &ends = cursors.back();
     parallelFor(parts, [&](int64_t part) {
-      countingSort([=](int64_t at) { return split[at]; }, part ? ends[part - 1] : 0, ends[part],
-                   part << shift, std::min((part + 1) << shift, limit + 1), starts, sortedValues);
+      countingSort([=](int64_t at) -> const Entry & { return split[at]; },
+                   part ? ends[part - 1] : 0, ends[part], part << shift,
+                   std::min((part + 1) << shift, limit + 1), starts, store);
     });
   }
 
 private:
   /// Of the entries from `begin` to `end`, whose keys are from `firstKey` to `endKey`.
-  template <typename I, typename EntryAt>
+  template <typename I, typename EntryAt, typename Store>
   static void countingSort(EntryAt entryAt, int64_t begin, int64_t end, int64_t firstKey,
-                           int64_t endKey, I *starts, I *sortedValues) {
+                           int64_t endKey, I *starts, Store store) {
     if (firstKey == endKey)
       return;
     std::fill(starts + firstKey, starts + endKey, 0);
-    for (int64_t at = begin; at < end; ++at)
-      ++starts[entryAt(at).key];
+    // Storing in order first brings the results into the cache, where random stores would wait.
+    for (int64_t at = begin; at < end; ++at) {
+      const auto &[key, value] = entryAt(at);
+      ++starts[key];
+      store(at, value);
+    }
     std::inclusive_scan(starts + firstKey, starts + endKey, starts + firstKey, std::plus(),
                         static_cast<I>(begin));
     for (int64_t at = end; at-- > begin;) {
-      auto [key, value] = entryAt(at);
-      sortedValues[--starts[key]] = value;
+      const auto &[key, value] = entryAt(at);
+      store(--starts[key], value);
     }
   }
 
@@ -138,7 +148,17 @@ private:
 template <typename I>
 void groupByRow(CpuExecutor &x, const I *rows, const I *positions, int64_t count, int64_t numRows,
                 I *offsets, I *order) {
-  x.groupByKey(rows, positions, count, numRows, offsets, order);
+  x.groupByKey(
+      rows, count, numRows, offsets, [=](I at) { return positions[at]; },
+      [=](I at, I position) { order[at] = position; });
+}
+
+/// It moves whole edges, since fetching them afterwards would miss the cache for each.
+template <typename I, typename EdgeAt>
+void sortEdges(CpuExecutor &x, const I *rows, int64_t count, int64_t numRows, NewCsc<I> out,
+               EdgeAt edgeAt) {
+  x.groupByKey(rows, count, numRows, out.offsets, edgeAt,
+               [=](I at, Edge<I> edge) { out.set(at, edge); });
 }
 
 } // namespace gnnc::runtime::graph

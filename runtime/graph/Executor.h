@@ -66,8 +66,18 @@ struct Csc {
 };
 
 template <typename I>
+struct Edge {
+  I neighbour, id;
+};
+
+template <typename I>
 struct NewCsc {
   I *offsets, *neighbours, *ids;
+
+  GNNC_ANYWHERE void set(int64_t position, Edge<I> edge) const {
+    neighbours[position] = edge.neighbour;
+    ids[position] = edge.id;
+  }
 };
 
 GNNC_ANYWHERE inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -96,6 +106,14 @@ void groupByRow(X &x, const I *rows, const I *positions, int64_t count, int64_t 
   x.sortByKey(rows, positions, count, numRows, sorted, order);
   x.forEach(numRows + 1,
             [=] GNNC_ANYWHERE(int64_t row) { offsets[row] = countBelow(sorted, count, row); });
+}
+
+/// Makes a graph of `edgeAt(position)` for each position, in the order of their `rows`. The caller
+/// numbers the positions in `out.neighbours`, which spares a GPU a launch.
+template <typename X, typename I, typename EdgeAt>
+void sortEdges(X &x, const I *rows, int64_t count, int64_t numRows, NewCsc<I> out, EdgeAt edgeAt) {
+  groupByRow(x, rows, out.neighbours, count, numRows, out.offsets, out.ids);
+  x.forEach(count, [=] GNNC_ANYWHERE(int64_t i) { out.set(i, edgeAt(out.ids[i])); });
 }
 
 } // namespace gnnc::runtime::graph
