@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <emmintrin.h>
 #include <utility>
 
 namespace gnnc::runtime::io {
@@ -53,37 +54,41 @@ bool mayPartThousands(std::string_view number) {
   return comma >= 1 && comma <= 3 && number[0] != '0' && number.size() == comma + 4;
 }
 
-/// The most that `scanId` reads.
-constexpr size_t kScannedBytes = 16;
+/// The bytes in which a usual line's ids must end, and the most that reading them touches.
+constexpr int64_t kScannedBytes = 32, kTouchedBytes = kScannedBytes + 8;
 
-/// The number of leading digits among 8 bytes, and their value. It has no branch for a length to
-/// mislead.
-inline std::pair<int, uint64_t> scanDigits(const char *at) {
-  constexpr uint64_t kOnes = 0x0101'0101'0101'0101;
-  uint64_t bytes = 0;
-  std::memcpy(&bytes, at, sizeof bytes);
-  bytes ^= '0' * kOnes;
-  int count = std::countr_zero((bytes | (bytes + 0x76 * kOnes)) & 0x80 * kOnes) / 8;
-  // The first digit is the lowest byte, so this pads with zeros. Then neighbours merge, three
-  // times.
-  bytes = bytes << (32 - 4 * count) << (32 - 4 * count);
-  bytes = (bytes * 10 + (bytes >> 8)) & 0x00ff'00ff'00ff'00ff;
-  bytes = (bytes * 100 + (bytes >> 16)) & 0x0000'ffff'0000'ffff;
-  return {count, (bytes * 10'000 + (bytes >> 32)) & 0xffff'ffff};
+/// A bit for each byte that is no digit. The next line is then found without waiting for numbers.
+inline uint64_t findNonDigits(const char *at) {
+  uint64_t found = 0;
+  for (int64_t first = 0; first < kScannedBytes; first += sizeof(__m128i)) {
+    __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i *>(at + first));
+    __m128i isOther = _mm_or_si128(_mm_cmplt_epi8(bytes, _mm_set1_epi8('0')),
+                                   _mm_cmpgt_epi8(bytes, _mm_set1_epi8('9')));
+    found |= static_cast<uint64_t>(_mm_movemask_epi8(isOther)) << first;
+  }
+  return found;
 }
 
-/// Up to 16 digits, with no leading zero. Null for anything else.
-inline const char *scanId(const char *at, int64_t &id) {
-  constexpr std::array<uint64_t, 9> kTens = {1,       10,        100,        1'000,      10'000,
-                                             100'000, 1'000'000, 10'000'000, 100'000'000};
-  auto [count, value] = scanDigits(at);
-  if (count == 8) {
-    auto [more, rest] = scanDigits(at + 8);
-    count += more;
-    value = value * kTens[more] + rest;
-  }
-  id = static_cast<int64_t>(value);
-  return count == 0 || (*at == '0' && count > 1) ? nullptr : at + count;
+/// Of 1 to 8 digits. It has no branch for a length to mislead.
+inline uint64_t valueOfDigits(const char *at, int count) {
+  uint64_t bytes = 0;
+  std::memcpy(&bytes, at, sizeof bytes);
+  // The first digit is the lowest byte, so this pads with zeros. Then neighbours merge, three
+  // times.
+  bytes <<= 64 - 8 * count;
+  bytes = (bytes & 0x0f0f'0f0f'0f0f'0f0f) * (1 + (10 << 8)) >> 8;
+  bytes = (bytes & 0x00ff'00ff'00ff'00ff) * (1 + (100 << 16)) >> 16;
+  return (bytes & 0x0000'ffff'0000'ffff) * (1 + (10'000ULL << 32)) >> 32;
+}
+
+/// Takes only 1 to 16 digits, with no leading zero.
+inline bool readId(const char *at, int count, int64_t &id) {
+  if (count < 1 || count > 16 || (*at == '0' && count > 1))
+    return false;
+  id = static_cast<int64_t>(count <= 8 ? valueOfDigits(at, count)
+                                       : valueOfDigits(at, count - 8) * 100'000'000 +
+                                             valueOfDigits(at + count - 8, 8));
+  return true;
 }
 
 class EdgeParser {
@@ -128,36 +133,44 @@ private:
     Fields fields;
     int64_t line = dialect.firstLine + static_cast<int64_t>(passage.linesBefore);
     for (std::string_view rest = passage.text; !rest.empty() && !passage.needsNames; ++line) {
-      size_t edge = passage.linesBefore + passage.edges;
-      if (const char *next = isUsual ? parseUsual(rest, edge, line, passage) : nullptr) {
-        rest.remove_prefix(next - rest.data());
-        ++passage.edges;
-      } else {
-        passage.edges += parseAny(takeLine(rest), fields, edge, line, passage);
-      }
+      if (isUsual)
+        line += takeUsualLines(rest, line, passage);
+      if (!rest.empty())
+        passage.edges +=
+            parseAny(takeLine(rest), fields, passage.linesBefore + passage.edges, line, passage);
     }
     shared = passage;
   }
 
-  /// Returns the next line, or null unless this one is plain numbers with one delimiter between.
-  const char *parseUsual(std::string_view rest, size_t edge, int64_t line, Passage &passage) {
-    if (rest.size() < 2 * (kScannedBytes + 2))
-      return nullptr;
-    const char *at = scanId(&rest.front(), edges.sources[edge]);
-    if (!at || *at != dialect.delimiter || !(at = scanId(at + 1, edges.destinations[edge])))
-      return nullptr;
-    if (edges.isWeighted) {
-      if (*at++ != dialect.delimiter)
-        return nullptr;
-      auto [end, error] = std::from_chars(at, rest.data() + rest.size(), edges.weights[edge]);
-      if (error != std::errc())
-        return nullptr;
-      if (!passage.point && std::find(at, end, '.') != end)
-        passage.point = line;
-      at = end;
+  /// Takes lines while they are plain numbers with one delimiter between, and counts them.
+  int64_t takeUsualLines(std::string_view &text, int64_t line, Passage &passage) {
+    // Copies, which no store can reach, stay in registers.
+    size_t edge = passage.linesBefore + passage.edges;
+    int64_t *sources = &edges.sources[edge], *destinations = &edges.destinations[edge], count = 0;
+    double *weights = edges.isWeighted ? &edges.weights[edge] : nullptr;
+    const char *start = text.data(), *end = start + text.size(), delimiter = dialect.delimiter;
+    for (; end - start >= kTouchedBytes; ++count) {
+      uint64_t ends = findNonDigits(start);
+      int first = std::countr_zero(ends), second = std::countr_zero(ends & (ends - 1));
+      if (!readId(start, first, sources[count]) || start[first] != delimiter ||
+          !readId(start + first + 1, second - first - 1, destinations[count]))
+        break;
+      const char *at = start + second;
+      if (weights) {
+        auto [after, error] = std::from_chars(at + 1, end, weights[count]);
+        if (*at != delimiter || error != std::errc())
+          break;
+        if (!passage.point && std::find(at, after, '.') != after)
+          passage.point = line + count;
+        at = after;
+      }
+      if (*at != '\n' && (*at++ != '\r' || *at != '\n'))
+        break;
+      start = at + 1;
     }
-    at += *at == '\r';
-    return *at == '\n' ? at + 1 : nullptr;
+    text = {start, end};
+    passage.edges += count;
+    return count;
   }
 
   /// Of a comment, whose mark may begin a name.
