@@ -40,13 +40,18 @@ def layer(
     )
 
 
+def _best_ms(call: Call, device: str) -> float:
+    """A busy moment on a shared machine would raise every floor."""
+    return min(median_ms(call, device) for _ in range(3))
+
+
 def _gather_rate(device: str) -> float:
     """gnnc's own, on the easiest graph: equal degrees, and a table that fits the cache."""
     rows, degree, width = (8192, 512, 128) if device == "cuda" else (512, 64, 64)
     offsets = torch.arange(0, 16_385 * degree, degree, dtype=torch.int32, device=device)
     indices = torch.randint(rows, (16_384 * degree,), dtype=torch.int32, device=device)
     g, x = gnnc.CscGraph(offsets, indices, rows), torch.randn(rows, width, device=device)
-    ms = median_ms(lambda: gnnc.agg_simple(g, node_features=x), device)
+    ms = _best_ms(lambda: gnnc.agg_simple(g, node_features=x), device)
     return len(indices) * width * _FLOAT / ms
 
 
@@ -60,7 +65,7 @@ def _product_rate(device: str, tf32: bool) -> float:
         products.append(functools.partial(np.matmul, *(factor.numpy() for factor in factors)))
         products.append(functools.partial(gnnc.jit(lambda a, b: a @ b), *factors))
     before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
-    ms = min(median_ms(product, device) for product in products)
+    ms = min(_best_ms(product, device) for product in products)
     torch.backends.cuda.matmul.allow_tf32 = before
     return 2 * rows * size**2 / ms
 
@@ -71,9 +76,9 @@ def _byte_rates(device: str) -> tuple[float, float, float]:
     copy = torch.empty_like(source)
     host = source.cpu().pin_memory() if device == "cuda" else source
     return (
-        2 * source.nbytes / median_ms(lambda: copy.copy_(source), device),
+        2 * source.nbytes / _best_ms(lambda: copy.copy_(source), device),
         _gather_rate(device),
-        source.nbytes / median_ms(lambda: copy.copy_(host, non_blocking=True), device),
+        source.nbytes / _best_ms(lambda: copy.copy_(host, non_blocking=True), device),
     )
 
 
