@@ -38,15 +38,17 @@ constexpr int64_t kShortSum = 256;
 constexpr int64_t kMaxUnrollToReadAhead = 4;
 /// On the CPU: how many edges ahead rows are prefetched, and how many items ahead their indices.
 constexpr int64_t kPrefetchDistance = 12, kItemsAhead = 4;
-/// The least work that is worth a CPU task.
-constexpr int64_t kItemsPerTask = 128, kElementsPerTask = 16384;
+/// The least work that is worth a CPU task, for a body of a few ops.
+constexpr int64_t kElementsPerTask = 16384, kFewOps = 8;
+/// A walk's tasks are this long, for prefetching's sake, unless that leaves them too few to share.
+constexpr int64_t kItemsPerTask = 128, kEnoughTasks = 64;
 
 struct Stage {
   StringRef kind;
   /// The number of segments, as a host value.
   Index items;
   /// On the CPU. A row is a segment, at one position in the batch.
-  int64_t rowsPerTask;
+  Index rowsPerTask;
   function_ref<Segment(KernelBuilder &, Index item)> segment;
   /// The states to fold, if this is not the first stage, and where to store the new ones.
   ArrayRef<Layout> statesIn = {}, statesOut = {};
@@ -111,7 +113,7 @@ private:
         segment.nextBegin = lookAhead(k, graph, item);
       return segment;
     };
-    emitStage({"walk", graph.itemCount, kItemsPerTask, chunk, {}, states});
+    emitStage({"walk", graph.itemCount, onGpu ? 0 : itemsPerTask(graph), chunk, {}, states});
     if (!op.writesFixedPlace())
       return;
     auto chunksOfNode = [&](KernelBuilder &k, Index item) {
@@ -131,7 +133,17 @@ private:
 
   int64_t rowsPerTask(int64_t stepsOfEach) const {
     int64_t elements = staticElements(ArrayRef(space).drop_front());
-    return llvm::divideCeilSigned(kElementsPerTask, std::max<int64_t>(stepsOfEach, 1) * elements);
+    int64_t ops = std::ssize(AggregateOp(op).getBody()->getOperations());
+    int64_t cost = std::clamp<int64_t>(ops / kFewOps, 1, kFewOps);
+    return llvm::divideCeilSigned(kElementsPerTask / cost,
+                                  std::max<int64_t>(stepsOfEach, 1) * elements);
+  }
+
+  Index itemsPerTask(const WalkArrays &graph) const {
+    Index rows = graph.itemCount * mapping.batchSize(program);
+    Index weighed = graph.itemCount * rowsPerTask(1), edges = max(program.size(space[0]), 1);
+    Index worthwhile = weighed / edges + 1;
+    return min(max(rows / kEnoughTasks, worthwhile), kItemsPerTask);
   }
 
   /// Sums by a tree of three levels, so that no thread's sum is long.

@@ -176,15 +176,16 @@ Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostIsTile
 }
 
 Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, bool batchFirst,
-                             int64_t rowsPerTask, Body body) const {
+                             Index hostRowsPerTask, Body body) const {
   Index hostBatch = batchSize(k.host());
-  Index hostRows = hostItems * hostBatch, first = k.blockId() * rowsPerTask;
+  Index hostRows = hostItems * hostBatch, rowsPerTask = k.parameter(hostRowsPerTask);
+  Index first = k.blockId() * rowsPerTask;
   k.forEach(first, min(first + rowsPerTask, k.parameter(hostRows)), [&](Index row) {
     auto [item, batch] = splitRow(k, row, hostItems, hostBatch, batchFirst);
     Run run = batchRun(k, batch);
     k.forEach(0, cells, [&](Index cell) { body(item, true, hold(run, cell, 0)); });
   });
-  return ceilDiv(hostRows, rowsPerTask);
+  return ceilDiv(hostRows, hostRowsPerTask);
 }
 
 } // namespace mlir::gnn

@@ -55,13 +55,14 @@ public:
   /// The GPU threads that one item needs.
   int64_t threadsPerItem() const { return cells * schedule.getLanes(); }
 
+  Index batchSize(ProgramBuilder &host) const;
+
   // Both take host values, and return the number of blocks to launch.
 
   /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
   /// axes. `isTiled` is 1, or 0 to take rows whole.
   Index emitGpu(KernelBuilder &k, Index items, Index isTiled, bool batchFirst, Body body) const;
-  Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, int64_t rowsPerTask,
-                Body body) const;
+  Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, Index rowsPerTask, Body body) const;
 
 private:
   /// Static axes whose points are numbered by vectors along the last of them.
@@ -72,7 +73,6 @@ private:
   };
 
   Span span(AxisSet axes, int64_t widest, bool isCombined) const;
-  Index batchSize(ProgramBuilder &host) const;
   Run batchRun(KernelBuilder &k, Index batch) const;
   void place(Run &run, const Span &axes, Index unit) const;
   Holding hold(Run batch, Index cell, Index lane) const;
