@@ -235,6 +235,8 @@ def test_a_failed_write_leaves_the_old_data_and_no_litter(path):
                 gnnc.io.write(target, new)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         gnnc.io.write(path, new, progress=lambda *_: signal.raise_signal(signal.SIGINT))
     assert sorted(path.parent.iterdir()) == [plain, path]
