@@ -164,7 +164,8 @@ private:
           passage.point = line + count;
         at = after;
       }
-      if (*at != '\n' && (*at++ != '\r' || *at != '\n'))
+      at += *at == '\r';
+      if (*at != '\n')
         break;
       start = at + 1;
     }
