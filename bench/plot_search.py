@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot, ticker
+
+_MOST_COLUMNS = 3
 
 
 def _unbeaten(points: list[Any], queries: int) -> list[tuple[float, float]]:
@@ -28,18 +31,18 @@ def main() -> None:
         parser.error("the results have no search/* case")
 
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, plots = pyplot.subplots(
-        1, len(rows), figsize=(3.4 * len(rows), 3.2), layout="constrained", squeeze=False
-    )
-    for plot, row in zip(plots[0], rows, strict=True):
+    columns = min(len(rows), _MOST_COLUMNS)
+    lines = math.ceil(len(rows) / columns)
+    figure = pyplot.figure(figsize=(3.4 * columns, 3.2 * lines), layout="constrained")
+    for index, row in enumerate(rows):
+        plot = figure.add_subplot(lines, columns, index + 1)
         for name, points in row["frontiers"].items():
             label = f"{name}, {row['traversal']}" if name == "gnnc" else name
             plot.plot(*zip(*_unbeaten(points, row["queries"]), strict=True), ".-", label=label)
-        plot.set(xlabel="recall@10", ylim=0)
+        plot.set(xlabel="recall@10", ylabel="" if index % columns else "queries a second", ylim=0)
         plot.set_title(f"{row['case']}\n{row['hardware']}", fontsize="medium")
         plot.yaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         plot.legend()
-    plots[0][0].set_ylabel("queries a second")
     figure.savefig(options.output, metadata={"Date": None})
 
 
