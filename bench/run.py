@@ -87,6 +87,8 @@ def _setting(device: str) -> dict[str, str]:
 
 
 def main() -> None:
+    # Otherwise a first call could link from the driver's cache of an earlier run.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", default=[""], metavar="PREFIX")
     parser.add_argument("--skip-peer", nargs="*", default=[], metavar="PEER", help="or all")

@@ -173,6 +173,8 @@ def test_each_replay_draws_a_new_dropout_mask():
     gnnc.dropout(x, 0.5)
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
         y = gnnc.dropout(x, 0.5)
+    # torch writes the old seed on the capturing stream, which could overtake the first replay's.
+    torch.cuda.synchronize()
 
     def replayed():
         captured.replay()
