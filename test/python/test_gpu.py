@@ -218,6 +218,16 @@ def test_tf32_follows_torch():
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(("depth", "columns"), [(128, 256), (128, 16), (40, 129), (512, 512)])
+@pytest.mark.parametrize("rows", [5000, 170_001])
+def test_a_weights_gradient_sums_many_rows_exactly(rows, depth, columns, dtype):
+    x, seed = (torch.randint(-2, 3, (rows, n), device="cuda").to(dtype) for n in (depth, columns))
+    weight = torch.ones(depth, columns, device="cuda", dtype=dtype, requires_grad=True)
+    gnnc.jit(lambda x, weight: x @ weight)(x, weight).backward(seed)
+    assert weight.grad.equal((x.double().T @ seed.double()).to(dtype))
+
+
 def test_devices_must_agree():
     edges, x, weight = problem(0)
     g = gnnc.CscGraph.from_edges(edges, len(x))
