@@ -222,6 +222,7 @@ def test_tf32_follows_torch():
 @pytest.mark.parametrize(("depth", "columns"), [(128, 256), (128, 16), (40, 129), (512, 512)])
 @pytest.mark.parametrize("rows", [5000, 170_001])
 def test_a_weights_gradient_sums_many_rows_exactly(rows, depth, columns, dtype):
+    torch.manual_seed(0)
     x, seed = (torch.randint(-2, 3, (rows, n), device="cuda").to(dtype) for n in (depth, columns))
     weight = torch.ones(depth, columns, device="cuda", dtype=dtype, requires_grad=True)
     gnnc.jit(lambda x, weight: x @ weight)(x, weight).backward(seed)
