@@ -174,11 +174,19 @@ LogicalResult addPersistentForm(ScanOp scan, LoopOp loop, const Samples &samples
   b.setLoc(scan.getLoc());
   Choice choice = form == ScanForm::Auto ? choose(scan, loop, samples, program)
                                          : Choice{1, form == ScanForm::Cluster};
+  // The kernel is launched in clusters even where its teams are single blocks.
+  Index canLaunch = 1;
+  if (form == ScanForm::Auto && hasClusters && program.target().kind == Target::Kind::Cuda) {
+    Index largest(b, gpugraph::ClusterBlocksOp::create(b, b.getI64Type()));
+    canLaunch = isLess(largestTeam(program.target()).blocks - 1, largest);
+  }
+  Index runs = choice.isPersistent * canLaunch;
   hoistInvariantRules(loop);
-  if (failed(emitPersistentLoop(program, loop, samples, choice.isPersistent, choice.isSpread)))
+  if (failed(
+          emitPersistentLoop(program, loop, samples, {choice.isPersistent, runs, choice.isSpread})))
     return keepLoop("that would have too many parameters");
   b.setInsertionPoint(loop);
-  Index rounds = Index(b, loop.getCount()) * (1 - choice.isPersistent);
+  Index rounds = Index(b, loop.getCount()) * (1 - runs);
   loop.getCountMutable().assign(rounds.value(b));
   return success();
 }

@@ -79,13 +79,13 @@ public:
         writtenRoots.insert(rootOf(buffer));
   }
 
-  LogicalResult emit(Index runs, Index isSpread) {
+  LogicalResult emit(PersistentUse use) {
     k.formTeam(team);
     k.fitBlocks(1);
-    Index hostBlocks = isSpread * (team.blocks - 1) + 1;
+    Index hostBlocks = use.isSpread * (team.blocks - 1) + 1;
     hostShare = samples.share(hostBlocks, program.target());
     Index mostTeams = min(samples.total, ceilDiv(residentBlocks(program.target()), hostBlocks));
-    copies = mostTeams * runs;
+    copies = mostTeams * use.mayRun;
 
     Index blocks = k.parameter(hostBlocks), blockId = k.blockId();
     teamId = blockId / blocks;
@@ -113,7 +113,7 @@ public:
       return failure();
     Index rounds(program.ops(), loop.getCount());
     Index clusters = ceilDiv(ceilDiv(samples.total, hostShare) * hostBlocks, team.blocks);
-    Index launched = min(rounds, runs) * team.blocks;
+    Index launched = min(rounds, use.runs) * team.blocks;
     k.launch(launched * clusters,
              llvm::formatv("all rounds of the loop below, in its place where one {0}{1} is faster; "
                            "at most {2} barriers in each",
@@ -251,10 +251,10 @@ private:
 } // namespace
 
 LogicalResult emitPersistentLoop(ProgramBuilder &program, LoopOp loop, const Samples &samples,
-                                 Index runs, Index isSpread) {
+                                 PersistentUse use) {
   OpBuilder::InsertionGuard guard(program.ops());
   program.ops().setInsertionPoint(loop);
-  return PersistentLoop(program, loop, samples).emit(runs, isSpread);
+  return PersistentLoop(program, loop, samples).emit(use);
 }
 
 } // namespace mlir::gnn

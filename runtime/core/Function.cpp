@@ -121,7 +121,7 @@ static std::string_view keyOf(const gnnc_signature_t &signature, const Arguments
   static thread_local std::vector<uint64_t> words;
   auto word = [](const void *address) { return reinterpret_cast<uintptr_t>(address); };
   words = {word(context.workspace), context.workspace_bytes, word(context.stream),
-           static_cast<uint64_t>(context.device), context.allow_tf32};
+           word(&cuda::currentContext()), context.allow_tf32};
   for (const gnnc_tensor_t &output : std::span(arguments.outputs, signature.num_outputs))
     words.push_back(word(output.data));
   for (int port = 0; port < signature.num_inputs; ++port) {
@@ -143,8 +143,9 @@ static std::string_view keyOf(const gnnc_signature_t &signature, const Arguments
 }
 
 void Function::callOnGpu(const Arguments &arguments, const gnnc_context_t &context) const {
-  cuda::DeviceScope scope(context.device);
   auto *stream = static_cast<CUstream>(context.stream);
+  cuda::DeviceScope scope(context.device, stream);
+  prepare(context.device, Code::Which::Usual);
   Source source = sourceOf(arguments, context);
   if (cuda::isCapturing(stream)) {
     require(!readsFiles, stored.name, " loads from a file, so it cannot be captured");
@@ -157,7 +158,7 @@ void Function::callOnGpu(const Arguments &arguments, const gnnc_context_t &conte
       stored.steps.size() < kMinGraphTasks &&
       std::ranges::none_of(stored.steps, [](auto &step) { return step->action.AsLoop(); });
   if (mode == GNNC_LAUNCH_PLAIN || (mode == GNNC_LAUNCH_AUTO && isShort) ||
-      !graphs.launch(keyOf(described, arguments, context), source, context.device, stream, mode))
+      !graphs.launch(keyOf(described, arguments, context), source, stream, mode))
     cuda::enqueue(source, stream);
 }
 
@@ -181,10 +182,10 @@ void Function::emulate(const Arguments &arguments, const gnnc_context_t &context
 void Function::call(const Arguments &arguments, const gnnc_context_t &context) const {
   ProfiledRange range(described.name);
   check(arguments);
-  prepare(context.device, Code::Which::Usual);
   if (context.device != GNNC_DEVICE_CPU)
-    callOnGpu(arguments, context);
-  else if (code->variant().backend == format::Backend::Simt)
+    return callOnGpu(arguments, context);
+  prepare(context.device, Code::Which::Usual);
+  if (code->variant().backend == format::Backend::Simt)
     emulate(arguments, context);
   else
     callOnHost(arguments, context);

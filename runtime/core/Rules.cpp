@@ -6,8 +6,10 @@ namespace gnnc::runtime {
 
 using enum format::Opcode;
 
-Rules::Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs)
-    : function(function), sizes(sizes), inputs(inputs), values(function.rules.size()) {
+Rules::Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs,
+             int64_t clusterBlocks)
+    : function(function), sizes(sizes), inputs(inputs), clusterBlocks(clusterBlocks),
+      values(function.rules.size()) {
   compute(0, values.size());
 }
 
@@ -44,6 +46,8 @@ int64_t Rules::valueOf(const format::Rule &rule) const {
     return rule.a();
   if (rule.opcode() == Size)
     return sizes[rule.a()];
+  if (rule.opcode() == ClusterBlocks)
+    return clusterBlocks;
   if (rule.opcode() == Stride)
     return inputs ? inputs[rule.a()].strides[rule.b()] : 0;
   if (rule.opcode() == Entry)

@@ -10,7 +10,8 @@ namespace gnnc::runtime {
 class Rules {
 public:
   /// Computes those outside loops. Without inputs, strides and entries count as 0.
-  Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs);
+  Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs,
+        int64_t clusterBlocks = 1);
 
   int64_t operator[](uint32_t rule) const { return values[rule]; }
   /// A value that counts something. Throws if it is negative or above `most`.
@@ -27,6 +28,7 @@ private:
   const format::FunctionT &function;
   const int64_t *sizes;
   const gnnc_tensor_t *inputs;
+  int64_t clusterBlocks;
   std::vector<int64_t> values;
 };
 

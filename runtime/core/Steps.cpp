@@ -44,13 +44,20 @@ void appendWord(std::string &words, uint64_t word) {
   words.append(reinterpret_cast<const char *>(&word), sizeof word);
 }
 
+int64_t clusterBlocksOf(const gnnc_context_t &context) {
+  if (context.device == GNNC_DEVICE_CPU)
+    return 1;
+  cuda::DeviceScope scope(context.device, static_cast<CUstream>(context.stream));
+  return scope.context().clusterBlocks;
+}
+
 /// Turns the steps of one call into tasks.
 class Frame {
 public:
   Frame(const Code &code, const format::FunctionT &function, const Arguments &arguments,
         const gnnc_context_t &context)
       : code(code), function(function), arguments(arguments), context(context),
-        rules(function, arguments.sizes, arguments.inputs),
+        rules(function, arguments.sizes, arguments.inputs, clusterBlocksOf(context)),
         arena(static_cast<std::byte *>(context.workspace),
               rules.count(function.workspace, "bytes of workspace")),
         kernels(code.kernels(context.device, Code::Which::Usual)) {
@@ -152,8 +159,8 @@ private:
                             product.transpose_rhs,
                             context.allow_tf32};
     const std::vector<Operand> &operands = product.operands;
-    return cuda::matmul(context.device, shape, memory(operands[0]), memory(operands[1]),
-                        memory(operands[2]), memory(operands[3]));
+    return cuda::matmul(shape, memory(operands[0]), memory(operands[1]), memory(operands[2]),
+                        memory(operands[3]));
   }
 
   Task taskOf(const format::CallT &call) const {

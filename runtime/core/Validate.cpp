@@ -38,6 +38,7 @@ static bool isTable(int64_t input, const format::FunctionT &function) {
 static bool isValid(const format::Rule &rule, size_t position, const format::FunctionT &function) {
   switch (rule.opcode()) {
   case Opcode::Constant:
+  case Opcode::ClusterBlocks:
     return true;
   case Opcode::Size:
     return isBelow(rule.a(), function.sizes.size());

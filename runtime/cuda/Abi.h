@@ -45,6 +45,7 @@ constexpr int kTransposeA = 3, kTransposeB = 4;
 constexpr int kMaxWorkspace = 1, kReductionSchemes = 3;
 constexpr int kAlignmentA = 5, kAlignmentB = 6, kAlignmentC = 7, kAlignmentD = 8;
 constexpr uint32_t kReduceInComputeType = 2;
+constexpr int kInvalidValue = 7, kNotSupported = 15;
 
 struct Heuristic {
   std::array<uint64_t, 8> algorithm;

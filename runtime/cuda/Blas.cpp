@@ -15,6 +15,10 @@ namespace {
 
 /// Mini-batches bring a new shape at every step, so the plans are dropped when there are this many.
 constexpr size_t kMaxPlans = 1024;
+/// A product is not refused for a length below this, so cutting it further would not help.
+constexpr int64_t kShortestCut = 1 << 16;
+/// Pieces start at multiples of this, which keeps their addresses aligned.
+constexpr int64_t kCutMultiple = 256;
 
 const abi::BlasLt &blas() {
   static const abi::BlasLt api = [] {
@@ -44,6 +48,14 @@ void expect(int status) {
     fail(GNNC_DEVICE_ERROR, "cuBLASLt failed: ", blas().GetStatusString(status));
 }
 
+/// False if the library will not take the call's sizes.
+bool isAccepted(int status) {
+  if (status == abi::kNotSupported || status == abi::kInvalidValue)
+    return false;
+  expect(status);
+  return true;
+}
+
 int64_t alignmentOfRows(int64_t columns, gnnc_dtype_t dtype) {
   return std::gcd(columns * elementBytes(dtype), 16);
 }
@@ -57,15 +69,26 @@ Owned make(Create create, int (*destroy)(abi::Handle), Arguments... arguments) {
   return {handle, destroy};
 }
 
+/// A product, or a block of a larger one whose matrices' rows are these many elements apart.
+struct Piece {
+  MatmulShape shape;
+  int64_t lhsPitch, rhsPitch, outPitch;
+  size_t scratchBytes;
+
+  auto operator<=>(const Piece &) const = default;
+};
+
 /// cuBLASLt's matrices are column-major, so it computes the transposed product: A is `rhs`, B is
 /// `lhs`.
 struct Plan {
   abi::Handle library;
   Owned product, a, b, out;
   abi::Heuristic choice{};
+  bool hasAlgorithm = false;
 
-  Plan(abi::Handle library, const MatmulShape &shape, uint64_t scratchBytes) : library(library) {
+  Plan(abi::Handle library, const Piece &piece) : library(library) {
     const abi::BlasLt &api = blas();
+    const MatmulShape &shape = piece.shape;
     int type =
         std::array{abi::kFloat16, abi::kBFloat16, abi::kFloat32, abi::kFloat64}.at(shape.dtype);
     bool isDouble = shape.dtype == GNNC_FLOAT64,
@@ -81,76 +104,124 @@ struct Plan {
     auto prefer = [&](int attribute, auto value) {
       expect(api.MatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof value));
     };
-    auto layout = [&](int64_t rows, int64_t columns, bool transposed,
+    auto layout = [&](int64_t rows, int64_t columns, int64_t pitch, bool transposed,
                       std::initializer_list<int> alignments) {
       if (transposed)
         std::swap(rows, columns);
       for (int attribute : alignments)
-        prefer(attribute, static_cast<uint32_t>(alignmentOfRows(columns, shape.dtype)));
-      return make(api.MatrixLayoutCreate, api.MatrixLayoutDestroy, type, columns, rows, columns);
+        prefer(attribute, static_cast<uint32_t>(alignmentOfRows(pitch, shape.dtype)));
+      return make(api.MatrixLayoutCreate, api.MatrixLayoutDestroy, type, columns, rows, pitch);
     };
-    a = layout(shape.depth, shape.columns, shape.transposeRhs, {abi::kAlignmentA});
-    b = layout(shape.rows, shape.depth, shape.transposeLhs, {abi::kAlignmentB});
-    out = layout(shape.rows, shape.columns, false, {abi::kAlignmentC, abi::kAlignmentD});
-    prefer(abi::kMaxWorkspace, scratchBytes);
+    a = layout(shape.depth, shape.columns, piece.rhsPitch, shape.transposeRhs, {abi::kAlignmentA});
+    b = layout(shape.rows, shape.depth, piece.lhsPitch, shape.transposeLhs, {abi::kAlignmentB});
+    out = layout(shape.rows, shape.columns, piece.outPitch, false,
+                 {abi::kAlignmentC, abi::kAlignmentD});
+    prefer(abi::kMaxWorkspace, uint64_t{piece.scratchBytes});
     // The other ways to split a long sum add in the output's type.
     prefer(abi::kReductionSchemes, abi::kReduceInComputeType);
 
     int found = 0;
-    expect(api.MatmulAlgoGetHeuristic(library, product.get(), a.get(), b.get(), out.get(),
-                                      out.get(), preference.get(), 1, &choice, &found));
-    if (found == 0)
-      fail(GNNC_DEVICE_ERROR, "cuBLASLt has no algorithm for a product of ", shape.rows, " x ",
-           shape.depth, " and ", shape.depth, " x ", shape.columns);
+    hasAlgorithm =
+        isAccepted(api.MatmulAlgoGetHeuristic(library, product.get(), a.get(), b.get(), out.get(),
+                                              out.get(), preference.get(), 1, &choice, &found)) &&
+        found > 0;
   }
 };
 
-Plan planFor(int device, const MatmulShape &shape, size_t scratchBytes) {
-  struct PerDevice {
+/// The library's choice depends on the multiprocessors of the current context.
+Plan planFor(const Piece &piece) {
+  struct PerContext {
     abi::Handle library = nullptr;
-    std::map<std::pair<MatmulShape, size_t>, Plan> plans;
+    std::map<Piece, Plan> plans;
   };
   static std::mutex mutex;
-  static auto *devices = new std::map<int, PerDevice>;
+  static auto *contexts = new std::map<const Context *, PerContext>;
 
   std::lock_guard lock(mutex);
-  PerDevice &state = (*devices)[device];
+  PerContext &state = (*contexts)[&currentContext()];
   if (!state.library)
     expect(blas().Create(&state.library));
   if (state.plans.size() > kMaxPlans)
     state.plans.clear();
-  return state.plans.try_emplace({shape, scratchBytes}, state.library, shape, scratchBytes)
-      .first->second;
+  return state.plans.try_emplace(piece, state.library, piece).first->second;
+}
+
+struct Operands {
+  std::byte *lhs, *rhs, *out, *scratch;
+};
+
+bool tryToMultiply(const Piece &piece, Operands at, bool adds, void *stream) {
+  // Its kernels count rows and columns in 32 bits.
+  const MatmulShape &shape = piece.shape;
+  if (std::max({shape.rows, shape.columns, shape.depth}) > INT32_MAX / 2)
+    return false;
+  Plan plan = planFor(piece);
+  constexpr double kOneDouble = 1, kZero = 0;
+  constexpr float kOneFloat = 1;
+  const void *one =
+      shape.dtype == GNNC_FLOAT64 ? static_cast<const void *>(&kOneDouble) : &kOneFloat;
+  return plan.hasAlgorithm &&
+         isAccepted(blas().Matmul(plan.library, plan.product.get(), one, at.rhs, plan.a.get(),
+                                  at.lhs, plan.b.get(), adds ? one : &kZero, at.out, plan.out.get(),
+                                  at.out, plan.out.get(), plan.choice.algorithm.data(), at.scratch,
+                                  piece.scratchBytes, stream));
+}
+
+/// Halves the longest side for as long as the library refuses. `adds` keeps what the result holds.
+void multiply(const Piece &piece, Operands at, bool adds, void *stream) {
+  if (tryToMultiply(piece, at, adds, stream))
+    return;
+  const MatmulShape &shape = piece.shape;
+  auto side = std::max({&MatmulShape::rows, &MatmulShape::columns, &MatmulShape::depth},
+                       [&](auto a, auto b) { return shape.*a < shape.*b; });
+  if (shape.*side < kShortestCut)
+    fail(GNNC_DEVICE_ERROR, "cuBLASLt has no algorithm for a product of ", shape.rows, " x ",
+         shape.depth, " and ", shape.depth, " x ", shape.columns, ", whose rows are ",
+         piece.lhsPitch, " and ", piece.rhsPitch, " elements apart");
+  Piece first = piece, second = piece;
+  int64_t cut = first.shape.*side = shape.*side / 2 / kCutMultiple * kCutMultiple;
+  second.shape.*side -= cut;
+  multiply(first, at, adds, stream);
+
+  int64_t bytes = cut * elementBytes(shape.dtype);
+  if (side == &MatmulShape::rows) {
+    at.lhs += bytes * (shape.transposeLhs ? 1 : piece.lhsPitch);
+    at.out += bytes * piece.outPitch;
+  } else if (side == &MatmulShape::columns) {
+    at.rhs += bytes * (shape.transposeRhs ? piece.rhsPitch : 1);
+    at.out += bytes;
+  } else {
+    at.lhs += bytes * (shape.transposeLhs ? piece.lhsPitch : 1);
+    at.rhs += bytes * (shape.transposeRhs ? 1 : piece.rhsPitch);
+    adds = true;
+  }
+  multiply(second, at, adds, stream);
 }
 
 /// Without padding, since tasks are compared by their bytes.
 struct Call {
-  int64_t device, dtype, rows, columns, depth, transposeLhs, transposeRhs, allowTf32;
-  std::byte *lhs, *rhs, *out, *scratch;
+  int64_t dtype, rows, columns, depth, transposeLhs, transposeRhs, allowTf32;
+  Operands operands;
   size_t scratchBytes;
 };
 
 int enqueue(void *, const void *arguments, void *stream) {
   Call call{};
   std::memcpy(&call, arguments, sizeof call);
-  Plan plan = planFor(static_cast<int>(call.device),
-                      {static_cast<gnnc_dtype_t>(call.dtype), call.rows, call.columns, call.depth,
-                       call.transposeLhs != 0, call.transposeRhs != 0, call.allowTf32 != 0},
-                      call.scratchBytes);
-  constexpr double kOneDouble = 1, kZero = 0;
-  constexpr float kOneFloat = 1;
-  const void *one =
-      call.dtype == GNNC_FLOAT64 ? static_cast<const void *>(&kOneDouble) : &kOneFloat;
-  expect(blas().Matmul(plan.library, plan.product.get(), one, call.rhs, plan.a.get(), call.lhs,
-                       plan.b.get(), &kZero, call.out, plan.out.get(), call.out, plan.out.get(),
-                       plan.choice.algorithm.data(), call.scratch, call.scratchBytes, stream));
+  Piece whole{.shape = {static_cast<gnnc_dtype_t>(call.dtype), call.rows, call.columns, call.depth,
+                        call.transposeLhs != 0, call.transposeRhs != 0, call.allowTf32 != 0},
+              .lhsPitch = call.transposeLhs ? call.rows : call.depth,
+              .rhsPitch = call.transposeRhs ? call.depth : call.columns,
+              .outPitch = call.columns,
+              .scratchBytes = call.scratchBytes};
+  multiply(whole, call.operands, /*adds=*/false, stream);
   return 0;
 }
 
 } // namespace
 
-Task matmul(int device, const MatmulShape &shape, std::span<std::byte> lhs,
-            std::span<std::byte> rhs, std::span<std::byte> out, std::span<std::byte> scratch) {
+Task matmul(const MatmulShape &shape, std::span<std::byte> lhs, std::span<std::byte> rhs,
+            std::span<std::byte> out, std::span<std::byte> scratch) {
   int64_t bytes = elementBytes(shape.dtype);
   auto isAligned = [](std::span<std::byte> memory, int64_t alignment) {
     return reinterpret_cast<uintptr_t>(memory.data()) % alignment == 0;
@@ -172,9 +243,10 @@ Task matmul(int device, const MatmulShape &shape, std::span<std::byte> lhs,
   if (shape.rows == 0 || shape.columns == 0 || shape.depth == 0)
     return task::Fill{out.data(), static_cast<size_t>(shape.rows * shape.columns * bytes), 0, 1};
 
-  Call call{device,        shape.dtype,        shape.rows,         shape.columns,
-            shape.depth,   shape.transposeLhs, shape.transposeRhs, shape.allowTf32,
-            lhs.data(),    rhs.data(),         out.data(),         scratch.data(),
+  Call call{shape.dtype,        shape.rows,
+            shape.columns,      shape.depth,
+            shape.transposeLhs, shape.transposeRhs,
+            shape.allowTf32,    {lhs.data(), rhs.data(), out.data(), scratch.data()},
             scratch.size()};
   return task::Library{enqueue, nullptr, {reinterpret_cast<const char *>(&call), sizeof call}};
 }

@@ -17,10 +17,11 @@ struct MatmulShape {
   auto operator<=>(const MatmulShape &) const = default;
 };
 
-/// The product through cuBLASLt. One shape always gets one algorithm, so results repeat. Throws if
-/// the memory is too small or is misaligned.
-Task matmul(int device, const MatmulShape &shape, std::span<std::byte> lhs,
-            std::span<std::byte> rhs, std::span<std::byte> out, std::span<std::byte> scratch);
+/// The product through cuBLASLt. One shape always gets one algorithm, so results repeat. One that
+/// the library refuses for its size is done in pieces. Throws if the memory is too small or is
+/// misaligned.
+Task matmul(const MatmulShape &shape, std::span<std::byte> lhs, std::span<std::byte> rhs,
+            std::span<std::byte> out, std::span<std::byte> scratch);
 
 } // namespace gnnc::runtime::cuda
 

@@ -37,6 +37,13 @@ static void check(const Driver &api, CUresult result, const char *action) {
 
 static Driver openDriver() {
   Library library("libcuda.so.1", "a GPU needs NVIDIA's driver, release 580 or later");
+  // An old driver lacks some of the functions below, so its version is asked for first.
+  PFN_cuDriverGetVersion_v2020 getVersion = nullptr;
+  library.bind(getVersion, "cuDriverGetVersion");
+  if (int version = 0; getVersion(&version) == CUDA_SUCCESS && version < 13000)
+    fail(GNNC_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".",
+         version % 1000 / 10, ", but gnnc needs CUDA 13: install driver release 580 or later");
+
   PFN_cuGetProcAddress_v12000 getAddress = nullptr;
   library.bind(getAddress, "cuGetProcAddress_v2");
   auto resolve = [&](const char *name, int version) {
@@ -44,7 +51,7 @@ static Driver openDriver() {
     if (getAddress(name, &address, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) !=
             CUDA_SUCCESS ||
         !address)
-      fail(GNNC_UNAVAILABLE, "the NVIDIA driver is too old: it has no ", name);
+      fail(GNNC_UNAVAILABLE, "the NVIDIA driver has no ", name, "; install release 580 or later");
     return address;
   };
   Driver api;
@@ -54,11 +61,6 @@ static Driver openDriver() {
 #undef GNNC_RESOLVE
 
   check(api, api.Init(0), "start");
-  int version = 0;
-  check(api, api.DriverGetVersion(&version), "tell its version");
-  if (version < 13000)
-    fail(GNNC_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".",
-         version % 1000 / 10, ", but gnnc needs CUDA 13 (driver 580 or later)");
   pthread_atfork(nullptr, nullptr, [] { isForkedChild = true; });
   return api;
 }
@@ -110,21 +112,6 @@ CUcontext primaryContext(int device) {
     contexts[device] = context;
   }
   return context;
-}
-
-DeviceScope::DeviceScope(int device) : device(device) {
-  CUcontext wanted = primaryContext(device), current = nullptr;
-  check(api.CtxGetCurrent(&current), "find the current context");
-  if (current != wanted) {
-    check(api.CtxPushCurrent(wanted), "switch to the device");
-    pushed = true;
-  }
-}
-
-DeviceScope::~DeviceScope() {
-  CUcontext ours = nullptr;
-  if (pushed)
-    api.CtxPopCurrent(&ours);
 }
 
 } // namespace gnnc::runtime::cuda

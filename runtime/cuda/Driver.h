@@ -13,11 +13,15 @@ namespace gnnc::runtime::cuda {
 /// versions.
 #define GNNC_DRIVER_FUNCTIONS(X)                                                                   \
   X(Init, 2000)                                                                                    \
-  X(DriverGetVersion, 2020)                                                                        \
   X(GetErrorString, 6000)                                                                          \
   X(DeviceGet, 2000)                                                                               \
   X(DeviceGetAttribute, 2000)                                                                      \
   X(DevicePrimaryCtxRetain, 7000)                                                                  \
+  X(CtxGetId, 12000)                                                                               \
+  X(CtxGetDevice, 13000)                                                                           \
+  X(CtxGetDevResource, 12040)                                                                      \
+  X(CtxFromGreenCtx, 12040)                                                                        \
+  X(GreenCtxGetId, 12090)                                                                          \
   X(CtxGetCurrent, 4000)                                                                           \
   X(CtxPushCurrent, 4000)                                                                          \
   X(CtxPopCurrent, 4000)                                                                           \
@@ -25,6 +29,9 @@ namespace gnnc::runtime::cuda {
   X(LibraryLoadData, 12000)                                                                        \
   X(LibraryGetKernel, 12000)                                                                       \
   X(KernelGetFunction, 12000)                                                                      \
+  X(KernelGetAttribute, 12000)                                                                     \
+  X(KernelSetAttribute, 12000)                                                                     \
+  X(KernelGetParamInfo, 12040)                                                                     \
   X(LibraryGetGlobal, 12000)                                                                       \
   X(FuncGetAttribute, 2020)                                                                        \
   X(FuncSetAttribute, 9000)                                                                        \
@@ -34,6 +41,8 @@ namespace gnnc::runtime::cuda {
   X(PointerGetAttributes, 7000)                                                                    \
   X(LaunchKernel, 4000)                                                                            \
   X(LaunchHostFunc, 10000)                                                                         \
+  X(MemAlloc, 3020)                                                                                \
+  X(MemFree, 3020)                                                                                 \
   X(MemHostAlloc, 2020)                                                                            \
   X(MemFreeHost, 2000)                                                                             \
   X(MemPoolCreate, 11020)                                                                          \
@@ -51,6 +60,7 @@ namespace gnnc::runtime::cuda {
   X(EventSynchronize, 2000)                                                                        \
   X(EventElapsedTime, 12080)                                                                       \
   X(StreamCreate, 2000)                                                                            \
+  X(StreamGetCtx, 12050)                                                                           \
   X(StreamSynchronize, 2000)                                                                       \
   X(StreamWaitEvent, 3020)                                                                         \
   X(StreamIsCapturing, 10000)                                                                      \
@@ -62,6 +72,11 @@ namespace gnnc::runtime::cuda {
   X(GraphRetainUserObject, 11030)                                                                  \
   X(GraphCreate, 10000)                                                                            \
   X(GraphDestroy, 10000)                                                                           \
+  X(GraphGetNodes, 10000)                                                                          \
+  X(GraphGetEdges, 12030)                                                                          \
+  X(GraphNodeGetType, 10000)                                                                       \
+  X(GraphKernelNodeGetParams, 12000)                                                               \
+  X(GraphKernelNodeGetAttribute, 11000)                                                            \
   X(GraphAddEmptyNode, 10000)                                                                      \
   X(GraphAddKernelNode, 12000)                                                                     \
   X(GraphAddChildGraphNode, 10000)                                                                 \
@@ -102,22 +117,6 @@ int capabilityOf(int device);
 CUcontext primaryContext(int device);
 
 inline CUdeviceptr addressOf(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-
-/// Makes a device's primary context current, and restores the thread's own afterwards.
-class DeviceScope {
-public:
-  explicit DeviceScope(int device);
-  DeviceScope(const DeviceScope &) = delete;
-  DeviceScope &operator=(const DeviceScope &) = delete;
-  ~DeviceScope();
-
-  int ordinal() const { return device; }
-
-private:
-  const Driver &api = driver();
-  int device;
-  bool pushed = false;
-};
 
 /// Lets this thread load code and allocate while any thread is capturing a stream.
 class RelaxedCapture {

@@ -6,66 +6,23 @@
 #include "cuda/Release.h"
 #include "cuda/Stream.h"
 
-#include <map>
-#include <mutex>
-
 namespace gnnc::runtime::cuda {
 namespace {
 
-using OwnedGraph = std::unique_ptr<CUgraph_st, PFN_cuGraphDestroy_v10000>;
-
-/// Lends a stream to capture on. Streams are few, and are kept for good.
-class SpareStream {
-public:
-  explicit SpareStream(int device) : device(device) {
-    std::lock_guard lock(mutex);
-    if (auto found = spare().extract(device))
-      stream = found.mapped();
-    else
-      check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-  }
-  SpareStream(const SpareStream &) = delete;
-  SpareStream &operator=(const SpareStream &) = delete;
-  ~SpareStream() {
-    std::lock_guard lock(mutex);
-    spare().emplace(device, stream);
-  }
-
-  CUstream stream = nullptr;
-
-private:
-  static std::multimap<int, CUstream> &spare() {
-    static auto *streams = new std::multimap<int, CUstream>;
-    return *streams;
-  }
-  static inline std::mutex mutex;
-  int device;
-};
-
-OwnedGraph capture(const task::Library &library, int device) {
-  const Driver &api = driver();
-  SpareStream spare(device);
-  check(api.StreamBeginCapture(spare.stream, CU_STREAM_CAPTURE_MODE_RELAXED), "begin a capture");
-  std::exception_ptr failure;
-  try {
-    call(library, spare.stream);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  CUgraph captured = nullptr;
-  CUresult result = api.StreamEndCapture(spare.stream, &captured);
-  OwnedGraph owned(captured, api.GraphDestroy);
-  if (failure)
-    std::rethrow_exception(failure);
-  check(result, "capture a library call");
-  count(GNNC_COUNT_CAPTURES);
-  return owned;
-}
-
 CUDA_KERNEL_NODE_PARAMS describe(const task::Launch &launch, PackedArguments &arguments) {
   const auto &grid = launch.grid, &block = launch.block;
-  return {launch.kernel->function, grid[0], grid[1],          grid[2], block[0], block[1], block[2],
-          launch.sharedBytes,      nullptr, arguments.extra()};
+  return {launch.kernel->function,
+          grid[0],
+          grid[1],
+          grid[2],
+          block[0],
+          block[1],
+          block[2],
+          launch.sharedBytes,
+          nullptr,
+          arguments.extra(),
+          launch.kernel->handle,
+          currentContext().handle};
 }
 
 CUDA_MEMCPY3D describe(const task::Copy &copy) {
@@ -86,24 +43,24 @@ CUDA_MEMSET_NODE_PARAMS describe(const task::Fill &fill) {
 
 void Graph::clear() noexcept {
   if (exec)
-    releaseLater(device, std::exchange(exec, nullptr));
+    releaseLater(*context, std::exchange(exec, nullptr));
   if (graph)
-    releaseLater(device, std::exchange(graph, nullptr));
+    releaseLater(*context, std::exchange(graph, nullptr));
   nodes.clear();
 }
 
-CUgraphNode Graph::addNode(Task &task, std::span<const CUgraphNode> after) {
+Graph::Node Graph::addNode(Task &task, std::span<const CUgraphNode> after) {
   // CUDA takes no node of size 0. A launch gets a grid, to be disabled; the others may have no
   // address yet, so an empty node stands in for them.
   if (auto *launch = std::get_if<task::Launch>(&task); launch && isIdle(task))
-    launch->grid = smallestGrid(*launch->kernel.shared);
+    launch->grid = requiredCluster(*launch->kernel.shared);
   else if (isIdle(task))
     task = task::Empty{};
 
   const Driver &api = driver();
-  CUgraphNode node = nullptr;
+  Node node;
   auto add = [&](auto function, auto... parameters) {
-    return function(&node, graph, after.data(), after.size(), parameters...);
+    return function(&node.handle, graph, after.data(), after.size(), parameters...);
   };
   CUresult result = match(
       task,
@@ -113,15 +70,17 @@ CUgraphNode Graph::addNode(Task &task, std::span<const CUgraphNode> after) {
         return add(api.GraphAddKernelNode, &described);
       },
       [&](const task::Library &library) {
-        return add(api.GraphAddChildGraphNode, capture(library, device).get());
+        CapturedCall captured(library);
+        node.structure = std::move(captured.structure);
+        return add(api.GraphAddChildGraphNode, captured.graph.get());
       },
       [&](const task::Copy &copy) {
         CUDA_MEMCPY3D described = describe(copy);
-        return add(api.GraphAddMemcpyNode, &described, primaryContext(device));
+        return add(api.GraphAddMemcpyNode, &described, context->handle);
       },
       [&](const task::Fill &fill) {
         CUDA_MEMSET_NODE_PARAMS described = describe(fill);
-        return add(api.GraphAddMemsetNode, &described, primaryContext(device));
+        return add(api.GraphAddMemsetNode, &described, context->handle);
       },
       [&](const task::Host &) {
         const auto &kept = std::get<task::Host>(keepWith(graph, task));
@@ -144,6 +103,7 @@ CUgraphNode Graph::addNode(Task &task, std::span<const CUgraphNode> after) {
 void Graph::instantiate(Schedule next) {
   ProfiledRange range("instantiate");
   clear();
+  context = &currentContext();
   releaseQueued();
   check(driver().GraphCreate(&graph, 0), "create a graph");
   std::vector<CUgraphNode> after;
@@ -155,7 +115,7 @@ void Graph::instantiate(Schedule next) {
     Task &task = next.tasks[position];
     if (kindOf(task) == GNNC_NODE_KERNEL && isIdle(task))
       idle.push_back(position);
-    nodes.push_back({addNode(task, after)});
+    nodes.push_back(addNode(task, after));
   }
   held = std::move(next);
   check(driver().GraphInstantiateWithFlags(&exec, graph, 0), "instantiate a graph");
@@ -171,25 +131,33 @@ CUresult Graph::setEnabled(Node &node, bool enabled) {
   return driver().GraphNodeSetEnabled(exec, node.handle, enabled);
 }
 
-CUresult Graph::setParameters(CUgraphNode node, const Task &task) {
+CUresult Graph::setParameters(const Node &node, const Task &current, const Task &wanted) {
   const Driver &api = driver();
   return match(
-      task,
+      wanted,
       [&](const task::Launch &launch) {
+        // An update keeps the node's cluster size.
+        const Kernel &old = *std::get<task::Launch>(current).kernel.shared,
+                     &next = *launch.kernel.shared;
+        if (old.launchable() != next.launchable() && requiredCluster(old) != requiredCluster(next))
+          return CUDA_ERROR_NOT_SUPPORTED;
         PackedArguments arguments(launch);
         CUDA_KERNEL_NODE_PARAMS described = describe(launch, arguments);
-        return api.GraphExecKernelNodeSetParams(exec, node, &described);
+        return api.GraphExecKernelNodeSetParams(exec, node.handle, &described);
       },
       [&](const task::Library &library) {
-        return api.GraphExecChildGraphNodeSetParams(exec, node, capture(library, device).get());
+        CapturedCall captured(library);
+        if (!node.structure.canBecome(captured.structure))
+          return CUDA_ERROR_NOT_SUPPORTED;
+        return api.GraphExecChildGraphNodeSetParams(exec, node.handle, captured.graph.get());
       },
       [&](const task::Copy &copy) {
         CUDA_MEMCPY3D described = describe(copy);
-        return api.GraphExecMemcpyNodeSetParams(exec, node, &described, primaryContext(device));
+        return api.GraphExecMemcpyNodeSetParams(exec, node.handle, &described, context->handle);
       },
       [&](const task::Fill &fill) {
         CUDA_MEMSET_NODE_PARAMS described = describe(fill);
-        return api.GraphExecMemsetNodeSetParams(exec, node, &described, primaryContext(device));
+        return api.GraphExecMemsetNodeSetParams(exec, node.handle, &described, context->handle);
       },
       // Queued launches still need the old callback's data and the old event, which only a graph
       // of their own keeps for exactly that long.
@@ -209,7 +177,7 @@ bool Graph::updateNode(Node &node, Task &current, const Task &wanted) {
     return false;
   if (current == wanted)
     return true;
-  if (setParameters(node.handle, wanted) != CUDA_SUCCESS)
+  if (setParameters(node, current, wanted) != CUDA_SUCCESS)
     return false;
   current = wanted;
   count(GNNC_COUNT_NODE_UPDATES);
@@ -218,7 +186,7 @@ bool Graph::updateNode(Node &node, Task &current, const Task &wanted) {
 
 bool Graph::assign(Schedule next) try {
   RelaxedCapture relaxed;
-  bool fits = exec && next.predecessors == held.predecessors;
+  bool fits = exec && context == &currentContext() && next.predecessors == held.predecessors;
   for (size_t position = 0; fits && position < nodes.size(); ++position)
     fits = updateNode(nodes[position], held.tasks[position], next.tasks[position]);
   if (!fits)
@@ -231,7 +199,7 @@ bool Graph::assign(Schedule next) try {
 
 void Graph::upload() const {
   RelaxedCapture relaxed;
-  check(driver().GraphUpload(exec, SpareStream(device).stream), "upload a graph");
+  check(driver().GraphUpload(exec, SpareStream().stream), "upload a graph");
 }
 
 void Graph::launch(CUstream stream) const {

@@ -1,6 +1,7 @@
 #ifndef GNNC_RUNTIME_CUDA_GRAPH_H
 #define GNNC_RUNTIME_CUDA_GRAPH_H
 
+#include "cuda/Capture.h"
 #include "dag/Sink.h"
 
 namespace gnnc::runtime::cuda {
@@ -8,17 +9,17 @@ namespace gnnc::runtime::cuda {
 /// Loops are unrolled, so a long one is launched from the host instead.
 constexpr size_t kMaxGraphNodes = size_t{1} << 15;
 
-/// A CUDA graph and its executable. One thread at a time may use it, with the device's context
-/// current.
+/// A CUDA graph and its executable. One thread at a time may use it, within a DeviceScope.
 class Graph {
 public:
-  explicit Graph(int device) : device(device) {}
+  Graph() = default;
   Graph(const Graph &) = delete;
   Graph &operator=(const Graph &) = delete;
   ~Graph() { clear(); }
 
-  /// Changes only the nodes that differ. If CUDA cannot, it instantiates anew and returns false.
-  /// After a failure it must be assigned again before a launch.
+  /// Changes only the nodes that differ. Where that is not known to be safe, or in another context,
+  /// it instantiates anew and returns false. After a failure it must be assigned again before a
+  /// launch.
   bool assign(Schedule next);
   /// Readies the device, so that the first launch is as quick as the others.
   void upload() const;
@@ -28,16 +29,18 @@ private:
   struct Node {
     CUgraphNode handle = nullptr;
     bool isEnabled = true;
+    /// Of a library's call.
+    Structure structure;
   };
 
   void clear() noexcept;
   void instantiate(Schedule next);
-  CUgraphNode addNode(Task &task, std::span<const CUgraphNode> after);
+  Node addNode(Task &task, std::span<const CUgraphNode> after);
   bool updateNode(Node &node, Task &current, const Task &wanted);
-  CUresult setParameters(CUgraphNode node, const Task &task);
+  CUresult setParameters(const Node &node, const Task &current, const Task &wanted);
   CUresult setEnabled(Node &node, bool enabled);
 
-  int device;
+  Context *context = nullptr;
   CUgraph graph = nullptr;
   CUgraphExec exec = nullptr;
   /// What the nodes hold, which for a disabled one is not what was asked.

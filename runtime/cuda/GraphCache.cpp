@@ -21,17 +21,16 @@ bool GraphCache::hasMissed(std::string_view key) {
   return false;
 }
 
-GraphCache::Entries::iterator GraphCache::entryToFill(bool recurs, int device, CUstream stream,
+GraphCache::Entries::iterator GraphCache::entryToFill(bool recurs, Lane lane,
                                                       gnnc_launch_mode_t mode) {
   bool isForced = mode == GNNC_LAUNCH_GRAPH;
   auto claim = [&](bool roams) {
     if (entries.size() == kMaxGraphs && !isForced && calls - entries.back().lastCall < kStaleCalls)
       return entries.end();
-    if (entries.size() == kMaxGraphs &&
-        (entries.back().device != device || entries.back().stream != stream))
+    if (entries.size() == kMaxGraphs && entries.back().lane != lane)
       entries.pop_back();
     if (entries.size() < kMaxGraphs)
-      entries.emplace_back(device, stream);
+      entries.emplace_back(lane);
     entries.back().isRoaming = roams;
     return std::prev(entries.end());
   };
@@ -42,19 +41,18 @@ GraphCache::Entries::iterator GraphCache::entryToFill(bool recurs, int device, C
     debt = std::max(debt - 1, 0);
     return entries.end();
   }
-  auto roaming = std::ranges::find_if(entries, [&](const Entry &entry) {
-    return entry.isRoaming && entry.device == device && entry.stream == stream;
-  });
+  auto roaming = std::ranges::find_if(
+      entries, [&](const Entry &entry) { return entry.isRoaming && entry.lane == lane; });
   return roaming != entries.end() ? roaming : claim(/*roams=*/true);
 }
 
-bool GraphCache::launch(std::string_view key, const Source &source, int device, CUstream stream,
+bool GraphCache::launch(std::string_view key, const Source &source, CUstream stream,
                         gnnc_launch_mode_t mode) {
   std::lock_guard lock(mutex);
   ++calls;
   auto entry = std::ranges::find(entries, key, &Entry::key);
   if (entry == entries.end()) {
-    entry = entryToFill(hasMissed(key), device, stream, mode);
+    entry = entryToFill(hasMissed(key), {&currentContext(), stream}, mode);
     if (entry == entries.end())
       return false;
     // The entry is put back only once it is whole.

@@ -15,18 +15,19 @@ namespace gnnc::runtime::cuda {
 /// updated each time. That costs less than plain launches, unless CUDA keeps refusing the updates.
 class GraphCache {
 public:
-  /// `key` holds all that the source's tasks depend on. Returns false if they should be launched
-  /// plainly instead.
-  bool launch(std::string_view key, const Source &source, int device, CUstream stream,
-              gnnc_launch_mode_t mode);
+  /// `key` holds all that the source's tasks depend on, the stream and its context included.
+  /// Returns false if they should be launched plainly instead.
+  bool launch(std::string_view key, const Source &source, CUstream stream, gnnc_launch_mode_t mode);
 
 private:
-  struct Entry {
-    Entry(int device, CUstream stream) : device(device), stream(stream), graph(device) {}
+  /// Launches of one graph never overlap, so each stream has its own. Every context has a default
+  /// stream of the same name.
+  using Lane = std::pair<const Context *, CUstream>;
 
-    int device;
-    /// Launches of one graph never overlap, so each stream has its own.
-    CUstream stream;
+  struct Entry {
+    explicit Entry(Lane lane) : lane(lane) {}
+
+    Lane lane;
     std::string key;
     bool isRoaming = false;
     uint64_t lastCall = 0;
@@ -35,7 +36,7 @@ private:
   using Entries = std::list<Entry>;
 
   bool hasMissed(std::string_view key);
-  Entries::iterator entryToFill(bool recurs, int device, CUstream stream, gnnc_launch_mode_t mode);
+  Entries::iterator entryToFill(bool recurs, Lane lane, gnnc_launch_mode_t mode);
 
   std::mutex mutex;
   /// The most recently used first.

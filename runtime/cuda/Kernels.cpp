@@ -51,11 +51,12 @@ Kernel findKernel(int device, CUlibrary library, const std::string &name) {
   DeviceScope scope(device);
   RelaxedCapture relaxed;
   Kernel found{.name = name, .device = device, .library = library};
-  CUkernel kernel = nullptr;
-  CUresult result = driver().LibraryGetKernel(&kernel, library, name.c_str());
+  CUresult result = driver().LibraryGetKernel(&found.handle, library, name.c_str());
   require(result != CUDA_ERROR_NOT_FOUND, "the image has no kernel '", name, "'");
   check(result, "find a kernel");
-  check(driver().KernelGetFunction(&found.function, kernel), "load a kernel");
+  // The driver would otherwise load it at its first launch, which can wait for running kernels.
+  CUfunction loaded = nullptr;
+  check(driver().KernelGetFunction(&loaded, found.handle), "load a kernel");
   return found;
 }
 

@@ -7,14 +7,27 @@
 
 namespace gnnc::runtime::cuda {
 
+static uint32_t attributeOf(const Kernel &kernel, CUfunction_attribute which) {
+  int value = 0;
+  check(kernel.function ? driver().FuncGetAttribute(&value, which, kernel.function)
+                        : driver().KernelGetAttribute(&value, which, kernel.handle, kernel.device),
+        "describe a kernel");
+  return value;
+}
+
 std::vector<Parameter> parametersOf(const Kernel &kernel) {
   require(kernel.device != GNNC_DEVICE_CPU, kernel.name,
           " is for the CPU, and lists no parameters");
   DeviceScope scope(kernel.device);
   RelaxedCapture relaxed;
   std::vector<Parameter> parameters;
-  for (Parameter next{}; driver().FuncGetParamInfo(kernel.function, parameters.size(), &next.offset,
-                                                   &next.bytes) == CUDA_SUCCESS;)
+  auto describeNext = [&](Parameter &next) {
+    size_t index = parameters.size();
+    return kernel.function
+               ? driver().FuncGetParamInfo(kernel.function, index, &next.offset, &next.bytes)
+               : driver().KernelGetParamInfo(kernel.handle, index, &next.offset, &next.bytes);
+  };
+  for (Parameter next{}; describeNext(next) == CUDA_SUCCESS;)
     parameters.push_back(next);
   return parameters;
 }
@@ -23,11 +36,6 @@ void fitToKernel(task::Launch &launch) {
   const Kernel &kernel = *launch.kernel.shared;
   DeviceScope scope(kernel.device);
   RelaxedCapture relaxed;
-  auto attribute = [&](CUfunction_attribute which) {
-    int value = 0;
-    check(driver().FuncGetAttribute(&value, which, kernel.function), "describe a kernel");
-    return static_cast<uint32_t>(value);
-  };
 
   // A struct ends in padding up to its alignment.
   std::vector<Parameter> parameters = parametersOf(kernel);
@@ -38,7 +46,7 @@ void fitToKernel(task::Launch &launch) {
   launch.arguments.resize(needed);
 
   auto [x, y, z] = launch.block;
-  uint32_t most = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  uint32_t most = attributeOf(kernel, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   require(std::min({x, y, z}) > 0 && std::max(x, y) <= most && z <= 64 && x * y * z <= most,
           "a block of ", kernel.name, " may have 1 to ", most, " threads, at most 64 along z, not ",
           x, " x ", y, " x ", z);
@@ -46,25 +54,26 @@ void fitToKernel(task::Launch &launch) {
   // The kernel's allowance only ever grows, since other nodes may rely on it.
   static std::mutex raising;
   std::lock_guard lock(raising);
-  if (launch.sharedBytes <= attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
+  if (launch.sharedBytes <= attributeOf(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
     return;
   uint32_t room =
       attributeOf(kernel.device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) -
-      attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+      attributeOf(kernel, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   require(launch.sharedBytes <= room, kernel.name, " may have at most ", room,
           " bytes of dynamic shared memory, not ", launch.sharedBytes);
-  check(driver().FuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                  static_cast<int>(launch.sharedBytes)),
+  constexpr auto kAllowance = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  int bytes = static_cast<int>(launch.sharedBytes);
+  check(kernel.function
+            ? driver().FuncSetAttribute(kernel.function, kAllowance, bytes)
+            : driver().KernelSetAttribute(kAllowance, bytes, kernel.handle, kernel.device),
         "give a kernel more shared memory");
 }
 
-std::array<uint32_t, 3> smallestGrid(const Kernel &kernel) {
-  DeviceScope scope(kernel.device);
-  RelaxedCapture relaxed;
-  auto blocksAlong = [&](CUfunction_attribute axis) -> uint32_t {
-    int blocks = 0;
-    bool isKnown = driver().FuncGetAttribute(&blocks, axis, kernel.function) == CUDA_SUCCESS;
-    return isKnown ? std::max(blocks, 1) : 1;
+std::array<uint32_t, 3> requiredCluster(const Kernel &kernel) {
+  if (currentContext().clusterBlocks == 1)
+    return {1, 1, 1};
+  auto blocksAlong = [&](CUfunction_attribute axis) {
+    return std::max(attributeOf(kernel, axis), 1U);
   };
   return {blocksAlong(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
           blocksAlong(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),

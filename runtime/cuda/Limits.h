@@ -16,8 +16,8 @@ std::vector<Parameter> parametersOf(const Kernel &kernel);
 /// Checks the block, the shared memory and the size of the arguments, whose padding it drops.
 void fitToKernel(task::Launch &launch);
 
-/// One block, or one cluster if the kernel is compiled for clusters.
-std::array<uint32_t, 3> smallestGrid(const Kernel &kernel);
+/// The blocks of the cluster that the kernel is compiled for, along each axis; or ones.
+std::array<uint32_t, 3> requiredCluster(const Kernel &kernel);
 
 /// Throws unless the address is in device memory or pinned host memory.
 void requireReachable(int device, const void *address, const char *what);

@@ -1,10 +1,11 @@
 // A destructor may run inside someone's stream capture, from a garbage collector, or on one of the
-// driver's threads. So it only queues its handles, and a later call releases them.
+// driver's threads. So it only queues its handles, and a later call in the same context releases
+// them. Those of a context that the caller has destroyed are never touched again.
 
 #ifndef GNNC_RUNTIME_CUDA_RELEASE_H
 #define GNNC_RUNTIME_CUDA_RELEASE_H
 
-#include "cuda/Driver.h"
+#include "cuda/Context.h"
 
 #include <variant>
 
@@ -12,9 +13,9 @@ namespace gnnc::runtime::cuda {
 
 using Handle = std::variant<CUgraphExec, CUgraph, CUevent>;
 
-void releaseLater(int device, Handle handle) noexcept;
+void releaseLater(Context &context, Handle handle) noexcept;
 
-/// For a thread that is not capturing.
+/// Those of the current context, for a thread that is not capturing.
 void releaseQueued();
 
 } // namespace gnnc::runtime::cuda

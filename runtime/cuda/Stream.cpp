@@ -67,7 +67,7 @@ static void enqueueTask(const Task &task, CUstream stream, CUgraph capture) {
       [&](const task::Launch &launch) {
         PackedArguments arguments(launch);
         const auto &grid = launch.grid, &block = launch.block;
-        check(api.LaunchKernel(launch.kernel->function, grid[0], grid[1], grid[2], block[0],
+        check(api.LaunchKernel(launch.kernel->launchable(), grid[0], grid[1], grid[2], block[0],
                                block[1], block[2], launch.sharedBytes, stream, nullptr,
                                arguments.extra()),
               "launch a kernel");

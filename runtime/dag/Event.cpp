@@ -12,13 +12,14 @@ Event::Event(int device, unsigned flags) : ordinal(device) {
   if (device == GNNC_DEVICE_CPU)
     return;
   cuda::DeviceScope scope(device);
+  owner = &scope.context();
   cuda::RelaxedCapture relaxed;
   check(driver().EventCreate(&event, flags), "create an event");
 }
 
 Event::~Event() {
   if (event)
-    cuda::releaseLater(ordinal, event);
+    cuda::releaseLater(*owner, event);
 }
 
 double Event::millisecondsSince(const Event &start) const {
@@ -29,7 +30,7 @@ double Event::millisecondsSince(const Event &start) const {
     require(std::min(from, to) != Clock::time_point(), kUnrecorded);
     return std::chrono::duration<double, std::milli>(to - from).count();
   }
-  cuda::DeviceScope scope(ordinal);
+  cuda::DeviceScope scope(*owner);
   cuda::RelaxedCapture relaxed;
   for (CUevent each : {start.event, event})
     check(driver().EventSynchronize(each), "wait for an event");

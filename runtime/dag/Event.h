@@ -1,7 +1,7 @@
 #ifndef GNNC_RUNTIME_DAG_EVENT_H
 #define GNNC_RUNTIME_DAG_EVENT_H
 
-#include "cuda/Driver.h"
+#include "cuda/Context.h"
 #include "gnnc/dag.h"
 
 #include <atomic>
@@ -19,6 +19,8 @@ public:
   ~Event();
 
   int device() const { return ordinal; }
+  /// Where it was made, and so where it can be recorded. Null on the CPU.
+  cuda::Context *context() const { return owner; }
   CUevent handle() const { return event; }
   void recordOnHost() { recorded = Clock::now(); }
   double millisecondsSince(const Event &start) const;
@@ -27,6 +29,7 @@ private:
   using Clock = std::chrono::steady_clock;
 
   int ordinal;
+  cuda::Context *owner = nullptr;
   CUevent event = nullptr;
   std::atomic<Clock::time_point> recorded{};
 };

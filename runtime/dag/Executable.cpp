@@ -9,11 +9,11 @@
 
 namespace gnnc::runtime {
 
-Executable::Executable(const Dag &dag)
-    : snapshot(dag), graph(dag.device()), finished(dag.device(), CU_EVENT_DISABLE_TIMING) {
+Executable::Executable(const Dag &dag) : snapshot(dag) {
   if (device() == GNNC_DEVICE_CPU)
     return;
   cuda::DeviceScope scope(device());
+  finished = std::make_unique<Event>(device(), CU_EVENT_DISABLE_TIMING);
   if (prepareGraph())
     graph.upload();
 }
@@ -42,15 +42,19 @@ void Executable::launch(CUstream stream) {
   if (device() == GNNC_DEVICE_CPU)
     return runOnHost(source());
 
-  cuda::DeviceScope scope(device());
+  cuda::DeviceScope scope(device(), stream);
   if (cuda::isCapturing(stream))
     return cuda::enqueueInCapture(source(), stream);
   cuda::releaseQueued();
   const cuda::Driver &api = cuda::driver();
+  cuda::check(api.StreamWaitEvent(stream, finished->handle(), 0), "wait for the last launch");
+  if (finished->context() != &scope.context()) {
+    finished = std::make_unique<Event>(device(), CU_EVENT_DISABLE_TIMING);
+    preparedFor.reset();
+  }
   bool asGraph = prepareGraph();
-  cuda::check(api.StreamWaitEvent(stream, finished.handle(), 0), "wait for the last launch");
   asGraph ? graph.launch(stream) : cuda::enqueue(source(), stream);
-  cuda::check(api.EventRecordWithFlags(finished.handle(), stream, 0), "mark the end of a launch");
+  cuda::check(api.EventRecordWithFlags(finished->handle(), stream, 0), "mark the end of a launch");
 }
 
 void Executable::set(gnnc_node_t id, Node node) {

@@ -35,7 +35,7 @@ private:
   /// The mode that `usesGraph` and `graph` are for, unless something has changed since.
   std::optional<gnnc_launch_mode_t> preparedFor;
   /// Orders launches on different streams, which CUDA does only while a graph stays the same.
-  Event finished;
+  std::unique_ptr<Event> finished;
 };
 
 } // namespace gnnc::runtime

@@ -2,7 +2,7 @@
 #define GNNC_RUNTIME_DAG_KERNEL_H
 
 #include "cpu/Emulator.h"
-#include "cuda/Driver.h"
+#include "cuda/Context.h"
 #include "gnnc/dag.h"
 
 #include <memory>
@@ -14,6 +14,9 @@ struct Kernel {
   std::string name;
   int device = GNNC_DEVICE_CPU;
 
+  /// One that was loaded from an image runs in any context.
+  CUkernel handle = nullptr;
+  /// One that the caller lends belongs to a context.
   CUfunction function = nullptr;
   /// Where its global variables are, if that is known.
   CUlibrary library = nullptr;
@@ -23,6 +26,11 @@ struct Kernel {
   std::shared_ptr<const void> code;
   /// Set if `onHost` is one thread of a GPU kernel.
   std::optional<Emulation> emulation;
+
+  /// The driver's launches take either kind.
+  CUfunction launchable() const {
+    return function ? function : reinterpret_cast<CUfunction>(handle);
+  }
 };
 
 } // namespace gnnc::runtime

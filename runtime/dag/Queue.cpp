@@ -23,7 +23,7 @@ void Queue::submit(Node node) {
   Source source = [&](Sink &sink) { return pour(node.task, sink, {&Sink::kStart, 1}); };
   if (ordinal == GNNC_DEVICE_CPU)
     return runOnHost(source);
-  cuda::DeviceScope scope(ordinal);
+  cuda::DeviceScope scope(ordinal, stream);
   cuda::isCapturing(stream) ? cuda::enqueueInCapture(source, stream)
                             : cuda::enqueue(source, stream);
 }
@@ -32,7 +32,7 @@ void Queue::synchronize() const {
   require(!recording, "a queue cannot be waited for while it is recording");
   if (ordinal == GNNC_DEVICE_CPU)
     return;
-  cuda::DeviceScope scope(ordinal);
+  cuda::DeviceScope scope(ordinal, stream);
   require(!cuda::isCapturing(stream), "a queue cannot be waited for while its stream is capturing");
   cuda::RelaxedCapture relaxed;
   cuda::check(cuda::driver().StreamSynchronize(stream), "wait for the stream");

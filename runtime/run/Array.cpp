@@ -2,31 +2,12 @@
 
 #include "core/Error.h"
 #include "core/Tensor.h"
-#include "cuda/Driver.h"
+#include "cuda/Context.h"
 
 #include <algorithm>
 #include <cstring>
 
 namespace gnnc::runtime::run {
-
-static CUdeviceptr onDevice(const void *address) { return reinterpret_cast<CUdeviceptr>(address); }
-
-/// The rest of the runtime only borrows device memory. These names fix the functions' versions.
-struct Allocator {
-  PFN_cuMemAlloc_v3020 allocate = nullptr;
-  PFN_cuMemFree_v3020 free = nullptr;
-
-  Allocator() {
-    Library driver("libcuda.so.1", "a GPU needs NVIDIA's driver");
-    driver.bind(allocate, "cuMemAlloc_v2");
-    driver.bind(free, "cuMemFree_v2");
-  }
-};
-
-static const Allocator &allocator() {
-  static const Allocator functions;
-  return functions;
-}
 
 /// Between the host and `device`, in either direction. Returns when the bytes have arrived.
 static void copy(int device, void *to, const void *from, size_t bytes) {
@@ -37,15 +18,16 @@ static void copy(int device, void *to, const void *from, size_t bytes) {
     return;
   }
   cuda::DeviceScope scope(device);
-  cuda::check(cuda::driver().MemcpyAsync(onDevice(to), onDevice(from), bytes, nullptr),
-              "copy an array");
+  cuda::check(
+      cuda::driver().MemcpyAsync(cuda::addressOf(to), cuda::addressOf(from), bytes, nullptr),
+      "copy an array");
   synchronize(device);
 }
 
 static void freeOnGpu(int device, void *address) noexcept {
   try {
     cuda::DeviceScope scope(device);
-    allocator().free(onDevice(address));
+    cuda::driver().MemFree(cuda::addressOf(address));
   } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the memory went with CUDA.
   }
 }
@@ -61,7 +43,7 @@ static std::shared_ptr<void> allocate(int device, size_t bytes) {
   }
   cuda::DeviceScope scope(device);
   CUdeviceptr address = 0;
-  cuda::check(allocator().allocate(&address, bytes), "allocate an array");
+  cuda::check(cuda::driver().MemAlloc(&address, bytes), "allocate an array");
   return {reinterpret_cast<void *>(address), [device](void *owned) { freeOnGpu(device, owned); }};
 }
 

@@ -85,6 +85,8 @@ TEST(Abi, MatchesTheHeaders) {
            {ours::kAlignmentB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES},
            {ours::kAlignmentC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES},
            {ours::kAlignmentD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES},
+           {ours::kInvalidValue, CUBLAS_STATUS_INVALID_VALUE},
+           {ours::kNotSupported, CUBLAS_STATUS_NOT_SUPPORTED},
            {ours::kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}})
     EXPECT_EQ(mine, theirs);
 }

@@ -34,14 +34,20 @@ struct Samples {
 /// Moves the rules and views that are the same in every round out of `loop`.
 void hoistInvariantRules(gpugraph::LoopOp loop);
 
+/// Rules that give 0 or 1.
+struct PersistentUse {
+  /// Whether the kernel gets its memory, which cannot depend on the device, and whether it runs.
+  Index mayRun, runs;
+  /// Whether its teams are clusters rather than single blocks.
+  Index isSpread;
+};
+
 /// Launches, ahead of `loop`, a kernel that does the same. The loop holds only products and
 /// launches of generated GPU kernels, and its invariant rules have been hoisted.
 ///
-/// Both conditions are rules that give 0 or 1: whether the kernel runs at all, and whether its
-/// teams are clusters rather than single blocks. Fails, and launches nothing, if it would have more
-/// parameters than a kernel can.
+/// Fails, and launches nothing, if it would have more parameters than a kernel can.
 LogicalResult emitPersistentLoop(ProgramBuilder &program, gpugraph::LoopOp loop,
-                                 const Samples &samples, Index runs, Index isSpread);
+                                 const Samples &samples, PersistentUse use);
 
 } // namespace mlir::gnn
 

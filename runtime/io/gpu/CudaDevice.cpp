@@ -21,7 +21,7 @@ using cuda::driver;
 
 /// Another thread may be capturing a stream.
 struct OnDevice {
-  explicit OnDevice(int device) : scope(device) {}
+  explicit OnDevice(cuda::Context &context) : scope(context) {}
   cuda::DeviceScope scope;
   cuda::RelaxedCapture relaxed;
 };
@@ -48,14 +48,14 @@ CUmemoryPool poolOf(int device) {
 /// Never destroyed, so that no CUDA call is made while the process ends.
 class CudaSlot : public Slot {
 public:
-  explicit CudaSlot(int device) : device(device) {
-    OnDevice on(device);
+  explicit CudaSlot(cuda::Context &context) : context(context) {
+    OnDevice on(context);
     cuda::check(driver().StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a stream");
   }
 
   char *pinnedMemory(size_t bytes) override {
     if (bytes > pinned.size()) {
-      OnDevice on(device);
+      OnDevice on(context);
       freePinned();
       void *memory = nullptr;
       bytes = std::max<size_t>(bytes, kSlotBytes);
@@ -67,51 +67,53 @@ public:
 
   char *deviceMemory(size_t bytes) override {
     if (bytes > staging.size()) {
-      OnDevice on(device);
+      OnDevice on(context);
       freeStaging();
       CUdeviceptr memory = 0;
       // Batches differ a little in size.
       bytes += bytes / 8;
-      cuda::check(driver().MemAllocFromPoolAsync(&memory, bytes, poolOf(device), stream),
-                  "allocate memory for tiles");
+      cuda::check(
+          hasPools ? driver().MemAllocFromPoolAsync(&memory, bytes, poolOf(context.device), stream)
+                   : driver().MemAlloc(&memory, bytes),
+          "allocate memory for tiles");
       staging = {reinterpret_cast<char *>(memory), bytes};
     }
     return staging.data();
   }
 
   void copy(void *to, const void *from, size_t bytes) override {
-    OnDevice on(device);
+    OnDevice on(context);
     cuda::check(driver().MemcpyAsync(addressOf(to), addressOf(from), bytes, stream), "copy tiles");
   }
 
   size_t scratchBytes(Codec codec, size_t tiles, size_t tileBytes) override {
-    OnDevice on(device);
+    OnDevice on(context);
     return nvcomp::scratchBytes(codec, tiles, tileBytes, stream);
   }
 
   void decode(const Decoding &decoding) override {
-    OnDevice on(device);
+    OnDevice on(context);
     nvcomp::decode(decoding, stream);
   }
 
   void place(const Placing &placing) override {
-    OnDevice on(device);
-    placeByKernel(placing, device, stream);
+    OnDevice on(context);
+    placeByKernel(placing, context.device, stream);
   }
 
   void followCaller() override {
-    OnDevice on(device);
+    OnDevice on(context);
     cuda::check(driver().StreamWaitEvent(stream, caller, 0), "wait for the caller's stream");
   }
 
   void wait() override {
-    OnDevice on(device);
+    OnDevice on(context);
     cuda::check(driver().StreamSynchronize(stream), "finish loading tiles");
   }
 
   /// Keeps only pinned memory of the usual size, which is slow to allocate.
   void trim() {
-    OnDevice on(device);
+    OnDevice on(context);
     freeStaging();
     if (pinned.size() > kSlotBytes)
       freePinned();
@@ -127,17 +129,21 @@ private:
 
   void freeStaging() {
     if (char *memory = std::exchange(staging, {}).data())
-      cuda::check(driver().MemFreeAsync(addressOf(memory), stream), "free memory for tiles");
+      cuda::check(hasPools ? driver().MemFreeAsync(addressOf(memory), stream)
+                           : driver().MemFree(addressOf(memory)),
+                  "free memory for tiles");
   }
 
-  int device;
+  cuda::Context &context;
+  /// Some virtual GPUs have none.
+  bool hasPools = cuda::attributeOf(context.device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
   CUstream stream = nullptr;
   std::span<char> pinned, staging;
 };
 
 struct IdleSlots {
   std::mutex mutex;
-  std::multimap<int, std::unique_ptr<Slot>> byDevice;
+  std::multimap<const cuda::Context *, std::unique_ptr<Slot>> byContext;
 };
 
 IdleSlots &idleSlots() {
@@ -147,26 +153,27 @@ IdleSlots &idleSlots() {
 
 class CudaDevice : public Device {
 public:
-  CudaDevice(int device, CUstream stream) : device(device) {
-    OnDevice on(device);
+  CudaDevice(int device, CUstream stream) : context(cuda::DeviceScope(device, stream).context()) {
+    OnDevice on(context);
     require(!cuda::isCapturing(stream), "a load waits for its files, so it cannot be captured");
     cuda::releaseQueued();
     CUevent event = nullptr;
     cuda::check(driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event");
-    caller.reset(event, [device](CUevent owned) { cuda::releaseLater(device, owned); });
+    caller.reset(event, [&owner = context](CUevent owned) { cuda::releaseLater(owner, owned); });
     cuda::check(driver().EventRecordWithFlags(event, stream, 0), "record an event");
   }
 
   void checkDestination(const gnnc_tensor_t &out) override {
     if (int64_t bytes = spannedBytes(out)) {
-      cuda::requireReachable(device, out.data, "out");
-      cuda::requireReachable(device, static_cast<char *>(out.data) + bytes - 1, "the end of out");
+      cuda::requireReachable(context.device, out.data, "out");
+      cuda::requireReachable(context.device, static_cast<char *>(out.data) + bytes - 1,
+                             "the end of out");
     }
   }
 
   bool isCallerDone() override {
     if (!isDone) {
-      OnDevice on(device);
+      OnDevice on(context);
       CUresult result = driver().EventQuery(caller.get());
       if (result == CUDA_ERROR_NOT_READY)
         return false;
@@ -180,13 +187,13 @@ public:
   std::unique_ptr<Slot> takeSlot() override {
     std::unique_ptr<Slot> slot;
     {
-      auto &[idleMutex, byDevice] = idleSlots();
+      auto &[idleMutex, byContext] = idleSlots();
       std::lock_guard lock(idleMutex);
-      if (auto found = byDevice.extract(device))
+      if (auto found = byContext.extract(&context))
         slot = std::move(found.mapped());
     }
     if (!slot)
-      slot = std::make_unique<CudaSlot>(device);
+      slot = std::make_unique<CudaSlot>(context);
     static_cast<CudaSlot &>(*slot).caller = caller.get();
     return slot;
   }
@@ -194,9 +201,9 @@ public:
   void giveBack(std::unique_ptr<Slot> slot) noexcept override {
     try {
       static_cast<CudaSlot &>(*slot).trim();
-      auto &[idleMutex, byDevice] = idleSlots();
+      auto &[idleMutex, byContext] = idleSlots();
       std::lock_guard lock(idleMutex);
-      byDevice.emplace(device, std::move(slot));
+      byContext.emplace(&context, std::move(slot));
     } catch (const std::exception &) {
       abandon(std::move(slot));
     }
@@ -206,12 +213,12 @@ public:
   void abandon(std::unique_ptr<Slot>) noexcept override {}
 
   bool bypassesHost(const File &file, size_t bytes) override {
-    OnDevice on(device);
+    OnDevice on(context);
     return cufile::bypassesHost(file, bytes);
   }
 
   void readDirect(const File &file, uint64_t offset, std::span<char> to) override {
-    OnDevice on(device);
+    OnDevice on(context);
     // cuFile knows nothing of streams.
     cuda::check(driver().EventSynchronize(caller.get()), "wait for the caller's stream");
     handleOf(file)->read(offset, to);
@@ -228,7 +235,7 @@ private:
     return latest;
   }
 
-  int device;
+  cuda::Context &context;
   std::mutex mutex;
   std::shared_ptr<const cufile::Handle> latest;
   File::Version latestVersion{};

@@ -8,7 +8,9 @@
 !state = tensor<?x8xf32, ["n"]>
 
 // Both forms are there, and one rule empties the one or the other.
+// The device has a say, since it may not launch the kernel's clusters.
 // CHECK-LABEL: func.func @diffuse
+// CHECK: gpugraph.cluster_blocks
 // CHECK: gpugraph.launch @gpu_kernels::@[[KERNEL:gnn_diffuse_[^ ]+_rounds]] blocks %{{.+}} threads 512
 // CHECK-SAME: 3 barriers in each
 // CHECK: gpugraph.loop

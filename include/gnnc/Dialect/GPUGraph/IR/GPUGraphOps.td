@@ -21,6 +21,16 @@ def GPUGraph_SizeOp : GPUGraph_Op<"size", [Pure]> {
   let assemblyFormat = "$name attr-dict";
 }
 
+def GPUGraph_ClusterBlocksOp : GPUGraph_Op<"cluster_blocks", [Pure]> {
+  let summary = "The blocks of the largest cluster that the call can launch";
+  let description = [{
+    A slice of a GPU, such as a green context, may have smaller clusters than its architecture. The
+    workspace is sized without a device, so no buffer's size may depend on this.
+  }];
+  let results = (outs I64:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def GPUGraph_StrideOp : GPUGraph_Op<"stride", [Pure]> {
   let summary = "The stride, in elements, of one axis of a strided port";
   let description = [{ (C1) `port` is an input port, and has that axis. }];
