@@ -9,6 +9,7 @@ pybind11_add_module(_native MODULE NO_EXTRAS
   Io.cpp
   Native.cpp
   call/Arrays.cpp
+  call/Doubts.cpp
   call/Fingerprint.cpp
   call/Guards.cpp
   call/Plan.cpp

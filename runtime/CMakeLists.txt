@@ -34,6 +34,8 @@ add_library(gnnc_runtime_objects OBJECT
   cpu/Run.cpp
   cpu/Threads.cpp
   cuda/Blas.cpp
+  cuda/Capture.cpp
+  cuda/Context.cpp
   cuda/Cudnn.cpp
   cuda/CudnnLibrary.cpp
   cuda/Driver.cpp
@@ -55,6 +57,7 @@ add_library(gnnc_runtime_objects OBJECT
   dag/Queue.cpp
   dag/Sink.cpp
   dag/Task.cpp
+  graph/Checks.cpp
   graph/Derive.cpp
   io/Api.cpp
   io/Codecs.cpp
@@ -123,7 +126,7 @@ add_custom_command(
           -Xcompiler=-fPIC,-fvisibility=hidden -Xlinker=--exclude-libs,ALL,--strip-all -DCCCL_DISABLE_NVTX
           -I${CMAKE_CURRENT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include -L${GNNC_CUDA_ROOT}/lib
           ${CMAKE_CURRENT_SOURCE_DIR}/graph/GpuExecutor.cu
-  DEPENDS graph/GpuExecutor.cu graph/Algorithms.h graph/Executor.h graph/NeighbourTables.h
+  DEPENDS graph/GpuExecutor.cu graph/Algorithms.h graph/Checks.h graph/Executor.h graph/NeighbourTables.h
           include/gnnc/runtime.h include/gnnc/types.h
   VERBATIM)
 add_custom_target(gnnc_graph_cuda ALL DEPENDS ${graph_cuda})

@@ -1,5 +1,6 @@
 #include "Plan.h"
 
+#include "Doubts.h"
 #include "Fingerprint.h"
 #include "Guards.h"
 #include "Runner.h"
@@ -215,6 +216,7 @@ py::object callByPlan(py::handle function, const py::tuple &args, const py::dict
 
 void bindPlans(py::module_ &m) {
   bindArrays(m);
+  bindDoubts(m);
   bindGuards(m);
   bindFingerprints(m);
   bindRunners(m);

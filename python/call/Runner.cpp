@@ -27,6 +27,20 @@ Runner::Runner(py::object function, Place place, bool allowsTf32, py::object cop
   const gnnc_signature_t &signature = this->function.signature();
   for (const char *name : std::span(signature.size_names, signature.num_sizes))
     sizeNames.push_back(py::str(name));
+  for (const gnnc_port_t &port : std::span(signature.inputs, signature.num_inputs))
+    if (port.part > GNNC_PART_SCALAR &&
+        std::ranges::find(graphArguments, port.index) == graphArguments.end())
+      graphArguments.push_back(port.index);
+}
+
+Doubts Runner::doubtsOf(const py::list &arguments, const py::dict &namedSizes) const {
+  static const py::handle ofGraph = interned("_doubts"), ofChecks = interned("#checks");
+  Doubts doubts;
+  for (int position : graphArguments)
+    doubts.add(attribute(py::object(arguments[position]), ofGraph));
+  if (py::object checks = lookUp(namedSizes, ofChecks))
+    doubts.add(checks);
+  return doubts;
 }
 
 bool Runner::readInput(int port, py::object &array, gnnc_tensor_t &tensor) const {
@@ -54,7 +68,12 @@ size_t Runner::workspaceBytes(const std::vector<int64_t> &sizes) {
 }
 
 py::object Runner::run(const py::list &arguments, const py::dict &namedSizes) {
-  if (!isCurrentDevice(place.device))
+  // Python raises the faults.
+  bool onGpu = place.device != GNNC_DEVICE_CPU;
+  if (!isCurrentDevice(place.device) || (onGpu && gnnc_fault_is_posted()))
+    return {};
+  Doubts doubts = doubtsOf(arguments, namedSizes);
+  if (!onGpu && !doubts.empty())
     return {};
   const gnnc_signature_t &signature = function.signature();
   py::object stream = currentStream(place.device);
@@ -110,6 +129,7 @@ py::object Runner::run(const py::list &arguments, const py::dict &namedSizes) {
   py::object workspace = allocateWorkspace(place, context);
   runtime::openmp::Sharing threads(place.isTorch && place.device == GNNC_DEVICE_CPU);
   function.run(sizes.data(), tensors.data(), outputs, context);
+  doubts.enforce(outputs, context);
   return results;
 }
 

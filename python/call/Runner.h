@@ -5,6 +5,7 @@
 
 #include "../Function.h"
 #include "Arrays.h"
+#include "Doubts.h"
 
 namespace gnnc::python {
 
@@ -17,6 +18,7 @@ public:
   py::object run(const py::list &arguments, const py::dict &namedSizes);
 
 private:
+  Doubts doubtsOf(const py::list &arguments, const py::dict &namedSizes) const;
   /// Replaces `array` with a copy if the kernels cannot read its layout.
   bool readInput(int port, py::object &array, gnnc_tensor_t &tensor) const;
   size_t workspaceBytes(const std::vector<int64_t> &sizes);
@@ -26,6 +28,7 @@ private:
   Place place;
   bool allowsTf32;
   std::vector<py::object> sizeNames;
+  std::vector<int> graphArguments;
   std::optional<std::vector<int64_t>> lastSizes;
   size_t lastWorkspaceBytes = 0;
 };

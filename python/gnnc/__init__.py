@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._agg_simple import agg_simple, is_gnn_agg_simple_available
 from ._cuda_function import cuda_function
+from ._doubts import check
 from ._functions import (
     abs,
     arange,
@@ -93,6 +94,7 @@ __all__ = [
     "argmin",
     "broadcast_to",
     "ceil",
+    "check",
     "clip",
     "concat",
     "cos",

@@ -4,6 +4,7 @@ from typing import Any
 
 from ._backends import Array, Backend
 from ._derivations import Size
+from ._doubts import CHECKS
 from ._program import Executable
 
 
@@ -23,4 +24,5 @@ def run(
         # The lengths of a graph's own arrays are sizes too.
         if port.shape[0] < 0 and known[-1 - port.shape[0]] is None:
             known[-1 - port.shape[0]] = array.shape[0]
-    return backend.run(executable, known, inputs)
+    doubts = [doubt for at in executable.graph_arguments for doubt in arguments[at]._doubts]
+    return backend.run(executable, known, inputs, [*doubts, *sizes.get(CHECKS, ())])

@@ -21,7 +21,7 @@ DERIVATIONS = (
     "from_sorted_edges",
 )
 _FIRST_ARRAYS = {"from_edges": 3, "from_sorted_edges": 3, "by_detours": 1, "with_reverse": 1}
-UNSORTED = 8  # GNNC_FAULT_UNSORTED
+SOURCE_RANGE, UNSORTED = 4, 8  # of gnnc_graph_fault_t
 
 Size = Any  # an int, or under tracing a torch.SymInt
 

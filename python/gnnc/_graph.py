@@ -16,7 +16,9 @@ from ._backends import (
     is_torch,
     place_of,
 )
+from ._deferred import traceable
 from ._derivations import UNSORTED, Counts, Size, describe_fault, smaller
+from ._doubts import settle
 from ._dtypes import INDICES
 from ._imported import imported_torch
 from ._message_passing import MessagePassing
@@ -90,6 +92,9 @@ class CscGraph(MessagePassing, Topology):
     beyond them is made on first use, and kept.
     """
 
+    _padding: Any = None
+    """Only a graph that JAX has traced has any."""
+
     def __init__(
         self,
         offsets: Any,
@@ -114,9 +119,7 @@ class CscGraph(MessagePassing, Topology):
                 )
         self._adopt(arrays, _count(num_src_nodes, "num_src_nodes"))
         if validate:
-            *copies, status = self._derive("checked_copy")
-            self._arrays = copies[: len(arrays)]
-            self._validated(status, "indices")
+            self._validate()
 
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
@@ -172,7 +175,13 @@ class CscGraph(MessagePassing, Topology):
     @property
     def edge_index(self) -> Any:
         """A new [2, E] array of sources and destinations, in edge order."""
-        return self._stand_in().edge_index if _tracing.tracer else self._derive("edge_list")[0]
+        if _tracing.tracer or self._doubts:  # only a program acts on doubts
+            return self._traced_edge_index()
+        return self._derive("edge_list")[0]
+
+    @traceable()
+    def _traced_edge_index(self) -> Any:
+        return self._in_trace().edge_index
 
     def __repr__(self) -> str:
         src, dst, edges = self._counts()
@@ -182,14 +191,10 @@ class CscGraph(MessagePassing, Topology):
         """Raises if the graph is invalid.
 
         Construction does this itself, except under tracing or capture, where it cannot wait for the
-        device. There an invalid graph acts as one without edges.
+        device. There an invalid graph makes results NaN, and a later call raises.
         """
-        if self._status is None:
-            return
-        status, given, counts = self._status
-        words = backend_of(status).to_numpy(status).tolist()
-        if problem := describe_fault(words, Counts(*counts), given):
-            raise ValueError(problem)
+        for doubt in self._doubts:
+            settle(backend_of(doubt[0]), [doubt])
 
     def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
         """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU, and
@@ -214,7 +219,10 @@ class CscGraph(MessagePassing, Topology):
             return self
         moved = _new_graph([offsets, *map(move, self._arrays[1:])], self._num_src)
         moved._lineage = [(n, kept if kept is None else move(kept)) for n, kept in self._lineage]
-        moved._status, moved._is_pooling = self._status, self._is_pooling
+        moved._doubts = [
+            (move(status), subject, counts) for status, subject, counts in self._doubts
+        ]
+        moved._is_pooling = self._is_pooling
         moved._groups = tuple(map(move, self._groups))
         return moved
 
@@ -294,8 +302,7 @@ class CscGraph(MessagePassing, Topology):
         self._arrays = arrays
         self._num_src = num_src
         self._is_pooling = False
-        # An unread status, the array that the caller gave, and the counts it was checked against.
-        self._status: tuple[Array, str, tuple[Size, ...]] | None = None
+        self._doubts = []
         # For each change of the edges since the first graph: their number before it, and the old
         # ids of those kept, or None if loops were added.
         self._lineage: list[tuple[Size, Array]] = []
@@ -304,12 +311,17 @@ class CscGraph(MessagePassing, Topology):
         self._start_keeping()
         self._is_trimmed = False
 
-    def _validated(self, status: Array, given: str) -> None:
-        self._status = (status, given, tuple(self._counts()))
-        if not self._is_transient:
-            self.check()
-            self._status = None
-        _read_only(self._arrays)
+    def _validate(self) -> None:
+        """Replaces its arrays by checked copies."""
+        arrays = self._arrays
+        copies, doubts = self._backend().derive_checked(
+            "checked_copy", arrays, self._counts(), "indices"
+        )
+        self._arrays, self._doubts = _read_only(copies[: len(arrays)]), doubts
+
+    def _unpadded(self) -> "CscGraph":
+        """For a program that takes no mask of the edges."""
+        return self
 
     def _stand_in(self) -> "CscGraph":
         """`_in_trace`, as the graph that the traced function takes it for."""
@@ -331,7 +343,7 @@ class CscGraph(MessagePassing, Topology):
 
     def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> "CscGraph":
         child = _new_graph(arrays, num_src)
-        child._status, child._groups = self._status, self._groups
+        child._doubts, child._groups = self._doubts, self._groups
         child._lineage = [*self._lineage, *change]
         return child
 
@@ -429,7 +441,7 @@ class CscGraph(MessagePassing, Topology):
         return {
             "arrays": list(self._arrays),
             "num_src": self._num_src,
-            "status": self._status,
+            "doubts": list(self._doubts),
             "lineage": list(self._lineage),
             "is_pooling": self._is_pooling,
             "derived": derived,
@@ -438,7 +450,7 @@ class CscGraph(MessagePassing, Topology):
     @staticmethod
     def _from_state(state: dict[str, Any]) -> "CscGraph":
         graph = _new_graph(list(state["arrays"]), state["num_src"])
-        graph._status, graph._is_pooling = state["status"], state["is_pooling"]
+        graph._doubts, graph._is_pooling = list(state["doubts"]), state["is_pooling"]
         graph._lineage = list(state["lineage"])
         graph._derived = {
             name: CscGraph._from_state(value) if isinstance(value, dict) else value
@@ -487,16 +499,18 @@ def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> Pendi
 def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
     """Samplers give their edges sorted, which the check finds out in passing."""
     backend = backend_of(edges)
-    can_wait = backend.is_native and not backend.is_transient()
-    *made, status = backend.derive(
-        "from_sorted_edges" if can_wait else "from_edges", [edges], counts
-    )
+    if backend.is_jax:
+        from ._jax.graph import from_edges
+
+        return lambda: from_edges(edges, counts, given)
+    if not backend.is_native or backend.is_transient():
+        arrays, doubts = backend.derive_checked("from_edges", [edges], counts, given)
+        graph = _new_graph(arrays, counts.src)
+        graph._doubts = doubts
+        return lambda: graph
+    *made, status = backend.derive("from_sorted_edges", [edges], counts)
 
     def finish() -> CscGraph:
-        if not can_wait:
-            graph = _new_graph(made, counts.src)
-            graph._validated(status, given)
-            return graph
         words = backend.to_numpy(status).tolist()
         if words[0] == UNSORTED:
             made.clear()  # so that the sort can have their memory

@@ -15,7 +15,7 @@ from ._graph import CscGraph, _new_graph
 from ._imported import imported_torch
 from ._program import Executable
 from ._snapshots import Snapshots
-from ._trace.preparation import computed_lookup
+from ._trace.preparation import computed_lookup, enforce_check
 
 StoredArray = tuple[int, list[int], bytes]
 
@@ -79,9 +79,13 @@ class Invocation:
         without checking those again, unless accepting them depends on more than that."""
         entry, executables, backend = self._entry, self._executables, self._backend
         places = [at for at, value in enumerate(entry.values) if value.origin == Origin.PARAMETER]
-        if self._is_transient or any(
-            value.extent < 0 or (value.kind == Kind.GRAPH and not value.mapped)
-            for value in (entry.values[at] for at in places)
+        if (
+            self._is_transient
+            or backend.is_jax
+            or any(
+                value.extent < 0 or (value.kind == Kind.GRAPH and not value.mapped)
+                for value in (entry.values[at] for at in places)
+            )
         ):
             return None
         constants = [None if at in places else value for at, value in enumerate(self._values)]
@@ -152,7 +156,7 @@ class Invocation:
         array = given.offsets if kind == Kind.GRAPH else given
         if (found := backend_of(array).dtype_name(array)) != dtype:
             raise TypeError(f"{value.name} must be {dtype}, but is {found}")
-        given = self._measure(value, given)
+        given = self._measure(value, given._unpadded() if kind == Kind.GRAPH else given)
         if kind == Kind.GRAPH and not value.mapped and given.map_csc_to_coo is not None:
             return self._in_csc_order(value, given)
         return given
@@ -170,9 +174,11 @@ class Invocation:
                     f"{self._entry.name} has edge data, so the edges of {value.name} must be "
                     "sorted by destination; or else compile it for a `mapped` graph"
                 )
-        return graph._cached_graph(
+        renumbered = graph._cached_graph(
             "renumbered", lambda: _new_graph(graph._arrays[:2], graph._num_src)
         )
+        renumbered._doubts = graph._doubts
+        return renumbered
 
     @staticmethod
     def _derive(value: Value, graph: CscGraph) -> Any:
@@ -208,17 +214,13 @@ class Invocation:
                 )
             return backend.random_key()
         if value.origin == Origin.CHECK:
-            try:
-                return self._is_transient or self._computed(value, 1)
-            except _lookups.OutOfBoundsError:
-                raise ValueError(value.message) from None
+            stage = self._executables[value.function]
+            enforce_check(stage, value.message, self._values, self._sizes, backend)
+            return True
         rows = self._size(value.shape[0])
         if value.function:
-            return self._computed(value, rows)
+            stage = self._executables[value.function]
+            return computed_lookup(stage, rows, self._values, self._sizes, backend)
         ids = self._values[value.source]
         graph = _lookups.lookup(backend, [ids], None, lambda: ids, rows)
         return graph._caching(self._is_transient)
-
-    def _computed(self, value: Value, rows: int) -> CscGraph:
-        stage = self._executables[value.function]
-        return computed_lookup(stage, rows, self._values, self._sizes, self._backend)

@@ -10,15 +10,13 @@ import numpy as np
 from ._backends import Array, Backend, backend_of, is_torch
 from ._backends.base import CPU
 from ._derivations import Counts, Size, is_known
+from ._doubts import LOOKUP, Doubt, Witness
 from ._dtypes import DType
+from ._errors import OutOfBoundsError
 from ._graph import CscGraph, _new_graph
 from ._topology import Topology
 
 _MOST_FOR_ONE_SOURCE = 8
-
-
-class OutOfBoundsError(IndexError, ValueError):
-    """An index is outside its table."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -29,36 +27,30 @@ def _shared_span(backend: Backend, count: int, dtype: DType) -> Array:
     return span
 
 
-def checked(backend: Backend, ids: Array, rows: int, can_wait: bool) -> list[Array]:
-    """The offsets and indices of the lookup. Unless the caller can wait to hear of a wrong index,
-    one makes every index 0."""
-    count = ids.shape[0]
+def checked(backend: Backend, ids: Array, rows: Size) -> tuple[list[Array], list[Doubt]]:
+    """The offsets and indices of the lookup. A wrong index that cannot be waited for makes every
+    index 0."""
+    count, can_wait = ids.shape[0], not backend.is_transient()
     span = _shared_span if can_wait else type(backend).span
     offsets, counts = span(backend, count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
     if can_wait:
         *arrays, status = backend.derive("checked_copy", [offsets, ids], counts)
         if not backend.to_numpy(status)[0]:
-            return arrays[:2]
+            return arrays[:2], []
     wrapped = backend.copy(ids)
     wrapped += (ids < 0) * rows
-    *arrays, status = backend.derive("checked_copy", [offsets, wrapped], counts)
-    fault, at, _ = backend.to_numpy(status).tolist() if can_wait else (0, 0, 0)
-    if fault:
-        raise OutOfBoundsError(
-            f"index {int(ids[at])}, at position {at}, is out of bounds for an axis of size {rows}"
-        )
-    return arrays[:2]
+    arrays, doubts = backend.derive_checked("checked_copy", [offsets, wrapped], counts, LOOKUP)
+    return arrays[:2], doubts
 
 
 def graph_of(ids: Array, rows: Size) -> CscGraph:
     backend = backend_of(ids)
     if is_known(rows == 0) and is_known(ids.shape[0] > 0):
         raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
-    if backend.is_traced:
-        return _new_graph(backend.derive("lookup", [ids], Counts(rows, 1, ids.shape[0])), rows)
-    return _new_graph(
-        checked(backend, backend.contiguous(ids), rows, not backend.is_transient()), rows
-    )
+    arrays, doubts = checked(backend, backend.contiguous(ids), rows)
+    graph = _new_graph(arrays, rows)
+    graph._doubts = doubts
+    return graph
 
 
 class _Kept:
@@ -67,11 +59,11 @@ class _Kept:
     def __init__(self, key: tuple[int, ...], owners: Sequence[Any]) -> None:
         kept = _kept
         self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
-        self.graphs: dict[Hashable, tuple[Hashable, CscGraph]] = {}
+        self.graphs: dict[Hashable, tuple[Any, CscGraph]] = {}
 
-    def keep(self, part: Hashable, versions: Hashable, graph: CscGraph) -> CscGraph:
+    def keep(self, part: Hashable, evidence: Any, graph: CscGraph) -> CscGraph:
         others = [entry for entry in list(self.graphs.items()) if entry[0] != part]
-        self.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (versions, graph))])
+        self.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (evidence, graph))])
         return graph
 
 
@@ -108,7 +100,8 @@ def lookup(
     """The graph of `ids()`, which depend only on `recipe` and on the arrays and graphs `sources`.
 
     It is kept, with the reversed graph that gradients walk. Memory on the host is compared to see
-    if it is still right; a GPU's would take a synchronisation, so there torch's versions tell.
+    if it is still right. A GPU's would take a synchronisation, so there torch's versions tell, and
+    the device verifies what they may have missed.
     """
     if backend.is_jax:
         from ._jax import lookups
@@ -121,15 +114,23 @@ def lookup(
     if versions is None:
         return graph_of(ids(), rows)
 
-    views = [backend_of(s).view(s) for s in sources if not isinstance(s, Topology)]
+    arrays = [source for source in sources if not isinstance(source, Topology)]
+    views = [backend_of(array).view(array) for array in arrays]
     kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, rows, *views)
-    known, graph = kept.graphs.get(part, (None, None))
-    if graph is not None and not on_host and known == versions:
+    (known, witness), graph = kept.graphs.get(part, ((None, None), None))
+    if (
+        graph is not None
+        and witness
+        and known == versions
+        and witness.vouches(arrays, graph._doubts)
+    ):
         return graph
 
+    # Checking the indices waits for these digests too, so any stream may verify them later.
+    witness = None if on_host else Witness(backend, arrays)
     array = ids()
     if graph is not None and on_host:
         to_numpy = backend_of(array).to_numpy
         if np.array_equal(to_numpy(array), graph._backend().to_numpy(graph.indices)):
             return graph
-    return kept.keep(part, versions, graph_of(array, rows))
+    return kept.keep(part, (versions, witness), graph_of(array, rows))

@@ -60,6 +60,7 @@ class Executable:
         self.graph_ports = [
             (i, port) for i, port in enumerate(self.inputs) if port.part > Part.SCALAR
         ]
+        self.graph_arguments = sorted({port.argument for _, port in self.graph_ports})
         self.runners: dict[Any, _native.Runner | None] = {}  # by backend
         self.needs = functools.lru_cache(maxsize=8)(self._needs)
         self.name = name

@@ -143,6 +143,7 @@ class Snapshots(Topology):
         """`model` stands for the graphs if there are none."""
         self._graphs, self._model = tuple(graphs), graphs[0] if graphs else model
         self._arrays = []
+        self._doubts = [doubt for graph in graphs for doubt in graph._doubts]
         self._edge_counts = [graph._counts().edges for graph in graphs]
         self._table = np.array([0, *itertools.accumulate(self._edge_counts)], np.int64)
         self._start_keeping()

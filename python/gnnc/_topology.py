@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ._backends import Array, Backend
 from ._derivations import Size
+from ._doubts import Doubt
 from ._program import Part
 
 
@@ -13,6 +14,8 @@ class Topology:
     """Gives its ports' arrays, each made on first use and then kept."""
 
     _arrays: list[Array]
+    _doubts: list[Doubt]
+    """Shared with the graphs that are derived from it."""
 
     def _backend(self) -> Backend:
         raise NotImplementedError

@@ -10,7 +10,6 @@
 
 namespace gnnc::runtime::graph {
 
-using Word = unsigned long long;
 constexpr Word kNothing = ~Word{0};
 
 /// While other threads may lower it, so perhaps an earlier value.
@@ -352,7 +351,7 @@ size_t run(const Request &request) {
 
 } // namespace gnnc::runtime::graph
 
-/// The one export of libgnnc_graph_cuda. Returns null, or why CUDA failed. `*usedBytes` is SIZE_MAX
+/// An export of libgnnc_graph_cuda. Returns null, or why CUDA failed. `*usedBytes` is SIZE_MAX
 /// if the workspace is too small.
 extern "C" GNNC_API const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request,
                                                    size_t *usedBytes);

@@ -49,6 +49,16 @@ public:
     });
   }
 
+  template <typename Term, typename Finish>
+  void sumInGroups(int64_t count, int64_t groups, Term term, Finish finish) {
+    parallelFor(groups, [&](int64_t group) {
+      Word sum = 0;
+      for (int64_t at = count * group / groups; at < count * (group + 1) / groups; ++at)
+        sum += term(at);
+      finish(group, sum);
+    });
+  }
+
   template <typename T>
   void exclusiveSum(T *values, int64_t count) {
     if (!measuring)

@@ -4,8 +4,9 @@
 
 #include "core/Error.h"
 #include "core/Tensor.h"
-#include "cuda/Driver.h"
+#include "cuda/Context.h"
 #include "graph/CpuExecutor.h"
+#include "graph/GpuLibrary.h"
 
 #include <vector>
 
@@ -97,15 +98,10 @@ size_t run(const graph::Request &request, int device) {
     }
   }
 
-  cuda::DeviceScope scope(device);
+  cuda::DeviceScope scope(device, static_cast<CUstream>(request.stream));
   // The library loads its kernels when they are first used.
   cuda::RelaxedCapture relaxed;
-  static const auto onGpu = [] {
-    decltype(&gnnc_derive_on_gpu) function = nullptr;
-    Library("libgnnc_graph_cuda.so", "it is part of gnnc, so reinstall that")
-        .bind(function, "gnnc_derive_on_gpu");
-    return function;
-  }();
+  static const auto onGpu = onGpuNamed<decltype(gnnc_derive_on_gpu)>("gnnc_derive_on_gpu");
   size_t bytes = 0;
   if (const char *problem = onGpu(&request, &bytes))
     fail(GNNC_DEVICE_ERROR, "CUDA cannot prepare the graph: ", problem);

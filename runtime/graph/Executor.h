@@ -5,6 +5,8 @@
 // - `x.forEach(count, f)`: `f(i)`, in any order.
 // - `x.forEachWorker(count, f)`: the same for at most `X::kWorkers` tasks, which are long.
 // - `x.forEachPosition(graph, f)`: `f(row, position)`, where row is numDst past the last offset.
+// - `x.sumInGroups(count, groups, f, g)`: `g(group, sum)`, for a fixed split of all `f(i)` into
+// groups.
 // - `x.exclusiveSum(values, count)`: in place.
 // - `x.sortByKey(keys, values, count, limit, ...)`: stable, for keys from 0 to limit.
 // While it only measures the workspace, it runs nothing.
@@ -33,6 +35,8 @@ struct Request {
   size_t workspaceBytes;
   bool onlyMeasure;
 };
+
+using Word = unsigned long long;
 
 /// Hands out the workspace, and counts how much was asked for.
 class Scratch {

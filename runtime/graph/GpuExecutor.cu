@@ -2,7 +2,9 @@
 // demand, so that the runtime links nothing of CUDA.
 
 #include "graph/Algorithms.h"
+#include "graph/Checks.h"
 
+#include <cub/block/block_reduce.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
@@ -18,6 +20,21 @@ __global__ void __launch_bounds__(kBlockThreads) forEachKernel(int64_t count, Fu
   int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < count)
     function(index);
+}
+
+constexpr int kSummingThreads = 512;
+
+template <typename Term, typename Finish>
+__global__ void __launch_bounds__(kSummingThreads)
+    sumKernel(int64_t count, Term term, Finish finish) {
+  Word sum = 0;
+#pragma unroll 4
+  for (int64_t at = int64_t{blockIdx.x} * kSummingThreads + threadIdx.x; at < count;
+       at += int64_t{gridDim.x} * kSummingThreads)
+    sum += term(at);
+  sum = cub::BlockReduce<Word, kSummingThreads>().Sum(sum);
+  if (threadIdx.x == 0)
+    finish(blockIdx.x, sum);
 }
 
 template <typename I, typename Function>
@@ -56,6 +73,12 @@ public:
   template <typename I, typename Function>
   void forEachPosition(Csc<I> graph, Function function) {
     forEach(graph.numEdges, AtPosition<I, Function>{graph, function});
+  }
+
+  template <typename Term, typename Finish>
+  void sumInGroups(int64_t count, int64_t groups, Term term, Finish finish) {
+    sumKernel<<<groups, kSummingThreads, 0, stream>>>(count, term, finish);
+    check(cudaGetLastError());
   }
 
   template <typename T>
@@ -107,5 +130,15 @@ const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request, siz
   } catch (const std::length_error &) {
     *usedBytes = SIZE_MAX;
     return nullptr;
+  }
+}
+
+const char *gnnc_check_on_gpu(const gnnc::runtime::graph::Check *check, void *stream) {
+  using namespace gnnc::runtime::graph;
+  try {
+    run<GpuExecutor>(*check, stream);
+    return nullptr;
+  } catch (cudaError_t error) {
+    return cudaGetErrorString(error);
   }
 }

@@ -65,6 +65,22 @@ def test_more_than_2_to_the_31_elements():
     assert dx.equal(expected)
 
 
+def test_a_product_that_is_too_long_for_the_library():
+    if torch.cuda.mem_get_info()[0] < 40 << 30:
+        pytest.skip("needs 40 GiB of GPU memory")
+    x = torch.zeros(2**31 + 8, 2, device="cuda", dtype=torch.half)
+    marked = [0, 2**29 + 1, 2**30 + 3, 2**31 - 1, 2**31 + 7]
+    for number, row in enumerate(marked):
+        x[row, 0], x[row, 1] = number + 1, 1
+    w = torch.tensor([[1, 2], [3, 4]], device="cuda", dtype=torch.half)
+    few = torch.stack([x[row] for row in marked])
+
+    y = gnnc.jit(lambda x, w: x @ w)(x, w)
+    assert torch.stack([y[row] for row in marked]).equal(few @ w)
+    assert sum(part.sum().item() for part in y.split(2**29)) == (few @ w).sum().item()
+    assert gnnc.jit(lambda x, y: x.T @ y)(x, y).equal(few.T @ (few @ w))
+
+
 def test_runs_on_the_callers_stream():
     edges, x, weight = problem(0)
     expected = step(edges, x, weight)
@@ -106,7 +122,7 @@ def test_capture_replays_with_a_new_graph():
 
     edges[0, 5] = 10**9
     captured.replay()
-    assert not any(result.any() for result in results)
+    assert all(result.isnan().all() for result in results)
     with pytest.raises(ValueError, match=r"edge_index\[0, 5\] is 1000000000"):
         g.check()
 
@@ -161,11 +177,6 @@ def test_a_replay_reads_new_indices_and_parameters():
     captured.replay()
     assert results[0].equal(x[ids] * 2)
     assert_equal(results, step())
-
-    ids[7] = 10**12
-    captured.replay()
-    assert results[0].equal(x[:1].expand(300, -1) * 2)
-    assert not results[1].any()
 
 
 def test_each_replay_draws_a_new_dropout_mask():

@@ -268,7 +268,7 @@ def test_graphs_from_csc_arrays_inside_jit(g, edges, is_mapped):
     assert_close(ours(g.offsets, g.indices, g.map_csc_to_coo, x, e), expected)
 
 
-def test_an_invalid_graph(edges):
+def test_padding_can_be_checked(edges):
     wrong, x = edges.at[0, 5].set(NODES), normal(NODES, 2)
     problem = r"edge_index\[0, 5\] is 37, but there are 37 source nodes"
     with pytest.raises(ValueError, match=problem):
@@ -282,11 +282,70 @@ def test_an_invalid_graph(edges):
         return g, jax.value_and_grad(lambda x: spread(g, x).sum())(x)
 
     g, results = step(wrong, x)
-    assert_close(results, (jnp.zeros(()), jnp.zeros_like(x)), 0)
+    real = gnnc.CscGraph.from_edges(jnp.delete(edges, 5, 1), NODES)
+    assert_close(results, jax.value_and_grad(lambda x: spread(real, x).sum())(x))
+    assert_close(spread(g, x), spread(real, x))
     for each in (g, g.to("cpu")):
         with pytest.raises(ValueError, match=problem):
             each.check()
     step(edges, x)[0].check()
+
+
+@gnnc.jit
+def every_reduction(g, x, w):
+    m, looped = g.src(x) * w[:, None], g.add_self_loops()
+    reduced = [each(m) for each in (g.sum, g.mean, g.max, g.min, g.var)]
+    reduced += [g.sum(g.softmax(m) * m), g.reverse().mean(m), g.max(m, where=w > 0)]
+    reduced += [looped.mean(looped.src(x) * looped.edge_data(w)[:, None])]
+    return *reduced, g.in_degree() * 1.0, g.out_degree() * 1.0, g.out_degree(w)
+
+
+@pytest.mark.parametrize("form", ["edges", "csc"])
+def test_padding_is_dropped(edges, form):
+    """With the node count, as jax-md pads, or with -1, and at one end or both."""
+    x, w = normal(NODES, 2), normal(EDGES)
+    padded = edges.at[0, 3::7].set(NODES).at[0, 4::11].set(-1)
+    if form == "edges":
+        padded = padded.at[1, 3::14].set(NODES).at[1, 5::13].set(10**6)
+    is_real = np.asarray(((padded >= 0) & (padded < NODES)).all(0))
+    whole = gnnc.CscGraph.from_edges(edges, NODES)
+
+    def results(g, x, w):
+        values, pull = jax.vjp(lambda x, w: every_reduction(g, x, w), x, w)
+        return values, pull(tuple(jnp.cos(jnp.arange(v.size)).reshape(v.shape) for v in values))
+
+    @jax.jit
+    def traced(padded, x, w):
+        if form == "edges":
+            return results(gnnc.CscGraph.from_edges(padded, NODES), x, w)
+        ids = whole.map_csc_to_coo
+        return results(gnnc.CscGraph(whole.offsets, padded[0][ids], NODES, ids), x, w)
+
+    values, (dx, dw) = results(gnnc.CscGraph.from_edges(edges[:, is_real], NODES), x, w[is_real])
+    assert_close(traced(padded, x, w), (values, (dx, jnp.zeros_like(w).at[is_real].set(dw))))
+
+
+def test_padding_of_a_batch_is_dropped(place):
+    pooled = jax.jit(lambda batch, x: gnnc.CscGraph.from_batch(batch, 2).mean(x))
+    assert pooled(jnp.array([0, 1, 1, 2]), jnp.array([1.0, 2, 4, jnp.nan])).tolist() == [1, 3]
+
+
+def test_what_cannot_be_dropped_gives_nan(edges, tmp_path):
+    x = normal(NODES, 2)
+    broken = jax.jit(lambda offsets: spread(gnnc.CscGraph(offsets, edges[0, :2], NODES), x))
+    assert jnp.isnan(broken(jnp.array([0, 3, 2]))).all()
+
+    spread.export(tmp_path / "spread.gnnc", gnnc.CscGraph.from_edges(edges, NODES), x)
+    loaded = gnnc.load(tmp_path / "spread.gnnc")
+    run = jax.jit(lambda edges: loaded(gnnc.CscGraph.from_edges(edges, NODES), x))
+    assert_close(run(edges), spread(gnnc.CscGraph.from_edges(edges, NODES), x))
+    assert jnp.isnan(run(edges.at[0, 5].set(NODES))).all()
+
+
+def test_a_scans_traced_index_is_clamped(place):
+    picks = gnnc.jit(lambda x, ids: gnnc.scan(lambda h, at: (h, x[at]), gnnc.zeros(()), ids)[1])
+    x, ids = jnp.array([1.0, 2, 4]), jnp.array([-1, 7, 1, -9])
+    assert jax.jit(picks)(x, ids).tolist() == x[ids].tolist()
 
 
 def test_self_loops_and_edge_data(g):
@@ -315,7 +374,9 @@ def test_pooling_and_graphs_without_edges(place):
         assert_close(function(batch, x), jax.ops.segment_sum(x, batch, 3))
     empty = gnnc.CscGraph.from_edges(jnp.zeros((2, 0), np.int32), 4)
     results = jax.value_and_grad(lambda x: spread(empty, x).sum())(x)
-    assert_close(results, (jnp.zeros(()), jnp.zeros_like(x)), 0)
+    real = gnnc.CscGraph.from_edges(jnp.delete(edges, 5, 1), NODES)
+    assert_close(results, jax.value_and_grad(lambda x: spread(real, x).sum())(x))
+    assert_close(spread(g, x), spread(real, x))
 
 
 def test_scan_captures_what_jax_traces(g, edges):

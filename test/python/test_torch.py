@@ -288,21 +288,6 @@ def test_compile_with_changing_sizes(device, function, make, backend, dynamic):
     assert gnnc.stats().compilations == compilations
 
 
-def test_an_invalid_graph_under_compile_acts_as_empty(device):
-    @torch.compile(fullgraph=True, backend="aot_eager")
-    def step(edges, x):
-        g = gnnc.CscGraph.from_edges(edges, x.shape[0])
-        return gnnc.agg_simple(g, node_features=x), g
-
-    x = torch.ones(3, 2, device=device, requires_grad=True)
-    y, g = step(torch.tensor([[0, 1], [1, 9]], device=device), x)
-    y.sum().backward()
-    assert not y.any()
-    assert not x.grad.any()
-    with pytest.raises(ValueError, match=r"edge_index\[1, 1\] is 9"):
-        g.check()
-
-
 def test_a_graph_is_a_pytree():
     edges, x, weight = problem("cpu")
     g = gnnc.CscGraph.from_edges(edges, 37).prepare()

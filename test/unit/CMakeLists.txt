@@ -11,6 +11,7 @@ gnnc_test(gnnc-runtime-tests EXCLUDE_FROM_ALL
   AbiTest.cpp
   ArtifactTest.cpp
   CacheTest.cpp
+  ChecksTest.cpp
   CudnnAbiTest.cpp
   CudnnTest.cpp
   DagMisuseTest.cpp

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _autotuning, _native
+from .. import _autotuning, _doubts, _native
 from .._derivations import DERIVATIONS, Counts, Size, first_array_of, outputs_of
+from .._doubts import Doubt
 from .._dtypes import CODES, DType, numpy_dtype, supported
 from .._nvidia import nvidia_folders
 from .._program import Executable
@@ -127,6 +128,10 @@ class Backend(ABC):
         """Makes the current stream wait for `arrays`, which `stream` produced."""
         raise NotImplementedError
 
+    def synchronize(self) -> None:
+        """Waits for the current stream."""
+        self.to_numpy(self.empty((1,), "int64"))
+
     def is_transient(self) -> bool:
         """Whether work is being traced or captured, so that its results must not be cached."""
         return False
@@ -188,17 +193,26 @@ class Backend(ABC):
             )
         return executable.runners[self]
 
-    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        doubts: Sequence[Doubt] = (),
+    ) -> list[Array]:
         """`inputs` are numbers, and arrays of any library on this device."""
+        _doubts.before_call(self, doubts)
         if executable.source_to_tune and not executable.tuned and not self.is_transient():
             self._tune(executable, executable.source_to_tune, sizes, inputs)
-        return self._launch(executable.tuned or executable, sizes, inputs)
+        outputs = self._launch(executable.tuned or executable, sizes, inputs)
+        _doubts.after_call(self, doubts, outputs)
+        return outputs
 
     def _tune(self, program: Executable, source: str, sizes: list[Size], inputs: list[Any]) -> None:
         def repeat(candidate: Executable, count: int) -> None:
             for _ in range(count):
                 self._launch(candidate, sizes, inputs)
-            self.to_numpy(self.empty((1,), "int64"))
+            self.synchronize()
 
         program.tuned = _autotuning.tuned(program, source, sizes, repeat)
 
@@ -235,6 +249,21 @@ class Backend(ABC):
             raise ValueError(f"an array of shape {tuple(original.shape)} does not fit its program")
         inputs = [*inputs[:refused], _copy(original), *inputs[refused + 1 :]]
         return self._launch(executable, sizes, inputs, (*copied, refused))
+
+    def derive_checked(
+        self, derivation: str, arrays: list[Array], counts: Counts, subject: str
+    ) -> tuple[list[Array], list[Doubt]]:
+        """A derivation whose last output is a status. A fault is raised now if that can be waited
+        for, and else the status comes back as a doubt."""
+        *made, status = self.derive(derivation, arrays, counts)
+        doubts: list[Doubt] = [(status, subject, (*counts,))]
+        if not self.can_wait(status):
+            return made, doubts
+        _doubts.settle(self, doubts)
+        return made, []
+
+    def can_wait(self, status: Array) -> bool:
+        return not self.is_transient()
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         """`arrays` are contiguous: offsets, neighbours and perhaps ids, or one list or table."""

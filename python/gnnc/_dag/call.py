@@ -1,11 +1,11 @@
 """A call of a compiled function, as a node."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, cast
 
-from .. import _native
+from .. import _doubts, _native
 from .._backends import NUMPY, Array, Backend, export_like
 from .._backends.base import owner_of
 from .._call import run
@@ -35,8 +35,15 @@ class _Planner:
     def runner(self, executable: Executable) -> None:
         return None
 
-    def run(self, executable: Executable, sizes: list[int], inputs: list[Any]) -> list[Array]:
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[int],
+        inputs: list[Any],
+        doubts: Sequence[_doubts.Doubt],
+    ) -> list[Array]:
         backend = self.backend
+        _doubts.settle(backend, doubts)
         if executable.is_interpreted:
             raise ValueError("the reference target is interpreted, and has no DAG")
         layouts, workspace_bytes = executable.needs(tuple(sizes))

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backends.base import CPU, Array, Backend, View, owner_of
 from .._derivations import Counts, Size
+from .._doubts import Doubt
 from .._dtypes import DType
 from .._program import Executable
 from . import ffi
@@ -112,8 +113,27 @@ class JaxBackend(Backend):
             )
         return super().read_count(count, limit)
 
-    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
-        return ffi.run(executable, sizes, inputs)
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        doubts: Sequence[Doubt] = (),
+    ) -> list[Array]:
+        """JAX has no way to raise later, so a fault only makes the results NaN."""
+        outputs = ffi.run(executable, sizes, inputs)
+        for status, _, _ in doubts:
+            is_valid = status.reshape(-1)[0] == 0
+            outputs = [
+                jnp.where(is_valid, each, jnp.nan)
+                if jnp.issubdtype(each.dtype, jnp.floating)
+                else each
+                for each in outputs
+            ]
+        return outputs
+
+    def can_wait(self, status: Array) -> bool:
+        return not is_traced(status)
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         return at_once(lambda: ffi.derive(derivation, arrays, counts, self.device != CPU), arrays)

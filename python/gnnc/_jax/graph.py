@@ -2,17 +2,21 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .._backends import Array, Backend
-from .._derivations import Counts, Size, describe_fault
+from .._derivations import Counts, Size
+from .._doubts import Doubt, describe
+from .._errors import OutOfBoundsError
 from .._graph import CscGraph, _new_graph
 from .._program import Part
 from .backend import at_once, jax_backend, placement
+from .padding import Padding, clamp
 from .primitives import is_traced
 
 
@@ -24,24 +28,25 @@ class _Layout(NamedTuple):
     is_mapped: bool
     is_pooling: bool
     lineage: tuple[tuple[Size, bool], ...]  # the edges before each step, and whether it kept some
-    checked: tuple[str, tuple[Size, ...]] | None  # what a status refers to
+    doubted: tuple[tuple[Any, ...], ...]  # each doubt but for its status, the padding's last
+    is_padded: bool
 
 
 class JaxGraph(CscGraph):
     """What `CscGraph` becomes when its arrays are JAX's. It is transient if they are tracers."""
 
+    _padding: Padding | None = None
+
     def check(self) -> None:
-        if self._status is None:
-            return
-        status, given, counts = self._status
-        if is_traced(status):
-            raise TypeError(
-                "a graph that JAX traces cannot be checked yet; return it from the traced "
-                "function, and check the result"
-            )
-        for words in np.asarray(status).reshape(-1, 3).tolist():  # `vmap` and `scan` stack them
-            if problem := describe_fault(words, Counts(*counts), given):
-                raise ValueError(problem)
+        for status, subject, counts in self._all_doubts():
+            if is_traced(status):
+                raise TypeError(
+                    "a graph that JAX traces cannot be checked yet; return it from the traced "
+                    "function, and check the result"
+                )
+            for words in np.asarray(status).reshape(-1, 3).tolist():  # `vmap` and `scan` stack them
+                if problem := describe(words, subject, counts):
+                    raise OutOfBoundsError(problem)
 
     def __repr__(self) -> str:
         if getattr(self._arrays[0], "ndim", None) == 1:
@@ -57,11 +62,43 @@ class JaxGraph(CscGraph):
         self._made_in = get_opaque_trace_state()
         self._flat: tuple[list[Any], _Layout] | None = None
 
-    def _validated(self, status: Array, given: str) -> None:
-        super()._validated(status, given)
+    def _validate(self) -> None:
+        if not self._is_transient:
+            return super()._validate()
+        offsets, indices, *ids = self._arrays
+        clamped, (is_real, doubt) = clamp(indices[None], self._counts(), "indices")
+        self._arrays = [offsets, clamped[0], *ids]
+        super()._validate()
+        if ids:
+            is_real = jnp.ones_like(is_real).at[self._arrays[2]].set(is_real)
+        self._pad(Padding(is_real, doubt))
+
+    def _pad(self, padding: Padding) -> None:
+        self._padding = padding
         # Here rather than in the body of a loop. JAX drops whatever goes unused.
-        if self._is_transient:
-            self.prepare()
+        self.prepare()
+
+    def _all_doubts(self) -> list[Doubt]:
+        return [*self._doubts, self._padding.doubt] if self._padding else self._doubts
+
+    def _unpadded(self) -> CscGraph:
+        def make() -> CscGraph:
+            twin = self._child(self._arrays, self._num_src)
+            twin._doubts, twin._padding = self._all_doubts(), None
+            twin._is_pooling = self._is_pooling
+            return twin
+
+        return self._cached_graph("unpadded", make) if self._padding else self
+
+    def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> CscGraph:
+        child = super()._child(arrays, num_src, *change)
+        if self._padding:
+            is_real = self._padding.is_real
+            for _, kept in change:
+                new_loops = jnp.ones(max(len(arrays[1]) - len(is_real), 0), bool)
+                is_real = jnp.concatenate([is_real, new_loops]) if kept is None else is_real[kept]
+            child._padding = self._padding._replace(is_real=is_real)
+        return child
 
     def _backend(self) -> Backend:
         return jax_backend(self._arrays[0])
@@ -77,7 +114,8 @@ class JaxGraph(CscGraph):
     def _kind(self) -> tuple[Any, ...]:
         self._refuse_stack()
         steps = tuple(kept is None for _, kept in self._lineage)
-        return JaxGraph, self._arrays[0].dtype, None, len(self._arrays), steps, self._is_pooling
+        traits = len(self._arrays), steps, self._is_pooling, bool(self._padding)
+        return JaxGraph, self._arrays[0].dtype, None, *traits
 
     def _caching(self, transient: bool) -> "JaxGraph":
         return self
@@ -103,6 +141,18 @@ class JaxGraph(CscGraph):
         return [*work_list, self._part(Part.DEGREES), *self._arrays]
 
 
+def from_edges(edges: Array, counts: Counts, subject: str) -> CscGraph:
+    padding = None
+    if is_traced(edges):
+        edges, padding = clamp(edges, counts, subject)
+    arrays, doubts = jax_backend(edges).derive_checked("from_edges", [edges], counts, subject)
+    graph: Any = _new_graph(arrays, counts.src)
+    graph._doubts = doubts
+    if padding:
+        graph._pad(padding)
+    return cast(CscGraph, graph)
+
+
 def _flatten(graph: JaxGraph) -> tuple[list[Any], _Layout]:
     """The leaves are those of a prepared graph, whatever it has been used for so far. So `jax.jit`
     does not trace again as a graph's cache fills, nor sort its edges at each call."""
@@ -113,13 +163,15 @@ def _flatten(graph: JaxGraph) -> tuple[list[Any], _Layout]:
     if len(reverse._arrays) == 2:
         leaves.append(reverse._part(Part.EDGE_IDS))
     leaves += [kept for _, kept in graph._lineage if kept is not None]
-    leaves += graph._status[:1] if graph._status else ()
+    leaves += [status for status, _, _ in graph._all_doubts()]
+    leaves += graph._padding[:1] if graph._padding else ()
     layout = _Layout(
         *graph._counts()[:2],
         len(graph._arrays) == 3,
         graph._is_pooling,
         tuple((before, kept is not None) for before, kept in graph._lineage),
-        graph._status[1:] if graph._status else None,
+        tuple((subject, tuple(counts)) for _, subject, counts in graph._all_doubts()),
+        bool(graph._padding),
     )
     if graph._can_keep():
         graph._flat = leaves, layout
@@ -142,9 +194,10 @@ def _unflatten(layout: _Layout, children: Sequence[Any]) -> JaxGraph:
     reverse = _from_walked(leaves[count : count + 6], layout.num_dst)
     rest = iter(leaves[count + 6 :])
     lineage = [(before, next(rest) if has_kept else None) for before, has_kept in layout.lineage]
-    status = (next(rest), *layout.checked) if layout.checked else None
+    doubts = [(next(rest), subject, counts) for subject, counts in layout.doubted]
+    padding = Padding(next(rest), doubts.pop()) if layout.is_padded else None
     for each in (graph, reverse, twin):
-        each._lineage, each._status = lineage, status
+        each._lineage, each._doubts, each._padding = lineage, doubts, padding
     graph._derived["reverse"], reverse._derived["reverse"] = reverse, twin
     graph._is_pooling, graph._flat = layout.is_pooling, (leaves, layout)
     return graph
@@ -171,8 +224,13 @@ def moved(graph: CscGraph, device: Any = None) -> CscGraph:
 
     twin = _new_graph([move(array) for array in graph._arrays], graph._num_src)
     twin._lineage = [(n, kept if kept is None else move(kept)) for n, kept in graph._lineage]
-    if backend.is_jax and graph._status:
-        twin._status = move(graph._status[0]), *graph._status[1:]
+    if backend.is_jax:
+        twin._doubts = [
+            (move(status), subject, counts) for status, subject, counts in graph._doubts
+        ]
+    if graph._padding:
+        is_real, (status, subject, counts) = graph._padding
+        twin._padding = Padding(move(is_real), (move(status), subject, counts))
     twin._is_pooling = graph._is_pooling
     return twin
 

@@ -25,6 +25,7 @@ class Packed:
 
     parts: dict[tuple[Part, bool], Array]
     table: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    _doubts = ()
 
     def _port(self, part: Part, is_reversed: bool, _stream: int) -> Array:
         return np.array(self.table) if part == Part.TABLE else self.parts[part, is_reversed]
@@ -39,6 +40,7 @@ _packed: "weakref.WeakKeyDictionary[Snapshots, dict[Hashable, Packed]]" = (
 def _graph_on_host(graph: CscGraph) -> CscGraph:
     if is_traced(graph._arrays):
         raise TypeError("Snapshots cannot hold graphs that JAX traces; make them beforehand")
+    graph.check()
     twin = _new_graph([np.asarray(array) for array in graph._arrays], graph._num_src)
     twin._lineage = [(n, kept if kept is None else np.asarray(kept)) for n, kept in graph._lineage]
     return twin

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from .. import _tree
+from .._errors import OutOfBoundsError
 from .._graph import CscGraph
 from .._jit import JitFunction
-from .._lookups import OutOfBoundsError
 from .._reach import reach
 from .._torch import autograd
 from .._watch import Usage, Watch

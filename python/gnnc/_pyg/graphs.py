@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric import EdgeIndex
 
+from .._backends import backend_of
+from .._doubts import Witness
 from .._dtypes import DType
 from .._graph import CscGraph, PendingGraph, begin_from_edges
 from .session import Refusal
@@ -29,7 +31,9 @@ class InvalidEdges(IndexError, ValueError):
 class _Entry(NamedTuple):
     graph: CscGraph
     versions: tuple[int, ...] | None
-    copies: list[torch.Tensor] | None
+    # Either the GPU verifies that the indices are the same, or the host compares them with copies.
+    witness: Witness | None
+    copies: list[torch.Tensor]
     stream: int
 
 
@@ -108,7 +112,8 @@ def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
 
 def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
-    tensor's. Otherwise that would take a synchronisation, and torch's versions tell."""
+    tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
+    verifies what they may have missed."""
     indices, is_cuda = _indices_of(edges), edges.is_cuda
     if is_captured(edges):
         return _make(_edge_list(edges, indices), counts)  # which each replay then does again
@@ -125,16 +130,21 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     if (
         entry is not None
         and (entry.versions, entry.stream) == (versions, stream)
-        and (entry.copies is None or all(map(torch.equal, entry.copies, indices)))
+        and (
+            entry.witness.vouches(indices, entry.graph._doubts)
+            if entry.witness
+            else all(map(torch.equal, entry.copies, indices))
+        )
     ):
         return lambda: entry.graph
 
     pending = _make(_edge_list(edges, indices), counts)
-    copies = None if has_versions else [each.clone() for each in indices]
+    witness = Witness(backend_of(last), indices) if has_versions else None
+    copies = [] if has_versions else [each.clone() for each in indices]
 
     def keep() -> CscGraph:
         graph = pending()
-        entries[key] = _Entry(graph, versions, copies, stream)
+        entries[key] = _Entry(graph, versions, witness, copies, stream)
         for old in list(entries)[:-_MOST_FOR_ONE_TENSOR]:
             entries.pop(old, None)
         return graph

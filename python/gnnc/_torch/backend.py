@@ -9,9 +9,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from .. import _lookups, _program, _tree
+from .. import _doubts, _program, _tree
 from .._backends.base import CPU, Array, Backend, View
 from .._derivations import Counts, Size, outputs_of
+from .._doubts import Doubt
 from .._dtypes import DTYPES, DType, name_of, supported
 from .._graph import CscGraph
 from .._program import Executable, Part
@@ -157,7 +158,13 @@ class TracedBackend(TorchBackend):
         torch._check(value <= limit)
         return value
 
-    def run(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+    def run(
+        self,
+        executable: Executable,
+        sizes: list[Size],
+        inputs: list[Any],
+        doubts: Sequence[Doubt] = (),
+    ) -> list[Array]:
         ports = list(zip(executable.inputs, inputs, strict=True))
         scalars = [value for port, value in ports if port.part == Part.SCALAR]
         tensors = [
@@ -165,12 +172,26 @@ class TracedBackend(TorchBackend):
             for port, value in ports
             if port.part != Part.SCALAR
         ]
+        statuses, subjects = [d[0] for d in doubts], "\n".join(d[1] for d in doubts)
+        counts = [count for doubt in doubts for count in doubt[2]]
+        device = self.torch_device
         return list(
-            torch.ops.gnnc.run(executable.handle, tensors, sizes, scalars, self.torch_device)
+            torch.ops.gnnc.run(
+                executable.handle, tensors, sizes, scalars, device, statuses, subjects, counts
+            )
         )
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
-        return list(torch.ops.gnnc.derive(derivation, arrays, list(counts)))
+        return list(torch.ops.gnnc.derive(derivation, arrays, list(counts), ""))
+
+    def derive_checked(
+        self, derivation: str, arrays: list[Array], counts: Counts, subject: str
+    ) -> tuple[list[Array], list[Doubt]]:
+        """On the CPU the operator raises when it runs."""
+        *made, status = torch.ops.gnnc.derive(derivation, arrays, list(counts), subject)
+        return made, [] if self.device == CPU else [
+            (status, subject, (counts[0], counts[1], counts[2]))
+        ]
 
 
 _eager_backends: dict[torch.device, TorchBackend] = {}
@@ -200,46 +221,61 @@ def torch_backend(tensor: torch.Tensor) -> TorchBackend:
 
 
 def _run(
-    handle: str, tensors: list[Array], sizes: list[int], scalars: list[float], device: torch.device
+    handle: str,
+    tensors: list[Array],
+    sizes: list[int],
+    scalars: list[float],
+    device: torch.device,
+    statuses: list[Array],
+    subjects: str,
+    counts: list[int],
 ) -> list[Array]:
+    """The last three are the doubts, each with a line of `subjects` and three of `counts`."""
     executable = _program.find(handle)
     arrays, numbers = iter(tensors), iter(scalars)
     inputs = [next(numbers if port.part == Part.SCALAR else arrays) for port in executable.inputs]
-    return _eager_backend(device).run(executable, sizes, inputs)
+    triples = zip(counts[::3], counts[1::3], counts[2::3], strict=True)
+    doubts = list(zip(statuses, subjects.splitlines(), triples, strict=True))
+    return _eager_backend(device).run(executable, sizes, inputs, doubts)
 
 
 def _run_fake(
-    handle: str, tensors: list[Array], sizes: list[Size], scalars: list[Any], device: torch.device
+    handle: str,
+    tensors: list[Array],
+    sizes: list[Size],
+    scalars: list[Any],
+    device: torch.device,
+    *_: Any,
 ) -> list[Array]:
     backend = TorchBackend(device)
     return [backend.empty(p.shape_for(sizes), p.dtype) for p in _program.find(handle).outputs]
 
 
-def _derive(derivation: str, arrays: list[Array], counts: list[int]) -> list[Array]:
-    contiguous = [array.contiguous() for array in arrays]
+def _derive(derivation: str, arrays: list[Array], counts: list[int], subject: str) -> list[Array]:
     backend = _eager_backend(arrays[0].device)
-    if derivation == "lookup":
-        return _lookups.checked(backend, contiguous[0], counts[0], can_wait=backend.device == CPU)
-    return backend.derive(derivation, contiguous, Counts(*counts))
+    made = backend.derive(derivation, [array.contiguous() for array in arrays], Counts(*counts))
+    if subject and backend.device == CPU:
+        _doubts.settle(backend, [(made[-1], subject, Counts(*counts))])
+    return made
 
 
-def _derive_fake(derivation: str, arrays: list[Array], counts: list[Size]) -> list[Array]:
+def _derive_fake(
+    derivation: str, arrays: list[Array], counts: list[Size], subject: str
+) -> list[Array]:
     backend = TorchBackend(arrays[0].device)
     index = backend.dtype_of(arrays[0], "the graph")
-    if derivation == "lookup":
-        return [backend.empty((2,), index), backend.empty((counts[2],), index)]
     specs = outputs_of(derivation, Counts(*counts), index, len(arrays) == 3, backend.device != CPU)
     return [backend.empty(shape, dtype) for shape, dtype in specs]
 
 
 _library = torch.library.Library("gnnc", "DEF")
 _library.define(
-    "run(str handle, Tensor[] tensors, SymInt[] sizes, Scalar[] scalars, Device device) "
-    "-> Tensor[]",
+    "run(str handle, Tensor[] tensors, SymInt[] sizes, Scalar[] scalars, Device device, "
+    "Tensor[] statuses, str subjects, SymInt[] counts) -> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.define(
-    "derive(str derivation, Tensor[] arrays, SymInt[] counts) -> Tensor[]",
+    "derive(str derivation, Tensor[] arrays, SymInt[] counts, str subject) -> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.impl("run", _run, "CompositeExplicitAutograd")

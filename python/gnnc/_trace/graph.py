@@ -104,7 +104,8 @@ class TracedGraph(MessagePassing):
                 example = make(self._example)
             self._tracer.implied.append((self._position, make))
             dims = {theirs: self.node.dims[ours] for theirs, ours in shared.items()}
-            child = TracedGraph(example, f"{self._name}.{call}", self._family, dims)
+            kind = type(self) if example._padding else TracedGraph
+            child = kind(example, f"{self._name}.{call}", self._family, dims)
             # Whether the example has a map can depend on how it was made, so a trace must not.
             child.node.is_mapped = call != "remove_self_loops()" or self.node.is_mapped
             kept = len(child._edge_axes) - (_EDGES not in shared)

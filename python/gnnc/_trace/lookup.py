@@ -73,7 +73,9 @@ def _search(table: values.Traced, ids: values.Traced, axis: int) -> values.Trace
         (ids >= -size) & (ids < size), f"an index is out of bounds for an axis of size {size}"
     )
     spread = shaping.expand_dims(table, list(range(axis, axis + ids.ndim)))
-    wanted = shaping.padded(elementwise.where(ids < 0, ids + size, ids), after=table.ndim - axis)
+    # Under JAX's tracing nothing is checked, and an index is clamped, as JAX's own are.
+    row = elementwise.clip(elementwise.where(ids < 0, ids + size, ids), 0, max(size - 1, 0))
+    wanted = shaping.padded(row, after=table.ndim - axis)
     at = axis + ids.ndim
     return reductions.pick(spread, wanted == creation.positions(spread, at), at)
 

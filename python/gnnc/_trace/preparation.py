@@ -1,8 +1,9 @@
 """What runs just before a program: its lookups, its random key and the checks of its data."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _lookups
@@ -10,6 +11,8 @@ from .._backends import Backend
 from .._call import run
 from .._compilation import Compilation
 from .._derivations import Size
+from .._doubts import CHECKS, NO_COUNTS, LateFault
+from .._errors import OutOfBoundsError
 from .._graph import CscGraph
 from .._program import Executable, Part
 from .dims import Dim
@@ -95,7 +98,40 @@ def computed_lookup(
         with backend.without_gradients():
             return run(backend, executable, arguments, sizes)[0]
 
-    return _lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)
+    graph = _lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)
+    if backend.is_transient():
+        # Indices that come from an invalid graph are as doubtful as it is.
+        inherited = [d for at in executable.graph_arguments for d in arguments[at]._doubts]
+        graph._doubts = [*inherited, *graph._doubts]
+    return graph
+
+
+def enforce_check(
+    executable: Executable, error: str, arguments: list[Any], sizes: Sizes, backend: Backend
+) -> None:
+    """`executable` gives one index, which is 0 unless the call must raise `error`."""
+    earlier = sizes.pop(CHECKS, [])
+    if backend.is_transient():
+        status = backend.empty((3,), "int64")
+        with backend.without_gradients():
+            status[:] = run(backend, executable, arguments, sizes)[0]
+        doubts = [(status, error, NO_COUNTS)]
+    else:
+        # As a lookup in a table of one row, so that a GPU is not waited for while the data stay.
+        with reported_as(error):
+            doubts = computed_lookup(executable, 1, arguments, sizes, backend)._doubts
+    if earlier or doubts:
+        sizes[CHECKS] = [*earlier, *doubts]
+
+
+@contextlib.contextmanager
+def reported_as(error: str) -> Iterator[None]:
+    try:
+        yield
+    except LateFault:
+        raise
+    except OutOfBoundsError:
+        raise ValueError(error) from None
 
 
 class StagedLookup:
@@ -120,15 +156,13 @@ class StagedLookup:
 
 
 class StagedCheck(StagedLookup):
-    """A lookup in a table of one row, so that a GPU is not waited for while the data stay as is."""
-
     def __init__(self, program: Program, check: Check) -> None:
         super().__init__(program.stage(check.faults, len(program.arguments)), 1)
         self._error = check.error
 
     def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
-        try:
-            if not backend.is_transient():
+        if backend.is_jax:
+            with reported_as(self._error):
                 super().__call__(arguments, sizes, backend, target)
-        except _lookups.OutOfBoundsError:
-            raise ValueError(self._error) from None
+        else:
+            enforce_check(self.compilation(target).forward, self._error, arguments, sizes, backend)

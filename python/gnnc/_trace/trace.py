@@ -365,10 +365,12 @@ class Tracer:
     def graph_argument(example: Any, name: str) -> Any:
         """The stand-in for a graph or for snapshots."""
         from .graph import TracedGraph
+        from .padded_graph import PaddedGraph
         from .snapshots import TracedSnapshots
 
-        kind = TracedSnapshots if isinstance(example, Snapshots) else TracedGraph
-        return kind(example, name, name)
+        if isinstance(example, Snapshots):
+            return TracedSnapshots(example, name, name)
+        return (PaddedGraph if example._padding else TracedGraph)(example, name, name)
 
     def _check_unedited(self, array: Any) -> None:
         """The program reads an array when it runs, and not when the function used it."""

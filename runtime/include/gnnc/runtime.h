@@ -21,9 +21,11 @@ GNNC_API const char *gnnc_last_error(void);
 
 #define GNNC_DEVICE_CPU (-1)
 
-/* Where and with what a call runs. */
+/* Where and with what a call runs. A GPU works in the stream's CUDA context, which may be green.
+ * For a default stream that is the thread's current context, or if it has none on the device, the
+ * primary one. */
 typedef struct gnnc_context {
-  int device;      /* GNNC_DEVICE_CPU, or the number of a CUDA device, in its primary context */
+  int device;      /* GNNC_DEVICE_CPU, or the number of a CUDA device */
   void *stream;    /* a CUstream, which may be capturing; NULL is the legacy default stream */
   void *workspace; /* on the device, and aligned to 16 bytes (256 on a GPU) */
   size_t workspace_bytes;
@@ -198,6 +200,43 @@ GNNC_API gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const 
 GNNC_API gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
                                          const gnnc_tensor_t *outputs, int num_outputs,
                                          const gnnc_context_t *context);
+
+/*--- Checks that do not wait
+ * ----------------------------------------------------------------------*/
+
+/* The host cannot read a status under capture, and would stall the device by waiting for one. So it
+ * can hand the status back as a doubt, for the device to act on. */
+#define GNNC_NOTE_WORDS 4
+typedef struct gnnc_doubt {
+  const int64_t *status;         /* [3] on the device: 0 or a fault, its position and its value */
+  int64_t note[GNNC_NOTE_WORDS]; /* whatever the caller will need in order to describe the fault */
+} gnnc_doubt_t;
+
+typedef struct gnnc_fault {
+  int64_t status[3], note[GNNC_NOTE_WORDS];
+} gnnc_fault_t;
+
+/* In stream order: if a status has a fault, fills the floating-point arrays among `results`, which
+ * are contiguous, with NaN, and posts the fault unless one is posted already. It can be captured.
+ */
+GNNC_API gnnc_status_t gnnc_doubts_enforce(const gnnc_doubt_t *doubts, int num_doubts,
+                                           const gnnc_tensor_t *results, int num_results,
+                                           const gnnc_context_t *context);
+
+/* Whether any device has posted a fault. This only reads host memory. */
+GNNC_API bool gnnc_fault_is_posted(void);
+/* Gives the posted fault, if there is one, and makes room for the next. Wait for the stream first,
+ * or work that is still queued may post the same fault again. */
+GNNC_API bool gnnc_fault_take(gnnc_fault_t *fault);
+
+/* A digest is int64 [GNNC_DIGEST_WORDS] on the device: a status, and then hashes of an array with
+ * any strides. The first call clears the status and stores the hashes. The second sets the status
+ * to (1, 0, 0) if the array has changed since. */
+#define GNNC_DIGEST_WORDS (3 + 512)
+GNNC_API gnnc_status_t gnnc_digest_record(const gnnc_tensor_t *array, int64_t *digest,
+                                          const gnnc_context_t *context);
+GNNC_API gnnc_status_t gnnc_digest_verify(const gnnc_tensor_t *array, int64_t *digest,
+                                          const gnnc_context_t *context);
 
 /*--- The disk cache
  * ------------------------------------------------------------------------------*/
