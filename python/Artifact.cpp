@@ -121,9 +121,8 @@ public:
   }
 
   py::bytes link(int capability) const {
-    gnnc_bytes_t cubins{};
-    check(gnnc_module_link(module.get(), capability, &cubins));
-    std::unique_ptr<gnnc_bytes_t, decltype(&gnnc_bytes_free)> owner(&cubins, gnnc_bytes_free);
+    Bytes cubins;
+    check(withoutGil([&] { return gnnc_module_link(module.get(), capability, &cubins); }));
     return {cubins.data, cubins.size};
   }
 

@@ -3,11 +3,11 @@
 #ifndef GNNC_PYTHON_BINDING_H
 #define GNNC_PYTHON_BINDING_H
 
+#include "Gil.h"
 #include "gnnc/runtime.h"
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <unistd.h>
 
 namespace py = pybind11;
 
@@ -26,29 +26,6 @@ namespace gnnc::python {
   else
     py::set_error(status == GNNC_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError, text);
   throw py::error_already_set();
-}
-
-/// While the interpreter ends, Python before 3.14 kills a daemon thread that asks for the GIL, by
-/// unwinding its stack. Our destructors would then abort the process, so the thread waits instead.
-template <typename Call>
-auto parkedIfKilled(Call call) noexcept {
-  try {
-    return call();
-  } catch (...) {
-    while (true)
-      pause();
-  }
-}
-
-template <typename Call>
-auto withoutGil(Call call) {
-  struct Released {
-    PyThreadState *state = PyEval_SaveThread();
-    ~Released() {
-      parkedIfKilled([&] { PyEval_RestoreThread(state); });
-    }
-  } released;
-  return call();
 }
 
 inline void check(gnnc_status_t status) {

@@ -5,6 +5,7 @@ pybind11_add_module(_native MODULE NO_EXTRAS
   Artifact.cpp
   Dag.cpp
   Function.cpp
+  Gil.cpp
   Graphs.cpp
   Io.cpp
   Native.cpp

@@ -5,6 +5,7 @@
 #include "Function.h"
 #include "Graphs.h"
 #include "gnnc/io.h"
+#include "io/Draft.h"
 
 #include <chrono>
 
@@ -26,12 +27,7 @@ public:
       return static_cast<Watcher *>(self)->tell(share);
     };
     options.user_data = this;
-    state = PyEval_SaveThread();
-    gnnc_status_t status = call();
-    parkedIfKilled([&] { PyEval_RestoreThread(state); });
-    if (raised)
-      std::rethrow_exception(raised);
-    check(status);
+    check(native.run(call));
   }
 
 private:
@@ -41,22 +37,16 @@ private:
     if (share < 1 && Clock::now() < next)
       return true;
     next = Clock::now() + kInterval;
-    parkedIfKilled([&] { PyEval_RestoreThread(state); });
-    try {
+    return native.callBack([&] {
       if (PyErr_CheckSignals() != 0)
         throw py::error_already_set();
       function(share);
-    } catch (const std::exception &) {
-      raised = std::current_exception();
-    }
-    state = PyEval_SaveThread();
-    return !raised;
+    });
   }
 
   static constexpr std::chrono::milliseconds kInterval{50};
   py::object function;
-  PyThreadState *state = nullptr;
-  std::exception_ptr raised;
+  NativeCall native;
   Clock::time_point next = Clock::now() + kInterval;
 };
 
@@ -130,9 +120,31 @@ void writeGraph(const std::string &path, const py::tuple &fields, const py::tupl
   });
 }
 
+void bindDrafts(py::module_ &m) {
+  using runtime::io::Draft;
+  static constexpr auto checkErrno = [](int error) {
+    if (error != 0)
+      raise(GNNC_SYSTEM_ERROR, std::strerror(error), error);
+  };
+  py::class_<Draft>(m, "Draft")
+      .def(py::init([](const std::string &target) {
+        auto draft = withoutGil([&] { return std::make_unique<Draft>(target); });
+        checkErrno(draft->error());
+        return draft;
+      }))
+      .def("path", [](const Draft &self) { return py::bytes(self.path()); })
+      .def("commit",
+           [](const Draft &self) {
+             self.copyPermissions();
+             checkErrno(withoutGil([&] { return self.commit(); }));
+           })
+      .def("discard", [](Draft &self) { withoutGil([&] { self.discard(); }); });
+}
+
 } // namespace
 
 void bindFiles(py::module_ &m) {
+  bindDrafts(m);
   py::class_<ArrayFile>(m, "ArrayFile")
       .def(py::init(&openArray))
       .def("describe",

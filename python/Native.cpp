@@ -47,7 +47,7 @@ void bindEnvironment(py::module_ &m) {
     return value.resultOf(GNNC_OK);
   });
   m.def("cache_store", [](const std::string &key, const std::string &value) {
-    withoutGil([&] { gnnc_cache_store(key.c_str(), value.data(), value.size()); });
+    check(withoutGil([&] { return gnnc_cache_store(key.c_str(), value.data(), value.size()); }));
   });
   m.def("cuda_capability", [](int device) {
     int capability = 0;
@@ -74,6 +74,7 @@ void bindEnvironment(py::module_ &m) {
 } // namespace
 
 PYBIND11_MODULE(_native, m) {
+  NativeCall::stopOnSignals();
   bindArtifacts(m);
   bindCompiler(m);
   bindFunctions(m);

@@ -4,6 +4,8 @@
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Target/Artifact.h"
 
+#include "mlir/Pass/PassInstrumentation.h"
+
 #include <link.h>
 
 namespace mlir::gnn {
@@ -54,12 +56,44 @@ static std::optional<SmallVector<Target>> parseTargets(StringRef list, Location 
   return targets;
 }
 
+namespace {
+
+/// Fails a pipeline at its next pass, once the caller has left.
+struct StopBetweenPasses : PassInstrumentation {
+  void runBeforePass(Pass *pass, Operation *) override {
+    if (gnnc::shouldStop())
+      signalPassFailure(pass);
+  }
+};
+
+/// A copy, since a compilation that is stopped outlives its call.
+struct OwnedRequest {
+  explicit OwnedRequest(const gnnc_compile_request_t &request)
+      : source(StringRef(request.source, request.source ? request.source_size : 0)),
+        target(orEmpty(request.target)), stage(orEmpty(request.stage)),
+        schedule(orEmpty(request.schedule)) {
+    if (request.source_name)
+      sourceName = request.source_name;
+  }
+
+  gnnc_compile_request_t view() const {
+    return {source.data(),  source.size(), sourceName ? sourceName->c_str() : nullptr,
+            target.c_str(), stage.c_str(), schedule.c_str()};
+  }
+
+  std::string source, target, stage, schedule;
+  std::optional<std::string> sourceName;
+};
+
+} // namespace
+
 static FailureOr<std::string> compileArtifact(const gnnc_compile_request_t &request,
                                               ModuleOp module, ArrayRef<Target> targets) {
   ArtifactWriter artifact;
   for (const Target &target : targets) {
     OwningOpRef<ModuleOp> copy = module.clone();
     PassManager passes(module.getContext());
+    passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
     std::string name = target.name();
     gnnc_compile_request_t single = request;
     single.target = name.c_str();
@@ -96,6 +130,7 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
     return compileArtifact(request, *module, *targets);
 
   PassManager passes(&context);
+  passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
   Stage last = stopsEarly ? static_cast<Stage>(named - kStageNames.begin()) : Stage::LLVM;
   if (failed(buildPipeline(passes, targets->front(), last, orEmpty(request.schedule), nowhere)) ||
       failed(passes.run(*module)))
@@ -115,9 +150,14 @@ gnnc_status_t gnnc_compile(const gnnc_compile_request_t *request, gnnc_bytes_t *
     *output = {};
   if (!request || !output)
     return GNNC_INVALID_ARGUMENT;
-  return mlir::gnn::runSession(
-      output, [&](mlir::MLIRContext &context) { return mlir::gnn::compile(*request, context); });
+  using namespace mlir::gnn;
+  return runSession(output, gnnc::OnStop::Leave,
+                    [owned = OwnedRequest(*request)](mlir::MLIRContext &context) {
+                      return compile(owned.view(), context);
+                    });
 }
+
+void gnnc_private_set_compiler_stop_check(gnnc::StopCheck check) { gnnc::stopCheck = check; }
 
 void gnnc_compile_key(const gnnc_compile_request_t *request, char key[GNNC_KEY_SIZE]) {
   if (request && key)

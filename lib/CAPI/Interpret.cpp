@@ -21,6 +21,8 @@ static Tensor read(const gnnc_tensor_t &tensor) {
   Tensor elements(llvm::product_of(ArrayRef(tensor.shape, tensor.rank)));
   unsigned bytes = bytesOf(tensor.dtype);
   for (auto [index, element] : llvm::enumerate(elements)) {
+    if (gnnc::shouldStop())
+      break;
     uint64_t word = 0;
     std::memcpy(&word, static_cast<const char *>(tensor.data) + index * bytes, bytes);
     APInt bits(8 * bytes, word);
@@ -37,6 +39,8 @@ static Tensor read(const gnnc_tensor_t &tensor) {
 static void write(const Tensor &elements, const gnnc_tensor_t &tensor) {
   unsigned bytes = bytesOf(tensor.dtype);
   for (auto [index, element] : llvm::enumerate(elements)) {
+    if (gnnc::shouldStop())
+      break;
     uint64_t word = element.integer;
     if (const llvm::fltSemantics *semantics = semanticsOf(tensor.dtype)) {
       APFloat number(element.real);
@@ -95,6 +99,8 @@ static LogicalResult call(std::string_view bytes, StringRef name, const int64_t 
   std::vector<Argument> arguments(function.getNumArguments());
   for (const format::Port *port : *signature->inputs())
     receive(port->part(), read(*inputs++), arguments[port->index()]);
+  if (gnnc::shouldStop())
+    return failure();
 
   FailureOr<std::vector<Tensor>> results = interpret(function, sizesByName, std::move(arguments));
   if (failed(results))
@@ -114,10 +120,11 @@ gnnc_status_t gnnc_interpret(const void *artifact, size_t size, const char *func
     *diagnostics = {};
   if (!artifact || !function || !diagnostics)
     return GNNC_INVALID_ARGUMENT;
-  return gnn::runSession(diagnostics, [&](MLIRContext &context) -> FailureOr<std::string> {
+  auto work = [&](MLIRContext &context) -> FailureOr<std::string> {
     if (failed(gnn::reference::call({static_cast<const char *>(artifact), size}, function, sizes,
                                     inputs, outputs, context)))
       return failure();
     return std::string();
-  });
+  };
+  return gnn::runSession(diagnostics, gnnc::OnStop::Wait, work);
 }

@@ -2,17 +2,47 @@
 
 #include "gnnc/Pipelines/Pipelines.h"
 #include "gnnc/compiler.h"
+#include "io/Draft.h"
 
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/Error.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 
 using Work = function_ref<LogicalResult(const llvm::MemoryBuffer &, raw_ostream &)>;
+
+static std::error_code writeFile(StringRef path, StringRef contents) {
+  std::error_code error;
+  llvm::raw_fd_ostream file(path, error);
+  if (error)
+    return error;
+  file << contents;
+  file.close();
+  error = file.error();
+  file.clear_error();
+  return error;
+}
+
+static std::error_code replaceFile(const std::string &path, StringRef contents) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  // A pipe or a device is written to, not replaced.
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error))
+    return writeFile(path, contents);
+  fs::path target = fs::weakly_canonical(path, error);
+  if (error)
+    return error;
+  gnnc::runtime::io::Draft draft(target);
+  if (draft.error())
+    return {draft.error(), std::generic_category()};
+  if ((error = writeFile(draft.path(), contents)))
+    return error;
+  draft.copyPermissions();
+  return {draft.commit(), std::generic_category()};
+}
 
 /// Runs `work` from one file to another, which is left as it was unless the work succeeds.
 static int runTool(StringRef inputName, StringRef outputName, Work work) {
@@ -27,15 +57,14 @@ static int runTool(StringRef inputName, StringRef outputName, Work work) {
   if (std::optional<std::string> problem = gnn::checkSourceLimits(input->getBuffer()))
     return fail(inputName + ": " + *problem);
 
-  bool diagnosed = false;
-  llvm::Error outcome = llvm::writeToOutput(outputName, [&](raw_ostream &output) -> llvm::Error {
-    diagnosed = failed(work(*input, output));
-    return diagnosed ? llvm::createStringError("failed") : llvm::Error::success();
-  });
-  if (!outcome)
-    return EXIT_SUCCESS;
-  error = llvm::toString(std::move(outcome));
-  return diagnosed ? EXIT_FAILURE : fail(error);
+  if (outputName == "-")
+    return succeeded(work(*input, llvm::outs())) ? EXIT_SUCCESS : EXIT_FAILURE;
+  std::string contents;
+  llvm::raw_string_ostream output(contents);
+  if (failed(work(*input, output)))
+    return EXIT_FAILURE;
+  std::error_code problem = replaceFile(outputName.str(), contents);
+  return problem ? fail("'" + outputName + "': " + problem.message()) : EXIT_SUCCESS;
 }
 
 int gnnc_opt_main(int argc, char **argv) {

@@ -2,6 +2,7 @@
 
 #include "Search.h"
 
+#include "core/Stopping.h"
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -47,7 +48,8 @@ struct Array {
 
 void forEachPoint(const Point &shape, function_ref<void(const Point &)> visit) {
   Point point(shape.size(), 0);
-  for (int64_t remaining = llvm::product_of(shape); remaining > 0; --remaining) {
+  for (int64_t remaining = llvm::product_of(shape); remaining > 0 && !gnnc::shouldStop();
+       --remaining) {
     visit(point);
     for (size_t axis : llvm::reverse(llvm::seq(shape.size()))) {
       if (++point[axis] < shape[axis])
@@ -216,7 +218,7 @@ public:
     Array &input = at(op.getInput()), &weight = at(op.getWeight()), &result = at(op);
     int64_t depth = input.shape.back(), columns = result.shape.back();
     bool transposed = op.getTransposed();
-    for (int64_t row : llvm::seq(input.rows()))
+    for (int64_t row = 0; row < input.rows() && !gnnc::shouldStop(); ++row)
       for (int64_t m : llvm::seq(columns))
         for (int64_t k : llvm::seq(depth))
           result.at(row, m) += input.at(row, k) * (transposed ? weight.at(m, k) : weight.at(k, m));
@@ -224,7 +226,7 @@ public:
 
   void run(OuterSumOp op) {
     Array &lhs = at(op.getLhs()), &rhs = at(op.getRhs()), &result = at(op);
-    for (int64_t row : llvm::seq(lhs.rows()))
+    for (int64_t row = 0; row < lhs.rows() && !gnnc::shouldStop(); ++row)
       for (int64_t k : llvm::seq(lhs.shape.back()))
         for (int64_t m : llvm::seq(rhs.shape.back()))
           result.at(k, m) += lhs.at(row, k) * rhs.at(row, m);
@@ -241,7 +243,7 @@ public:
     for (auto [initial, last] : llvm::zip(op.getCarries(), op.getResults()))
       at(last).elements = at(initial).elements;
 
-    for (int64_t round : llvm::seq(rounds)) {
+    for (int64_t round = 0; round < rounds && !gnnc::shouldStop(); ++round) {
       int64_t position = op.getReverse() ? rounds - 1 - round : round;
       int64_t first = std::min(position * longestRun, steps);
       Interpreter body(sizes);
@@ -280,12 +282,15 @@ public:
   }
 
   void run(Block &block) {
-    for (Operation &op : block.without_terminator())
+    for (Operation &op : block.without_terminator()) {
+      if (gnnc::shouldStop())
+        return;
       TypeSwitch<Operation *>(&op)
           .Case<GatherOp, ReduceOp, EdgeSoftmaxOp, DegreeOp, IotaOp, MapOp, BroadcastOp, CollapseOp,
                 ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp, ScanOp, SearchOp>(
               [&](auto op) { run(op); })
           .Case<ReshapeOp, StopGradientOp, VariableOp>([&](auto op) { copy(op); });
+    }
   }
 
 private:
@@ -340,6 +345,8 @@ FailureOr<std::vector<Tensor>> interpret(func::FuncOp function,
   if (externs.wasInterrupted())
     return failure();
   interpreter.run(function.front());
+  if (gnnc::shouldStop())
+    return failure();
 
   std::vector<Tensor> results;
   for (Value result : function.front().getTerminator()->getOperands())

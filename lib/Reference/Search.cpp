@@ -2,6 +2,8 @@
 
 #include "Search.h"
 
+#include "core/Stopping.h"
+
 #include <cmath>
 #include <set>
 
@@ -120,7 +122,7 @@ private:
   }
 
   void meet(Ranking &best, size_t size, Region &measure, int64_t row) {
-    if (row < 0 || row >= rows)
+    if (row < 0 || row >= rows || gnnc::shouldStop())
       return;
     if (auto distance = static_cast<float>(evaluate(measure, row).real); !std::isnan(distance))
       best.emplace(distance, row);
@@ -160,7 +162,7 @@ void interpretSearch(SearchOp op, int64_t rows, function_ref<Operand(Value)> at)
   Operand distances = at(op.getDistances()), found = at(op.getFound());
   llvm::fill(distances.elements, Scalar{.real = std::numeric_limits<double>::infinity()});
   llvm::fill(found.elements, Scalar{.integer = -1});
-  for (int64_t query : llvm::seq(found.shape[0])) {
+  for (int64_t query = 0; query < found.shape[0] && !gnnc::shouldStop(); ++query) {
     int64_t place = query * op.getWanted();
     for (auto [distance, row] : Searcher(op, rows, at, query).search()) {
       distances.elements[place].real = distance;

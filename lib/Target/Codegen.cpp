@@ -1,5 +1,6 @@
 #include "Codegen.h"
 
+#include "core/Stopping.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 #include "gnnc/Target/Variant.h"
 
@@ -14,8 +15,10 @@
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/BuryPointer.h"
 #include "llvm/Support/CommandLine.h"
@@ -44,11 +47,41 @@ void registerKernelTranslations(DialectRegistry &registry) {
 
 namespace {
 
+/// Once the caller has left, LLVM skips every pass that it can, and so ends sooner.
+struct StopGate : llvm::OptPassGate {
+  bool isEnabled() const override { return flag && *flag; }
+  bool shouldRunPass(StringRef, StringRef) const override { return false; }
+
+  /// That of the thread that made the gate, since a pool's threads have none.
+  const std::atomic<bool> *flag = gnnc::stopFlag;
+};
+
+bool isStopped(llvm::Module &module) { return module.getContext().getOptPassGate().isEnabled(); }
+
+/// Runs after each function's code is emitted. Once the caller has left, it marks the next
+/// function as defined elsewhere, so that LLVM generates no code for it.
+struct SkipRestIfStopped : llvm::FunctionPass {
+  static inline char id = 0;
+  SkipRestIfStopped() : FunctionPass(id) {}
+
+  void getAnalysisUsage(llvm::AnalysisUsage &usage) const override { usage.setPreservesAll(); }
+
+  bool runOnFunction(llvm::Function &function) override {
+    llvm::Module &module = *function.getParent();
+    auto next = std::find_if_not(std::next(function.getIterator()), module.end(),
+                                 std::mem_fn(&llvm::Function::isDeclaration));
+    if (next != module.end() && isStopped(module))
+      next->setLinkage(llvm::GlobalValue::AvailableExternallyLinkage);
+    return false;
+  }
+};
+
 /// LLVM ends the process over code that it cannot generate, such as a hand-written kernel with an
 /// instruction that the target lacks. This turns that into a diagnostic.
 class Backend {
 public:
   Backend() {
+    context->setOptPassGate(gate);
     context->setDiagnosticHandlerCallBack(
         [](const llvm::DiagnosticInfo *info, void *self) {
           llvm::raw_string_ostream stream(static_cast<Backend *>(self)->errors);
@@ -64,6 +97,8 @@ public:
   /// After a fatal error LLVM's objects are not safe to destroy. So `work` owns them, and they
   /// leak.
   void run(function_ref<void()> work) {
+    if (gate.isEnabled())
+      return;
     static std::once_flag installed;
     std::call_once(installed, [] { llvm::install_fatal_error_handler(escape); });
     current = this;
@@ -77,7 +112,7 @@ public:
 
   LogicalResult report(Location loc, const Target &target) const {
     if (errors.empty())
-      return success();
+      return failure(gate.isEnabled());
     return emitError(loc) << "cannot generate these kernels for " << target.name() << ": "
                           << StringRef(errors).trim();
   }
@@ -93,6 +128,7 @@ private:
   }
 
   static inline thread_local Backend *current = nullptr;
+  StopGate gate;
   std::unique_ptr<llvm::LLVMContext> context = std::make_unique<llvm::LLVMContext>();
   std::string errors;
   std::jmp_buf start{};
@@ -151,11 +187,14 @@ static void retarget(llvm::Module &module, llvm::TargetMachine &machine) {
 /// The generators have vectorised and unrolled already, so only tidying is left. LLVM's full
 /// pipeline would take several times as long, and move loads away from where they were put.
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::PassInstrumentationCallbacks callbacks;
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
+  callbacks.registerShouldRunOptionalPassCallback(
+      [&](StringRef, llvm::Any) { return !isStopped(module); });
+  llvm::PassBuilder builder(&machine, llvm::PipelineTuningOptions(), std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);
@@ -182,10 +221,13 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
 
 static std::string emit(llvm::Module &module, llvm::TargetMachine &machine,
                         llvm::CodeGenFileType type) {
+  if (isStopped(module))
+    return {};
   SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
   llvm::legacy::PassManager passes;
   machine.addPassesToEmitFile(passes, stream, nullptr, type);
+  passes.add(new SkipRestIfStopped);
   passes.run(module);
   return code.str().str();
 }

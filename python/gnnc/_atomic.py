@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+
+from . import _native
 
 
 @contextlib.contextmanager
@@ -17,18 +17,15 @@ def replacing(name: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         with path.open("wb") as file:  # a pipe or a device is not replaced
             yield file
         return
-    target = path.resolve()
-    temporary = target.with_name(f".gnnc-{secrets.token_hex(8)}")
     try:
-        with temporary.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
+        draft = _native.Draft(os.fsencode(path.resolve()))
+        try:
+            with open(draft.path(), "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.commit()
+        finally:
+            draft.discard()
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()

@@ -4,6 +4,7 @@
 #include "core/Guard.h"
 #include "core/Library.h"
 #include "core/Module.h"
+#include "core/Stopping.h"
 #include "cpu/Threads.h"
 #include "graph/Derive.h"
 
@@ -41,6 +42,8 @@ gnnc_status_t gnnc_find_library(const char *name, gnnc_bytes_t *path) {
     *path = handOver(Library(&given(name, "name"), "").path());
   });
 }
+
+void gnnc_private_set_runtime_stop_check(gnnc::StopCheck check) { gnnc::stopCheck = check; }
 
 int gnnc_get_num_threads(void) { return threadCount(); }
 
@@ -140,8 +143,8 @@ bool gnnc_cache_load(const char *key, gnnc_bytes_t *value) {
   return found;
 }
 
-void gnnc_cache_store(const char *key, const void *value, size_t size) {
-  guarded([&] {
+gnnc_status_t gnnc_cache_store(const char *key, const void *value, size_t size) {
+  return guarded([&] {
     storeInCache(&given(key, "key"), {&given(static_cast<const char *>(value), "value"), size});
   });
 }

@@ -10,7 +10,8 @@ namespace gnnc::runtime {
 /// Nothing if the entry is missing or damaged.
 std::optional<std::string> loadFromCache(std::string_view key);
 
-/// A folder that is read-only or full only costs time later, so failures are not reported.
+/// It keeps the cache within GNNC_CACHE_MIB, and throws if that is no number. A folder that is
+/// read-only or full only costs time later, so such failures are not reported.
 void storeInCache(std::string_view key, std::string_view value);
 
 } // namespace gnnc::runtime

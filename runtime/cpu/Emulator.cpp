@@ -1,6 +1,7 @@
 #include "cpu/Emulator.h"
 
 #include "core/Error.h"
+#include "cpu/Threads.h"
 
 #include <algorithm>
 #include <array>
@@ -15,6 +16,7 @@
 #include <random>
 #include <ucontext.h>
 #include <unordered_set>
+#include <utility>
 
 namespace gnnc::runtime {
 namespace {
@@ -102,10 +104,13 @@ struct Warp {
 class Emulator {
 public:
   Emulator(const EmulatedLaunch &launch, uint32_t seed)
-      : launch(launch), reversed(seed % 2), random(seed) {
+      : launch(launch), reversed(seed % 2), random(seed), outer(std::exchange(current, this)) {
     std::iota(order.begin(), order.end(), 0);
     std::shuffle(order.begin(), order.end(), random);
   }
+
+  Emulator(const Emulator &) = delete;
+  ~Emulator() { current = outer; }
 
   void run() {
     int64_t warps = launch.blocks * warpsPerBlock();
@@ -184,6 +189,7 @@ private:
 
   void runWarp() {
     for (uint32_t next : order) {
+      stopIfAsked();
       lane = next;
       launch.thread(launch.arguments, warp->block);
     }
@@ -216,6 +222,7 @@ private:
     for (Lane &each : warp->lanes)
       each.state = Lane::State::Runnable;
     do {
+      stopIfAsked();
       for (uint32_t next : order) {
         lane = next;
         if (currentLane().state == Lane::State::Runnable)
@@ -264,6 +271,8 @@ private:
   const EmulatedLaunch &launch;
   bool reversed, hasBarriers = false;
   std::minstd_rand random;
+  /// A signal's handler may launch a kernel in the middle of another.
+  Emulator *outer;
   std::array<uint32_t, kWarpThreads> order{};
   /// The one that runs, whose stacks the next one takes over; and those that wait at barriers.
   std::unique_ptr<Warp> warp;
@@ -283,9 +292,7 @@ thread_local Emulator *Emulator::current = nullptr;
 void emulate(const EmulatedLaunch &launch) {
   // A simple count would give a function of two launches the same direction in every call.
   static std::atomic<uint32_t> launches = 0;
-  auto emulator = std::make_unique<Emulator>(launch, std::mt19937(++launches)());
-  Emulator::current = emulator.get();
-  emulator->run();
+  std::make_unique<Emulator>(launch, std::mt19937(++launches)())->run();
 }
 
 uint32_t simt::threadId() { return Emulator::current->threadId(); }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <queue>
 #include <random>
+#include <utility>
 
 namespace gnnc::runtime {
 
@@ -45,9 +46,12 @@ static void perform(const Task &task) {
 void runOnHost(const Source &source) {
   struct AtOnce : Sink {
     Id add(Task task, std::span<const Id>) override {
+      if (std::exchange(hasBegun, true))
+        stopIfAsked();
       perform(task);
       return kStart;
     }
+    bool hasBegun = false;
   } sink;
   source(sink);
 }
@@ -76,6 +80,7 @@ void runOnHostShuffled(const Source &source) {
   while (!ready.empty()) {
     Sink::Id id = ready.top().second;
     ready.pop();
+    stopIfAsked();
     perform(schedule->tasks[id]);
     for (Sink::Id next : successors[id])
       if (--awaited[next] == 0)

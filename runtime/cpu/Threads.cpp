@@ -1,6 +1,7 @@
 #include "cpu/Threads.h"
 
 #include "core/Error.h"
+#include "core/Stopping.h"
 #include "cpu/OpenMP.h"
 
 #include <unsupported/Eigen/CXX11/ThreadPool>
@@ -53,17 +54,30 @@ struct Job {
   const std::function<void(int64_t)> *task;
   int64_t count;
   std::atomic<int64_t> claimed = 0, finished = 0;
+  std::atomic<bool> isStopped = false;
 
   void work() {
     int64_t done = 0;
-    for (int64_t index = claimed++; index < count; index = claimed++, ++done)
+    for (int64_t index = claimed++; index < count; index = claimed++, ++done) {
       (*task)(index);
+      if (shouldStop()) {
+        isStopped = true;
+        done += std::max<int64_t>(count - claimed.exchange(count), 0);
+      }
+    }
     if ((finished += done) == count)
       finished.notify_all();
   }
 };
 
+[[noreturn]] void failAsStopped() { fail(GNNC_CANCELLED, "the caller cancelled"); }
+
 } // namespace
+
+void stopIfAsked() {
+  if (shouldStop())
+    failAsStopped();
+}
 
 int threadCount() { return threadSetting(); }
 
@@ -76,8 +90,11 @@ void setThreadCount(int threads) {
 void parallelFor(int64_t count, const std::function<void(int64_t)> &task) {
   int threads = threadCount();
   if (count <= 1 || threads == 1) {
-    for (int64_t index = 0; index < count; ++index)
+    for (int64_t index = 0; index < count; ++index) {
+      if (index > 0)
+        stopIfAsked();
       task(index);
+    }
     return;
   }
   auto job = std::make_shared<Job>();
@@ -102,6 +119,8 @@ void parallelFor(int64_t count, const std::function<void(int64_t)> &task) {
     job->work();
   for (int64_t seen = job->finished; seen < count; seen = job->finished)
     job->finished.wait(seen);
+  if (job->isStopped)
+    failAsStopped();
 }
 
 void parallelForChecked(int64_t count, const std::function<void(int64_t)> &task) {

@@ -9,7 +9,11 @@ namespace gnnc::runtime {
 int threadCount();
 void setThreadCount(int threads);
 
+/// Throws GNNC_CANCELLED if the caller wants this thread's work to end. See core/Stopping.h.
+void stopIfAsked();
+
 /// Runs `task(0)` to `task(count - 1)` on the calling thread and its helpers. Tasks must not throw.
+/// Between tasks it may stop, as `stopIfAsked` does, once those that have begun have ended.
 void parallelFor(int64_t count, const std::function<void(int64_t)> &task);
 
 /// The same for tasks that may throw. Those after a failed one may be skipped. When all have ended,

@@ -8,6 +8,7 @@
 #include "core/Error.h"
 #include "core/Library.h"
 #include "cuda/CudnnAbi.h"
+#include "cuda/Linker.h"
 
 #include <array>
 #include <cstdlib>
@@ -37,7 +38,7 @@ Library open(bool onHost) {
   Library library(chosen && *chosen ? chosen : "libcudnn_ext.so.9", "");
   // cuDNN looks for NVRTC only where its own wheel would have it, or among the loaded libraries.
   try {
-    Library("libnvrtc.so.13", "");
+    openRtc();
   } catch (const Error &) { // NOLINT(bugprone-empty-catch): it may be built for another NVRTC
   }
   return library;
@@ -82,9 +83,12 @@ void *findInCudnn(CudnnEntry entry, int device) {
   try {
     return cudnn(/*onHost=*/false).require(entry.symbol);
   } catch (const Error &cause) {
+    // The wheels for CUDA 12 and 13 have the same files, so a plain install would break a torch.
     fail(GNNC_UNAVAILABLE, "this needs cuDNN ", entry.release, " or later", loadedRelease(), ": ",
-         cause.what(), ". Run pip install 'nvidia-cudnn-cu13>=", entry.release, "', or set ",
-         kOverride, " to the libcudnn_ext.so.9 of such a release");
+         cause.what(),
+         ". Run pip install --no-deps --target ~/cudnn 'nvidia-cudnn-cu13>=", entry.release,
+         "', which leaves PyTorch's own alone, and set ", kOverride,
+         "=~/cudnn/nvidia/cudnn/lib/libcudnn_ext.so.9");
   }
 }
 

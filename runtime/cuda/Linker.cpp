@@ -4,6 +4,7 @@
 #include "core/Error.h"
 #include "core/Library.h"
 #include "core/Profiling.h"
+#include "core/Stopping.h"
 #include "cpu/Threads.h"
 #include "cuda/Abi.h"
 #include "cuda/Driver.h"
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <atomic>
 #include <elf.h>
+#include <memory>
 #include <numeric>
 #include <ranges>
 
@@ -41,9 +43,22 @@ static const abi::JitLink &jitLink() {
   return api;
 }
 
+Library openRtc() {
+  Library library = openNvidiaLibrary("libnvrtc");
+  decltype(abi::Rtc::Version) version = nullptr;
+  library.bind(version, "nvrtcVersion");
+  int major = 0, minor = 0;
+  version(&major, &minor);
+  // NVRTC 13.0 asks the system for this by name, and so misses it in a wheel's folder unless it is
+  // loaded already.
+  std::string path = library.path(), folder = path.substr(0, path.rfind('/') + 1);
+  Library::ifFound(concat(folder, "libnvrtc-builtins.so.", major, ".", minor));
+  return library;
+}
+
 static const abi::Rtc &rtc() {
   static const abi::Rtc api = [] {
-    Library library = openNvidiaLibrary("libnvrtc");
+    Library library = openRtc();
     abi::Rtc bound{};
 #define GNNC_BIND(name) library.bind(bound.name, "nvrtc" #name)
     GNNC_BIND(Version);
@@ -159,8 +174,13 @@ static std::string cubinOf(const Image &image, int capability) {
   std::string architecture = concat("-arch=sm_", capability);
   std::string key = concat(image.digest(), " nvJitLink ", major, ".", minor, " ", architecture);
   if (int rtcMajor = 0, rtcMinor = 0;
-      !image.sources.empty() && rtc().Version(&rtcMajor, &rtcMinor) == 0)
+      !image.sources.empty() && rtc().Version(&rtcMajor, &rtcMinor) == 0) {
+    if (std::pair(rtcMajor, rtcMinor) > std::pair<int, int>(major, minor))
+      fail(GNNC_UNAVAILABLE, "nvJitLink ", major, ".", minor, " cannot link what the newer NVRTC ",
+           rtcMajor, ".", rtcMinor, " compiles; run pip install 'nvidia-cuda-nvrtc==", major, ".",
+           minor, ".*'");
     key += concat(" NVRTC ", rtcMajor, ".", rtcMinor);
+  }
   if (std::optional<std::string> cached = loadFromCache(key))
     return *cached;
   std::string cubin = link(image, architecture);
@@ -168,7 +188,7 @@ static std::string cubinOf(const Image &image, int capability) {
   return cubin;
 }
 
-std::vector<std::string> cubinsOf(const std::vector<Image> &images, int capability) {
+static std::vector<std::string> linkAll(const std::vector<Image> &images, int capability) {
   // The longest starts first, and source takes longer than any PTX.
   std::vector<size_t> order(images.size());
   std::iota(order.begin(), order.end(), 0);
@@ -180,6 +200,36 @@ std::vector<std::string> cubinsOf(const std::vector<Image> &images, int capabili
     cubins[order[turn]] = cubinOf(images[order[turn]], capability);
   });
   return cubins;
+}
+
+std::vector<std::string> cubinsOf(const std::vector<Image> &images, int capability) {
+  if (images.empty())
+    return {};
+  // NVIDIA's libraries cannot be interrupted, so a caller that stops leaves them these copies.
+  struct Job {
+    std::list<std::pair<std::string, std::vector<std::string>>> copies;
+    std::vector<Image> images;
+    std::vector<std::string> cubins;
+    std::exception_ptr failure;
+  };
+  auto job = std::make_shared<Job>();
+  for (const Image &image : images) {
+    auto &[code, sources] = job->copies.emplace_back(
+        image.code, std::vector(image.sources.begin(), image.sources.end()));
+    job->images.push_back({code, sources});
+  }
+  auto work = [job, capability] {
+    try {
+      job->cubins = linkAll(job->images, capability);
+    } catch (...) {
+      job->failure = std::current_exception();
+    }
+  };
+  if (gnnc_status_t status = runAside(work, OnStop::Leave, Reentry::Forbidden))
+    fail(status, status == GNNC_CANCELLED ? "the caller cancelled" : "cannot start a thread");
+  if (job->failure)
+    std::rethrow_exception(job->failure);
+  return std::move(job->cubins);
 }
 
 } // namespace gnnc::runtime::cuda

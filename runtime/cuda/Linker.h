@@ -3,6 +3,8 @@
 #ifndef GNNC_RUNTIME_CUDA_LINKER_H
 #define GNNC_RUNTIME_CUDA_LINKER_H
 
+#include "core/Library.h"
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -22,6 +24,9 @@ struct Image {
 std::vector<std::string> cubinsOf(const std::vector<Image> &images, int capability);
 
 int64_t linkCount();
+
+/// NVRTC, with the library of built-in functions that it needs.
+Library openRtc();
 
 } // namespace gnnc::runtime::cuda
 

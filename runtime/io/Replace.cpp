@@ -44,14 +44,9 @@ static fs::path targetOf(const std::string &path) {
   return target.has_filename() ? target : target.parent_path();
 }
 
-static fs::path hiddenBeside(const fs::path &target) {
-  return target.parent_path() / concat(".gnnc-", std::random_device()());
-}
-
-static void copyPermissions(const fs::path &from, const fs::path &to) {
-  std::error_code ignored;
-  if (fs::file_status old = fs::status(from, ignored); fs::exists(old))
-    fs::permissions(to, old.permissions(), ignored);
+static void checkWriting(int error, const std::string &path) {
+  if (error != 0)
+    failOn("write", path, error);
 }
 
 void replaceFile(const std::string &path, Parts contents) {
@@ -60,32 +55,23 @@ void replaceFile(const std::string &path, Parts contents) {
   if (fs::exists(path, error) && !fs::is_regular_file(path, error))
     return writeFile(path, /*isNew=*/false, contents, path);
 
-  fs::path target = targetOf(path), temporary = hiddenBeside(target);
-  try {
-    writeFile(temporary, /*isNew=*/true, contents, path);
-    copyPermissions(target, temporary);
-    if (std::rename(temporary.c_str(), target.c_str()) != 0)
-      failOn("write", path, errno);
-  } catch (...) {
-    fs::remove(temporary, error);
-    throw;
-  }
+  Draft draft(targetOf(path));
+  checkWriting(draft.error(), path);
+  writeFile(draft.path(), /*isNew=*/true, contents, path);
+  draft.copyPermissions();
+  checkWriting(draft.commit(), path);
 }
 
 NewFolder::NewFolder(std::string given)
-    : path(std::move(given)), target(targetOf(path)), temporary(hiddenBeside(target)) {
-  if (std::error_code error; !fs::create_directory(temporary, error))
-    failOn("write", path, error ? error.value() : EEXIST);
-  copyPermissions(target, temporary);
-}
-
-NewFolder::~NewFolder() {
-  std::error_code ignored;
-  fs::remove_all(temporary, ignored);
+    : path(std::move(given)), target(targetOf(path)), draft(target) {
+  checkWriting(draft.error(), path);
+  if (mkdir(draft.path().c_str(), ACCESSPERMS) != 0)
+    failOn("write", path, errno);
+  draft.copyPermissions();
 }
 
 void NewFolder::write(const std::string &relative, Parts contents) const {
-  fs::path file = temporary / relative;
+  fs::path file = fs::path(draft.path()) / relative;
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
   if (error)
@@ -102,6 +88,7 @@ static void flushFolder(const fs::path &folder) {
 }
 
 void NewFolder::commit() {
+  fs::path temporary = draft.path();
   for (const fs::directory_entry &entry : fs::recursive_directory_iterator(temporary))
     if (entry.is_directory())
       flushFolder(entry);
@@ -122,7 +109,9 @@ void NewFolder::commit() {
       std::rename(aside.c_str(), target.c_str());
       failOn("write", path, cause);
     }
-    temporary = aside;
+    // Until now it was the only copy, and so could not lie where drafts are cleared away.
+    if (std::error_code ignored; std::rename(aside.c_str(), temporary.c_str()) != 0)
+      fs::remove_all(aside, ignored);
   }
   flushFolder(target.parent_path());
 }

@@ -3,7 +3,8 @@
 #ifndef GNNC_RUNTIME_IO_REPLACE_H
 #define GNNC_RUNTIME_IO_REPLACE_H
 
-#include <filesystem>
+#include "io/Draft.h"
+
 #include <span>
 #include <string>
 
@@ -16,13 +17,10 @@ void replaceFile(const std::string &path, Parts contents);
 /// Whether the process may write a file of this size. Trying would raise SIGXFSZ.
 bool isWithinFileLimit(size_t bytes);
 
-/// A hidden folder beside `path`, which takes its place on `commit`, and is removed otherwise.
+/// A hidden folder, which takes the place of `path` on `commit`, and is removed otherwise.
 class NewFolder {
 public:
   explicit NewFolder(std::string path);
-  NewFolder(const NewFolder &) = delete;
-  NewFolder &operator=(const NewFolder &) = delete;
-  ~NewFolder();
 
   /// Makes the folders that `relative` is in.
   void write(const std::string &relative, Parts contents) const;
@@ -30,7 +28,8 @@ public:
 
 private:
   std::string path;
-  std::filesystem::path target, temporary;
+  std::filesystem::path target;
+  Draft draft;
 };
 
 } // namespace gnnc::runtime::io

@@ -12,6 +12,14 @@ struct Cache : testing::Test {
   void SetUp() override { setenv("GNNC_CACHE_DIR", folder.c_str(), 1); }
   void TearDown() override { fs::remove_all(folder); }
 
+  /// The tally is the only other file.
+  fs::path onlyEntry() const {
+    std::vector<fs::path> files(fs::directory_iterator(folder), {});
+    std::erase(files, folder / ".gnnc-tally");
+    EXPECT_EQ(files.size(), 1U);
+    return files.at(0);
+  }
+
   static std::string load(const char *key) {
     gnnc_bytes_t value;
     std::string text =
@@ -25,14 +33,12 @@ TEST_F(Cache, AKeyIsNeverAPath) {
   gnnc_cache_store("../escape", "value", 5);
   EXPECT_EQ(load("../escape"), "value");
   EXPECT_EQ(load("other"), "missing");
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+  EXPECT_EQ(onlyEntry().parent_path(), folder);
 }
 
 TEST_F(Cache, ADamagedEntryIsAMissAndCanBeReplaced) {
   gnnc_cache_store("key", "value", 5);
-  std::fstream(fs::directory_iterator(folder)->path(), std::ios::in | std::ios::out)
-      .seekp(33)
-      .put('X');
+  std::fstream(onlyEntry(), std::ios::in | std::ios::out).seekp(33).put('X');
   EXPECT_EQ(load("key"), "missing");
   gnnc_cache_store("key", "again", 5);
   EXPECT_EQ(load("key"), "again");
@@ -53,12 +59,12 @@ TEST_F(Cache, AFullFolderKeepsTheOldEntryAndNoScraps) {
   gnnc_cache_store("key", std::string(1000, 'x').data(), 1000);
   setrlimit(RLIMIT_FSIZE, &before);
   EXPECT_EQ(load("key"), "value");
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+  EXPECT_LT(fs::file_size(onlyEntry()), 100U);
 }
 
 TEST_F(Cache, AReadOnlyFolderIsStillRead) {
   gnnc_cache_store("key", "value", 5);
-  fs::permissions(fs::directory_iterator(folder)->path(), fs::perms(0444));
+  fs::permissions(onlyEntry(), fs::perms(0444));
   fs::permissions(folder, fs::perms(0555));
   // Permissions do not bind root, so this thread opens files as someone else for a moment.
   int user = setfsuid(65534);

@@ -203,10 +203,11 @@ GNNC_API gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnn
  * ------------------------------------------------------------------------------*/
 
 /* Entries are checksummed files in GNNC_CACHE_DIR, or else in gnnc under the user's cache folder.
- * An entry that is missing or damaged is not found, and one that cannot be written is dropped. The
- * caller frees *value with gnnc_bytes_free. */
+ * An entry that is missing or damaged is not found, and one that cannot be written is dropped.
+ * Beyond GNNC_CACHE_MIB, 4096 by default, those that were used longest ago are removed. The caller
+ * frees *value with gnnc_bytes_free. */
 GNNC_API bool gnnc_cache_load(const char *key, gnnc_bytes_t *value);
-GNNC_API void gnnc_cache_store(const char *key, const void *value, size_t size);
+GNNC_API gnnc_status_t gnnc_cache_store(const char *key, const void *value, size_t size);
 
 /* How many times this process has linked PTX, rather than found the result in the cache. */
 GNNC_API int64_t gnnc_link_count(void);
