@@ -19,7 +19,7 @@ public:
   template <typename Create, typename... Arguments>
   explicit Handle(Create *create, Arguments... arguments) {
     T *created = nullptr;
-    check(create(arguments..., &created));
+    check((*create)(arguments..., &created));
     owned.reset(created, destroy);
   }
   T *get() const { return owned.get(); }
@@ -117,8 +117,9 @@ void bindKernelsAndEvents(py::module_ &m) {
                   [](int device, const std::string &image, const std::string &name) {
                     auto load = +[](int device, std::string_view image, const char *name,
                                     gnnc_kernel_t **kernel) {
-                      py::gil_scoped_release released;
-                      return gnnc_kernel_load(device, image.data(), image.size(), name, kernel);
+                      return withoutGil([&] {
+                        return gnnc_kernel_load(device, image.data(), image.size(), name, kernel);
+                      });
                     };
                     return Kernel(load, device, std::string_view(image), name.c_str());
                   })
@@ -206,6 +207,7 @@ void bindDags(py::module_ &m) {
 }
 
 void bindRunning(py::module_ &m) {
+  // A launch takes the GIL while it holds its lock, so nothing may wait for that lock with the GIL.
   py::class_<Exec>(m, "Exec")
       .def(py::init([](const Dag &dag) { return Exec(gnnc_exec_create, dag.get()); }))
       .def("launch",
@@ -214,17 +216,19 @@ void bindRunning(py::module_ &m) {
            })
       .def("set",
            [](const Exec &self, gnnc_node_t node, const Params &params) {
-             check(gnnc_exec_set(self.get(), node, &params.fields));
+             check(withoutGil([&] { return gnnc_exec_set(self.get(), node, &params.fields); }));
            })
       .def("update",
-           [](const Exec &self, const Dag &dag) { check(gnnc_exec_update(self.get(), dag.get())); })
+           [](const Exec &self, const Dag &dag) {
+             check(withoutGil([&] { return gnnc_exec_update(self.get(), dag.get()); }));
+           })
       .def("set_enabled",
            [](const Exec &self, gnnc_node_t node, bool enabled) {
-             check(gnnc_exec_set_enabled(self.get(), node, enabled));
+             check(withoutGil([&] { return gnnc_exec_set_enabled(self.get(), node, enabled); }));
            })
       .def("is_enabled", [](const Exec &self, gnnc_node_t node) {
         bool enabled = false;
-        check(gnnc_exec_get_enabled(self.get(), node, &enabled));
+        check(withoutGil([&] { return gnnc_exec_get_enabled(self.get(), node, &enabled); }));
         return enabled;
       });
 
@@ -259,8 +263,13 @@ void bindCompiledFunctions(py::module_ &m) {
               out.size() != signature.num_outputs)
             throw py::value_error("the call does not have the values that its signature lists");
           gnnc_context_t context = toContext(where);
-          return Dag(gnnc_function_dag, function.get(), sizes.data(), in.tensors.data(),
-                     out.tensors.data(), &context);
+          auto create = [&](gnnc_dag_t **dag) {
+            return withoutGil([&] {
+              return gnnc_function_dag(function.get(), sizes.data(), in.tensors.data(),
+                                       out.tensors.data(), &context, dag);
+            });
+          };
+          return Dag(&create);
         });
   m.def("function_dot", [](const Function &function) {
     Bytes text;
