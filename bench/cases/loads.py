@@ -113,10 +113,10 @@ def _zarr(compression: str | None, device: str) -> Case:
         zarr.create_array(store.path, data=x, chunks=(8192, _WIDTH), compressors=compressors)
         return lambda: torch.from_numpy(zarr.open_array(store.path)[...]).to(device)
 
-    ours = _reading(file, device)
+    ours = _reading(file, device, trusted=True)
     variants = {"without checksums": _reading(_without_checksums(file), device, trusted=True)}
     if compression and device == "cuda":
-        variants["decoded on the CPU"] = _reading(file, device, gpu_decoding=False)
+        variants["not trusted, so decoded on the CPU"] = _reading(file, device)
     notes = _notes(ours, device)
     notes["variants"] = {name: _wall_ms(call, device) for name, call in variants.items()}
     work = Work(x.nbytes, upload=notes["stored_bytes"])

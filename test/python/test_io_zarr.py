@@ -55,13 +55,24 @@ def test_several_shards_and_the_route(device, path, compression):
     gnnc.io.write(path, x, compression=compression)
     assert len(chunk_files(path)) == 2
     same(zarr.open_array(path)[-5000:], x[-5000:])
-    assert np.array_equal(read(path, device), x)
+    assert np.array_equal(read(path, device, trusted=True), x)
     report, on_gpu = gnnc.io.last_report(), device == "cuda"
     assert "checksums" in report.route
     assert ("nvCOMP" in report.route) == bool(compression and on_gpu and has_nvcomp())
     assert ("placing kernel" in report.route) == on_gpu
-    assert np.array_equal(read(path, device, gpu_decoding=False), x)
-    assert ("CPU decoding" in gnnc.io.last_report().route) == bool(compression)
+    for options in ({}, {"trusted": True, "gpu_decoding": False}):
+        assert np.array_equal(read(path, device, **options), x)
+        assert ("CPU decoding" in gnnc.io.last_report().route) == bool(compression)
+        assert "nvCOMP" not in gnnc.io.last_report().route
+
+
+def test_a_gpu_decodes_a_graph_only_if_it_is_trusted(device, path):
+    edges = np.random.default_rng(0).integers(100, size=(2, 5000))
+    gnnc.io.write(path, gnnc.CscGraph.from_edges(edges, 100))
+    for trusted in (False, True):
+        same(gnnc.io.read_graph(path, device=device, trusted=trusted).graph.edge_index, edges)
+        is_expected = trusted and device == "cuda" and has_nvcomp()
+        assert ("nvCOMP" in gnnc.io.last_report().route) == is_expected
 
 
 def test_bfloat16_is_kept(device, path):
@@ -104,12 +115,12 @@ def test_what_zarr_writes_is_read(device, path, seed):
 
 
 @pytest.mark.gpu
-def test_a_tile_larger_than_the_ring_and_one_without_a_checksum(path):
+def test_a_tile_larger_than_the_ring_and_one_that_is_not_trusted(path):
     x = sample((3, 2_000_000), "int32") % 3
     same(read(write_by_zarr(path, x, chunks=(2, 2_000_000)), "cuda"), x)
     assert "above 1 MiB" in gnnc.io.last_report().why_cpu_decoding
     same(read(write_by_zarr(path, x, chunks=(1, 100_000)), "cuda"), x)
-    assert "no checksum" in gnnc.io.last_report().why_cpu_decoding
+    assert "not declared trusted" in gnnc.io.last_report().why_cpu_decoding
 
 
 @pytest.mark.parametrize("shards", [None, (4, 6)])

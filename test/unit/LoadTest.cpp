@@ -110,7 +110,7 @@ protected:
   MockDevice gpu;
   std::deque<std::string> kept;
   std::shared_ptr<MemoryFolder> folder;
-  gnnc_read_options_t options{};
+  gnnc_read_options_t options{.trusted = true};
   std::mutex mutex;
   gnnc_read_report_t report{};
   Numbers out;
@@ -391,14 +391,14 @@ TEST_F(Loads, L15NoFlippedBitIsAcceptedOrReachesTheGpusDecoder) {
   EXPECT_EQ(gpu.decodedTiles, 0);
 }
 
-TEST_F(Loads, L15TheGpuDecodesOnlyWhatIsCheckedOrTrusted) {
-  hasChecksums = false;
+TEST_F(Loads, L15TheGpuDecodesOnlyWhatIsTrusted) {
+  options.trusted = false;
   io::SharedSource source = zarr(Codec::Zstd, 4);
   EXPECT_EQ(read(source, &gpu), "none");
   EXPECT_EQ(gpu.decodedTiles, 0);
-  EXPECT_FAULT(report.why_cpu_decoding, "no checksum");
+  EXPECT_FAULT(report.why_cpu_decoding, "not declared trusted");
   options.gpu_decoding = GNNC_ALWAYS;
-  EXPECT_FAULT(read(source, &gpu), "cannot decode store on the GPU: the tiles have no checksum");
+  EXPECT_FAULT(read(source, &gpu), "cannot decode store on the GPU: the file is not declared");
   options.trusted = true;
   EXPECT_EQ(read(source, &gpu), "none");
   EXPECT_EQ(gpu.decodedTiles, 4);

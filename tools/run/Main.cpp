@@ -36,6 +36,7 @@ constexpr const char *kUsage =
       --columns S,D[,W]
                        Its columns of source, destination and weight, counted from 0.
       --fill-absent    Take a Zarr tile that is missing to hold the fill value.
+      --trusted        Nobody has crafted the files, so a GPU may decompress them.
       --describe       Print each target's functions, with their parameters, results and steps.
       --dot            Print a function's steps for Graphviz.
   -h, --help           Print this.
@@ -83,7 +84,7 @@ void setColumns(gnnc_graph_file_options_t &graphs, const char *text) {
 
 /// Nothing after --help.
 std::optional<Options> parseOptions(int argc, char **argv) {
-  constexpr std::array<option, 14> known = {{{"input", required_argument, nullptr, 'i'},
+  constexpr std::array<option, 15> known = {{{"input", required_argument, nullptr, 'i'},
                                              {"output", required_argument, nullptr, 'o'},
                                              {"function", required_argument, nullptr, 'f'},
                                              {"device", required_argument, nullptr, 'd'},
@@ -93,6 +94,7 @@ std::optional<Options> parseOptions(int argc, char **argv) {
                                              {"header", required_argument, nullptr, 'e'},
                                              {"columns", required_argument, nullptr, 'c'},
                                              {"fill-absent", no_argument, nullptr, 'a'},
+                                             {"trusted", no_argument, nullptr, 't'},
                                              {"describe", no_argument, nullptr, 's'},
                                              {"dot", no_argument, nullptr, 'g'},
                                              {"help", no_argument, nullptr, 'h'}}};
@@ -117,6 +119,8 @@ std::optional<Options> parseOptions(int argc, char **argv) {
       setColumns(options.reading.graphs, optarg);
     else if (code == 'a')
       options.reading.arrays.fill_absent = true;
+    else if (code == 't')
+      options.reading.arrays.trusted = true;
     else
       (code == 's' ? options.describes : options.draws) = true;
   }

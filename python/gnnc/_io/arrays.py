@@ -116,9 +116,8 @@ class ArrayFile:
     `name` picks an array of a .npz file or a Zarr group. With `fill_absent`, a Zarr tile that is
     missing holds the fill value, and is no error.
 
-    On a GPU, `gpu_decoding` and `cufile` are True to insist on nvCOMP and cuFile, and False to
-    forbid them. nvCOMP gets only tiles whose checksum has passed, unless they are `trusted`. It is
-    not safe on a file that was crafted, so forbid it for those of strangers.
+    A GPU decompresses only a file that is `trusted`, since a crafted one can make nvCOMP fault.
+    `gpu_decoding` and `cufile` are True to insist on nvCOMP and cuFile, and False to forbid them.
     """
 
     def __init__(

@@ -78,6 +78,7 @@ def read_graph(
     header: bool | None = None,
     columns: Sequence[int] | None = None,
     gpu_decoding: bool | None = None,
+    trusted: bool = False,
     progress: Progress | bool | None = None,
 ) -> GraphData:
     """An edge list in text, Matrix Market, SciPy's .npz, an array of edges, or what `write` stored.
@@ -87,7 +88,8 @@ def read_graph(
     names, in their sorted order. Weights are float32, or as `write` stored them.
 
     Where a text is ambiguous, `header` says whether it has one, and `columns` gives the positions
-    of the source, the destination and perhaps the weight.
+    of the source, the destination and perhaps the weight. `gpu_decoding` and `trusted` are as
+    for `ArrayFile`.
     """
     backend, name = backend_for(device), os.fsdecode(path)
     chosen = bool(undirected), bool(relabel), choice(header, "header"), _columns(columns)
@@ -100,7 +102,7 @@ def read_graph(
     node_ids = _node_ids(numbers, names, num_src, name)
     sizes = {file: math.prod(file.describe()[1]) for file in parts[:-2] if file}
     total, done = max(sum(sizes.values()), 1), 0.0
-    options = Options(gpu_decoding=choice(gpu_decoding, "gpu_decoding"))
+    options = Options(gpu_decoding=choice(gpu_decoding, "gpu_decoding"), trusted=bool(trusted))
 
     with loading(backend, options, progress) as loader:
 

@@ -38,9 +38,9 @@ typedef bool (*gnnc_progress_fn)(void *user_data, double share);
 typedef struct gnnc_read_options {
   int64_t first_row;
   bool fill_absent; /* a Zarr tile that is missing holds the fill value, and is no error */
-  /* nvCOMP may fault on a damaged tile, which ends the process's use of the GPU. So it gets only
-   * tiles whose checksum has passed, unless they are `trusted`. A checksum does not stop a file
-   * that was crafted: for those, use GNNC_NEVER. */
+  /* nvCOMP may fault on a crafted tile, which ends the process's use of the GPU, and no checksum
+   * stops that. So it gets only the tiles of a file that is `trusted`, and GNNC_ALWAYS fails for
+   * any other. */
   gnnc_choice_t gpu_decoding;
   bool trusted;
   gnnc_choice_t cufile; /* GNNC_AUTO uses it only where the driver reports GPUDirect Storage */

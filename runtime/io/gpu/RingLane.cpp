@@ -282,9 +282,8 @@ const char *whyDecodedOnHost(const Part &part, Device &device, const gnnc_read_o
     return nullptr;
   if (options.gpu_decoding == GNNC_NEVER)
     return "the caller asked for it";
-  const char *why = !source.hasChecksum && !options.trusted
-                        ? "the tiles have no checksum, and are not declared trusted"
-                        : nullptr;
+  // A crafted tile can make nvCOMP fault, and its author can give it the right checksum.
+  const char *why = options.trusted ? nullptr : "the file is not declared trusted";
   if (options.gpu_decoding != GNNC_ALWAYS && part.tiles[0].decodedBytes > kLargestDeviceTile)
     why = "tiles above 1 MiB decode sooner there";
   why = why ? why : device.whyNoDecoder();
