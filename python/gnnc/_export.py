@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from ._jit import JitFunction
 
 BASELINE = "x86-64-v2"
+_NEEDS_GPU = re.compile(r'gnn\.backend = "cudnn"|= gnn\.extern "')
 # An artifact holds less than 2 GiB, and its code needs some of that.
 _MOST_CONSTANT_BYTES = 2_000_000_000
 
@@ -256,8 +258,7 @@ def export(
     recipe = _Recipe(trace, arguments, captured)
     call = _convention.write(function._signature, arguments, trace.result_structure, trace.is_none)
     names = names or [function._target_for(backend)]
-    needs_cudnn = any('gnn.backend = "cudnn"' in op.template for op in trace.program.operations)
-    if not needs_cudnn:
+    if not _NEEDS_GPU.search(recipe.source(False)):
         names.append(BASELINE)
     parts = []
     for target in names:

@@ -111,6 +111,29 @@ def test_a_faulty_source_gives_the_compilers_log(source, message):
         linked(*filtered(source))
 
 
+@pytest.mark.parametrize("layer", [attention, recurrence])
+def test_a_function_is_exported_for_gpus_alone(device, layer, tmp_path):
+    g, x, w = problem(device)
+    x, path = x.detach(), tmp_path / "layer.gnnc"
+    gnnc.jit(layer(soft)).export(path, g, x, w, targets="sm_80")
+    loaded = gnnc.load(path)
+    assert loaded.targets == ("sm_80",)
+    if device == "cuda":
+        expected = gnnc.jit(layer(plain_soft))(g, x, w)
+        torch.testing.assert_close(loaded(g, x, w), expected, rtol=1e-4, atol=1e-4)
+        return
+    add_nvidia_folders()
+    assert b"_walk" in _native.Artifact(path.read_bytes()).link(90)
+    with pytest.raises(ValueError, match="no code for the CPU"):
+        loaded(g, x, w)
+
+
+def test_a_search_with_a_filter_is_exported(tmp_path):
+    search, *arguments = filtered()
+    gnnc.jit(search).export(tmp_path / "search.gnnc", *arguments, targets="sm_90")
+    assert gnnc.load(tmp_path / "search.gnnc").targets == ("sm_90",)
+
+
 def test_misuse_is_named():
     g, x, w = problem("cpu")
     with pytest.raises(ValueError, match="soft needs a GPU, not"):
