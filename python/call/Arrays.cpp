@@ -11,7 +11,9 @@ namespace {
 /// `gnnc._torch.native.Hooks`, which says what these are. Null until a tensor has been seen.
 struct Torch {
   py::handle tensor, parameter, dtypes, emptyOnCpu, emptyOnGpu, currentDevice, currentStream,
-      isCapturing, interceptions, recordsGradients, isAutocasting, autocastTypes, backends;
+      isCapturing, interceptions, recordsGradients, isAutocasting, autocastTypes, backends,
+      toDLPack;
+  /// Null in a torch that lacks it. Each tensor is then exported by `toDLPack`, which costs more.
   const dlpack::Exchange *exchange = nullptr;
 } torch;
 
@@ -41,10 +43,22 @@ bool findDtype(gnnc_dtype_t &dtype, Matches matches) {
   return true;
 }
 
+/// `owner` may get what keeps the shape and the strides alive. Sets a Python error if it fails.
+bool describeTensor(py::handle value, dlpack::Tensor &described, py::object &owner) {
+  if (torch.exchange)
+    return torch.exchange->describe(value.ptr(), &described) == 0;
+  owner = py::reinterpret_steal<py::object>(PyObject_CallOneArg(torch.toDLPack.ptr(), value.ptr()));
+  void *exported = owner ? PyCapsule_GetPointer(owner.ptr(), dlpack::kExported) : nullptr;
+  if (exported)
+    described = *static_cast<const dlpack::Tensor *>(exported);
+  return exported != nullptr;
+}
+
 bool readTensor(py::handle value, ArrayView &view) {
   dlpack::Tensor given;
+  py::object owner;
   // This fails for a tensor without plain memory: a sparse, nested or meta one, or one in `vmap`.
-  if (torch.exchange->describe(value.ptr(), &given) != 0) {
+  if (!describeTensor(value, given, owner)) {
     PyErr_Clear();
     return false;
   }
@@ -93,17 +107,20 @@ py::tuple integers(const int64_t *values, int count) {
   return tuple;
 }
 
+const dlpack::Exchange *exchangeOf(py::handle tensorType) {
+  constexpr const char *kName = "dlpack_exchange_api";
+  py::object capsule = py::getattr(tensorType, "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kName))
+    return nullptr;
+  auto *exchange = static_cast<dlpack::Exchange *>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return exchange->major == 1 && exchange->describe ? exchange : nullptr;
+}
+
 void connectTorch(const py::object &hooks) {
   // Leaked, since a call may come from a finaliser while the interpreter ends.
   auto keep = [&](const char *name) { return py::object(hooks.attr(name)).release(); };
-  py::object capsule = hooks.attr("tensor").attr("__dlpack_c_exchange_api__");
-  auto *exchange =
-      static_cast<dlpack::Exchange *>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (!exchange)
-    throw py::error_already_set();
-  bool isUsable = exchange->major == 1 && exchange->describe;
-  torch = {isUsable ? keep("tensor") : py::handle(),
-           isUsable ? keep("parameter") : py::handle(),
+  torch = {keep("tensor"),
+           keep("parameter"),
            keep("dtypes"),
            keep("empty_on_cpu"),
            keep("empty_on_gpu"),
@@ -115,7 +132,8 @@ void connectTorch(const py::object &hooks) {
            keep("is_autocasting"),
            keep("autocast_types"),
            keep("backends"),
-           exchange};
+           keep("to_dlpack"),
+           exchangeOf(hooks.attr("tensor"))};
 }
 
 bool isIntercepted() {
@@ -198,7 +216,7 @@ py::object currentStream(int device) {
 }
 
 bool appendTorchModes(std::vector<py::object> &key) {
-  if (!torch.exchange) {
+  if (!torch.tensor) {
     key.push_back(py::none());
     return true;
   }

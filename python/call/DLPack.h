@@ -1,4 +1,4 @@
-// The part of DLPack 1.3 through which torch describes a tensor without running Python code.
+// The part of DLPack 1.3 through which torch describes a tensor.
 
 #ifndef GNNC_PYTHON_CALL_DLPACK_H
 #define GNNC_PYTHON_CALL_DLPACK_H
@@ -18,6 +18,9 @@ struct Tensor {
   const int64_t *shape, *strides;
   uint64_t byteOffset;
 };
+
+/// The name of the capsule in which any release of torch exports a tensor. It starts with a Tensor.
+constexpr const char *kExported = "dltensor";
 
 /// What the capsule `__dlpack_c_exchange_api__` holds.
 struct Exchange {

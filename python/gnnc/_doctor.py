@@ -5,6 +5,8 @@ import importlib.metadata
 import os
 import platform
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from ._backends.base import add_nvidia_folders
 from ._graph import CscGraph
 from ._io.places import backend_for
 from ._jit import jit
+from ._versions import too_old
 
 
 class _Need(NamedTuple):
@@ -37,6 +40,12 @@ _PACKAGES = (
     _Need("PyG", ("torch_geometric",), "gnnc.pyg", "torch_geometric"),
     _Need("JAX", ("jax",), "JAX's arrays", "'gnnc[jax]'"),
     _Need("CuPy", ("cupy", "cupy-cuda13x"), "GPU arrays without torch", "cupy-cuda13x"),
+)
+# The wheels for CUDA 12 and 13 have the same files, so a plain install would break a torch.
+_NO_CUDNN = (
+    "missing. For backend='cudnn': pip install --no-deps --target ~/cudnn "
+    "'nvidia-cudnn-cu13>=9.29', and set "
+    "GNNC_CUDNN_LIBRARY=~/cudnn/nvidia/cudnn/lib/libcudnn_ext.so.9"
 )
 
 
@@ -84,6 +93,53 @@ def _show_driver() -> int:
     return number.value
 
 
+def _release(name: str, function: str) -> tuple[int, int] | None:
+    if (path := _library(name)) is None:
+        return None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    getattr(ctypes.CDLL(path), function)(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+def _linker_misfit() -> str | None:
+    compiler = _release("libnvrtc.so.13", "nvrtcVersion")
+    linker = _release("libnvJitLink.so.13", "nvJitLinkVersion")
+    if not compiler or not linker or compiler <= linker:
+        return None
+    newer, older = (f"{major}.{minor}" for major, minor in (compiler, linker))
+    return (
+        f"nvJitLink {older} cannot link what the newer NVRTC {newer} compiles; "
+        f"run pip install 'nvidia-cuda-nvrtc=={older}.*'"
+    )
+
+
+def _pyg_misfit() -> str | None:
+    """Neither package declares which releases of the other it fits, so this tries them."""
+    pyg, torch = _version("torch_geometric"), _version("torch")
+    if not pyg:
+        return None
+    command = [sys.executable, "-P", "-c", "import torch_geometric.nn"]
+    tried = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if tried.returncode == 0:
+        return None
+    cause = (tried.stderr.strip() or f"status {tried.returncode}").splitlines()[-1]
+    return (
+        f"PyG {pyg} cannot be imported with torch {torch or 'missing'} ({cause}); "
+        "upgrade PyG, or run pip install 'torch==2.11.*'"
+    )
+
+
+def _show_misfits() -> bool:
+    """Returns whether there are none."""
+    old = [too_old(name, found) for name in ("torch", "jax") if (found := _version(name))]
+    misfits = list(filter(None, [*old, _pyg_misfit(), _linker_misfit()]))
+    for misfit in misfits:
+        _show("MISFIT", misfit)
+    if not misfits:
+        print("  they fit together")
+    return not misfits
+
+
 def _layer(g: CscGraph, x: Any, w: Any) -> Any:
     return g.sum(g.src(x @ w))
 
@@ -102,7 +158,7 @@ def _try_layer(device: str) -> bool:
 
 
 def examine() -> bool:
-    """Whether a layer ran on each device. What is missing may simply not be needed."""
+    """Whether the versions fit, and a layer ran on each device. What is missing may not matter."""
     add_nvidia_folders()
     python, threads = platform.python_version(), _native.get_num_threads()
     print(f"gnnc {_version('gnnc')}, Python {python}, NumPy {np.__version__}, {threads} threads")
@@ -111,13 +167,14 @@ def examine() -> bool:
     for need in _LIBRARIES:
         _show_need(need, _library)
     has_cudnn = _native.routine_fault("cudnn.agg_simple", 0) is None
-    remedy = "missing. For backend='cudnn': pip install 'nvidia-cudnn-cu13>=9.26'"
-    _show("cuDNN", (_library("libcudnn_ext.so.9") or "found") if has_cudnn else remedy)
+    _show("cuDNN", (_library("libcudnn_ext.so.9") or "found") if has_cudnn else _NO_CUDNN)
     print("Packages")
     for need in _PACKAGES:
         _show_need(need, _version)
     graphviz = _Need("Graphviz", ("pygraphviz",), "pictures of DAGs", "'gnnc[draw]'")
     _show_need(graphviz, lambda package: shutil.which("dot") or _version(package))
+    print("Versions")
+    fit = _show_misfits()
     print("A layer")
     results = [_try_layer(device) for device in ("cpu", *(f"cuda:{n}" for n in range(gpus)))]
-    return all(results)
+    return fit and all(results)

@@ -7,6 +7,10 @@ import torch
 
 from .. import _native
 from .._dtypes import DTYPES
+from .._versions import too_old
+
+if fault := too_old("torch", torch.__version__):
+    raise RuntimeError(fault)
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
@@ -26,6 +30,7 @@ class Hooks(NamedTuple):
     is_autocasting: Callable[[], bool]
     autocast_types: Callable[[], tuple[Any, ...]]
     backends: Mapping[int, Any]  # those that have been made for eager calls, by device
+    to_dlpack: Callable[[torch.Tensor], Any]
 
 
 def _autocast_types() -> tuple[Any, ...]:
@@ -60,5 +65,6 @@ def connect(backends: Mapping[int, Any]) -> None:
             is_autocasting=torch._C._is_any_autocast_enabled,
             autocast_types=_autocast_types,
             backends=backends,
+            to_dlpack=torch._C._to_dlpack,
         )
     )
