@@ -166,6 +166,36 @@ void joinCalls(ConcatOp op) {
                                   rest.empty() ? Value() : rest[0]));
 }
 
+/// cuDNN's maximum passes over NaN and minus infinity, and its minimum over NaN and infinity. Where
+/// the right result is one of those, it is taken from a `gnn.reduce`, and has no gradient.
+void restoreNonFinite(CudnnAggregateOp call) {
+  Builder b(call.getLoc(), call.getContext());
+  b.setInsertionPointAfter(call);
+  Value result = call.getResult(), graph = call.getGraph();
+  Type element = getElementTypeOrSelf(result);
+  auto reduce = [&](Value messages) {
+    return buildReduce(b, call.getReducer(), End::Dst, graph, messages, 0, element);
+  };
+  SmallVector<Value> parts;
+  if (call.getNodes())
+    parts.push_back(reduce(buildGather(b, End::Src, graph, call.getNodes(), 0)));
+  if (call.getEdges())
+    parts.push_back(reduce(call.getEdges()));
+  if (call.getOwn())
+    parts.push_back(buildZeros(b, call.getOwn().getType()));
+  Value exact = buildConcat(b, parts, 1);
+  exact = StopGradientOp::create(b, exact.getType(), exact);
+
+  double infinity = std::numeric_limits<double>::infinity();
+  Value restored = buildMap(b, result.getType(), {exact, result}, [&](ValueRange in) {
+    Value missed =
+        buildFloat(b, in[0].getType(), call.getReducer() == Reducer::Max ? -infinity : infinity);
+    Value isMissed = arith::CmpFOp::create(b, arith::CmpFPredicate::UEQ, in[0], missed);
+    return arith::SelectOp::create(b, isMissed, in[0], in[1]);
+  });
+  result.replaceAllUsesExcept(restored, restored.getDefiningOp());
+}
+
 LogicalResult verifyRequest(Operation *op) {
   Attribute backend = op->getAttr(kBackendAttr);
   if (backend && backend != StringAttr::get(op->getContext(), "cudnn"))
@@ -215,6 +245,7 @@ private:
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, function);
+    auto written = llvm::to_vector(function.getOps<CudnnAggregateOp>());
 
     for (ReduceOp op : llvm::to_vector(function.getOps<ReduceOp>())) {
       if (!isCandidate(op))
@@ -240,6 +271,9 @@ private:
       op.erase();
     }
     llvm::for_each(llvm::to_vector(function.getOps<ConcatOp>()), joinCalls);
+    for (CudnnAggregateOp call : llvm::to_vector(function.getOps<CudnnAggregateOp>()))
+      if (picksOne(call.getReducer()) && !llvm::is_contained(written, call))
+        restoreNonFinite(call);
     eraseDeadOps(function.front());
     return success();
   }

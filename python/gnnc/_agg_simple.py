@@ -76,9 +76,9 @@ def agg_simple(
     `aggr` is "sum", "mean", "max" or "min". A destination without edges gets 0, NaN propagates, and
     the first of tied edges takes the whole gradient.
 
-    `backend="cudnn"` has cuDNN 9.26 or later compute it, or fails. Then "max" passes over NaN and
-    minus infinity ("min" over NaN and infinity), and gradients may differ in their last bits from
-    run to run. "gnnc" is gnnc's own kernels, and None follows the enclosing `gnnc.jit`.
+    `backend="cudnn"` has cuDNN 9.26 or later compute it, or fails. Then a "max" or "min" that
+    is not finite may have no gradient, and gradients may differ in their last bits from run to run.
+    "gnnc" is gnnc's own kernels, and None follows the enclosing `gnnc.jit`.
     """
     if not isinstance(graph, MessagePassing):
         raise TypeError(f"graph must be a gnnc.CscGraph, not {type(graph).__name__}")

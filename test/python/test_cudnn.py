@@ -107,12 +107,20 @@ def test_a_hub_is_summed_in_float32_both_ways(target):
     assert y.tolist() == x.grad.tolist() == [[4096, 4096]]
 
 
-def test_max_passes_over_nan_and_minus_infinity_as_documented(target):
-    edges = torch.tensor([[0, 1, 0, 2, 3, 1], [0, 0, 1, 2, 3, 3]])
-    g = gnnc.CscGraph.from_edges(edges, 4).to(device_of(target))
-    x = torch.tensor([[torch.nan], [1], [-torch.inf], [torch.inf]], device=device_of(target))
-    y = gnnc.jit(functools.partial(aggregate, "max"), target=target, backend="cudnn")(g, x)
-    assert y.flatten().tolist() == [1, 0, 0, torch.inf]
+@pytest.mark.parametrize(("aggr", "sign"), [("max", 1), ("min", -1)])
+def test_extremes_keep_nan_and_infinities(target, aggr, sign):
+    device = device_of(target)
+    sources, destinations = edges = torch.tensor(
+        [[0, 1, 0, 2, 3, 1, 2, 1], [0, 0, 1, 2, 3, 3, 4, 4]]
+    )
+    g = gnnc.CscGraph.from_edges(edges, 6).to(device)
+    x = sign * torch.tensor([[torch.nan], [1], [-torch.inf], [torch.inf], [5], [6]])
+    expected = torch.zeros(6, 1).scatter_reduce(
+        0, destinations[:, None], x[sources], f"a{aggr}", include_self=False
+    )
+    function = gnnc.jit(functools.partial(aggregate, aggr), target=target, backend="cudnn")
+    y = function(g, x.to(device), x[sources].to(device), x.to(device))
+    torch.testing.assert_close(y.cpu(), torch.cat([expected, expected, x], 1), equal_nan=True)
 
 
 def attend(g, scores, z):
@@ -272,6 +280,7 @@ def test_a_missing_library_is_named(tmp_path):
     assert available == "False"
     assert "needs cuDNN 9.26 or later: cannot load" in fault
     assert "absent.so" in fault
+    assert "pip install --no-deps --target" in fault
 
 
 def test_host_and_device_memory_each_reach_only_their_own_library(tmp_path):

@@ -16,7 +16,7 @@
 func.func @layer(%g: !gnn.graph<i32>, %x: tensor<?x8xf32> {gnn.differentiable}) -> tensor<?x8xf32>
     attributes {gnn.backend = "cudnn"} {
   %sources = gnn.gather src %g, %x : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
-  %y = gnn.reduce max dst %g, %sources : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
+  %y = gnn.reduce sum dst %g, %sources : !gnn.graph<i32>, tensor<?x8xf32> -> tensor<?x8xf32>
   return %y : tensor<?x8xf32>
 }
 

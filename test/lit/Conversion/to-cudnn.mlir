@@ -7,7 +7,12 @@
 
 // CHECK-LABEL: @one_call_writes_three_blocks
 // CHECK-NEXT: %[[Y:[^,]+]], %{{.+}} = gnn.cudnn_aggregate max %arg0 nodes(%arg1 {{.+}} edges(%arg2 {{.+}} own(%arg3 {{.+}} tensor<?x16xi32
-// CHECK-NEXT: return %[[Y]]
+// cuDNN passes over NaN, so a walk of gnnc's own finds where the result is that.
+// CHECK-COUNT-2: gnn.reduce max dst
+// CHECK: %[[EXACT:.+]] = gnn.stop_gradient
+// CHECK: %[[RESTORED:.+]] = gnn.map{{.*}}%[[EXACT]], %[[Y]]
+// CHECK: arith.cmpf ueq
+// CHECK: return %[[RESTORED]]
 func.func @one_call_writes_three_blocks(%g: !graph, %x: !rows, %e: !rows, %c: !rows) -> tensor<?x24xf32> {
   %sources = gnn.gather src %g, %x : !graph, !rows -> !rows
   // expected-remark @below {{lowered to cuDNN's max aggregation}}
