@@ -41,6 +41,18 @@ def test_the_gradients_of_two_collectives_are_not_mixed(setup):
 
 
 @on_each_rank(TWO)
+def test_parameters_that_start_unequal_are_refused(setup):
+    _, g = small_graphs()
+    equal, unequal = leaf(torch.ones(3)), leaf(torch.full((2, 2), float(dist.get_rank())))
+    (equal.sum() + unequal.sum()).backward()
+    with pytest.raises(ValueError, match="parameter 1 has different values"):
+        sum_gradients([equal, unequal])
+    assert_fit_for_use(g)
+    sum_gradients([equal])
+    assert equal.grad.tolist() == [2, 2, 2]
+
+
+@on_each_rank(TWO)
 def test_tangents_are_refused(setup):
     _, g = small_graphs()
     with forward_ad.dual_level():

@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .linear import differentiably
-from .team import Team, Tensor, Traffic, digest
+from .team import Team, Tensor, Traffic, as_bytes, digest
+
+# The parameters that have been found equal on all ranks. Equal updates then keep them so.
+_compared = WeakIdKeyDictionary()
 
 
 def ordered_sum(team: Team, action: str, x: Tensor) -> Tensor:
@@ -33,11 +37,35 @@ def all_sum(x: Any, *, group: Any = None) -> Tensor:
         return differentiably(x, team.numbered("sums a tensor"), add, add)
 
 
+def _fingerprint(parameter: Tensor) -> int:
+    """-1 if there is nothing to compare. Otherwise it waits for the parameter's device."""
+    if parameter in _compared or parameter.layout != torch.strided:
+        return -1
+    return digest(as_bytes(parameter.detach().cpu().contiguous()).numpy())
+
+
+def _agree_on(team: Team, action: str, parameters: list[Tensor]) -> list[bool]:
+    """Whether any rank has a gradient for each. Refuses those that start from different values."""
+    own = [(each.grad is not None, _fingerprint(each)) for each in parameters]
+    told = team.stack(action, torch.tensor(own, dtype=torch.int64, device="cpu").view(-1, 2))
+    is_used, prints = told[..., 0].any(0), told[..., 1]
+    differs = ((prints >= 0) & (prints != prints.amax(0))).any(0) & is_used
+    if differs.any():
+        raise ValueError(
+            f"parameter {int(differs.nonzero()[0])} has different values on different ranks; "
+            "initialise the parameters from one seed, or broadcast them"
+        )
+    for each in parameters:
+        _compared[each] = True
+    return is_used.tolist()
+
+
 @torch.compiler.disable
 def sum_gradients(parameters: Iterable[Tensor], *, group: Any = None) -> None:
     """Replaces each parameter's gradient with its sum over the ranks.
 
-    A missing gradient counts as zeros, and stays missing if no rank has one.
+    A missing gradient counts as zeros, and stays missing if no rank has one. The first time that it
+    meets a parameter, it checks that all ranks have the same values in it.
     """
     team = Team(group)
     with team.together(), torch.no_grad():
@@ -49,8 +77,7 @@ def sum_gradients(parameters: Iterable[Tensor], *, group: Any = None) -> None:
                 raise TypeError(f"the gradient of parameter {number} is sparse, but must be dense")
         layout = digest(repr([(each.shape, each.dtype) for each in listed]).encode())
         action = f"sums the gradients of {len(listed)} parameters (shapes and types {layout:x})"
-        own = torch.tensor([each.grad is not None for each in listed], dtype=bool, device="cpu")
-        is_used = team.stack(action, own).any(0).tolist()
+        is_used = _agree_on(team, action, listed)
 
         alike: dict[Any, list[Tensor]] = {}
         for each in (each for each, used in zip(listed, is_used, strict=True) if used):

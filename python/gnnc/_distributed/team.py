@@ -31,7 +31,7 @@ def digest(data: Any) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
 
 
-def _as_bytes(tensor: Tensor) -> Tensor:
+def as_bytes(tensor: Tensor) -> Tensor:
     """Every backend moves bytes, but not every type. `tensor` is contiguous."""
     return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
 
@@ -146,7 +146,7 @@ class Team:
         outgoing = own.to(self._carrier(own.device)).contiguous()
         stacked = outgoing.new_empty(self.size, *own.shape)
         with _ending_the_call_for_all():
-            dist.all_gather_into_tensor(_as_bytes(stacked), _as_bytes(outgoing), self.group)
+            dist.all_gather_into_tensor(as_bytes(stacked), as_bytes(outgoing), self.group)
         return stacked.to(own.device)
 
     def stack(self, action: str, own: Tensor) -> Tensor:
@@ -164,7 +164,7 @@ class Team:
         with _ending_the_call_for_all():
             for rank, piece in enumerate(pieces):
                 if piece.numel():
-                    dist.broadcast(_as_bytes(piece), group=self.group, group_src=rank)
+                    dist.broadcast(as_bytes(piece), group=self.group, group_src=rank)
         return whole.to(own.device), counts
 
     def plan(self, action: str, sent: Sequence[int]) -> Traffic:
@@ -183,8 +183,8 @@ class Team:
         row_bytes = math.prod(row) * outgoing.element_size()
         with _ending_the_call_for_all():
             dist.all_to_all_single(
-                _as_bytes(incoming),
-                _as_bytes(carried),
+                as_bytes(incoming),
+                as_bytes(carried),
                 [count * row_bytes for count in traffic.received],
                 [count * row_bytes for count in traffic.sent],
                 self.group,
