@@ -51,7 +51,14 @@ class Compilation:
         """The arguments that the gradient depends on."""
         if self.target == "reference":  # which simplifies nothing, and so reads them all
             return set(range(len(self.program.arguments)))
-        return arguments_of_gradient(self.program, self.differentiable)
+        return arguments_of_gradient(self.program, self.differentiable) | {*self.first_order_only}
+
+    @functools.cached_property
+    def first_order_only(self) -> dict[int, str]:
+        """`Program.first_order_only`, by position."""
+        errors, arguments = self.program.first_order_only, self.program.arguments
+        nodes = {at: arguments[at][0] for at in self.differentiable}
+        return {at: errors[node] for at, node in nodes.items() if node in errors}
 
     @functools.cached_property
     def graphs(self) -> list[int]:

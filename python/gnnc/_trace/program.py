@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .._dtypes import FLOATS, DType
@@ -154,6 +154,8 @@ class Program:
     operations: Sequence[Operation]
     results: Sequence[Node]
     size_names: Mapping[Dim, str]
+    first_order_only: Mapping[Node, str] = field(default_factory=dict)
+    """The arguments by which a second derivative would be wrong, each with the error for that."""
 
     def size_of(self, dim: Dim) -> str | int:
         """A dynamic axis's name, or a static one's size."""
