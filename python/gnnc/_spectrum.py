@@ -4,7 +4,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Hashable
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -27,21 +27,29 @@ _KEPT_ELEMENTS = 1 << 24
 _ADVICE = "set the cell's lambda_max to a number, such as its largest_eigenvalue(g, edge_weight)"
 
 
+class _Known(NamedTuple):
+    vector: Tensor
+    weight: Any
+    """A copy of the weights that it was found for, or None."""
+    owners: list[weakref.ref[Any]]
+    """The tensors whose addresses are in its key."""
+
+
 class _Kept:
     """One graph's vectors."""
 
     def __init__(self) -> None:
         self.by_contents: dict[Hashable, Tensor] = {}
-        self.by_place: dict[Hashable, tuple[Tensor, list[weakref.ref[Any]]]] = {}
-        """With the tensors whose addresses are in the key."""
-        self.captured: set[Tensor] = set()
-        """A CUDA graph may read these for as long as it may read the graph."""
+        self.by_place: dict[Hashable, _Known] = {}
+        self.captured: dict[int, _Known] = {}
+        """By id. A CUDA graph may read these for as long as it may read the graph."""
 
-    def trim(self, size: int) -> None:
-        room = min(max(_KEPT_ELEMENTS // max(size, 1), 4), 1024)
-        for vectors in (self.by_contents, self.by_place):
-            for key in list(vectors)[:-room]:
-                vectors.pop(key, None)
+    def trim(self, vector_size: int, weight_size: int) -> None:
+        sizes = (self.by_contents, vector_size), (self.by_place, vector_size + weight_size)
+        for entries, size in sizes:
+            room = min(max(_KEPT_ELEMENTS // max(size, 1), 4), 1024)
+            for key in list(entries)[:-room]:
+                entries.pop(key, None)
 
 
 _kept: weakref.WeakKeyDictionary[Topology, _Kept] = weakref.WeakKeyDictionary()
@@ -91,6 +99,15 @@ def top_eigenvector(product: Product, g: Any, weight: Any, dtype: torch.dtype) -
     return Traced(tracer.argument("eigenvector", dims, element))
 
 
+def refuse_second_derivative(weight: Any) -> None:
+    """Inside `jit`, for the weights of an eigenvector that the program takes as a constant."""
+    if weight is not None:
+        tracer = Tracer.current()
+        tracer.first_order_only[tracer.unsliced(as_array(weight).node)] = (
+            f"lambda_max='exact' has no second derivative by the edge weights; {_ADVICE}"
+        )
+
+
 @torch.compiler.disable
 def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.dtype) -> Tensor:
     pieces = [] if weight is None else weight if isinstance(weight, list) else [weight]
@@ -98,27 +115,39 @@ def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.d
         raise ValueError(f"edge_weight is on {pieces[0].device}, but g is on {g.device}; move one")
     kept, is_capturing = _kept.get(g) or _kept.setdefault(g, _Kept()), g._backend().is_transient()
     place, owners = _place_of(pieces)
-    vector, known_owners = kept.by_place.get((product, dtype, place), (None, []))
-    if vector is None or any(a() is not b for a, b in zip(known_owners, owners, strict=True)):
-        if is_capturing:
+    known = kept.by_place.get((product, dtype, place))
+    if known and any(a() is not b for a, b in zip(known.owners, owners, strict=True)):
+        known = None
+    if isinstance(weight, list):
+        weight = torch.cat(weight)
+    weight = None if weight is None else weight.detach()
+
+    # A version misses a write through `.data`, by another library or by a replay.
+    if is_capturing:
+        if known is None:
             raise ValueError(
                 "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "
                 f"beforehand with the same graph and constant edge weights, or {_ADVICE}"
             )
-        if isinstance(weight, list):
-            weight = torch.cat(weight).detach()
-        contents = product, dtype, None if weight is None else _digest(weight)
-        vector = kept.by_contents.pop(contents, None)
-        if vector is None and isinstance(g, Snapshots):
-            vector = _find_each(product, g, weight, dtype)
-        elif vector is None:
-            vector = _solve(product, cast(CscGraph, g), weight, dtype)
-        kept.by_contents[contents] = vector
-        if place is not None:
-            kept.by_place[product, dtype, place] = vector, list(map(weakref.ref, owners))
-        kept.trim(vector.numel())
-    if is_capturing:
-        kept.captured.add(vector)
+        kept.captured[id(known)] = known
+        if weight is None:
+            return known.vector
+        return known.vector.masked_fill((weight != known.weight).any(), torch.nan)
+    if known and (weight is None or torch.equal(weight, known.weight)):
+        return known.vector
+
+    contents = product, dtype, None if weight is None else _digest(weight)
+    vector = kept.by_contents.pop(contents, None)
+    if vector is None and isinstance(g, Snapshots):
+        vector = _find_each(product, g, weight, dtype)
+    elif vector is None:
+        vector = _solve(product, cast(CscGraph, g), weight, dtype)
+    kept.by_contents[contents] = vector
+    if place is not None:
+        # The copy goes through the host, which waits for it, so any stream may use it.
+        copy = None if weight is None else weight.to("cpu", copy=True).to(weight.device)
+        kept.by_place[product, dtype, place] = _Known(vector, copy, [*map(weakref.ref, owners)])
+    kept.trim(vector.numel(), 0 if weight is None else weight.numel())
     return vector
 
 
@@ -133,16 +162,16 @@ def _find_each(product: Product, g: Snapshots, weight: Tensor | None, dtype: tor
 
 
 def _place_of(weights: list[Tensor]) -> tuple[Hashable, list[Tensor]]:
-    """What tells weights apart without reading them, which on a GPU would synchronise, and the
-    objects that keep it true. Learned weights have none: they are often edited through `.data`."""
-    if any(not w.is_cuda or w.requires_grad or w.is_inference() for w in weights):
+    """What tells which weights these probably are without reading them, and the objects that keep
+    it true. Learned weights have none: they change at each step."""
+    if any(w.requires_grad or w.is_inference() for w in weights):
         return None, []
     place = tuple((w.data_ptr(), w.dtype, w.shape, w.stride(), w._version) for w in weights)
     return place, [w if w._base is None else w._base for w in weights]
 
 
 def _digest(weight: Tensor) -> Hashable:
-    data = weight.detach().to("cpu", torch.float64).contiguous().numpy()
+    data = weight.to("cpu", torch.float64).contiguous().numpy()
     return data.shape, hashlib.sha256(data).digest()
 
 

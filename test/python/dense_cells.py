@@ -31,8 +31,8 @@ def laplacian(a, operator):
 
 
 def largest_eigenvalue(a, operator):
-    upper = laplacian(a, "sym" if operator == "rw" else operator).triu()
-    return torch.linalg.eigvalsh(upper + upper.triu(1).T)[-1]
+    matrix = laplacian(a, "sym" if operator == "rw" else operator)
+    return torch.linalg.eigvalsh((matrix + matrix.T) / 2)[-1]
 
 
 def _rescaled_laplacian(cell, a):

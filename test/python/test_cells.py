@@ -118,6 +118,75 @@ def test_the_eigenvalue_is_found_once_for_each_graph_and_weights(is_inside_jit, 
     assert [solutions_after(g, EDGES, w) for w in (weight, weight, weight.clone())] == [1, 1, 1]
     assert solutions_after(g, EDGES, weight.pow_(2)) == 2
     assert solutions_after(g.reverse(), EDGES.flip(0), weight) == 3
+    weight.data[::2] *= 3
+    assert solutions_after(g, EDGES, weight) == 4
+
+
+@pytest.mark.parametrize("operator", ["sym", "rw", "unnormalized"])
+@torch.no_grad()
+def test_the_numbering_of_a_directed_graphs_nodes_does_not_matter(operator, device):
+    cell = make_cell("GConvGRU", operator=operator).to(device)
+    new = torch.randperm(NODES, generator=torch.Generator().manual_seed(0))
+    given = [(EDGES, X), (new[EDGES], X[new.argsort()])]
+    y, renumbered = (
+        one_step(cell, edges.to(device), x.to(device), None, WEIGHT.to(device))[0].cpu()
+        for edges, x in given
+    )
+    assert_close(renumbered[new], y, 1e-10)
+
+
+def test_an_undirected_graph_has_its_laplacians_own_eigenvalue():
+    # A path is bipartite.
+    assert make_cell("GConvGRU").largest_eigenvalue(graph_of(_path(6), 6)) == pytest.approx(2)
+
+
+def _over_steps(cell):
+    layer = nn.GNNRecurrence(cell)
+    return lambda g, x, state, w: layer(g, torch.stack([x, x]), state, torch.stack([w, 2 * w]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda cell: cell,
+        lambda cell: gnnc.jit(lambda *given: cell(*given)),
+        _over_steps,
+        lambda cell: lambda g, x, state, w: [cell.largest_eigenvalue(g, w)],
+    ],
+    ids=["a step", "inside jit", "a scan", "the eigenvalue"],
+)
+def test_a_second_derivative_by_the_weights_is_refused(make):
+    call = make(make_cell("GConvGRU", K=2, operator="unnormalized"))
+    weight = WEIGHT.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(call(G, X, None, weight)[0].sum(), weight, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivative by the edge weights"):
+        slope.square().sum().backward()
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_mixed_derivative_takes_the_weights_only_once(order):
+    def mixed(step):
+        inputs = X.clone().requires_grad_(), WEIGHT.clone().requires_grad_()
+        y, _ = step(make_cell("GConvGRU", K=2), EDGES, inputs[0], None, inputs[1])
+        (slope,) = torch.autograd.grad(y.sum(), inputs[order[0]], create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), inputs[order[1]])[0]
+
+    assert_close(mixed(one_step), mixed(dense_cells.step), 1e-9)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_replay_with_other_weights_gives_nan():
+    cell = make_cell("GConvGRU").cuda()
+    g, x, weight = G.to("cuda"), X.cuda(), WEIGHT.cuda()
+    expected, _ = cell(g, x, None, weight)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y, _ = cell(g, x, None, weight)
+    graph.replay()
+    assert_close(y.cpu(), expected.cpu())
+    weight[::2] *= 3
+    graph.replay()
+    assert y.isnan().all()
 
 
 def test_the_eigenvalue_is_refused_where_it_cannot_be_found(tmp_path):

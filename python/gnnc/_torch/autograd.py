@@ -79,6 +79,19 @@ def is_saved(result: torch.Tensor) -> bool:
     return len(compilation.program.arguments) + result.output_nr in positions
 
 
+class _Undifferentiable(torch.autograd.Function):
+    """Gives its input, and raises if a gradient comes back."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, error: str) -> torch.Tensor:
+        ctx.error = error
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, *_cotangents: Any) -> Any:
+        raise NotImplementedError(ctx.error)
+
+
 def _is_wanted(node: Any) -> bool:
     try:
         return torch._C._will_engine_execute_node(node)
@@ -102,6 +115,9 @@ def _differentiable_gradients(
         return [None] * len(inputs)
     count = len(compilation.program.arguments)
     arguments = [*values[:count], *cotangents.values()]
+    for position, error in compilation.first_order_only.items():
+        if position in wanted:
+            arguments[position] = _Undifferentiable.apply(arguments[position], error)
     differentiable = [position for position in inputs if position in compilation.shaping_gradient]
     differentiable += [count + i for i, c in enumerate(cotangents.values()) if c.requires_grad]
     pullback = compilation.pullback(tuple(cotangents), wanted, tuple(differentiable))

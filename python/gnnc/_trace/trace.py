@@ -141,6 +141,8 @@ class Tracer:
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
         self.checks: list[Check] = []
+        self.first_order_only: dict[Node, str] = {}
+        """As in `Program`."""
         self.captured: list[Any] = []
         self.constants: dict[int, Any] = {}
         """By id, the tensors that the function has made from nothing but numbers."""
@@ -279,6 +281,12 @@ class Tracer:
         node = self.local(dims, whole.dtype)
         node.scope, node.is_graph, node.is_mapped = scope, whole.is_graph, whole.is_mapped
         scope.slices[node] = whole
+        return node
+
+    def unsliced(self, node: Node) -> Node:
+        """The value outside all scans of which `node` is one step's part, or else `node`."""
+        for scope in reversed(self.scopes):
+            node = scope.slices.get(node, node)
         return node
 
     def check_visible(self, node: Node) -> None:
@@ -456,7 +464,8 @@ class Tracer:
                     )
                     count = sum(each[0] == letter for each in names.values())
                     names.setdefault(root, f"{letter}{count}")
-        return Program(name, self.arguments, self._operations, results, names)
+        arguments, operations = self.arguments, self._operations
+        return Program(name, arguments, operations, results, names, self.first_order_only)
 
     def release(self) -> None:
         """A stand-in that the function has stored somewhere must not keep real arrays alive."""

@@ -134,16 +134,12 @@ class _SpectralCell(_PolynomialCell):
             _checks.rank(edge_weight, "edge_weight", {1: "[E]"})
         _checks.graph(g, edge_weight)
         _checks.one_set_of_nodes(g)
-        return self._eigenvalue(g, edge_weight, self._eigenvector(g, edge_weight, self._dtype()))
+        vector = self._eigenvector(g, edge_weight, self._dtype())
+        return operators.eigenvalue(g, edge_weight, vector, self.operator, self.loops)
 
     def _eigenvector(self, g: Graph, weight: Array, dtype: torch.dtype) -> Array:
-        product = operators.mirrored_laplacian, self.operator, self.loops
+        product = operators.symmetric_laplacian, self.operator, self.loops
         return top_eigenvector(product, g, weight, self._precision_beside(dtype))
-
-    def _eigenvalue(self, g: Graph, weight: Array, vector: Array) -> Array:
-        """The vector is a constant, and yet this has the eigenvalue's true gradient."""
-        product = operators.mirrored_laplacian(g, weight, vector, self.operator, self.loops)
-        return (vector * product).sum()
 
     def _prepare(self, g: Graph, edge_weight: Array, dtype: torch.dtype) -> Array:
         is_needed = self.K > 1 and self.lambda_max == "exact"
@@ -155,7 +151,7 @@ class _SpectralCell(_PolynomialCell):
         a = operators.adjacency(g, weight, dtype, self.loops)
         laplacian = operators.laplacian(a, self.operator)
         if self.lambda_max == "exact":
-            largest = self._eigenvalue(g, weight, prepared)
+            largest = operators.eigenvalue(g, weight, prepared, self.operator, self.loops)
         elif self.lambda_max == "bound":
             largest = operators.eigenvalue_bound(a, self.operator)
         else:

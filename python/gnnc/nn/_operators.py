@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import gnnc
 
 from .._formulas import Array, Graph, inverse, loop_weights
+from .._spectrum import refuse_second_derivative
 
 LOOPS = ("keep", "remove", "add", "missing")
 POLYNOMIALS = ("power", "chebyshev")
@@ -111,15 +112,19 @@ def rescaled(matrix: Matrix, largest: Array) -> Matrix:
 
 
 @gnnc.jit
-def mirrored_laplacian(g: Graph, weight: Array, rows: Array, operator: str, loops: str) -> Array:
-    """`rows`, [..., N], times the symmetric matrix that has the Laplacian's upper triangle."""
+def symmetric_laplacian(g: Graph, weight: Array, rows: Array, operator: str, loops: str) -> Array:
+    """`rows`, [..., N], times the mean of the Laplacian and its transpose."""
     # Where the graph is undirected, "rw" is not symmetric, but has the eigenvalues of "sym".
     operator = "sym" if operator == "rw" else operator
-    full = laplacian(adjacency(g, weight, rows.dtype, loops), operator)
-    source, destination = _ends(g)
-    upper = full._replace(entries=gnnc.where(source <= destination, full.entries, 0))
-    lower = Matrix(g.reverse(), gnnc.where(source < destination, full.entries, 0))
-    return upper.spread(rows, rows.ndim - 1) + lower.spread(rows, rows.ndim - 1)
+    matrix, axis = laplacian(adjacency(g, weight, rows.dtype, loops), operator), rows.ndim - 1
+    return (matrix.spread(rows, axis) + matrix.transposed().spread(rows, axis)) / 2
+
+
+@gnnc.jit
+def eigenvalue(g: Graph, weight: Array, vector: Array, operator: str, loops: str) -> Array:
+    """Of `symmetric_laplacian`. The vector is a constant, and yet the gradient is the true one."""
+    refuse_second_derivative(weight)
+    return (vector * symmetric_laplacian(g, weight, vector, operator, loops)).sum()
 
 
 def basis(matrices: list[Matrix], x: Array, degree: int, polynomial: str) -> Array:
