@@ -1,15 +1,51 @@
-"""Has a trace call other functions in place of some of PyG's."""
+"""Has a trace call other functions in place of some of PyG's, if those are the ones gnnc knows."""
 
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import session
+from .digests import digest
+from .session import Refusal
 
 lock = threading.RLock()
 """One thread traces at a time."""
+
+
+class Replacement(NamedTuple):
+    """Of the attribute `name` of `owner`, which was `original` when gnnc was imported."""
+
+    owner: Any
+    name: str
+    original: Any
+    function: Callable[..., Any]
+    """It gives NotImplemented where PyG's own code serves."""
+    known: str
+    """The digest of the code that `function` was written for."""
+    methods: Sequence[tuple[type, str]]
+    """Those that PyG's code calls, and that `function` stands for too."""
+
+    def digest_of(self, function: Any) -> str:
+        return digest([function, *(getattr(kind, name, None) for kind, name in self.methods)])
+
+
+def _checked(replacements: Sequence[Replacement], reached: Container[int]) -> dict[Any, Any]:
+    known = {}
+    for each in replacements:
+        # After a patch, other modules may still hold the original.
+        current = getattr(each.owner, each.name, None)
+        for function in {id(f): f for f in (each.original, current) if f is not None}.values():
+            if each.digest_of(function) == each.known:
+                known[function] = each.function
+            elif id(function) in reached:
+                name = f"{each.owner.__name__.rpartition('.')[2]}.{each.name}"
+                raise Refusal(
+                    f"PyG's {name}, or code that it calls, is patched or of a version that gnnc "
+                    "does not know"
+                )
+    return known
 
 
 def _trampoline(*args: Any, _gnnc_target: Any = None, **kwargs: Any) -> Any:
@@ -32,13 +68,14 @@ def _chooser(function: Any, replacement: Callable[..., Any]) -> Callable[..., An
 
 
 @contextmanager
-def redirected(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+def redirected(replacements: Sequence[Replacement], reached: Container[int]) -> Iterator[None]:
     """It swaps each function's code, which serves every name that it was imported under. Other
-    threads still get the original's result."""
+    threads still get the original's result. `reached` has the ids of what the layer may call."""
     with lock:
-        saved = [(f, f.__code__, f.__kwdefaults__) for f in replacements]
+        known = _checked(replacements, reached)
+        saved = [(f, f.__code__, f.__kwdefaults__) for f in known]
         try:
-            for function, replacement in replacements.items():
+            for function, replacement in known.items():
                 function.__kwdefaults__ = {"_gnnc_target": _chooser(function, replacement)}
                 function.__code__ = _trampoline.__code__
             yield

@@ -112,12 +112,13 @@ def restore(saved: list[Saved]) -> None:
 
 
 @contextmanager
-def guarded(layer: Any) -> Iterator[None]:
+def guarded(layer: Any) -> Iterator[set[int]]:
+    """Gives the ids of the objects."""
     steps = reach([("self", layer)], ())
     parents = [steps[step.parent] if step.parent >= 0 else None for step in steps]
     saved = [each for pair in zip(steps, parents, strict=True) for each in _saved(*pair)]
     try:
-        yield
+        yield {id(step.value) for step in steps}
         require_unchanged(saved)
     finally:
         restore(saved)

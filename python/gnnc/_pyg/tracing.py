@@ -18,8 +18,8 @@ from .stand_ins import Adjacency, Edges, IndexEdges, Memory, StandIn, unwrap, wr
 
 
 @contextmanager
-def _tracing(layer: Any) -> Iterator[Session]:
-    with redirected(utilities.REPLACEMENTS), hooks.refusing():
+def _tracing(layer: Any, reached: set[int]) -> Iterator[Session]:
+    with redirected(utilities.REPLACEMENTS, reached), hooks.refusing():
         session.state.session = current = Session(effects.buffers_of(layer))
         try:
             yield current
@@ -104,7 +104,7 @@ def _is_any_kept(current: Session) -> bool:
 
 def trace(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
     """The method's result, and its effects."""
-    with lock, surroundings.guarded(layer), _tracing(layer) as current:
+    with lock, surroundings.guarded(layer) as reached, _tracing(layer, reached) as current:
         outcome = _run(layer, g, tensors, form)
     if _is_any_kept(current):
         raise Refusal("it keeps a tensor somewhere other than in an attribute")

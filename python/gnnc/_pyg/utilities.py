@@ -3,7 +3,7 @@
 Each has the signature of the function that it stands for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,16 +25,27 @@ from .._trace.dims import normalize_axis
 from .._trace.graph import TracedGraph
 from .._trace.value import Traced
 from . import hooks, operations, scatter
+from .redirection import Replacement
 from .session import Refusal, is_users
 from .sizes import Count, require_equal
 from .stand_ins import Adjacency, Edges, StandIn, unwrap, wrap
 
-REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
-"""A replacement gives NotImplemented where PyG's own code serves."""
+REPLACEMENTS: list[Replacement] = []
+
+_STAGES = ("message", "aggregate", "update")
 
 
-def _replaces(original: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return lambda replacement: REPLACEMENTS.setdefault(original, replacement)
+def _replaces(
+    owner: Any, name: str, known: str, methods: Sequence[tuple[type, str]] = ()
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The arguments are as in `Replacement`."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        original = getattr(owner, name, None)
+        REPLACEMENTS.append(Replacement(owner, name, original, function, known, methods))
+        return function
+
+    return register
 
 
 def _graph_of(edge_index: Any) -> Any:
@@ -43,7 +54,7 @@ def _graph_of(edge_index: Any) -> Any:
     return edge_index.graph
 
 
-@_replaces(MessagePassing._check_input)
+@_replaces(MessagePassing, "_check_input", "84471fa0aca9")
 def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
     _graph_of(edge_index)
     if isinstance(edge_index, Adjacency) or edge_index.sized is None:
@@ -52,7 +63,7 @@ def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
     return [Count(e.nodes) if k else None for e, k in zip(ends, edge_index.sized, strict=True)]
 
 
-@_replaces(MessagePassing._set_size)
+@_replaces(MessagePassing, "_set_size", "d25e50ce2aff")
 def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
     x = unwrap(src)
     nodes = x.dims[normalize_axis(self.node_dim, x.ndim)]
@@ -61,14 +72,14 @@ def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
     size[dim] = Count(nodes)
 
 
-@_replaces(utils.scatter)
+@_replaces(utils, "scatter", "0e59d4db42fb")
 def _scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Any:
     end = scatter.end_of(index)
     require_equal(dim_size, end.nodes, "scatter")
     return wrap(scatter.reduce(end, reduce, unwrap(src), dim))
 
 
-@_replaces(utils.softmax)
+@_replaces(utils, "softmax", "7df36dfd32cd")
 def _softmax(
     src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
 ) -> Any:
@@ -78,21 +89,21 @@ def _softmax(
     return wrap(graph._softmax(operations.as_autocast_widens(unwrap(src)), dim, None, end))
 
 
-@_replaces(utils.degree)
+@_replaces(utils, "degree", "05ad091a25d2")
 def _degree(index: Any, num_nodes: Any = None, dtype: Any = None) -> Any:
     end = scatter.end_of(index)
     require_equal(num_nodes, end.nodes, "degree")
     return wrap(end.graph._degree(end.name).astype(dtype or torch.get_default_dtype()))
 
 
-@_replaces(utils.one_hot)
+@_replaces(utils, "one_hot", "e6094eba12c2")
 def _one_hot(index: Any, num_classes: Any = None, dtype: Any = None) -> Any:
     if num_classes is None or index.dim() != 1:
         return NotImplemented
     return torch.nn.functional.one_hot(index, num_classes).to(dtype or torch.get_default_dtype())
 
 
-@_replaces(utils.spmm)
+@_replaces(utils, "spmm", "1db501e0331a")
 def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     g, x = _graph_of(src), unwrap(other)
     if not isinstance(src, Adjacency) or (x.ndim, src.weights.ndim) != (2, 1):
@@ -104,12 +115,12 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     return wrap(getattr(g, "sum" if reduce == "add" else reduce)(messages))
 
 
-@_replaces(utils.to_edge_index)
+@_replaces(utils, "to_edge_index", "b85c003ddee6")
 def _to_edge_index(adj: Any) -> Any:
     return adj.entries() if isinstance(adj, Adjacency) else NotImplemented
 
 
-@_replaces(sparse.set_sparse_value)
+@_replaces(sparse, "set_sparse_value", "d332fb2ce05c")
 def _set_sparse_value(adj: Any, value: Any) -> Any:
     return Adjacency(_graph_of(adj), value, adj.is_merged)
 
@@ -118,7 +129,7 @@ def _carried(graph: Any, derived: Any, edge_attr: Any, fill: Any = 1.0) -> Any:
     return None if edge_attr is None else derived.edge_data(graph.edge(unwrap(edge_attr)), fill)
 
 
-@_replaces(utils.remove_self_loops)
+@_replaces(utils, "remove_self_loops", "cba85ca2a1a1")
 def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
     g = _graph_of(edge_index)
     loopless = g.remove_self_loops()
@@ -146,7 +157,7 @@ def _require_loop_count(graph: Any, num_nodes: Any) -> None:
         raise Refusal("it adds self loops to only some nodes")
 
 
-@_replaces(utils.add_self_loops)
+@_replaces(utils, "add_self_loops", "6373883b8417")
 def _add_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
@@ -162,7 +173,7 @@ def _add_self_loops(
     return Adjacency(looped, weights, is_merged=edge_index.is_loopless), None
 
 
-@_replaces(utils.add_remaining_self_loops)
+@_replaces(utils, "add_remaining_self_loops", "82b15e3dab4a")
 def _add_remaining_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
@@ -178,7 +189,7 @@ def _add_remaining_self_loops(
     return edge_index.of(looped), wrap(looped.edge_data(weights, fill))
 
 
-@_replaces(gcn_conv.gcn_norm)
+@_replaces(gcn_conv, "gcn_norm", "5fc8c4369264")
 def _gcn_norm(
     edge_index: Any,
     edge_weight: Any = None,
@@ -215,7 +226,7 @@ def _gcn_norm(
     return edge_index, wrap(norm)
 
 
-@_replaces(utils.get_laplacian)
+@_replaces(utils, "get_laplacian", "32c93eb2cf6e")
 def _get_laplacian(
     edge_index: Any,
     edge_weight: Any = None,
@@ -232,7 +243,7 @@ def _get_laplacian(
     return _add_self_loops(edges, -weight, _scatter(weight, edges.row(0), 0, num_nodes), num_nodes)
 
 
-@_replaces(TrimToLayer.forward)
+@_replaces(TrimToLayer, "forward", "1124a199add1")
 def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e: Any = None) -> Any:
     """In place of the sizes of the hops, `models.run` gives the graphs of the later layers."""
     if not graphs or not isinstance(graphs[0], TracedGraph):
@@ -244,13 +255,17 @@ def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e:
     return x[: g.num_dst_nodes], edges.of(g), None if e is None else e[: g.num_edges]
 
 
+def _stages_of(kind: type) -> list[tuple[type, str]]:
+    aggregations = [(MeanAggregation, "forward"), (SumAggregation, "forward")]
+    return [*((kind, name) for name in _STAGES), *aggregations]
+
+
 def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
     """The one form for all of an RGCN's relations, or NotImplemented."""
     sources, _ = _formulas.ends(x)
-    methods = "message", "aggregate", "update"
     if not (
-        all(getattr(type(self), name) is getattr(kind, name) for name in methods)
-        and vars(self).keys().isdisjoint((*methods, "propagate"))
+        all(getattr(type(self), name) is getattr(kind, name) for name in _STAGES)
+        and vars(self).keys().isdisjoint((*_STAGES, "propagate"))
         and not is_users(type(self).propagate.__module__)
         and not (hooks.obstacle(self) or hooks.has_any(self.aggr_module))
         and type(self.aggr_module) in (MeanAggregation, SumAggregation)
@@ -266,13 +281,13 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     return wrap(_formulas.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
 
 
-@_replaces(RGCNConv.forward)
+@_replaces(RGCNConv, "forward", "76f8ea1e44ad", _stages_of(RGCNConv))
 def _rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
     """PyG makes a graph for each relation."""
     return _relational(self, RGCNConv, x, edge_index, edge_type)
 
 
-@_replaces(FastRGCNConv.forward)
+@_replaces(FastRGCNConv, "forward", "2c90665b01f3", _stages_of(FastRGCNConv))
 def _fast_rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
     """PyG merges the axis of blocks with that of edges."""
     if self.num_blocks is None:
