@@ -239,9 +239,7 @@ class JitFunction:
         compilation = specialization.compilation(arguments, backend, target)
         results: Iterable[Any]
         if compilation.differentiable:
-            from ._torch import autograd
-
-            results = autograd.apply(compilation, backend, arguments, sizes)
+            results = specialization.applying(compilation)(backend, arguments, sizes)
         elif backend.is_traced:
             with backend.without_gradients():
                 results = run(backend, compilation.forward, arguments, sizes)

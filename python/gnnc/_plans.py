@@ -83,9 +83,7 @@ def make_plan(
         learned = tuple(at for at, needs in zip(learnable, needs_gradient, strict=True) if needs)
         compilation = trace.variant(target, tf32, learned)
         if compilation.differentiable:
-            from ._torch import autograd
-
-            variants[key] = None, functools.partial(autograd.apply, compilation, backend)
+            variants[key] = None, functools.partial(trace.applying(compilation), backend)
         else:
             forward = compilation.forward
             variants[key] = backend.runner(forward), functools.partial(run, backend, forward)

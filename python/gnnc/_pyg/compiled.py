@@ -1,5 +1,6 @@
 """Runs a method of a layer as a compiled function, or says why not."""
 
+import functools
 import re
 import weakref
 from collections.abc import Hashable
@@ -13,9 +14,8 @@ from .._graph import CscGraph
 from .._jit import JitFunction
 from .._lookups import OutOfBoundsError
 from .._reach import reach
-from .._torch import autograd
 from .._watch import Usage, Watch
-from . import calls, effects, graphs, hooks, tracing
+from . import calls, effects, graphs, hooks, session, stages, tracing
 from .calls import Call, Form
 from .session import Refusal
 
@@ -57,6 +57,9 @@ class _Function(JitFunction):
         except Exception as error:  # the layer's own code may raise anything
             raise Refusal(_reason(error)) from error
         trace.drop_idle_gradients()
+        uses, session.state.finished = session.state.finished, None
+        assert uses
+        trace.with_gradient = functools.partial(stages.with_gradient, uses)
         return trace, captured
 
 
@@ -75,11 +78,6 @@ def _is_intercepted() -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._is_tracing()
     )
-
-
-def _unshared(result: Any) -> Any:
-    """The caller may edit a result in place, as `ReLU(inplace=True)` does."""
-    return result.clone() if result is not None and autograd.is_saved(result) else result
 
 
 def _reason(error: Exception) -> str:
@@ -153,6 +151,4 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         history.debt = max(history.debt + (1 if history.traces > traces else -_FORGIVEN), 0)
     if changes:
         effects.repeat(layer, changes)
-    if type(result) is torch.Tensor:
-        return _unshared(result)
-    return _tree.map_leaves(_unshared, result)
+    return result

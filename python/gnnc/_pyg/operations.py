@@ -37,6 +37,8 @@ _WIDENED = {
     *("reciprocal", "__rtruediv__", "tan", "softplus", "softmax", "log_softmax", "logsumexp"),
     *("sum", "norm", "normalize", "layer_norm", "group_norm", "cosine_similarity"),
 }
+# Each saves either operand for the other's gradient.
+_PRODUCTS = {"linear", "matmul", "mm", "mul", "__matmul__", "__rmatmul__", "__mul__", "__rmul__"}
 _AUGMENTED = {
     f"__i{name}__": f"__{name}__"
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
@@ -232,6 +234,10 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Any:
     if not training:
+        statistics = stand_ins.unwrap((running_mean, running_var))
+        session.current().uses.statistics.update(
+            each.node for each in statistics if each is not None
+        )
         return NotImplemented
     if input.size(0) <= 1:
         raise Refusal("it normalises a batch of fewer than two rows")
@@ -292,6 +298,28 @@ def _without_edit(name: str) -> str | None:
     return name[:-1] if is_in_place else _AUGMENTED.get(name)
 
 
+def _note_product(name: str, operands: Any, result: Traced) -> None:
+    """torch saves a copy instead where it converts an operand, and may where it folds axes."""
+    if torch.is_grad_enabled() and all(isinstance(each, Traced) for each in operands):
+        for x, other in operands, operands[::-1]:
+            if name.strip("_") in ("mul", "rmul") or (x.ndim, x.node.dtype) == (
+                2,
+                result.node.dtype,
+            ):
+                session.current().uses.products.append((x.node, other.node))
+
+
+def _distinct(result: Any, operands: Any) -> Any:
+    """A copy is a value of its own, since it has its own gradient and may be edited."""
+    is_copy = isinstance(result, Traced) and any(
+        isinstance(each, Traced) and each.node is result.node for each in _tree.leaves_of(operands)
+    )
+    if not is_copy:
+        return result
+    dtype = result.node.dtype
+    return elementwise.emit_map("the copy", [(result, dtype)], dtype, result.weak, lambda x: x)
+
+
 @session.noting_failure
 def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> Any:
     name = name or getattr(function, "__name__", "")
@@ -315,6 +343,10 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
     if name in _WIDENED:
         arrays = [as_autocast_widens(x) if isinstance(x, Traced) else x for x in arrays]
     result = torch_calls.call(function, arrays, options)
+    if name in _PRODUCTS and len(args) > 1:
+        _note_product(name, arrays[:2], result)
+    elif not _may_be_view(name):
+        result = _distinct(result, arrays)
     first = args[0] if args else None
     if name == "einsum" and len(operands := _tree.leaves_of(args[1:])) == 1:
         return stand_ins.wrap(result, getattr(operands[0], "memory", stand_ins.Memory(True)))

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from .._trace.dims import Dim
 from .._trace.trace import Tracer
 from .._trace.value import Traced
+from .edits import Uses
 
 _LIBRARIES = {"gnnc", "torch", "torch_geometric", *sys.stdlib_module_names}
 
@@ -34,12 +35,15 @@ class Session:
         default_factory=lambda: defaultdict(list)
     )
     """By instruction, the sizes that were taken for ints."""
+    uses: Uses = field(default_factory=Uses)
     failure: Exception | None = None
     """The first error that the trace raised into the layer's code."""
 
 
 class _State(threading.local):
     session: Session | None = None
+    finished: Uses | None = None
+    """Of the last trace, until its maker has taken them."""
 
 
 state = _State()

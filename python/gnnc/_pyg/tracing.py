@@ -111,4 +111,5 @@ def trace(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
     for dims in current.read_sizes.values():
         for dim in dims:
             dim.observe()
+    session.state.finished = current.uses
     return outcome

@@ -1,6 +1,6 @@
 """Connects compiled programs to torch's autograd, to any order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,11 +10,14 @@ from .._call import run
 from .._compilation import Compilation
 from .._derivations import Size
 
+# From autograd's context and the positions of the saved tensors, to those tensors.
+Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]
+
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *_inputs: torch.Tensor) -> tuple[Any, ...]:
-        compilation, backend, arguments, sizes = call
+        compilation, backend, arguments, sizes, watcher = call
         outputs = run(backend, compilation.forward, arguments, sizes)
 
         # Only the tensors that a derivative reads are kept, and they are kept by autograd, which
@@ -31,8 +34,9 @@ class _Differentiated(torch.autograd.Function):
                 held[position] = backend_of(value).copy(value)
         for position in compilation.non_arrays:
             held[position] = arguments[position]
-        ctx.save_for_backward(*[values[position] for position in positions])
-        ctx.call = compilation, held, positions, sizes
+        saved = [values[position] for position in positions]
+        ctx.save_for_backward(*saved)
+        ctx.call = compilation, held, positions, sizes, watcher and watcher(saved)
         ctx.set_materialize_grads(False)
 
         is_varying = compilation.is_varying
@@ -45,7 +49,7 @@ class _Differentiated(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        compilation, held, positions, sizes = ctx.call
+        compilation, held, positions, sizes, unpack = ctx.call
         is_varying = compilation.is_varying
         given = {i: c for i, c in enumerate(cotangents) if c is not None and is_varying[i]}
         if not given:
@@ -56,7 +60,8 @@ class _Differentiated(torch.autograd.Function):
         values = held.copy()
         for position in compilation.graphs:
             values[position] = held[position]._caching(transient)
-        for position, tensor in zip(positions, ctx.saved_tensors, strict=True):
+        saved = unpack(ctx, positions) if unpack else ctx.saved_tensors
+        for position, tensor in zip(positions, saved, strict=True):
             values[position] = tensor
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(ctx, backend, values, given)
@@ -69,14 +74,6 @@ class _Differentiated(torch.autograd.Function):
 
 # What `apply` adds to this serves only `torch.func`, and takes as long as the rest of it.
 _enter_directly = super(torch.autograd.Function, _Differentiated).apply
-
-
-def is_saved(result: torch.Tensor) -> bool:
-    """Whether backward reads this result of a compiled function, which then must not be edited."""
-    if (call := getattr(result.grad_fn, "call", None)) is None:
-        return False
-    compilation, _, positions, _ = call
-    return len(compilation.program.arguments) + result.output_nr in positions
 
 
 class _Undifferentiable(torch.autograd.Function):
@@ -104,7 +101,7 @@ def _differentiable_gradients(
 ) -> list[torch.Tensor | None]:
     """For `create_graph=True`. What forward saved has no history, so this starts again from the
     arguments, among which are the random key and the lookups."""
-    compilation, _, _, sizes = ctx.call
+    compilation, _, _, sizes, _ = ctx.call
     inputs = compilation.differentiable
     wanted = tuple(
         position
@@ -128,11 +125,16 @@ def _differentiable_gradients(
 
 
 def apply(
-    compilation: Compilation, backend: Backend, arguments: list[Any], sizes: dict[str, Size]
+    compilation: Compilation,
+    backend: Backend,
+    arguments: list[Any],
+    sizes: dict[str, Size],
+    watcher: Callable[[list[torch.Tensor]], Unpack] | None = None,
 ) -> Sequence[torch.Tensor]:
+    """`watcher` is shown the tensors that are saved, and says how backward gets them back."""
     if not compilation.differentiable:
         return run(backend, compilation.forward, arguments, sizes)
     inputs = [arguments[position] for position in compilation.differentiable]
     is_plain = backend.is_native and not torch._C._are_functorch_transforms_active()
     enter = _enter_directly if is_plain else _Differentiated.apply
-    return enter((compilation, backend, arguments, sizes), *inputs)
+    return enter((compilation, backend, arguments, sizes, watcher), *inputs)

@@ -1,5 +1,6 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,15 @@ from .dims import Dim
 from .preparation import Maker, Sizes, StagedCheck, StagedLookup, maker_of
 from .program import Program
 from .trace import Captured, Lookup, Prepared, RandomKey, SizeHolder, Tracer
+
+# Runs a program on its arguments, so that torch's autograd can differentiate it.
+Apply = Callable[[Backend, list[Any], Sizes], Sequence[Any]]
+
+
+def _with_gradient(compilation: Compilation) -> Apply:
+    from .._torch import autograd
+
+    return functools.partial(autograd.apply, compilation)
 
 
 class Specialization:
@@ -36,6 +46,8 @@ class Specialization:
         self._differentiable = differentiable
         self._has_product = program.has_float32_product
         self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
+        self.with_gradient: Callable[[Compilation], Apply] = _with_gradient
+        self._applied: dict[Compilation, Apply] = {}
 
         size_of = program.size_of
         dims = [dim for node, _ in program.arguments for dim in node.dims]
@@ -157,6 +169,12 @@ class Specialization:
             compilation = Compilation(self._program, self._differentiable + learned, target, tf32)
             self._compilations[target, tf32, learned] = compilation
         return compilation
+
+    def applying(self, compilation: Compilation) -> Apply:
+        """For a variant that has a gradient."""
+        if compilation not in self._applied:
+            self._applied.setdefault(compilation, self.with_gradient(compilation))
+        return self._applied[compilation]
 
     def stages(self, target: str) -> list[Compilation]:
         """The programs that compute or check indices before the function runs."""
