@@ -10,7 +10,17 @@ import numpy as np
 
 from .._backends import has_dlpack, is_jax
 from .._backends.base import CPU
-from . import division, elementwise, indexing, methods, numpy_calls, products, shaping, torch_calls
+from . import (
+    division,
+    elementwise,
+    indexing,
+    methods,
+    numpy_calls,
+    products,
+    shaping,
+    torch_calls,
+    varying,
+)
 from .dims import Dim
 from .program import Node
 from .refusals import (
@@ -293,12 +303,14 @@ def as_operand(value: Any) -> Operand:
             raise TypeError("a traced value was kept from another call of a jit function")
         value.tracer.check_visible(value.node)
         return value
-    if isinstance(value, np.generic):
+    if issubclass(type(value), np.generic):
         Tracer.current().has_numpy_constants = True
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
+        return (
+            int(value) if isinstance(value, numbers.Integral) else varying.as_float_operand(value)
+        )
     if has_dlpack(value) or is_jax(value):
         return Tracer.current().capture(value)
     advice = "; size is a method here, and x.numel() counts elements" if callable(value) else ""
