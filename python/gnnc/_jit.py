@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, overload
 
 from . import _deferred, _native, _program, _tree
+from ._annealing import Annealing
 from ._arguments import Arguments
 from ._backends import Backend, export_like
 from ._backends.base import CPU
@@ -19,6 +20,7 @@ from ._drawing import Drawing, draw_function
 from ._imported import imported_torch
 from ._method import JitMethod
 from ._plans import can_plan, make_plan
+from ._reach import reach
 from ._trace.backend_choice import checked_backend, using_backend
 from ._trace.specialization import Specialization
 from ._trace.specialize import specialize
@@ -40,6 +42,9 @@ def find(token: str) -> "JitFunction":
 
 class JitFunction:
     """A function that is traced, compiled and cached for each kind of call."""
+
+    _compiles_floats_in = False
+    """Whether a float argument is treated as a captured float, and not as a run-time number."""
 
     def __init__(
         self,
@@ -195,14 +200,18 @@ class JitFunction:
         leader, values = arguments.leader, arguments.values
         call = find_call(candidates, leader, values, roots, substitutes)
         if not call:
-            specialization, captured = self._trace(arguments, substitutes)
+            annealing = self._traces.annealing(arguments)
+            specialization, captured = self._trace(arguments, substitutes, annealing)
             call = bind(specialization, leader, values, captured, substitutes)
             assert call, "a trace fits the arguments that it was made from"
             remember(candidates, call, roots)
         return call, arguments.foreign, self._traces.routes.get(key)
 
     def _trace(
-        self, arguments: Arguments, substitutes: Mapping[int, Any]
+        self,
+        arguments: Arguments,
+        substitutes: Mapping[int, Any],
+        annealing: Annealing | None = None,
     ) -> tuple[Specialization, list[Any]]:
         """For a call that fits no earlier trace. This also explains shapes that are wrong."""
 
@@ -213,7 +222,12 @@ class JitFunction:
             with using_backend(self._backend):
                 return self._function(*rebuilt.args, **rebuilt.kwargs)
 
-        return specialize(self._name, self._function, body, arguments, substitutes)
+        roots = [(self._name, self._function), *arguments.objects]
+        walk = functools.partial(reach, roots, arguments.classes())
+        attempt = functools.partial(specialize, self._name, walk, body, arguments, substitutes)
+        leaves = arguments.leaves if self._compiles_floats_in else ()
+        passed: Any = {leaf.name: leaf.value for leaf in leaves if leaf.kind == "float"}
+        return (annealing or Annealing()).trace(attempt, walk, passed)
 
     def _call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]

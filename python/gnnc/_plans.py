@@ -100,7 +100,7 @@ def make_plan(
                 [-1 - names.index(size) if isinstance(size, str) else size for size in shape]
                 for shape in trace.shapes
             ],
-            satisfies=Specialization.satisfies if trace.conditions or trace.lengths else None,
+            satisfies=Specialization.satisfies if trace.is_conditional else None,
             complete=complete if trace.is_incomplete else None,
             allows_tf32=backend.allows_tf32 if trace.can_use_tf32(target) else None,
             learnable=learnable,

@@ -37,7 +37,9 @@ _LONGEST_CONTAINER = 256
 _MOST_STEPS = 20_000
 
 Way = Literal["root", "fixed", "attribute", "item"]
-Role = Literal["passage", "plain", "container", "namespace", "object", "array", "graph", "repeat"]
+Role = Literal[
+    "passage", "plain", "number", "container", "namespace", "object", "array", "graph", "repeat"
+]
 
 
 class Step(NamedTuple):
@@ -83,6 +85,17 @@ def _is_library(module: object) -> bool:
     return name.partition(".")[0] in _LIBRARIES and not name.startswith(
         ("gnnc._formulas", "gnnc.nn.")
     )
+
+
+def _is_installed(code: types.CodeType) -> bool:
+    return "-packages" in code.co_filename or is_layer(code.co_filename)
+
+
+def is_users_function(value: object) -> bool:
+    """Neither a library's nor an installed package's."""
+    if not isinstance(value, types.FunctionType):
+        return False
+    return not (_is_library(value.__globals__.get("__name__")) or _is_installed(value.__code__))
 
 
 def _is_definition(value: object) -> bool:
@@ -197,13 +210,12 @@ class _Walk:
             given = getattr(function, defaults) or ()
             if not all(map(is_plain, given.values() if isinstance(given, dict) else given)):
                 self._attributes(at, [defaults])
-        is_installed = "-packages" in code.co_filename or is_layer(code.co_filename)
         holder = self._through(at, ("attribute", "__globals__"))
         for name in loaded:
             if name in function.__globals__:
                 value = function.__globals__[name]
                 is_settled = isinstance(value, types.ModuleType) or (
-                    is_installed and _is_definition(value)
+                    _is_installed(code) and _is_definition(value)
                 )
                 self.add(holder, "item", name, value, name, "passage" if is_settled else None)
 

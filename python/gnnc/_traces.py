@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ._annealing import Annealing
 from ._arguments import Arguments, Placement, common_backend, placement_of, weakly_held
 from ._backends import NUMPY, Backend, accept_array
 from ._backends.base import CPU
@@ -42,6 +43,7 @@ class Traces:
         self._by_key: dict[Hashable, list[Specialization]] = {}
         self.routes: dict[Hashable, Route] = {}
         """By fingerprint."""
+        self._annealing: dict[Hashable, Annealing] = {}
         self._owners: dict[int, tuple[weakref.ref[Any], set[Hashable]]] = {}
 
     def candidates(self, arguments: Arguments, fingerprint: Hashable) -> list[Specialization]:
@@ -54,6 +56,10 @@ class Traces:
                 self._keys_of(owner).update((arguments.key, fingerprint))
         return candidates
 
+    def annealing(self, arguments: Arguments) -> Annealing:
+        """After `candidates`."""
+        return self._annealing.setdefault(arguments.key, Annealing())
+
     def _keys_of(self, owner: Any) -> set[Hashable]:
         """The keys to forget when `owner`, a static argument, is freed."""
         number, traces = id(owner), weakref.ref(self)
@@ -62,6 +68,7 @@ class Traces:
             if self_ := traces():
                 for key in self_._owners.pop(number)[1]:
                     self_._by_key.pop(key, None)
+                    self_._annealing.pop(key, None)
                     self_.routes.pop(key, None)
 
         return self._owners.setdefault(number, (weakref.ref(owner, forget), set()))[1]
@@ -97,8 +104,8 @@ def bind(
             f"a jit function may have computed with {candidate.watch.compared[0]} in NumPy, which "
             "torch.compile could not keep up to date; pass it as an argument"
         )
-    if captured:
-        names = candidate.watch.names
+    if names := candidate.watch.names:
+        captured, numbers = captured[: len(names)], captured[len(names) :]
         if substitutes:
             captured = [_substitute(value, substitutes) for value in captured]
         if candidate.watch.has_foreign:
@@ -115,6 +122,7 @@ def bind(
             backend = common_backend([placement_of(names[0], captured[0].array)])
         if backend.autocast_dtype() != candidate.autocast and candidate.watch.leader is not None:
             return None
+        captured = [*captured, *numbers]
     bound = candidate.bind(values, captured, backend)
     return Call(candidate, backend, *bound) if bound else None
 

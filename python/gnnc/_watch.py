@@ -3,6 +3,7 @@
 import operator
 import weakref
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +39,13 @@ class Constant:
         return copy
 
 
+@dataclass(eq=False)
+class Fetched:
+    """A captured float that each call fetches, with its value in the trace."""
+
+    value: float
+
+
 class Usage(NamedTuple):
     """What a trace did with real arrays and graphs; as in `Tracer`."""
 
@@ -45,6 +53,7 @@ class Usage(NamedTuple):
     constants: Container[int]
     inspected: Container[tuple[int, bool]]
     has_numpy_constants: bool
+    numbers: Sequence[Any] = ()
 
 
 def _is_same(value: Any) -> Test:
@@ -149,6 +158,11 @@ class Watch:
             else (-1, Constant(value) if id(value) in made_ids else value)
             for value in usage.captured
         ]
+        self._numbers = [n.value if isinstance(n, Fetched) else n for n in usage.numbers]
+        self._sources += [
+            (found[id(n)], None) if isinstance(n, Fetched) and id(n) in found else (-1, value)
+            for n, value in zip(usage.numbers, self._numbers, strict=True)
+        ]
         self.compared: list[str] = []
         """The names of the NumPy arrays whose contents each call compares."""
         tested = [
@@ -162,7 +176,7 @@ class Watch:
         ]
         repeats = [(at, found[id(s.value)]) for at, s in enumerate(steps) if s.role == "repeat"]
         self.guards = _native.Guards((tuple(tested), repeats, tuple(self._sources)))
-        self.is_idle = not steps and not usage.captured
+        self.is_idle = not steps and not self._sources
         self.has_constants = bool(made)
         live = {i: v for i, v in enumerate(usage.captured) if id(v) not in made_ids}
         self.has_foreign = any(
@@ -175,6 +189,8 @@ class Watch:
         value = step.value
         if step.role == "plain":
             return [("equal", value)]
+        if step.role == "number":
+            return [("type", type(value.value))]
         if step.role == "container":
             return _has_layout(value)
         if step.role == "namespace":
@@ -206,7 +222,8 @@ class Watch:
         return tests
 
     def read(self, roots: Sequence[Any]) -> list[Any] | None:
-        """The captured values as they are now, or None if the function might trace differently."""
+        """The captured values as they are now, and then the trace's numbers; or None if the
+        function might trace differently."""
         return self.guards.read(roots)
 
     def is_constant(self, number: int) -> bool:
@@ -214,5 +231,5 @@ class Watch:
 
     def as_traced(self, captured: Sequence[Any]) -> list[Any]:
         """What `read` would return at the moment of the trace."""
-        pairs = zip(self._sources, captured, strict=True)
+        pairs = zip(self._sources, [*captured, *self._numbers], strict=True)
         return [value if at >= 0 else held for (at, held), value in pairs]

@@ -43,7 +43,7 @@ class Call(NamedTuple):
     form: Form
     edges: Any
     counts: tuple[int, int]  # of the nodes that each row of the edges names
-    tensors: dict[Key, Any]
+    tensors: dict[Key, Any]  # and floats
     has_both_counts: bool  # rather than one that stands for both
 
 
@@ -113,11 +113,16 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     edges = given.pop(found[0])
 
     tensors: dict[Key, Any] = {}
+    floats: dict[Key, Any] = {}
     constants, size = [], None
     counts: list[Any] = [None, None]
     for key, value in given.items():
         parts = value if type(value) in (tuple, list) else (value,)
-        if type(value) in _CONSTANTS:
+        if isinstance(value, float):
+            floats[key] = float(value)
+        elif type(value) is tuple and {*map(type, value)} == {float}:
+            floats[key] = value
+        elif type(value) in _CONSTANTS:
             constants.append((key, value))
         elif all(part is None or _is_dense(part) or type(part) is CscGraph for part in parts):
             tensors[key] = value
@@ -161,6 +166,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
                     nodes.append((key, row if is_pair else None, row))
     if counts == [None, None]:
         raise Refusal("its arguments do not say how many nodes there are")
+    tensors.update(floats)
     if weights is not None:
         tensors[WEIGHTS] = weights
     first, second = counts

@@ -20,7 +20,7 @@ from .calls import Call, Form
 from .session import Refusal
 
 # A trace costs as much as hundreds of calls. A method is given up once it has needed this many,
-# where each call that needs none forgives a part of one.
+# where each call that needs none forgives a part of one. A trace for a new float does not count.
 _MOST_TRACES, _FORGIVEN = 32, 1 / 8
 _MOST_REFUSALS = 8
 
@@ -47,19 +47,23 @@ def _history(layer: Any, method: str) -> _History:
 def conv(layer: Any, g: Any, tensors: dict[calls.Key, Any], form: tuple[Any, ...]) -> Any:
     known = Form(*form)
     _history(layer, known.method).traces += 1
+    session.state.is_annealing = False
     return tracing.trace(layer, g, tensors, known)
 
 
 class _Function(JitFunction):
-    def _trace(self, *request: Any) -> Any:
+    _compiles_floats_in = True
+
+    def _trace(self, arguments: Any, substitutes: Any, annealing: Any = None) -> Any:
         try:
-            trace, captured = super()._trace(*request)
+            trace, captured = super()._trace(arguments, substitutes, annealing)
         except Exception as error:  # the layer's own code may raise anything
             raise Refusal(_reason(error)) from error
         trace.drop_idle_gradients()
         uses, session.state.finished = session.state.finished, None
         assert uses
         trace.with_gradient = functools.partial(stages.with_gradient, uses)
+        session.state.is_annealing = annealing.is_for_floats
         return trace, captured
 
 
@@ -67,9 +71,11 @@ function = _Function(conv, None, "form")
 
 
 def _kind(call: Call) -> Hashable:
-    tensors = [x for x in _tree.leaves_of(call.tensors) if isinstance(x, torch.Tensor)]
+    leaves = _tree.leaves_of(call.tensors)
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
+    floats = [x for x in leaves if type(x) is float]
     kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
-    return call.form, *call.tensors, *kinds, torch._C._is_any_autocast_enabled()
+    return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
 
 
 def _is_intercepted() -> bool:
@@ -131,7 +137,7 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         raise Refusal("DataParallel makes it anew at each call")
     history = _history(layer, method)
     if history.debt > _MOST_TRACES:
-        raise Refusal("it needs a new trace at most calls, for a number or a size that changes")
+        raise Refusal("it needs a new trace at most calls, for an int or a size that changes")
     call = calls.sort(layer, getattr(layer._gnnc_original, method), method, args, kwargs)
     if history.refusals:
         kind = _kind(call)
@@ -148,7 +154,10 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     except (Refusal, TypeError, ValueError) as error:
         raise Untraceable(layer, call, error) from error
     finally:
-        history.debt = max(history.debt + (1 if history.traces > traces else -_FORGIVEN), 0)
+        if history.traces == traces:
+            history.debt = max(history.debt - _FORGIVEN, 0)
+        elif not session.state.is_annealing:
+            history.debt += 1
     if changes:
         effects.repeat(layer, changes)
     return result

@@ -44,6 +44,8 @@ class _State(threading.local):
     session: Session | None = None
     finished: Uses | None = None
     """Of the last trace, until its maker has taken them."""
+    is_annealing = False
+    """Whether the last trace was made for a new value of a float."""
 
 
 state = _State()

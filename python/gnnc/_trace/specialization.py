@@ -14,7 +14,7 @@ from .._watch import Constant, Watch
 from .dims import Dim
 from .preparation import Maker, Sizes, StagedCheck, StagedLookup, maker_of
 from .program import Program
-from .trace import Captured, Lookup, Prepared, RandomKey, SizeHolder, Tracer
+from .trace import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
 
 # Runs a program on its arguments, so that torch's autograd can differentiate it.
 Apply = Callable[[Backend, list[Any], Sizes], Sequence[Any]]
@@ -60,6 +60,9 @@ class Specialization:
             else (False, first, size_of(second), holds)
             for first, second, holds in tracer.conditions
         ]
+        self._tape = tracer.tape if tracer.tape.values else None
+        self.is_conditional = bool(self.conditions or self.lengths or self._tape)
+        """Whether `satisfies` has anything to do."""
 
         # Some arguments decide whether a call fits. The others fit by construction, and are made
         # only once the call is certain, since they draw random numbers or launch kernels.
@@ -72,6 +75,8 @@ class Specialization:
                 self._late.append((position, maker_of(program, position, recipe), location))
                 self.shapes[position] = ()
                 self.early[position] = None
+            elif isinstance(recipe, Number):
+                self.early[position] = Captured(len(watch.names) + recipe.number)
             else:
                 self.early[position] = recipe
             if isinstance(recipe, Captured) and self._reaches_results(position):
@@ -125,7 +130,10 @@ class Specialization:
         return (arguments, sizes) if self.satisfies(arguments, sizes) else None
 
     def satisfies(self, arguments: list[Any], sizes: Sizes) -> bool:
-        """It also adds to `sizes` the lengths that int arguments give."""
+        """It also fills in the numbers that the function computes from floats that vary, and adds
+        to `sizes` the lengths that int arguments give."""
+        if self._tape and not self._tape.replay(arguments):
+            return False
         for position, wanted in self.lengths.items():
             given = arguments[position]
             length = int(given) if isinstance(given, float) else given

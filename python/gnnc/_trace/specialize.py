@@ -1,7 +1,7 @@
 """Traces a function for the arguments of one call."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from .. import _tree
@@ -10,12 +10,13 @@ from .._backends import backend_of, is_torch
 from .._dtypes import DType
 from .._imported import imported_torch
 from .._locations import note_raising_line
-from .._reach import reach
+from .._reach import Step
 from .._topology import Topology
 from .._watch import Constant, Usage, Watch
 from .dims import Dim, hint_of
 from .graph import TracedGraph
 from .refusals import JAX_TAKES_NO_STAND_INS, SIZE_IS_NO_INT, is_raised_by_jax
+from .slots import Floats
 from .snapshots import TracedSnapshots
 from .specialization import Specialization
 from .trace import Tracer
@@ -30,13 +31,15 @@ def _as_result(path: str, leaf: Any) -> Traced:
     return as_array(leaf)
 
 
-def _stand_in(leaf: Leaf, tracer: Tracer) -> Any:
+def _stand_in(leaf: Leaf, tracer: Tracer, floats: Floats) -> Any:
     if isinstance(leaf.kind, Static):
         return leaf.value
     if isinstance(leaf.value, Topology):
         return tracer.graph_argument(leaf.value, leaf.name)
     if isinstance(leaf.kind, str):
         node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
+        if leaf.name in floats.arguments:
+            return floats.argument(leaf, tracer)
         if leaf.kind == "int":
             value = leaf.value
             tracer.integers[node] = int(value) if isinstance(value, float) else hint_of(value)
@@ -58,13 +61,14 @@ def _capturing() -> contextlib.AbstractContextManager[None]:
 
 def specialize(
     name: str,
-    function: Callable[..., Any],
+    walk: Callable[[Container[int]], Sequence[Step]],
     body: Callable[[list[Any]], Any],
     arguments: Arguments,
     substitutes: Mapping[int, Any],
+    floats: Floats,
 ) -> tuple[Specialization, list[Any]]:
-    """`body` calls `function` with stand-ins for the leaves of `arguments`. The list has what it
-    captured."""
+    """`body` calls the function with stand-ins for the leaves of `arguments`, and `walk` is `reach`
+    for it. The list is as `Watch.read` gives it."""
     inputs = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
     arrays = {
         i: leaf.kind
@@ -81,8 +85,8 @@ def specialize(
     while True:
         tracer = Tracer(default_float, backend, ones_stretch, substitutes, time_axes)
         try:
-            with _capturing(), tracer.activated():
-                returned = body([_stand_in(leaf, tracer) for leaf in arguments.leaves])
+            with floats.standing_in(tracer), _capturing(), tracer.activated():
+                returned = body([_stand_in(leaf, tracer, floats) for leaf in arguments.leaves])
                 leaves: list[tuple[str, Any]] = []
                 structure = _tree.flatten(returned, "the result", leaves)
                 results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
@@ -90,7 +94,11 @@ def specialize(
                 raise TypeError(f"{name} returns no array")
             program = tracer.finish(name, results)
             usage = Usage(
-                tracer.captured, tracer.constants, tracer.inspected, tracer.has_numpy_constants
+                tracer.captured,
+                tracer.constants,
+                tracer.inspected,
+                tracer.has_numpy_constants,
+                tracer.numbers,
             )
         except Exception as error:
             tensor = next(filter(is_torch, tracer.captured), None)
@@ -114,12 +122,11 @@ def specialize(
         # Before a scan, `xs[0]` could not know that it should leave the length open.
         if not time_axes and (time_axes := tracer.fixed_time_axes()):
             continue
-        roots = [(name, function), *arguments.objects]
-        watch = Watch(reach(roots, arguments.classes(), set(map(id, usage.captured))), usage)
+        watch = Watch(floats.marked(walk(set(map(id, usage.captured)))), usage)
         captured = watch.as_traced(usage.captured)
         live = [
             (path, value)
-            for path, value in zip(watch.names, captured, strict=True)
+            for path, value in zip(watch.names, captured, strict=False)
             if not isinstance(value, Constant)
         ]
         # What was captured has a say in these settings, but is known only now.

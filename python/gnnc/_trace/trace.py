@@ -21,6 +21,7 @@ from .._tracing import state
 from .dims import Dim, hint_of
 from .program import Loop, Node, Operation, Program, needed_for, quote, walk
 from .refusals import refuse_custom_backward, watching_custom_functions
+from .tape import Tape
 
 if TYPE_CHECKING:
     from .._topology import Topology
@@ -31,6 +32,12 @@ MAX_RANK = 8
 
 class Captured(NamedTuple):
     """An argument that is one of the arrays and graphs which the function found by itself."""
+
+    number: int
+
+
+class Number(NamedTuple):
+    """An argument that is one of the tracer's `numbers`."""
 
     number: int
 
@@ -135,8 +142,8 @@ class Tracer:
         self.arguments: list[tuple[Node, str]] = []
         self.implied: list[Any] = []
         """How to make each argument after the caller's own, from those before it: a `Dim` for its
-        size, a `Captured`, a `Lookup`, a `Prepared`, a `RandomKey`, a `SizeHolder`, or (position of
-        a graph, `Derived`)."""
+        size, a `Captured`, a `Number`, a `Lookup`, a `Prepared`, a `RandomKey`, a `SizeHolder`, or
+        (position of a graph, `Derived`)."""
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
@@ -144,6 +151,14 @@ class Tracer:
         self.first_order_only: dict[Node, str] = {}
         """As in `Program`."""
         self.captured: list[Any] = []
+        self.numbers: list[Any] = []
+        """Run-time floats that the caller does not pass: each is `Fetched`, or else is fixed or
+        comes from the tape."""
+        self.tape = Tape()
+        self.floats: set[float] = set()
+        """Those that are compiled in."""
+        self.lifts_floats = False
+        """Whether any other is to be a run-time number."""
         self.constants: dict[int, Any] = {}
         """By id, the tensors that the function has made from nothing but numbers."""
         self.inspected: set[tuple[int, bool]] = set()
@@ -207,6 +222,12 @@ class Tracer:
         self._named.append((name, node))
         self.arguments.append((node, ", ".join([f"gnn.name = {quote(name)}", *attributes])))
         return node
+
+    def number_argument(self, source: Any) -> Node:
+        """`source` is as in `numbers`."""
+        self.implied.append(Number(len(self.numbers)))
+        self.numbers.append(source)
+        return self.argument(f"number{len(self.numbers) - 1}", (), "float64", "gnn.by_value")
 
     def operation(
         self,

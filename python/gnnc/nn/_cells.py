@@ -30,6 +30,11 @@ def _bias(width: int, is_wanted: bool) -> nn.Parameter | None:
     return nn.Parameter(torch.zeros(width)) if is_wanted else None
 
 
+def _as_float(number: Any) -> float:
+    """`float` itself would need a new trace for each value."""
+    return number if isinstance(number, float) else float(number)
+
+
 def _blended(blend: str, z: Array, h: Array, candidate: Array) -> Array:
     """`blend` says which of the two the update gate weights."""
     first, second = (h, candidate) if blend == "state" else (candidate, h)
@@ -155,7 +160,7 @@ class _SpectralCell(_PolynomialCell):
         elif self.lambda_max == "bound":
             largest = operators.eigenvalue_bound(a, self.operator)
         else:
-            largest = float(self.lambda_max)
+            largest = _as_float(self.lambda_max)
         return [operators.rescaled(laplacian, largest)]
 
 
@@ -239,7 +244,7 @@ class _ConvolutionCell(Cell):
         self.loop_weight = _checks.positive(loop_weight, "loop_weight")
 
     def _matrices(self, g: Graph, weight: Array, dtype: Any, prepared: Array) -> list[Matrix]:
-        a = operators.adjacency(g, weight, dtype, self.loops, float(self.loop_weight))
+        a = operators.adjacency(g, weight, dtype, self.loops, _as_float(self.loop_weight))
         return [operators.convolution(a, self.operator)]
 
 
