@@ -211,12 +211,15 @@ class _Walk:
             if not all(map(is_plain, given.values() if isinstance(given, dict) else given)):
                 self._attributes(at, [defaults])
         holder = self._through(at, ("attribute", "__globals__"))
+        # gnnc stands in for some of PyG's functions, and so must see when one is patched.
+        is_pyg = str(function.__globals__.get("__name__")).startswith("torch_geometric.")
         for name in loaded:
             if name in function.__globals__:
                 value = function.__globals__[name]
                 is_settled = isinstance(value, types.ModuleType) or (
                     _is_installed(code) and _is_definition(value)
                 )
+                is_settled &= not (is_pyg and isinstance(value, types.FunctionType))
                 self.add(holder, "item", name, value, name, "passage" if is_settled else None)
 
     def _instance(self, at: int, instance: Any) -> None:

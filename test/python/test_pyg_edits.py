@@ -2,7 +2,10 @@
 
 import pytest
 import torch
-from pyg_support import EDGES, WIDTH, X, features, states, twins
+from layer_cases import LAYERS as CONFIGS
+from layer_cases import inputs_of, module_of
+from pyg_support import EDGES, NODES, WIDTH, Twins, X, features, placed, states, twins
+from test_layers import one_or_pair
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -65,6 +68,30 @@ def test_inputs_may_be_edited_at_every_step(name, device):
     both = twins(LAYERS[name], device)
     for _ in range(3):
         agree(both, "xe")
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_each_of_pygs_layers_allows_the_edits_that_it_does_in_pyg(name):
+    config = CONFIGS[name]
+    nodes, others = inputs_of(config, NODES, NODES, EDGES.shape[1])
+    given = placed([*nodes, *others], "cpu", torch.float64)
+
+    def gradients(model, edited):
+        inputs = [each * 1 for each in given]
+        arguments = one_or_pair(inputs[: len(nodes)]), EDGES, *inputs[len(nodes) :]
+        y = model(*arguments, **config.options or {})
+        [*inputs, y][edited].mul_(2)
+        wanted = [each for each in (*given, *model.parameters()) if each.requires_grad]
+        return torch.autograd.grad(y.sin().sum(), wanted, materialize_grads=True)
+
+    for edited in range(len(given) + 1):
+        both = Twins(module_of(config))
+        try:
+            expected = gradients(both.plain, edited)
+        except RuntimeError:
+            continue
+        for _ in range(2):
+            assert_close(gradients(both.fast, edited), expected)
 
 
 @pytest.mark.parametrize("name", LAYERS)

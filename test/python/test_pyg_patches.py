@@ -52,6 +52,14 @@ def test_a_patched_function_is_left_to_pyg(monkeypatch, kind, owner, name, patch
     twins(lambda: pyg.SAGEConv(WIDTH, 4)).agree(X, EDGES)
 
 
+def test_a_patch_is_noticed_after_a_call_and_so_is_its_removal(monkeypatch):
+    both = twins(lambda: pyg.GCNConv(WIDTH, 4)).agree(X, EDGES)
+    with monkeypatch.context() as patches:
+        patches.setattr(gcn_conv, "scatter", _doubling(gcn_conv.scatter))
+        both.agree(X, EDGES, how="is patched")
+    both.agree(X, EDGES)
+
+
 def test_a_digest_follows_the_code_and_not_its_layout(tmp_path):
     def digest_of(name, source):
         (path := tmp_path / f"{name}.py").write_text(source)

@@ -7,6 +7,7 @@ and from then on only those, and the few whose copy takes no more memory.
 """
 
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,9 @@ _NOT_FORESEEN = (
     "an accelerated PyG layer needs this tensor for its gradient. The layer had trained without "
     "this edit, and so had not copied the tensor. It will from now on; run the step again"
 )
+
+_hooks_on_saved_tensors = torch._C._autograd._top_saved_tensors_default_hooks
+_version_of = operator.attrgetter("_version")
 
 
 @dataclass
@@ -76,22 +80,22 @@ class Editable:
         self._has_trained = self._has_higher_orders = False
 
     def __call__(self, backend: Backend, arguments: list[Any], sizes: Sizes) -> Sequence[Tensor]:
-        watcher = None
-        copied = [*self._edited]
-        if torch._C._autograd._top_saved_tensors_default_hooks(False):
+        watcher: Any = self._watch
+        copied = self._edited
+        if _hooks_on_saved_tensors(False):
             # Under hooks, as in checkpointing, torch checks no versions: an edit would go unseen.
-            copied += [at for at in self._editable if type(arguments[at]) is not torch.nn.Parameter]
-        elif self._has_trained and not self._has_higher_orders:
-            copied += [at for at in self._features if _may_be_edited(arguments[at])]
-            watcher = functools.partial(self._watch, ())
-        else:
-            copied += self._editable
-            watcher = functools.partial(self._watch, self._witnesses(arguments))
+            inputs = (at for at in self._editable if type(arguments[at]) is not torch.nn.Parameter)
+            copied, watcher = copied.union(inputs), None
+        elif not self._has_trained or self._has_higher_orders:
+            copied = copied.union(self._editable)
+            watcher = functools.partial(watcher, witnesses=self._witnesses(arguments))
+        elif self._features:
+            copied = copied.union([at for at in self._features if _may_be_edited(arguments[at])])
         if copied:
-            arguments = [
-                each.clone() if at in copied and isinstance(each, Tensor) else each
-                for at, each in enumerate(arguments)
-            ]
+            arguments = arguments.copy()
+            for at in copied:
+                if isinstance(arguments[at], Tensor):
+                    arguments[at] = arguments[at].clone()
         results = autograd.apply(self._compilation, backend, arguments, sizes, watcher)
         if not self._saved_results:
             return results
@@ -103,8 +107,8 @@ class Editable:
         self._edited |= {at for at, x in tensors.items() if x.is_inference()}
         return [(at, _witness(x), x._version) for at, x in tensors.items() if not x.is_inference()]
 
-    def _watch(self, witnesses: Any, saved: list[Tensor]) -> autograd.Unpack:
-        return functools.partial(self._unpack, witnesses, [tensor._version for tensor in saved])
+    def _watch(self, saved: list[Tensor], witnesses: Any = ()) -> autograd.Unpack:
+        return functools.partial(self._unpack, witnesses, [*map(_version_of, saved)])
 
     def _unpack(
         self, witnesses: Any, versions: list[int], ctx: Any, positions: list[int]
