@@ -4,7 +4,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Hashable
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -25,14 +25,48 @@ _MOST_DENSE_NODES = 256
 _LANCZOS_STEPS, _MOST_RESTARTS, _TOLERANCE = 48, 64, 1e-11
 _KEPT_ELEMENTS = 1 << 24
 _ADVICE = "set the cell's lambda_max to a number, such as its largest_eigenvalue(g, edge_weight)"
+_STALE = (
+    "an earlier call of this cell gave NaN, since its edge weights had been written through .data, "
+    "by another library or by a replay, and its lambda_max was for the old ones. Calls outside a "
+    f"CUDA graph now compare the weights first; or {_ADVICE}"
+)
 
 
-class _Known(NamedTuple):
-    vector: Tensor
-    weight: Any
-    """A copy of the weights that it was found for, or None."""
-    owners: list[weakref.ref[Any]]
-    """The tensors whose addresses are in its key."""
+def _is_on_device(weight: Tensor) -> bool:
+    """Whether reading it would synchronise."""
+    return weight.is_cuda
+
+
+class _Known:
+    """A vector, and a copy of the weights that it was found for. Their version would miss a write
+    through `.data`, by another library or by a replay."""
+
+    def __init__(self, vector: Tensor, weight: Tensor | None, owners: list[Tensor]) -> None:
+        """`owners` are the tensors whose addresses are in its key."""
+        self.vector, self._owners = vector, list(map(weakref.ref, owners))
+        if weight is not None:
+            with torch.inference_mode(False):
+                # The copy is waited for, so any stream may use it.
+                self._weight = weight.to("cpu", copy=True).to(weight.device)
+                self._was_stale = torch.zeros(
+                    (), dtype=torch.bool, device="cpu", pin_memory=weight.is_cuda
+                )
+
+    def is_of(self, owners: list[Tensor]) -> bool:
+        return all(a() is b for a, b in zip(self._owners, owners, strict=True))
+
+    def is_for(self, weight: Tensor) -> bool:
+        return torch.equal(weight, self._weight)
+
+    def vector_or_nan(self, weight: Tensor, is_capturing: bool) -> Tensor:
+        """It does not wait for the device."""
+        is_stale = (weight != self._weight).any()
+        if not is_capturing:  # or else freeing the flag could add an event to another capture
+            self._was_stale.copy_(is_stale, non_blocking=True)
+        return self.vector.masked_fill(is_stale, torch.nan)
+
+    def has_given_nan(self) -> bool:
+        return bool(self._was_stale)
 
 
 class _Kept:
@@ -41,8 +75,10 @@ class _Kept:
     def __init__(self) -> None:
         self.by_contents: dict[Hashable, Tensor] = {}
         self.by_place: dict[Hashable, _Known] = {}
-        self.captured: dict[int, _Known] = {}
-        """By id. A CUDA graph may read these for as long as it may read the graph."""
+        self.captured: set[_Known] = set()
+        """A CUDA graph may read these for as long as it may read the graph."""
+        self.trusts_versions = True
+        """Until weights are found to have been written without a new one."""
 
     def trim(self, vector_size: int, weight_size: int) -> None:
         sizes = (self.by_contents, vector_size), (self.by_place, vector_size + weight_size)
@@ -116,25 +152,27 @@ def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.d
     kept, is_capturing = _kept.get(g) or _kept.setdefault(g, _Kept()), g._backend().is_transient()
     place, owners = _place_of(pieces)
     known = kept.by_place.get((product, dtype, place))
-    if known and any(a() is not b for a, b in zip(known.owners, owners, strict=True)):
-        known = None
     if isinstance(weight, list):
         weight = torch.cat(weight)
     weight = None if weight is None else weight.detach()
-
-    # A version misses a write through `.data`, by another library or by a replay.
-    if is_capturing:
-        if known is None:
-            raise ValueError(
-                "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "
-                f"beforehand with the same graph and constant edge weights, or {_ADVICE}"
-            )
-        kept.captured[id(known)] = known
+    if known and known.is_of(owners):
+        if is_capturing:
+            kept.captured.add(known)
         if weight is None:
             return known.vector
-        return known.vector.masked_fill((weight != known.weight).any(), torch.nan)
-    if known and (weight is None or torch.equal(weight, known.weight)):
-        return known.vector
+        if known.has_given_nan():
+            kept.trusts_versions = False
+            del kept.by_place[product, dtype, place]
+            raise RuntimeError(_STALE)
+        if is_capturing or (kept.trusts_versions and _is_on_device(weight)):
+            return known.vector_or_nan(weight, is_capturing)
+        if known.is_for(weight):
+            return known.vector
+    if is_capturing:
+        raise ValueError(
+            "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "
+            f"beforehand with the same graph and constant edge weights, or {_ADVICE}"
+        )
 
     contents = product, dtype, None if weight is None else _digest(weight)
     vector = kept.by_contents.pop(contents, None)
@@ -144,9 +182,7 @@ def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.d
         vector = _solve(product, cast(CscGraph, g), weight, dtype)
     kept.by_contents[contents] = vector
     if place is not None:
-        # The copy goes through the host, which waits for it, so any stream may use it.
-        copy = None if weight is None else weight.to("cpu", copy=True).to(weight.device)
-        kept.by_place[product, dtype, place] = _Known(vector, copy, [*map(weakref.ref, owners)])
+        kept.by_place[product, dtype, place] = _Known(vector, weight, owners)
     kept.trim(vector.numel(), 0 if weight is None else weight.numel())
     return vector
 
