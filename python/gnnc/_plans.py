@@ -83,9 +83,7 @@ def make_plan(
         learned = tuple(at for at, needs in zip(learnable, needs_gradient, strict=True) if needs)
         compilation = trace.variant(target, tf32, learned)
         if compilation.differentiable:
-            from ._torch import autograd
-
-            variants[key] = None, functools.partial(autograd.apply, compilation, backend)
+            variants[key] = None, functools.partial(trace.applying(compilation), backend)
         else:
             forward = compilation.forward
             variants[key] = backend.runner(forward), functools.partial(run, backend, forward)
@@ -102,7 +100,7 @@ def make_plan(
                 [-1 - names.index(size) if isinstance(size, str) else size for size in shape]
                 for shape in trace.shapes
             ],
-            satisfies=Specialization.satisfies if trace.conditions or trace.lengths else None,
+            satisfies=Specialization.satisfies if trace.is_conditional else None,
             complete=complete if trace.is_incomplete else None,
             allows_tf32=backend.allows_tf32 if trace.can_use_tf32(target) else None,
             learnable=learnable,

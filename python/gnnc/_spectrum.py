@@ -25,6 +25,48 @@ _MOST_DENSE_NODES = 256
 _LANCZOS_STEPS, _MOST_RESTARTS, _TOLERANCE = 48, 64, 1e-11
 _KEPT_ELEMENTS = 1 << 24
 _ADVICE = "set the cell's lambda_max to a number, such as its largest_eigenvalue(g, edge_weight)"
+_STALE = (
+    "an earlier call of this cell gave NaN, since its edge weights had been written through .data, "
+    "by another library or by a replay, and its lambda_max was for the old ones. Calls outside a "
+    f"CUDA graph now compare the weights first; or {_ADVICE}"
+)
+
+
+def _is_on_device(weight: Tensor) -> bool:
+    """Whether reading it would synchronise."""
+    return weight.is_cuda
+
+
+class _Known:
+    """A vector, and a copy of the weights that it was found for. Their version would miss a write
+    through `.data`, by another library or by a replay."""
+
+    def __init__(self, vector: Tensor, weight: Tensor | None, owners: list[Tensor]) -> None:
+        """`owners` are the tensors whose addresses are in its key."""
+        self.vector, self._owners = vector, list(map(weakref.ref, owners))
+        if weight is not None:
+            with torch.inference_mode(False):
+                # The copy is waited for, so any stream may use it.
+                self._weight = weight.to("cpu", copy=True).to(weight.device)
+                self._was_stale = torch.zeros(
+                    (), dtype=torch.bool, device="cpu", pin_memory=weight.is_cuda
+                )
+
+    def is_of(self, owners: list[Tensor]) -> bool:
+        return all(a() is b for a, b in zip(self._owners, owners, strict=True))
+
+    def is_for(self, weight: Tensor) -> bool:
+        return torch.equal(weight, self._weight)
+
+    def vector_or_nan(self, weight: Tensor, is_capturing: bool) -> Tensor:
+        """It does not wait for the device."""
+        is_stale = (weight != self._weight).any()
+        if not is_capturing:  # or else freeing the flag could add an event to another capture
+            self._was_stale.copy_(is_stale, non_blocking=True)
+        return self.vector.masked_fill(is_stale, torch.nan)
+
+    def has_given_nan(self) -> bool:
+        return bool(self._was_stale)
 
 
 class _Kept:
@@ -32,16 +74,18 @@ class _Kept:
 
     def __init__(self) -> None:
         self.by_contents: dict[Hashable, Tensor] = {}
-        self.by_place: dict[Hashable, tuple[Tensor, list[weakref.ref[Any]]]] = {}
-        """With the tensors whose addresses are in the key."""
-        self.captured: set[Tensor] = set()
+        self.by_place: dict[Hashable, _Known] = {}
+        self.captured: set[_Known] = set()
         """A CUDA graph may read these for as long as it may read the graph."""
+        self.trusts_versions = True
+        """Until weights are found to have been written without a new one."""
 
-    def trim(self, size: int) -> None:
-        room = min(max(_KEPT_ELEMENTS // max(size, 1), 4), 1024)
-        for vectors in (self.by_contents, self.by_place):
-            for key in list(vectors)[:-room]:
-                vectors.pop(key, None)
+    def trim(self, vector_size: int, weight_size: int) -> None:
+        sizes = (self.by_contents, vector_size), (self.by_place, vector_size + weight_size)
+        for entries, size in sizes:
+            room = min(max(_KEPT_ELEMENTS // max(size, 1), 4), 1024)
+            for key in list(entries)[:-room]:
+                entries.pop(key, None)
 
 
 _kept: weakref.WeakKeyDictionary[Topology, _Kept] = weakref.WeakKeyDictionary()
@@ -91,6 +135,15 @@ def top_eigenvector(product: Product, g: Any, weight: Any, dtype: torch.dtype) -
     return Traced(tracer.argument("eigenvector", dims, element))
 
 
+def refuse_second_derivative(weight: Any) -> None:
+    """Inside `jit`, for the weights of an eigenvector that the program takes as a constant."""
+    if weight is not None:
+        tracer = Tracer.current()
+        tracer.first_order_only[tracer.unsliced(as_array(weight).node)] = (
+            f"lambda_max='exact' has no second derivative by the edge weights; {_ADVICE}"
+        )
+
+
 @torch.compiler.disable
 def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.dtype) -> Tensor:
     pieces = [] if weight is None else weight if isinstance(weight, list) else [weight]
@@ -98,27 +151,39 @@ def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.d
         raise ValueError(f"edge_weight is on {pieces[0].device}, but g is on {g.device}; move one")
     kept, is_capturing = _kept.get(g) or _kept.setdefault(g, _Kept()), g._backend().is_transient()
     place, owners = _place_of(pieces)
-    vector, known_owners = kept.by_place.get((product, dtype, place), (None, []))
-    if vector is None or any(a() is not b for a, b in zip(known_owners, owners, strict=True)):
+    known = kept.by_place.get((product, dtype, place))
+    if isinstance(weight, list):
+        weight = torch.cat(weight)
+    weight = None if weight is None else weight.detach()
+    if known and known.is_of(owners):
         if is_capturing:
-            raise ValueError(
-                "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "
-                f"beforehand with the same graph and constant edge weights, or {_ADVICE}"
-            )
-        if isinstance(weight, list):
-            weight = torch.cat(weight).detach()
-        contents = product, dtype, None if weight is None else _digest(weight)
-        vector = kept.by_contents.pop(contents, None)
-        if vector is None and isinstance(g, Snapshots):
-            vector = _find_each(product, g, weight, dtype)
-        elif vector is None:
-            vector = _solve(product, cast(CscGraph, g), weight, dtype)
-        kept.by_contents[contents] = vector
-        if place is not None:
-            kept.by_place[product, dtype, place] = vector, list(map(weakref.ref, owners))
-        kept.trim(vector.numel())
+            kept.captured.add(known)
+        if weight is None:
+            return known.vector
+        if known.has_given_nan():
+            kept.trusts_versions = False
+            del kept.by_place[product, dtype, place]
+            raise RuntimeError(_STALE)
+        if is_capturing or (kept.trusts_versions and _is_on_device(weight)):
+            return known.vector_or_nan(weight, is_capturing)
+        if known.is_for(weight):
+            return known.vector
     if is_capturing:
-        kept.captured.add(vector)
+        raise ValueError(
+            "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "
+            f"beforehand with the same graph and constant edge weights, or {_ADVICE}"
+        )
+
+    contents = product, dtype, None if weight is None else _digest(weight)
+    vector = kept.by_contents.pop(contents, None)
+    if vector is None and isinstance(g, Snapshots):
+        vector = _find_each(product, g, weight, dtype)
+    elif vector is None:
+        vector = _solve(product, cast(CscGraph, g), weight, dtype)
+    kept.by_contents[contents] = vector
+    if place is not None:
+        kept.by_place[product, dtype, place] = _Known(vector, weight, owners)
+    kept.trim(vector.numel(), 0 if weight is None else weight.numel())
     return vector
 
 
@@ -133,16 +198,16 @@ def _find_each(product: Product, g: Snapshots, weight: Tensor | None, dtype: tor
 
 
 def _place_of(weights: list[Tensor]) -> tuple[Hashable, list[Tensor]]:
-    """What tells weights apart without reading them, which on a GPU would synchronise, and the
-    objects that keep it true. Learned weights have none: they are often edited through `.data`."""
-    if any(not w.is_cuda or w.requires_grad or w.is_inference() for w in weights):
+    """What tells which weights these probably are without reading them, and the objects that keep
+    it true. Learned weights have none: they change at each step."""
+    if any(w.requires_grad or w.is_inference() for w in weights):
         return None, []
     place = tuple((w.data_ptr(), w.dtype, w.shape, w.stride(), w._version) for w in weights)
     return place, [w if w._base is None else w._base for w in weights]
 
 
 def _digest(weight: Tensor) -> Hashable:
-    data = weight.detach().to("cpu", torch.float64).contiguous().numpy()
+    data = weight.to("cpu", torch.float64).contiguous().numpy()
     return data.shape, hashlib.sha256(data).digest()
 
 

@@ -1,5 +1,6 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,16 @@ from .._watch import Constant, Watch
 from .dims import Dim
 from .preparation import Maker, Sizes, StagedCheck, StagedLookup, maker_of
 from .program import Program
-from .trace import Captured, Lookup, Prepared, RandomKey, SizeHolder, Tracer
+from .trace import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
+
+# Runs a program on its arguments, so that torch's autograd can differentiate it.
+Apply = Callable[[Backend, list[Any], Sizes], Sequence[Any]]
+
+
+def _with_gradient(compilation: Compilation) -> Apply:
+    from .._torch import autograd
+
+    return functools.partial(autograd.apply, compilation)
 
 
 class Specialization:
@@ -36,6 +46,8 @@ class Specialization:
         self._differentiable = differentiable
         self._has_product = program.has_float32_product
         self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
+        self.with_gradient: Callable[[Compilation], Apply] = _with_gradient
+        self._applied: dict[Compilation, Apply] = {}
 
         size_of = program.size_of
         dims = [dim for node, _ in program.arguments for dim in node.dims]
@@ -48,6 +60,9 @@ class Specialization:
             else (False, first, size_of(second), holds)
             for first, second, holds in tracer.conditions
         ]
+        self._tape = tracer.tape if tracer.tape.values else None
+        self.is_conditional = bool(self.conditions or self.lengths or self._tape)
+        """Whether `satisfies` has anything to do."""
 
         # Some arguments decide whether a call fits. The others fit by construction, and are made
         # only once the call is certain, since they draw random numbers or launch kernels.
@@ -60,6 +75,8 @@ class Specialization:
                 self._late.append((position, maker_of(program, position, recipe), location))
                 self.shapes[position] = ()
                 self.early[position] = None
+            elif isinstance(recipe, Number):
+                self.early[position] = Captured(len(watch.names) + recipe.number)
             else:
                 self.early[position] = recipe
             if isinstance(recipe, Captured) and self._reaches_results(position):
@@ -113,7 +130,10 @@ class Specialization:
         return (arguments, sizes) if self.satisfies(arguments, sizes) else None
 
     def satisfies(self, arguments: list[Any], sizes: Sizes) -> bool:
-        """It also adds to `sizes` the lengths that int arguments give."""
+        """It also fills in the numbers that the function computes from floats that vary, and adds
+        to `sizes` the lengths that int arguments give."""
+        if self._tape and not self._tape.replay(arguments):
+            return False
         for position, wanted in self.lengths.items():
             given = arguments[position]
             length = int(given) if isinstance(given, float) else given
@@ -157,6 +177,12 @@ class Specialization:
             compilation = Compilation(self._program, self._differentiable + learned, target, tf32)
             self._compilations[target, tf32, learned] = compilation
         return compilation
+
+    def applying(self, compilation: Compilation) -> Apply:
+        """For a variant that has a gradient."""
+        if compilation not in self._applied:
+            self._applied.setdefault(compilation, self.with_gradient(compilation))
+        return self._applied[compilation]
 
     def stages(self, target: str) -> list[Compilation]:
         """The programs that compute or check indices before the function runs."""

@@ -30,6 +30,11 @@ def _bias(width: int, is_wanted: bool) -> nn.Parameter | None:
     return nn.Parameter(torch.zeros(width)) if is_wanted else None
 
 
+def _as_float(number: Any) -> float:
+    """`float` itself would need a new trace for each value."""
+    return number if isinstance(number, float) else float(number)
+
+
 def _blended(blend: str, z: Array, h: Array, candidate: Array) -> Array:
     """`blend` says which of the two the update gate weights."""
     first, second = (h, candidate) if blend == "state" else (candidate, h)
@@ -134,16 +139,12 @@ class _SpectralCell(_PolynomialCell):
             _checks.rank(edge_weight, "edge_weight", {1: "[E]"})
         _checks.graph(g, edge_weight)
         _checks.one_set_of_nodes(g)
-        return self._eigenvalue(g, edge_weight, self._eigenvector(g, edge_weight, self._dtype()))
+        vector = self._eigenvector(g, edge_weight, self._dtype())
+        return operators.eigenvalue(g, edge_weight, vector, self.operator, self.loops)
 
     def _eigenvector(self, g: Graph, weight: Array, dtype: torch.dtype) -> Array:
-        product = operators.mirrored_laplacian, self.operator, self.loops
+        product = operators.symmetric_laplacian, self.operator, self.loops
         return top_eigenvector(product, g, weight, self._precision_beside(dtype))
-
-    def _eigenvalue(self, g: Graph, weight: Array, vector: Array) -> Array:
-        """The vector is a constant, and yet this has the eigenvalue's true gradient."""
-        product = operators.mirrored_laplacian(g, weight, vector, self.operator, self.loops)
-        return (vector * product).sum()
 
     def _prepare(self, g: Graph, edge_weight: Array, dtype: torch.dtype) -> Array:
         is_needed = self.K > 1 and self.lambda_max == "exact"
@@ -155,11 +156,11 @@ class _SpectralCell(_PolynomialCell):
         a = operators.adjacency(g, weight, dtype, self.loops)
         laplacian = operators.laplacian(a, self.operator)
         if self.lambda_max == "exact":
-            largest = self._eigenvalue(g, weight, prepared)
+            largest = operators.eigenvalue(g, weight, prepared, self.operator, self.loops)
         elif self.lambda_max == "bound":
             largest = operators.eigenvalue_bound(a, self.operator)
         else:
-            largest = float(self.lambda_max)
+            largest = _as_float(self.lambda_max)
         return [operators.rescaled(laplacian, largest)]
 
 
@@ -243,7 +244,7 @@ class _ConvolutionCell(Cell):
         self.loop_weight = _checks.positive(loop_weight, "loop_weight")
 
     def _matrices(self, g: Graph, weight: Array, dtype: Any, prepared: Array) -> list[Matrix]:
-        a = operators.adjacency(g, weight, dtype, self.loops, float(self.loop_weight))
+        a = operators.adjacency(g, weight, dtype, self.loops, _as_float(self.loop_weight))
         return [operators.convolution(a, self.operator)]
 
 
