@@ -116,7 +116,7 @@ bool readShape(py::handle value, ArrayView &view) {
                           countsName = interned("_known_counts");
   view.tensor.rank = 0;
   if (!isGraph(value))
-    return PyFloat_CheckExact(value.ptr()) || value.is_none() || readArray(value, view);
+    return PyFloat_Check(value.ptr()) || value.is_none() || readArray(value, view);
   if (isTrue(attribute(value, transientName)))
     return false;
   py::object counts = attribute(value, countsName);

@@ -163,7 +163,9 @@ def test_under_torch_compile(device, backend):
         with pytest.raises(IndexError, match="index 99"):
             compiled(z, pairs)
     else:
-        assert compiled(z, pairs).equal((z[pairs[0]] * z[0]).sum(-1))
+        assert compiled(z, pairs).isnan().all()
+        with pytest.raises(IndexError, match="index 99"):
+            gnnc.check()
 
 
 @pytest.mark.parametrize("fill_shape", [(), (3,), (1, 3), (7, 3), (7, 1)])
