@@ -22,6 +22,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/IR/Shapes.cpp
   Dialect/GNN/IR/UnfusedOps.cpp
   Dialect/GNN/Transforms/Backpropagation.cpp
+  Dialect/GNN/Transforms/Blanks.cpp
   Dialect/GNN/Transforms/Builders.cpp
   Dialect/GNN/Transforms/CheckpointScans.cpp
   Dialect/GNN/Transforms/CudnnDerivatives.cpp
@@ -30,6 +31,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/EarlySums.cpp
   Dialect/GNN/Transforms/Expand.cpp
   Dialect/GNN/Transforms/HoistFromScans.cpp
+  Dialect/GNN/Transforms/Influence.cpp
   Dialect/GNN/Transforms/Inliner.cpp
   Dialect/GNN/Transforms/KernelDraft.cpp
   Dialect/GNN/Transforms/Linearity.cpp
@@ -48,6 +50,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Scans.cpp
   Dialect/GNN/Transforms/Schedule.cpp
   Dialect/GNN/Transforms/ShortenEarly.cpp
+  Dialect/GNN/Transforms/Singularities.cpp
   Dialect/GNN/Transforms/SinkReshapes.cpp
   Dialect/GNN/Transforms/Slopes.cpp
   Dialect/GNN/Transforms/Softmax.cpp
@@ -63,6 +66,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GPUGraph/Transforms/StepOrder.cpp
   Kernels/Accumulator.cpp
   Kernels/Aggregate.cpp
+  Kernels/BlankTerms.cpp
   Kernels/BodyEmitter.cpp
   Kernels/Buffer.cpp
   Kernels/Extern.cpp
@@ -74,6 +78,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Persistent.cpp
   Kernels/PlaceTiles.cpp
   Kernels/ProgramBuilder.cpp
+  Kernels/Remainders.cpp
   Kernels/Search/BlockList.cpp
   Kernels/Search/BytePatterns.cpp
   Kernels/Search/GpuSearch.cpp

@@ -37,6 +37,8 @@ Match match(ReduceOp op) {
     return "it reduces only at the destinations of a graph";
   if (op.getAxis() != 0 || llvm::any_of(row, std::mem_fn(&Extent::isDynamic)))
     return "it takes no batch: the edges must be the first axis, and the only dynamic one";
+  if (!isFloat(op.getInput()))
+    return "it reduces no integers";
   if (getElementTypeOrSelf(op.getInput()).isF64())
     return "it has no float64; use float32, float16 or bfloat16";
   if (staticElements(row) == kMaxStaticElements)

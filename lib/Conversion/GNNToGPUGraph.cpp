@@ -130,6 +130,18 @@ private:
     if (staticElements(shapeOf(type)) == 0)
       return;
     bool mayPersist = program.target().hasGpuKernels() && isa<ScanOp>(op->getParentOp());
+    Blanks blanks = isa<OuterSumOp>(op) ? Blanks::of(op) : Blanks();
+    if (!blanks)
+      return emitMatmul(product, mayPersist);
+    Value out =
+        std::exchange(product.out, program.allocate(type.getNumElements() * elementBytes(type)));
+    emitMatmul(product, mayPersist);
+    emitWithoutBlankTerms(program, product, blanks, out);
+  }
+
+  void emitMatmul(const Matmul &product, bool mayPersist) {
+    if (program.target().hasGpuKernels() && !isa<FloatType>(product.element))
+      return emitGpuMatmul(program, product);
     if (program.target().kind != Target::Kind::Cuda && !mayPersist)
       return emitHostMatmul(program, product);
 

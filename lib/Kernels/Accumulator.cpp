@@ -84,6 +84,10 @@ Values Accumulator::message(const Edge &edge) const {
 Value Accumulator::beats(Reducer reducer, Value challenger, Value holder) const {
   using arith::CmpFPredicate;
   Builder &b = k.ops();
+  if (!isFloat(holder))
+    return arith::CmpIOp::create(
+        b, reducer == Reducer::Max ? arith::CmpIPredicate::sgt : arith::CmpIPredicate::slt,
+        challenger, holder);
   CmpFPredicate betterOrNan = reducer == Reducer::Max ? CmpFPredicate::UGT : CmpFPredicate::ULT;
   Value wins = arith::CmpFOp::create(b, betterOrNan, challenger, holder);
   return arith::AndIOp::create(b, wins,
@@ -109,7 +113,7 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
     size_t id = at + entry.count;
     Value kept = state[id];
     if (entry.op.getSharing()) {
-      Value ties = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, offered, held);
+      Value ties = buildEquality(b, offered, held);
       kept =
           arith::SelectOp::create(b, ties, arith::AddIOp::create(b, kept, message.parts[id]), kept);
     } else {

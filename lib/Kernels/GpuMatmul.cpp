@@ -1,4 +1,5 @@
-// Generates small matrix products for a GPU, where a library cannot be called.
+// Generates matrix products for a GPU where a library cannot be called: small ones inside a kernel,
+// and those of integers.
 //
 // They are bound by latency, so the depth is shared too. A warp takes four rows and eight vectors
 // of columns, and each quarter of it sums a quarter of the depth.

@@ -121,10 +121,14 @@ Value KernelBuilder::extract(Value vector, int64_t position) {
 }
 
 Value KernelBuilder::add(Value a, Value b) {
+  if (!isFloat(a))
+    return arith::AddIOp::create(builder, a, b);
   return arith::AddFOp::create(builder, a, b, arith::FastMathFlags::contract);
 }
 
 Value KernelBuilder::multiplyAdd(Value a, Value b, Value addend) {
+  if (!isFloat(a))
+    return add(addend, arith::MulIOp::create(builder, a, b));
   return add(addend, arith::MulFOp::create(builder, a, b, arith::FastMathFlags::contract));
 }
 
@@ -157,25 +161,29 @@ Value KernelBuilder::callIntrinsic(StringRef intrinsic, Type result, ValueRange 
 }
 
 Value KernelBuilder::combine(Reducer reducer, Value a, Value b) {
-  if (!isFloat(a))
-    return reducer == Reducer::Sum   ? Value(arith::AddIOp::create(builder, a, b))
-           : reducer == Reducer::Max ? Value(arith::MaxSIOp::create(builder, a, b))
-                                     : arith::MinSIOp::create(builder, a, b);
-  if (reducer == Reducer::Sum)
-    return add(a, b);
-  return reducer == Reducer::Max ? Value(arith::MaximumFOp::create(builder, a, b))
-                                 : arith::MinimumFOp::create(builder, a, b);
+  return reducer == Reducer::Sum ? add(a, b) : buildCombination(builder, reducer, a, b);
 }
 
 Value KernelBuilder::identity(Reducer reducer, Type type) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (auto integer = dyn_cast<IntegerType>(type); integer && reducer != Reducer::Sum)
-    return fromIndex(reducer == Reducer::Max ? llvm::minIntN(integer.getWidth())
-                                             : llvm::maxIntN(integer.getWidth()),
-                     type);
-  return constant(type, reducer == Reducer::Sum   ? 0
-                        : reducer == Reducer::Max ? -kInfinity
-                                                  : kInfinity);
+  auto integer = dyn_cast<IntegerType>(getElementTypeOrSelf(type));
+  if (!integer || reducer == Reducer::Sum)
+    return constant(type, reducer == Reducer::Sum   ? 0
+                          : reducer == Reducer::Max ? -kInfinity
+                                                    : kInfinity);
+  Value limit = fromIndex(reducer == Reducer::Max ? llvm::minIntN(integer.getWidth())
+                                                  : llvm::maxIntN(integer.getWidth()),
+                          integer);
+  auto vector = dyn_cast<VectorType>(type);
+  return splat(limit, vector ? vector.getNumElements() : 1);
+}
+
+Flag KernelBuilder::any(Value conditions) {
+  auto vector = dyn_cast<VectorType>(conditions.getType());
+  if (!vector)
+    return {builder, conditions};
+  Value ones = arith::ExtUIOp::create(builder, vector.clone(builder.getI32Type()), conditions);
+  return Index(0) < toIndex(combineElements(Reducer::Max, ones));
 }
 
 Value KernelBuilder::combineElements(Reducer reducer, Value vector) {

@@ -4,11 +4,10 @@
 
 #include "Math.h"
 
+#include "Remainders.h"
+
 #include "gnnc/Dialect/GNN/IR/GNN.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -17,77 +16,7 @@
 namespace mlir::gnn {
 namespace {
 
-using arith::CmpFPredicate;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-/// A float or a vector of them. Each operator emits one op, which is never contracted; C++ leaves
-/// the order of two emitting operands open, so at most one side may emit.
-struct Real {
-  KernelBuilder *k;
-  Value value;
-
-  bool isDouble() const { return getElementTypeOrSelf(value).isF64(); }
-  bool hasApproximations() const { return k->onGpu() && !isDouble(); }
-  int fractionBits() const { return isDouble() ? 52 : 23; }
-  template <typename T>
-  T byPrecision(T single, T twice) const {
-    return isDouble() ? twice : single;
-  }
-
-  template <typename Op, typename... Operands>
-  Real apply(Operands... others) const {
-    return {k, Op::create(k->ops(), value, others.value...)};
-  }
-  Real constant(double number) const { return {k, k->constant(value.getType(), number)}; }
-
-  Real operator-() const { return apply<arith::NegFOp>(); }
-  Real operator+(Real other) const { return apply<arith::AddFOp>(other); }
-  Real operator-(Real other) const { return apply<arith::SubFOp>(other); }
-  Real operator*(Real other) const { return apply<arith::MulFOp>(other); }
-  Real operator/(Real other) const { return apply<arith::DivFOp>(other); }
-  Real operator+(double number) const { return *this + constant(number); }
-  Real operator*(double number) const { return *this * constant(number); }
-  Real abs() const { return apply<math::AbsFOp>(); }
-  /// `this * factor + addend`, fused wherever the target can.
-  Real times(Real factor, Real addend) const { return apply<LLVM::FMulAddOp>(factor, addend); }
-  Real times(double factor, Real addend) const { return times(constant(factor), addend); }
-
-  Value is(CmpFPredicate predicate, Real other) const {
-    return arith::CmpFOp::create(k->ops(), predicate, value, other.value);
-  }
-  Value is(CmpFPredicate predicate, double number) const { return is(predicate, constant(number)); }
-  /// This, except for `other` where `condition` holds.
-  Real but(Value condition, Real other) const {
-    return {k, arith::SelectOp::create(k->ops(), condition, other.value, value)};
-  }
-  Real but(Value condition, double number) const { return but(condition, constant(number)); }
-  /// NaN stays.
-  Real atMost(double limit) const { return but(is(CmpFPredicate::OGT, limit), limit); }
-  Real atLeast(double limit) const { return but(is(CmpFPredicate::OLT, limit), limit); }
-
-  Type shaped(Type element) const {
-    auto vector = dyn_cast<VectorType>(value.getType());
-    return vector ? vector.clone(element) : element;
-  }
-  template <typename Op>
-  Real cast(Type element) const {
-    return {k, Op::create(k->ops(), shaped(element), value)};
-  }
-  /// The same bits as integers, which `apply` and `constant` also serve.
-  Real bits() const {
-    return cast<arith::BitcastOp>(k->ops().getIntegerType(isDouble() ? 64 : 32));
-  }
-  Real withBits(Real bits) const {
-    return bits.cast<arith::BitcastOp>(getElementTypeOrSelf(value));
-  }
-
-  /// One of the GPU's own float32 instructions.
-  Real approximate(StringRef intrinsic) const {
-    return {k, k->forEachElement(value, [&](Value element) {
-              return k->callIntrinsic(intrinsic, element.getType(), element);
-            })};
-  }
-};
+using namespace real;
 
 Real series(Real x, int terms, function_ref<double(int)> coefficient) {
   Real total = x.constant(coefficient(terms - 1));
@@ -97,14 +26,6 @@ Real series(Real x, int terms, function_ref<double(int)> coefficient) {
 }
 
 double inverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
-
-/// Adding this rounds a number to a whole one, which is then in the low bits.
-double shifter(Real like) { return std::ldexp(1.5, like.fractionBits()); }
-
-Real powerOfTwo(Real whole) {
-  Real biased = (whole + (shifter(whole) + whole.byPrecision(127, 1023))).bits();
-  return whole.withBits(biased.apply<arith::ShLIOp>(biased.constant(whole.fractionBits())));
-}
 
 /// ln 2 in two parts. The first is short, so that its whole multiples are exact.
 std::pair<double, double> splitLn2(Real like) {
@@ -136,15 +57,8 @@ Real expm1(Real x) {
 }
 
 Real log(Real x) {
-  // x = 2^exponent * m, with m from sqrt(1/2) to sqrt(2); and log m = 2 atanh((m - 1) / (m + 1)).
-  Value isTiny = x.is(CmpFPredicate::OLT, 0x1p-64);
-  Real bits = x.but(isTiny, x * 0x1p64).bits();
-  Real shift = bits.constant(x.fractionBits());
-  Real whole = bits.apply<arith::SubIOp>(x.constant(std::numbers::sqrt2 / 2).bits())
-                   .apply<arith::ShRSIOp>(shift);
-  Real m = x.withBits(bits.apply<arith::SubIOp>(whole.apply<arith::ShLIOp>(shift)));
-  Real exponent = whole.cast<arith::SIToFPOp>(getElementTypeOrSelf(x.value));
-  exponent = exponent.but(isTiny, exponent + -64);
+  // log m = 2 atanh((m - 1) / (m + 1)).
+  auto [m, exponent] = decomposed(x);
   Real above = m + -1;
   Real ratio = above / (m + 1);
   Real near =
@@ -187,26 +101,16 @@ Real softplus(Real x) {
   return positive + far.but(small.is(CmpFPredicate::OLT, 0.125), near);
 }
 
-/// `sin(x + quarters * pi / 2)`. The argument is reduced in float64.
+/// `sin(x + quarters * pi / 2)`, where `quarters` is 0 or 1.
 Real sine(Real x, int quarters) {
-  Real wide = x.isDouble() ? x : x.cast<arith::ExtFOp>(x.k->ops().getF64Type());
-  Real turns = (wide * (2 / std::numbers::pi)).apply<math::RoundEvenOp>();
-  for (double partOfHalfPi : {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69})
-    wide = turns.times(-partOfHalfPi, wide);
-  Real shifted = turns + quarters;
-  Real quadrant = (shifted * 0.25).apply<math::FloorOp>().times(-4, shifted);
-  auto narrowed = [&](Real y) {
-    return x.isDouble() ? y : y.cast<arith::TruncFOp>(x.k->ops().getF32Type());
-  };
-  quadrant = narrowed(quadrant);
-  // Where the reduction has no digits left, the result is at least in range.
-  Real rest = narrowed(wide).atMost(1).atLeast(-1);
+  auto [turns, rest] = inQuarterTurns(x);
+  Real quadrant = turns + quarters;
   Real square = -(rest * rest);
   Real odd =
       rest * series(square, x.byPrecision(5, 9), [](int n) { return inverseFactorial(2 * n + 1); });
   Real even = series(square, x.byPrecision(6, 10), [](int n) { return inverseFactorial(2 * n); });
   Real result = odd.but((quadrant + -2).abs().is(CmpFPredicate::OEQ, 1), even);
-  Value isNegative = quadrant.is(CmpFPredicate::OGE, 2);
+  Value isNegative = (quadrant + -2.5).abs().is(CmpFPredicate::OLT, 1);
   return result.but(isNegative, -result);
 }
 
@@ -235,9 +139,8 @@ Real erf(Real x) {
 Real pow(Real x, Real y) {
   // The logarithm's rounding is magnified, so float32 is computed in float64.
   if (!x.isDouble()) {
-    Real base = x.cast<arith::ExtFOp>(x.k->ops().getF64Type());
-    return pow(base, y.cast<arith::ExtFOp>(x.k->ops().getF64Type()))
-        .cast<arith::TruncFOp>(x.k->ops().getF32Type());
+    Real base = x.inDouble();
+    return pow(base, y.inDouble()).narrowedLike(x);
   }
   Real size = x.abs(), half = y * 0.5;
   Real result = exp(log(size) * y);
@@ -267,6 +170,8 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::TanhOp) { return tanh(x); })
       .Case([&](math::ErfOp) { return erf(x); })
       .Case([&](math::PowFOp) { return pow(x, {&k, operands[1]}); })
+      .Case([&](arith::RemFOp) { return truncatedRemainder(x, {&k, operands[1]}); })
+      .Case<SingularOp, InfluenceOp>([&](auto) { return x.constant(0); })
       .Case([&](LogisticOp) { return logistic(x); })
       .Case([&](SoftplusOp) { return softplus(x); })
       .Default(Real{&k, Value()})

@@ -67,6 +67,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     // The reference takes the program as it was written, so that it checks these rewrites too. It
     // saves no residuals either, since they would be rounded to their types.
     bool rewrites = target.kind != Target::Kind::Reference;
+    functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
       addRewrites(functions());
@@ -76,12 +77,14 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       addPlanning(functions(), target);
     }
     functions().addPass(createExpandGradientsPass());
+    functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
       addRewrites(functions());
       addDeferral(functions());
       addPlanning(functions(), target);
     }
     passes.addPass(createDifferentiatePass({.residuals = rewrites}));
+    functions().addPass(createResolveSingularitiesPass());
   }
   if (last >= Stage::Simplified) {
     addRewrites(functions());

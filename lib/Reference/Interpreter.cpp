@@ -32,9 +32,9 @@ struct Array {
     return elements[position];
   }
 
-  /// The array as a matrix of floats, whose rows are all axes but the last.
+  /// The array as a matrix, whose rows are all axes but the last.
   int64_t rows() const { return llvm::product_of(ArrayRef(shape).drop_back()); }
-  double &at(int64_t row, int64_t column) { return elements[row * shape.back() + column].real; }
+  Scalar &at(int64_t row, int64_t column) { return elements[row * shape.back() + column]; }
 
   /// The element that broadcasting along `axes` puts at `point`.
   Scalar broadcastTo(ArrayRef<int64_t> point, ArrayRef<int64_t> axes) {
@@ -56,6 +56,50 @@ void forEachPoint(const Point &shape, function_ref<void(const Point &)> visit) {
     }
   }
 }
+
+/// The sum or the extreme of the terms that it has been given, which starts as 0.
+class Reduction {
+public:
+  Reduction(Reducer reducer, Value result)
+      : reducer(reducer), type(getElementTypeOrSelf(result)), isReal(isFloat(result)) {}
+
+  /// Returns whether `term` is the new extreme.
+  bool absorb(Scalar &total, Scalar term, bool isFirst) const {
+    if (picksOne(reducer)) {
+      bool wins =
+          isFirst || (isReal ? beats(term.real, total.real) : beats(term.integer, total.integer));
+      total = wins ? term : total;
+      return wins;
+    }
+    if (isReal)
+      total.real += term.real;
+    else
+      total.integer = llvm::SignExtend64(static_cast<uint64_t>(total.integer) + term.integer,
+                                         type.getIntOrFloatBitWidth());
+    return false;
+  }
+
+  void addProduct(Scalar &total, Scalar a, Scalar b) const {
+    Scalar term =
+        isReal
+            ? Scalar{.real = a.real * b.real}
+            : Scalar{.integer = static_cast<int64_t>(static_cast<uint64_t>(a.integer) * b.integer)};
+    absorb(total, term, /*isFirst=*/false);
+  }
+
+  bool ties(Scalar a, Scalar b) const { return isReal ? a.real == b.real : a.integer == b.integer; }
+
+private:
+  template <typename Number>
+  bool beats(Number challenger, Number holder) const {
+    return (reducer == Reducer::Max ? challenger > holder : challenger < holder) ||
+           (std::isnan(challenger) && !std::isnan(holder));
+  }
+
+  Reducer reducer;
+  Type type;
+  bool isReal;
+};
 
 class Interpreter {
 public:
@@ -93,25 +137,20 @@ public:
     Array &input = at(op.getInput()), &result = at(op.getResult());
     uint64_t axis = op.getAxis();
     auto edgesOf = edgesByNode(op.getGraph(), op.getEnd());
+    Reduction reduction(op.getReducer(), op.getResult());
     forEachPoint(result.shape, [&](const Point &point) {
       const std::vector<int64_t> &edges = edgesOf[point[axis]];
-      double total = 0, best = 0;
+      auto message = [&](int64_t edge) { return input[with(point, axis, edge)]; };
+      Scalar &total = result[point];
       int64_t winner = -1;
-      for (int64_t edge : edges) {
-        double message = input[with(point, axis, edge)].real;
-        total += message;
-        bool better = op.getReducer() == Reducer::Max ? message > best : message < best;
-        if (winner < 0 || better || (std::isnan(message) && !std::isnan(best))) {
-          best = message;
+      for (int64_t edge : edges)
+        if (reduction.absorb(total, message(edge), winner < 0))
           winner = edge;
-        }
-      }
       if (op.getReducer() == Reducer::Mean && !edges.empty())
-        total /= static_cast<double>(edges.size());
-      result[point].real = picksOne(op.getReducer()) ? best : total;
+        total.real /= static_cast<double>(edges.size());
       if (op.getSharing())
-        winner = llvm::count_if(
-            edges, [&](int64_t edge) { return input[with(point, axis, edge)].real == best; });
+        winner = llvm::count_if(edges,
+                                [&](int64_t edge) { return reduction.ties(message(edge), total); });
       if (op.getWinners())
         at(op.getWinners())[point].integer = winner;
     });
@@ -178,17 +217,13 @@ public:
 
   void run(CollapseOp op) {
     Array &input = at(op.getInput()), &result = at(op);
+    Reduction reduction(op.getReducer(), op);
     forEachPoint(input.shape, [&](const Point &point) {
       Point kept = point;
       for (int64_t axis : llvm::reverse(op.getAxes()))
         kept.erase(kept.begin() + axis);
-      double &total = result[kept].real, term = input[point].real;
       bool isFirst = llvm::all_of(op.getAxes(), [&](int64_t axis) { return point[axis] == 0; });
-      if (op.getReducer() == Reducer::Sum)
-        total += term;
-      else if (isFirst || std::isnan(term) ||
-               (op.getReducer() == Reducer::Max ? term > total : term < total))
-        total = term;
+      reduction.absorb(result[kept], input[point], isFirst);
     });
   }
 
@@ -216,18 +251,21 @@ public:
     Array &input = at(op.getInput()), &weight = at(op.getWeight()), &result = at(op);
     int64_t depth = input.shape.back(), columns = result.shape.back();
     bool transposed = op.getTransposed();
+    Reduction sum(Reducer::Sum, op);
     for (int64_t row : llvm::seq(input.rows()))
       for (int64_t m : llvm::seq(columns))
         for (int64_t k : llvm::seq(depth))
-          result.at(row, m) += input.at(row, k) * (transposed ? weight.at(m, k) : weight.at(k, m));
+          sum.addProduct(result.at(row, m), input.at(row, k),
+                         transposed ? weight.at(m, k) : weight.at(k, m));
   }
 
   void run(OuterSumOp op) {
     Array &lhs = at(op.getLhs()), &rhs = at(op.getRhs()), &result = at(op);
+    Reduction sum(Reducer::Sum, op);
     for (int64_t row : llvm::seq(lhs.rows()))
       for (int64_t k : llvm::seq(lhs.shape.back()))
         for (int64_t m : llvm::seq(rhs.shape.back()))
-          result.at(k, m) += lhs.at(row, k) * rhs.at(row, m);
+          sum.addProduct(result.at(k, m), lhs.at(row, k), rhs.at(row, m));
   }
 
   void run(SearchOp op) {

@@ -34,6 +34,8 @@ Scalar evaluateScalar(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](arith::SubFOp) { return real(x() - y()); })
       .Case([&](arith::MulFOp) { return real(x() * y()); })
       .Case([&](arith::DivFOp) { return real(x() / y()); })
+      .Case([&](arith::RemFOp) { return real(std::fmod(x(), y())); })
+      .Case<SingularOp, InfluenceOp>([&](auto) { return real(0); })
       .Case([&](arith::NegFOp) { return real(-x()); })
       .Case([&](arith::MaximumFOp) { return real(std::isnan(x()) || x() > y() ? x() : y()); })
       .Case([&](arith::MinimumFOp) { return real(std::isnan(x()) || x() < y() ? x() : y()); })

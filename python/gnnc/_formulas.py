@@ -30,7 +30,7 @@ def loop_weights(g: Graph, edge_weight: Array, default: float) -> Array:
     """For each node, the weight of its last self loop."""
     nodes = gnnc.arange(g.num_dst_nodes)
     is_loop = g.src(nodes) == g.dst(nodes)
-    rank = gnnc.arange(g.num_edges).astype("float64") + 1
+    rank = gnnc.arange(g.num_edges) + 1
     last = g.max(rank, where=is_loop)
     return gnnc.where(last == 0, default, g.sum(edge_weight, where=rank == g.dst(last)))
 

@@ -30,8 +30,8 @@ TRANSCENDENTALS = {
     "log1p": (gnnc.log1p, torch.log1p, (1e38, 1e300), 4),
     "sqrt": (gnnc.sqrt, torch.sqrt, (1e38, 1e300), 1),
     "rsqrt": (gnnc.rsqrt, torch.rsqrt, (1e38, 1e300), 3),
-    "sin": (gnnc.sin, torch.sin, (1e6, 1e6), 4),
-    "cos": (gnnc.cos, torch.cos, (1e6, 1e6), 4),
+    "sin": (gnnc.sin, torch.sin, (1e38, 1e308), 4),
+    "cos": (gnnc.cos, torch.cos, (1e38, 1e308), 4),
     "tanh": (gnnc.tanh, torch.tanh, (1e38, 1e300), 4),
     "erf": (gnnc.erf, torch.erf, (1e38, 1e300), 4),
     "sigmoid": (gnnc.sigmoid, torch.sigmoid, (80, 700), 5),
@@ -198,8 +198,8 @@ def test_functions_work_outside_jit():
         (gnnc.zeros((2, 3), np.int32), np.zeros((2, 3), np.int32)),
         (gnnc.full(2, 7), np.full(2, 7)),
         (gnnc.arange(9, 1, -3), np.arange(9, 1, -3)),
-        (gnnc.one_hot(np.array([1, 5]), 2), np.float32([[0, 1], [0, 0]])),
-        (gnnc.log(np.array([1, 2])), np.log(np.float32([1, 2]))),
+        (gnnc.one_hot(np.array([1, 5]), 2), np.float64([[0, 1], [0, 0]])),
+        (gnnc.log(np.array([1, 2])), np.log([1, 2])),
     ]
     for actual, expected in pairs:
         np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
@@ -229,6 +229,50 @@ def test_integer_division_is_exact(target, dtype):
 def test_float_division_is_exact(target, dtype):
     numbers = [*SPECIAL, 0.1, -0.1, 0.3, 6, -7.5, 1000, math.pi, -math.tau]
     assert_divides_as_numpy(target, np.array(numbers, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_division_is_exact_for_any_quotient(target, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    exponents = np.append(
+        rng.uniform(limits.minexp - 20, limits.maxexp, 40), rng.uniform(0, 70, 40)
+    )
+    numbers = np.exp2(exponents) * rng.choice([-1, 1], 80)
+    assert_divides_as_numpy(target, np.array([*numbers, 3, limits.smallest_subnormal], dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_is_compared_as_a_short_float(target, dtype):
+    compare = gnnc.jit(lambda x, number: (x == number, x > number, x <= 0.1), target=target)
+    numbers = [
+        0.1,
+        -0.3,
+        257,
+        259,
+        2049,
+        2051,
+        65519,
+        65520,
+        3e-7,
+        1e-9,
+        3.4e38,
+        math.inf,
+        math.nan,
+    ]
+    x = torch.tensor(numbers).to(device_of(target), dtype)
+    for number, rounded in zip(numbers, x, strict=True):
+        for got, wanted in zip(
+            compare(x, number), (x == rounded, x > rounded, x <= x[0]), strict=True
+        ):
+            assert got.equal(wanted), number
+
+
+def test_large_angles_and_quotients_need_no_fused_multiply_add(tmp_path):
+    x = np.exp2(np.random.default_rng(0).uniform(0, 80, 500))
+    gnnc.jit(lambda x: (gnnc.sin(x), x % 0.1)).export(tmp_path / "f.gnnc", x, targets="x86-64-v2")
+    sines, rests = gnnc.load(tmp_path / "f.gnnc")(x)
+    np.testing.assert_allclose(sines, np.sin(x), rtol=4 * np.finfo(x.dtype).eps)
+    np.testing.assert_array_equal(rests, x % 0.1)
 
 
 def assert_divides_as_numpy(target, numbers):

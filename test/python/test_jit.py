@@ -135,8 +135,9 @@ def test_a_graph_of_one_node_and_one_edge():
         (lambda g, x: x * g.in_degree()[:, None] ** -0.5, np.float16, np.float16),
         (lambda g, x: x + x.astype(np.float64), np.float32, np.float64),
         (lambda g, x: g.in_degree() * 2 - 1, np.float32, np.int64),
-        (lambda g, x: g.in_degree() / 3, np.float32, np.float32),
-        (lambda g, x: g.in_degree() / 3, np.float64, np.float64),
+        (lambda g, x: g.in_degree() / 3, np.float32, np.float64),
+        (lambda g, x: gnnc.zeros(3) / 3, np.float32, np.float32),
+        (lambda g, x: gnnc.zeros(3) / 3, np.float64, np.float64),
     ],
 )
 def test_promotion(function, dtype, expected):
@@ -292,7 +293,7 @@ def test_stages_and_explanation():
         ),
         (lambda g, x: g.src(x)[2:], ValueError, "this slice needs an axis of fixed width"),
         (lambda g, x: g.src(x, axis=2), ValueError, "axis is 2, but the array has 2 axes"),
-        (lambda g, x: g.sum(g.src(x > 0)), TypeError, "needs floating-point values"),
+        (lambda g, x: g.softmax(g.src(x > 0)), TypeError, "needs floating-point values"),
         (
             lambda g, x: g.add_self_loops().edge_data(x),
             ValueError,

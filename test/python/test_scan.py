@@ -577,7 +577,7 @@ MISTAKES = {
     "state is float32, but the step returns it as float64": (
         lambda g, h, xs, n: gnnc.scan(lambda h, x: (h.astype("float64"), x), h, xs)
     ),
-    "state is int32, but the step returns it as float32": (
+    "state is int32, but the step returns it as float64": (
         lambda g, h, xs, n: gnnc.scan(lambda h, x: (h / 2, x), h.astype("int32"), xs)
     ),
     "carrying state to the next step mixes the nodes and the edges of g": (

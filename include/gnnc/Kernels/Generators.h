@@ -4,6 +4,7 @@
 #define GNNC_KERNELS_GENERATORS_H
 
 #include "gnnc/Dialect/GNN/IR/Search.h"
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 #include "gnnc/Kernels/Buffer.h"
 
@@ -53,8 +54,12 @@ struct Matmul {
 };
 
 void emitHostMatmul(ProgramBuilder &program, const Matmul &product);
-/// For small products only.
+/// Fast only for small products.
 void emitGpuMatmul(ProgramBuilder &program, const Matmul &product);
+
+/// Writes to `out` an outer sum without the terms of its blanks. `product.out` has it with them.
+void emitWithoutBlankTerms(ProgramBuilder &program, const Matmul &product, Blanks blanks,
+                           Value out);
 
 } // namespace mlir::gnn
 

@@ -68,6 +68,8 @@ public:
   Value combine(Reducer reducer, Value a, Value b);
   /// What `combine` ignores.
   Value identity(Reducer reducer, Type type);
+  /// Whether a condition, or one in a vector of them, holds.
+  Flag any(Value conditions);
   /// Combines the elements of a vector, in a fixed order.
   Value combineElements(Reducer reducer, Value vector);
   /// Combines `value` over each aligned group of `lanes` threads. All of them get the same bits.

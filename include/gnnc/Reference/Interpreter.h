@@ -1,4 +1,4 @@
-// The oracle: the unfused ops, element by element, in float64. It shares no code with the
+// The oracle: the unfused ops, element by element, in float64 and int64. It shares no code with the
 // generators.
 
 #ifndef GNNC_REFERENCE_INTERPRETER_H

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .elementwise import arithmetic, float_map, power
+from .program import MLIR_TYPES
 from .scalar import Scalar, select
 
 if TYPE_CHECKING:
@@ -52,14 +53,28 @@ def rsqrt(x: Any) -> Traced:
     return power(x, -0.5)
 
 
-def root_of_total(x: Traced, degree: float = 2) -> Traced:
-    """The root of a sum of powers. Its gradient is 0 at 0, and rounding below 0 counts as 0."""
+def singular(x: Traced, order: int = 2) -> Traced:
+    """Zeros, whose derivatives by `x` are NaN from `order` on."""
 
     def scalar(e: Scalar) -> Scalar:
-        is_zero = e.compare("le", 0)
-        return e.unless(is_zero, 1).apply("math.powf", 1 / degree).unless(is_zero, 0)
+        return e.body.emit(f"gnn.singular {e.name} order {order} : {MLIR_TYPES[e.dtype]}", e.dtype)
 
     return float_map("the root", scalar, x)
+
+
+def root_of_total(x: Traced, degree: float, at_zero: Traced) -> Traced:
+    """The root of a sum of powers. Its gradient is 0 at 0, and rounding below 0 counts as 0.
+
+    `at_zero` is a sum of `singular` terms, which say where the higher derivatives do not exist.
+    """
+
+    def scalar(e: Scalar, mark: Scalar | None = None) -> Scalar:
+        is_zero = e.compare("le", 0)
+        root = e if degree == 1 else e.unless(is_zero, 1).apply("math.powf", 1 / degree)
+        return root.unless(is_zero, 0 if mark is None else mark.apply("gnn.influence"))
+
+    # A search takes no derivatives.
+    return float_map("the root", scalar, x, *([] if x.tracer.is_in_pair else [at_zero]))
 
 
 def relu(x: Any) -> Traced:

@@ -67,5 +67,5 @@ def one_hot(value: Any, num_classes: Any, dtype: Any = None) -> Traced:
     ids = as_indices(value, "one_hot")
     is_class = shaping.padded(ids, after=1) == iota(shaping.dim_of(num_classes, "one_hot"))
     if dtype is None:
-        return elementwise.convert(is_class, Tracer.current().default_float, weak=True)
+        return elementwise.convert(is_class, elementwise.default_float([ids]), weak=True)
     return elementwise.convert(is_class, requested(dtype))

@@ -1,11 +1,11 @@
-"""`//` and `%`. Kernels have neither, so a float64 quotient is corrected by its remainder."""
+"""`//` and `%`, from a quotient that is rounded towards 0 and its remainder."""
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import FLOATS, computed_in
+from .._dtypes import FLOATS
 from . import elementwise
 from . import value as values
 from .scalar import Scalar
@@ -14,21 +14,21 @@ if TYPE_CHECKING:
     from .value import Traced
 
 
-def _is_infinite(element: Scalar) -> Scalar:
-    return element.apply("math.absf").compare("eq", math.inf)
-
-
 def _of_floats(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    quotient = (a / b).apply("math.floor")
-    # The products with the two halves of `b` are exact, where that with all of it would round.
-    high = b.to("float32").to("float64")
-    high = high.unless(_is_infinite(high), b)
-    remainder = (a - quotient * high - quotient * (b - high)).unless(quotient.compare("eq", 0), a)
-    is_undefined = _is_infinite(a) & b.compare("ne", 0)
-    return quotient.unless(is_undefined, math.nan), remainder
+    remainder = a.apply("arith.remf", b)
+    return (a - remainder) / b, remainder
+
+
+def _nearest_whole(quotient: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    """Takes the rounding errors out of the `quotient` of two floats."""
+    below = quotient.apply("math.floor")
+    nearest = below.unless(quotient - below > 0.5, below + 1)
+    return nearest.unless(b.compare("eq", 0), (a / b).apply("math.floor"))
 
 
 def _of_integers(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """Kernels divide only floats, so a float64 quotient is corrected by its remainder."""
+
     def estimate(dividend: Scalar) -> Scalar:
         return (dividend.to("float64") / b.to("float64")).to(a.dtype)
 
@@ -47,14 +47,12 @@ def floored(operator: str, dividend: Any, divisor: Any) -> Traced:
         raise TypeError(f"{operator} needs numbers, not bools; convert one with astype")
 
     def scalar(a: Scalar, b: Scalar) -> Scalar:
-        if dtype in FLOATS:
-            a, b = a.to("float64"), b.to("float64")
         quotient, remainder = _of_floats(a, b) if dtype in FLOATS else _of_integers(a, b)
         overshot = ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
         if operator == "//":
-            return quotient.unless(overshot, quotient - 1).to(computed_in(dtype))
-        return remainder.unless(overshot, remainder + b).to(computed_in(dtype))
+            floor = quotient.unless(overshot, quotient - 1)
+            return _nearest_whole(floor, a, b) if dtype in FLOATS else floor
+        return remainder.unless(overshot, remainder + b)
 
     result = elementwise.emit_map(operator, [(x, dtype) for x in operands], dtype, weak, scalar)
-    result.whole = weak and all(map(elementwise.is_whole, operands))
-    return result
+    return elementwise.mark_if_whole(result, functools.partial(floored, operator), *operands)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import activations, elementwise, shaping
-from .reductions import NEUTRAL
+from .reductions import neutral
 from .value import Traced, as_array
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def aligned_mask(where: Any, messages: Traced, axis: int) -> Traced | None:
 def masked(messages: Traced, mask: Traced | None, fill: float) -> Traced:
     if mask is None:
         return messages
-    return Traced(elementwise.where(mask, Traced(messages.node), fill).node, messages.weak)
+    filled = elementwise.where(mask, Traced(messages.node), fill)
+    return elementwise.convert(filled, messages.node.dtype, messages.weak)
 
 
 def _count(graph: TracedGraph, mask: Traced, like: Traced, axis: int) -> Traced:
@@ -47,9 +48,10 @@ def reduce(graph: TracedGraph, reducer: str, x: Traced, axis: int, mask: Traced 
         return graph._reduce(reducer, "dst", x, axis)
     if reducer == "mean":
         wide, restore = elementwise.widened(x)
-        count = elementwise.arithmetic("maximum", _count(graph, mask, x, axis), 1)
+        count = elementwise.arithmetic("maximum", _count(graph, mask, wide, axis), 1)
         return restore(reduce(graph, "sum", wide, axis, mask) / count)
-    result = graph._reduce(reducer, "dst", masked(x, mask, NEUTRAL[reducer.split()[0]]), axis)
+    fill = neutral(reducer.split()[0], x.node.dtype)
+    result = graph._reduce(reducer, "dst", masked(x, mask, fill), axis)
     return result if reducer == "sum" else masked(result, _count(graph, mask, x, axis) > 0, 0)
 
 
@@ -65,5 +67,7 @@ def spread(graph: TracedGraph, kind: str, x: Traced, axis: int, mask: Traced | N
     first = reduce(graph, "mean", deviation, axis, mask)
     variance = reduce(graph, "mean", deviation * deviation, axis, mask) - first * first
     if kind == "std":
-        return restore(activations.root_of_total(variance))
+        marks = activations.singular(deviation - graph._gather("dst", first, axis))
+        at_zero = reduce(graph, "sum", marks, axis, mask)
+        return restore(activations.root_of_total(variance, 2, at_zero))
     return restore(elementwise.clip(variance, min=0))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._dtypes import BYTES, FLOATS, DType, computed_in, widest
+from .._dtypes import BYTES, FLOATS, INDICES, DType, computed_in, widest
 from . import value as values
 from .dims import broadcast
 from .program import MLIR_TYPES
@@ -33,9 +33,10 @@ def emit_map(
     elements = []
     for operand, dtype in operands:
         if isinstance(operand, values.Traced):
-            element = Scalar(body, f"%a{len(inputs)}", computed_in(operand.node.dtype))
+            x = operand if dtype in FLOATS or operand.as_integer is None else operand.as_integer
+            element = Scalar(body, f"%a{len(inputs)}", computed_in(x.node.dtype))
             elements.append(element.to(computed_in(dtype)))
-            inputs.append(operand)
+            inputs.append(x)
         else:
             elements.append(body.constant(operand, computed_in(dtype)))
     yielded = scalar(*elements)
@@ -55,7 +56,29 @@ def emit_map(
     node = Tracer.current().operation(
         "gnn.map {all} : ({types}) -> {r}", [x.node for x in inputs], dims, result, "\n".join(lines)
     )
+    node.is_number = all(x.weak and not _comes_from_integers(x) for x in inputs)
     return values.Traced(node, weak)
+
+
+def _comes_from_integers(x: Operand) -> bool:
+    """Whether `x` is an array of integers or bools, or a float64 that was made from such alone."""
+    if not isinstance(x, values.Traced) or x.whole:
+        return False
+    if not x.weak:
+        return x.node.dtype not in FLOATS
+    is_argument = x.node.name.startswith("%arg")
+    return x.node.dtype == "float64" and not x.node.is_number and not is_argument
+
+
+def _follows_numpy() -> bool:
+    backend = Tracer.current().backend
+    return not backend.is_torch and not backend.is_jax
+
+
+def default_float(operands: Sequence[Operand]) -> DType:
+    """The type of a float that is made from `operands`, of which none is a float array."""
+    is_double = _follows_numpy() and any(map(_comes_from_integers, operands))
+    return "float64" if is_double else Tracer.current().default_float
 
 
 def common_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
@@ -66,7 +89,7 @@ def common_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple
         return dtype, False
     numbers = [x for x in operands if not isinstance(x, values.Traced) or x.weak]
     if needs_float or not all(map(is_whole, numbers)):
-        return Tracer.current().default_float, True
+        return default_float(operands), True
     if dtype == "bool" and any(not isinstance(x, bool) for x in numbers):
         return "int64", False
     return dtype, False
@@ -91,17 +114,6 @@ def float_map(purpose: str, scalar: Callable[..., Scalar], *arguments: Any) -> T
     return emit_map(purpose, [(x, dtype) for x in operands], dtype, weak, scalar)
 
 
-def _rounded(x: Operand, dtype: DType) -> Operand:
-    """A constant as an array of 16-bit `dtype` would hold it."""
-    if isinstance(x, values.Traced) or dtype not in FLOATS[:2] or not math.isfinite(x):
-        return x
-    if dtype == "float16":
-        with np.errstate(over="ignore"):
-            return float(np.float16(x))
-    fraction, exponent = math.frexp(x)
-    return math.ldexp(round(fraction * 256), exponent - 8)
-
-
 def convert(x: Operand, dtype: DType, weak: bool = False) -> Traced:
     if isinstance(x, values.Traced) and x.node.dtype == dtype:
         return values.Traced(x.node, weak)
@@ -113,7 +125,7 @@ def constant(number: float) -> Traced:
 
 
 def as_float(x: Traced) -> Traced:
-    """For summing. In float32, a count would stop being exact at 2^24."""
+    """In float32, an integer would stop being exact at 2^24."""
     return x if x.node.dtype in FLOATS else convert(x, "float64", weak=True)
 
 
@@ -127,6 +139,14 @@ def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
     return convert(x, computed_in(dtype)), lambda result: convert(result, dtype, weak)
 
 
+def mark_if_whole(result: Traced, function: Callable[..., Traced], *operands: Operand) -> Traced:
+    """`result` is `function` of `operands`, and an int if they all are."""
+    result.whole = result.weak and all(map(is_whole, operands))
+    if result.whole and all(isinstance(x, values.Traced) or abs(x) < 2**63 for x in operands):
+        result.as_integer = function(*(convert(x, "int64") for x in operands))
+    return result
+
+
 def arithmetic(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
     dtype, weak = working_type(operands, needs_float=name == "div")
@@ -134,15 +154,27 @@ def arithmetic(name: str, a: Any, b: Any) -> Traced:
         raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
     typed = [(x, dtype) for x in operands]
     result = emit_map(f"the {name}", typed, dtype, weak, lambda x, y: x.arithmetic(name, y))
-    result.whole = weak and name != "div" and all(map(is_whole, operands))
-    return result
+    if name == "div":
+        return result
+    return mark_if_whole(result, functools.partial(arithmetic, name), *operands)
 
 
 def compare(name: str, a: Any, b: Any) -> Traced:
     operands = [values.as_operand(a), values.as_operand(b)]
     dtype, _ = working_type(operands)
-    typed = [(_rounded(x, dtype), dtype) for x in operands]
-    return emit_map("the comparison", typed, "bool", False, lambda x, y: x.compare(name, y))
+    arrays = [x.node.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
+    if dtype in FLOATS and _follows_numpy() and any(each in INDICES for each in arrays):
+        dtype = "float64"
+
+    def scalar(*elements: Scalar) -> Scalar:
+        # A number is compared as an array of the other side's type would hold it.
+        left, right = (
+            element if isinstance(x, values.Traced) and not x.weak else element.rounded_to(dtype)
+            for x, element in zip(operands, elements, strict=True)
+        )
+        return left.compare(name, right)
+
+    return emit_map("the comparison", [(x, dtype) for x in operands], "bool", False, scalar)
 
 
 def as_condition(x: Any, purpose: str) -> Operand:
@@ -208,8 +240,7 @@ def _keeping_type(purpose: str, value: Any, scalar: Callable[[Scalar], Scalar]) 
     if x.node.dtype == "bool":
         raise TypeError(f"{purpose} needs numbers, not bools; use ~, or convert with astype")
     result = emit_map(purpose, [(x, x.node.dtype)], x.node.dtype, x.weak, scalar)
-    result.whole = x.whole
-    return result
+    return mark_if_whole(result, lambda each: _keeping_type(purpose, each, scalar), x)
 
 
 def negate(x: Any) -> Traced:

@@ -7,7 +7,7 @@ from typing import Any
 from .._dtypes import FLOATS
 from .._graph import CscGraph
 from .._message_passing import MessagePassing
-from . import creation, edge_data, edge_reductions, shaping
+from . import creation, edge_data, edge_reductions, elementwise, reductions, shaping
 from .dims import Dim, hint_of, normalize_axis
 from .refusals import UnsupportedAttribute
 from .trace import Derived, Tracer
@@ -153,19 +153,28 @@ class TracedGraph(MessagePassing):
     def _reduce(self, reducer: str, end: str, messages: Any, axis: int) -> Traced:
         edges, axis = self._mark(messages, axis, _EDGES, reducer)
         count = _SRC if end == "src" else _DST
-        return self._emit(f"gnn.reduce {reducer} {end}", _as_float(edges, reducer), axis, count)
+        is_mean = reducer == "mean"
+        terms = elementwise.as_float(edges) if is_mean else reductions.reducible(reducer, edges)
+        result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count)
+        if is_mean or reducer == "sum":
+            return result
+        return elementwise.convert(result, edges.node.dtype, edges.weak)
 
     def _aggregate(self, reducer: str, messages: Any, axis: int, where: Any) -> Traced:
         name = reducer.split()[0]
         edges, axis = self._mark(messages, axis, _EDGES, name)
-        mask = edge_reductions.aligned_mask(where, _as_float(edges, name), axis)
+        mask = edge_reductions.aligned_mask(where, edges, axis)
         if reducer in ("var", "std"):
             return edge_reductions.spread(self, reducer, edges, axis, mask)
         return edge_reductions.reduce(self, reducer, edges, axis, mask)
 
     def _softmax(self, scores: Any, axis: int, where: Any, end: str = "dst") -> Traced:
         edges, axis = self._mark(scores, axis, _EDGES, "softmax")
-        mask = edge_reductions.aligned_mask(where, _as_float(edges, "softmax"), axis)
+        if edges.node.dtype not in FLOATS:
+            raise TypeError(
+                f"softmax needs floating-point values, not {edges.node.dtype}; convert with astype"
+            )
+        mask = edge_reductions.aligned_mask(where, edges, axis)
         masked = edge_reductions.masked(edges, mask, -math.inf)
         return self._emit(f"gnn.edge_softmax {end}", masked, axis, _EDGES)
 
@@ -178,11 +187,3 @@ class TracedGraph(MessagePassing):
 
     def _edge_data(self, e: Any, fill: Any) -> Traced:
         return edge_data.edge_data(self, e, fill)
-
-
-def _as_float(x: Traced, purpose: str) -> Traced:
-    if x.node.dtype not in FLOATS:
-        raise TypeError(
-            f"{purpose} needs floating-point values, not {x.node.dtype}; convert with astype"
-        )
-    return x

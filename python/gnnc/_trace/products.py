@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._dtypes import DType, computed_in
+from .._dtypes import FLOATS, DType, computed_in
 from . import elementwise, reductions, shaping
 from . import value as values
 from .dims import Dim, broadcast
@@ -123,12 +123,16 @@ def _contract(a: _Factor, b: _Factor, needed: _Labels, purpose: str) -> _Factor:
     return _multiply_and_sum(a, b, kept, summed)
 
 
-def _in_one_type(arrays: Sequence[Traced]) -> tuple[list[Traced], bool]:
+def _in_one_type(arrays: Sequence[Traced]) -> tuple[list[Traced], Callable[[Traced], Traced]]:
+    """The factors in the type that they are multiplied in, and the way to the result's type."""
+    has_only_bools = all(array.node.dtype == "bool" for array in arrays)
     dtype: DType
-    dtype, weak = elementwise.common_type(arrays, needs_float=True)
-    if (autocast := Tracer.current().backend.autocast_dtype()) and dtype != "float64":
+    dtype, weak = elementwise.common_type(arrays, needs_float=has_only_bools)
+    if (autocast := Tracer.current().backend.autocast_dtype()) and dtype in FLOATS[:3]:
         dtype, weak = autocast, False
-    return [elementwise.convert(array, dtype) for array in arrays], weak
+    working = dtype if dtype in FLOATS else computed_in(dtype)
+    factors = [elementwise.convert(array, working) for array in arrays]
+    return factors, lambda result: elementwise.convert(result, dtype, weak)
 
 
 def _has_matrix_per_row(x: Traced, matrices: Traced) -> bool:
@@ -156,9 +160,9 @@ def matmul(left: Any, right: Any) -> Traced:
         a_labels = [*range(2 - a.ndim, 0), "row", "inner"][-a.ndim :]
     every = [*range(-max(a.ndim, b.ndim), 0), "row", "column"]
     output = [label for label in every if label in a_labels or label in b_labels]
-    (a, b), weak = _in_one_type([a, b])
+    (a, b), restore = _in_one_type([a, b])
     product = _contract(_Factor(a, a_labels), _Factor(b, b_labels), output, "@")
-    return values.Traced(product.arranged(output).node, weak)
+    return restore(product.arranged(output))
 
 
 def _labels(term: str, dots: int) -> list[Hashable]:
@@ -198,7 +202,7 @@ def einsum(equation: Any, *operands: Any) -> Traced:
     terms, output = _parse(equation, given)
     if len(given) == 1 and len(output) == given[0].ndim:
         return _Factor(given[0], terms[0]).arranged(output)
-    arrays, weak = _in_one_type(given)
+    arrays, restore = _in_one_type(given)
     factors = list(map(_Factor, arrays, terms))
 
     def needed_after(pair: tuple[int, int]) -> list[Hashable]:
@@ -220,4 +224,4 @@ def einsum(equation: Any, *operands: Any) -> Traced:
         first, second = pair = min(itertools.combinations(range(len(factors)), 2), key=cost)
         factors[first] = _contract(factors[first], factors[second], needed_after(pair), "einsum")
         del factors[second]
-    return values.Traced(factors[0].summed_except(output).arranged(output).node, weak)
+    return restore(factors[0].summed_except(output).arranged(output))

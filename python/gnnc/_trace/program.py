@@ -43,6 +43,8 @@ class Node:
     is_graph: bool = False
     is_mapped: bool = False
     is_lookup: bool = False
+    is_number: bool = False
+    """Whether it was computed from Python's numbers alone."""
     scope: object = None
     """The step of a scan in which it is defined, if any."""
 

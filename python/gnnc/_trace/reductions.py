@@ -6,7 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import FLOATS, DType, computed_in
+import numpy as np
+
+from .._dtypes import FLOATS, DType, computed_in, widest
 from .._locations import Location, in_traced_function
 from . import activations, creation, elementwise, reshaping, shaping
 from . import value as values
@@ -16,8 +18,23 @@ from .trace import Check, Tracer
 if TYPE_CHECKING:
     from .value import Traced
 
-# What stands in for an element that is masked out.
-NEUTRAL = {"sum": 0.0, "max": -math.inf, "min": math.inf}
+
+def neutral(reducer: str, dtype: DType) -> float:
+    """What stands in for an element that is masked out."""
+    if reducer == "sum":
+        return 0
+    if dtype == "bool":
+        return reducer == "min"
+    if dtype in FLOATS:
+        return -math.inf if reducer == "max" else math.inf
+    return np.iinfo(dtype).min if reducer == "max" else np.iinfo(dtype).max
+
+
+def reducible(reducer: str, x: Traced) -> Traced:
+    """`x` in a type that kernels reduce. Integers and bools are summed as int64."""
+    if x.node.dtype in FLOATS:
+        return x
+    return elementwise.convert(x, "int64" if reducer == "sum" else widest(x.node.dtype, "int32"))
 
 
 def collapse(
@@ -59,9 +76,8 @@ def _count(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
 
 def sum(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
     x = values.as_array(value)
-    terms = _masked(elementwise.as_float(x), where, 0)
-    total = collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
-    return total if x.node.dtype in FLOATS else elementwise.convert(total, "int64")
+    terms = _masked(reducible("sum", x), where, 0)
+    return collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
 
 
 def mean(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
@@ -79,8 +95,10 @@ def extreme(
 ) -> Traced:
     x = values.as_array(value)
     axes = normalize_axes(axis, x.ndim)
-    exact = elementwise.convert(x, "float32") if x.node.dtype == "bool" else elementwise.as_float(x)
-    result = collapse(reducer, _masked(exact, where, NEUTRAL[reducer]), axes, keepdims)
+    terms = reducible(reducer, x)
+    result = collapse(
+        reducer, _masked(terms, where, neutral(reducer, terms.node.dtype)), axes, keepdims
+    )
     if where is not None:
         result = _masked(result, any_of(_mask_for(x, where), axes, keepdims), 0)
     return elementwise.convert(result, x.node.dtype, x.weak)
@@ -93,9 +111,7 @@ def require(is_valid: Traced, error: str, location: Location | None = None) -> N
 
 
 def any_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
-    is_set = elementwise.convert(values.as_array(value), "bool")
-    result: Traced = sum(elementwise.convert(is_set, "float32"), axis, keepdims) > 0
-    return result
+    return extreme("max", elementwise.convert(values.as_array(value), "bool"), axis, keepdims)
 
 
 def all_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
@@ -104,7 +120,8 @@ def all_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
 
 def position_of(reducer: str, value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
     """The index of the first extreme, or of the first NaN."""
-    x, _ = elementwise.widened(elementwise.stop_gradient(value))
+    x = reducible(reducer, elementwise.stop_gradient(value))
+    x = elementwise.convert(x, computed_in(x.node.dtype))
     if axis is None:
         result = position_of(reducer, reshaping.flatten(x), 0)
         return shaping.padded(result, x.ndim * keepdims)
@@ -122,17 +139,11 @@ def pick(x: Traced, chosen: Traced, axis: int, keepdims: bool = False) -> Traced
     if x.node.dtype == "bool":
         return any_of(x & chosen, axis, keepdims)
     only = elementwise.where(chosen, values.Traced(x.node), 0)
-    if x.node.dtype in FLOATS:
-        return values.Traced(collapse("sum", only, [axis], keepdims).node, x.weak)
-    # A float64 cannot hold every int64, but it can hold either half of one.
-    wide = only.astype("int64")
-    low, high = (sum(half, axis, keepdims) for half in (wide & 0xFFFFFFFF, wide & -(1 << 32)))
-    return elementwise.convert(low | high, x.node.dtype)
+    return elementwise.convert(sum(only, axis, keepdims), x.node.dtype, x.weak)
 
 
-def var(
-    value: Any, axis: Any = None, keepdims: bool = False, where: Any = None, ddof: Any = 0
-) -> Traced:
+def _spread(kind: str, value: Any, axis: Any, keepdims: bool, where: Any, ddof: Any) -> Traced:
+    """The "var" or "std"."""
     x, restore = elementwise.widened(value)
     axes = normalize_axes(axis, x.ndim)
     # Any centre gives the same variance. The second centring removes the first's rounding.
@@ -140,15 +151,33 @@ def var(
     deviation = shifted - mean(shifted, axes, True, where)
     total = sum(deviation * deviation, axes, keepdims, where)
     count = _count(x, axes, keepdims, where)
-    result = total / elementwise.arithmetic("maximum", count - ddof, 0 if where is None else 1)
-    return restore(result)
+    variance = total / elementwise.arithmetic("maximum", count - ddof, 0 if where is None else 1)
+    if kind == "var":
+        return restore(variance)
+    at_zero = sum(activations.singular(deviation), axes, keepdims, where)
+    return restore(activations.root_of_total(variance, 2, at_zero))
+
+
+def var(
+    value: Any, axis: Any = None, keepdims: bool = False, where: Any = None, ddof: Any = 0
+) -> Traced:
+    return _spread("var", value, axis, keepdims, where, ddof)
 
 
 def std(
     value: Any, axis: Any = None, keepdims: bool = False, where: Any = None, ddof: Any = 0
 ) -> Traced:
-    x, restore = elementwise.widened(value)
-    return restore(activations.root_of_total(var(x, axis, keepdims, where, ddof)))
+    return _spread("std", value, axis, keepdims, where, ddof)
+
+
+def _power_of_size(x: Traced, power: float) -> Traced:
+    """`abs(x) ** power`, which is smooth at 0 only for an even power."""
+    if power == 1:
+        return abs(x)
+    if power % 2 == 0:
+        return x * x if power == 2 else x**power
+    at_zero = activations.singular(x, max(math.ceil(power), 2))
+    return activations.root_of_total(abs(x), 1 / power, at_zero)
 
 
 def norm(value: Any, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Traced:
@@ -160,11 +189,11 @@ def norm(value: Any, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> 
             "to name an axis, write axis="
         )
     if math.isinf(order):
-        return restore(extreme("max" if order > 0 else "min", abs(x), axis, keepdims))
-    if order == 1:
-        return restore(sum(abs(x), axis, keepdims))
-    powers = x * x if order == 2 else activations.root_of_total(abs(x), 1 / order)
-    return restore(activations.root_of_total(sum(powers, axis, keepdims), order))
+        total, degree = extreme("max" if order > 0 else "min", abs(x), axis, keepdims), 1.0
+    else:
+        total, degree = sum(_power_of_size(x, order), axis, keepdims), order
+    at_zero = sum(activations.singular(x), axis, keepdims)
+    return restore(activations.root_of_total(total, degree, at_zero))
 
 
 def vector_or_frobenius_norm(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 
@@ -9,6 +10,12 @@ import numpy as np
 
 from .._dtypes import FLOATS, DType
 from .program import MLIR_TYPES
+
+# The binary digits, the least normal number and the largest.
+_SHORT_FLOATS = {
+    "float16": (11, 2.0**-14, 65504.0),
+    "bfloat16": (8, 2.0**-126, (2 - 2**-7) * 2.0**127),
+}
 
 
 class Body:
@@ -87,6 +94,20 @@ class Scalar:
         else:
             op = "extui" if self.dtype == "bool" else "extsi" if target == "int64" else "trunci"
         return self._cast(op, target)
+
+    def rounded_to(self, dtype: DType) -> Scalar:
+        """What storing this element in `dtype`, whose compute type it has, would leave of it."""
+        if dtype not in _SHORT_FLOATS:
+            return self
+        digits, least_normal, largest = _SHORT_FLOATS[dtype]
+        wide, unit = self.to("float64"), least_normal * 2.0 ** (1 - digits)
+        # The difference between two large numbers keeps only the leading digits.
+        large = wide * (2.0 ** (53 - digits) + 1)
+        normal = large - (large - wide)
+        subnormal = (wide / unit).apply("math.roundeven") * unit
+        result = normal.unless(wide.apply("math.absf") < least_normal, subnormal)
+        fits = result.apply("math.absf").compare("le", largest)
+        return select(fits, result, wide * math.inf).to(self.dtype)
 
     def _cast(self, op: str, target: DType) -> Scalar:
         types = f"{MLIR_TYPES[self.dtype]} to {MLIR_TYPES[target]}"

@@ -103,7 +103,7 @@ def bounded(index: Traced, limit: Dim) -> Traced:
 
 
 def whole_sum(line: Traced) -> Traced:
-    """In the integer type of `line`, where `sum` would go through float64."""
+    """In the integer type of `line`, where `sum` would widen it to int64."""
     return reductions.collapse("sum", line, [0])
 
 

@@ -43,6 +43,8 @@ class Traced:
 
     is_lookup = False
     """Whether it is `table[ids]`."""
+    as_integer: "Traced | None" = None
+    """If it is `whole` and computed, the same int in an int64, which holds more digits."""
     as_pair: Callable[[], "methods.Extremes"] | None = None
     """If it is `x.max(1)` of tensors, makes the values and indices that torch would return."""
 

@@ -58,6 +58,14 @@ func.func @reduce_c3_sharing(%g: !gnn.graph<i32>, %x: tensor<?xf32>) {
 }
 
 // -----
+func.func @reduce_c4(%g: !gnn.graph<i32>, %x: tensor<?xi64>) {
+  // expected-error @below {{(C4) cannot take a mean of integers}}
+  %0 = gnn.reduce mean dst %g, %x : !gnn.graph<i32>, tensor<?xi64> -> tensor<?xi64>
+  return
+}
+
+// -----
+
 func.func @edge_softmax_c1(%g: !gnn.graph<i32>, %x: tensor<?x4xf32>) {
   // expected-error @below {{(size 4) to match the graph's edge count}}
   %0 = gnn.edge_softmax dst %g, %x axis 1 : !gnn.graph<i32>, tensor<?x4xf32> -> tensor<?x4xf32>

@@ -143,6 +143,22 @@ LogicalResult ExternOp::verify() {
   return success();
 }
 
+Value gnn::buildCombination(ImplicitLocOpBuilder &b, Reducer reducer, Value left, Value right) {
+  if (!isFloat(left))
+    return reducer == Reducer::Max   ? Value(arith::MaxSIOp::create(b, left, right))
+           : reducer == Reducer::Min ? Value(arith::MinSIOp::create(b, left, right))
+                                     : arith::AddIOp::create(b, left, right);
+  return reducer == Reducer::Max   ? Value(arith::MaximumFOp::create(b, left, right))
+         : reducer == Reducer::Min ? Value(arith::MinimumFOp::create(b, left, right))
+                                   : arith::AddFOp::create(b, left, right);
+}
+
+Value gnn::buildEquality(ImplicitLocOpBuilder &b, Value left, Value right) {
+  if (isFloat(left))
+    return arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, left, right);
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, left, right);
+}
+
 bool gnn::isScalarOp(Operation *op) {
   auto isComputeType = [](Type type) {
     return type.isF32() || type.isF64() || type.isSignlessInteger(1) ||
@@ -162,7 +178,7 @@ bool gnn::isScalarOp(Operation *op) {
              arith::ShRUIOp, math::CtPopOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp,
              math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp,
              math::CosOp, math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp,
-             ExternOp>(op);
+             arith::RemFOp, SingularOp, InfluenceOp, ExternOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

@@ -99,6 +99,8 @@ LogicalResult ReduceOp::verify() {
     return emitOpError("(C2) must keep the compute type");
   if ((getWinners() || getSharing()) && !picksOne(getReducer()))
     return emitOpError("(C3) only max and min have winners, or share");
+  if (getReducer() == Reducer::Mean && !isFloat(getInput()))
+    return emitOpError("(C4) cannot take a mean of integers");
   if (Value winners = getWinners()) {
     if (rankOf(winners) != rankOf(getResult()) ||
         getElementTypeOrSelf(winners) != getGraph().getType().getIndexType())

@@ -1,5 +1,7 @@
 #include "Backpropagation.h"
 
+#include "Influence.h"
+
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 #include "gnnc/Dialect/GNN/IR/Search.h"
 
@@ -64,7 +66,7 @@ private:
 
 void requestResiduals(func::FuncOp function) {
   for (ReduceOp op : opsOf<ReduceOp>(function)) {
-    if (op.getWinners() || !picksOne(op.getReducer()))
+    if (op.getWinners() || !picksOne(op.getReducer()) || !isFloat(op.getResult()))
       continue;
     OpBuilder b(op);
     Type type = op.getResult().getType();
@@ -94,12 +96,15 @@ std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, 
   Cotangents cotangents(b);
   for (auto [output, seed] : llvm::zip_equal(outputs, seeds))
     cotangents.add(output, seed);
+  Influence influence(b, outputs, active);
   Location start = b.getLoc();
   for (Operation *op : llvm::reverse(ops)) {
     b.setLoc(op->getLoc());
     if (isa<ScanOp>(op) || isCudnnCall(op)) {
       auto totals = llvm::map_to_vector(op->getResults(),
                                         [&](Value result) { return cotangents.total(result); });
+      if (llvm::any_of(totals, [](Value total) { return total != nullptr; }))
+        influence.reach(op);
       auto isActive = [&](Value input) { return active.contains(input); };
       auto add = [&](Value input, Value share) { cotangents.add(input, share); };
       auto scan = dyn_cast<ScanOp>(op);
@@ -111,13 +116,16 @@ std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, 
     Value cotangent = cotangents.total(op->getResult(0));
     if (!cotangent)
       continue;
+    influence.reach(op);
     if (auto slice = dyn_cast<SliceOp>(op)) {
       cotangents.addSlice(slice, cotangent);
       continue;
     }
-    for (auto [index, operand] : llvm::enumerate(op->getOperands()))
-      if (active.contains(operand))
-        cotangents.add(operand, tensorPullback(b, op, index, cotangent));
+    for (OpOperand &use : op->getOpOperands())
+      if (active.contains(use.get()))
+        cotangents.add(use.get(), Influence::isAskedFor(use)
+                                      ? influence.cotangentOf(use)
+                                      : tensorPullback(b, op, use.getOperandNumber(), cotangent));
   }
 
   b.setLoc(start);

@@ -11,7 +11,11 @@ namespace mlir::gnn {
 /// null if the result does not vary smoothly with that operand.
 Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangent);
 
-/// The same for an unfused op other than a slice. A `max` or `min` must have its winners.
+/// The transpose of broadcasting a tensor of type `type` along `axes`.
+Value unbroadcast(Builder &b, Value cotangent, Type type, ArrayRef<int64_t> axes);
+
+/// As `scalarPullback`, for an unfused op other than a slice. A `max` or `min` must have its
+/// winners.
 Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangent);
 
 /// Calls `add` with each input of `op`, a call of cuDNN, and its share of the results'

@@ -28,7 +28,9 @@ Value buildFloat(Builder &b, Type type, double value) {
 }
 
 Value buildZeros(Builder &b, Type type) {
-  return buildMap(b, type, {}, [&](ValueRange) { return buildFloat(b, computeTypeOf(type), 0); });
+  return buildMap(b, type, {}, [&](ValueRange) {
+    return arith::ConstantOp::create(b, b.getZeroAttr(computeTypeOf(type)));
+  });
 }
 
 Value buildCopy(Builder &b, Value input, Type type) {
@@ -48,10 +50,8 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank) {
 
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   RankedTensorType type = mean.getResult().getType();
-  auto axis = static_cast<int64_t>(mean.getAxis());
   IntegerType indexType = mean.getGraph().getType().getIndexType();
-  Value degrees = buildDegree(b, mean.getEnd(), mean.getGraph());
-  Value counts = buildAlongAxis(b, degrees, axis, type.getRank());
+  Value counts = buildDegreesLike(b, mean.getEnd(), mean.getGraph(), mean.getAxis(), total);
   return buildMap(b, type, {total, counts}, [&](ValueRange element) -> Value {
     Value one = arith::ConstantIntOp::create(b, indexType, 1);
     Value count = arith::MaxSIOp::create(b, element[1], one);
@@ -60,15 +60,33 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   });
 }
 
+Value buildIsNonzero(Builder &b, Value scalar) {
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(scalar.getType()));
+  if (isFloat(scalar))
+    return arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, scalar, zero);
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, scalar, zero);
+}
+
+Value buildDegreesLike(Builder &b, End end, Value graph, uint64_t axis, Value nodes) {
+  return buildAlongAxis(b, buildDegree(b, end, graph), static_cast<int64_t>(axis),
+                        std::ssize(shapeOf(nodes)));
+}
+
+static Value zeroWithoutEdges(Builder &b, Value element, Value degree) {
+  Value hasEdges = buildIsNonzero(b, degree);
+  return arith::SelectOp::create(b, hasEdges, element, buildFloat(b, element.getType(), 0));
+}
+
+Value buildWhereCounted(Builder &b, Value nodes, Value counts) {
+  return buildMap(b, nodes.getType(), {nodes, counts},
+                  [&](ValueRange at) { return zeroWithoutEdges(b, at[0], at[1]); });
+}
+
 Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
                           Value factor, Type type) {
-  Value degrees = buildAlongAxis(b, buildDegree(b, end, graph), static_cast<int64_t>(axis),
-                                 std::ssize(shapeOf(total)));
+  Value degrees = buildDegreesLike(b, end, graph, axis, total);
   return buildMap(b, type, {total, factor, degrees}, [&](ValueRange at) {
-    Value none = arith::ConstantIntOp::create(b, at[2].getType(), 0);
-    Value hasEdges = arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, at[2], none);
-    Value scale = arith::SelectOp::create(b, hasEdges, at[1], buildFloat(b, at[1].getType(), 0));
-    return arith::MulFOp::create(b, at[0], scale);
+    return arith::MulFOp::create(b, at[0], zeroWithoutEdges(b, at[1], at[2]));
   });
 }
 
@@ -79,14 +97,6 @@ Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> 
     if (!llvm::is_contained(axes, static_cast<int64_t>(axis)))
       kept.push_back(extent);
   return b.createOrFold<CollapseOp>(tensorOf(kept, element), reducer, input, axes);
-}
-
-Value buildCombination(Builder &b, Reducer reducer, Value left, Value right) {
-  if (reducer == Reducer::Max)
-    return arith::MaximumFOp::create(b, left, right);
-  if (reducer == Reducer::Min)
-    return arith::MinimumFOp::create(b, left, right);
-  return arith::AddFOp::create(b, left, right);
 }
 
 Value buildAddition(Builder &b, Value left, Value right) {
@@ -144,6 +154,11 @@ Operation *rebuild(Builder &b, Operation *op, ValueRange operands, ArrayRef<Exte
 
 APFloat lowestOf(Type type) {
   return APFloat::getLargest(cast<FloatType>(type).getFloatSemantics(), /*Negative=*/true);
+}
+
+SmallVector<int64_t> axesBut(int64_t rank, ArrayRef<int64_t> others) {
+  return llvm::filter_to_vector(llvm::seq(rank),
+                                [&](int64_t axis) { return !llvm::is_contained(others, axis); });
 }
 
 int64_t widthOf(Value tensor) {

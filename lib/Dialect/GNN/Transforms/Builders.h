@@ -31,6 +31,15 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank);
 /// `total`, a tensor shaped as the result of `mean`, divided by the number of edges of each node.
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total);
 
+/// Whether a scalar, of any type, is other than 0.
+Value buildIsNonzero(Builder &b, Value scalar);
+
+/// The degrees at `end`, viewed so that they broadcast along `axis` of `nodes`.
+Value buildDegreesLike(Builder &b, End end, Value graph, uint64_t axis, Value nodes);
+
+/// `nodes`, with 0 wherever the `counts` of their edges are 0.
+Value buildWhereCounted(Builder &b, Value nodes, Value counts);
+
 /// `total`, a sum over each node's edges, times a `factor` that was taken out of it. That of a node
 /// without edges was never read, and may be infinite.
 Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
@@ -39,8 +48,6 @@ Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value
 /// Combines `input` over `axes`, giving elements of type `element`.
 Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> axes, Type element);
 
-/// The sum, maximum or minimum of two scalars.
-Value buildCombination(Builder &b, Reducer reducer, Value left, Value right);
 /// The sum of two tensors of one type.
 Value buildAddition(Builder &b, Value left, Value right);
 
@@ -64,6 +71,9 @@ inline Builder builderAt(Operation *op, PatternRewriter &rewriter) {
 
 /// The lowest finite number of a float type.
 APFloat lowestOf(Type type);
+
+/// The axes of a tensor of rank `rank`, without `others`.
+SmallVector<int64_t> axesBut(int64_t rank, ArrayRef<int64_t> others);
 
 /// The size of the last axis, or 1 without any.
 int64_t widthOf(Value tensor);

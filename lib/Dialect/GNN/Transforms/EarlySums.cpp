@@ -19,11 +19,7 @@ constexpr int kMostLinearSteps = 48;
 
 /// Whether `op` is a sum of its `terms`, each with a factor. A mask may hide an infinite term.
 bool onlyScales(MapOp op, const DenseSet<Value> &terms) {
-  SmallVector<Value> variables;
-  for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments()))
-    if (terms.contains(input))
-      variables.push_back(argument);
-  Linearity linearity(*op.getBody(), variables);
+  Linearity linearity(op, [&](Value input) { return terms.contains(input); });
   return linearity.isLinear(op.getBody()->back().getOperand(0)) &&
          llvm::none_of(op.getOps<arith::SelectOp>(),
                        [&](Value select) { return linearity.dependsOnVariables(select); });
@@ -207,11 +203,6 @@ private:
                       type.getElementType());
     return late.createOrFold<BroadcastOp>(tensorOf(onNodes, type.getElementType()),
                                           sumOf(input, fewer), view.getAxes());
-  }
-
-  static SmallVector<int64_t> axesBut(int64_t rank, ArrayRef<int64_t> others) {
-    return llvm::filter_to_vector(llvm::seq(rank),
-                                  [&](int64_t axis) { return !llvm::is_contained(others, axis); });
   }
 
   /// A linear map of the weights themselves gives them times its factor for that input.

@@ -136,6 +136,26 @@ LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// No library multiplies integers, and a sum over rows shares a long axis among more threads than
+/// a generated product does.
+LogicalResult expandIntegerOuterSum(OuterSumOp op, PatternRewriter &rewriter) {
+  Shape shape = shapeOf(op.getLhs());
+  int64_t rank = std::ssize(shape) + 1;
+  shape.push_back(shapeOf(op.getRhs()).back());
+  RankedTensorType type = tensorOf(shape, op.getType().getElementType());
+  if (isFloat(op) || type.hasStaticShape() || !isSupportedTensor(type))
+    return rewriter.notifyMatchFailure(op, "is not a long sum of integers");
+  Builder b = builderAt(op, rewriter);
+  Value rows = BroadcastOp::create(b, type, op.getLhs(), axesBut(rank, rank - 1));
+  Value columns = BroadcastOp::create(b, type, op.getRhs(), axesBut(rank, rank - 2));
+  Value terms = buildMap(b, type, {rows, columns}, [&](ValueRange factors) {
+    return arith::MulIOp::create(b, factors[0], factors[1]);
+  });
+  rewriter.replaceOp(
+      op, buildCollapse(b, Reducer::Sum, terms, axesBut(rank - 2, {}), type.getElementType()));
+  return success();
+}
+
 LogicalResult dropStopGradient(StopGradientOp op, PatternRewriter &rewriter) {
   rewriter.replaceOp(op, op.getInput());
   return success();
@@ -189,6 +209,7 @@ struct Expand : impl::ExpandPassBase<Expand> {
         .add(expandPower)
         .add(dropUnusedWinners)
         .add(expandCollapse)
+        .add(expandIntegerOuterSum)
         .add(dropStopGradient)
         .add(layOutFusedWeight);
     patterns.add(transposes ? storeTransposedWeight : layOutWeightInScan);

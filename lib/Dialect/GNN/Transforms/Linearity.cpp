@@ -36,12 +36,19 @@ bool Linearity::staysLinear(Operation &op) const {
   return across && across.getReducer() == Reducer::Sum && isLinear(across.getValue());
 }
 
-bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable) {
+static SmallVector<Value> elementsOf(MapOp op, function_ref<bool(Value)> isVariable) {
   SmallVector<Value> variables;
   for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getBody()->getArguments()))
     if (isVariable(input))
       variables.push_back(argument);
-  return Linearity(*op.getBody(), variables).isLinear(op.getBody()->back().getOperand(0));
+  return variables;
+}
+
+Linearity::Linearity(MapOp op, function_ref<bool(Value)> isVariable)
+    : Linearity(*op.getBody(), elementsOf(op, isVariable)) {}
+
+bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable) {
+  return Linearity(op, isVariable).isLinear(op.getBody()->back().getOperand(0));
 }
 
 } // namespace mlir::gnn

@@ -10,6 +10,8 @@ namespace mlir::gnn {
 class Linearity {
 public:
   Linearity(Block &body, ValueRange variables);
+  /// The variables are the elements of those inputs that `isVariable` accepts.
+  Linearity(MapOp op, function_ref<bool(Value)> isVariable);
 
   bool dependsOnVariables(Value value) const { return kinds.contains(value); }
   bool isLinear(Value value) const { return kinds.lookup(value) == Kind::Linear; }

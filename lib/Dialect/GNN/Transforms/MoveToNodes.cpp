@@ -1,11 +1,13 @@
 #include "Builders.h"
 #include "Homes.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 
 namespace mlir::gnn {
 
@@ -14,12 +16,31 @@ namespace mlir::gnn {
 
 static bool hasPoles(Operation &op) {
   return isa<arith::DivFOp, math::SqrtOp, math::PowFOp, math::LogOp, math::Log1pOp, math::ExpOp,
-             math::ExpM1Op>(op);
+             math::ExpM1Op, arith::RemFOp, ExternOp>(op);
 }
 
 static bool isCostly(Operation &op) {
   return hasPoles(op) ||
          isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
+}
+
+static bool isConstantSlope(Value factor) {
+  return matchPattern(factor, m_Constant()) ||
+         matchPattern(factor, m_Op<arith::SelectOp>(matchers::m_Any(), m_Constant(), m_Constant()));
+}
+
+/// Whether the derivative of a scalar op multiplies a cotangent by data, which may not be finite.
+static bool scalesCotangent(Operation &op) {
+  if (isa<arith::MulFOp>(op))
+    return llvm::none_of(op.getOperands(), isConstantSlope);
+  return llvm::any_of(op.getOperands(), isFloat) && llvm::any_of(op.getResults(), isFloat) &&
+         !isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp,
+              arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp>(op);
+}
+
+static uint64_t edgeAxisOf(Value value, Home home) {
+  Shape shape = shapeOf(value);
+  return llvm::find(shape, home.edges()) - shape.begin();
 }
 
 std::optional<Home> Homes::of(Value value) {
@@ -72,8 +93,7 @@ public:
       if (!home || isa<GatherOp>(op) || !pays(op->getResult(0), *home))
         continue;
       Builder b(op->getLoc(), op);
-      Shape shape = shapeOf(op->getResult(0));
-      uint64_t axis = llvm::find(shape, home->edges()) - shape.begin();
+      uint64_t axis = edgeAxisOf(op->getResult(0), *home);
       DenseMap<Value, Value> moved;
       op->getResult(0).replaceAllUsesWith(
           buildGather(b, home->end, home->graph, onNodes(b, op->getResult(0), *home, moved), axis));
@@ -112,12 +132,22 @@ private:
     if (Value known = moved.lookup(value))
       return known;
     Operation *op = value.getDefiningOp();
-    auto operands = llvm::map_to_vector(
-        op->getOperands(), [&](Value operand) { return onNodes(b, operand, home, moved); });
+    // A node without edges has a cotangent of 0, which must not meet a NaN in that node's values.
+    auto map = dyn_cast<MapOp>(op);
+    bool needsMask = map && llvm::any_of(*map.getBody(), scalesCotangent) && takesGradient(map);
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      Value nodes = onNodes(b, operand, home, moved);
+      if (!needsMask || nodes == operand || !isFloat(nodes))
+        return nodes;
+      uint64_t axis = edgeAxisOf(operand, home);
+      return buildWhereCounted(b, nodes, buildDegreesLike(b, home.end, home.graph, axis, nodes));
+    });
     Shape shape = shapeOf(value);
     llvm::replace(shape, home.edges(), home.nodes());
     Operation *copy = rebuild(b, op, operands, shape);
     copy->removeAttr(kFusedAttr);
+    if (auto linear = dyn_cast<LinearOp>(copy))
+      Blanks::inResult(linear).markIfTrained(linear);
     return moved[value] = copy->getResult(0);
   }
 

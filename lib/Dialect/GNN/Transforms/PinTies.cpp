@@ -14,8 +14,10 @@ namespace {
 
 bool passesElementsOn(Operation *op) { return isView(op) || isa<GatherOp, ConcatOp, ResizeOp>(op); }
 
-bool comparesTwoValues(arith::CmpFOp op) {
-  return !matchPattern(op.getLhs(), m_Constant()) && !matchPattern(op.getRhs(), m_Constant());
+bool comparesTwoValues(Operation &op, Type type) {
+  return isa<arith::CmpFOp, arith::CmpIOp>(op) && llvm::all_of(op.getOperands(), [&](Value side) {
+           return isFloat(side) == isa<FloatType>(type) && !matchPattern(side, m_Constant());
+         });
 }
 
 /// Whether the program compares `extreme` with something, as an argmax does.
@@ -23,8 +25,10 @@ bool isCompared(Value extreme) {
   SetVector<Operation *> users(extreme.user_begin(), extreme.user_end());
   for (size_t next = 0; next < users.size(); ++next) {
     Operation *user = users[next];
-    if (auto map = dyn_cast<MapOp>(user);
-        map && llvm::any_of(map.getOps<arith::CmpFOp>(), comparesTwoValues))
+    auto compares = [&](Operation &op) {
+      return comparesTwoValues(op, getElementTypeOrSelf(extreme));
+    };
+    if (auto map = dyn_cast<MapOp>(user); map && llvm::any_of(*map.getBody(), compares))
       return true;
     if (passesElementsOn(user))
       users.insert(user->user_begin(), user->user_end());
@@ -75,7 +79,8 @@ struct PinTies : impl::PinTiesPassBase<PinTies> {
       if (!(reduce && picksOne(reduce.getReducer())) &&
           !(collapse && picksOne(collapse.getReducer())))
         continue;
-      bool sharesGradient = hasGradients && (collapse || reduce.getSharing()) &&
+      bool sharesGradient = hasGradients && isFloat(op.getResult(0)) &&
+                            (collapse || reduce.getSharing()) &&
                             !llvm::all_of(op.getUsers(), llvm::IsaPred<StopGradientOp>);
       if (!sharesGradient && !isCompared(op.getResult(0)))
         continue;

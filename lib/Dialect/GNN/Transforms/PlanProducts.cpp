@@ -4,6 +4,7 @@
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 #include "gnnc/Dialect/GNN/IR/Search.h"
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -44,9 +45,13 @@ bool needsOwnMemory(Value value) {
   });
 }
 
-void join(ArrayRef<LinearOp> siblings) {
-  LinearOp first = siblings.front();
+void join(ArrayRef<LinearOp> products) {
+  LinearOp first = products.front();
   Builder b(first.getLoc(), first);
+  // Only leading columns can have blanks.
+  auto hasBlanks = [](LinearOp op) { return Blanks::of(op).second > 0; };
+  SmallVector<LinearOp> siblings = llvm::filter_to_vector(products, hasBlanks);
+  llvm::append_range(siblings, llvm::make_filter_range(products, std::not_fn(hasBlanks)));
   auto weights = llvm::map_to_vector(siblings, [](LinearOp op) -> Value { return op.getWeight(); });
   bool transposed = first.getTransposed();
   Value joined = buildLinear(b, first.getInput(), buildConcat(b, weights, !transposed), transposed);
@@ -54,6 +59,9 @@ void join(ArrayRef<LinearOp> siblings) {
   for (LinearOp op : siblings) {
     int64_t width = op.getType().getShape().back();
     op.replaceAllUsesWith(buildSlice(b, joined, op.getType().getRank() - 1, start, width));
+    Blanks blanks = Blanks::of(op);
+    blanks.second += blanks.second > 0 ? start : 0;
+    blanks.mark(joined);
     start += width;
   }
   for (LinearOp op : siblings)
@@ -113,7 +121,11 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
     for (LinearOp op : opsOf<LinearOp>(function)) {
       RankedTensorType type = op.getType();
       int64_t depth = op.getInput().getType().getShape().back(), columns = type.getShape().back();
-      if (!isOnEdges(op) || isPinned(op) || depth * columns == 0 || type.getRank() == kMaxRank)
+      if (!isOnEdges(op) || !isFloat(op) || isPinned(op) || depth * columns == 0 ||
+          type.getRank() == kMaxRank)
+        continue;
+      // A map and a sum would not tell the weight's gradient of any blanks.
+      if (Blanks::of(op) && takesGradient(op.getWeight()))
         continue;
       bool mayRound = elementBytes(type) == 2 ||
                       (type.getElementType().isF32() && function->hasAttr(kTf32Attr));

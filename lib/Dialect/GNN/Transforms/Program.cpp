@@ -117,11 +117,38 @@ LogicalResult verifyNamedProgram(func::FuncOp function) {
   return verifySizes(function.front(), bound);
 }
 
-bool awaitsDifferentiation(func::FuncOp function) {
-  return !opsOf<GradientOp>(function).empty() ||
+int64_t pendingDerivatives(func::FuncOp function) {
+  return std::ssize(opsOf<GradientOp>(function)) +
          llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned index) {
            return function.getArgAttr(index, kDifferentiableAttr) != nullptr;
          });
+}
+
+bool awaitsDifferentiation(func::FuncOp function) { return pendingDerivatives(function) > 0; }
+
+static bool isVaried(BlockArgument argument) {
+  Operation *owner = argument.getOwner()->getParentOp();
+  auto function = dyn_cast<func::FuncOp>(owner);
+  if (!function)
+    return awaitsDifferentiation(owner->getParentOfType<func::FuncOp>());
+  return function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr) ||
+         llvm::any_of(argument.getUsers(), llvm::IsaPred<GradientOp>);
+}
+
+bool takesGradient(Value value) {
+  SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Value source = outermost(sources[next]);
+    Operation *op = source.getDefiningOp();
+    if (!isFloat(source) || isa_and_nonnull<StopGradientOp>(op))
+      continue;
+    if (op ? isa<VariableOp>(op) : isVaried(cast<BlockArgument>(source)))
+      return true;
+    if (op)
+      sources.insert(op->operand_begin(), op->operand_end());
+  }
+  return false;
 }
 
 std::string argumentName(func::FuncOp function, unsigned index) {

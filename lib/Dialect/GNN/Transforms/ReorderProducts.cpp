@@ -1,6 +1,7 @@
 #include "Builders.h"
 #include "Linearity.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -81,6 +82,20 @@ std::pair<Value, Value> withoutBias(Value value) {
   return isBias ? std::pair(term, bias) : std::pair(value, Value());
 }
 
+/// Adds `bias` to `total`, as often as the `counts` of `sum` say. Where it was never added, it must
+/// not get the node's cotangent either, which may be NaN.
+Value buildRepeatedBias(Builder &b, ReduceOp sum, Value total, Value counts, Value bias) {
+  // Weights that add up to 0 still have a gradient.
+  Value uses = takesGradient(counts)
+                   ? buildDegreesLike(b, sum.getEnd(), sum.getGraph(), sum.getAxis(), total)
+                   : counts;
+  return buildMap(b, total.getType(), {total, counts, bias, uses}, [&](ValueRange element) {
+    Value isUsed = buildIsNonzero(b, element[3]), zero = buildFloat(b, element[0].getType(), 0);
+    Value repeated = arith::MulFOp::create(b, element[1], element[2]);
+    return arith::AddFOp::create(b, element[0], arith::SelectOp::create(b, isUsed, repeated, zero));
+  });
+}
+
 LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
   Chain chain;
   chain.extend(op.getResult(), [](Operation *step) { return isa<GatherOp>(step); });
@@ -105,15 +120,12 @@ LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
   Builder b = builderAt(op, rewriter);
   Value result = buildLinear(b, chain.applyTo(b, linear.getInput()), linear.getWeight(),
                              linear.getTransposed());
+  Blanks::inInput(result).markIfTrained(result);
   if (bias) {
     Type column = withExtent(product.getType(), shapeOf(product).size() - 1, Extent::fixed(1));
     Value ones = buildMap(b, column, {},
                           [&](ValueRange) { return buildFloat(b, computeTypeOf(column), 1); });
-    result = buildMap(b, result.getType(), {result, chain.applyTo(b, ones), bias},
-                      [&](ValueRange element) {
-                        return arith::AddFOp::create(
-                            b, element[0], arith::MulFOp::create(b, element[1], element[2]));
-                      });
+    result = buildRepeatedBias(b, op, result, chain.applyTo(b, ones), bias);
   }
   rewriter.replaceOp(op, result);
   return success();
@@ -129,8 +141,9 @@ LogicalResult projectFirst(LinearOp op, PatternRewriter &rewriter) {
       shapeOf(chain.start()) != shapeOf(op.getInput()))
     return rewriter.notifyMatchFailure(op, "does not follow a sum from and to the same nodes");
   Builder b = builderAt(op, rewriter);
-  rewriter.replaceOp(
-      op, chain.applyTo(b, buildLinear(b, chain.start(), op.getWeight(), op.getTransposed())));
+  Value projected = buildLinear(b, chain.start(), op.getWeight(), op.getTransposed());
+  Blanks::inResult(projected).markIfTrained(projected);
+  rewriter.replaceOp(op, chain.applyTo(b, projected));
   return success();
 }
 

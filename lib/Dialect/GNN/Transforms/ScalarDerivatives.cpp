@@ -73,6 +73,19 @@ Term powerPullback(Term g, math::PowFOp op, unsigned operand) {
   return g * (Term{g.b, math::PowFOp::create(*g.b, base.value, lower.value)} * exponent);
 }
 
+Term singularPullback(Term g, SingularOp op) {
+  Term zero = g.constant(0);
+  Value isUsed = g.is(CmpFPredicate::UNE, zero);
+  auto singular = [&](Value operand, uint64_t order) {
+    return Term{g.b, SingularOp::create(*g.b, operand, order)};
+  };
+  if (op.getOrder() > 1)
+    return singular(op.getOperand(), op.getOrder() - 1).where(isUsed, zero);
+  // The next derivative is NaN too, by the operand and by the cotangent.
+  Term undefined = (singular(op.getOperand(), 1) + std::nan("")).where(isUsed, zero);
+  return undefined + singular(g.value, 1);
+}
+
 Value partialOf(Builder &b, ExternOp op, unsigned operand) {
   StringAttr name = op.getPartials() ? cast<StringAttr>(op.getPartialsAttr()[operand]) : nullptr;
   bool isMissing = !name || name.empty();
@@ -101,6 +114,10 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](arith::NegFOp) { return -g; })
       .Case([&](arith::MulFOp) { return g * other; })
       .Case([&](arith::DivFOp) { return operand == 0 ? g / other : -(g * result / self); })
+      .Case([&](arith::RemFOp) {
+        return operand == 0 ? g : g * ((-other + result) / self).apply<math::RoundEvenOp>();
+      })
+      .Case([&](SingularOp singular) { return singularPullback(g, singular); })
       .Case([&](arith::MaximumFOp) {
         return extremumPullback(g, self, other, result, CmpFPredicate::UGT);
       })

@@ -2,6 +2,7 @@
 
 #include "Scans.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -24,10 +25,15 @@ bool hasFixedWeight(LinearOp op, Variation &variation) {
          variation.of(op.getWeight()) == Varies::Never;
 }
 
-/// The sum of each of `rows` times its weight, as one product.
-Value buildJoinedProduct(Builder &b, ValueRange rows, ValueRange weights, bool transposed) {
+/// The sum of each of `rows` times its weight, as one product. They come from `originals`.
+Value buildJoinedProduct(Builder &b, ValueRange rows, ValueRange weights,
+                         ArrayRef<LinearOp> originals) {
+  bool transposed = LinearOp(originals.front()).getTransposed();
   Value joined = buildConcat(b, rows, lastAxis(rows[0]));
-  return buildLinear(b, joined, buildConcat(b, weights, transposed), transposed);
+  Value product = buildLinear(b, joined, buildConcat(b, weights, transposed), transposed);
+  for (LinearOp original : originals)
+    inheritBlanks(product, original);
+  return product;
 }
 
 /// The inputs of those of `parts` that are themselves joined along their last axis, and the others.
@@ -137,8 +143,7 @@ private:
     Parts terms;
     for (bool isStateful : {true, false})
       if (!rows.at(isStateful).empty())
-        terms.push_back(
-            buildJoinedProduct(b, rows.at(isStateful), weights.at(isStateful), op.getTransposed()));
+        terms.push_back(buildJoinedProduct(b, rows.at(isStateful), weights.at(isStateful), op));
     op.getResult().replaceAllUsesWith(buildSum(b, op.getType(), terms));
     return {};
   }
@@ -168,7 +173,7 @@ private:
       allWeights.push_back(zerosLike(op.getWeight(), op.getTransposed()));
     }
     allRows.push_back(buildConcat(b, input, lastAxis(op.getInput())));
-    return buildJoinedProduct(b, allRows, allWeights, op.getTransposed());
+    return buildJoinedProduct(b, allRows, allWeights, op);
   }
 
   ScanOp scan;
@@ -195,7 +200,7 @@ void joinSum(Value sum, Variation &variation) {
   auto operands = [&](unsigned index) {
     return llvm::map_to_vector(products, [&](LinearOp op) { return op->getOperand(index); });
   };
-  terms[0] = buildJoinedProduct(b, operands(0), operands(1), products[0].getTransposed());
+  terms[0] = buildJoinedProduct(b, operands(0), operands(1), products);
   sum.replaceAllUsesWith(buildSum(b, sum.getType(), terms));
 }
 

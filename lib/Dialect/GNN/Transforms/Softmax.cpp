@@ -121,13 +121,32 @@ private:
   DenseSet<Operation *> visited;
 };
 
+/// If the messages of `sum` are `mask ? m : 0`, how many edges of each node the mask keeps.
+Value countKeptEdges(Builder &b, ReduceOp sum) {
+  auto map = sum.getInput().getDefiningOp<MapOp>();
+  auto select =
+      map ? map.getBody()->back().getOperand(0).getDefiningOp<arith::SelectOp>() : nullptr;
+  auto condition = select ? dyn_cast<BlockArgument>(select.getCondition()) : nullptr;
+  if (!condition || !matchPattern(select.getFalseValue(), m_AnyZeroFloat()))
+    return {};
+  Value mask = map.getInputs()[condition.getArgNumber()];
+  Shape shape = shapeOf(mask);
+  shape.insert(shape.begin(), map.getType().getRank() - shape.size(), Extent::fixed(1));
+  shape[sum.getAxis()] = shapeOf(map.getResult())[sum.getAxis()];
+  Value ones = buildMap(b, tensorOf(shape, b.getF32Type()), mask, [&](ValueRange isKept) {
+    return arith::UIToFPOp::create(b, b.getF32Type(), isKept[0]);
+  });
+  return buildReduce(b, Reducer::Sum, sum.getEnd(), sum.getGraph(), ones, sum.getAxis(),
+                     b.getF32Type());
+}
+
 /// `sum(dst(c) * m)` is `c * sum(m)`, which needs no second walk. Its gradient then uses the sum
 /// itself for the gradient of `c`, where it would have needed a third.
 LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
   FactorSearch found(op);
   Shape shape = shapeOf(op.getInput());
   Extent edges = shape[op.getAxis()];
-  if (picksOne(op.getReducer()) || isPinned(op) || !edges.isDynamic() ||
+  if (picksOne(op.getReducer()) || !isFloat(op.getInput()) || isPinned(op) || !edges.isDynamic() ||
       llvm::count(shape, edges) > 1 || !found.search(op.getInput()))
     return rewriter.notifyMatchFailure(op, "has no factor that needs a walk");
 
@@ -158,8 +177,11 @@ LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
 
   Value total =
       buildReduce(b, op.getReducer(), op.getEnd(), op.getGraph(), rest, op.getAxis(), compute);
-  rewriter.replaceOp(op, buildScalingByNodes(b, op.getEnd(), op.getGraph(), op.getAxis(), total,
-                                             factor, op.getResult().getType()));
+  Value scaled = buildScalingByNodes(b, op.getEnd(), op.getGraph(), op.getAxis(), total, factor,
+                                     op.getResult().getType());
+  // The factor of a node whose edges are all masked may be NaN, by the scores of those edges.
+  Value kept = countKeptEdges(b, op);
+  rewriter.replaceOp(op, kept ? buildWhereCounted(b, scaled, kept) : scaled);
   return success();
 }
 

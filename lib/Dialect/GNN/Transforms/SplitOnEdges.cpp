@@ -4,9 +4,11 @@
 #include "Homes.h"
 #include "Linearity.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace mlir::gnn {
 namespace {
@@ -23,7 +25,7 @@ bool joinsColumns(ConcatOp op) { return op && op.getAxis() + 1 == shapeOf(op.get
 class ProductSplitter {
 public:
   ProductSplitter(LinearOp op, Homes &homes)
-      : b(op.getLoc(), op), homes(homes), transposed(op.getTransposed()) {}
+      : b(op.getLoc(), op), original(op), homes(homes), transposed(op.getTransposed()) {}
 
   bool canSplit(Value rows, int depth = kMaxSplitDepth) {
     Operation *op = rows.getDefiningOp();
@@ -63,6 +65,9 @@ private:
     Value term;
     if (homes.of(rows) || !canSplit(rows)) {
       term = buildLinear(b, rows, weight, transposed);
+      inheritBlanks(term, original);
+      if (isMasked)
+        Blanks::inResult(term).markIfTrained(term);
     } else if (auto concat = rows.getDefiningOp<ConcatOp>()) {
       return collectParts(concat, weight, negated, terms);
     } else {
@@ -77,6 +82,7 @@ private:
       }
       Shape shape = shapeOf(rows);
       shape.back() = shapeOf(weight)[!transposed];
+      llvm::SaveAndRestore masking(isMasked, isMasked || !map.getOps<arith::SelectOp>().empty());
       auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) {
         return widthOf(input) == 1 ? input : multiply(input, weight);
       });
@@ -102,8 +108,11 @@ private:
   }
 
   Builder b;
+  LinearOp original;
   Homes &homes;
   bool transposed;
+  /// Whether the rows that are being multiplied were behind a mask, which now follows the product.
+  bool isMasked = false;
 };
 
 ConcatOp concatOnEdges(Value value) {

@@ -2,14 +2,15 @@
 
 #include "Backpropagation.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::gnn {
 
-/// The transpose of broadcasting a tensor of type `type` along `axes`.
-static Value unbroadcast(Builder &b, Value cotangent, Type type, ArrayRef<int64_t> axes) {
+Value unbroadcast(Builder &b, Value cotangent, Type type, ArrayRef<int64_t> axes) {
   Shape from = shapeOf(cotangent), to = shapeOf(type);
   SmallVector<int64_t> summed, kept;
   for (auto [axis, extent] : llvm::enumerate(from)) {
@@ -68,10 +69,7 @@ static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
 /// `offered` where `left` equals `right`, and 0 elsewhere.
 static Value buildWhereEqual(Builder &b, Type type, Value left, Value right, Value offered) {
   return buildMap(b, type, {left, right, offered}, [&](ValueRange element) -> Value {
-    Value equal =
-        isa<FloatType>(element[0].getType())
-            ? Value(arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, element[0], element[1]))
-            : arith::CmpIOp::create(b, arith::CmpIPredicate::eq, element[0], element[1]);
+    Value equal = buildEquality(b, element[0], element[1]);
     return arith::SelectOp::create(b, equal, element[2], buildFloat(b, element[2].getType(), 0));
   });
 }
@@ -127,9 +125,7 @@ static Value pullback(Builder &b, EdgeSoftmaxOp op, Value cotangent) {
 
 static Value pullback(Builder &b, CollapseOp op, Value cotangent) {
   RankedTensorType type = op.getInput().getType();
-  auto kept = llvm::filter_to_vector(llvm::seq(type.getRank()), [&](int64_t axis) {
-    return !llvm::is_contained(op.getAxes(), axis);
-  });
+  SmallVector<int64_t> kept = axesBut(type.getRank(), op.getAxes());
   auto spread = [&](Value total) {
     return b.createOrFold<BroadcastOp>(withElement(type, getElementTypeOrSelf(total)), total, kept);
   };
@@ -154,16 +150,26 @@ static Value pullback(Builder &b, ConcatOp op, unsigned operand, Value cotangent
 
 static Value pullback(Builder &b, LinearOp op, unsigned operand, Value cotangent) {
   Value input = op.getInput(), weight = op.getWeight();
+  Blanks blanks = Blanks::of(op);
   if (operand == 0)
-    return LinearOp::create(b, input.getType(), cotangent, weight, !op.getTransposed());
-  return op.getTransposed() ? OuterSumOp::create(b, weight.getType(), cotangent, input)
-                            : OuterSumOp::create(b, weight.getType(), input, cotangent);
+    return blanks.swapped().mark(
+        LinearOp::create(b, input.getType(), cotangent, weight, !op.getTransposed()));
+  if (op.getTransposed())
+    return blanks.swapped().mark(OuterSumOp::create(b, weight.getType(), cotangent, input));
+  return blanks.mark(OuterSumOp::create(b, weight.getType(), input, cotangent));
+}
+
+static Value pullback(Builder &b, OuterSumOp op, unsigned operand, Value cotangent) {
+  Blanks blanks = operand == 0 ? Blanks::of(op).swapped() : Blanks::of(op);
+  return blanks.mark(LinearOp::create(b, op->getOperand(operand).getType(),
+                                      op->getOperand(1 - operand), cotangent, operand == 0));
 }
 
 Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangent) {
   Type type = op->getOperand(operand).getType();
   return TypeSwitch<Operation *, Value>(op)
-      .Case<MapOp, ConcatOp, LinearOp>([&](auto op) { return pullback(b, op, operand, cotangent); })
+      .Case<MapOp, ConcatOp, LinearOp, OuterSumOp>(
+          [&](auto op) { return pullback(b, op, operand, cotangent); })
       .Case<ReduceOp, EdgeSoftmaxOp, CollapseOp>(
           [&](auto op) { return pullback(b, op, cotangent); })
       .Case([&](BroadcastOp op) { return unbroadcast(b, cotangent, type, op.getAxes()); })
@@ -174,9 +180,6 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](ReshapeOp) { return buildReshape(b, cotangent, shapeOf(type)); })
       .Case([&](ResizeOp op) { return b.createOrFold<ResizeOp>(type, cotangent, op.getAxis()); })
       .Case([&](VariableOp) { return cotangent; })
-      .Case([&](OuterSumOp op) {
-        return LinearOp::create(b, type, op->getOperand(1 - operand), cotangent, operand == 0);
-      })
       .Default(Value());
 }
 

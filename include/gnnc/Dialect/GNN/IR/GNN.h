@@ -55,6 +55,9 @@ constexpr StringLiteral kExactAttr = "gnn.exact";
 constexpr StringLiteral kStoredAttr = "gnn.stored";
 constexpr StringLiteral kFusedAttr = "gnn.fused";
 
+/// On a product that a rewrite has given rows that the program never multiplied. See `Blanks`.
+constexpr StringLiteral kBlanksAttr = "gnn.blanks";
+
 /// The most elements that `gnn.across` combines: all of them are held in registers.
 constexpr int64_t kMaxCombinedElements = 4096;
 /// The most axes of a kernel's space: a tensor's, and those of the sums inlined into it.
@@ -87,6 +90,11 @@ SmallVector<Op> opsOf(Operation *root) {
     llvm::append_range(ops, block->getOps<Op>());
   return ops;
 }
+
+/// The sum, maximum or minimum of two scalars or vectors, of floats or of integers.
+Value buildCombination(ImplicitLocOpBuilder &b, Reducer reducer, Value left, Value right);
+/// Whether two such values are equal.
+Value buildEquality(ImplicitLocOpBuilder &b, Value left, Value right);
 
 /// Whether `op` may appear in a scalar body. Every target and the differentiator handle these.
 bool isScalarOp(Operation *op);

@@ -117,5 +117,8 @@ def GNN_FloatTensor : GNN_TensorOf<"::mlir::FloatType", "f16, bf16, f32 or f64">
 def GNN_IndexTensor : ConfinedType<GNN_TensorOf<"::mlir::IntegerType", "i32 or i64">,
     [CPred<"::mlir::getElementTypeOrSelf($_self).getIntOrFloatBitWidth() >= 32">],
     "tensor of i32 or i64", "::mlir::RankedTensorType">;
+def GNN_NumberTensor : Type<Or<[GNN_FloatTensor.predicate, GNN_IndexTensor.predicate]>,
+    GNN_TensorOf<"::mlir::Type", "f16, bf16, f32, f64, i32 or i64">.summary,
+    "::mlir::RankedTensorType">;
 
 #endif

@@ -19,6 +19,7 @@ class GNN_UnfusedOp<string mnemonic, list<Trait> traits = []>
 def GNN_Position : ConfinedAttr<I64Attr, [IntNonNegative]>;
 def GNN_Axis : DefaultValuedAttr<GNN_Position, "0">;
 def GNN_Float : AnyTypeOf<[F32, F64]>;
+def GNN_Number : AnyTypeOf<[F32, F64, I32, I64]>;
 
 //===------------------------------------------------------------------------------------------===//
 // Graph ops
@@ -49,15 +50,16 @@ def GNN_ReduceOp : GNN_UnfusedOp<"reduce"> {
     ```
     A node without edges gets 0. NaN propagates. Under `max` and `min` the lowest CSC position wins
     a tie, and `winners`, if asked for, holds the winning edge's id (-1 without edges). With
-    `sharing`, tied edges share the gradient equally, and `winners` holds how many they are.
+    `sharing`, tied edges share the gradient equally, and `winners` holds how many they are. A sum of
+    integers wraps round.
 
     (C1) `axis` counts the edges in `input`, and the nodes at `end` in the result. (C2) The other
     axes and the compute type are kept. (C3) Only `max` and `min` share or have winners, which have
-    the result's shape and the graph's index type.
+    the result's shape and the graph's index type. (C4) A `mean` is of floats.
   }];
   let arguments = (ins GNN_Reducer:$reducer, GNN_End:$end, GNN_GraphType:$graph,
-                       GNN_FloatTensor:$input, GNN_Axis:$axis, UnitAttr:$sharing);
-  let results = (outs GNN_FloatTensor:$result, Optional<GNN_IndexTensor>:$winners);
+                       GNN_NumberTensor:$input, GNN_Axis:$axis, UnitAttr:$sharing);
+  let results = (outs GNN_NumberTensor:$result, Optional<GNN_IndexTensor>:$winners);
   let assemblyFormat = [{
     $reducer (`sharing` $sharing^)? $end $graph `,` $input (`axis` $axis^)? attr-dict
     `:` qualified(type($graph)) `,` type($input) `->` type($result) (`,` type($winners)^)?
@@ -157,13 +159,13 @@ def GNN_CollapseOp : GNN_UnfusedOp<"collapse"> {
   let summary = "Take the sum, maximum or minimum over axes, in a fixed order";
   let description = [{
     `gnn.collapse sum %x axes [1] : tensor<?x8xf32> -> tensor<?xf32>`. No elements give 0, NaN
-    propagates, and tied elements share the gradient equally.
+    propagates, tied elements share the gradient equally, and a sum of integers wraps round.
 
     (C1) `axes` increase. (C2) The result has the other axes and the same compute type. (C3) The
     reducer is not `mean`.
   }];
-  let arguments = (ins GNN_Reducer:$reducer, GNN_FloatTensor:$input, DenseI64ArrayAttr:$axes);
-  let results = (outs GNN_FloatTensor:$result);
+  let arguments = (ins GNN_Reducer:$reducer, GNN_NumberTensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs GNN_NumberTensor:$result);
   let assemblyFormat = "$reducer $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
 }
@@ -219,8 +221,8 @@ def GNN_LinearOp : GNN_UnfusedOp<"linear"> {
 
     (C1) `weight` is a static matrix. (C2) The leading axes are kept, and all element types agree.
   }];
-  let arguments = (ins GNN_FloatTensor:$input, GNN_FloatTensor:$weight, UnitAttr:$transposed);
-  let results = (outs GNN_FloatTensor:$result);
+  let arguments = (ins GNN_NumberTensor:$input, GNN_NumberTensor:$weight, UnitAttr:$transposed);
+  let results = (outs GNN_NumberTensor:$result);
   let assemblyFormat = [{
     $input `,` $weight (`transposed` $transposed^)? attr-dict
     `:` type($input) `,` type($weight) `->` type($result)
@@ -236,8 +238,8 @@ def GNN_OuterSumOp : GNN_UnfusedOp<"outer_sum"> {
 
     (C1) The result is a static matrix. (C2) The leading axes match, and all element types agree.
   }];
-  let arguments = (ins GNN_FloatTensor:$lhs, GNN_FloatTensor:$rhs);
-  let results = (outs GNN_FloatTensor:$result);
+  let arguments = (ins GNN_NumberTensor:$lhs, GNN_NumberTensor:$rhs);
+  let results = (outs GNN_NumberTensor:$result);
   let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
 }
 
@@ -398,6 +400,26 @@ def GNN_SoftplusOp : GNN_ScalarOp<"softplus"> {
   let summary = "`log(1 + exp(x))`, without overflow";
 }
 
+def GNN_SingularOp : GNN_ScalarOp<"singular"> {
+  let summary = "0, whose derivatives are 0 below `order` and NaN from there on";
+  let description = [{
+    It marks a point where a formula has no derivative of that order, as a norm has no second one at
+    0. A cotangent of 0 stays 0. `--gnn-resolve-singularities` removes it.
+  }];
+  let arguments = (ins GNN_Float:$operand, ConfinedAttr<I64Attr, [IntPositive]>:$order);
+  let assemblyFormat = "$operand `order` $order attr-dict `:` type($result)";
+}
+
+def GNN_InfluenceOp : GNN_ScalarOp<"influence"> {
+  let summary = "0, whose operand learns from a gradient where it can affect the outputs";
+  let description = [{
+    If the operand is an input of the `gnn.map`, its cotangent is 0 where a mask hides the result
+    from the outputs, and positive elsewhere, even where their derivative happens to be 0. So a
+    `gnn.singular` behind it gives NaN wherever it could matter. `--gnn-resolve-singularities`
+    removes it.
+  }];
+}
+
 def GNN_ExternOp : GNN_Op<"extern"> {
   let summary = "Call a device function that is written in CUDA C++";
   let description = [{
@@ -492,9 +514,9 @@ def GNN_AccumulateOp : GNN_Op<"accumulate", [HasParent<"AggregateOp">,
     (C1) The reducer is not `mean`. (C2) Only `max` and `min` over a graph have a winner, which has
     the graph's index type. (C3) Only a sum is under a peak, which is a maximum of its type.
   }];
-  let arguments = (ins GNN_Reducer:$reducer, GNN_Float:$value, Optional<GNN_Float>:$peak,
+  let arguments = (ins GNN_Reducer:$reducer, GNN_Number:$value, Optional<GNN_Float>:$peak,
                        UnitAttr:$sharing);
-  let results = (outs GNN_Float:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
+  let results = (outs GNN_Number:$result, Optional<AnyTypeOf<[I32, I64]>>:$winner);
   let assemblyFormat = [{
     $reducer (`sharing` $sharing^)? $value (`under` $peak^ `:` type($peak))? attr-dict
     `:` type($value) (`,` type($winner)^)?
@@ -508,8 +530,8 @@ def GNN_AcrossOp : GNN_Op<"across", [HasParent<"AggregateOp">,
   let description = [{
     (C1) `axes` increase, are static, and hold 1 to 4,096 elements. (C2) The reducer is not `mean`.
   }];
-  let arguments = (ins GNN_Reducer:$reducer, GNN_Float:$value, DenseI64ArrayAttr:$axes);
-  let results = (outs GNN_Float:$result);
+  let arguments = (ins GNN_Reducer:$reducer, GNN_Number:$value, DenseI64ArrayAttr:$axes);
+  let results = (outs GNN_Number:$result);
   let assemblyFormat = "$reducer $value `axes` $axes attr-dict `:` type($value)";
   let hasVerifier = 1;
 }

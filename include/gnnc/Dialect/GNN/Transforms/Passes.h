@@ -22,6 +22,12 @@ LogicalResult verifyNamedProgram(func::FuncOp function);
 /// Whether a gradient is still to be taken through the ops of `function`.
 bool awaitsDifferentiation(func::FuncOp function);
 
+/// The highest order that those gradients can have.
+int64_t pendingDerivatives(func::FuncOp function);
+
+/// Whether one of them may flow through `value`.
+bool takesGradient(Value value);
+
 /// What errors and signatures call an argument.
 std::string argumentName(func::FuncOp function, unsigned index);
 

@@ -31,7 +31,8 @@ def MoveToNodesPass : GNN_Pass<"gnn-move-to-nodes"> {
     costly function in it, or leaves less to gather. Other concatenations on edges move to the nodes.
 
     While a gradient is still to come, functions with poles stay on the edges: at a node without
-    edges they could turn a gradient of 0 into NaN.
+    edges they could turn a gradient of 0 into NaN. So could that node's own values. A moved function
+    therefore reads 0 there, and a moved linear map is marked `gnn.blanks`.
   }];
 }
 
@@ -40,7 +41,8 @@ def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
   let description = [{
     A linear map commutes with gathers, sums, means and factors that are the same along a row. One
     on edges moves after its sum. One on nodes moves so that the narrower of its two widths is
-    gathered; it moves ahead of a sum only if the sources are the destinations.
+    gathered; it moves ahead of a sum only if the sources are the destinations. Either move
+    gives it rows of nodes without edges, so it is marked `gnn.blanks` if its weight takes a gradient.
   }];
 }
 
@@ -128,6 +130,15 @@ def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
   ];
 }
 
+def ResolveSingularitiesPass : GNN_Pass<"gnn-resolve-singularities"> {
+  let summary = "Remove the marks of singular points that no derivative will reach";
+  let description = [{
+    A `gnn.singular` goes once fewer derivatives remain to be taken than its order, and a
+    `gnn.influence` once fewer than two do. Until then, the square of a root is replaced with the total
+    under the root, which has every derivative.
+  }];
+}
+
 def ExpandGradientsPass : GNN_Pass<"gnn-expand-gradients"> {
   let summary = "Replace each `gnn.gradient` with the ops that compute it";
 }
@@ -159,7 +170,7 @@ def ExpandPass : GNN_Pass<"gnn-expand"> {
     A mean becomes a sum divided by the degree. A sum over several axes becomes a sum over its
     trailing static axes and then one for each other axis. A sum over edges goes through the
     destination nodes, so that its messages are never stored. A weight in a scan is stored in the
-    layout that is faster to multiply by.
+    layout that is faster to multiply by. An outer sum of many rows of integers becomes a map and a sum.
   }];
   let options = [
     Option<"transposes", "transposes", "bool", "false",
