@@ -30,10 +30,8 @@ def reduce(end: End, name: str, messages: Traced, axis: int) -> Traced:
     if name not in _REDUCERS:
         raise Refusal(f"gnnc has no reduction {name!r}")
     dtype = messages.node.dtype
-    if dtype in FLOATS:
-        return end.graph._reduce(_REDUCERS[name], end.name, messages, axis)
-    if name == "mean" or dtype == "bool":
+    if dtype not in FLOATS and (name == "mean" or dtype == "bool"):
         raise Refusal(f"it takes the {name} of {dtype} values")
-    total = end.graph._reduce(_REDUCERS[name], end.name, messages.astype("float64"), axis)
-    result: Traced = total.astype(dtype)
+    total = end.graph._reduce(_REDUCERS[name], end.name, messages, axis)
+    result: Traced = total if dtype in FLOATS else total.astype(dtype)
     return result
