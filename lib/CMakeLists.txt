@@ -13,6 +13,7 @@ add_library(gnnc_compiler SHARED
   Conversion/ScanForms.cpp
   Conversion/ScanLoop.cpp
   Conversion/StorageNotes.cpp
+  Dialect/GNN/IR/BlockOp.cpp
   Dialect/GNN/IR/BodyAnalysis.cpp
   Dialect/GNN/IR/CudnnOps.cpp
   Dialect/GNN/IR/Dialect.cpp
@@ -23,6 +24,11 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/IR/UnfusedOps.cpp
   Dialect/GNN/Transforms/Backpropagation.cpp
   Dialect/GNN/Transforms/Blanks.cpp
+  Dialect/GNN/Transforms/Blocks/BlockDraft.cpp
+  Dialect/GNN/Transforms/Blocks/BlockPlan.cpp
+  Dialect/GNN/Transforms/Blocks/FormBlocks.cpp
+  Dialect/GNN/Transforms/Blocks/MinimumCut.cpp
+  Dialect/GNN/Transforms/Blocks/Saving.cpp
   Dialect/GNN/Transforms/Builders.cpp
   Dialect/GNN/Transforms/CheckpointScans.cpp
   Dialect/GNN/Transforms/CudnnDerivatives.cpp
@@ -67,6 +73,12 @@ add_library(gnnc_compiler SHARED
   Kernels/Accumulator.cpp
   Kernels/Aggregate.cpp
   Kernels/BlankTerms.cpp
+  Kernels/Block/BlockKernel.cpp
+  Kernels/Block/Fragments.cpp
+  Kernels/Block/RowAccess.cpp
+  Kernels/Block/SharedTiles.cpp
+  Kernels/Block/TileValues.cpp
+  Kernels/Block/Totals.cpp
   Kernels/BodyEmitter.cpp
   Kernels/Buffer.cpp
   Kernels/Extern.cpp

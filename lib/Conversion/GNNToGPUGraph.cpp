@@ -46,6 +46,8 @@ private:
       program.ops().setLoc(op.getLoc());
       if (auto kernel = dyn_cast<AggregateOp>(op); kernel && failed(convert(kernel)))
         return failure();
+      if (auto kernel = dyn_cast<BlockOp>(op); kernel && failed(convert(kernel)))
+        return failure();
       if (auto scan = dyn_cast<ScanOp>(op); scan && failed(convert(scan)))
         return failure();
       TypeSwitch<Operation *>(&op).Case<LinearOp, OuterSumOp, SearchOp>(
@@ -97,6 +99,18 @@ private:
     if (std::optional<End> end = op.getEnd())
       operands.graph = walkArrays(op, *end);
     return emitAggregate(program, op, operands);
+  }
+
+  LogicalResult convert(BlockOp op) {
+    for (auto [argument, input] : llvm::zip_equal(op.getBody()->getArguments(), op.getInputs())) {
+      if (isa<CscGraphType>(input.getType()))
+        continue;
+      // Only the first rows of a longer tensor are read, so none needs a test.
+      Layout layout = memory.layoutOf(input);
+      layout.detour.reset();
+      memory.assign(argument, layout);
+    }
+    return emitBlock(program, op, [&](Value tensor) { return memory.layoutOf(tensor); });
   }
 
   void convert(SearchOp op) {

@@ -38,7 +38,7 @@ static bool isOutlined(Operation &op) {
   bool isEnd = op.hasTrait<OpTrait::IsTerminator>();
   if (!isEnd && !isCudnnCall(&op) && !isReadByScansInPlace(&op) &&
       !isa<DegreeOp, IotaOp, GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ConcatOp, ScanOp,
-           SearchOp>(op))
+           SearchOp, BlockOp>(op))
     return false;
   DenseSet<Value> placed;
   return llvm::all_of(op.getOpOperands(), [&](OpOperand &use) {
@@ -133,6 +133,8 @@ Layout Memory::layoutOfPort(PortAttr port) {
 /// The function's argument that is `graph`, or holds it among its snapshots.
 static BlockArgument argumentOf(Value graph) {
   auto argument = cast<BlockArgument>(outermost(graph));
+  if (auto kernel = dyn_cast<BlockOp>(argument.getOwner()->getParentOp()))
+    return argumentOf(kernel.getOperand(argument.getArgNumber()));
   auto scan = dyn_cast<ScanOp>(argument.getOwner()->getParentOp());
   return scan ? argumentOf(scan.getOuter(argument)) : argument;
 }

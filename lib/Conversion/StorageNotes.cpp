@@ -8,8 +8,8 @@
 
 namespace mlir::gnn {
 
-constexpr const char *kUnfusedProduct =
-    "a matrix product needs it; only small ones are fused, on a GPU, in 16 bits or with TF32";
+constexpr const char *kUnfusedProduct = "a matrix product needs it; one is fused only on a GPU, in "
+                                        "16 bits or with TF32, if its weight fits";
 
 static SetVector<Operation *> usersOf(Value tensor) {
   SetVector<Operation *> users(tensor.user_begin(), tensor.user_end());
@@ -34,6 +34,8 @@ static std::string reasonToStore(Value tensor) {
     return kUnfusedProduct;
   if (llvm::any_of(users, llvm::IsaPred<func::ReturnOp, YieldOp>))
     return "it is a result, or is kept for backward";
+  if (isa<BlockOp>(op) || llvm::any_of(users, llvm::IsaPred<BlockOp>))
+    return "it passes between a block kernel and another kernel";
   if (llvm::any_of(users, llvm::IsaPred<ScanOp>))
     return "a scan reads it";
   if (llvm::any_of(users, llvm::IsaPred<GatherOp, ResizeOp>))
@@ -46,8 +48,8 @@ static std::string reasonToStore(Value tensor) {
 static void describeStoredEdges(Block &block, SmallVectorImpl<Attribute> &notes) {
   for (Operation &op : block) {
     for (Value result : op.getResults()) {
-      if (!(isa<AggregateOp, LinearOp, ConcatOp>(op) || isCudnnCall(&op)) || !isOnEdges(result) ||
-          llvm::any_of(usersOf(result), llvm::IsaPred<ConcatOp>))
+      if (!(isa<AggregateOp, BlockOp, LinearOp, ConcatOp>(op) || isCudnnCall(&op)) ||
+          !isOnEdges(result) || llvm::any_of(usersOf(result), llvm::IsaPred<ConcatOp>))
         continue;
       std::string shape =
           llvm::join(llvm::map_range(shapeOf(result), std::mem_fn(&Extent::str)), ", ");

@@ -86,6 +86,13 @@ Value Buffer::start(KernelBuilder &k, const Layout &layout) {
   return LLVM::GEPOp::create(b, base.getType(), b.getI8Type(), base, ValueRange(bytes));
 }
 
+Buffer Buffer::from(const Run &run) const {
+  Buffer moved = *this;
+  moved.base = address(run, 0);
+  moved.offset = 0;
+  return moved;
+}
+
 Type Buffer::bitsType() const {
   if (element == computeTypeOf(element) && !element.isInteger(1))
     return element;

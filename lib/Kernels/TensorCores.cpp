@@ -11,13 +11,39 @@ namespace mlir::gnn {
 /// for a large matrix cost more than the products do.
 constexpr double kHalfPlace = 0x1p-12 / std::numbers::ln2;
 
+Value roundForTf32(KernelBuilder &k, Value value) {
+  return k.multiplyAdd(value, k.constant(value.getType(), kHalfPlace), value);
+}
+
+Values callForFourResults(KernelBuilder &k, StringRef intrinsic, Type each, ValueRange operands) {
+  Builder &b = k.ops();
+  Value all = k.callIntrinsic(
+      intrinsic, LLVM::LLVMStructType::getLiteral(b.getContext(), {each, each, each, each}),
+      operands);
+  return llvm::map_to_vector(llvm::seq<int64_t>(4), [&](int64_t position) -> Value {
+    return LLVM::ExtractValueOp::create(b, all, position);
+  });
+}
+
+Values multiplyFragments(KernelBuilder &k, Type element, ArrayRef<Value> factors,
+                         ArrayRef<Value> sums) {
+  Values operands(factors);
+  if (element.isF16())
+    for (Value &operand : operands)
+      operand = LLVM::BitcastOp::create(k.ops(), KernelBuilder::vectorOf(element, 2), operand);
+  operands.append(sums.begin(), sums.end());
+  StringRef intrinsic = element.isF32()   ? "llvm.nvvm.mma.m16n8k8.row.col.tf32"
+                        : element.isF16() ? "llvm.nvvm.mma.m16n8k16.row.col.f32.f32"
+                                          : "llvm.nvvm.mma.m16n8k16.row.col.bf16";
+  return callForFourResults(k, intrinsic, k.ops().getF32Type(), operands);
+}
+
 /// The elements of `pieces` in order, ready for TF32, and padded to an even number.
 static Values toFragments(KernelBuilder &k, ArrayRef<Value> pieces) {
   Type i32 = k.ops().getI32Type();
   Values fragments;
   for (Value piece : pieces)
-    for (Value element :
-         k.elementsOf(k.multiplyAdd(piece, k.constant(piece.getType(), kHalfPlace), piece)))
+    for (Value element : k.elementsOf(roundForTf32(k, piece)))
       fragments.push_back(LLVM::BitcastOp::create(k.ops(), i32, element));
   if (fragments.size() % 2)
     fragments.push_back(k.constant(i32, 0));
@@ -62,16 +88,10 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
     for (size_t row = 0; row < rows.size(); row += 2) {
       const Values &upper = left[row], &lower = left[row + 1];
       Values total(4, k.constant(f32, 0));
-      for (size_t at = 0; at < right.size(); at += 2) {
-        Values operands = {upper[at],     lower[at], upper[at + 1],
-                           lower[at + 1], right[at], right[at + 1]};
-        operands.append(total);
-        Value next = k.callIntrinsic(
-            "llvm.nvvm.mma.m16n8k8.row.col.tf32",
-            LLVM::LLVMStructType::getLiteral(b.getContext(), {f32, f32, f32, f32}), operands);
-        for (auto [position, sum] : llvm::enumerate(total))
-          sum = LLVM::ExtractValueOp::create(b, next, static_cast<int64_t>(position));
-      }
+      for (size_t at = 0; at < right.size(); at += 2)
+        total = multiplyFragments(
+            k, f32, {upper[at], lower[at], upper[at + 1], lower[at + 1], right[at], right[at + 1]},
+            total);
       sums[row].append({total[0], total[1]});
       sums[row + 1].append({total[2], total[3]});
     }

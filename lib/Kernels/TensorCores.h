@@ -5,6 +5,16 @@
 
 namespace mlir::gnn {
 
+/// A float32 scalar or vector, such that the instruction's cut to TF32 rounds it.
+Value roundForTf32(KernelBuilder &k, Value value);
+
+Values callForFourResults(KernelBuilder &k, StringRef intrinsic, Type each, ValueRange operands);
+
+/// One `mma` of 16 rows and 8 columns, on factors of type `element`. `factors` are this lane's four
+/// i32 words of the left one and two of the right, and `sums` its four floats.
+Values multiplyFragments(KernelBuilder &k, Type element, ArrayRef<Value> factors,
+                         ArrayRef<Value> sums);
+
 /// A `gnn.product` as the instruction `mma.m16n8k8` on TF32.
 ///
 /// That instruction gives each group of four lanes two rows of its left factor and of its result.

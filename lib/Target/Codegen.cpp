@@ -290,12 +290,30 @@ static void lowerPrefetches(llvm::Module &module) {
   }
 }
 
+static void makeLargeSharedArraysDynamic(llvm::Module &module) {
+  constexpr unsigned kSharedAddressSpace = 3;
+  for (llvm::GlobalVariable &array : llvm::make_early_inc_range(module.globals())) {
+    if (array.getAddressSpace() != kSharedAddressSpace ||
+        module.getDataLayout().getTypeAllocSize(array.getValueType()) <= kMaxStaticSharedBytes)
+      continue;
+    auto *unsized = llvm::ArrayType::get(llvm::Type::getInt8Ty(module.getContext()), 0);
+    auto *dynamic = new llvm::GlobalVariable(
+        module, unsized, /*isConstant=*/false, llvm::GlobalValue::ExternalLinkage, nullptr, "",
+        &array, llvm::GlobalValue::NotThreadLocal, kSharedAddressSpace);
+    dynamic->setAlignment(array.getAlign());
+    dynamic->takeName(&array);
+    array.replaceAllUsesWith(dynamic);
+    array.eraseFromParent();
+  }
+}
+
 static std::string generatePtx(std::unique_ptr<llvm::Module> module, const Target &target) {
   // The lowest ISA that suffices, which every newer linker takes for every newer GPU.
   auto machine = target.sm >= 90 ? createMachine("nvptx64-nvidia-cuda", "sm_90", "+ptx78")
                                  : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
   retarget(*module, *machine);
   optimize(*module, *machine);
+  makeLargeSharedArraysDynamic(*module);
   lowerStreamingAccesses(*module);
   lowerPrefetches(*module);
   return emit(*module, *machine, llvm::CodeGenFileType::AssemblyFile);

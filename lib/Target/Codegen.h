@@ -15,6 +15,9 @@ class Module;
 
 namespace mlir::gnn {
 
+/// A larger array in shared memory is dynamic: the launch gives it its room. A kernel may have one.
+constexpr uint64_t kMaxStaticSharedBytes = 48 << 10;
+
 /// The PTX of each module. They are compiled in parallel.
 FailureOr<std::vector<std::string>> emitPtx(ArrayRef<ModuleOp> modules, const Target &target);
 

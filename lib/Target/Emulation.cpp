@@ -58,6 +58,35 @@ static llvm::Value *multiplyPairs(llvm::IRBuilder<> &b, llvm::CallInst &call) {
   return total;
 }
 
+/// The four results of the instruction that the warp has just run together, from `getter`.
+static llvm::Value *collectResults(llvm::IRBuilder<> &b, llvm::CallInst &call, StringRef getter) {
+  llvm::Value *results = llvm::PoisonValue::get(call.getType());
+  llvm::Type *each = call.getType()->getStructElementType(0);
+  for (unsigned index : llvm::seq(4))
+    results = b.CreateInsertValue(results, callEmulator(b, getter, each, b.getInt32(index)), index);
+  return results;
+}
+
+static llvm::Value *multiplyFragments(llvm::IRBuilder<> &b, llvm::CallInst &call, StringRef name) {
+  auto operands = llvm::map_to_vector(call.args(), [&](llvm::Value *operand) {
+    return operand->getType()->isVectorTy() ? b.CreateBitCast(operand, b.getInt32Ty()) : operand;
+  });
+  callEmulator(b, name, b.getVoidTy(), operands);
+  return collectResults(b, call, "gnnc_simt_product");
+}
+
+static llvm::Value *loadMatrices(llvm::IRBuilder<> &b, llvm::CallInst &call, bool transposed) {
+  callEmulator(b, "gnnc_simt_load_matrices", b.getVoidTy(),
+               {call.getArgOperand(0), b.getInt32(transposed)});
+  return collectResults(b, call, "gnnc_simt_matrix");
+}
+
+static llvm::Value *beginCopy(llvm::IRBuilder<> &b, llvm::CallInst &call, unsigned bytes) {
+  return callEmulator(
+      b, "gnnc_simt_begin_copy", b.getVoidTy(),
+      {call.getArgOperand(0), call.getArgOperand(1), b.getInt32(bytes), call.getArgOperand(2)});
+}
+
 /// Each block gets its own copy of each array in shared memory, which it asks the emulator for.
 static void emulateSharedMemory(llvm::Module &module) {
   unsigned number = 0;
@@ -126,15 +155,24 @@ static llvm::Value *emulate(llvm::CallInst &call, unsigned clusterBlocks) {
     return callEmulator(b, "gnnc_simt_log2", call.getType(), call.getArgOperand(0));
   case llvm::Intrinsic::nvvm_rcp_approx_ftz_f:
     return b.CreateFDiv(llvm::ConstantFP::get(call.getType(), 1), call.getArgOperand(0));
-  case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32: {
-    callEmulator(b, "gnnc_simt_multiply", b.getVoidTy(),
-                 llvm::to_vector_of<llvm::Value *>(call.args()));
-    llvm::Value *sums = llvm::PoisonValue::get(call.getType());
-    for (unsigned index : llvm::seq(4))
-      sums = b.CreateInsertValue(
-          sums, callEmulator(b, "gnnc_simt_product", b.getFloatTy(), b.getInt32(index)), index);
-    return sums;
-  }
+  case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32:
+    return multiplyFragments(b, call, "gnnc_simt_multiply");
+  case llvm::Intrinsic::nvvm_mma_m16n8k16_row_col_bf16:
+    return multiplyFragments(b, call, "gnnc_simt_multiply_bf16");
+  case llvm::Intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32:
+    return multiplyFragments(b, call, "gnnc_simt_multiply_f16");
+  case llvm::Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16:
+    return loadMatrices(b, call, /*transposed=*/false);
+  case llvm::Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16:
+    return loadMatrices(b, call, /*transposed=*/true);
+  case llvm::Intrinsic::nvvm_cp_async_ca_shared_global_4_s:
+    return beginCopy(b, call, 4);
+  case llvm::Intrinsic::nvvm_cp_async_ca_shared_global_8_s:
+    return beginCopy(b, call, 8);
+  case llvm::Intrinsic::nvvm_cp_async_cg_shared_global_16_s:
+    return beginCopy(b, call, 16);
+  case llvm::Intrinsic::nvvm_cp_async_wait_all:
+    return callEmulator(b, "gnnc_simt_finish_copies", b.getVoidTy());
   default:
     return nullptr;
   }

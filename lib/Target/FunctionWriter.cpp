@@ -136,6 +136,7 @@ private:
         .Case([&](arith::ConstantIntOp op) { return constant(op.value()); })
         .Case([&](gpugraph::SizeOp op) { return addRule(Opcode::Size, sizeNumber(op.getName())); })
         .Case([&](gpugraph::ClusterBlocksOp) { return addRule(Opcode::ClusterBlocks, 0); })
+        .Case([&](gpugraph::MultiprocessorsOp) { return addRule(Opcode::Multiprocessors, 0); })
         .Case([&](gpugraph::StrideOp op) {
           return addRule(Opcode::Stride, operand(0), static_cast<int64_t>(op.getAxis()));
         })

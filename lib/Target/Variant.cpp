@@ -13,6 +13,17 @@ namespace format = gnnc::format;
 
 namespace {
 
+uint32_t dynamicSharedBytes(Operation &kernel) {
+  uint64_t most = 0;
+  kernel.walk([&](LLVM::AddressOfOp address) {
+    auto array =
+        SymbolTable::lookupNearestSymbolFrom<LLVM::GlobalOp>(address, address.getGlobalNameAttr());
+    if (array && isSharedArray(*array))
+      most = std::max<uint64_t>(most, DataLayout().getTypeSize(array.getType()));
+  });
+  return most > kMaxStaticSharedBytes ? most : 0;
+}
+
 std::vector<std::unique_ptr<format::KernelT>> listKernels(ModuleOp kernels) {
   std::vector<std::unique_ptr<format::KernelT>> listed;
   if (!kernels)
@@ -20,6 +31,7 @@ std::vector<std::unique_ptr<format::KernelT>> listKernels(ModuleOp kernels) {
   for (Operation &op : llvm::make_filter_range(*kernels.getBody(), isKernel)) {
     format::KernelT &kernel = *listed.emplace_back(std::make_unique<format::KernelT>());
     kernel.name = SymbolTable::getSymbolName(&op).str();
+    kernel.shared_bytes = dynamicSharedBytes(op);
     // A helper may shuffle too.
     op.walk([&](Operation *inner) {
       kernel.cooperative |= llvm::is_contained(

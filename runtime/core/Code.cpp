@@ -1,17 +1,23 @@
 #include "core/Code.h"
 
 #include "cpu/HostImage.h"
+#include "cuda/Limits.h"
 
 namespace gnnc::runtime {
 
 static gnnc_kernel share(Kernel kernel) { return {std::make_shared<Kernel>(std::move(kernel))}; }
 
+bool runsOn(const format::VariantT &variant, int capability) {
+  // The module has checked that the target is named sm_NN.
+  int wanted = std::stoi(variant.target.substr(3));
+  return isExact(variant) ? capability == wanted : capability >= wanted;
+}
+
 static Code::Kernels loadOnGpu(const format::VariantT &variant, int device, Code::Which which) {
   Code::Kernels kernels;
   if (variant.gpu_kernels.empty())
     return kernels;
-  // The module has checked that the target is named sm_NN.
-  if (int has = cuda::capabilityOf(device); std::stoi(variant.target.substr(3)) > has)
+  if (int has = cuda::capabilityOf(device); !runsOn(variant, has))
     fail(GNNC_UNAVAILABLE, "the artifact is for ", variant.target, ", but this GPU is sm_", has,
          "; compile it for that target");
   std::vector<cuda::Image> images;
@@ -25,8 +31,14 @@ static Code::Kernels loadOnGpu(const format::VariantT &variant, int device, Code
   std::vector<CUlibrary> libraries = cuda::loadImages(device, images);
   for (const auto &stored : variant.gpu_kernels) {
     gnnc_kernel &kernel = kernels.gpu.emplace_back();
-    if (auto image = imageOfUnit.find(stored->unit); image != imageOfUnit.end())
-      kernel = share(cuda::findKernel(device, libraries[image->second], stored->name));
+    auto image = imageOfUnit.find(stored->unit);
+    if (image == imageOfUnit.end())
+      continue;
+    Kernel found = cuda::findKernel(device, libraries[image->second], stored->name);
+    found.sharedBytes = stored->shared_bytes;
+    if (found.sharedBytes > 0)
+      cuda::allowSharedMemory(found, found.sharedBytes);
+    kernel = share(std::move(found));
   }
   return kernels;
 }

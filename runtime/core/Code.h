@@ -35,6 +35,10 @@ private:
   mutable std::map<std::pair<int, Which>, Kernels> loaded;
 };
 
+/// Whether GPU code is for one compute capability alone, and whether that one can run it.
+inline bool isExact(const format::VariantT &variant) { return variant.target.ends_with('a'); }
+bool runsOn(const format::VariantT &variant, int capability);
+
 } // namespace gnnc::runtime
 
 #endif

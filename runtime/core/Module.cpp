@@ -75,13 +75,18 @@ const gnnc_target_t &Module::targetFor(int device) const {
     return described[candidates[0]];
 
   unsigned available = onGpu ? cuda::capabilityOf(device) : format::hostCpuLevel();
-  std::erase_if(candidates, [&](size_t index) { return variants[index].level > available; });
+  std::erase_if(candidates, [&](size_t index) {
+    const Variant &variant = variants[index];
+    return onGpu ? !runsOn(variant.code->variant(), static_cast<int>(available))
+                 : variant.level > available;
+  });
   if (candidates.empty())
     fail(GNNC_UNAVAILABLE, "the artifact is for ", names(), ", but this ",
          onGpu ? "GPU is sm_" : "CPU is x86-64-v", available, "; compile it for that target");
   // Native code comes before the emulator, and that before the interpreter.
   return described[*std::ranges::min_element(candidates, {}, [&](size_t index) {
-    return std::pair(backendOf(index), available - variants[index].level);
+    return std::tuple(backendOf(index), available - variants[index].level,
+                      !isExact(variants[index].code->variant()));
   })];
 }
 
@@ -108,7 +113,8 @@ std::vector<std::string> Module::link(int capability) const {
   const Variant *best = nullptr;
   for (const Variant &variant : variants)
     if (variant.code->variant().backend == format::Backend::Cuda &&
-        std::cmp_less_equal(variant.level, capability) && (!best || variant.level > best->level))
+        runsOn(variant.code->variant(), capability) &&
+        (!best || variant.level + isExact(variant.code->variant()) > best->level))
       best = &variant;
   if (!best)
     fail(GNNC_UNAVAILABLE, "the artifact has no code for sm_", capability);

@@ -7,8 +7,8 @@ namespace gnnc::runtime {
 using enum format::Opcode;
 
 Rules::Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs,
-             int64_t clusterBlocks)
-    : function(function), sizes(sizes), inputs(inputs), clusterBlocks(clusterBlocks),
+             DeviceSize device)
+    : function(function), sizes(sizes), inputs(inputs), device(device),
       values(function.rules.size()) {
   compute(0, values.size());
 }
@@ -47,7 +47,9 @@ int64_t Rules::valueOf(const format::Rule &rule) const {
   if (rule.opcode() == Size)
     return sizes[rule.a()];
   if (rule.opcode() == ClusterBlocks)
-    return clusterBlocks;
+    return device.clusterBlocks;
+  if (rule.opcode() == Multiprocessors)
+    return device.multiprocessors;
   if (rule.opcode() == Stride)
     return inputs ? inputs[rule.a()].strides[rule.b()] : 0;
   if (rule.opcode() == Entry)

@@ -6,12 +6,17 @@
 
 namespace gnnc::runtime {
 
+/// The defaults are the emulator's. With two multiprocessors, small tests reach a kernel's loops.
+struct DeviceSize {
+  int64_t multiprocessors = 2, clusterBlocks = 1;
+};
+
 /// The values of a function's size rules in one call.
 class Rules {
 public:
   /// Computes those outside loops. Without inputs, strides and entries count as 0.
   Rules(const format::FunctionT &function, const int64_t *sizes, const gnnc_tensor_t *inputs,
-        int64_t clusterBlocks = 1);
+        DeviceSize device = {});
 
   int64_t operator[](uint32_t rule) const { return values[rule]; }
   /// A value that counts something. Throws if it is negative or above `most`.
@@ -28,7 +33,7 @@ private:
   const format::FunctionT &function;
   const int64_t *sizes;
   const gnnc_tensor_t *inputs;
-  int64_t clusterBlocks;
+  DeviceSize device;
   std::vector<int64_t> values;
 };
 

@@ -44,11 +44,11 @@ void appendWord(std::string &words, uint64_t word) {
   words.append(reinterpret_cast<const char *>(&word), sizeof word);
 }
 
-int64_t clusterBlocksOf(const gnnc_context_t &context) {
+DeviceSize deviceSizeOf(const gnnc_context_t &context) {
   if (context.device == GNNC_DEVICE_CPU)
-    return 1;
+    return {};
   cuda::DeviceScope scope(context.device, static_cast<CUstream>(context.stream));
-  return scope.context().clusterBlocks;
+  return {scope.context().multiprocessors, scope.context().clusterBlocks};
 }
 
 /// Turns the steps of one call into tasks.
@@ -57,7 +57,7 @@ public:
   Frame(const Code &code, const format::FunctionT &function, const Arguments &arguments,
         const gnnc_context_t &context)
       : code(code), function(function), arguments(arguments), context(context),
-        rules(function, arguments.sizes, arguments.inputs, clusterBlocksOf(context)),
+        rules(function, arguments.sizes, arguments.inputs, deviceSizeOf(context)),
         arena(static_cast<std::byte *>(context.workspace),
               rules.count(function.workspace, "bytes of workspace")),
         kernels(code.kernels(context.device, Code::Which::Usual)) {
@@ -146,8 +146,12 @@ private:
               {memory(operand), operand.source() != format::Source::Input});
       kernel.shared = confined;
     }
-    return task::Launch{
-        std::move(kernel), {blocks, 1, 1}, {launch.threads, 1, 1}, 0, words(launch.operands)};
+    uint32_t sharedBytes = kernel->sharedBytes;
+    return task::Launch{std::move(kernel),
+                        {blocks, 1, 1},
+                        {launch.threads, 1, 1},
+                        sharedBytes,
+                        words(launch.operands)};
   }
 
   Task taskOf(const format::MatmulT &product) const {

@@ -39,6 +39,7 @@ static bool isValid(const format::Rule &rule, size_t position, const format::Fun
   switch (rule.opcode()) {
   case Opcode::Constant:
   case Opcode::ClusterBlocks:
+  case Opcode::Multiprocessors:
     return true;
   case Opcode::Size:
     return isBelow(rule.a(), function.sizes.size());

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
@@ -25,17 +26,43 @@ constexpr uint32_t kWarpThreads = 32;
 constexpr uint32_t kTf32Bits = 0xffffe000;
 constexpr size_t kStackBytes = size_t{1} << 20;
 
+std::array<float, 2> unpack(simt::Factors type, uint32_t bits) {
+  if (type == simt::Factors::Tf32)
+    return {std::bit_cast<float>(bits & kTf32Bits), 0};
+  if (type == simt::Factors::BFloat16)
+    return {std::bit_cast<float>(bits << 16), std::bit_cast<float>(bits & 0xffff0000)};
+  auto halves = std::bit_cast<std::array<_Float16, 2>>(bits);
+  return {halves[0], halves[1]};
+}
+
 struct Lane {
-  enum class State : uint8_t { Runnable, Shuffling, Multiplying, AtBarrier, Finished };
+  enum class State : uint8_t {
+    Runnable,
+    Shuffling,
+    Multiplying,
+    LoadingMatrices,
+    AtBarrier,
+    Finished
+  };
   State state = State::Finished;
   ucontext_t fiber{};
   /// The shuffle that it is in, which is a vote if it has no source.
   uint32_t members = 0, offered = 0, received = 0;
   std::optional<uint32_t> source;
   /// Its fragments of the product that it is in.
-  std::array<uint32_t, 4> left{};
-  std::array<uint32_t, 2> right{};
+  simt::Factors type{};
+  std::array<uint32_t, 6> factors{};
   std::array<float, 4> sums{};
+  /// The row that it gives to `ldmatrix`, and what it gets.
+  std::array<uint16_t, 8> row{};
+  bool isTransposed = false;
+  std::array<uint32_t, 4> matrices{};
+  struct Copy {
+    void *to;
+    uint32_t bytes;
+    std::array<std::byte, 16> contents;
+  };
+  std::vector<Copy> copies;
   /// How many blocks meet at the barrier that it is at.
   uint32_t scope = 0;
 };
@@ -76,18 +103,41 @@ struct Warp {
     return completed != 0;
   }
 
-  /// The fragments lie as the PTX manual lays them out for `mma.m16n8k8` on TF32.
+  /// The fragments lie as the PTX manual lays them out. A register holds one TF32 factor, or two of
+  /// 16 bits that are neighbours along the depth.
   bool completeProduct() {
     if (!isAll(Lane::State::Multiplying))
       return false;
-    auto number = [](uint32_t bits) { return std::bit_cast<float>(bits & kTf32Bits); };
+    // Eight rows of the left factor, eight more, and the columns of the right one.
+    std::array<std::array<std::array<float, 16>, 8>, 3> lines{};
+    for (uint32_t index = 0; index < kWarpThreads; ++index) {
+      for (uint32_t held = 0; held < 6; ++held) {
+        uint32_t half = held < 4 ? held / 2 : held % 2;
+        std::ranges::copy(unpack(lanes[0].type, lanes[index].factors[held]),
+                          &lines[held < 4 ? held % 2 : 2][index / 4][half * 8 + index % 4 * 2]);
+      }
+    }
     for (uint32_t index = 0; index < kWarpThreads; ++index) {
       for (uint32_t held = 0; held < 4; ++held) {
-        uint32_t group = index / 4, lower = held / 2, column = index % 4 * 2 + held % 2;
-        for (uint32_t depth = 0; depth < 8; ++depth)
-          lanes[index].sums[held] +=
-              number(lanes[group * 4 + depth % 4].left[depth / 4 * 2 + lower]) *
-              number(lanes[column * 4 + depth % 4].right[depth / 4]);
+        const auto &row = lines[held / 2][index / 4], &column = lines[2][index % 4 * 2 + held % 2];
+        float &sum = lanes[index].sums[held];
+        sum = std::inner_product(row.begin(), row.end(), column.begin(), sum);
+      }
+      lanes[index].state = Lane::State::Runnable;
+    }
+    return true;
+  }
+
+  bool completeMatrixLoad() {
+    if (!isAll(Lane::State::LoadingMatrices))
+      return false;
+    for (uint32_t index = 0; index < kWarpThreads; ++index) {
+      for (uint32_t matrix = 0; matrix < 4; ++matrix) {
+        auto at = [&](uint32_t along) -> uint32_t {
+          return lanes[0].isTransposed ? lanes[matrix * 8 + along].row[index / 4]
+                                       : lanes[matrix * 8 + index / 4].row[along];
+        };
+        lanes[index].matrices[matrix] = at(index % 4 * 2) | at(index % 4 * 2 + 1) << 16;
       }
       lanes[index].state = Lane::State::Runnable;
     }
@@ -202,6 +252,7 @@ private:
 
   void startFiber(uint32_t index) {
     ucontext_t &fiber = warp->lanes[index].fiber;
+    warp->lanes[index].copies.clear();
     getcontext(&fiber);
     fiber.uc_stack.ss_sp = &warp->stacks[index * kStackBytes];
     fiber.uc_stack.ss_size = kStackBytes;
@@ -228,7 +279,7 @@ private:
         if (currentLane().state == Lane::State::Runnable)
           swapcontext(&scheduler, &currentLane().fiber);
       }
-    } while (warp->completeShuffles() || warp->completeProduct());
+    } while (warp->completeProduct() || warp->completeMatrixLoad() || warp->completeShuffles());
 
     auto isElsewhere = [&](const Lane &each) {
       return each.state != Lane::State::AtBarrier || each.scope != warp->lanes[0].scope;
@@ -327,13 +378,36 @@ void simt::barrier(uint32_t blocks) {
 float simt::exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 float simt::log2(float x) { return std::log2(x); }
 
-void simt::multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1,
-                    float c0, float c1, float c2, float c3) {
+void simt::multiplyFragments(Factors type, std::array<uint32_t, 6> factors,
+                             std::array<float, 4> sums) {
   Lane &self = Emulator::current->currentLane();
-  self.left = {a0, a1, a2, a3};
-  self.right = {b0, b1};
-  self.sums = {c0, c1, c2, c3};
+  self.type = type;
+  self.factors = factors;
+  self.sums = sums;
   Emulator::current->wait(Lane::State::Multiplying);
+}
+
+void simt::loadMatrices(void *row, uint32_t transposed) {
+  Lane &self = Emulator::current->currentLane();
+  std::memcpy(self.row.data(), access(row, sizeof self.row, sizeof self.row, Access::Load),
+              sizeof self.row);
+  self.isTransposed = transposed != 0;
+  Emulator::current->wait(Lane::State::LoadingMatrices);
+}
+
+uint32_t simt::matrix(uint32_t index) { return Emulator::current->currentLane().matrices[index]; }
+
+void simt::beginCopy(void *to, void *from, uint32_t bytes, uint32_t given) {
+  Lane::Copy copy{access(to, bytes, bytes, Access::Store), bytes};
+  std::memcpy(copy.contents.data(), access(from, bytes, bytes, Access::InvariantLoad),
+              std::min(given, bytes));
+  std::memset(copy.to, 0xff, bytes);
+  Emulator::current->currentLane().copies.push_back(copy);
+}
+
+void simt::finishCopies() {
+  for (const Lane::Copy &copy : std::exchange(Emulator::current->currentLane().copies, {}))
+    std::memcpy(copy.to, copy.contents.data(), copy.bytes);
 }
 
 float simt::product(uint32_t index) { return Emulator::current->currentLane().sums[index]; }

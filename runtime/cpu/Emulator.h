@@ -5,6 +5,7 @@
 
 #include "cpu/HostImage.h"
 
+#include <array>
 #include <span>
 
 namespace gnnc::runtime {
@@ -47,10 +48,23 @@ void *shared(uint32_t array, uint32_t bytes);
 void barrier(uint32_t blocks);
 float exp2(float x);
 float log2(float x);
-/// `mma.m16n8k8` on this lane's fragments. `product` then gives each of its four sums.
+enum class Factors : uint8_t { Tf32, BFloat16, Float16 };
+void multiplyFragments(Factors type, std::array<uint32_t, 6> factors, std::array<float, 4> sums);
+/// `mma.m16n8k8`, or for 16 bits `m16n8k16`, on this lane's fragments. `product` then gives each of
+/// its four sums.
+template <Factors Type>
 void multiply(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1,
-              float c0, float c1, float c2, float c3);
+              float c0, float c1, float c2, float c3) {
+  multiplyFragments(Type, {a0, a1, a2, a3, b0, b1}, {c0, c1, c2, c3});
+}
 float product(uint32_t index);
+/// `ldmatrix.x4`, given this lane's row. `matrix` then gives its share of each of the four.
+void loadMatrices(void *row, uint32_t transposed);
+uint32_t matrix(uint32_t index);
+/// `cp.async`, which reads `given` bytes and pads them with zeros. Until the thread finishes its
+/// copies, their destinations hold rubbish.
+void beginCopy(void *to, void *from, uint32_t bytes, uint32_t given);
+void finishCopies();
 // NOLINTNEXTLINE(performance-enum-size): generated code passes 32 bits.
 enum class Access : uint32_t { Load, Store, InvariantLoad };
 void *access(void *address, uint32_t bytes, uint32_t alignment, Access kind);

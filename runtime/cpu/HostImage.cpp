@@ -30,7 +30,14 @@ static void *findImport(const std::string &name) {
       {"gnnc_simt_barrier", reinterpret_cast<void *>(&simt::barrier)},
       {"gnnc_simt_exp2", reinterpret_cast<void *>(&simt::exp2)},
       {"gnnc_simt_log2", reinterpret_cast<void *>(&simt::log2)},
-      {"gnnc_simt_multiply", reinterpret_cast<void *>(&simt::multiply)},
+      {"gnnc_simt_multiply", reinterpret_cast<void *>(&simt::multiply<simt::Factors::Tf32>)},
+      {"gnnc_simt_multiply_bf16",
+       reinterpret_cast<void *>(&simt::multiply<simt::Factors::BFloat16>)},
+      {"gnnc_simt_multiply_f16", reinterpret_cast<void *>(&simt::multiply<simt::Factors::Float16>)},
+      {"gnnc_simt_load_matrices", reinterpret_cast<void *>(&simt::loadMatrices)},
+      {"gnnc_simt_matrix", reinterpret_cast<void *>(&simt::matrix)},
+      {"gnnc_simt_begin_copy", reinterpret_cast<void *>(&simt::beginCopy)},
+      {"gnnc_simt_finish_copies", reinterpret_cast<void *>(&simt::finishCopies)},
       {"gnnc_simt_product", reinterpret_cast<void *>(&simt::product)},
       {"gnnc_simt_access", reinterpret_cast<void *>(&simt::access)}};
   auto found = imports.find(name);

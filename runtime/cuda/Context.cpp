@@ -2,6 +2,7 @@
 
 #include "core/Error.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -25,13 +26,14 @@ int deviceOf(CUcontext context) {
   return device;
 }
 
-int clusterBlocksOf(CUcontext context, int device) {
-  if (!attributeOf(device, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH))
-    return 1;
+Context *describeContext(int device, CUcontext handle) {
   CUdevResource resource{};
-  check(driver().CtxGetDevResource(context, &resource, CU_DEV_RESOURCE_TYPE_SM),
+  check(driver().CtxGetDevResource(handle, &resource, CU_DEV_RESOURCE_TYPE_SM),
         "describe a context's multiprocessors");
-  return static_cast<int>(std::min(resource.sm.smCoscheduledAlignment, resource.sm.smCount));
+  auto count = static_cast<int>(resource.sm.smCount);
+  auto together = std::clamp(static_cast<int>(resource.sm.smCoscheduledAlignment), 1, count);
+  bool hasClusters = attributeOf(device, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
+  return new Context{device, handle, count, hasClusters ? together : 1};
 }
 
 Context &contextOf(CUcontext regular, CUgreenCtx green) {
@@ -55,8 +57,7 @@ Context &contextOf(CUcontext regular, CUgreenCtx green) {
     CUcontext handle = regular;
     if (green)
       check(api.CtxFromGreenCtx(&handle, green), "use a green context");
-    int device = deviceOf(regular);
-    context = new Context{device, handle, clusterBlocksOf(handle, device)};
+    context = describeContext(deviceOf(regular), handle);
   }
   latest = {key, context};
   return *context;

@@ -16,6 +16,7 @@ struct QueuedHandle;
 struct Context {
   int device;
   CUcontext handle;
+  int multiprocessors;
   /// The multiprocessors that are sure to be able to form a cluster.
   int clusterBlocks;
   /// See Release.h.

@@ -50,19 +50,24 @@ void fitToKernel(task::Launch &launch) {
   require(std::min({x, y, z}) > 0 && std::max(x, y) <= most && z <= 64 && x * y * z <= most,
           "a block of ", kernel.name, " may have 1 to ", most, " threads, at most 64 along z, not ",
           x, " x ", y, " x ", z);
+  allowSharedMemory(kernel, launch.sharedBytes);
+}
 
+void allowSharedMemory(const Kernel &kernel, uint32_t sharedBytes) {
+  DeviceScope scope(kernel.device);
+  RelaxedCapture relaxed;
   // The kernel's allowance only ever grows, since other nodes may rely on it.
   static std::mutex raising;
   std::lock_guard lock(raising);
-  if (launch.sharedBytes <= attributeOf(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
+  if (sharedBytes <= attributeOf(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
     return;
   uint32_t room =
       attributeOf(kernel.device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) -
       attributeOf(kernel, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
-  require(launch.sharedBytes <= room, kernel.name, " may have at most ", room,
-          " bytes of dynamic shared memory, not ", launch.sharedBytes);
+  require(sharedBytes <= room, kernel.name, " may have at most ", room,
+          " bytes of dynamic shared memory, not ", sharedBytes);
   constexpr auto kAllowance = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-  int bytes = static_cast<int>(launch.sharedBytes);
+  int bytes = static_cast<int>(sharedBytes);
   check(kernel.function
             ? driver().FuncSetAttribute(kernel.function, kAllowance, bytes)
             : driver().KernelSetAttribute(kAllowance, bytes, kernel.handle, kernel.device),

@@ -16,6 +16,9 @@ std::vector<Parameter> parametersOf(const Kernel &kernel);
 /// Checks the block, the shared memory and the size of the arguments, whose padding it drops.
 void fitToKernel(task::Launch &launch);
 
+/// Lets launches give the kernel this much dynamic shared memory, or throws.
+void allowSharedMemory(const Kernel &kernel, uint32_t bytes);
+
 /// The blocks of the cluster that the kernel is compiled for, along each axis; or ones.
 std::array<uint32_t, 3> requiredCluster(const Kernel &kernel);
 

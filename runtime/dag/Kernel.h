@@ -18,6 +18,8 @@ struct Kernel {
   CUkernel handle = nullptr;
   /// One that the caller lends belongs to a context.
   CUfunction function = nullptr;
+  /// The dynamic shared memory that a compiled function launches it with.
+  uint32_t sharedBytes = 0;
   /// Where its global variables are, if that is known.
   CUlibrary library = nullptr;
 

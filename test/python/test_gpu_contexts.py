@@ -7,6 +7,7 @@ import sys
 import time
 
 import gnnc
+import numpy as np
 import pytest
 import torch
 from gnnc import dag
@@ -120,19 +121,20 @@ def a_scan_runs_on_few_multiprocessors():
                 assert_close(recurrence(g, xs)[0], expected)
 
 
+def checked(result):
+    assert result[0] == 0, result[0]
+    return result[1] if len(result) == 2 else result[1:]
+
+
 def small_clusters_leave_a_scan_to_its_loop():
     from cuda.bindings import driver
-
-    def checked(result):
-        assert result[0] == driver.CUresult.CUDA_SUCCESS, result[0]
-        return result[1] if len(result) == 2 else result[1:]
 
     torch.manual_seed(0)
     g = gnnc.CscGraph.from_edges(torch.randint(20, (2, 90), device="cuda"), 20)
     recurrence = gnnc.nn.GNNRecurrence(gnnc.nn.DCGRU(2, 32, K=2)).cuda()
     xs = torch.randn(12, 20, 2, device="cuda")
     whole = checked(driver.cuDeviceGetDevResource(0, driver.CUdevResourceType(1)))
-    anywhere = driver.CUdevSmResourceSplit_flags.CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING
+    anywhere = 1  # CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING
     parts = checked(driver.cuDevSmResourceSplitByCount(1, whole, anywhere, 4))[0]
     described = checked(driver.cuDevResourceGenerateDesc(parts[:1], 1))
     green = checked(driver.cuGreenCtxCreate(described, 0, 1))
@@ -146,25 +148,26 @@ def small_clusters_leave_a_scan_to_its_loop():
 
 
 def contexts_of_the_callers_own_come_and_go():
-    import cupy
+    """torch and CuPy return to the primary context, so this lends memory as a C program would."""
     from cuda.bindings import driver
 
-    driver.cuInit(0)
-    f = gnnc.jit(lambda g, x, w: g.sum(g.src(x @ w)) @ w + 1)
-    cupy.cuda.set_allocator(None)
-    cupy.cuda.set_pinned_memory_allocator(None)
+    example = torch.ones(64, 64, device="cuda")
+    program = gnnc.jit(lambda x: x @ x + 1)._compilation((example,), {})[1].forward
+    sizes = [64] * len(program.size_names)
+    workspace = program.native.workspace(sizes)
     dag.set_launch_mode("graph")
     for turn in range(1, 4):
-        status, context = driver.cuCtxCreate(None, 0, 0)
-        assert status == driver.CUresult.CUDA_SUCCESS
-        x, w = (cupy.asarray(each.numpy()) for each in (torch.ones(2, 8) * turn, torch.eye(8)))
-        g = gnnc.CscGraph.from_edges(cupy.asarray([[0, 1], [1, 0]]), 2)
+        context = checked(driver.cuCtxCreate(None, 0, 0))
+        x, y, scratch = (int(checked(driver.cuMemAlloc(n))) for n in (1 << 14, 1 << 14, workspace))
+        host = np.full((64, 64), turn, np.float32)
+        checked(driver.cuMemcpyHtoD(x, host, host.nbytes))
+        inputs, outputs = ([(address, 2, (64, 64), (64, 1))] for address in (x, y))
         for _ in range(3):
-            assert (f(g, x, w).get() == turn + 1).all()
-        assert int(driver.cuCtxGetCurrent()[1]) == int(context)
-        del x, w, g
-        gc.collect()
-        driver.cuCtxDestroy(context)
+            program.native.call(sizes, inputs, outputs, (0, 0, scratch, workspace, False))
+        assert int(checked(driver.cuCtxGetCurrent())) == int(context)
+        checked(driver.cuMemcpyDtoH(host, y, host.nbytes))
+        assert (host == 64 * turn**2 + 1).all()
+        checked(driver.cuCtxDestroy(context))
 
 
 @pytest.mark.parametrize(
@@ -179,8 +182,6 @@ def contexts_of_the_callers_own_come_and_go():
     ],
 )
 def test_in_a_process_of_its_own(case):
-    if case is contexts_of_the_callers_own_come_and_go:
-        pytest.importorskip("cupy")
     done = subprocess.run([sys.executable, __file__, case.__name__], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

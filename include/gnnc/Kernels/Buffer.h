@@ -71,15 +71,20 @@ public:
   void store(Value value, const Run &run) const;
   void prefetch(const Run &run) const;
 
+  /// The same tensor, whose space now begins at the run. Constant points then cost no arithmetic.
+  Buffer from(const Run &run) const;
+  /// For a run that is contiguous in memory: its address, and what divides that.
+  Value addressOf(const Run &run) const { return address(run, 0); }
+  unsigned alignmentOf(const Run &run) const;
+  bool isContiguous(const Run &run) const;
+
 private:
   Type bitsType() const;
   Value narrow(Value value) const;
   Index detouredPosition(const Run &run, int64_t position) const;
   Value address(const Run &run, int64_t position, Index detoured = 0) const;
   Value loadAdjacent(const Run &run, int64_t position, int64_t width) const;
-  bool isContiguous(const Run &run) const;
   int64_t widthOf(const Run &run) const;
-  unsigned alignmentOf(const Run &run) const;
 
   KernelBuilder *k;
   Value base;

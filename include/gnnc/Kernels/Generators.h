@@ -30,6 +30,10 @@ std::string describeSource(Operation *op);
 /// Fails, with a diagnostic, if the op's schedule does not suit its space or the target.
 LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory);
 
+/// `layoutOf` places the op's results, and those values of its body that are read from memory.
+/// Fails, with a diagnostic, if the body does not fit the target.
+LogicalResult emitBlock(ProgramBuilder &program, BlockOp op, function_ref<Layout(Value)> layoutOf);
+
 /// The layout of an operand that the op lacks is not looked at.
 struct SearchMemory {
   Layout neighbours, entries, ranges, ids, distances, found;

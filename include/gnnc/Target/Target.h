@@ -22,9 +22,11 @@ struct Target {
   unsigned sm = 0;
   /// The x86-64 level (2 to 4) of host code.
   unsigned cpuLevel = 0;
+  /// Whether the kernels are for this compute capability alone, and not for later ones too.
+  bool isExact = false;
 
-  /// Accepts `sm_NN`, `cpu` (this machine), `x86-64-vN`, `simt` and `reference`. Otherwise reports
-  /// an error at `loc`.
+  /// Accepts `sm_NN`, `sm_NNa` (exact), `cpu` (this machine), `x86-64-vN`, `simt` and `reference`.
+  /// Otherwise reports an error at `loc`.
   static std::optional<Target> parse(StringRef name, Location loc);
 
   /// The name of the exact target: `cpu` comes back as its level.
@@ -32,6 +34,9 @@ struct Target {
 
   /// Whether graph kernels are written for GPU threads, real or emulated.
   bool hasGpuKernels() const { return kind == Kind::Cuda || kind == Kind::Simt; }
+
+  /// The most shared memory that a thread block may have, or 0 without GPU kernels.
+  int64_t sharedBytes() const;
 
   int64_t hostVectorBytes() const { return int64_t{4} << cpuLevel; }
   int64_t hostVectorRegisters() const { return cpuLevel >= 4 ? 32 : 16; }

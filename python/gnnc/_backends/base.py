@@ -35,7 +35,7 @@ def _gpu_target(device: int) -> str:
     capability = _native.cuda_capability(device)
     if capability < 80:
         raise RuntimeError(f"cuda:{device} is sm_{capability}, but gnnc needs sm_80 or later")
-    return f"sm_{capability}"
+    return f"sm_{capability}a"  # for this architecture alone, with all of its shared memory
 
 
 def owner_of(array: Array) -> "Backend":

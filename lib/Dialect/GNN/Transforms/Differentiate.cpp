@@ -1,4 +1,5 @@
 #include "Backpropagation.h"
+#include "Blocks/Saving.h"
 #include "EarlySums.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
@@ -24,9 +25,9 @@ SmallVector<BlockArgument> differentiableArguments(func::FuncOp function) {
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
 public:
-  Differentiation(func::FuncOp function, bool savesResiduals)
+  Differentiation(func::FuncOp function, bool savesResiduals, int64_t sharedBytes)
       : forward(function), b(function.getLoc(), function.getContext()),
-        savesResiduals(savesResiduals) {}
+        savesResiduals(savesResiduals), sharedBytes(sharedBytes) {}
 
   LogicalResult run() {
     requestResiduals(forward);
@@ -120,11 +121,19 @@ private:
     return buildReshape(b, backward.front().getArgument(index), shapeOf(original));
   }
 
+  /// Whether a derivative reads `original` itself, rather than only what forward made from it.
+  bool isReadByDerivative(Value original) {
+    return llvm::any_of(copies.lookup(original).getUsers(), [&](Operation *user) {
+      return user->getNumResults() == 0 || !originals.contains(user->getResult(0));
+    });
+  }
+
   void readSavedValues() {
+    Saving saving(forward, sharedBytes, [&](Value value) { return isReadByDerivative(value); });
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(backward.front()))) {
       for (Value copy : op.getResults()) {
         Value original = originals.lookup(copy);
-        if (!original || !savesResiduals || !isWorthSaving(original))
+        if (!original || !savesResiduals || !saving.saves(original))
           continue;
         bool recomputes = isCheaperToRecompute(original);
         auto readsMemory = [&](OpOperand &use) {
@@ -162,6 +171,7 @@ private:
   func::FuncOp forward, backward;
   Builder b;
   bool savesResiduals;
+  int64_t sharedBytes;
   IRMapping copies;
   DenseMap<Value, Value> originals;
   /// For each of forward's results; and the results whose cotangents backward reads.
@@ -173,6 +183,8 @@ LogicalResult verifyDifferentiable(func::FuncOp function) {
   if (failed(verifyNamedProgram(function)))
     return failure();
   if (auto kernels = opsOf<AggregateOp>(function); !kernels.empty())
+    return kernels[0].emitOpError("cannot be differentiated; differentiate before fusing");
+  if (auto kernels = opsOf<BlockOp>(function); !kernels.empty())
     return kernels[0].emitOpError("cannot be differentiated; differentiate before fusing");
   if (auto gradients = opsOf<GradientOp>(function); !gradients.empty())
     return gradients[0].emitOpError("needs --gnn-expand-gradients first");
@@ -225,7 +237,7 @@ struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
       if (failed(verifyDifferentiable(function)))
         return signalPassFailure();
     for (func::FuncOp function : functions)
-      if (failed(Differentiation(function, residuals).run()))
+      if (failed(Differentiation(function, residuals, sharedBytes).run()))
         return signalPassFailure();
   }
 };

@@ -91,6 +91,8 @@ void collapseFirst(CollapseOp op, ArrayRef<int64_t> first, PatternRewriter &rewr
 }
 
 LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
+  if (isa<BlockOp>(op->getParentOp()))
+    return rewriter.notifyMatchFailure(op, "a block kernel computes it");
   CollapsedAxes axes(op);
   if (!axes.across.empty() && !axes.walked.empty()) {
     collapseFirst(op, axes.across, rewriter);

@@ -136,7 +136,7 @@ private:
     }
     if (auto linear = dyn_cast<LinearOp>(op); linear && storesFusedProduct(linear))
       return false;
-    if (!isa<GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ScanOp, SearchOp>(op) &&
+    if (!isa<GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ScanOp, SearchOp, BlockOp>(op) &&
         !isCudnnCall(op) && !isReadByScansInPlace(op))
       return isa<AggregateOp, DegreeOp, IotaOp>(op);
     op->removeAttr(kFusedAttr);
@@ -154,6 +154,8 @@ private:
     auto argument = dyn_cast<BlockArgument>(outermost(use.get()));
     if (!argument || argument.getOwner() != &function.front() ||
         !function.getArgAttr(argument.getArgNumber(), kByValueAttr))
+      return false;
+    if (isa<BlockOp>(use.getOwner()))
       return false;
     auto scan = dyn_cast<ScanOp>(use.getOwner());
     return !scan || use.getOperandNumber() < scan.getCarries().size();

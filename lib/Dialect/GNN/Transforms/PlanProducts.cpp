@@ -110,6 +110,21 @@ void expandThinProduct(LinearOp op) {
   op.erase();
 }
 
+/// Whether all that is computed from `product` on the edges ends in reductions, so that a walk
+/// which multiplies stores nothing for an edge.
+bool endsInReductions(LinearOp product) {
+  SetVector<Operation *> users(product->user_begin(), product->user_end());
+  for (size_t next = 0; next < users.size(); ++next) {
+    Operation *user = users[next];
+    if (isa<func::ReturnOp, OuterSumOp>(user) ||
+        (isa<LinearOp>(user) && !user->hasAttr(kFusedAttr)))
+      return false;
+    if (user->getNumResults() == 1 && isOnEdges(user->getResult(0)))
+      users.insert(user->user_begin(), user->user_end());
+  }
+  return true;
+}
+
 struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
   using Base::Base;
 
@@ -118,7 +133,8 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
     if (failed(verifyNamedProgram(function)))
       return signalPassFailure();
     bool trains = awaitsDifferentiation(function) || function->hasAttr(kDerivedAttr);
-    for (LinearOp op : opsOf<LinearOp>(function)) {
+    SmallVector<LinearOp> products = opsOf<LinearOp>(function);
+    for (LinearOp op : llvm::reverse(products)) {
       RankedTensorType type = op.getType();
       int64_t depth = op.getInput().getType().getShape().back(), columns = type.getShape().back();
       if (!isOnEdges(op) || !isFloat(op) || isPinned(op) || depth * columns == 0 ||
@@ -133,7 +149,8 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
         expandThinProduct(op);
       else if (tensorCores && mayRound && type.getRank() == 2 &&
                depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
-               std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements)
+               std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements &&
+               (isa<ScanOp>(op->getParentOp()) || endsInReductions(op)))
         op->setAttr(kFusedAttr, UnitAttr::get(&getContext()));
     }
   }

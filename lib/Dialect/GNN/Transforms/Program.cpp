@@ -42,7 +42,7 @@ LogicalResult verifyProgram(func::FuncOp function) {
   size_t count = 0;
   for (Block *block : blocksOf(function)) {
     for (Operation &op : *block) {
-      if (!isa<TiedAxesOpInterface, AggregateOp, func::ReturnOp, YieldOp>(op))
+      if (!isa<TiedAxesOpInterface, AggregateOp, BlockOp, func::ReturnOp, YieldOp>(op))
         return op.emitOpError("cannot be compiled; a program holds only gnn ops");
       if (!isa<ScanOp>(op) && llvm::any_of(op.getOperandTypes(), isSnapshots))
         return op.emitOpError("cannot take a sequence of snapshots; use it in a gnn.scan");

@@ -84,7 +84,7 @@ static bool feedsMemory(Value value, bool isCheapTable) {
       return feedsMemory(user->getResult(0), isCheapTable);
     if (isa<LinearOp>(user))
       return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
-    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp>(user) ||
+    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp, BlockOp>(user) ||
            isCudnnCall(user) || (isa<GatherOp>(user) && !isCheapTable);
   });
 }
@@ -121,7 +121,8 @@ bool isCheaperToRecompute(Value value) { return isCheaperToRecompute(value, /*de
 bool takesPrefixInPlace(OpOperand &use) {
   auto resize = use.get().getDefiningOp<ResizeOp>();
   return resize && resize.getShortens() && resize.getAxis() == 0 &&
-         isa<func::FuncOp>(resize->getParentOp()) && isa<LinearOp, OuterSumOp>(use.getOwner());
+         isa<func::FuncOp>(resize->getParentOp()) &&
+         isa<LinearOp, OuterSumOp, BlockOp>(use.getOwner());
 }
 
 bool needsContiguity(OpOperand &use) {

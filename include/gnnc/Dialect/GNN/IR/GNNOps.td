@@ -550,8 +550,45 @@ def GNN_ProductOp : GNN_Op<"product", [HasParent<"AggregateOp">]> {
   let hasVerifier = 1;
 }
 
+def GNN_BlockOp : GNN_Op<"block", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "One GPU kernel: matrix products on rows, with the work before and after them";
+  let description = [{
+    The body is a small program of unfused ops. Each row of its results depends only on that row of
+    its inputs, so a thread block takes 128 rows at a time through all of it, on tensor cores.
+    Results without rows are sums over all rows, and are added in a fixed order.
+
+    ```mlir
+    %y = gnn.block rows "e" ins(%g, %x, %w)
+        : (!gnn.graph<i32, ["n", "n", "e"]>, tensor<?x8xbf16, ["n"]>, tensor<8x8xbf16>)
+        -> tensor<?x8xbf16, ["e"]> {
+    ^bb0(%graph: ..., %table: ..., %weight: ...):
+      %rows = gnn.gather src %graph, %table ...
+      %product = gnn.linear %rows, %weight ...
+      gnn.yield %product : tensor<?x8xbf16, ["e"]>
+    }
+    ```
+
+    (C1) The body takes the inputs and yields the results. (C2) It has at least one `gnn.linear` or
+    `gnn.outer_sum`. All of those have one element type: `f16`, `bf16`, or `f32`, which is rounded to
+    TF32. (C3) Its other ops are gathers and slices of inputs, and maps, sums and views that keep
+    rows apart. Its slices and concatenations of computed values begin at multiples of 64 bytes of
+    that element type. (C4) A sum over all rows is only yielded.
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[GNN_Tensor, GNN_GraphType]>>:$inputs, StrAttr:$rows);
+  let results = (outs Variadic<GNN_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `rows` $rows `ins` `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::OperandRange getYielded() { return getBody()->back().getOperands(); }
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def GNN_YieldOp
-    : GNN_Op<"yield", [Terminator, ParentOneOf<["MapOp", "AggregateOp", "ScanOp", "SearchOp"]>]> {
+    : GNN_Op<"yield", [Terminator,
+                       ParentOneOf<["MapOp", "AggregateOp", "BlockOp", "ScanOp", "SearchOp"]>]> {
   let summary = "End a body";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

@@ -123,7 +123,8 @@ def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
     A matrix of up to 1,024 elements, with a side of at most 4, becomes a map and a sum. With
     `tensor-cores`, one of up to 16,384 elements is marked `gnn.fused` if it has a 16-bit type, or is
     float32 in a `gnn.tf32` program. It may take rows of up to 128 elements, or of up to 32 where
-    gradients are taken.
+    gradients are taken, and its result must end only in reductions. The others are left for
+    `--gnn-form-blocks`.
   }];
   let options = [
     Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">
@@ -137,6 +138,19 @@ def ResolveSingularitiesPass : GNN_Pass<"gnn-resolve-singularities"> {
     `gnn.influence` once fewer than two do. Until then, the square of a root is replaced with the total
     under the root, which has every derivative.
   }];
+}
+
+def FormBlocksPass : GNN_Pass<"gnn-form-blocks"> {
+  let summary = "Group matrix products, and the work around them, into block kernels";
+  let description = [{
+    Products on the same rows join one `gnn.block` while they share data and their weights, tiles and
+    gradients fit a multiprocessor. The block recomputes the maps and gathers that feed it. Of what
+    follows its products, it stores the values that take the fewest bytes. A product that would gain
+    nothing, or that is too large, is left to the library.
+  }];
+  let options = [
+    Option<"sharedBytes", "shared-bytes", "int64_t", "101376", "The shared memory of a thread block">
+  ];
 }
 
 def ExpandGradientsPass : GNN_Pass<"gnn-expand-gradients"> {
@@ -159,7 +173,9 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"residuals", "residuals", "bool", "true",
-           "Save costly values. Without this, backward recomputes everything, at full precision">
+           "Save costly values. Without this, backward recomputes everything, at full precision">,
+    Option<"sharedBytes", "shared-bytes", "int64_t", "0",
+           "The shared memory of a block kernel, or 0 if the target has no such kernels">
   ];
 }
 

@@ -31,6 +31,13 @@ def GPUGraph_ClusterBlocksOp : GPUGraph_Op<"cluster_blocks", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
+def GPUGraph_MultiprocessorsOp : GPUGraph_Op<"multiprocessors", [Pure]> {
+  let summary = "The multiprocessors that the call can use";
+  let description = [{ It is at least 1. No buffer's size may depend on it. }];
+  let results = (outs I64:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def GPUGraph_StrideOp : GPUGraph_Op<"stride", [Pure]> {
   let summary = "The stride, in elements, of one axis of a strided port";
   let description = [{ (C1) `port` is an input port, and has that axis. }];

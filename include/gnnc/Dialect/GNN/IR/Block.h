@@ -1,0 +1,58 @@
+// What a `gnn.block` may hold, and how its threads share a tile of rows.
+
+#ifndef GNNC_DIALECT_GNN_IR_BLOCK_H
+#define GNNC_DIALECT_GNN_IR_BLOCK_H
+
+#include "gnnc/Dialect/GNN/IR/GNN.h"
+
+namespace mlir::gnn {
+
+/// A warp takes 16 rows of a tile, as a tensor core instruction does. Four lanes share two of those
+/// rows. Each lane holds a *piece* of 16 bytes from every *group* of 64 bytes along them.
+struct TileShape {
+  static constexpr int64_t kWarps = 8, kWarpRows = 16, kRows = kWarps * kWarpRows;
+  static constexpr int64_t kPieceBytes = 16, kGroupBytes = 64;
+  /// A product computes this many groups of its result at once, which keeps the tensor cores busy.
+  static constexpr int64_t kGroupsAtOnce = 2;
+
+  /// Of the products' factors.
+  Type element;
+
+  bool isTf32() const { return element.isF32(); }
+  int64_t pieceColumns() const { return kPieceBytes / elementBytes(element); }
+  int64_t groupColumns() const { return kGroupBytes / elementBytes(element); }
+  int64_t groupsOf(int64_t columns) const {
+    return llvm::divideCeilSigned(columns, groupColumns());
+  }
+};
+
+/// The rows that a block kernel walks, with the questions that depend on them.
+struct BlockRows {
+  Extent count;
+  TileShape tile;
+
+  /// Those of a `gnn.linear` or `gnn.outer_sum` on a matrix with a dynamic number of rows.
+  static std::optional<BlockRows> ofProduct(Operation *op);
+  /// Those of a verified op.
+  static BlockRows of(BlockOp op);
+  bool operator==(const BlockRows &other) const {
+    return count == other.count && tile.element == other.tile.element;
+  }
+
+  /// Whether `tensor` is a vector or a matrix with these rows.
+  bool spans(Value tensor) const;
+  /// Whether threads can compute `op` from the pieces that they hold. Products are not included.
+  bool isLocal(Operation *op) const;
+  /// Whether `op` sums a matrix over all these rows.
+  bool isColumnSum(Operation *op) const;
+};
+
+/// The length of the last axis if that is static, and otherwise 1.
+int64_t columnsOf(Value tensor);
+
+/// Whether a value of a block's body is an input, or a slice or gather of one.
+bool isInMemory(Value value);
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,87 @@
+// How a block kernel uses its registers and shared memory. The pass that forms blocks asks whether
+// a plan exists, and the generator follows it.
+
+#ifndef GNNC_DIALECT_GNN_TRANSFORMS_BLOCKPLAN_H
+#define GNNC_DIALECT_GNN_TRANSFORMS_BLOCKPLAN_H
+
+#include "gnnc/Dialect/GNN/IR/Block.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::gnn {
+
+/// Something that takes in every piece of a value's rows.
+struct Sink {
+  enum class Kind : uint8_t {
+    /// Writes the op's `result`.
+    Store,
+    /// These compute `result`, a `gnn.collapse` over all rows or along each.
+    ColumnSum,
+    RowReduction,
+    /// Rounds a product's left factor, and keeps it in registers.
+    Factor,
+    /// Writes the value to its slot, for an outer product.
+    Slot
+  };
+
+  Kind kind;
+  Value value, result;
+};
+
+/// One pass along a tile's rows. It computes each piece that its sinks need, and then forgets it. A
+/// row reduction or a product needs whole rows, so what depends on one waits for a later sweep.
+struct Sweep {
+  SmallVector<Sink> sinks;
+  /// The outer products whose slots are complete after it.
+  SmallVector<OuterSumOp> outers;
+};
+
+/// Room in shared memory for a tile of one value.
+struct Slot {
+  int64_t offset, bytes;
+  /// An input's slot is filled a tile ahead: after its last sweep, or at once if it has two copies.
+  int64_t copies = 1;
+  size_t lastSweep = 0;
+};
+
+/// How the warps divide an outer product. Each takes `units` squares of 32 x 32 sums along each
+/// side. If there are too few squares, several warps take one, each for a slice of the tile's rows.
+struct OuterTiling {
+  static constexpr int64_t kSide = 32;
+  std::array<int64_t, 2> warps, units;
+  int64_t slices;
+
+  static OuterTiling of(int64_t rows, int64_t columns);
+  /// For each thread.
+  int64_t registers() const { return units[0] * units[1] * kSide; }
+};
+
+struct BlockPlan {
+  BlockRows rows;
+  SmallVector<Sweep> sweeps;
+  /// The offset in shared memory of each weight, which stays there for the whole kernel.
+  llvm::MapVector<Value, int64_t> weights;
+  llvm::MapVector<Value, Slot> slots;
+  /// What is read from memory for each row.
+  SmallVector<Value> inputs;
+  /// The values that stay in registers from sweep to sweep. The others are computed or read again.
+  DenseSet<Value> held;
+  int64_t sharedBytes = 0, blocksPerMultiprocessor = 1;
+
+  /// Whether `value` is an input that could be copied to a slot, and whether it is.
+  bool canStage(Value value) const;
+  bool isStaged(Value value) const { return slots.contains(value) && canStage(value); }
+
+  /// Nothing if the op needs more registers than a thread has, or more than that shared memory.
+  static std::optional<BlockPlan> of(BlockOp op, int64_t sharedBytes);
+  /// Whether a weight of this shape fits, alone or beside the product that gives its gradient.
+  static bool fits(TileShape tile, int64_t rows, int64_t columns, int64_t sharedBytes,
+                   bool withGradient);
+};
+
+/// Whether `op` combines a row's columns, of which there are several.
+bool isRowReduction(Operation *op);
+
+} // namespace mlir::gnn
+
+#endif

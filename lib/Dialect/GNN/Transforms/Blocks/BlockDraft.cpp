@@ -1,0 +1,262 @@
+#include "BlockDraft.h"
+
+#include "../Builders.h"
+#include "MinimumCut.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::gnn {
+
+/// A value that takes more ops than this to compute from memory is stored instead of repeated.
+constexpr size_t kMaxRepeatedOps = 96;
+
+std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
+  std::optional<BlockRows> rows = BlockRows::ofProduct(product);
+  Operation *parent = product->getParentOp();
+  if (!rows || isPinned(product) || !isa<func::FuncOp>(parent) ||
+      (rows->tile.isTf32() && !parent->hasAttr(kTf32Attr)))
+    return std::nullopt;
+  // Blank terms are taken out afterwards, from factors that are in memory.
+  if (Blanks::of(product) && (withGradient || isa<OuterSumOp>(product)))
+    return std::nullopt;
+  bool fits = BlockPlan::fits(rows->tile, columnsOf(product->getOperand(0)),
+                              columnsOf(product->getResult(0)), sharedBytes, withGradient);
+  return fits ? rows : std::nullopt;
+}
+
+bool isRepeatable(Operation *op, const BlockRows &rows) {
+  if (!op || isPinned(op))
+    return false;
+  // A small product that walks compute is never stored, so it is repeated here as it is there.
+  return op->hasAttr(kFusedAttr) ? BlockRows::ofProduct(op) == rows : rows.isLocal(op);
+}
+
+static int64_t bytesOfRow(Value value) { return columnsOf(value) * elementBytes(value.getType()); }
+
+/// Whether `value` must be in memory, whichever blocks are formed.
+static bool isStoredAnyway(Value value, const Products &waiting) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    if (isa<LinearOp, OuterSumOp>(user))
+      return !waiting.contains(user) && !user->hasAttr(kFusedAttr);
+    return isa<func::ReturnOp, GatherOp, ResizeOp, ScanOp, BlockOp>(user);
+  });
+}
+
+BlockDraft::BlockDraft(BlockRows rows, Products members, const Products &waiting)
+    : rows(rows), members(std::move(members)), waiting(waiting),
+      function(*this->members[0]->getBlock()) {
+  findTies();
+  for (Operation *member : this->members)
+    for (Value factor : member->getOperands())
+      collect(factor, cone);
+}
+
+void BlockDraft::findTies() {
+  for (Operation &op : function.without_terminator()) {
+    uint8_t tie = 0;
+    for (Value operand : op.getOperands())
+      tie |= ties.lookup(operand);
+    bool isLinear = isa<LinearOp>(op);
+    if (members.contains(&op))
+      tie = isLinear ? kDerived : kDetoured;
+    else if (isLinear && waiting.contains(&op) && BlockRows::ofProduct(&op) == rows)
+      tie |= kWaiting;
+    else if (tie && !isRepeatable(&op, rows))
+      tie = tie & (kDerived | kDetoured) ? kDetoured : 0;
+    if (tie)
+      for (Value result : op.getResults())
+        ties[result] = tie;
+  }
+}
+
+bool BlockDraft::isPossible() const {
+  return llvm::all_of(members, [&](Operation *member) {
+    return llvm::all_of(member->getOperands(),
+                        [&](Value operand) { return ties.lookup(operand) <= kDerived; });
+  });
+}
+
+bool BlockDraft::isComputedInside(Value value) {
+  if (ties.lookup(value) & kDerived)
+    return true;
+  Operation *op = value.getDefiningOp();
+  if (!isRepeatable(op, rows))
+    return false;
+  auto [known, isNew] = decisions.try_emplace(value, true);
+  if (!isNew || !isa<MapOp>(op))
+    return known->second;
+
+  SetVector<Value> sources;
+  sources.insert(value);
+  int64_t sourceBytes = 0;
+  bool followsWalk = false;
+  for (size_t next = 0; next < sources.size() && next <= kMaxRepeatedOps; ++next) {
+    Operation *source = sources[next].getDefiningOp();
+    if (isRepeatable(source, rows))
+      sources.insert(source->operand_begin(), source->operand_end());
+    else if (rows.spans(sources[next]))
+      sourceBytes += bytesOfRow(sources[next]);
+    followsWalk |= isa_and_nonnull<ReduceOp>(source);
+  }
+  // A walk that ends with this map stores it in place of its sums, at no cost.
+  bool isFree = followsWalk || isStoredAnyway(value, waiting);
+  return known->second =
+             sources.size() <= kMaxRepeatedOps && !(isFree && bytesOfRow(value) <= sourceBytes);
+}
+
+void BlockDraft::collect(Value value, DenseSet<Value> &into) {
+  if (rows.spans(value) && into.insert(value).second && isComputedInside(value))
+    for (Value operand : value.getDefiningOp()->getOperands())
+      collect(operand, into);
+}
+
+bool BlockDraft::sharesDataWith(Operation *product) {
+  DenseSet<Value> needed;
+  for (Value factor : product->getOperands())
+    collect(factor, needed);
+  if (llvm::any_of(needed, [&](Value value) {
+        return follows(value) || (columnsOf(value) > 1 && cone.contains(value));
+      }))
+    return true;
+  // Its result may be added to one of the block's.
+  return llvm::any_of(product->getUsers(), [&](Operation *user) {
+    return isRepeatable(user, rows) && ties.lookup(user->getResult(0)) == (kDerived | kWaiting);
+  });
+}
+
+/// Whether nothing with rows is computed from `total`, which the block then cannot need itself.
+static bool isFinal(Operation *total) {
+  SetVector<Operation *> users(total->user_begin(), total->user_end());
+  for (size_t next = 0; next < users.size(); ++next) {
+    auto isStatic = [](Type type) { return cast<ShapedType>(type).hasStaticShape(); };
+    if (!llvm::all_of(users[next]->getResultTypes(), isStatic) || isa<BlockOp>(users[next]))
+      return false;
+    users.insert(users[next]->user_begin(), users[next]->user_end());
+  }
+  return true;
+}
+
+void BlockDraft::chooseResults() {
+  results.clear();
+  // 1. The sums over all rows, of what the block has anyway.
+  DenseSet<Operation *> totals;
+  for (Operation &op : function) {
+    bool isTotal = isa<OuterSumOp>(op) && members.contains(&op);
+    if (rows.isColumnSum(&op) && !isPinned(&op)) {
+      Value summed = op.getOperand(0);
+      if (auto cast = summed.getDefiningOp<MapOp>();
+          cast && cast->getNumOperands() == 1 && isRepeatable(cast, rows) && !cone.contains(summed))
+        summed = cast->getOperand(0);
+      isTotal = isDerived(summed) || (cone.contains(summed) && isFinal(&op));
+    }
+    if (isTotal) {
+      totals.insert(&op);
+      results.insert(op.getResult(0));
+    }
+  }
+
+  // 2. The fewest bytes from which the ops outside can compute what they need.
+  MinimumCut cut;
+  SmallVector<Value> nodes;
+  DenseMap<Value, size_t> numbers;
+  for (Operation &op : function.without_terminator()) {
+    Value value = op.getResult(0);
+    if (!isDerived(value))
+      continue;
+    bool leaves = llvm::any_of(value.getUsers(), [&](Operation *user) {
+      return !totals.contains(user) &&
+             !(user->getNumResults() == 1 && isDerived(user->getResult(0)));
+    });
+    bool isStored = isStoredAnyway(value, waiting);
+    if (isStored)
+      results.insert(value);
+    numbers[value] = cut.addNode(isStored ? 0 : bytesOfRow(value), members.contains(&op), leaves);
+    nodes.push_back(value);
+    for (Value operand : op.getOperands())
+      if (isDerived(operand))
+        cut.addEdge(numbers[operand], numbers[value]);
+  }
+  for (size_t node : cut.solve())
+    results.insert(nodes[node]);
+}
+
+/// For a block that is in no op yet, and so cannot tell its context.
+static OpBuilder builderAtEnd(Block *block, Value any) {
+  OpBuilder b(any.getContext());
+  b.setInsertionPointToEnd(block);
+  return b;
+}
+
+Value BlockDraft::read(Value value, bool mayGather) {
+  auto gather = value.getDefiningOp<GatherOp>();
+  auto slice = value.getDefiningOp<SliceOp>();
+  bool gathers =
+      gather && mayGather && gather.getAxis() == 0 && rows.spans(gather) && !isPinned(gather);
+  // A table that is itself gathered is stored, and so is any slice of one.
+  if (!gathers &&
+      !(slice && !isPinned(slice) && (mayGather || !slice.getInput().getDefiningOp<GatherOp>()))) {
+    if (const Value *known = llvm::find(inputs, value); known != inputs.end())
+      return body->getArgument(known - inputs.begin());
+    inputs.push_back(value);
+    return body->addArgument(value.getType(), value.getLoc());
+  }
+  if (Value known = mayGather ? readInPlace.lookupOrNull(value) : Value())
+    return known;
+  IRMapping operands;
+  for (Value operand : value.getDefiningOp()->getOperands())
+    operands.map(operand, read(operand, mayGather && !gathers));
+  Value copy = builderAtEnd(body, value).clone(*value.getDefiningOp(), operands)->getResult(0);
+  if (mayGather)
+    readInPlace.map(value, copy);
+  return copy;
+}
+
+Value BlockDraft::compute(Value value) {
+  if (Value known = computed.lookupOrNull(value))
+    return known;
+  if (!results.contains(value) && !isComputedInside(value))
+    return read(value, /*mayGather=*/true);
+  Operation *op = value.getDefiningOp();
+  IRMapping operands;
+  for (Value operand : op->getOperands())
+    operands.map(operand, compute(operand));
+  Operation *copy = builderAtEnd(body, value).clone(*op, operands);
+  copy->removeAttr(kFusedAttr);
+  computed.map(value, copy->getResult(0));
+  return copy->getResult(0);
+}
+
+OwningOpRef<BlockOp> BlockDraft::build() {
+  chooseResults();
+  inputs.clear();
+  computed.clear();
+  readInPlace.clear();
+  body = new Block;
+  auto yielded = llvm::map_to_vector(results, [&](Value result) { return compute(result); });
+  Location loc = members[0]->getLoc();
+  OpBuilder b = builderAtEnd(body, yielded[0]);
+  YieldOp::create(b, loc, yielded);
+  b.clearInsertionPoint();
+  auto op = BlockOp::create(b, loc, TypeRange(ValueRange(yielded)), inputs, rows.count.name);
+  op.getRegion().push_back(body);
+  return op;
+}
+
+void BlockDraft::commit() {
+  BlockOp op = build().release();
+  Operation *last = members[0];
+  for (Value input : inputs)
+    if (Operation *source = input.getDefiningOp(); source && last->isBeforeInBlock(source))
+      last = source;
+  function.getOperations().insertAfter(last->getIterator(), op);
+  for (auto [old, result] : llvm::zip_equal(results, op.getResults()))
+    Value(old).replaceAllUsesWith(result);
+  sortTopologically(&function);
+  eraseDeadOps(function);
+}
+
+} // namespace mlir::gnn

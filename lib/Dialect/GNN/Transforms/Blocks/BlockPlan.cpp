@@ -1,0 +1,337 @@
+#include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
+
+#include <bit>
+#include <map>
+
+namespace mlir::gnn {
+
+/// A thread has 255 registers. Addresses, counters and the pieces in flight take about this many.
+constexpr int64_t kRegisters = 255, kWorkingRegisters = 48;
+/// The estimate is rough, and spilling this many costs less than another kernel does.
+constexpr int64_t kToleratedSpills = 16;
+/// A set of sweeps has a bit for each.
+using SweepSet = uint64_t;
+constexpr size_t kMaxSweeps = 32;
+
+bool isRowReduction(Operation *op) {
+  auto collapse = dyn_cast_or_null<CollapseOp>(op);
+  return collapse && collapse.getAxes() == ArrayRef<int64_t>{1} &&
+         columnsOf(collapse.getInput()) > 1;
+}
+
+OuterTiling OuterTiling::of(int64_t rows, int64_t columns) {
+  auto along = [](int64_t length, int64_t warps) {
+    return llvm::divideCeilSigned(length, kSide * warps);
+  };
+  SmallVector<OuterTiling> choices;
+  for (int64_t down = 1; down <= TileShape::kWarps; down *= 2)
+    for (int64_t across = 1; down * across <= TileShape::kWarps; across *= 2)
+      choices.push_back({{down, across},
+                         {along(rows, down), along(columns, across)},
+                         TileShape::kWarps / down / across});
+  // The fewest registers, then the most warps at work, then the fewest loads.
+  return *llvm::min_element(choices, [](const OuterTiling &a, const OuterTiling &b) {
+    return std::tuple(a.registers(), -a.slices, a.units[0] + a.units[1]) <
+           std::tuple(b.registers(), -b.slices, b.units[0] + b.units[1]);
+  });
+}
+
+static int64_t weightBytes(TileShape tile, int64_t rows, int64_t columns) {
+  return tile.groupsOf(rows) * tile.groupColumns() * tile.groupsOf(columns) *
+         TileShape::kGroupBytes;
+}
+
+static int64_t slotBytes(TileShape tile, int64_t columns) {
+  return TileShape::kRows * llvm::alignTo(columns, OuterTiling::kSide) * elementBytes(tile.element);
+}
+
+/// For a thread's pieces of two rows.
+static int64_t registersFor(TileShape tile, int64_t columns, int64_t bytesOfElement) {
+  return tile.groupsOf(columns) * tile.pieceColumns() * bytesOfElement / 2;
+}
+
+bool BlockPlan::fits(TileShape tile, int64_t rows, int64_t columns, int64_t sharedBytes,
+                     bool withGradient) {
+  int64_t bytes = weightBytes(tile, rows, columns);
+  if (!withGradient)
+    return bytes <= sharedBytes;
+  int64_t registers = kWorkingRegisters + OuterTiling::of(rows, columns).registers() +
+                      registersFor(tile, std::min(rows, columns), elementBytes(tile.element));
+  return registers <= kRegisters &&
+         bytes + slotBytes(tile, rows) + slotBytes(tile, columns) <= sharedBytes;
+}
+
+bool BlockPlan::canStage(Value value) const {
+  return isInMemory(value) && rows.spans(value) && columnsOf(value) > 1 &&
+         getElementTypeOrSelf(value) == rows.tile.element;
+}
+
+namespace {
+
+size_t firstOf(SweepSet set) { return std::countr_zero(set); }
+size_t lastOf(SweepSet set) { return std::bit_width(set) - 1; }
+
+/// Values of equal worth keep their order.
+template <typename Worth>
+SmallVector<Value> bestFirst(ArrayRef<Value> values, Worth worth) {
+  std::multimap<decltype(worth(Value())), Value, std::greater<>> sorted;
+  for (Value value : values)
+    sorted.emplace(worth(value), value);
+  return llvm::to_vector(llvm::make_second_range(sorted));
+}
+
+class Planner {
+public:
+  Planner(BlockOp op, int64_t sharedLimit)
+      : op(op), body(*op.getBody()), sharedLimit(sharedLimit), plan{BlockRows::of(op)},
+        tile(plan.rows.tile) {}
+
+  std::optional<BlockPlan> run() {
+    if (!placeSinks())
+      return std::nullopt;
+    findUses();
+    chooseHeld();
+    findUses();
+    if (!placeWhatMustBeShared())
+      return std::nullopt;
+    stageInputs();
+    int64_t registers = peakRegisters();
+    if (registers > kRegisters + kToleratedSpills)
+      return std::nullopt;
+    for (Value input : plan.inputs)
+      if (!plan.isStaged(input) && isWide(input) && std::popcount(uses[input]) > 1)
+        tryToHold(input);
+    // The driver keeps a kibibyte for each block.
+    if (peakRegisters() <= kRegisters / 2 && 2 * plan.sharedBytes + 1024 <= sharedLimit)
+      plan.blocksPerMultiprocessor = 2;
+    return std::move(plan);
+  }
+
+private:
+  bool isWide(Value value) const { return plan.rows.spans(value) && columnsOf(value) > 1; }
+
+  void add(size_t sweep, Sink sink) {
+    plan.sweeps.resize(std::max(plan.sweeps.size(), sweep + 1));
+    SmallVector<Sink> &sinks = plan.sweeps[sweep].sinks;
+    if (sink.result || llvm::none_of(sinks, [&](Sink other) {
+          return other.kind == sink.kind && other.value == sink.value;
+        }))
+      sinks.push_back(sink);
+  }
+
+  /// Puts each sink in the first sweep that can compute its value.
+  bool placeSinks() {
+    plan.sweeps.resize(1);
+    DenseMap<Value, size_t> ready;
+    for (Operation &inner : body.without_terminator()) {
+      size_t sweep = 0;
+      for (Value operand : inner.getOperands())
+        sweep = std::max(sweep, ready.lookup(operand));
+      Value input = inner.getNumOperands() > 0 ? inner.getOperand(0) : Value(),
+            result = inner.getResult(0);
+      if (auto outer = dyn_cast<OuterSumOp>(inner)) {
+        for (Value operand : outer->getOperands())
+          if (!plan.canStage(operand))
+            add(ready.lookup(operand), {Sink::Kind::Slot, operand});
+        plan.sweeps[sweep].outers.push_back(outer);
+      } else if (plan.rows.isColumnSum(&inner)) {
+        add(sweep, {Sink::Kind::ColumnSum, input, result});
+      } else if (isa<LinearOp>(inner)) {
+        add(sweep++, {Sink::Kind::Factor, input});
+      } else if (isRowReduction(&inner)) {
+        add(sweep++, {Sink::Kind::RowReduction, input, result});
+      }
+      ready[result] = sweep;
+      if (sweep >= kMaxSweeps)
+        return false;
+    }
+    for (auto [yielded, result] : llvm::zip_equal(op.getYielded(), op.getResults()))
+      if (plan.rows.spans(yielded))
+        add(ready.lookup(yielded), {Sink::Kind::Store, yielded, result});
+    return true;
+  }
+
+  /// Which sweeps ask for the pieces of each value.
+  void findUses() {
+    uses.clear();
+    for (auto [number, sweep] : llvm::enumerate(plan.sweeps))
+      for (const Sink &sink : sweep.sinks)
+        uses[sink.value] |= SweepSet{1} << number;
+    sinkUses = uses;
+    for (Operation &inner : llvm::reverse(body.without_terminator())) {
+      Value result = inner.getResult(0);
+      if (!passesPieces(&inner) || !uses.lookup(result))
+        continue;
+      SweepSet computed =
+          plan.held.contains(result) ? SweepSet{1} << firstOf(uses[result]) : uses[result];
+      for (Value operand : inner.getOperands())
+        uses[operand] |= computed;
+    }
+  }
+
+  bool passesPieces(Operation *inner) const {
+    return plan.rows.isLocal(inner) && !isRowReduction(inner) && !isInMemory(inner->getResult(0));
+  }
+
+  /// A product's result is held. So is a map that is the last to need a held operand, since it then
+  /// takes over that operand's registers.
+  void chooseHeld() {
+    for (Operation &inner : body.without_terminator()) {
+      Value result = inner.getResult(0);
+      SweepSet own = uses.lookup(result);
+      auto takesOver = [&](Value operand) {
+        SweepSet others = sinkUses.lookup(operand);
+        for (Operation *user : operand.getUsers())
+          if (user != &inner && passesPieces(user))
+            others |= uses.lookup(user->getResult(0));
+        return plan.held.contains(operand) && (!others || lastOf(others) <= firstOf(own));
+      };
+      if (isa<LinearOp>(inner) || (isa<MapOp>(inner) && own && isWide(result) &&
+                                   llvm::any_of(inner.getOperands(), takesOver)))
+        plan.held.insert(result);
+    }
+  }
+
+  int64_t reserve(int64_t bytes) {
+    return std::exchange(plan.sharedBytes, plan.sharedBytes + bytes);
+  }
+
+  bool placeWhatMustBeShared() {
+    for (LinearOp linear : body.getOps<LinearOp>()) {
+      ArrayRef<int64_t> shape = linear.getWeight().getType().getShape();
+      if (!plan.weights.contains(linear.getWeight()))
+        plan.weights[linear.getWeight()] = reserve(weightBytes(tile, shape[0], shape[1]));
+    }
+    for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
+      for (OuterSumOp outer : sweep.outers) {
+        for (Value operand : outer->getOperands()) {
+          Slot &slot = slotOf(operand);
+          slot.lastSweep = std::max(slot.lastSweep, number);
+        }
+      }
+    }
+    return plan.sharedBytes <= sharedLimit;
+  }
+
+  Slot &slotOf(Value value) {
+    if (!plan.slots.contains(value)) {
+      int64_t bytes = slotBytes(tile, columnsOf(value));
+      plan.slots[value] = {reserve(bytes), bytes, 1, lastOf(uses.lookup(value) | 1)};
+    }
+    return plan.slots[value];
+  }
+
+  /// Spends what is left of the shared memory on hiding the latency of loads.
+  void stageInputs() {
+    auto note = [&](Value value) {
+      if (isInMemory(value) && plan.rows.spans(value) &&
+          (uses.lookup(value) || plan.slots.contains(value)))
+        plan.inputs.push_back(value);
+    };
+    llvm::for_each(body.getArguments(), note);
+    for (Operation &inner : body.without_terminator())
+      note(inner.getResult(0));
+    // Those that are read most often come first. A cache serves most gathers.
+    auto worth = [&](Value input) {
+      return std::pair(std::popcount(uses.lookup(input)), !input.getDefiningOp<GatherOp>());
+    };
+    plan.inputs = bestFirst(plan.inputs, worth);
+    auto hasRoomFor = [&](Value input) {
+      return plan.sharedBytes + slotBytes(tile, columnsOf(input)) <= sharedLimit;
+    };
+    for (Value input : plan.inputs)
+      if (plan.canStage(input) && hasRoomFor(input))
+        slotOf(input);
+
+    // A second copy helps most where the slot is busy for most of a tile's time.
+    auto staged =
+        llvm::filter_to_vector(plan.inputs, [&](Value input) { return plan.isStaged(input); });
+    for (Value input : bestFirst(staged, [&](Value each) { return plan.slots[each].lastSweep; })) {
+      if (hasRoomFor(input)) {
+        plan.slots[input].copies = 2;
+        plan.sharedBytes += plan.slots[input].bytes;
+      }
+    }
+    int64_t end = plan.sharedBytes;
+    for (Slot &slot : llvm::make_second_range(plan.slots))
+      slot.offset = end -= slot.bytes * slot.copies;
+  }
+
+  void tryToHold(Value input) {
+    plan.held.insert(input);
+    if (peakRegisters() > kRegisters)
+      plan.held.erase(input);
+  }
+
+  int64_t peakRegisters() const {
+    int64_t lasting = kWorkingRegisters;
+    // For each sweep: what it keeps throughout, what it is left, and what it leaves to the next.
+    size_t count = plan.sweeps.size();
+    SmallVector<int64_t> during(count), taken(count), left(count);
+    auto keep = [&](size_t first, size_t last, int64_t registers) {
+      for (size_t sweep = first; sweep < last; ++sweep) {
+        left[sweep] += registers;
+        taken[sweep + 1] += registers;
+      }
+    };
+    auto atOnce = [&](Value value, int64_t bytes) {
+      return registersFor(
+          tile, std::min(columnsOf(value), TileShape::kGroupsAtOnce * tile.groupColumns()), bytes);
+    };
+
+    for (auto [value, sweeps] : uses) {
+      if (!isWide(value) || !sweeps)
+        continue;
+      bool isRead = isInMemory(value);
+      int64_t bytes =
+          isRead ? elementBytes(value.getType()) : elementBytes(computeTypeOf(value.getType()));
+      if (plan.held.contains(value))
+        keep(firstOf(sweeps), lastOf(sweeps), registersFor(tile, columnsOf(value), bytes));
+      else if (isRead && !plan.isStaged(value))
+        for (size_t sweep = 0; sweep < count; ++sweep)
+          during[sweep] += (sweeps >> sweep & 1) * atOnce(value, bytes);
+    }
+    for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
+      for (OuterSumOp outer : sweep.outers)
+        lasting +=
+            OuterTiling::of(columnsOf(outer.getLhs()), columnsOf(outer.getRhs())).registers();
+      for (const Sink &sink : sweep.sinks) {
+        if (sink.kind == Sink::Kind::ColumnSum)
+          lasting += tile.groupsOf(columnsOf(sink.value));
+        if (sink.kind != Sink::Kind::Factor)
+          continue;
+        size_t last = number + 1;
+        for (Operation *user : sink.value.getUsers()) {
+          if (SweepSet sweeps = isa<LinearOp>(user) ? uses.lookup(user->getResult(0)) : 0) {
+            last = std::max(last, firstOf(sweeps));
+            during[firstOf(sweeps)] += atOnce(user->getResult(0), sizeof(float));
+          }
+        }
+        // Each group of the result needs the whole factor.
+        int64_t registers = registersFor(tile, columnsOf(sink.value), elementBytes(tile.element));
+        last = std::min(last, count - 1);
+        keep(number, last, registers);
+        left[last] += registers;
+      }
+    }
+    int64_t peak = 0;
+    for (size_t sweep = 0; sweep < count; ++sweep)
+      peak = std::max(peak, during[sweep] + std::max(taken[sweep], left[sweep]));
+    return lasting + peak;
+  }
+
+  BlockOp op;
+  Block &body;
+  int64_t sharedLimit;
+  BlockPlan plan;
+  TileShape tile;
+  DenseMap<Value, SweepSet> uses, sinkUses;
+};
+
+} // namespace
+
+std::optional<BlockPlan> BlockPlan::of(BlockOp op, int64_t sharedBytes) {
+  return Planner(op, sharedBytes).run();
+}
+
+} // namespace mlir::gnn

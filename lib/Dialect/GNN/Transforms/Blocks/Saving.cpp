@@ -1,0 +1,79 @@
+#include "Saving.h"
+
+#include "BlockDraft.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+namespace mlir::gnn {
+
+Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Value)> isRead)
+    : sharedBytes(sharedBytes) {
+  for (LinearOp product : forward.getOps<LinearOp>()) {
+    if (!isTrained(product))
+      continue;
+    BlockRows rows = *BlockRows::ofProduct(product);
+    planAfter(product, rows, isRead);
+    // The parts are in memory already.
+    if (auto concat = product.getInput().getDefiningOp<ConcatOp>();
+        isRepeatable(concat, rows) && !isNeededInMemory(concat))
+      decisions.try_emplace(concat, false);
+  }
+}
+
+bool Saving::saves(Value value) const {
+  auto found = decisions.find(value);
+  return found == decisions.end() ? isWorthSaving(value) : found->second;
+}
+
+bool Saving::isTrained(Operation *op) const {
+  return isa<LinearOp>(op) && !op->hasAttr(kFusedAttr) &&
+         rowsIfFusible(op, sharedBytes, /*withGradient=*/true);
+}
+
+bool Saving::isNeededInMemory(Value value) const {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return !isTrained(user) && !isView(user) && !isa<MapOp, CollapseOp, ConcatOp, ReduceOp>(user);
+  });
+}
+
+void Saving::planAfter(LinearOp product, const BlockRows &rows, function_ref<bool(Value)> isRead) {
+  auto hasRows = [&](Value value) { return rows.spans(value); };
+
+  // 1. Follow the maps after the product, such as a bias, as far as no derivative looks.
+  SmallVector<Value> chain = {product};
+  bool readsOtherRows = false;
+  while (!isRead(chain.back()) && chain.back().hasOneUse()) {
+    auto next = dyn_cast<MapOp>(*chain.back().user_begin());
+    if (!isRepeatable(next, rows) || next.getType() != product.getType())
+      break;
+    readsOtherRows |= llvm::count_if(next.getInputs(), hasRows) > 1;
+    chain.push_back(next);
+  }
+
+  // 2. Find all that can be computed from the end of that chain alone.
+  SetVector<Value> following;
+  following.insert(chain.back());
+  bool feedsProduct = false, staysInBlock = true;
+  for (size_t next = 0; next < following.size(); ++next) {
+    for (Operation *user : following[next].getUsers()) {
+      feedsProduct |= isTrained(user);
+      staysInBlock &= next > 0 || isRepeatable(user, rows);
+      if (isRepeatable(user, rows) && llvm::all_of(user->getOperands(), [&](Value operand) {
+            return !hasRows(operand) || following.contains(operand);
+          }))
+        following.insert(user->getResult(0));
+    }
+  }
+
+  bool repeatsProduct =
+      !feedsProduct && !readsOtherRows && staysInBlock && isRead(product.getInput());
+  if (!feedsProduct && !repeatsProduct)
+    return;
+  for (Value value : llvm::concat<const Value>(ArrayRef(chain), following.getArrayRef()))
+    if (!isNeededInMemory(value))
+      decisions.try_emplace(value, false);
+  if (feedsProduct)
+    decisions[chain.back()] = true;
+}
+
+} // namespace mlir::gnn

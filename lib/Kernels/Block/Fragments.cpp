@@ -1,0 +1,59 @@
+#include "Fragments.h"
+
+#include "../TensorCores.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace mlir::gnn {
+
+TileThread::TileThread(KernelBuilder &k, TileShape tile) : k(k), tile(tile) {
+  Index thread = k.threadId();
+  warp = thread / kWarpThreads;
+  lane = thread % kWarpThreads;
+  quad = lane / kQuadLanes;
+  laneInQuad = lane % kQuadLanes;
+}
+
+Index TileThread::columnIn(Index group) const {
+  Index first = group * tile.groupColumns();
+  return first + laneInQuad * tile.pieceColumns();
+}
+
+Value TileThread::padded(Value piece, int64_t group, int64_t columns, Value fill) const {
+  int64_t real = columns - group * tile.groupColumns();
+  if (real >= tile.groupColumns())
+    return piece;
+  Values elements = k.elementsOf(piece);
+  for (int64_t at : llvm::seq(tile.pieceColumns())) {
+    int64_t lanes = llvm::divideCeilSigned(real - at, tile.pieceColumns());
+    Flag isReal = lanes <= 0 ? Flag(false) : lanes == kQuadLanes ? Flag(true) : laneInQuad < lanes;
+    elements[at] = isReal.select(elements[at], fill);
+  }
+  return k.vectorFrom(elements);
+}
+
+Value TileThread::pack(Value piece) const {
+  Type narrow = KernelBuilder::vectorOf(tile.element, tile.pieceColumns());
+  return asWords(tile.isTf32() ? piece : arith::TruncFOp::create(k.ops(), narrow, piece));
+}
+
+Value TileThread::asWords(Value bits) const {
+  return LLVM::BitcastOp::create(k.ops(), KernelBuilder::vectorOf(k.ops().getI32Type(), 4), bits);
+}
+
+Value TileThread::asBits(Value words) const {
+  Type each = tile.isTf32() ? tile.element : k.ops().getI16Type();
+  return LLVM::BitcastOp::create(k.ops(), KernelBuilder::vectorOf(each, tile.pieceColumns()),
+                                 words);
+}
+
+Value TileThread::rounded(Value words) const {
+  return tile.isTf32() ? asWords(roundForTf32(k, asBits(words))) : words;
+}
+
+Value TileThread::exchange(Value value, int64_t distance) const {
+  return k.shuffleXor(value, k.constant(k.ops().getI32Type(), -1), distance);
+}
+
+} // namespace mlir::gnn

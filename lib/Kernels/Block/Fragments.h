@@ -1,0 +1,40 @@
+// A thread's place in a tile, and its pieces as the words that tensor cores take.
+
+#ifndef GNNC_LIB_KERNELS_BLOCK_FRAGMENTS_H
+#define GNNC_LIB_KERNELS_BLOCK_FRAGMENTS_H
+
+#include "gnnc/Dialect/GNN/IR/Block.h"
+#include "gnnc/Kernels/KernelBuilder.h"
+
+namespace mlir::gnn {
+
+/// Four lanes, a *quad*, share a row. An *octet* is eight rows, one for each quad of a warp.
+constexpr int64_t kQuadLanes = 4, kOctetRows = 8;
+
+struct TileThread {
+  TileThread(KernelBuilder &k, TileShape tile);
+
+  /// The first column of this thread's piece of a group.
+  Index columnIn(Index group) const;
+  /// A piece in which the columns from `columns` on, which are padding, hold `fill`.
+  Value padded(Value piece, int64_t group, int64_t columns, Value fill) const;
+
+  /// A piece of float32 as four words in the tile's element type; and one of its bits as words.
+  Value pack(Value piece) const;
+  Value asWords(Value bits) const;
+  /// The inverse of `asWords`.
+  Value asBits(Value words) const;
+  /// Words as the tensor cores should get them.
+  Value rounded(Value words) const;
+
+  /// The scalar of the lane whose number differs by the bits of `distance`. All lanes take part.
+  Value exchange(Value value, int64_t distance) const;
+
+  KernelBuilder &k;
+  TileShape tile;
+  Index warp, lane, quad, laneInQuad;
+};
+
+} // namespace mlir::gnn
+
+#endif

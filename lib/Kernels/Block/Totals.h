@@ -1,0 +1,48 @@
+// A block kernel's sums over all rows: the gradients of weights and biases.
+//
+// Each thread adds to its registers for all of its block's tiles, and stores them at the end. A
+// second kernel then adds these partial sums in a fixed order.
+
+#ifndef GNNC_LIB_KERNELS_BLOCK_TOTALS_H
+#define GNNC_LIB_KERNELS_BLOCK_TOTALS_H
+
+#include "SharedTiles.h"
+
+#include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
+
+namespace mlir::gnn {
+
+/// A `gnn.outer_sum`, or a `gnn.collapse` over the rows.
+class Total {
+public:
+  /// Allocates for the partial sums of at most `mostBlocks`, a host value.
+  Total(const TileThread &thread, Value sum, Layout result, Index mostBlocks);
+
+  /// This thread's running sums, which the kernel's loop carries.
+  Values sums;
+
+  /// Adds the pieces of this thread's two rows, which are zeros where a row does not exist.
+  void addColumns(Value upper, Value lower, int64_t group);
+  /// Adds a whole tile, which all threads of the block have finished writing.
+  void addOuterProducts(const SharedRows &left, const SharedRows &right);
+  void storePartialSums() const;
+
+  /// Launches the kernel that joins the partial sums of `blocks`, a host value.
+  static void join(ProgramBuilder &program, ArrayRef<const Total *> totals, Index blocks);
+
+private:
+  /// The first of this warp's squares along one side of an outer product.
+  Index firstUnit(int64_t side) const;
+  void joinRun(KernelBuilder &k, Index run, Index blocks) const;
+
+  const TileThread &thread;
+  /// Of the result, which is one row for a sum of columns; and of a partial sum, which is padded.
+  std::array<int64_t, 2> shape, padded;
+  std::optional<OuterTiling> tiling;
+  int64_t partsInBlock;
+  Layout result, partials;
+};
+
+} // namespace mlir::gnn
+
+#endif

@@ -1,0 +1,200 @@
+"""Block kernels: matrix products, and the work around them, on tiles of rows."""
+
+import gnnc
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import (
+    LAYOUTS,
+    assert_close,
+    assert_matches_reference,
+    awkward_edges,
+    device_of,
+    results_and_gradients,
+    tf32_allowed,
+    values,
+)
+
+DTYPES = [torch.bfloat16, torch.float16, torch.float32]
+NODES = 37
+
+
+@pytest.fixture(params=["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    with tf32_allowed():
+        yield request.param
+
+
+def graph_of(rng, edges):
+    return gnnc.CscGraph.from_edges(awkward_edges(rng, NODES, NODES, edges), NODES)
+
+
+def sparse_weight(rng, rows, columns, dtype):
+    """About two signs in each row and column, so that tensor cores round nothing."""
+    weight = np.zeros((rows, columns))
+    length = max(rows, columns)
+    for _ in range(2):
+        places = rng.permutation(length) % rows, rng.permutation(length) % columns
+        weight[places] = rng.choice([-1, 1], length)
+    return torch.tensor(weight, dtype=dtype, requires_grad=True)
+
+
+def blocks_in(function, target, *arguments):
+    placed = [argument.to(device_of(target)) for argument in arguments]
+    return gnnc.jit(function, target=target).mlir(*placed, stage="simplified").count("gnn.block ")
+
+
+def edge_network(g, x, e, w1, b1, w2, b2):
+    hidden = F.linear(torch.cat([e, g.src(x), g.dst(x)], -1), w1, b1).relu()
+    message = hidden @ w2 + b2
+    return g.sum(message), message
+
+
+def edge_network_inputs(dtype, widths, edges=300, seed=0):
+    rng = np.random.default_rng(seed)
+    features, hidden, out = widths
+    return (
+        graph_of(rng, edges),
+        values(rng, NODES, features, dtype=dtype),
+        values(rng, edges, features, dtype=dtype),
+        sparse_weight(rng, hidden, 3 * features, dtype),
+        values(rng, hidden, dtype=dtype),
+        sparse_weight(rng, hidden, out, dtype),
+        values(rng, out, dtype=dtype),
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("widths", [(32, 32, 32), (7, 50, 3), (64, 40, 72)], ids=str)
+def test_an_edge_network_of_any_width(target, dtype, widths):
+    arguments = edge_network_inputs(dtype, widths)
+    assert blocks_in(edge_network, target, *arguments) >= 2
+    assert_matches_reference(edge_network, target, *arguments)
+
+
+@pytest.mark.parametrize("edges", [0, 1, 127, 128, 129, 1100])
+def test_any_number_of_tiles(target, edges):
+    rng = np.random.default_rng(edges)
+    _, *arguments = edge_network_inputs(torch.bfloat16, (8, 40, 16), max(edges, 20))
+    arguments[1] = values(rng, edges, 8, dtype=torch.bfloat16)
+    g = gnnc.CscGraph.from_edges(torch.tensor(rng.integers(0, NODES, (2, edges))), NODES)
+    assert_matches_reference(edge_network, target, g, *arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+def test_rows_anywhere_in_memory(target, dtype, layout):
+    arguments = edge_network_inputs(dtype, (16, 24, 20), edges=150)
+    assert_matches_reference(edge_network, target, *arguments, layout=layout)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_row_that_is_not_finite_spoils_only_itself(target, dtype):
+    def network(x, w1, w2):
+        return (x @ w1).tanh() @ w2
+
+    rng = np.random.default_rng(0)
+    x = values(rng, 130, 10, dtype=dtype, grad=False)
+    x[5, 9], x[-1, 0] = torch.nan, torch.inf
+    weights = [values(rng, *shape, dtype=dtype, grad=False) for shape in [(10, 19), (19, 5)]]
+    weights[0][0] = 1
+    assert blocks_in(network, target, x, *weights) == 1
+    (result,) = results_and_gradients(network, target, (x, *weights))
+    assert (~result.isfinite()).any(1).nonzero().flatten().tolist() == [5]
+
+
+def test_float32_stays_with_the_library_unless_tf32_is_allowed(target):
+    with tf32_allowed(False):
+        assert blocks_in(edge_network, target, *edge_network_inputs(torch.float32, (8, 8, 8))) == 0
+
+
+ACTIVATIONS = [F.silu, F.gelu, torch.tanh, F.softplus, torch.sigmoid, F.elu]
+
+
+class RandomNetwork:
+    """Layers on edges and then on nodes. Each has a kind, a width and an activation by chance."""
+
+    def __init__(self, seed, widest):
+        self.rng = rng = np.random.default_rng(seed)
+        self.dtype = DTYPES[seed % len(DTYPES)]
+        self.choices = [w for w in (3, 8, 17, 32, 48, 64, 70, 96, 128, 192, 256) if w <= widest]
+        self.weights = []
+        self.widths = rng.choice(self.choices, 2)
+        self.on_edges, width = self.layers(self.widths[1] + 2 * self.widths[0])
+        self.on_nodes, _ = self.layers(self.widths[0] + width)
+
+    def add_weight(self, *shape):
+        scale = shape[0] ** -0.5 if len(shape) == 2 else 0.5
+        weight = torch.tensor(self.rng.normal(0, scale, shape), dtype=self.dtype)
+        self.weights.append(weight.requires_grad_(bool(self.rng.random() < 0.9)))
+        return len(self.weights) - 1
+
+    def layers(self, width):
+        layers = []
+        for _ in range(self.rng.integers(1, 5)):
+            layer, width = self.layer(int(width))
+            layers.append(layer)
+        return layers, width
+
+    def layer(self, width):
+        kind = self.rng.choice(["plain", "plain", "norm", "rms", "gate", "residual", "softmax"])
+        out = width if kind == "residual" else int(self.rng.choice(self.choices[kind == "norm" :]))
+        activation = ACTIVATIONS[self.rng.integers(len(ACTIVATIONS))]
+        columns = 2 * out if kind == "gate" else out
+        matrix, bias, gain = (self.add_weight(*s) for s in [(width, columns), (columns,), (out,)])
+
+        def apply(h, weights):
+            y = h @ weights[matrix] + weights[bias]
+            if kind == "norm":
+                y = F.layer_norm(y, (out,))
+            elif kind == "rms":
+                y = y * ((y * y).mean(-1, keepdim=True) + 1).rsqrt()
+            elif kind == "softmax":
+                y = y.softmax(-1) * out**0.5
+            elif kind == "gate":
+                y = y[:, :out] * activation(y[:, out:])
+            else:
+                y = activation(y)
+            y = y * (1 + weights[gain])
+            return h + y if kind == "residual" else y
+
+        return apply, out
+
+    def arguments(self, edges):
+        sizes = zip((NODES, edges), self.widths, strict=True)
+        states = [values(self.rng, *shape, dtype=self.dtype) for shape in sizes]
+        return graph_of(self.rng, edges), *states, *self.weights
+
+    def run(self, g, x, e, *weights):
+        e = torch.cat([e, g.src(x), g.dst(x)], -1)
+        for layer in self.on_edges:
+            e = layer(e, weights)
+        x = torch.cat([x, g.mean(e)], -1)
+        for layer in self.on_nodes:
+            x = layer(x, weights)
+        return x, e
+
+
+def check_random_network(seed, target, widest, edges):
+    network = RandomNetwork(seed, widest)
+    arguments = network.arguments(edges)
+    actual = results_and_gradients(network.run, target, arguments)
+    expected = results_and_gradients(network.run, "reference", arguments, torch.float64)
+    # Each product rounds its factors, to 8 bits or 11. Such errors add up as a random walk does.
+    rounding = 2.0 ** (-8 if network.dtype == torch.bfloat16 else -11)
+    products = 2 * (len(network.on_edges) + len(network.on_nodes))
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_close(got, wanted, 4 * rounding * products**0.5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks(target, seed):
+    check_random_network(seed, target, widest=70, edges=270)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(100, 136))
+def test_wide_random_networks_on_many_tiles(seed):
+    with tf32_allowed():
+        check_random_network(seed, "cuda", widest=256, edges=2000)
