@@ -19,6 +19,7 @@ class Work(NamedTuple):
     gathers: float = 0  # rows that are read for each edge, which a cache may serve
     upload: float = 0
     products: float = 0  # floating-point operations of matrix products
+    half_products: float = 0  # the same, of 16-bit factors
 
     def times(self, count: float) -> "Work":
         return Work(*(part * count for part in self))
@@ -71,6 +72,15 @@ def _product_rate(device: str, tf32: bool) -> float:
 
 
 @functools.cache
+def _half_product_rate(device: str) -> float:
+    """A CPU multiplies 16-bit numbers in float32."""
+    if device == "cpu":
+        return _product_rate(device, False)
+    factor = torch.randn(8192, 8192, device=device, dtype=torch.bfloat16)
+    return 2 * len(factor) ** 3 / _best_ms(lambda: factor @ factor, device)
+
+
+@functools.cache
 def _byte_rates(device: str) -> tuple[float, float, float]:
     source = torch.randn(1 << (27 if device == "cuda" else 25), device=device)
     copy = torch.empty_like(source)
@@ -84,7 +94,8 @@ def _byte_rates(device: str) -> tuple[float, float, float]:
 
 def rates(device: str, tf32: bool) -> Work:
     """How much of each the machine does in a millisecond."""
-    return Work(*_byte_rates(device), _product_rate(device, tf32 and device == "cuda"))
+    products = _product_rate(device, tf32 and device == "cuda"), _half_product_rate(device)
+    return Work(*_byte_rates(device), *products)
 
 
 def floor(work: Work, device: str, tf32: bool) -> tuple[float, str]:

@@ -59,6 +59,7 @@ def _measure_peer(
     errors = {name: _relative_error(part, expected[name]) for name, part in _parts(call()).items()}
     row["errors"][peer] = errors
     is_float32 = all(part.dtype == torch.float32 for part in expected.values())
+    is_float32 &= not case.work.half_products
     tolerance = 2e-2 if not is_float32 else 5e-3 if case.tf32 and device == "cuda" else 1e-4
     if large := {name: error for name, error in errors.items() if not error < tolerance}:
         # Timed all the same: a peer may round more often, or break ties differently.
@@ -68,14 +69,27 @@ def _measure_peer(
     row["peers"][peer] = case.timer(call, device)
 
 
+def _set_up(make: Callable[[], Case]) -> Case:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    case = make()
+    torch.backends.cuda.matmul.allow_tf32 = case.tf32
+    return case
+
+
+def fill_caches(make: Callable[[], Case]) -> None:
+    """Leaves torch.compile's kernels on disk, where a later run finds them."""
+    for peer, set_up in _set_up(make).peers.items():
+        if peer.startswith("torch.compile"):
+            set_up()()
+            _release_memory()
+
+
 def measure(make: Callable[[], Case], device: str, skipped: list[str], profile: bool) -> Row:
     gc.unfreeze()
     _release_memory()
     gc.freeze()  # or else each peer's collection would visit all of torch again
     compilations = gnnc.stats().compilations
-    torch.backends.cuda.matmul.allow_tf32 = False
-    case = make()
-    torch.backends.cuda.matmul.allow_tf32 = case.tf32
+    case = _set_up(make)
     row: Row = {**case.notes, "tf32": case.tf32 and device == "cuda"}
     row |= {key: {} for key in ("peers", "peer_extra_bytes", "errors", "differs", "failed")}
     _measure_ours(row, case, device, gnnc.stats().compilations == compilations)

@@ -18,7 +18,7 @@ import gnnc
 import torch
 import workloads
 from cases import all_cases
-from measure import Row, measure
+from measure import Row, fill_caches, measure
 from timing import spare_page_faults
 
 
@@ -70,9 +70,10 @@ def _print_mean(prefix: str, rows: list[Row]) -> None:
 
 
 def _print_rates(device: str) -> None:
-    memory, gathers, upload, products = (rate / 1e6 for rate in floors.rates(device, False))
+    memory, gathers, upload, products, half = (rate / 1e6 for rate in floors.rates(device, False))
+    tf32 = floors.rates(device, True).products / 1e6
     print(f"GB/s: copy {memory:.0f}, cached gathers {gathers:.0f}, upload {upload:.1f}", end="; ")
-    print(f"GFLOP/s: {products:.0f}, with TF32 {floors.rates(device, True).products / 1e6:.0f}")
+    print(f"GFLOP/s: {products:.0f}, with TF32 {tf32:.0f}, in bfloat16 {half:.0f}")
 
 
 def _setting(device: str) -> dict[str, str]:
@@ -95,6 +96,12 @@ def main() -> None:
     parser.add_argument(
         "--graph", choices=workloads.SHAPES, help="run every layer, on this graph alone"
     )
+    parser.add_argument("--small", action="store_true", help="shrink the applications, as a check")
+    parser.add_argument(
+        "--fill-caches",
+        action="store_true",
+        help="only call each compiled peer once, which several processes may do at a time",
+    )
     parser.add_argument("--profile", action="store_true", help="list the kernels of gnnc's call")
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu"
@@ -108,10 +115,14 @@ def main() -> None:
     torch.autograd.set_multithreading_enabled(False)
     warnings.filterwarnings("ignore", "Sparse")
 
-    cases = all_cases(options.device, options.graph)
+    cases = all_cases(options.device, options.graph, options.small)
     chosen = {name: make for name, make in cases if name.startswith(tuple(options.only))}
     if not chosen:
         parser.error(f"no case begins with {' or '.join(options.only)}")
+    if options.fill_caches:
+        for make in chosen.values():
+            fill_caches(make)
+        return
     setting, rows = _setting(options.device), []
     print(*setting.values(), "synthetic inputs", sep="; ")
     # torch loads the loss's kernels at their first use, which is no part of gnnc's first call.

@@ -82,6 +82,15 @@ def graph(name: str, seed: int = 0, device: str = "cuda") -> Workload:
     return _from_edges(shuffle[src], shuffle[dst], nodes, nodes)
 
 
+def mesh(nodes: int, degree: int, reach: int, device: str = "cuda") -> Workload:
+    """Each node has `degree` sources, whose numbers are within `reach` of its own."""
+    generator = torch.Generator(device).manual_seed(0)
+    dst = torch.arange(nodes, device=device).repeat_interleave(degree)
+    most = min(reach, nodes) - 1
+    steps = torch.randint(-most, most, dst.shape, device=device, generator=generator)
+    return _from_edges((dst + steps + (steps >= 0)) % nodes, dst, nodes, nodes)
+
+
 class Neighbourhood(NamedTuple):
     """`edge_index` names places in `nodes`. Both are in the order of the hops."""
 

@@ -2,24 +2,27 @@
 
 from . import (
     aggregation,
+    atoms,
     cudnn,
     dense,
     launches,
     layers,
     loads,
+    meshes,
     models,
     recurrence,
     search,
     snapshots,
     steps,
+    user_models,
 )
 from .base import Case, Cases
 
 __all__ = ["Case", "all_cases"]
 
 
-def all_cases(device: str, graph: str | None = None) -> Cases:
-    """`graph` replaces the graphs of the layers' cases."""
+def all_cases(device: str, graph: str | None = None, small: bool = False) -> Cases:
+    """`graph` replaces the graphs of the layers' cases, and `small` shrinks the applications."""
     yield from aggregation.cases(device)
     yield from cudnn.cases(device)
     yield from dense.cases(device)
@@ -28,6 +31,10 @@ def all_cases(device: str, graph: str | None = None) -> Cases:
     yield from recurrence.cases(device)
     yield from snapshots.cases(device)
     yield from models.cases(device)
+    for applications in (meshes, atoms, user_models):
+        # At their full size they are too large for a CPU.
+        if small or device == "cuda":
+            yield from applications.cases(device, small)
     yield from search.cases(device)
     yield from loads.cases(device)
     # These come last, since one of their peers can leave the CUDA context unusable.

@@ -60,3 +60,30 @@ def forward_and_backward(
         return {"result": [y.detach()], "input gradient": [dx], "weight gradients": gradients}
 
     return call
+
+
+def from_cotangents(
+    forward: Callable[[], Sequence[torch.Tensor]],
+    inputs: Sequence[torch.Tensor],
+    weights: Sequence[torch.Tensor],
+) -> Call:
+    """Forward and backward from fixed cotangents, so that no loss is timed."""
+    cotangents: list[torch.Tensor] = []
+
+    def call() -> dict[str, Sequence[torch.Tensor]]:
+        results = forward()
+        if not cotangents:
+            generator = torch.Generator(results[0].device).manual_seed(1)
+            cotangents.extend(y.new_empty(y.shape).normal_(generator=generator) for y in results)
+        gradients = torch.autograd.grad(results, [*inputs, *weights], cotangents)
+        return {
+            "results": [y.detach() for y in results],
+            "input gradients": gradients[: len(inputs)],
+            "weight gradients": gradients[len(inputs) :],
+        }
+
+    return call
+
+
+def sum_by(index: torch.Tensor, count: int, rows: torch.Tensor) -> torch.Tensor:
+    return rows.new_zeros(count, *rows.shape[1:]).index_add_(0, index, rows)

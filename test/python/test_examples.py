@@ -69,3 +69,16 @@ def test_the_benchmark_agrees_with_its_peer(tmp_path):
     assert (row["case"], list(row["peers"])) == ("gat/cora", ["pyg"])
     assert set(row["errors"]["pyg"]) == {"result", "input gradient", "weight gradients"}
     assert not row["differs"]
+
+
+def test_the_applications_agree_with_torch_and_name_missing_peers(tmp_path):
+    cases = ["edge-network/70-tf32", "mace-conv/medium"]
+    options = "--small", "--skip-peer", "torch.compile", "--json", tmp_path / "rows"
+    finished = run("bench/run.py", "--device", "cpu", "--only", *cases, *options)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    rows = json.loads((tmp_path / "rows").read_text())
+    assert [row["case"] for row in rows] == cases
+    for row in rows:
+        assert set(row["errors"]["torch"]) == {"results", "input gradients", "weight gradients"}
+        assert not row["differs"]
+    assert "cuequivariance" in rows[1]["peers"] | rows[1]["failed"]
