@@ -24,6 +24,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Backpropagation.cpp
   Dialect/GNN/Transforms/Builders.cpp
   Dialect/GNN/Transforms/CheckpointScans.cpp
+  Dialect/GNN/Transforms/Checkpoints.cpp
   Dialect/GNN/Transforms/CudnnDerivatives.cpp
   Dialect/GNN/Transforms/DeferSums.cpp
   Dialect/GNN/Transforms/Differentiate.cpp

@@ -222,6 +222,20 @@ func.func @variable_c1(%x: tensor<3xf32>) {
 }
 
 // -----
+func.func @checkpoint_input_c1(%x: tensor<3xf32>) {
+  // expected-error @below {{(C1) needs}}
+  %0 = gnn.checkpoint_input 0, %x : tensor<3xf32> -> tensor<1x3xf32>
+  return
+}
+
+// -----
+func.func @checkpoint_c1(%x: tensor<3xf32>) {
+  // expected-error @below {{(C1) needs an input, and a result for each}}
+  %0 = gnn.checkpoint 0 (%x, %x) : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
 func.func @gradient_c1(%x: tensor<f32>) {
   // expected-error @below {{(C1) needs a seed for each output}}
   %0 = gnn.gradient of(%x) seeds() wrt(%x) : (tensor<f32>, tensor<f32>) -> tensor<f32>

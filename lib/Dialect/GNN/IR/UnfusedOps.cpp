@@ -405,6 +405,44 @@ LogicalResult VariableOp::verify() {
                                                                      : verifyTies(*this);
 }
 
+void CheckpointInputOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
+
+LogicalResult CheckpointInputOp::verify() {
+  return failed(verifyAlike(*this, getInput(), getResult(), "(C1)")) ? failure()
+                                                                     : verifyTies(*this);
+}
+
+void CheckpointOp::tieAxes(TieFn tie) {
+  for (auto [input, result] : llvm::zip_equal(getInputs(), getResults()))
+    tieAllBut(kMaxRank, input, result, tie);
+}
+
+LogicalResult CheckpointOp::verify() {
+  if (getInputs().empty() || getInputs().size() != getNumResults())
+    return emitOpError("(C1) needs an input, and a result for each");
+  for (auto [input, result] : llvm::zip_equal(getInputs(), getResults()))
+    if (failed(verifyAlike(*this, input, result, "(C1)")))
+      return failure();
+  return verifyTies(*this);
+}
+
+/// Drops the results that nothing uses, which would otherwise be computed and stored.
+LogicalResult CheckpointOp::canonicalize(CheckpointOp op, PatternRewriter &rewriter) {
+  SmallVector<Value> inputs, used;
+  for (auto [input, result] : llvm::zip_equal(op.getInputs(), op.getResults())) {
+    if (!result.use_empty()) {
+      inputs.push_back(input);
+      used.push_back(result);
+    }
+  }
+  if (used.empty() || used.size() == op.getNumResults())
+    return rewriter.notifyMatchFailure(op, "all results are used, or none");
+  auto fewer = CheckpointOp::create(rewriter, op.getLoc(), TypeRange(used), op.getId(), inputs);
+  rewriter.replaceAllUsesWith(used, fewer.getResults());
+  rewriter.eraseOp(op);
+  return success();
+}
+
 void GradientOp::tieAxes(TieFn tie) {
   for (auto [output, seed] : llvm::zip_equal(getOutputs(), getSeeds()))
     tieAllBut(kMaxRank, output, seed, tie);

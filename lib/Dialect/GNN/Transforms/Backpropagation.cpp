@@ -77,16 +77,23 @@ void requestResiduals(func::FuncOp function) {
   llvm::for_each(opsOf<ScanOp>(function), stackResiduals);
 }
 
-std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, ValueRange seeds,
-                                                ValueRange variables) {
+OperandRange operandsBehind(OpResult result) {
+  OperandRange operands = result.getOwner()->getOperands();
+  return isa<CheckpointOp>(result.getOwner()) ? operands.slice(result.getResultNumber(), 1)
+                                              : operands;
+}
+
+std::optional<SmallVector<Value>> findCotangents(Builder &b, ValueRange outputs, ValueRange seeds,
+                                                 ValueRange variables) {
   DenseSet<Value> active(variables.begin(), variables.end());
+  auto isActive = [&](Value value) { return active.contains(value); };
   SmallVector<Operation *> ops;
   for (Operation &op : llvm::make_range(b.getInsertionBlock()->begin(), b.getInsertionPoint())) {
     if (isa<StopGradientOp, SearchOp>(op) || llvm::none_of(op.getResults(), isFloat) ||
-        llvm::none_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
+        llvm::none_of(op.getOperands(), isActive))
       continue;
-    for (Value result : op.getResults())
-      if (isFloat(result))
+    for (OpResult result : op.getResults())
+      if (isFloat(result) && llvm::any_of(operandsBehind(result), isActive))
         active.insert(result);
     ops.push_back(&op);
   }
@@ -97,14 +104,15 @@ std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, 
   Location start = b.getLoc();
   for (Operation *op : llvm::reverse(ops)) {
     b.setLoc(op->getLoc());
-    if (isa<ScanOp>(op) || isCudnnCall(op)) {
+    if (isa<ScanOp, CheckpointOp>(op) || isCudnnCall(op)) {
       auto totals = llvm::map_to_vector(op->getResults(),
                                         [&](Value result) { return cotangents.total(result); });
-      auto isActive = [&](Value input) { return active.contains(input); };
       auto add = [&](Value input, Value share) { cotangents.add(input, share); };
       auto scan = dyn_cast<ScanOp>(op);
-      if (failed(scan ? scanPullback(b, scan, totals, isActive, add)
-                      : cudnnPullback(b, op, totals, add)))
+      auto end = dyn_cast<CheckpointOp>(op);
+      if (failed(scan  ? scanPullback(b, scan, totals, isActive, add)
+                 : end ? checkpointPullback(b, end, totals, variables, isActive, add)
+                       : cudnnPullback(b, op, totals, add)))
         return std::nullopt;
       continue;
     }
@@ -121,10 +129,17 @@ std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, 
   }
 
   b.setLoc(start);
-  return llvm::map_to_vector(variables, [&](Value variable) {
-    Value gradient = cotangents.total(variable);
-    return gradient ? gradient : buildZeros(b, variable.getType());
-  });
+  return llvm::map_to_vector(variables, [&](Value variable) { return cotangents.total(variable); });
+}
+
+std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, ValueRange seeds,
+                                                ValueRange variables) {
+  std::optional<SmallVector<Value>> gradients = findCotangents(b, outputs, seeds, variables);
+  if (gradients)
+    for (auto [variable, gradient] : llvm::zip_equal(variables, *gradients))
+      if (!gradient)
+        gradient = buildZeros(b, variable.getType());
+  return gradients;
 }
 
 } // namespace mlir::gnn

@@ -25,6 +25,14 @@ LogicalResult scanPullback(Builder &b, ScanOp scan, ValueRange cotangents,
                            function_ref<bool(Value)> isActive,
                            function_ref<void(Value input, Value share)> add);
 
+/// The same for the block that ends at `end`, which it computes again. `variables` are the sweep's.
+LogicalResult checkpointPullback(Builder &b, CheckpointOp end, ValueRange cotangents,
+                                 ValueRange variables, function_ref<bool(Value)> isActive,
+                                 function_ref<void(Value input, Value share)> add);
+
+/// The operands that `result` is computed from. A checkpoint passes each on by itself.
+OperandRange operandsBehind(OpResult result);
+
 /// Gives every `max` and `min` its winners, and has every scan stack its carries and its costly
 /// values. Those that no gradient reads are dropped later.
 void requestResiduals(func::FuncOp function);
@@ -35,6 +43,10 @@ void stackResiduals(ScanOp scan);
 /// if one of them has no derivative.
 std::optional<SmallVector<Value>> backpropagate(Builder &b, ValueRange outputs, ValueRange seeds,
                                                 ValueRange variables);
+
+/// The same, with null for a variable that no cotangent reaches.
+std::optional<SmallVector<Value>> findCotangents(Builder &b, ValueRange outputs, ValueRange seeds,
+                                                 ValueRange variables);
 
 } // namespace mlir::gnn
 

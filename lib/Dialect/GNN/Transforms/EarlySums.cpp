@@ -264,7 +264,8 @@ bool multipliesOnEdges(func::FuncOp function) {
 } // namespace
 
 void sumInForward(func::FuncOp forward, func::FuncOp backward) {
-  if (!multipliesOnEdges(backward))
+  // An early sum would be a value of a checkpointed block that forward keeps.
+  if (!multipliesOnEdges(backward) && backward.getOps<CheckpointOp>().empty())
     EarlySums(forward, backward).run();
 }
 

@@ -175,6 +175,7 @@ bool isGoodKernel(AggregateOp merged, AggregateOp a, AggregateOp b) {
 }
 
 /// The ops between the two that depend on `first`, or nothing if `second` depends on one of them.
+/// Nothing either if a checkpointed block ends there, since two blocks' values would live at once.
 std::optional<SetVector<Operation *>> findDependents(AggregateOp first, AggregateOp second) {
   SetVector<Operation *> dependents;
   auto usesDependent = [&](Operation *op) {
@@ -182,9 +183,12 @@ std::optional<SetVector<Operation *>> findDependents(AggregateOp first, Aggregat
       return dependents.contains(operand.getDefiningOp());
     });
   };
-  for (Operation *op = first->getNextNode(); op != second; op = op->getNextNode())
+  for (Operation *op = first->getNextNode(); op != second; op = op->getNextNode()) {
+    if (isa<CheckpointOp>(op))
+      return std::nullopt;
     if (usesDependent(op) || llvm::is_contained(first->getUsers(), op))
       dependents.insert(op);
+  }
   if (usesDependent(second))
     return std::nullopt;
   return dependents;

@@ -39,7 +39,7 @@ std::optional<Home> Homes::infer(Operation *op) {
     return hasFewerNodes ? std::optional(home) : std::nullopt;
   }
   auto map = dyn_cast<MapOp>(op);
-  if (isPinned(op) || isa<VariableOp>(op) ||
+  if (isPinned(op) || isa<VariableOp, CheckpointInputOp>(op) ||
       !(isView(op) || isa<MapOp, LinearOp, ConcatOp, CollapseOp>(op)) ||
       (map && !withPoles && llvm::any_of(*map.getBody(), hasPoles)))
     return std::nullopt;

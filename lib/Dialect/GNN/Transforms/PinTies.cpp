@@ -26,7 +26,7 @@ bool isCompared(Value extreme) {
     if (auto map = dyn_cast<MapOp>(user);
         map && llvm::any_of(map.getOps<arith::CmpFOp>(), comparesTwoValues))
       return true;
-    if (passesElementsOn(user))
+    if (passesElementsOn(user) || isa<CheckpointOp>(user))
       users.insert(user->user_begin(), user->user_end());
   }
   return false;

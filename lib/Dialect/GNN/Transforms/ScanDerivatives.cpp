@@ -37,30 +37,45 @@ static SetVector<Value> findVarying(ScanOp scan, function_ref<bool(Value)> isAct
       Operation *user = use.getOwner();
       if (isa<YieldOp>(user) && use.getOperandNumber() < scan.getCarries().size())
         varying.insert(scan.getCurrent()[use.getOperandNumber()]);
-      if (passesGradients(user))
-        varying.insert_range(llvm::make_filter_range(user->getResults(), isFloat));
+      for (OpResult result : user->getResults())
+        if (passesGradients(user) && isFloat(result) &&
+            llvm::is_contained(operandsBehind(result), use.get()))
+          varying.insert(result);
     }
   }
   return varying;
 }
 
 /// Those of them that a cotangent reaches. Zeros in place of the others could meet an infinite
-/// derivative, and give NaN.
+/// derivative, and give NaN. The search goes through inner scans, and lists their values too.
 static SetVector<Value> findReached(ScanOp scan, ValueRange cotangents,
                                     const SetVector<Value> &varying) {
   SetVector<Value> reached;
   auto reach = [&](Value value) {
-    if (varying.contains(value))
+    bool isInner = value.getParentBlock() != scan.getBody();
+    if (isInner ? isFloat(value) : varying.contains(value))
       reached.insert(value);
   };
   for (auto [yielded, cotangent] : llvm::zip_equal(scan.getYielded(), cotangents))
     if (cotangent)
       reach(yielded);
   for (size_t next = 0; next < reached.size(); ++next) {
-    if (Operation *op = reached[next].getDefiningOp())
-      llvm::for_each(op->getOperands(), reach);
-    else if (auto argument = cast<BlockArgument>(reached[next]); scan.isCarry(argument))
-      reach(scan.getNext()[argument.getArgNumber()]);
+    if (auto argument = dyn_cast<BlockArgument>(reached[next])) {
+      auto owner = cast<ScanOp>(argument.getOwner()->getParentOp());
+      if (owner.isCarry(argument))
+        reach(owner.getNext()[argument.getArgNumber()]);
+      if (owner != scan)
+        reach(owner.getOuter(argument));
+      continue;
+    }
+    auto result = cast<OpResult>(reached[next]);
+    unsigned index = result.getResultNumber();
+    // After no steps, a carry's result is its initial value.
+    if (auto inner = dyn_cast<ScanOp>(result.getOwner()))
+      reach(index < inner.getCarries().size() ? inner.getCurrent()[index]
+                                              : inner.getYielded()[index]);
+    else if (passesGradients(result.getOwner()))
+      llvm::for_each(operandsBehind(result), reach);
   }
   return reached;
 }

@@ -9,7 +9,8 @@
 namespace mlir::gnn {
 
 bool isView(Operation *op) {
-  return isa_and_nonnull<BroadcastOp, SliceOp, ReshapeOp, StopGradientOp, VariableOp>(op);
+  return isa_and_nonnull<BroadcastOp, SliceOp, ReshapeOp, StopGradientOp, VariableOp,
+                         CheckpointInputOp>(op);
 }
 
 Value graphOfEdges(Value tensor) {
@@ -80,11 +81,12 @@ GatherOp findHeavyGather(CollapseOp op) {
 static bool feedsMemory(Value value, bool isCheapTable) {
   return llvm::any_of(value.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (isa<ReshapeOp, StopGradientOp, VariableOp>(user))
+    if (isa<ReshapeOp, StopGradientOp, VariableOp, CheckpointInputOp>(user))
       return feedsMemory(user->getResult(0), isCheapTable);
     if (isa<LinearOp>(user))
       return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
-    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp>(user) ||
+    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp, CheckpointOp>(
+               user) ||
            isCudnnCall(user) || (isa<GatherOp>(user) && !isCheapTable);
   });
 }
@@ -96,7 +98,8 @@ bool feedsMemory(Value value) {
 
 bool isWorthSaving(Value value) {
   Operation *op = value.getDefiningOp();
-  if (op->hasAttr(kStoredAttr) || isa<ReduceOp, OuterSumOp, EdgeSoftmaxOp, ScanOp, SearchOp>(op) ||
+  if (op->hasAttr(kStoredAttr) ||
+      isa<ReduceOp, OuterSumOp, EdgeSoftmaxOp, ScanOp, SearchOp, CheckpointOp>(op) ||
       isCudnnCall(op))
     return true;
   if (isa<LinearOp>(op) && !op->hasAttr(kFusedAttr))

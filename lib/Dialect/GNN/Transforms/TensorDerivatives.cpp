@@ -173,7 +173,7 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       })
       .Case([&](ReshapeOp) { return buildReshape(b, cotangent, shapeOf(type)); })
       .Case([&](ResizeOp op) { return b.createOrFold<ResizeOp>(type, cotangent, op.getAxis()); })
-      .Case([&](VariableOp) { return cotangent; })
+      .Case<VariableOp, CheckpointInputOp>([&](auto) { return cotangent; })
       .Case([&](OuterSumOp op) {
         return LinearOp::create(b, type, op->getOperand(1 - operand), cotangent, operand == 0);
       })

@@ -380,6 +380,34 @@ def GNN_GradientOp : GNN_UnfusedOp<"gradient", [AttrSizedOperandSegments]> {
   }];
 }
 
+def GNN_CheckpointInputOp : GNN_UnfusedOp<"checkpoint_input"> {
+  let summary = "The input, as the block that ends at `gnn.checkpoint` of the same `id` reads it";
+  let description = [{ (C1) The shape and the element type are kept. }];
+  let arguments = (ins I64Attr:$id, GNN_FloatTensor:$input);
+  let results = (outs GNN_FloatTensor:$result);
+  let assemblyFormat = "$id `,` $input attr-dict `:` type($input) `->` type($result)";
+}
+
+def GNN_CheckpointOp : GNN_UnfusedOp<"checkpoint"> {
+  let summary = "The inputs, as the results of a block that a gradient computes again";
+  let description = [{
+    ```mlir
+    %in = gnn.checkpoint_input 0, %x : tensor<?x8xf32> -> tensor<?x8xf32>
+    %out = gnn.linear %in, %w : tensor<?x8xf32>, tensor<8x8xf32> -> tensor<?x8xf32>
+    %y = gnn.checkpoint 0 (%out) : (tensor<?x8xf32>) -> tensor<?x8xf32>
+    ```
+    The block is the ops that lead here from a `gnn.checkpoint_input` of the same `id`. A gradient
+    keeps none of their values. No rewrite moves work across either op, so what the rewrites make of
+    a block is still between them.
+
+    (C1) Each input has a result of its shape and element type.
+  }];
+  let arguments = (ins I64Attr:$id, Variadic<GNN_FloatTensor>:$inputs);
+  let results = (outs Variadic<GNN_FloatTensor>:$results);
+  let assemblyFormat = "$id ` ` `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+  let hasCanonicalizeMethod = 1;
+}
+
 //===------------------------------------------------------------------------------------------===//
 // Scalar ops that arith and math lack
 //===------------------------------------------------------------------------------------------===//

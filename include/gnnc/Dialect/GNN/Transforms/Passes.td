@@ -84,6 +84,19 @@ def CheckpointScansPass : GNN_Pass<"gnn-checkpoint-scans"> {
   }];
 }
 
+def DropCheckpointsPass : GNN_Pass<"gnn-drop-checkpoints"> {
+  let summary = "Remove the ops that bound checkpointed blocks, once they have served";
+  let description = [{
+    A program without gradients needs none of them. In others, `gnn.checkpoint_input` keeps a
+    recomputation from being taken for a common subexpression, so it goes just before fusion.
+    `gnn.checkpoint` has the block's results stored, and no kernels merge across it, so it goes after.
+  }];
+  let options = [
+    Option<"inputs", "inputs", "bool", "false", "Remove every `gnn.checkpoint_input`">,
+    Option<"results", "results", "bool", "false", "Remove every `gnn.checkpoint`">
+  ];
+}
+
 def SinkReshapesPass : GNN_Pass<"gnn-sink-reshapes"> {
   let summary = "Move reshapes that join axes past maps and reductions";
   let description = [{
