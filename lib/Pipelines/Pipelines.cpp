@@ -13,8 +13,10 @@
 namespace mlir::gnn {
 
 static void addFusion(OpPassManager &functions) {
+  functions.addPass(createDropCheckpointsPass({.inputs = true}));
   functions.addPass(createOutlineKernelsPass());
   functions.addPass(createMergeKernelsPass());
+  functions.addPass(createDropCheckpointsPass({.results = true}));
 }
 
 static void addCleanUp(OpPassManager &functions) {
@@ -67,6 +69,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     // The reference takes the program as it was written, so that it checks these rewrites too. It
     // saves no residuals either, since they would be rounded to their types.
     bool rewrites = target.kind != Target::Kind::Reference;
+    functions().addPass(createDropCheckpointsPass({.inputs = !rewrites, .results = !rewrites}));
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
       addRewrites(functions());

@@ -106,8 +106,8 @@ private:
     DenseSet<Value> placed;
     for (OpOperand &use : block.getTerminator()->getOpOperands()) {
       Value root = use.get();
-      while (auto reshape = root.getDefiningOp<ReshapeOp>())
-        root = reshape.getInput();
+      while (isa_and_nonnull<ReshapeOp, CheckpointOp>(root.getDefiningOp()))
+        root = root.getDefiningOp()->getOperand(cast<OpResult>(root).getResultNumber());
       if (isa<BlockArgument>(root) || root.getDefiningOp<DegreeOp>() || isComputedOnRead(root) ||
           !placed.insert(root).second)
         copy(use);
@@ -136,7 +136,8 @@ private:
     }
     if (auto linear = dyn_cast<LinearOp>(op); linear && storesFusedProduct(linear))
       return false;
-    if (!isa<GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ScanOp, SearchOp>(op) &&
+    if (!isa<GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ScanOp, SearchOp, CheckpointOp>(
+            op) &&
         !isCudnnCall(op) && !isReadByScansInPlace(op))
       return isa<AggregateOp, DegreeOp, IotaOp>(op);
     op->removeAttr(kFusedAttr);
@@ -252,7 +253,7 @@ private:
 bool needsExpanding(Operation &op) {
   if (auto collapse = dyn_cast<CollapseOp>(op))
     return !CollapsedAxes(collapse).fitOneKernel();
-  if (isa<EdgeSoftmaxOp, StopGradientOp, VariableOp, GradientOp>(op))
+  if (isa<EdgeSoftmaxOp, StopGradientOp, VariableOp, GradientOp, CheckpointInputOp>(op))
     return true;
   auto reduce = dyn_cast<ReduceOp>(op);
   return reduce && reduce.getReducer() == Reducer::Mean;
