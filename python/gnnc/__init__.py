@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._agg_simple import agg_simple, is_gnn_agg_simple_available
+from ._checkpoint import checkpoint
 from ._cuda_function import cuda_function
 from ._doubts import check
 from ._functions import (
@@ -95,6 +96,7 @@ __all__ = [
     "broadcast_to",
     "ceil",
     "check",
+    "checkpoint",
     "clip",
     "concat",
     "cos",

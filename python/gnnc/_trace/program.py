@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._dtypes import FLOATS, DType
 from .._locations import Location
+from .checkpoints import with_bounds
 from .dims import Dim
 
 MLIR_TYPES: dict[DType, str] = {
@@ -66,6 +67,7 @@ class Operation(NamedTuple):
     location: Location | None = None
     loop: "Loop | None" = None
     sizes: Sequence[Dim] = ()
+    blocks: tuple[int, ...] = ()  # the checkpointed blocks around it, from the outermost in
 
     @property
     def kind(self) -> str:
@@ -223,11 +225,12 @@ class Program:
             for index, node in enumerate(self.results)
         )
         attributes = " attributes {gnn.tf32}" * tf32
-        names = ", ".join(node.name for node in self.results)
+        operations, results = with_bounds(self.operations, self.results, itertools.count())
+        names = ", ".join(node.name for node in results)
         return "\n".join(
             [
                 f"func.func @{quote(self.name)}({parameters}) -> ({marked}){attributes} {{",
-                *(self._line(op, {}, 0) for op in self.operations),
+                *(self._line(op, {}, 0) for op in operations),
                 f"  return {names} : {', '.join(map(self._type, self.results))}",
                 "}\n",
             ]

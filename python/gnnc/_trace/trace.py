@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._imported import imported_torch
 from .._locations import Location, in_traced_function
 from .._snapshots import Snapshots
 from .._tracing import state
+from .checkpoints import open_blocks
 from .dims import Dim, hint_of
 from .program import Loop, Node, Operation, Program, needed_for, quote, walk
 from .refusals import refuse_custom_backward, watching_custom_functions
@@ -183,6 +185,7 @@ class Tracer:
         self._substitutes = substitutes
         self._contents: dict[int, int | None] = {}
         self._operations: list[Operation] = []
+        self._blocks: dict[FrameType, int] = {}
         self._numbered = 0
         self._key: Traced | None = None
 
@@ -275,9 +278,9 @@ class Tracer:
         for operand in operands:
             self.check_visible(operand)
         results = [self.local(dims, dtype) for dims, dtype in types]
-        self.adopt(
-            Operation(template, operands, results, region, in_traced_function(), loop, sizes)
-        )
+        blocks = tuple(self._blocks.setdefault(call, len(self._blocks)) for call in open_blocks())
+        location = in_traced_function()
+        self.adopt(Operation(template, operands, results, region, location, loop, sizes, blocks))
         return results
 
     def adopt(self, op: Operation) -> None:
@@ -493,3 +496,4 @@ class Tracer:
     def release(self) -> None:
         """A stand-in that the function has stored somewhere must not keep real arrays alive."""
         self.captured, self.constants, self._stand_ins, self._substitutes = [], {}, {}, {}
+        self._blocks = {}
