@@ -61,6 +61,15 @@ def test_forces_are_learned_with_one_compilation(device):
     assert "compilations after the first step: 0\n" in finished.stdout
 
 
+def test_a_mesh_graph_net_learns_diffusion(device, tmp_path):
+    options = "--steps", 200, "--blocks", 1, "--checkpoint", "--plot", tmp_path / "mesh.png"
+    finished = run("examples/mesh.py", "--device", device, *options)
+    assert finished.returncode == 0, finished.stderr
+    assert "200/200" in finished.stderr
+    assert float(re.search(r"([\d.]+)% of the true change", finished.stdout)[1]) < 30
+    assert (tmp_path / "mesh.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_benchmark_agrees_with_its_peer(tmp_path):
     options = "--device", "cpu", "--graph", "cora", "--only", "gat/", "--json", tmp_path / "rows"
     finished = run("bench/run.py", *options)
