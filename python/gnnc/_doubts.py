@@ -29,9 +29,9 @@ CHECKS = "#checks"
 NO_COUNTS = (0, 0, 0)
 
 _STALE = (
-    "a tensor of indices, edges or labels was written in a way that torch does not count (through "
-    ".data, by another library or by a CUDA graph's replay), after gnnc had prepared it; call "
-    "torch.autograd.graph.increment_version(tensor) after such a write"
+    "a tensor of indices, edges, labels or edge weights was written in a way that torch does not "
+    "count (through .data, by another library or by a CUDA graph's replay), after gnnc had "
+    "prepared it; call torch.autograd.graph.increment_version(tensor) after such a write"
 )
 
 

@@ -9,6 +9,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from . import _doubts
+from ._backends import backend_of
 from ._graph import CscGraph
 from ._snapshots import Snapshots
 from ._topology import Topology
@@ -25,48 +27,34 @@ _MOST_DENSE_NODES = 256
 _LANCZOS_STEPS, _MOST_RESTARTS, _TOLERANCE = 48, 64, 1e-11
 _KEPT_ELEMENTS = 1 << 24
 _ADVICE = "set the cell's lambda_max to a number, such as its largest_eigenvalue(g, edge_weight)"
-_STALE = (
-    "an earlier call of this cell gave NaN, since its edge weights had been written through .data, "
-    "by another library or by a replay, and its lambda_max was for the old ones. Calls outside a "
-    f"CUDA graph now compare the weights first; or {_ADVICE}"
-)
-
-
-def _is_on_device(weight: Tensor) -> bool:
-    """Whether reading it would synchronise."""
-    return weight.is_cuda
 
 
 class _Known:
-    """A vector, and a copy of the weights that it was found for. Their version would miss a write
-    through `.data`, by another library or by a replay."""
+    """A vector, and the means to verify the weights that it was found for. Their version would miss
+    a write through `.data`, by another library or by a replay."""
 
     def __init__(self, vector: Tensor, weight: Tensor | None, owners: list[Tensor]) -> None:
         """`owners` are the tensors whose addresses are in its key."""
-        self.vector, self._owners = vector, list(map(weakref.ref, owners))
-        if weight is not None:
-            with torch.inference_mode(False):
-                # The copy is waited for, so any stream may use it.
-                self._weight = weight.to("cpu", copy=True).to(weight.device)
-                self._was_stale = torch.zeros(
-                    (), dtype=torch.bool, device="cpu", pin_memory=weight.is_cuda
-                )
+        self._vector, self._owners = vector, list(map(weakref.ref, owners))
+        self._doubts: list[_doubts.Doubt] = []
+        if weight is not None and weight.is_cuda:
+            self._witness = _doubts.Witness(backend_of(weight), [weight])
+            backend_of(weight).synchronize()  # so that any stream may verify it
+        elif weight is not None:
+            self._copy = weight.clone()
 
     def is_of(self, owners: list[Tensor]) -> bool:
         return all(a() is b for a, b in zip(self._owners, owners, strict=True))
 
-    def is_for(self, weight: Tensor) -> bool:
-        return torch.equal(weight, self._weight)
-
-    def vector_or_nan(self, weight: Tensor, is_capturing: bool) -> Tensor:
-        """It does not wait for the device."""
-        is_stale = (weight != self._weight).any()
-        if not is_capturing:  # or else freeing the flag could add an event to another capture
-            self._was_stale.copy_(is_stale, non_blocking=True)
-        return self.vector.masked_fill(is_stale, torch.nan)
-
-    def has_given_nan(self) -> bool:
-        return bool(self._was_stale)
+    def vector_for(self, weight: Tensor | None) -> Tensor | None:
+        """None for other weights. A GPU is not waited for, so there they give NaN, and a fault."""
+        if weight is None or not weight.is_cuda:
+            return self._vector if weight is None or torch.equal(weight, self._copy) else None
+        if not self._witness.vouches([weight], self._doubts):
+            return None
+        vector = self._vector.clone()
+        _doubts.after_call(backend_of(weight), self._doubts, [vector])
+        return vector
 
 
 class _Kept:
@@ -77,8 +65,6 @@ class _Kept:
         self.by_place: dict[Hashable, _Known] = {}
         self.captured: set[_Known] = set()
         """A CUDA graph may read these for as long as it may read the graph."""
-        self.trusts_versions = True
-        """Until weights are found to have been written without a new one."""
 
     def trim(self, vector_size: int, weight_size: int) -> None:
         sizes = (self.by_contents, vector_size), (self.by_place, vector_size + weight_size)
@@ -158,16 +144,8 @@ def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.d
     if known and known.is_of(owners):
         if is_capturing:
             kept.captured.add(known)
-        if weight is None:
-            return known.vector
-        if known.has_given_nan():
-            kept.trusts_versions = False
-            del kept.by_place[product, dtype, place]
-            raise RuntimeError(_STALE)
-        if is_capturing or (kept.trusts_versions and _is_on_device(weight)):
-            return known.vector_or_nan(weight, is_capturing)
-        if known.is_for(weight):
-            return known.vector
+        if (vector := known.vector_for(weight)) is not None:
+            return vector
     if is_capturing:
         raise ValueError(
             "lambda_max='exact' cannot be found during CUDA graph capture; call the cell once "

@@ -120,10 +120,8 @@ def test_the_eigenvalue_is_found_once_for_each_graph_and_weights(is_inside_jit, 
     assert solutions_after(g.reverse(), EDGES.flip(0), weight) == 3
 
 
-@pytest.mark.parametrize("is_on_device", [False, True])
 @torch.no_grad()
-def test_weights_that_are_written_without_a_new_version(is_on_device, device, monkeypatch):
-    monkeypatch.setattr(_spectrum, "_is_on_device", lambda _: is_on_device)
+def test_weights_that_are_written_without_a_new_version(device):
     reference, cell = make_cell("GConvGRU"), make_cell("GConvGRU").to(device)
     g, x, weight = graph_of(EDGES.to(device)), X.to(device), WEIGHT.to(device, copy=True)
 
@@ -131,14 +129,16 @@ def test_weights_that_are_written_without_a_new_version(is_on_device, device, mo
         expected = dense_cells.step(reference, EDGES, X, None, weight.cpu())[0]
         assert_close(cell(g, x, None, weight)[0].cpu(), expected)
 
+    def fail():
+        """The cell's own program raises the fault, if the GPU has posted it by then."""
+        assert cell(g, x, None, weight)[0].isnan().all()
+        gnnc.check()
+
     check(), check()
     weight.data[::2] *= 3
-    if is_on_device:
-        assert cell(g, x, None, weight)[0].isnan().all()
-        with pytest.raises(RuntimeError, match="an earlier call of this cell gave NaN"):
-            cell(g, x, None, weight)
-    check()
-    weight.data[::3] *= 2
+    if device == "cuda":
+        with pytest.raises(ValueError, match="increment_version"):
+            fail()
     check()
 
 

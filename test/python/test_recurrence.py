@@ -261,6 +261,11 @@ def test_in_a_cuda_graph():
     graph.replay()
     expected = dense_loop(make_cell("GConvGRU"), EDGES, XS, None, WEIGHT)
     assert_all_close([y.cpu() for y in results], expected)
+    weight[::2] *= 3
+    graph.replay()
+    assert results[0].isnan().all()
+    with pytest.raises(ValueError, match="increment_version"):
+        gnnc.check()
 
 
 @pytest.mark.parametrize(
