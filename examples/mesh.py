@@ -5,7 +5,6 @@ network then runs on its own predictions, on a larger plate than any that it has
 """
 
 import argparse
-import importlib.util
 import math
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import gnnc
 import torch
 from node_data import positive
+from plotting import parse_with_plot
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -160,13 +160,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", action="store_true", help="recompute blocks in backward")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--plot", type=Path, default=Path("mesh.png"), metavar="FILE")
-    parser.add_argument("--no-plot", dest="plot", action="store_const", const=None)
-    options = parser.parse_args()
-    if options.plot and not importlib.util.find_spec("matplotlib"):
-        parser.error("the plot needs matplotlib; install it, or pass --no-plot")
-    if options.plot and not options.plot.parent.is_dir():
-        parser.error(f"there is no folder {options.plot.parent} for the plot")
+    options = parse_with_plot(parser, "mesh.png")
 
     torch.manual_seed(options.seed)
     plate = random_plate(TEST_SIDE, options.device)

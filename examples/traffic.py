@@ -7,7 +7,6 @@ that comes before it chooses the epoch.
 
 import argparse
 import copy
-import importlib.util
 import math
 import time
 import zipfile
@@ -18,6 +17,7 @@ import gnnc
 import numpy as np
 import torch
 from node_data import positive
+from plotting import parse_with_plot
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -120,13 +120,7 @@ def main() -> None:
     parser.add_argument("--width", type=positive, default=32, help="of each sensor's state")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--plot", type=Path, default=Path("traffic.png"), metavar="FILE")
-    parser.add_argument("--no-plot", dest="plot", action="store_const", const=None)
-    options = parser.parse_args()
-    if options.plot and not importlib.util.find_spec("matplotlib"):
-        parser.error("the plot needs matplotlib; install it, or pass --no-plot")
-    if options.plot and not options.plot.parent.is_dir():
-        parser.error(f"there is no folder {options.plot.parent} for the plot")
+    options = parse_with_plot(parser, "traffic.png")
     try:
         roads = load(options.archive, options.device)
     except (OSError, EOFError, ValueError, TypeError, zipfile.BadZipFile) as error:
