@@ -179,7 +179,7 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       })
       .Case([&](ReshapeOp) { return buildReshape(b, cotangent, shapeOf(type)); })
       .Case([&](ResizeOp op) { return b.createOrFold<ResizeOp>(type, cotangent, op.getAxis()); })
-      .Case([&](VariableOp) { return cotangent; })
+      .Case<VariableOp, CheckpointInputOp>([&](auto) { return cotangent; })
       .Default(Value());
 }
 

@@ -42,7 +42,7 @@ static bool isStoredAnyway(Value value, const Products &waiting) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
     if (isa<LinearOp, OuterSumOp>(user))
       return !waiting.contains(user) && !user->hasAttr(kFusedAttr);
-    return isa<func::ReturnOp, GatherOp, ResizeOp, ScanOp, BlockOp>(user);
+    return isa<func::ReturnOp, GatherOp, ResizeOp, ScanOp, BlockOp, CheckpointOp>(user);
   });
 }
 
