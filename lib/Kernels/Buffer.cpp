@@ -182,6 +182,18 @@ Value Buffer::widen(Value bits) const {
         b, result, arith::BitcastOp::create(b, shapedAs(bits, element), bits).getResult());
   if (!element.isBF16())
     return bits;
+  if (auto vector = dyn_cast<VectorType>(bits.getType());
+      vector && vector.getNumElements() % 2 == 0 && k->onGpu()) {
+    // A register holds two. Taking its halves apart first would cost a third instruction.
+    Type i32 = b.getI32Type();
+    Value low = k->constant(i32, 16), high = k->constant(i32, -0x10000);
+    Value words =
+        LLVM::BitcastOp::create(b, KernelBuilder::vectorOf(i32, vector.getNumElements() / 2), bits);
+    Values halves;
+    for (Value word : k->elementsOf(words))
+      halves.append({arith::ShLIOp::create(b, word, low), arith::AndIOp::create(b, word, high)});
+    return arith::BitcastOp::create(b, result, k->vectorFrom(halves));
+  }
   Value wide = arith::ExtUIOp::create(b, shapedAs(bits, b.getI32Type()), bits);
   Value shifted = arith::ShLIOp::create(b, wide, k->constant(wide.getType(), 16));
   return arith::BitcastOp::create(b, result, shifted);

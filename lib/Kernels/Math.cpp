@@ -1,6 +1,7 @@
 // Every function reduces its argument exactly, and then sums a Taylor series until the next term is
 // below the last place. Minimax polynomials would be a term or two shorter, but these serve both
-// precisions, and can be checked by eye.
+// precisions, and can be checked by eye. Only a GPU's float32 tanh and erf, which run between
+// matrix products, are minimax fits.
 
 #include "Math.h"
 
@@ -23,6 +24,10 @@ Real series(Real x, int terms, function_ref<double(int)> coefficient) {
   for (int power = terms - 2; power >= 0; --power)
     total = total.times(x, x.constant(coefficient(power)));
   return total;
+}
+
+Real polynomial(Real x, ArrayRef<double> coefficients) {
+  return series(x, static_cast<int>(coefficients.size()), [&](int n) { return coefficients[n]; });
 }
 
 double inverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
@@ -79,15 +84,23 @@ Real log1p(Real x) {
   return result.but(sum.is(CmpFPredicate::OEQ, 1), x);
 }
 
-Real tanh(Real x) {
-  Real below = expm1(x.abs() * -2);
-  return (below / (below + 2)).apply<math::CopySignOp>(x);
-}
-
 Real logistic(Real x) {
   Real divisor = exp(-x) + 1;
   return x.hasApproximations() ? divisor.approximate("llvm.nvvm.rcp.approx.ftz.f")
                                : x.constant(1) / divisor;
+}
+
+Real tanh(Real x) {
+  Real size = x.abs();
+  if (!x.hasApproximations()) {
+    Real below = expm1(size * -2);
+    return (below / (below + 2)).apply<math::CopySignOp>(x);
+  }
+  Real square = size * size, cube = square * size;
+  Real rest = polynomial(square, {-0.333323747, 0.133087143, -0.0519716144, 0.0152268978});
+  Real near = cube.times(rest, size), share = logistic(size * -2);
+  Real far = share.times(-2, x.constant(1));
+  return near.but(size.is(CmpFPredicate::OGT, 0.625), far).apply<math::CopySignOp>(x);
 }
 
 Real softplus(Real x) {
@@ -112,6 +125,19 @@ Real sine(Real x, int quarters) {
   Real result = odd.but((quadrant + -2).abs().is(CmpFPredicate::OEQ, 1), even);
   Value isNegative = (quadrant + -2.5).abs().is(CmpFPredicate::OLT, 1);
   return result.but(isNegative, -result);
+}
+
+/// Beyond 1, the polynomial is the binary logarithm of what erf x lacks of 1.
+Real fittedErf(Real x) {
+  Real size = x.abs().atMost(4);
+  Real near = polynomial(x * x, {1.12837911, -0.37612325, 0.112801798, -0.0267113112, 0.0049175513,
+                                 -0.000563142239}) *
+              x;
+  Real lack = polynomial(size, {-0.00807501189, -1.59745169, -0.964129686, -0.114737101,
+                                0.0171146952, -0.00113879761})
+                  .approximate("llvm.nvvm.ex2.approx.ftz");
+  Real far = (-lack + 1).apply<math::CopySignOp>(x);
+  return near.but(size.is(CmpFPredicate::OGT, 1), far);
 }
 
 /// Up to 2, erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)),
@@ -168,7 +194,7 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::SinOp) { return sine(x, 0); })
       .Case([&](math::CosOp) { return sine(x, 1); })
       .Case([&](math::TanhOp) { return tanh(x); })
-      .Case([&](math::ErfOp) { return erf(x); })
+      .Case([&](math::ErfOp) { return x.hasApproximations() ? fittedErf(x) : erf(x); })
       .Case([&](math::PowFOp) { return pow(x, {&k, operands[1]}); })
       .Case([&](arith::RemFOp) { return truncatedRemainder(x, {&k, operands[1]}); })
       .Case<SingularOp, InfluenceOp>([&](auto) { return x.constant(0); })

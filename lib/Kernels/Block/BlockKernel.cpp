@@ -138,8 +138,8 @@ private:
     Index first = k.blockId();
     TileRows current = rowsOf(first), next = rowsOf(first + blocks);
     fillSlots(current, 0, [](const Slot &) { return true; });
-    for (auto [weight, offset] : plan.weights)
-      SharedWeight(thread, weight, advanced(k, shared, offset)).fill(layouts[weight]);
+    for (auto [product, offset] : plan.weights)
+      SharedWeight(thread, product, advanced(k, shared, offset)).fill(layouts[product.getWeight()]);
     k.barrier(false);
 
     // Indices are loaded two tiles ahead, since the loads that they steer are one tile ahead.
@@ -190,12 +190,12 @@ private:
         return access(tensor, rows, half, columnsOf(tensor) > 1 ? zero : 0);
       };
       auto slot = [&](Value tensor) { return slotOf(tensor, parity, zero); };
-      auto weight = [&](Value matrix) {
-        return SharedWeight(thread, matrix,
-                            advanced(k, shared, zero + plan.weights.lookup(matrix)));
+      auto weight = [&](LinearOp product) {
+        return SharedWeight(thread, product,
+                            advanced(k, shared, zero + *plan.placeOfWeight(product)));
       };
       values.beginSweep({row, slot, weight});
-      emitSweep(sweep, values, rows, slot);
+      emitSweep(sweep, values, rows, slot, zero);
       if (!sweep.outers.empty()) {
         k.barrier(false);
         for (OuterSumOp outer : sweep.outers) {
@@ -210,7 +210,7 @@ private:
   }
 
   void emitSweep(const Sweep &sweep, TileValues &values, const TileRows &rows,
-                 function_ref<SharedRows(Value)> slot) {
+                 function_ref<SharedRows(Value)> slot, Index zero) {
     auto groupsOf = [&](const Sink &sink) { return thread.tile.groupsOf(columnsOf(sink.value)); };
     int64_t groups = 0;
     std::vector<Progress> progress(sweep.sinks.size());
@@ -230,7 +230,7 @@ private:
           values.loadAhead(sink.value, ahead);
       for (auto [sink, state] : llvm::zip_equal(sweep.sinks, progress))
         if (group < groupsOf(sink))
-          feed(sink, state, group, values, rows);
+          feed(sink, state, group, values, rows, zero);
     }
     for (auto [sink, state] : llvm::zip_equal(sweep.sinks, progress)) {
       for (int64_t half = 0; sink.kind == Sink::Kind::RowReduction && half < 2; ++half) {
@@ -251,7 +251,7 @@ private:
   };
 
   void feed(const Sink &sink, Progress &state, int64_t group, TileValues &values,
-            const TileRows &rows) {
+            const TileRows &rows, Index zero) {
     int64_t columns = columnsOf(sink.value);
     auto piece = [&](int64_t half) {
       return k.splat(values.piece(sink.value, half, group),
@@ -267,7 +267,8 @@ private:
         state.rows[half].store(piece(half), group, rows.areReal[half]);
         break;
       case Sink::Kind::ColumnSum:
-        pair[half] = ifReal(piece(half), half);
+        pair[half] = half == 0 ? ifReal(piece(0), 0)
+                               : rows.areReal[1].select(k.add(pair[0], piece(1)), pair[0]);
         break;
       case Sink::Kind::RowReduction: {
         Reducer reducer = sink.result.getDefiningOp<CollapseOp>().getReducer();
@@ -277,7 +278,8 @@ private:
         break;
       }
       case Sink::Kind::Factor:
-        pair[half] = thread.rounded(values.words(sink.value, half, group, /*padsWithZeros=*/true));
+        pair[half] =
+            thread.asFactor(values.words(sink.value, half, group, /*padsWithZeros=*/true), zero);
         break;
       case Sink::Kind::Slot:
         state.slot->storeWords(
@@ -286,7 +288,7 @@ private:
       }
     }
     if (sink.kind == Sink::Kind::ColumnSum)
-      totals[sink.result]->addColumns(pair[0], pair[1], group);
+      totals[sink.result]->addColumns(pair[1], group);
     if (sink.kind == Sink::Kind::Factor)
       values.appendToFactor(sink.value, pair);
   }

@@ -52,6 +52,12 @@ Value TileThread::rounded(Value words) const {
   return tile.isTf32() ? asWords(roundForTf32(k, asBits(words))) : words;
 }
 
+Value TileThread::asFactor(Value words, Index zero) const {
+  if (tile.isTf32())
+    return rounded(words);
+  return arith::XOrIOp::create(k.ops(), words, k.splat(k.fromIndex(zero, k.ops().getI32Type()), 4));
+}
+
 Value TileThread::exchange(Value value, int64_t distance) const {
   return k.shuffleXor(value, k.constant(k.ops().getI32Type(), -1), distance);
 }

@@ -27,6 +27,12 @@ struct TileThread {
   /// Words as the tensor cores should get them.
   Value rounded(Value words) const;
 
+  /// The same as a product's left factor, in registers of their own. `zero` is not known to be 0.
+  ///
+  /// That instruction takes adjacent registers from both rows in turn, and a load or a store takes
+  /// those of one row. Were they the same values, ptxas would copy them again for each instruction.
+  Value asFactor(Value words, Index zero) const;
+
   /// The scalar of the lane whose number differs by the bits of `distance`. All lanes take part.
   Value exchange(Value value, int64_t distance) const;
 

@@ -11,9 +11,9 @@ namespace mlir::gnn {
 /// All 32 banks once. It holds the 8 x 8 matrix of 16-bit elements that `ldmatrix` reads.
 constexpr int64_t kLineBytes = 128, kPiece = TileShape::kPieceBytes, kWordBytes = 4;
 
-static Value loadShared(KernelBuilder &k, Value address, int64_t words) {
-  return LLVM::LoadOp::create(k.ops(), KernelBuilder::vectorOf(k.ops().getI32Type(), words),
-                              address, words * kWordBytes);
+static Value loadShared(KernelBuilder &k, Value address) {
+  return LLVM::LoadOp::create(k.ops(), KernelBuilder::vectorOf(k.ops().getI32Type(), 4), address,
+                              kPiece);
 }
 
 /// Each lane names one row of four matrices, and gets a word of each.
@@ -29,35 +29,20 @@ static Values loadMatrices(KernelBuilder &k, Value row, bool transposed) {
 // With 16 bits, a weight is 8 x 8 matrices of a line each. Column 8t + 2u + i of a group goes to
 // position 2t + i of the group's matrix u, and so does each row.
 //
-// With TF32 it is squares of 16 x 16, which have two rows in each line. Within a line, pieces swap
-// places by the row's number, and each piece has its elements in the order 0, 2, 1, 3.
+// With TF32 there is no transposing load, so a weight is laid out for one of its two uses. Each
+// square of 16 x 16 holds what the lanes load, in their order.
 //===------------------------------------------------------------------------------------------===//
 
-constexpr int64_t kSquareBytes = 8 * kLineBytes;
+constexpr int64_t kSetBytes = kWarpThreads * kPiece, kSquareBytes = 2 * kSetBytes;
 
-/// Where piece `piece` of row `4 * quarter + 2 * line + odd` of a TF32 square lies.
-static Index placeInSquare(Index quarter, Index line, Index odd, Index piece) {
-  Index swap = quarter * 2, lines = swap + line, place = (odd * 4 + piece) ^ swap;
-  Index start = lines * kLineBytes;
-  return start + place * kPiece;
-}
-
-SharedWeight::SharedWeight(const TileThread &thread, Value weight, Value start)
-    : thread(thread), weight(weight), start(start), rows(shapeOf(weight)[0].size),
-      columns(columnsOf(weight)), groupsAcross(thread.tile.groupsOf(columns)) {
-  KernelBuilder &k = thread.k;
-  if (!thread.tile.isTf32()) {
-    alongRows = advanced(k, start, thread.lane * kPiece);
-    Index matrix = thread.lane / kOctetRows * (4 * groupsAcross * kLineBytes);
-    acrossRows[0] = advanced(k, start, matrix + thread.lane % kOctetRows * kPiece);
-    return;
-  }
-  Index pair = thread.quad / 2, odd = thread.quad % 2;
-  alongRows = advanced(k, start, placeInSquare(pair, 0, odd, thread.laneInQuad));
-  for (int64_t row : {0, 1}) {
-    Index piece = placeInSquare(thread.laneInQuad, 0, row, pair);
-    acrossRows[row] = advanced(k, start, piece + odd * (2 * kWordBytes));
-  }
+SharedWeight::SharedWeight(const TileThread &thread, LinearOp product, Value start)
+    : thread(thread), weight(product.getWeight()), start(start), rows(shapeOf(weight)[0].size),
+      columns(columnsOf(weight)), groupsAcross(thread.tile.groupsOf(columns)),
+      transposed(product.getTransposed()) {
+  Index matrix = thread.lane / kOctetRows * (4 * groupsAcross * kLineBytes);
+  bool readsAlong = transposed || thread.tile.isTf32();
+  own = advanced(thread.k, start,
+                 readsAlong ? thread.lane * kPiece : matrix + thread.lane % kOctetRows * kPiece);
 }
 
 void SharedWeight::put(Value words, Index octet, int64_t group) const {
@@ -65,11 +50,15 @@ void SharedWeight::put(Value words, Index octet, int64_t group) const {
   Values each = k.elementsOf(thread.rounded(words));
   if (thread.tile.isTf32()) {
     Index square = (octet / 2 * groupsAcross + group) * kSquareBytes;
-    Index half = octet % 2 * 2, quarter = half + thread.quad / 4, line = thread.quad / 2 % 2;
-    Index piece = placeInSquare(quarter, line, thread.quad % 2, thread.laneInQuad);
-    Value address = advanced(k, start, square + piece);
-    LLVM::StoreOp::create(k.ops(), k.vectorFrom({each[0], each[2], each[1], each[3]}), address,
-                          kPiece);
+    Index half = octet % 2 * kOctetRows, row = half + thread.quad, first = thread.laneInQuad * 4;
+    for (int64_t at : llvm::seq(4)) {
+      Index column = first + at;
+      auto [depth, result] = transposed ? std::pair(column, row) : std::pair(row, column);
+      Index pair = result / 4 * 2, quad = pair + result % 2;
+      Index set = square + result / 2 % 2 * kSetBytes, line = set + quad * TileShape::kGroupBytes;
+      LLVM::StoreOp::create(k.ops(), each[at], advanced(k, start, line + depth * kWordBytes),
+                            kWordBytes);
+    }
     return;
   }
   Index matrices = (octet * groupsAcross + group) * (4 * kLineBytes);
@@ -114,8 +103,7 @@ void SharedWeight::fill(const Layout &layout) const {
   });
 }
 
-SmallVector<Values> SharedWeight::load(int64_t depthGroup, int64_t resultGroup,
-                                       bool transposed) const {
+SmallVector<Values> SharedWeight::load(int64_t depthGroup, int64_t resultGroup) const {
   KernelBuilder &k = thread.k;
   auto [down, across] =
       transposed ? std::pair(resultGroup, depthGroup) : std::pair(depthGroup, resultGroup);
@@ -124,33 +112,18 @@ SmallVector<Values> SharedWeight::load(int64_t depthGroup, int64_t resultGroup,
     for (int64_t set : llvm::seq(4)) {
       int64_t matrix = transposed ? (4 * down + set) * 4 * groupsAcross + 4 * across
                                   : 4 * down * 4 * groupsAcross + 4 * across + set;
-      sets.push_back(
-          loadMatrices(k, advanced(k, transposed ? alongRows : acrossRows[0], matrix * kLineBytes),
-                       !transposed));
+      sets.push_back(loadMatrices(k, advanced(k, own, matrix * kLineBytes), !transposed));
     }
     return sets;
   }
   int64_t square = (down * groupsAcross + across) * kSquareBytes;
-  sets.resize(2);
-  if (transposed) {
-    for (int64_t set : {0, 1}) {
-      Values words =
-          k.elementsOf(loadShared(k, advanced(k, alongRows, square + set * kLineBytes), 4));
-      sets[set] = {words[0], words[2], words[1], words[3]};
-    }
-    return sets;
-  }
-  for (int64_t row : llvm::seq(4)) {
-    Value address = advanced(k, acrossRows[row % 2], square + row / 2 * kLineBytes);
-    for (auto [set, word] : llvm::zip_equal(sets, k.elementsOf(loadShared(k, address, 2))))
-      set.push_back(word);
-  }
+  for (int64_t set : {0, 1})
+    sets.push_back(k.elementsOf(loadShared(k, advanced(k, own, square + set * kSetBytes))));
   return sets;
 }
 
 SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<std::array<Value, 2>> factor,
-                                                         bool transposed, int64_t first,
-                                                         int64_t count) const {
+                                                         int64_t first, int64_t count) const {
   KernelBuilder &k = thread.k;
   int64_t setsInGroup = thread.tile.groupColumns() / 8;
   SmallVector<Values> sums(count * setsInGroup, Values(4, k.constant(k.ops().getF32Type(), 0)));
@@ -158,7 +131,7 @@ SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<std::array<Val
     Values upper = k.elementsOf(halves[0]), lower = k.elementsOf(halves[1]);
     SmallVector<Values> right;
     for (int64_t group : llvm::seq(first, first + count))
-      right.append(load(static_cast<int64_t>(depthGroup), group, transposed));
+      right.append(load(static_cast<int64_t>(depthGroup), group));
     // Successive instructions add to different sums, so that none waits for the one before it.
     for (int64_t word : {0, 2})
       for (auto [sum, words] : llvm::zip_equal(sums, right))
@@ -204,7 +177,7 @@ Value SharedRows::addressOf(int64_t half, int64_t group) const {
 }
 
 Value SharedRows::loadWords(int64_t half, int64_t group) const {
-  return loadShared(thread.k, addressOf(half, group), 4);
+  return loadShared(thread.k, addressOf(half, group));
 }
 
 void SharedRows::storeWords(Value words, int64_t half, int64_t group) const {
@@ -215,21 +188,27 @@ int64_t SharedRows::steps() const {
   return TileShape::kRows / kOctetRows / (thread.tile.isTf32() ? 1 : 2);
 }
 
-std::array<Values, 2> SharedRows::loadTransposed(Index step, Index unit) const {
+std::array<Values, 2> SharedRows::loadTransposed(Index step, Index unit, bool isLeft) const {
   KernelBuilder &k = thread.k;
   std::array<Values, 2> words;
-  for (int64_t half : {0, 1}) {
-    if (thread.tile.isTf32()) {
+  if (thread.tile.isTf32()) {
+    for (int64_t half : {0, 1}) {
       Index octet = step * groups, first = octet + unit * 2,
             group = (first + thread.quad / 4) * kOctetGroupBytes;
       Index row = thread.laneInQuad + 4 * half, piece = placeInOctet(row, thread.quad % 4);
-      words[half] =
-          k.elementsOf(thread.rounded(loadShared(k, advanced(k, start, group + piece), 4)));
-    } else {
-      Index group = ((step * 2 + half) * groups + unit) * kOctetGroupBytes;
-      Index row = thread.lane % kOctetRows, piece = placeInOctet(row, thread.lane / kOctetRows);
-      words[half] = loadMatrices(k, advanced(k, start, group + piece), /*transposed=*/true);
+      words[half] = k.elementsOf(thread.rounded(loadShared(k, advanced(k, start, group + piece))));
     }
+    return words;
+  }
+  // A load fills adjacent registers, in the order in which the product's instruction needs them.
+  Index matrix = thread.lane / kOctetRows, low = matrix % 2, high = matrix / 2;
+  auto [set, half] = isLeft ? std::pair(low, high) : std::pair(high, low);
+  Index octet = step * 2, group = ((octet + half) * groups + unit) * kOctetGroupBytes;
+  for (int64_t first : {0, 2}) {
+    Index row = thread.lane % kOctetRows, piece = placeInOctet(row, set + first);
+    Values four = loadMatrices(k, advanced(k, start, group + piece), /*transposed=*/true);
+    for (int64_t at : llvm::seq(4))
+      words[isLeft ? at / 2 : at % 2].push_back(four[at]);
   }
   return words;
 }

@@ -7,35 +7,35 @@
 
 namespace mlir::gnn {
 
-/// A weight, which serves products by itself and by its transpose.
+/// The weight of a product.
 ///
 /// A tensor core gives a lane two adjacent columns of eight, but a lane's piece is 16 bytes of
 /// adjacent columns. So the weight's columns and rows are permuted to make the one into the other,
 /// and a product's result is the next one's factor without leaving its registers.
 class SharedWeight {
 public:
-  SharedWeight(const TileThread &thread, Value weight, Value start);
+  SharedWeight(const TileThread &thread, LinearOp product, Value start);
 
   /// All threads of the block copy it from global memory, and pad it with zeros.
   void fill(const Layout &layout) const;
 
   /// `factor` has the words of each group of this thread's two rows. Gives the pieces of these two
   /// rows in each of `count` groups of the product, from group `first` on.
-  SmallVector<std::array<Value, 2>> multiply(ArrayRef<std::array<Value, 2>> factor, bool transposed,
-                                             int64_t first, int64_t count) const;
+  SmallVector<std::array<Value, 2>> multiply(ArrayRef<std::array<Value, 2>> factor, int64_t first,
+                                             int64_t count) const;
 
 private:
   void put(Value words, Index octet, int64_t group) const;
   /// For each 8 columns of a group of the result, this lane's four words along a group of the
   /// depth.
-  SmallVector<Values> load(int64_t depthGroup, int64_t resultGroup, bool transposed) const;
+  SmallVector<Values> load(int64_t depthGroup, int64_t resultGroup) const;
 
   const TileThread &thread;
   Value weight, start;
   int64_t rows, columns, groupsAcross;
-  /// For this lane's loads: along the rows, and two across them.
-  Value alongRows;
-  std::array<Value, 2> acrossRows;
+  bool transposed;
+  /// Where this lane's loads begin.
+  Value own;
 };
 
 /// A tile of rows in its slot.
@@ -51,7 +51,7 @@ public:
   /// For an outer product, which sums over rows: the number of its steps in a tile, and this lane's
   /// words for one step of 32 columns. Those are two for each of four sets of 8 columns.
   int64_t steps() const;
-  std::array<Values, 2> loadTransposed(Index step, Index unit) const;
+  std::array<Values, 2> loadTransposed(Index step, Index unit, bool isLeft) const;
   /// Which of the 32 columns is number `position` of a set.
   static Index columnOf(TileShape tile, int64_t set, Index position);
 

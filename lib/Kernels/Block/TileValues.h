@@ -12,7 +12,7 @@ struct SweepMemory {
   /// The upper or lower row of a tensor in global memory.
   function_ref<RowAccess(Value tensor, int64_t half)> row;
   function_ref<SharedRows(Value tensor)> slot;
-  function_ref<SharedWeight(Value weight)> weight;
+  function_ref<SharedWeight(LinearOp product)> weight;
 };
 
 /// The values of a block's body for one tile, each computed piece by piece when it is asked for.

@@ -26,10 +26,10 @@ Total::Total(const TileThread &thread, Value sum, Layout result, Index mostBlock
                                    {Extent::fixed(padded[0]), Extent::fixed(padded[1])}, f32);
 }
 
-void Total::addColumns(Value upper, Value lower, int64_t group) {
+void Total::addColumns(Value piece, int64_t group) {
   // The quads swap halves of their columns as they add, and each ends with one column.
   KernelBuilder &k = thread.k;
-  Values columns = k.elementsOf(k.add(upper, lower));
+  Values columns = k.elementsOf(piece);
   for (int64_t distance = kWarpThreads / 2; distance >= kQuadLanes; distance /= 2) {
     size_t half = columns.size() / 2;
     if (half == 0) {
@@ -64,10 +64,10 @@ void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
 
   sums = k.fold(0, steps, 1, sums, [&](Index turn, ArrayRef<Value> before) {
     Index step = firstStep + turn;
-    auto lefts =
-        llvm::map_to_vector(units[0], [&](Index unit) { return left.loadTransposed(step, unit); });
-    auto rights =
-        llvm::map_to_vector(units[1], [&](Index unit) { return right.loadTransposed(step, unit); });
+    auto lefts = llvm::map_to_vector(
+        units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
+    auto rights = llvm::map_to_vector(
+        units[1], [&](Index unit) { return right.loadTransposed(step, unit, /*isLeft=*/false); });
     Values after;
     for (const auto &[a, b] : lefts)
       for (const auto &[c, d] : rights)

@@ -21,8 +21,8 @@ public:
   /// This thread's running sums, which the kernel's loop carries.
   Values sums;
 
-  /// Adds the pieces of this thread's two rows, which are zeros where a row does not exist.
-  void addColumns(Value upper, Value lower, int64_t group);
+  /// Adds the sum of this thread's pieces of a group.
+  void addColumns(Value piece, int64_t group);
   /// Adds a whole tile, which all threads of the block have finished writing.
   void addOuterProducts(const SharedRows &left, const SharedRows &right);
   void storePartialSums() const;

@@ -59,8 +59,9 @@ struct OuterTiling {
 struct BlockPlan {
   BlockRows rows;
   SmallVector<Sweep> sweeps;
-  /// The offset in shared memory of each weight, which stays there for the whole kernel.
-  llvm::MapVector<Value, int64_t> weights;
+  /// The offset in shared memory of each weight, which stays there for the whole kernel, with the
+  /// first product that reads it there.
+  SmallVector<std::pair<LinearOp, int64_t>> weights;
   llvm::MapVector<Value, Slot> slots;
   /// What is read from memory for each row.
   SmallVector<Value> inputs;
@@ -68,6 +69,7 @@ struct BlockPlan {
   DenseSet<Value> held;
   int64_t sharedBytes = 0, blocksPerMultiprocessor = 1;
 
+  std::optional<int64_t> placeOfWeight(LinearOp product) const;
   /// Whether `value` is an input that could be copied to a slot, and whether it is.
   bool canStage(Value value) const;
   bool isStaged(Value value) const { return slots.contains(value) && canStage(value); }

@@ -61,6 +61,15 @@ bool BlockPlan::fits(TileShape tile, int64_t rows, int64_t columns, int64_t shar
          bytes + slotBytes(tile, rows) + slotBytes(tile, columns) <= sharedBytes;
 }
 
+std::optional<int64_t> BlockPlan::placeOfWeight(LinearOp product) const {
+  // Only 16-bit elements can be transposed as they are loaded.
+  for (auto [first, offset] : weights)
+    if (first.getWeight() == product.getWeight() &&
+        (!rows.tile.isTf32() || first.getTransposed() == product.getTransposed()))
+      return offset;
+  return std::nullopt;
+}
+
 bool BlockPlan::canStage(Value value) const {
   return isInMemory(value) && rows.spans(value) && columnsOf(value) > 1 &&
          getElementTypeOrSelf(value) == rows.tile.element;
@@ -119,23 +128,24 @@ private:
       sinks.push_back(sink);
   }
 
-  /// Puts each sink in the first sweep that can compute its value.
+  /// Puts each sink in the first sweep that can compute its value. Those that nothing waits for may
+  /// then move to a later one.
   bool placeSinks() {
     plan.sweeps.resize(1);
     DenseMap<Value, size_t> ready;
+    SmallVector<Sink> movable;
     for (Operation &inner : body.without_terminator()) {
       size_t sweep = 0;
       for (Value operand : inner.getOperands())
         sweep = std::max(sweep, ready.lookup(operand));
       Value input = inner.getNumOperands() > 0 ? inner.getOperand(0) : Value(),
             result = inner.getResult(0);
-      if (auto outer = dyn_cast<OuterSumOp>(inner)) {
-        for (Value operand : outer->getOperands())
+      if (isa<OuterSumOp>(inner)) {
+        for (Value operand : inner.getOperands())
           if (!plan.canStage(operand))
-            add(ready.lookup(operand), {Sink::Kind::Slot, operand});
-        plan.sweeps[sweep].outers.push_back(outer);
+            movable.push_back({Sink::Kind::Slot, operand});
       } else if (plan.rows.isColumnSum(&inner)) {
-        add(sweep, {Sink::Kind::ColumnSum, input, result});
+        movable.push_back({Sink::Kind::ColumnSum, input, result});
       } else if (isa<LinearOp>(inner)) {
         add(sweep++, {Sink::Kind::Factor, input});
       } else if (isRowReduction(&inner)) {
@@ -148,7 +158,40 @@ private:
     for (auto [yielded, result] : llvm::zip_equal(op.getYielded(), op.getResults()))
       if (plan.rows.spans(yielded))
         add(ready.lookup(yielded), {Sink::Kind::Store, yielded, result});
+
+    DenseMap<Value, size_t> filled;
+    for (Sink sink : movable) {
+      if (sink.kind == Sink::Kind::Slot && filled.contains(sink.value))
+        continue;
+      size_t sweep = cheapestSweep(sink.value, ready.lookup(sink.value));
+      add(sweep, sink);
+      if (sink.kind == Sink::Kind::Slot)
+        filled[sink.value] = sweep;
+    }
+    for (OuterSumOp outer : body.getOps<OuterSumOp>())
+      plan.sweeps[std::max(filled.lookup(outer.getLhs()), filled.lookup(outer.getRhs()))]
+          .outers.push_back(outer);
     return true;
+  }
+
+  /// The sweep, from `first` on, that computes most of `value` anyway. An activation so meets its
+  /// derivative, with which it shares most of its instructions. A product's result does not wait,
+  /// since it would take registers meanwhile.
+  size_t cheapestSweep(Value value, size_t first) {
+    findUses();
+    SetVector<Value> cone;
+    cone.insert(value);
+    SmallVector<int64_t> shared(std::max(plan.sweeps.size(), first + 1));
+    for (size_t next = 0; next < cone.size(); ++next) {
+      Operation *source = cone[next].getDefiningOp();
+      if (isa_and_nonnull<LinearOp>(source))
+        return first;
+      if (source && passesPieces(source))
+        cone.insert(source->operand_begin(), source->operand_end());
+      for (size_t sweep = first; sweep < shared.size() && isWide(cone[next]); ++sweep)
+        shared[sweep] += static_cast<int64_t>(uses.lookup(cone[next]) >> sweep & 1);
+    }
+    return std::max_element(shared.begin() + first, shared.end()) - shared.begin();
   }
 
   /// Which sweeps ask for the pieces of each value.
@@ -199,8 +242,8 @@ private:
   bool placeWhatMustBeShared() {
     for (LinearOp linear : body.getOps<LinearOp>()) {
       ArrayRef<int64_t> shape = linear.getWeight().getType().getShape();
-      if (!plan.weights.contains(linear.getWeight()))
-        plan.weights[linear.getWeight()] = reserve(weightBytes(tile, shape[0], shape[1]));
+      if (!plan.placeOfWeight(linear))
+        plan.weights.push_back({linear, reserve(weightBytes(tile, shape[0], shape[1]))});
     }
     for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
       for (OuterSumOp outer : sweep.outers) {
