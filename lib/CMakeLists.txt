@@ -70,6 +70,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GPUGraph/Transforms/InferDependencies.cpp
   Dialect/GPUGraph/Transforms/PlanArena.cpp
   Dialect/GPUGraph/Transforms/Ranges.cpp
+  Dialect/GPUGraph/Transforms/ShareKernels.cpp
   Dialect/GPUGraph/Transforms/StepOrder.cpp
   Kernels/Accumulator.cpp
   Kernels/Aggregate.cpp

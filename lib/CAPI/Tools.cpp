@@ -88,7 +88,8 @@ int gnnc_compile_main(int argc, char **argv) {
                                  cl::cat(category));
   cl::opt<std::string> outputName("o", cl::desc("Output file"), cl::init("-"), cl::cat(category));
   cl::list<std::string> targets(
-      "target", cl::desc("One or more of sm_NN, cpu (the default), x86-64-vN, simt and reference"),
+      "target",
+      cl::desc("One or more of sm_NN, sm_NNa, cpu (the default), x86-64-vN, simt and reference"),
       cl::CommaSeparated, cl::cat(category));
   cl::opt<std::string> stage(
       "stage", cl::desc("Print a stage, such as fused or assembly, instead of an artifact"),

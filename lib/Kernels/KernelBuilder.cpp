@@ -1,5 +1,7 @@
 #include "gnnc/Kernels/KernelBuilder.h"
 
+#include "gnnc/Dialect/GPUGraph/IR/KernelModule.h"
+
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -15,7 +17,7 @@ void registerKernelDialects(DialectRegistry &registry) {
                   NVVM::NVVMDialect, scf::SCFDialect>();
 }
 
-constexpr unsigned kGlobalAddressSpace = 1, kSharedAddressSpace = 3;
+constexpr unsigned kGlobalAddressSpace = 1;
 
 KernelBuilder::KernelBuilder(ProgramBuilder &program, StringRef kind, bool onGpu)
     : program(program), name(program.uniqueKernelName(kind)), gpu(onGpu),
@@ -69,7 +71,7 @@ Value KernelBuilder::sharedMemory(Type element, int64_t count) {
   auto array = LLVM::GlobalOp::create(
       inModule, builder.getLoc(), LLVM::LLVMArrayType::get(element, count), /*isConstant=*/false,
       LLVM::Linkage::Internal, name + "_shared" + std::to_string(sharedArrays++), Attribute(),
-      /*alignment=*/16, kSharedAddressSpace);
+      /*alignment=*/16, gpugraph::kSharedAddressSpace);
   return LLVM::AddressOfOp::create(builder, array);
 }
 

@@ -114,8 +114,10 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       return emitError(loc) << "cannot use the schedule '" << schedule << "'";
     functions().addPass(std::move(pass));
   }
-  if (last >= Stage::GPUGraph)
+  if (last >= Stage::GPUGraph) {
     passes.addPass(createConvertToGPUGraphPass({.target = target.name()}));
+    passes.addPass(gpugraph::createShareKernelsPass());
+  }
   return success();
 }
 

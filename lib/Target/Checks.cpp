@@ -15,22 +15,10 @@ using gpugraph::kHostKernels;
 /// A launch's parameters must fit the 4 KiB that every CUDA driver takes.
 constexpr size_t kMaxOperands = 512;
 
-bool isKernel(Operation &op) {
-  auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
-  return function && function.getLinkage() == LLVM::Linkage::External && !function.isExternal();
-}
-
 bool isFromSource(Operation &op) {
   auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
   return function && function.isExternal() && op.hasAttrOfType<StringAttr>(gpugraph::kSourceAttr) &&
          op.hasAttrOfType<StringAttr>(gpugraph::kDefinitionAttr);
-}
-
-bool isSharedArray(Operation &op) {
-  constexpr unsigned kSharedAddressSpace = 3;
-  auto global = dyn_cast<LLVM::GlobalOp>(op);
-  return global && global.getAddrSpace() == kSharedAddressSpace &&
-         global.getLinkage() == LLVM::Linkage::Internal && !global.getInitializerBlock();
 }
 
 /// PTX takes nothing else, and host code imports the reserved ones.

@@ -2,6 +2,7 @@
 
 #include "core/Stopping.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
+#include "gnnc/Dialect/GPUGraph/IR/KernelModule.h"
 #include "gnnc/Target/Variant.h"
 
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -291,15 +292,14 @@ static void lowerPrefetches(llvm::Module &module) {
 }
 
 static void makeLargeSharedArraysDynamic(llvm::Module &module) {
-  constexpr unsigned kSharedAddressSpace = 3;
   for (llvm::GlobalVariable &array : llvm::make_early_inc_range(module.globals())) {
-    if (array.getAddressSpace() != kSharedAddressSpace ||
+    if (array.getAddressSpace() != gpugraph::kSharedAddressSpace ||
         module.getDataLayout().getTypeAllocSize(array.getValueType()) <= kMaxStaticSharedBytes)
       continue;
     auto *unsized = llvm::ArrayType::get(llvm::Type::getInt8Ty(module.getContext()), 0);
     auto *dynamic = new llvm::GlobalVariable(
         module, unsized, /*isConstant=*/false, llvm::GlobalValue::ExternalLinkage, nullptr, "",
-        &array, llvm::GlobalValue::NotThreadLocal, kSharedAddressSpace);
+        &array, llvm::GlobalValue::NotThreadLocal, gpugraph::kSharedAddressSpace);
     dynamic->setAlignment(array.getAlign());
     dynamic->takeName(&array);
     array.replaceAllUsesWith(dynamic);

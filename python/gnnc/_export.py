@@ -257,7 +257,8 @@ def export(
 
     recipe = _Recipe(trace, arguments, captured)
     call = _convention.write(function._signature, arguments, trace.result_structure, trace.is_none)
-    names = names or [function._target_for(backend)]
+    # By default, an artifact also runs on later GPUs.
+    names = names or [re.sub(r"(sm_\d+)a", r"\1", function._target_for(backend))]
     if not _NEEDS_GPU.search(recipe.source(False)):
         names.append(BASELINE)
     parts = []

@@ -18,6 +18,14 @@ def FlattenPass : GPUGraph_Pass<"gpugraph-flatten", "::mlir::ModuleOp"> {
   }];
 }
 
+def ShareKernelsPass : GPUGraph_Pass<"gpugraph-share-kernels", "::mlir::ModuleOp"> {
+  let summary = "Keep one of equal kernels";
+  let description = [{
+    The layers of a deep model are then compiled once. Kernels from different locations stay apart,
+    so that a profile still tells them by name.
+  }];
+}
+
 def InferDependenciesPass : GPUGraph_Pass<"gpugraph-infer-dependencies"> {
   let summary = "Make a program concurrent, with the edges that keep its meaning";
   let description = [{
