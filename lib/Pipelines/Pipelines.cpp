@@ -22,11 +22,17 @@ static void addCleanUp(OpPassManager &functions) {
   functions.addPass(createCSEPass());
 }
 
+/// Of the GPUs, only those for data centres do.
+static bool hasFastFloat64(const Target &target) {
+  return !target.hasGpuKernels() || llvm::is_contained({80U, 90U, 100U}, target.sm);
+}
+
 /// The rewrites that leave work where it is cheapest. They run before differentiation, so that
 /// gradients have the cheap form too, and again on what differentiation made.
-static void addRewrites(OpPassManager &functions) {
+static void addRewrites(OpPassManager &functions, const Target &target) {
   addCleanUp(functions);
-  functions.addPass(createMoveToNodesPass());
+  functions.addPass(createMoveToNodesPass(
+      {.fastFloat64 = hasFastFloat64(target), .tensorCores = target.hasGpuKernels()}));
   functions.addPass(createCSEPass());
   functions.addPass(createReorderProductsPass());
   functions.addPass(createExpandSoftmaxPass());
@@ -70,7 +76,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
-      addRewrites(functions());
+      addRewrites(functions(), target);
       functions().addPass(createShortenEarlyPass());
       functions().addPass(createCheckpointScansPass());
       addScanRewrites(functions());
@@ -79,7 +85,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createExpandGradientsPass());
     functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
-      addRewrites(functions());
+      addRewrites(functions(), target);
       addDeferral(functions());
       addPlanning(functions(), target);
     }
@@ -87,7 +93,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createResolveSingularitiesPass());
   }
   if (last >= Stage::Simplified) {
-    addRewrites(functions());
+    addRewrites(functions(), target);
     addDeferral(functions());
     addPlanning(functions(), target);
     // Expanding leaves transposed weights to hoist, and hoisting leaves sums with one more axis.

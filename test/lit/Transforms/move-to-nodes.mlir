@@ -1,4 +1,5 @@
 // RUN: gnn-opt %s --gnn-move-to-nodes | FileCheck %s
+// RUN: gnn-opt %s --gnn-move-to-nodes="fast-float64 tensor-cores" | FileCheck %s --check-prefix=WIDE
 
 !g = !gnn.graph<i32, ["n", "n", "e"]>
 !nodes = tensor<?x8xf32, ["n"]>
@@ -24,10 +25,16 @@ func.func @product_splits_over_a_concat(%g: !g, %x: !nodes, %e: !edges, %w: tens
   return %y : !edges
 }
 
-// CHECK-LABEL: @product_splits_over_a_difference
-// CHECK-COUNT-2: gnn.linear %arg1, %arg2
-// CHECK-NOT: gnn.linear
-func.func @product_splits_over_a_difference(%g: !g, %x: !nodes, %w: !matrix) -> !edges {
+// Rounding each end's product would lose the digits of a small difference.
+// CHECK-LABEL: @difference_splits_only_in_float64
+// CHECK: %[[DIFFERENCE:.+]] = gnn.map
+// CHECK: gnn.linear %[[DIFFERENCE]], %arg2
+// WIDE-LABEL: @difference_splits_only_in_float64
+// WIDE-COUNT-2: gnn.linear {{.+}} -> tensor<?x8xf64, ["n"]>
+// WIDE-NOT: gnn.linear
+// WIDE: arith.addf {{.+}} : f64
+// WIDE: arith.truncf
+func.func @difference_splits_only_in_float64(%g: !g, %x: !nodes, %w: !matrix) -> !edges {
   %from = gnn.gather src %g, %x : !g, !nodes -> !edges
   %to = gnn.gather dst %g, %x : !g, !nodes -> !edges
   %difference = gnn.map %from, %to : (!edges, !edges) -> !edges {
@@ -39,10 +46,43 @@ func.func @product_splits_over_a_difference(%g: !g, %x: !nodes, %w: !matrix) -> 
   return %y : !edges
 }
 
-// Multiplying each end first would lose the digits of a small difference.
-// CHECK-LABEL: @differences_of_coordinates_stay
-// CHECK: %[[OFFSETS:.+]] = gnn.map
-// CHECK: gnn.linear %[[OFFSETS]]
+// WIDE-LABEL: @tensor_cores_multiply_the_difference
+// WIDE-NOT: f64
+// WIDE: gnn.linear %arg1
+// WIDE: %[[HALF:.+]] = gnn.slice %arg2 axis 0 from 8
+// WIDE: gnn.linear %{{.+}}, %[[HALF]] : tensor<?x8xf32, ["e"]>
+func.func @tensor_cores_multiply_the_difference(%g: !g, %x: !nodes, %w: tensor<16x8xf32>) -> !edges attributes {gnn.tf32} {
+  %from = gnn.gather src %g, %x : !g, !nodes -> !edges
+  %to = gnn.gather dst %g, %x : !g, !nodes -> !edges
+  %difference = gnn.map %from, %to : (!edges, !edges) -> !edges {
+  ^bb0(%a: f32, %b: f32):
+    %result = arith.subf %a, %b : f32
+    gnn.yield %result : f32
+  }
+  %joined = gnn.concat %to, %difference axis 1 : (!edges, !edges) -> tensor<?x16xf32, ["e"]>
+  %y = gnn.linear %joined, %w : tensor<?x16xf32, ["e"]>, tensor<16x8xf32> -> !edges
+  return %y : !edges
+}
+
+// It will follow the sum, which is cheaper still.
+// WIDE-LABEL: @summed_difference_stays
+// WIDE: gnn.linear {{.+}} -> tensor<?x8xf32, ["e"]>
+func.func @summed_difference_stays(%g: !g, %x: !nodes, %w: !matrix) -> !nodes {
+  %from = gnn.gather src %g, %x : !g, !nodes -> !edges
+  %to = gnn.gather dst %g, %x : !g, !nodes -> !edges
+  %difference = gnn.map %from, %to : (!edges, !edges) -> !edges {
+  ^bb0(%a: f32, %b: f32):
+    %result = arith.subf %a, %b : f32
+    gnn.yield %result : f32
+  }
+  %messages = gnn.linear %difference, %w : !edges, !matrix -> !edges
+  %y = gnn.reduce sum dst %g, %messages : !g, !edges -> !nodes
+  return %y : !nodes
+}
+
+// WIDE-LABEL: @differences_of_coordinates_stay
+// WIDE: %[[OFFSETS:.+]] = gnn.map
+// WIDE: gnn.linear %[[OFFSETS]]
 !points = tensor<?x3xf32, ["n"]>
 !offsets = tensor<?x3xf32, ["e"]>
 func.func @differences_of_coordinates_stay(%g: !g, %x: !points, %w: tensor<3x8xf32>) -> !edges {

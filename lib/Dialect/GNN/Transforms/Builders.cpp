@@ -1,6 +1,8 @@
 #include "Builders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::gnn {
@@ -31,6 +33,16 @@ Value buildZeros(Builder &b, Type type) {
   return buildMap(b, type, {}, [&](ValueRange) {
     return arith::ConstantOp::create(b, b.getZeroAttr(computeTypeOf(type)));
   });
+}
+
+Value buildFilled(Builder &b, Type type, double value) {
+  return buildMap(b, type, {},
+                  [&](ValueRange) { return buildFloat(b, computeTypeOf(type), value); });
+}
+
+bool isZeros(Value tensor) {
+  auto map = tensor.getDefiningOp<MapOp>();
+  return map && matchPattern(map.getBody()->back().getOperand(0), m_AnyZeroFloat());
 }
 
 Value buildCopy(Builder &b, Value input, Type type) {
@@ -82,6 +94,18 @@ Value buildWhereCounted(Builder &b, Value nodes, Value counts) {
                   [&](ValueRange at) { return zeroWithoutEdges(b, at[0], at[1]); });
 }
 
+Value replay(Builder &b, ArrayRef<OpOperand *> steps, Value rows) {
+  for (OpOperand *use : llvm::reverse(steps)) {
+    Operation *op = use->getOwner();
+    SmallVector<Value> operands(op->getOperands());
+    operands[use->getOperandNumber()] = rows;
+    Shape shape = shapeOf(op->getResult(0));
+    shape.back() = shapeOf(rows).back();
+    rows = rebuild(b, op, operands, shape)->getResult(0);
+  }
+  return rows;
+}
+
 Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
                           Value factor, Type type) {
   Value degrees = buildDegreesLike(b, end, graph, axis, total);
@@ -103,6 +127,11 @@ Value buildAddition(Builder &b, Value left, Value right) {
   return buildMap(b, left.getType(), {left, right}, [&](ValueRange terms) {
     return buildCombination(b, Reducer::Sum, terms[0], terms[1]);
   });
+}
+
+Value buildNegation(Builder &b, Value floats) {
+  return buildMap(b, floats.getType(), floats,
+                  [&](ValueRange element) { return arith::NegFOp::create(b, element[0]); });
 }
 
 Value buildGather(Builder &b, End end, Value graph, Value input, uint64_t axis) {
@@ -190,6 +219,12 @@ RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent) {
   Shape shape = shapeOf(tensor);
   shape[axis] = extent;
   return tensorOf(shape, getElementTypeOrSelf(tensor));
+}
+
+bool suitsTensorCores(Value tensor) {
+  auto function = tensor.getParentRegion()->getParentOfType<func::FuncOp>();
+  return elementBytes(tensor.getType()) == 2 ||
+         (getElementTypeOrSelf(tensor).isF32() && function->hasAttr(kTf32Attr));
 }
 
 LogicalResult rewriteUntilStable(Operation *function, RewritePatternSet &&patterns) {

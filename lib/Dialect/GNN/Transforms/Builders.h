@@ -18,6 +18,9 @@ Value buildMap(Builder &b, Type type, ValueRange inputs, ScalarFn scalar);
 
 Value buildFloat(Builder &b, Type type, double value);
 Value buildZeros(Builder &b, Type type);
+/// A tensor of floats that are all `value`.
+Value buildFilled(Builder &b, Type type, double value);
+bool isZeros(Value tensor);
 
 /// A copy of `input` in another type of the same compute type.
 Value buildCopy(Builder &b, Value input, Type type);
@@ -40,6 +43,10 @@ Value buildDegreesLike(Builder &b, End end, Value graph, uint64_t axis, Value no
 /// `nodes`, with 0 wherever the `counts` of their edges are 0.
 Value buildWhereCounted(Builder &b, Value nodes, Value counts);
 
+/// Applies `steps`, which are linear and listed last first, to `rows` in place of those uses. The
+/// rows may have another width.
+Value replay(Builder &b, ArrayRef<OpOperand *> steps, Value rows);
+
 /// `total`, a sum over each node's edges, times a `factor` that was taken out of it. That of a node
 /// without edges was never read, and may be infinite.
 Value buildScalingByNodes(Builder &b, End end, Value graph, uint64_t axis, Value total,
@@ -50,6 +57,7 @@ Value buildCollapse(Builder &b, Reducer reducer, Value input, ArrayRef<int64_t> 
 
 /// The sum of two tensors of one type.
 Value buildAddition(Builder &b, Value left, Value right);
+Value buildNegation(Builder &b, Value floats);
 
 Value buildGather(Builder &b, End end, Value graph, Value input, uint64_t axis);
 /// A reduction without winners, giving elements of type `element`.
@@ -84,6 +92,9 @@ std::optional<SmallVector<int64_t>> splitAxes(ArrayRef<Extent> coarse, ArrayRef<
 
 RankedTensorType withElement(Type tensor, Type element);
 RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent);
+
+/// Whether tensor cores may multiply the floats of `tensor`: they have 16 bits, or TF32 is allowed.
+bool suitsTensorCores(Value tensor);
 
 /// Applies `patterns` until none matches. Fails, with a diagnostic, if that does not happen.
 LogicalResult rewriteUntilStable(Operation *function, RewritePatternSet &&patterns);

@@ -3,8 +3,6 @@
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
-#include "mlir/IR/Matchers.h"
-
 namespace mlir::gnn {
 
 #define GEN_PASS_DEF_DEFERSUMSPASS
@@ -19,11 +17,6 @@ struct Deferred {
   /// The last to be applied comes first.
   SmallVector<Operation *> views;
 };
-
-bool isZeros(Value value) {
-  auto map = value.getDefiningOp<MapOp>();
-  return map && matchPattern(map.getBody()->back().getOperand(0), m_AnyZeroFloat());
-}
 
 class Deferrer {
 public:

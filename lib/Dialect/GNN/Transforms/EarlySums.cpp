@@ -163,9 +163,7 @@ private:
       early.setLoc(sum.getLoc());
       late.setLoc(sum.getLoc());
       late.setInsertionPoint(sum);
-      Type type = inComputeType(sum.getInput(), /*onNodes=*/false);
-      Value ones = buildMap(early, type, {},
-                            [&](ValueRange) { return buildFloat(early, computeTypeOf(type), 1); });
+      Value ones = buildFilled(early, inComputeType(sum.getInput(), /*onNodes=*/false), 1);
       Value total = buildConversion(late, sumOf(sum.getInput(), ones), sum.getResult().getType());
       sum.getResult().replaceAllUsesWith(total);
       linear.insert(total);

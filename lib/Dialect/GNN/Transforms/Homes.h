@@ -1,7 +1,9 @@
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_HOMES_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_HOMES_H
 
-#include "gnnc/Dialect/GNN/IR/GNN.h"
+#include "Builders.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
 namespace mlir::gnn {
 
@@ -23,7 +25,11 @@ public:
 
   std::optional<Home> of(Value value);
 
+  /// Computes `value` at its home, and gathers it. Without a home it stays as it is.
+  Value gatherFromNodes(Builder &b, Value value);
+
 private:
+  Value onNodes(Builder &b, Value value, Home home, DenseMap<Value, Value> &moved);
   std::optional<Home> infer(Operation *op);
 
   bool withPoles;
@@ -32,7 +38,7 @@ private:
 
 /// Splits each linear map on edges over the concatenations and sums that feed it, where that leaves
 /// parts with a home.
-void splitProducts(Block &body, Homes &homes);
+void splitProducts(Block &body, Homes &homes, const MoveToNodesPassOptions &target);
 
 /// Adds patterns that apply an op to each part of a concatenation on edges.
 void populateConcatSinking(RewritePatternSet &patterns);

@@ -1,6 +1,7 @@
 #include "Linearity.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 
 namespace mlir::gnn {
@@ -49,6 +50,32 @@ Linearity::Linearity(MapOp op, function_ref<bool(Value)> isVariable)
 
 bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable) {
   return Linearity(op, isVariable).isLinear(op.getBody()->back().getOperand(0));
+}
+
+static bool isConstantSlope(Value factor) {
+  return matchPattern(factor, m_Constant()) ||
+         matchPattern(factor, m_Op<arith::SelectOp>(matchers::m_Any(), m_Constant(), m_Constant()));
+}
+
+static bool hasVaryingSlope(Operation &op) {
+  if (isa<arith::MulFOp>(op))
+    return llvm::none_of(op.getOperands(), isConstantSlope);
+  return llvm::any_of(op.getOperands(), isFloat) && llvm::any_of(op.getResults(), isFloat) &&
+         !isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp,
+              arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp>(op);
+}
+
+bool scalesCotangent(MapOp op) { return llvm::any_of(*op.getBody(), hasVaryingSlope); }
+
+SmallVector<SignedTerm, 2> termsOf(MapOp op) {
+  Operation *last = op.getBody()->back().getOperand(0).getDefiningOp();
+  if (!isa_and_nonnull<arith::AddFOp, arith::SubFOp>(last) ||
+      !llvm::all_of(last->getOperands(), llvm::IsaPred<BlockArgument>))
+    return {};
+  auto input = [&](unsigned side) {
+    return op.getInputs()[cast<BlockArgument>(last->getOperand(side)).getArgNumber()];
+  };
+  return {{input(0), false}, {input(1), isa<arith::SubFOp>(last)}};
 }
 
 } // namespace mlir::gnn

@@ -26,6 +26,17 @@ private:
 /// Whether `op` is linear in its inputs that `isVariable` accepts, of which there must be one.
 bool isLinearIn(MapOp op, function_ref<bool(Value)> isVariable);
 
+/// Whether the derivative of `op` multiplies a cotangent by data, which may not be finite.
+bool scalesCotangent(MapOp op);
+
+struct SignedTerm {
+  Value value;
+  bool isNegated;
+};
+
+/// The two inputs that `op` adds or subtracts; or none, if it does anything else.
+SmallVector<SignedTerm, 2> termsOf(MapOp op);
+
 } // namespace mlir::gnn
 
 #endif

@@ -1,5 +1,6 @@
 #include "Builders.h"
 #include "Homes.h"
+#include "Linearity.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
@@ -7,7 +8,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 
 namespace mlir::gnn {
 
@@ -22,20 +22,6 @@ static bool hasPoles(Operation &op) {
 static bool isCostly(Operation &op) {
   return hasPoles(op) ||
          isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
-}
-
-static bool isConstantSlope(Value factor) {
-  return matchPattern(factor, m_Constant()) ||
-         matchPattern(factor, m_Op<arith::SelectOp>(matchers::m_Any(), m_Constant(), m_Constant()));
-}
-
-/// Whether the derivative of a scalar op multiplies a cotangent by data, which may not be finite.
-static bool scalesCotangent(Operation &op) {
-  if (isa<arith::MulFOp>(op))
-    return llvm::none_of(op.getOperands(), isConstantSlope);
-  return llvm::any_of(op.getOperands(), isFloat) && llvm::any_of(op.getResults(), isFloat) &&
-         !isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp,
-              arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp>(op);
 }
 
 static uint64_t edgeAxisOf(Value value, Home home) {
@@ -74,6 +60,42 @@ std::optional<Home> Homes::infer(Operation *op) {
   return agree ? home : std::nullopt;
 }
 
+Value Homes::onNodes(Builder &b, Value value, Home home, DenseMap<Value, Value> &moved) {
+  if (of(value) != home)
+    return value;
+  if (auto gather = value.getDefiningOp<GatherOp>())
+    return gather.getInput();
+  if (Value known = moved.lookup(value))
+    return known;
+  Operation *op = value.getDefiningOp();
+  // A node without edges has a cotangent of 0, which must not meet a NaN in that node's values.
+  auto map = dyn_cast<MapOp>(op);
+  bool needsMask = map && scalesCotangent(map) && takesGradient(map);
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    Value nodes = onNodes(b, operand, home, moved);
+    if (!needsMask || nodes == operand || !isFloat(nodes))
+      return nodes;
+    uint64_t axis = edgeAxisOf(operand, home);
+    return buildWhereCounted(b, nodes, buildDegreesLike(b, home.end, home.graph, axis, nodes));
+  });
+  Shape shape = shapeOf(value);
+  llvm::replace(shape, home.edges(), home.nodes());
+  Operation *copy = rebuild(b, op, operands, shape);
+  copy->removeAttr(kFusedAttr);
+  if (auto linear = dyn_cast<LinearOp>(copy))
+    Blanks::inResult(linear).markIfTrained(linear);
+  return moved[value] = copy->getResult(0);
+}
+
+Value Homes::gatherFromNodes(Builder &b, Value value) {
+  std::optional<Home> home = of(value);
+  if (!home)
+    return value;
+  DenseMap<Value, Value> moved;
+  Value nodes = onNodes(b, value, *home, moved);
+  return buildGather(b, home->end, home->graph, nodes, edgeAxisOf(value, *home));
+}
+
 namespace {
 
 class Mover {
@@ -93,10 +115,7 @@ public:
       if (!home || isa<GatherOp>(op) || !pays(op->getResult(0), *home))
         continue;
       Builder b(op->getLoc(), op);
-      uint64_t axis = edgeAxisOf(op->getResult(0), *home);
-      DenseMap<Value, Value> moved;
-      op->getResult(0).replaceAllUsesWith(
-          buildGather(b, home->end, home->graph, onNodes(b, op->getResult(0), *home, moved), axis));
+      op->getResult(0).replaceAllUsesWith(homes.gatherFromNodes(b, op->getResult(0)));
       op->dropAllReferences();
     }
     eraseDeadOps(body);
@@ -124,37 +143,12 @@ private:
     return width < gathered || (costly && width == gathered);
   }
 
-  Value onNodes(Builder &b, Value value, Home home, DenseMap<Value, Value> &moved) {
-    if (homes.of(value) != home)
-      return value;
-    if (auto gather = value.getDefiningOp<GatherOp>())
-      return gather.getInput();
-    if (Value known = moved.lookup(value))
-      return known;
-    Operation *op = value.getDefiningOp();
-    // A node without edges has a cotangent of 0, which must not meet a NaN in that node's values.
-    auto map = dyn_cast<MapOp>(op);
-    bool needsMask = map && llvm::any_of(*map.getBody(), scalesCotangent) && takesGradient(map);
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-      Value nodes = onNodes(b, operand, home, moved);
-      if (!needsMask || nodes == operand || !isFloat(nodes))
-        return nodes;
-      uint64_t axis = edgeAxisOf(operand, home);
-      return buildWhereCounted(b, nodes, buildDegreesLike(b, home.end, home.graph, axis, nodes));
-    });
-    Shape shape = shapeOf(value);
-    llvm::replace(shape, home.edges(), home.nodes());
-    Operation *copy = rebuild(b, op, operands, shape);
-    copy->removeAttr(kFusedAttr);
-    if (auto linear = dyn_cast<LinearOp>(copy))
-      Blanks::inResult(linear).markIfTrained(linear);
-    return moved[value] = copy->getResult(0);
-  }
-
   Homes homes;
 };
 
 struct MoveToNodes : impl::MoveToNodesPassBase<MoveToNodes> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     if (failed(verifyNamedProgram(function)))
@@ -162,7 +156,7 @@ struct MoveToNodes : impl::MoveToNodesPassBase<MoveToNodes> {
     bool withPoles = !awaitsDifferentiation(function);
     Homes homes(withPoles);
     for (Block *block : blocksOf(function))
-      splitProducts(*block, homes);
+      splitProducts(*block, homes, {.fastFloat64 = fastFloat64, .tensorCores = tensorCores});
     RewritePatternSet patterns(&getContext());
     populateConcatSinking(patterns);
     if (failed(rewriteUntilStable(function, std::move(patterns))))

@@ -155,8 +155,7 @@ LogicalResult hoistFactor(ReduceOp op, PatternRewriter &rewriter) {
   Type compute = computeTypeOf(op.getInput().getType());
   Value factor = found.path.back()->get().getDefiningOp<GatherOp>().getInput();
   Type element = getElementTypeOrSelf(factor);
-  Value rest = buildMap(b, tensorOf({}, element), {},
-                        [&](ValueRange) { return buildFloat(b, computeTypeOf(element), 1); });
+  Value rest = buildFilled(b, tensorOf({}, element), 1);
   for (OpOperand *use : llvm::reverse(found.path)) {
     Operation *step = use->getOwner();
     SmallVector<Value> operands(step->getOperands());

@@ -16,16 +16,31 @@ namespace {
 constexpr int kMaxSplitDepth = 6;
 /// Every op after a concatenation is copied for each part, so one of many parts is stored instead.
 constexpr size_t kMaxSunkParts = 6;
-/// Rows this narrow cost little to multiply on edges. They are often coordinates, whose differences
-/// would lose their digits if each end were multiplied first.
+/// Rows this narrow cost little to multiply on edges.
 constexpr int64_t kMaxUnsplitWidth = 4;
 
 bool joinsColumns(ConcatOp op) { return op && op.getAxis() + 1 == shapeOf(op.getResult()).size(); }
 
+/// Whether `product` is only scaled or shifted and then summed, so that it can follow that sum.
+bool isOnlySummed(Value product) {
+  if (!product.hasOneUse())
+    return false;
+  Operation *user = *product.user_begin();
+  if (auto reduce = dyn_cast<ReduceOp>(user))
+    return !picksOne(reduce.getReducer());
+  auto map = dyn_cast<MapOp>(user);
+  auto isBias = [](SignedTerm term) { return shapeOf(term.value).size() == 1; };
+  return map &&
+         (llvm::any_of(termsOf(map), isBias) ||
+          isLinearIn(map, [&](Value input) { return input == product; })) &&
+         isOnlySummed(map);
+}
+
 class ProductSplitter {
 public:
-  ProductSplitter(LinearOp op, Homes &homes)
-      : b(op.getLoc(), op), original(op), homes(homes), transposed(op.getTransposed()) {}
+  ProductSplitter(LinearOp op, Homes &homes, bool splitsSums)
+      : b(op.getLoc(), op), original(op), homes(homes), transposed(op.getTransposed()),
+        splitsSums(splitsSums) {}
 
   bool canSplit(Value rows, int depth = kMaxSplitDepth) {
     Operation *op = rows.getDefiningOp();
@@ -37,17 +52,34 @@ public:
     if (joinsColumns(dyn_cast<ConcatOp>(op)))
       return llvm::any_of(op->getOperands(), splits);
     auto map = dyn_cast<MapOp>(op);
+    if (!map || widthOf(rows) <= kMaxUnsplitWidth)
+      return false;
     auto isRows = [](Value input) { return widthOf(input) != 1; };
-    return map && widthOf(rows) > kMaxUnsplitWidth && isLinearIn(map, isRows) &&
-           llvm::all_of(map.getInputs(), [&](Value input) {
-             return !isRows(input) || (input.getType() == rows.getType() && splits(input));
-           });
+    auto inputs = llvm::filter_to_vector(map.getInputs(), isRows);
+    if (inputs.size() != 1)
+      return splitsSums && isSumOfEnds(rows, depth);
+    return isLinearIn(map, isRows) && inputs[0].getType() == rows.getType() && splits(inputs[0]);
   }
 
-  /// The terms with one home are added first, so that they can move together.
   Value multiply(Value rows, Value weight) {
     SmallVector<Value> terms;
-    collect(rows, weight, /*negated=*/false, terms);
+    collect(rows, weight, terms);
+    auto isWidened = [&](Value term) {
+      return getElementTypeOrSelf(term) != getElementTypeOrSelf(rows);
+    };
+    if (llvm::none_of(terms, isWidened))
+      return addByHome(terms);
+    Value total = addByHome(llvm::map_to_vector(
+        terms, [&](Value term) { return isWidened(term) ? term : widen(term); }));
+    Type type = withElement(total.getType(), getElementTypeOrSelf(rows));
+    return buildMap(b, type, total, [&](ValueRange at) {
+      return arith::TruncFOp::create(b, computeTypeOf(type), at[0]);
+    });
+  }
+
+private:
+  /// The terms with one home are added first, so that they can move together.
+  Value addByHome(ArrayRef<Value> terms) {
     SmallVector<Value> groups;
     for (Value term : terms) {
       Value *same =
@@ -60,48 +92,67 @@ public:
     return total;
   }
 
-private:
-  void collect(Value rows, Value weight, bool negated, SmallVectorImpl<Value> &terms) {
-    Value term;
-    if (homes.of(rows) || !canSplit(rows)) {
-      term = buildLinear(b, rows, weight, transposed);
-      inheritBlanks(term, original);
-      if (isMasked)
-        Blanks::inResult(term).markIfTrained(term);
-    } else if (auto concat = rows.getDefiningOp<ConcatOp>()) {
-      return collectParts(concat, weight, negated, terms);
-    } else {
-      auto map = rows.getDefiningOp<MapOp>();
-      Operation &first = map.getBody()->front();
-      if (isa<arith::AddFOp, arith::SubFOp>(first) &&
-          map.getBody()->back().getOperand(0) == first.getResult(0)) {
-        for (OpOperand &use : first.getOpOperands())
-          collect(map.getInputs()[cast<BlockArgument>(use.get()).getArgNumber()], weight,
-                  negated != (isa<arith::SubFOp>(first) && use.getOperandNumber() == 1), terms);
-        return;
-      }
-      Shape shape = shapeOf(rows);
-      shape.back() = shapeOf(weight)[!transposed];
-      llvm::SaveAndRestore masking(isMasked, isMasked || !map.getOps<arith::SelectOp>().empty());
-      auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) {
-        return widthOf(input) == 1 ? input : multiply(input, weight);
-      });
-      term = rebuild(b, map, inputs, shape)->getResult(0);
+  /// Whether `rows` only adds and subtracts values that have homes.
+  bool isSumOfEnds(Value rows, int depth) {
+    if (homes.of(rows))
+      return true;
+    auto map = rows.getDefiningOp<MapOp>();
+    auto terms = map && depth > 0 && !isPinned(map) ? termsOf(map) : SmallVector<SignedTerm, 2>();
+    return !terms.empty() && llvm::all_of(terms, [&](SignedTerm term) {
+      return term.value.getType() == rows.getType() && isSumOfEnds(term.value, depth - 1);
+    });
+  }
+
+  Value buildPart(Value rows, Value weight) {
+    Value product = buildLinear(b, rows, weight, transposed);
+    inheritBlanks(product, original);
+    if (isMasked)
+      Blanks::inResult(product).markIfTrained(product);
+    return product;
+  }
+
+  void collect(Value rows, Value weight, SmallVectorImpl<Value> &terms) {
+    if (homes.of(rows) || !canSplit(rows))
+      return terms.push_back(buildPart(rows, weight));
+    if (auto concat = rows.getDefiningOp<ConcatOp>())
+      return collectParts(concat, weight, terms);
+    if (isSumOfEnds(rows, kMaxSplitDepth))
+      return collectInFloat64(rows, widen(weight), /*isNegated=*/false, terms);
+    auto map = rows.getDefiningOp<MapOp>();
+    Shape shape = shapeOf(rows);
+    shape.back() = shapeOf(weight)[!transposed];
+    llvm::SaveAndRestore masking(isMasked, isMasked || !map.getOps<arith::SelectOp>().empty());
+    auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) {
+      return widthOf(input) == 1 ? input : multiply(input, weight);
+    });
+    terms.push_back(rebuild(b, map, inputs, shape)->getResult(0));
+  }
+
+  Value widen(Value narrow) {
+    return buildMap(b, withElement(narrow.getType(), b.getF64Type()), narrow,
+                    [&](ValueRange at) { return arith::ExtFOp::create(b, b.getF64Type(), at[0]); });
+  }
+
+  /// The terms of `sum` may cancel, as the coordinates of neighbours do. So their products keep
+  /// 29 more bits than float32 has, until they have been added.
+  void collectInFloat64(Value sum, Value weight, bool isNegated, SmallVectorImpl<Value> &terms) {
+    if (homes.of(sum)) {
+      Value product = buildPart(widen(sum), weight);
+      return terms.push_back(isNegated ? buildNegation(b, product) : product);
     }
-    terms.push_back(!negated ? term : buildMap(b, term.getType(), term, [&](ValueRange element) {
-      return arith::NegFOp::create(b, element[0]);
-    }));
+    for (SignedTerm term : termsOf(sum.getDefiningOp<MapOp>()))
+      collectInFloat64(term.value, weight, term.isNegated != isNegated, terms);
   }
 
   /// Neighbouring parts that stay on the edges stay together.
-  void collectParts(ConcatOp concat, Value weight, bool negated, SmallVectorImpl<Value> &terms) {
+  void collectParts(ConcatOp concat, Value weight, SmallVectorImpl<Value> &terms) {
     int64_t start = 0;
     for (ValueRange rest = concat.getInputs(); !rest.empty();) {
       size_t staying =
           llvm::find_if(rest, [&](Value part) { return canSplit(part); }) - rest.begin();
       size_t count = std::max<size_t>(staying, 1);
       Value rows = buildConcat(b, rest.take_front(count), concat.getAxis());
-      collect(rows, buildSlice(b, weight, transposed, start, widthOf(rows)), negated, terms);
+      collect(rows, buildSlice(b, weight, transposed, start, widthOf(rows)), terms);
       start += widthOf(rows);
       rest = rest.drop_front(count);
     }
@@ -110,7 +161,7 @@ private:
   Builder b;
   LinearOp original;
   Homes &homes;
-  bool transposed;
+  bool transposed, splitsSums;
   /// Whether the rows that are being multiplied were behind a mask, which now follows the product.
   bool isMasked = false;
 };
@@ -225,10 +276,13 @@ LogicalResult splitBroadcast(BroadcastOp op, PatternRewriter &rewriter) {
 
 } // namespace
 
-void splitProducts(Block &body, Homes &homes) {
+void splitProducts(Block &body, Homes &homes, const MoveToNodesPassOptions &target) {
   // Nothing is erased until the end, since homes are known by address.
   for (LinearOp op : llvm::to_vector(body.getOps<LinearOp>())) {
-    ProductSplitter splitter(op, homes);
+    bool isCheapWhole = (target.tensorCores && suitsTensorCores(op)) ||
+                        (isOnlySummed(op) && !op.getInput().getDefiningOp<ConcatOp>());
+    bool canWiden = target.fastFloat64 && computeTypeOf(op.getType()).isF32();
+    ProductSplitter splitter(op, homes, /*splitsSums=*/canWiden && !isCheapWhole);
     if (!isPinned(op) && !homes.of(op.getInput()) && splitter.canSplit(op.getInput()))
       op.replaceAllUsesWith(splitter.multiply(op.getInput(), op.getWeight()));
   }

@@ -26,14 +26,23 @@ def ExpandSoftmaxPass : GNN_Pass<"gnn-expand-softmax"> {
 def MoveToNodesPass : GNN_Pass<"gnn-move-to-nodes"> {
   let summary = "Do work once for each node rather than once for each of its edges";
   let description = [{
-    A linear map on edges is split over concatenations and sums until its parts read one end each.
-    Then what depends on one end alone is computed before the gather, if that has a linear map or a
-    costly function in it, or leaves less to gather. Other concatenations on edges move to the nodes.
+    A linear map on edges is split over concatenations, factors and masks until its parts read one end
+    each. Then what depends on one end alone is computed before the gather, if that has a linear map or
+    a costly function in it, or leaves less to gather. Other concatenations on edges move to the nodes.
+
+    A sum or difference of rows may cancel, which rounded products of its terms would not do exactly.
+    So it is split only with `fast-float64`, and the products and their sum are then in float64. It
+    stays whole if it is float64 already, if tensor cores can multiply it, or if its product is only summed.
 
     While a gradient is still to come, functions with poles stay on the edges: at a node without
     edges they could turn a gradient of 0 into NaN. So could that node's own values. A moved function
     therefore reads 0 there, and a moved linear map is marked `gnn.blanks`.
   }];
+  let options = [
+    Option<"fastFloat64", "fast-float64", "bool", "false",
+           "The target multiplies float64 at least half as fast as strict float32">,
+    Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">
+  ];
 }
 
 def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
@@ -42,7 +51,8 @@ def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
     A linear map commutes with gathers, sums, means and factors that are the same along a row. One
     on edges moves after its sum. One on nodes moves so that the narrower of its two widths is
     gathered; it moves ahead of a sum only if the sources are the destinations. Either move
-    gives it rows of nodes without edges, so it is marked `gnn.blanks` if its weight takes a gradient.
+    gives it rows of nodes without edges. So it is marked `gnn.blanks` if its weight takes a gradient,
+    and after a sum its result is masked where no message arrives.
   }];
 }
 
@@ -67,6 +77,8 @@ def HoistFromScansPass : GNN_Pass<"gnn-hoist-from-scans"> {
     together, if the body would have stored it anyway. A product of rows that join state and input is
     first split in two, back through the gathers, sums and maps that treat columns alike. If the input
     is much narrower than the state and the result, only its rows leave, and the product stays whole.
+
+    A scan of no steps never does that work, so its gradient is masked unless there is a step.
   }];
 }
 
