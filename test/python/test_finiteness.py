@@ -7,7 +7,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from support import assert_close, awkward_edges, device_of, values
+from support import assert_close, awkward_edges, device_of, results_and_gradients, values
 from torch_geometric import nn as pyg
 from torch_geometric.utils import softmax
 
@@ -176,3 +176,84 @@ def test_only_a_weight_that_is_trained_and_moved_costs_a_kernel():
     assert "_blanks" in moved.explain(g, x, w)
     assert "_blanks" not in written.explain(g, x, w)
     assert "_blanks" not in moved.explain(g, x.requires_grad_(), w.detach())
+
+
+SUMS = {
+    "widened": lambda g, x, w, b, kept: g.sum(g.src(x) @ w),
+    "biased": lambda g, x, w, b, kept: g.sum((g.src(x) * g.dst(x)) @ w + b),
+    "masked": lambda g, x, w, b, kept: g.sum(g.src(x)[:, :1] * (g.src(x) @ w), where=kept),
+    "two-hops": lambda g, x, w, b, kept: g.sum(g.src(g.sum(g.src(x) @ w, where=kept))),
+    "one-term": lambda g, x, w, b, kept: g.sum(g.src(b + x[:, :1]) - (g.src(x) * g.dst(x)) @ w),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_a_weight_that_is_not_finite_spares_nodes_without_messages(target, name):
+    x, w, b = (each.detach().abs() + 1 for each in arrays_for([(8, 64), (64,)]))
+    w[2, 1], w[5, 3], x[UNREAD] = torch.nan, torch.inf, 1
+    # The only source of node 4 is node 3, whose own edges are all masked.
+    edges = torch.cat([EDGES[:, EDGES[1] != 4], torch.tensor([[3], [4]])], 1)
+    arguments = [gnnc.CscGraph.from_edges(edges, NODES), x, w, b, edges[1] != 3]
+    actual = gnnc.jit(SUMS[name], target=target)(*(a.to(device_of(target)) for a in arguments))
+    assert_close(actual.cpu(), SUMS[name](eager_graph(edges), *arguments[1:]))
+
+
+def test_that_mask_joins_the_next_kernel_and_costs_the_gradient_nothing():
+    g, (x, w, b) = gnnc.CscGraph.from_edges(EDGES, NODES), arrays_for([(8, 16), (16,)])
+    moved = gnnc.jit(lambda g, x, w, b: g.sum(g.src(x) @ w) + b)
+    written = gnnc.jit(lambda g, x, w, b: g.sum(g.src(x)) @ w + b)
+    assert moved.explain(g, x, w, b).count("_map:") == written.explain(g, x, w, b).count("_map:")
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_work_that_leaves_a_scan_of_no_steps(target, steps, checkpoint):
+    def step(h, x, u, w):
+        return (h + u @ w).sin() * x @ w.exp() + u.log()
+
+    def scanned(h, xs, u, w):
+        return gnnc.scan(lambda h, x: (step(h, x, u, w), None), h, xs, checkpoint=checkpoint)[0]
+
+    def looped(h, xs, u, w):
+        for x in xs:
+            h = step(h, x, u, w)
+        return h + sum(each[:0].sum() for each in (xs, u, w))
+
+    rng = np.random.default_rng(0)
+    arrays = [values(rng, *shape) / 4 for shape in [(5, 4), (steps, 5, 4), (5, 4), (4, 4)]]
+    arrays[2] = arrays[2] + 1
+    if steps == 0:
+        arrays[2][0, :2], arrays[3][1, 1] = torch.tensor([torch.nan, 0]), torch.inf
+    actual = results_and_gradients(scanned, target, arrays)
+    for got, wanted in zip(actual, derivatives(looped, arrays, 1), strict=True):
+        assert wanted.isfinite().all()
+        assert_close(got, wanted.detach())
+
+
+@pytest.mark.parametrize("in_scan", [False, True])
+@pytest.mark.parametrize("spoilt", ["input", "weight"])
+def test_a_joined_product_that_gets_no_cotangent(target, spoilt, in_scan):
+    def step(h, x, u, v, w):
+        return (h + x @ u).tanh() + (x @ w).sin(), (x @ v + h.detach()).cos()
+
+    def compiled(h, xs, *weights):
+        if in_scan:
+            return gnnc.scan(lambda h, x: step(h, x, *weights), h, xs)
+        return step(h, xs, *weights)
+
+    def eager(h, xs, *weights):
+        for x in xs if in_scan else [xs]:
+            h, _ = step(h, x, *weights)
+        return (h,)
+
+    rng = np.random.default_rng(0)
+    arrays = [values(rng, *shape) / 4 for shape in [(5, 4), (2, 5, 8), (8, 4), (8, 4), (8, 4)]]
+    arrays[1 if spoilt == "input" else 3].view(-1)[3] = torch.nan
+    found = []
+    for function, device in (gnnc.jit(compiled, target=target), device_of(target)), (eager, "cpu"):
+        leaves = [x.detach().to(device).requires_grad_() for x in arrays]
+        found.append(
+            torch.autograd.grad(function(*leaves)[0].sum(), leaves, materialize_grads=True)
+        )
+    for got, wanted in zip(*found, strict=True):
+        assert_close(got.cpu(), wanted)

@@ -67,3 +67,27 @@ func.func @moved_function(%g: !g, %x: !nodes {gnn.differentiable}) -> !edges {
   }
   return %y : !edges
 }
+
+// The mask that follows such a product passes its cotangent on as it is.
+// GRADIENT-LABEL: @restored_blanks_backward
+// GRADIENT-NOT: gnn.map
+// GRADIENT: return
+func.func @restored_blanks(%x: !nodes {gnn.differentiable}, %reached: tensor<?x1xi1, ["n"]>) -> !nodes {
+  %y = gnn.map %x, %reached {gnn.blanks = array<i64: 8, 0>} : (!nodes, tensor<?x1xi1, ["n"]>) -> !nodes {
+  ^bb0(%a: f32, %isReached: i1):
+    %zero = arith.constant 0.0 : f32
+    %result = arith.select %isReached, %a, %zero : f32
+    gnn.yield %result : f32
+  }
+  return %y : !nodes
+}
+
+// Columns without a cotangent take no part in either gradient.
+// GRADIENT-LABEL: @unused_columns_backward
+// GRADIENT: gnn.linear {{.+}} tensor<8x3xf32> -> tensor<?x8xf32, ["n"]>
+// GRADIENT: gnn.outer_sum {{.+}} -> tensor<8x3xf32>
+func.func @unused_columns(%x: !nodes {gnn.differentiable}, %w: !matrix {gnn.differentiable}) -> tensor<?x3xf32, ["n"]> {
+  %all = gnn.linear %x, %w : !nodes, !matrix -> !nodes
+  %y = gnn.slice %all axis 1 from 2 : !nodes -> tensor<?x3xf32, ["n"]>
+  return %y : tensor<?x3xf32, ["n"]>
+}

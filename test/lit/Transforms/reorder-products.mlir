@@ -33,12 +33,14 @@ func.func @narrowing_precedes_the_sum(%g: !g, %x: !wide, %scale: tensor<?x1xf32,
   return %y : !narrow
 }
 
-// The bias is added once for each edge.
+// A node without edges gets 0 even if the weight is NaN. The bias is added once for each edge.
 // CHECK-LABEL: @product_on_edges_follows_the_sum
 // CHECK: %[[TOTAL:.+]] = gnn.reduce sum dst %{{.+}}, %arg1
 // CHECK: %[[PROJECTED:.+]] = gnn.linear %[[TOTAL]]
+// CHECK: gnn.degree dst
+// CHECK: %[[MASKED:.+]] = gnn.map %[[PROJECTED]], %{{.+}} {gnn.blanks
 // CHECK: %[[COUNT:.+]] = gnn.reduce sum dst {{.+}} -> tensor<?x1xf32, ["n"]>
-// CHECK: gnn.map %[[PROJECTED]], %[[COUNT]], %arg3
+// CHECK: gnn.map %[[MASKED]], %[[COUNT]], %arg3
 func.func @product_on_edges_follows_the_sum(%g: !g, %e: !wide_edges, %w: tensor<64x8xf32>, %bias: tensor<8xf32>) -> !narrow {
   %projected = gnn.linear %e, %w : !wide_edges, tensor<64x8xf32> -> !narrow_edges
   %messages = gnn.map %projected, %bias : (!narrow_edges, tensor<8xf32>) -> !narrow_edges {

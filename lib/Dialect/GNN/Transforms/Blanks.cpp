@@ -4,6 +4,8 @@
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 namespace mlir::gnn {
 
 Blanks Blanks::of(Operation *product) {
@@ -37,6 +39,27 @@ void inheritBlanks(Value linear, LinearOp original) {
   if (blanks.first > 0)
     blanks.first = Blanks::inInput(linear).first;
   blanks.mark(linear);
+}
+
+/// For each row of `result`, something that is 0 unless a message arrives there through `steps`.
+static Value buildArrivals(Builder &b, Value result, ArrayRef<OpOperand *> steps) {
+  auto mayDropMessages = [](OpOperand *use) {
+    auto map = dyn_cast<MapOp>(use->getOwner());
+    return map ? !map.getOps<arith::SelectOp>().empty() : isa<ReduceOp>(use->getOwner());
+  };
+  auto sum = cast<ReduceOp>(steps.front()->getOwner());
+  if (llvm::none_of(steps.drop_front(), mayDropMessages))
+    return buildDegreesLike(b, sum.getEnd(), sum.getGraph(), sum.getAxis(), result);
+  // Unlike a count, a NaN survives every factor, and only masks and empty sums turn it into 0.
+  Value first = steps.back()->get();
+  Type column = withExtent(first.getType(), shapeOf(first).size() - 1, Extent::fixed(1));
+  Value arrived = replay(b, steps, buildFilled(b, column, NAN));
+  return StopGradientOp::create(b, arrived.getType(), arrived);
+}
+
+Value restoreBlanks(Builder &b, Value product, ArrayRef<OpOperand *> steps) {
+  Value masked = buildWhereCounted(b, product, buildArrivals(b, product, steps));
+  return Blanks{.first = widthOf(product)}.mark(masked);
 }
 
 } // namespace mlir::gnn

@@ -1,3 +1,4 @@
+#include "Linearity.h"
 #include "Scans.h"
 
 #include "gnnc/Dialect/GNN/IR/Search.h"
@@ -35,6 +36,12 @@ bool isWorthHoisting(Value value, Varies varies) {
   auto isAsLarge = [&](Value input) { return shapeOf(input) == shapeOf(value); };
   return feedsMemory(value) ||
          (isa<MapOp>(op) && varies == Varies::Never && llvm::any_of(op->getOperands(), isAsLarge));
+}
+
+bool mayScaleCotangent(Operation *op) {
+  auto map = dyn_cast<MapOp>(op);
+  return map ? scalesCotangent(map)
+             : !isView(op) && !isa<GatherOp, ReduceOp, CollapseOp, ConcatOp, ResizeOp>(op);
 }
 
 class Hoister {
@@ -88,12 +95,31 @@ private:
     b.setLoc(op.getLoc());
     b.setInsertionPoint(scan);
     Operation *copy = b.clone(op, outside);
+    b.setInsertionPoint(copy);
     if (!isTimed(op.getResult(0)))
-      return;
+      return maskWithoutSteps(copy);
     for (Value result : copy->getResults())
       result.setType(scan.getStackType(result.getType()));
-    b.setInsertionPoint(copy);
     addTimeAxis(op, copy);
+  }
+
+  /// Without steps, `op` gets a cotangent of 0, which its derivative could turn into NaN. A mask on
+  /// its operands is also one on their gradients.
+  void maskWithoutSteps(Operation *op) {
+    Extent length = Extent::of(scan.getLength());
+    if (length.size > 0 || !mayScaleCotangent(op))
+      return;
+    for (OpOperand &use : op->getOpOperands()) {
+      if (masked.contains(use.get()) || !takesGradient(use.get()))
+        continue;
+      if (!hasSteps) {
+        Value ones = buildFilled(b, tensorOf({length}, b.getF32Type()), 1);
+        Value first = ResizeOp::create(b, tensorOf({Extent::fixed(1)}, b.getF32Type()), ones, 0);
+        hasSteps = buildReshape(b, first, {});
+      }
+      use.set(buildWhereCounted(b, use.get(), hasSteps));
+    }
+    masked.insert_range(op->getResults());
   }
 
   void addTimeAxis(Operation &original, Operation *copy) {
@@ -131,6 +157,9 @@ private:
   Variation variation;
   Builder b;
   IRMapping outside;
+  /// A scalar that is 0 if the scan has no steps; and the values whose gradients it masks.
+  Value hasSteps;
+  DenseSet<Value> masked;
 };
 
 struct HoistFromScans : impl::HoistFromScansPassBase<HoistFromScans> {

@@ -56,18 +56,6 @@ struct Chain {
         return;
     }
   }
-
-  Value applyTo(Builder &b, Value rows) const {
-    for (OpOperand *use : llvm::reverse(uses)) {
-      Operation *op = use->getOwner();
-      SmallVector<Value> operands(op->getOperands());
-      operands[use->getOperandNumber()] = rows;
-      Shape shape = shapeOf(op->getResult(0));
-      shape.back() = shapeOf(rows).back();
-      rows = rebuild(b, op, operands, shape)->getResult(0);
-    }
-    return rows;
-  }
 };
 
 /// If `value` is something plus a row of constants, those two; otherwise `value` and null.
@@ -118,14 +106,14 @@ LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "a sum of the rows as they were could overflow");
 
   Builder b = builderAt(op, rewriter);
-  Value result = buildLinear(b, chain.applyTo(b, linear.getInput()), linear.getWeight(),
+  Value result = buildLinear(b, replay(b, chain.uses, linear.getInput()), linear.getWeight(),
                              linear.getTransposed());
   Blanks::inInput(result).markIfTrained(result);
+  result = restoreBlanks(b, result, chain.uses);
   if (bias) {
     Type column = withExtent(product.getType(), shapeOf(product).size() - 1, Extent::fixed(1));
-    Value ones = buildMap(b, column, {},
-                          [&](ValueRange) { return buildFloat(b, computeTypeOf(column), 1); });
-    result = buildRepeatedBias(b, op, result, chain.applyTo(b, ones), bias);
+    Value counts = replay(b, chain.uses, buildFilled(b, column, 1));
+    result = buildRepeatedBias(b, op, result, counts, bias);
   }
   rewriter.replaceOp(op, result);
   return success();
@@ -143,7 +131,7 @@ LogicalResult projectFirst(LinearOp op, PatternRewriter &rewriter) {
   Builder b = builderAt(op, rewriter);
   Value projected = buildLinear(b, chain.start(), op.getWeight(), op.getTransposed());
   Blanks::inResult(projected).markIfTrained(projected);
-  rewriter.replaceOp(op, chain.applyTo(b, projected));
+  rewriter.replaceOp(op, replay(b, chain.uses, projected));
   return success();
 }
 

@@ -44,6 +44,8 @@ static Value sweepScalars(Builder &b, ArrayRef<Operation *> ops, Value result, V
 }
 
 static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
+  if (operand == 0 && Blanks::of(op))
+    return cotangent;
   auto type = cast<RankedTensorType>(op.getInputs()[operand].getType());
   bool broadcasts = shapeOf(type) != shapeOf(op.getResult());
   Type fullType =
@@ -134,8 +136,7 @@ static Value pullback(Builder &b, CollapseOp op, Value cotangent) {
 
   Type compute = computeTypeOf(type);
   Value extreme = spread(op.getResult());
-  Value one =
-      buildMap(b, tensorOf({}, compute), {}, [&](ValueRange) { return buildFloat(b, compute, 1); });
+  Value one = buildFilled(b, tensorOf({}, compute), 1);
   Value tied = buildWhereEqual(b, withElement(type, compute), op.getInput(), extreme, one);
   Value count = buildCollapse(b, Reducer::Sum, tied, op.getAxes(), compute);
   return buildWhereEqual(b, type, op.getInput(), extreme, spread(buildShare(b, cotangent, count)));
@@ -148,15 +149,88 @@ static Value pullback(Builder &b, ConcatOp op, unsigned operand, Value cotangent
   return b.createOrFold<SliceOp>(op.getInputs()[operand].getType(), cotangent, op.getAxis(), start);
 }
 
-static Value pullback(Builder &b, LinearOp op, unsigned operand, Value cotangent) {
-  Value input = op.getInput(), weight = op.getWeight();
-  Blanks blanks = Blanks::of(op);
+static Value productPullback(Builder &b, LinearOp op, unsigned operand, Value weight,
+                             Value cotangent, Blanks blanks) {
+  Value input = op.getInput();
   if (operand == 0)
     return blanks.swapped().mark(
         LinearOp::create(b, input.getType(), cotangent, weight, !op.getTransposed()));
   if (op.getTransposed())
     return blanks.swapped().mark(OuterSumOp::create(b, weight.getType(), cotangent, input));
   return blanks.mark(OuterSumOp::create(b, weight.getType(), input, cotangent));
+}
+
+namespace {
+/// Adjacent columns of a cotangent.
+struct Columns {
+  int64_t start, size;
+  bool isReached;
+};
+} // namespace
+
+/// The runs of `cotangent`, if it was joined from those of slices. It may since have been copied,
+/// or stacked by a scan.
+static SmallVector<Columns> findRuns(Value cotangent) {
+  if (auto map = cotangent.getDefiningOp<MapOp>()) {
+    auto copied = dyn_cast<BlockArgument>(map.getBody()->back().getOperand(0));
+    Value input = copied ? map.getInputs()[copied.getArgNumber()] : Value();
+    return input && widthOf(input) == widthOf(map) ? findRuns(input) : SmallVector<Columns>();
+  }
+  if (auto scan = cotangent.getDefiningOp<ScanOp>(); scan && shapeOf(cotangent).size() > 1) {
+    unsigned index = cast<OpResult>(cotangent).getResultNumber();
+    return index < scan.getCarries().size() ? SmallVector<Columns>()
+                                            : findRuns(scan.getYielded()[index]);
+  }
+  SmallVector<Columns> runs;
+  auto concat = cotangent.getDefiningOp<ConcatOp>();
+  if (!concat || concat.getAxis() + 1 != shapeOf(cotangent).size())
+    return runs;
+  int64_t start = 0;
+  for (Value part : concat.getInputs()) {
+    if (runs.empty() || runs.back().isReached == isZeros(part))
+      runs.push_back({start, 0, !isZeros(part)});
+    runs.back().size += widthOf(part);
+    start += widthOf(part);
+  }
+  return runs;
+}
+
+/// Columns that no cotangent reaches are left out, since their zeros could meet a NaN. They may be
+/// the whole result of a product that was joined with others.
+static Value pullback(Builder &b, LinearOp op, unsigned operand, Value cotangent) {
+  SmallVector<Columns> runs = findRuns(cotangent);
+  Blanks blanks = Blanks::of(op);
+  if (runs.size() < 2)
+    return productPullback(b, op, operand, op.getWeight(), cotangent, blanks);
+
+  auto reached = llvm::filter_to_vector(runs, std::mem_fn(&Columns::isReached));
+  // The slices are not folded, so that this reads no other residuals than the whole product would.
+  auto keepReached = [&](Value tensor, uint64_t axis) {
+    auto parts = llvm::map_to_vector(reached, [&](Columns run) -> Value {
+      return SliceOp::create(b, withExtent(tensor.getType(), axis, Extent::fixed(run.size)), tensor,
+                             axis, run.start);
+    });
+    return buildConcat(b, parts, axis);
+  };
+  blanks.second = llvm::sum_of(llvm::map_range(reached, [&](Columns run) {
+    return std::clamp<int64_t>(blanks.second - run.start, 0, run.size);
+  }));
+  uint64_t axis = op.getTransposed() ? 0 : 1;
+  Value weight = keepReached(op.getWeight(), axis);
+  Value shorter = keepReached(cotangent, shapeOf(cotangent).size() - 1);
+  Value gradient = productPullback(b, op, operand, weight, shorter, blanks);
+  if (operand == 0)
+    return gradient;
+
+  SmallVector<Value> parts;
+  int64_t start = 0;
+  for (Columns run : runs) {
+    Type type = withExtent(weight.getType(), axis, Extent::fixed(run.size));
+    parts.push_back(run.isReached ? buildSlice(b, gradient, axis, start, run.size)
+                                  : buildZeros(b, type));
+    start += run.isReached ? run.size : 0;
+  }
+  return buildConcat(b, parts, axis);
 }
 
 static Value pullback(Builder &b, OuterSumOp op, unsigned operand, Value cotangent) {

@@ -31,6 +31,13 @@ struct Blanks {
 /// Marks `linear`, whose input has columns of `original`'s, and whose result is a term of its.
 void inheritBlanks(Value linear, LinearOp original);
 
+/// Gives 0 to the rows of `product` that no message reaches, even if its weight is not finite. It
+/// was moved past `steps`: linear uses that are listed last first, and end in a sum over edges.
+///
+/// The mask is a `gnn.map` with blanks. It changes no finite value, so its derivative is the
+/// identity and costs nothing.
+Value restoreBlanks(ImplicitLocOpBuilder &b, Value product, ArrayRef<OpOperand *> steps);
+
 } // namespace mlir::gnn
 
 #endif
