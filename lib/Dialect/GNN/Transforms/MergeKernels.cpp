@@ -50,6 +50,23 @@ struct Sharing : CommonAxes {
   }
 };
 
+/// An axis of `wide` that no other has `taken`, if both it and `axis` of `narrow` are combined by
+/// themselves. No value varies along two such axes, so their order in a space does not matter.
+std::optional<size_t> findCombinedTwin(AggregateOp wide, AggregateOp narrow, size_t axis,
+                                       ArrayRef<AffineExpr> taken) {
+  auto combinesAlone = [](AggregateOp op, int64_t position) {
+    return llvm::any_of(op.getOps<AcrossOp>(),
+                        [&](AcrossOp across) { return across.getAxes() == ArrayRef(position); });
+  };
+  if (!combinesAlone(narrow, static_cast<int64_t>(axis)))
+    return std::nullopt;
+  for (auto [twin, extent] : llvm::enumerate(wide.getSpaceShape()))
+    if (extent == narrow.getSpaceShape()[axis] && combinesAlone(wide, static_cast<int64_t>(twin)) &&
+        !llvm::is_contained(taken, getAffineDimExpr(twin, wide.getContext())))
+      return twin;
+  return std::nullopt;
+}
+
 /// Matches axes of equal size in order, and appends the static ones that have no match.
 std::optional<CommonAxes> commonAxes(AggregateOp a, AggregateOp b) {
   if (a.getSpace().size() < b.getSpace().size())
@@ -67,11 +84,17 @@ std::optional<CommonAxes> commonAxes(AggregateOp a, AggregateOp b) {
   Extent *next = wide.begin() + 1;
   for (Extent extent : llvm::drop_begin(narrow)) {
     Extent *match = std::find(next, wide.end(), extent);
-    size_t position = match == wide.end() ? common.space.size() : match - wide.begin();
-    match == wide.end() ? common.space.push_back(extent) : void(next = match + 1);
+    size_t position = match - wide.begin(), appended = common.space.size();
+    if (match == wide.end())
+      position =
+          findCombinedTwin(a, b, common.positions.size(), common.positions).value_or(appended);
+    else
+      next = match + 1;
+    if (position == appended)
+      common.space.push_back(extent);
     common.positions.push_back(getAffineDimExpr(position, a.getContext()));
     if (std::ssize(common.space) > kMaxSpaceRank ||
-        (match == wide.end() && staticElements(ArrayRef(common.space).drop_front()) >> 24))
+        (position == appended && staticElements(ArrayRef(common.space).drop_front()) >> 24))
       return std::nullopt;
   }
   return common;

@@ -30,6 +30,8 @@ constexpr int64_t kMaxSmallUnroll = 4;
 constexpr int64_t kBusyBlocks = 5, kBusyRegisters = 64, kSpareToUnroll = 8;
 /// One whose scores are gathered, and not computed from rows, may fit the 72 of seven blocks.
 constexpr int64_t kLightBlocks = 7, kLightRegisters = 54;
+/// A second dot product of another length needs its own addresses, masks and shuffles.
+constexpr int64_t kSecondSetRegisters = 20;
 /// Each tile fetches again the few numbers that a walk gathers beside a row. Only a graph of this
 /// mean degree reads a tile of the table often enough to repay that.
 constexpr int64_t kDenseDegree = 32;
@@ -88,7 +90,8 @@ public:
       choice.unroll = llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, most));
     }
     if (!analysis.hasProducts() && worksForEachLine()) {
-      int64_t spare = kBusyRegisters - keptRegisters(choice);
+      int64_t spare = kBusyRegisters - keptRegisters(choice) -
+                      (analysis.combinedSets().size() > 1 ? kSecondSetRegisters : 0);
       choice.unroll = spare >= 2 * registersPerEdge(choice) + kSpareToUnroll ? 2 : 1;
       choice.blocks = spare >= registersPerEdge(choice) ? kBusyBlocks : 0;
       if (gathersRowAndScalars() && hasWholeLines() && !walksSmallGraph() &&
@@ -175,9 +178,10 @@ private:
   /// Whether a row, and each head that a cell must take whole, lies on cache lines.
   bool hasWholeLines() {
     constexpr int64_t kLineBytes = kLineThreads * kAccessBytes;
-    AxisSet inner = analysis.openAxes() || analysis.combinedSets().empty()
-                        ? analysis.openAxes()
-                        : analysis.combinedSets()[0];
+    AxisSet inner = analysis.openAxes();
+    for (AxisSet axes : analysis.combinedSets())
+      if (!analysis.openAxes() && pointsIn(axes, space) >= pointsIn(inner, space))
+        inner = axes;
     int64_t row = pointsIn(analysis.outerAxes() | inner, space) * narrowestElement();
     int64_t head = worksForEachLine() ? lineOf(inner) * narrowestElement() : row;
     return row % kLineBytes == 0 && (head % kLineBytes == 0 || kLineBytes % head == 0);
