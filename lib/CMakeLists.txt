@@ -36,6 +36,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/KernelDraft.cpp
   Dialect/GNN/Transforms/Linearity.cpp
   Dialect/GNN/Transforms/MergeKernels.cpp
+  Dialect/GNN/Transforms/MoveProjections.cpp
   Dialect/GNN/Transforms/MoveToNodes.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
   Dialect/GNN/Transforms/OnlineSoftmax.cpp

@@ -22,7 +22,7 @@ static void addCleanUp(OpPassManager &functions) {
   functions.addPass(createCSEPass());
 }
 
-/// Of the GPUs, only those for data centres do.
+/// Other GPUs multiply float64 at a small fraction of their speed in float32.
 static bool hasFastFloat64(const Target &target) {
   return !target.hasGpuKernels() || llvm::is_contained({80U, 90U, 100U}, target.sm);
 }
@@ -35,6 +35,7 @@ static void addRewrites(OpPassManager &functions, const Target &target) {
       {.fastFloat64 = hasFastFloat64(target), .tensorCores = target.hasGpuKernels()}));
   functions.addPass(createCSEPass());
   functions.addPass(createReorderProductsPass());
+  functions.addPass(createMoveProjectionsPass({.tensorCores = target.hasGpuKernels()}));
   functions.addPass(createExpandSoftmaxPass());
   functions.addPass(createSinkReshapesPass());
   addCleanUp(functions);

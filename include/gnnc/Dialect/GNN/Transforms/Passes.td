@@ -56,6 +56,21 @@ def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
   }];
 }
 
+def MoveProjectionsPass : GNN_Pass<"gnn-move-projections"> {
+  let summary = "Keep narrow edge features narrow, by projecting on the nodes instead";
+  let description = [{
+    With `e = a @ w` on edges, `(dst(q) * e).sum(-1)` is `(dst(q @ w.T) * a).sum(-1)`, and
+    `sum(alpha * e)` is `sum(alpha * a) @ w`. On its way `e` may be split into heads, scaled for each
+    head, and added to other terms. Heads make the weight block-diagonal.
+
+    A projection moves if all its uses have these forms, and if that saves time by a count of bytes and
+    operations. One in float16 stays, since the new products and sums could overflow.
+  }];
+  let options = [
+    Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">
+  ];
+}
+
 def JoinProductsPass : GNN_Pass<"gnn-join-products"> {
   let summary = "Multiply an input by all its matrices at once";
   let description = [{
