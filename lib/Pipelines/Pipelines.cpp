@@ -24,13 +24,20 @@ static void addCleanUp(OpPassManager &functions) {
   functions.addPass(createCSEPass());
 }
 
+/// Other GPUs multiply float64 at a small fraction of their speed in float32.
+static bool hasFastFloat64(const Target &target) {
+  return !target.hasGpuKernels() || llvm::is_contained({80U, 90U, 100U}, target.sm);
+}
+
 /// The rewrites that leave work where it is cheapest. They run before differentiation, so that
 /// gradients have the cheap form too, and again on what differentiation made.
-static void addRewrites(OpPassManager &functions) {
+static void addRewrites(OpPassManager &functions, const Target &target) {
   addCleanUp(functions);
-  functions.addPass(createMoveToNodesPass());
+  functions.addPass(createMoveToNodesPass(
+      {.fastFloat64 = hasFastFloat64(target), .tensorCores = target.hasGpuKernels()}));
   functions.addPass(createCSEPass());
   functions.addPass(createReorderProductsPass());
+  functions.addPass(createMoveProjectionsPass({.tensorCores = target.hasGpuKernels()}));
   functions.addPass(createExpandSoftmaxPass());
   functions.addPass(createSinkReshapesPass());
   addCleanUp(functions);
@@ -74,7 +81,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
       functions().addPass(createFactorSlopesPass());
-      addRewrites(functions());
+      addRewrites(functions(), target);
       functions().addPass(createShortenEarlyPass());
       functions().addPass(createCheckpointScansPass());
       addScanRewrites(functions());
@@ -83,7 +90,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createExpandGradientsPass());
     functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
-      addRewrites(functions());
+      addRewrites(functions(), target);
       addDeferral(functions());
       addPlanning(functions(), target);
     }
@@ -91,7 +98,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createResolveSingularitiesPass());
   }
   if (last >= Stage::Simplified) {
-    addRewrites(functions());
+    addRewrites(functions(), target);
     addDeferral(functions());
     addPlanning(functions(), target);
     if (blockBytes > 0)
