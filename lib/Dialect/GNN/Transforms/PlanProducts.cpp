@@ -143,11 +143,9 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
       // A map and a sum would not tell the weight's gradient of any blanks.
       if (Blanks::of(op) && takesGradient(op.getWeight()))
         continue;
-      bool mayRound = elementBytes(type) == 2 ||
-                      (type.getElementType().isF32() && function->hasAttr(kTf32Attr));
       if (std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4)
         expandThinProduct(op);
-      else if (tensorCores && mayRound && type.getRank() == 2 &&
+      else if (tensorCores && suitsTensorCores(op) && type.getRank() == 2 &&
                depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
                std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements &&
                (isa<ScanOp>(op->getParentOp()) || endsInReductions(op)))

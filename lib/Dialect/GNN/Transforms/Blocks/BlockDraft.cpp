@@ -16,9 +16,8 @@ constexpr size_t kMaxRepeatedOps = 96;
 
 std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
   std::optional<BlockRows> rows = BlockRows::ofProduct(product);
-  Operation *parent = product->getParentOp();
-  if (!rows || isPinned(product) || !isa<func::FuncOp>(parent) ||
-      (rows->tile.isTf32() && !parent->hasAttr(kTf32Attr)))
+  if (!rows || isPinned(product) || !isa<func::FuncOp>(product->getParentOp()) ||
+      !suitsTensorCores(product->getOperand(0)))
     return std::nullopt;
   // Blank terms are taken out afterwards, from factors that are in memory.
   if (Blanks::of(product) && (withGradient || isa<OuterSumOp>(product)))
