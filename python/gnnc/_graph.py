@@ -92,9 +92,6 @@ class CscGraph(MessagePassing, Topology):
     beyond them is made on first use, and kept.
     """
 
-    _padding: Any = None
-    """Only a graph that JAX has traced has any."""
-
     def __init__(
         self,
         offsets: Any,

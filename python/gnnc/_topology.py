@@ -16,6 +16,8 @@ class Topology:
     _arrays: list[Array]
     _doubts: list[Doubt]
     """Shared with the graphs that are derived from it."""
+    _padding: Any = None
+    """Only a graph that JAX has traced has any."""
 
     def _backend(self) -> Backend:
         raise NotImplementedError

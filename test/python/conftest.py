@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import gnnc
 import pytest
 import torch
 
@@ -17,6 +18,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["GNNC_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_fault_is_left_posted():
+    """It would be raised in whichever test came next."""
+    yield
+    gnnc.check()
 
 
 @pytest.fixture(params=["cpu", "simt", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -11,10 +11,8 @@ from torch_geometric import nn as pyg
 
 
 @pytest.fixture(autouse=True)
-def _nothing_is_left_posted():
+def _fresh_dynamo():
     torch._dynamo.reset()
-    yield
-    gnnc.check()
 
 
 total = gnnc.jit(lambda g, x: g.sum(g.src(x)))

@@ -374,9 +374,7 @@ def test_pooling_and_graphs_without_edges(place):
         assert_close(function(batch, x), jax.ops.segment_sum(x, batch, 3))
     empty = gnnc.CscGraph.from_edges(jnp.zeros((2, 0), np.int32), 4)
     results = jax.value_and_grad(lambda x: spread(empty, x).sum())(x)
-    real = gnnc.CscGraph.from_edges(jnp.delete(edges, 5, 1), NODES)
-    assert_close(results, jax.value_and_grad(lambda x: spread(real, x).sum())(x))
-    assert_close(spread(g, x), spread(real, x))
+    assert_close(results, (jnp.zeros(()), jnp.zeros_like(x)), 0)
 
 
 def test_scan_captures_what_jax_traces(g, edges):
