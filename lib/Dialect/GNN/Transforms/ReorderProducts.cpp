@@ -84,6 +84,18 @@ Value buildRepeatedBias(Builder &b, ReduceOp sum, Value total, Value counts, Val
   });
 }
 
+/// Whether each use of `product` leads to a sum that it could move past.
+bool leadsOnlyToSums(Value product) {
+  return llvm::all_of(product.getUsers(), [&](Operation *user) {
+    while (isa<MapOp>(user) && user->hasOneUse())
+      user = *user->user_begin();
+    Chain chain;
+    if (isa<ReduceOp>(user))
+      chain.extend(user->getResult(0), [](Operation *step) { return isa<GatherOp>(step); });
+    return !chain.uses.empty() && chain.start() == product;
+  });
+}
+
 LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
   Chain chain;
   chain.extend(op.getResult(), [](Operation *step) { return isa<GatherOp>(step); });
@@ -93,8 +105,8 @@ LogicalResult aggregateFirst(ReduceOp op, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "is not linear");
   auto [product, bias] = withoutBias(chain.start());
   auto linear = product.getDefiningOp<LinearOp>();
-  if (!linear || isPinned(linear) || !product.hasOneUse())
-    return rewriter.notifyMatchFailure(op, "its messages are not a product that only it uses");
+  if (!linear || isPinned(linear) || !(product.hasOneUse() || leadsOnlyToSums(product)))
+    return rewriter.notifyMatchFailure(op, "its messages are not a product that only sums use");
   if (chain.has<GatherOp>() ? widthOf(linear.getInput()) >= widthOf(product) : !isOnEdges(product))
     return rewriter.notifyMatchFailure(op, "the product is cheaper where it is");
 

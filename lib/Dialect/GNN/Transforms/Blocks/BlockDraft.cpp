@@ -16,7 +16,7 @@ constexpr size_t kMaxRepeatedOps = 96;
 
 std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
   std::optional<BlockRows> rows = BlockRows::ofProduct(product);
-  if (!rows || isPinned(product) || !isa<func::FuncOp>(product->getParentOp()) ||
+  if (!rows || (withGradient && isPinned(product)) || !isa<func::FuncOp>(product->getParentOp()) ||
       !suitsTensorCores(product->getOperand(0)))
     return std::nullopt;
   // Blank terms are taken out afterwards, from factors that are in memory.
@@ -28,7 +28,7 @@ std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, 
 }
 
 bool isRepeatable(Operation *op, const BlockRows &rows) {
-  if (!op || isPinned(op))
+  if (!op || op->hasAttr(kStoredAttr))
     return false;
   // A small product that walks compute is never stored, so it is repeated here as it is there.
   return op->hasAttr(kFusedAttr) ? BlockRows::ofProduct(op) == rows : rows.isLocal(op);
@@ -61,7 +61,7 @@ void BlockDraft::findTies() {
       tie |= ties.lookup(operand);
     bool isLinear = isa<LinearOp>(op);
     if (members.contains(&op))
-      tie = isLinear ? kDerived : kDetoured;
+      tie = isLinear && !isPinned(&op) ? kDerived : kDetoured;
     else if (isLinear && waiting.contains(&op) && BlockRows::ofProduct(&op) == rows)
       tie |= kWaiting;
     else if (tie && !isRepeatable(&op, rows))
@@ -92,7 +92,7 @@ bool BlockDraft::isComputedInside(Value value) {
   SetVector<Value> sources;
   sources.insert(value);
   int64_t sourceBytes = 0;
-  bool followsWalk = false;
+  bool followsWalk = false, repeatsProduct = false;
   for (size_t next = 0; next < sources.size() && next <= kMaxRepeatedOps; ++next) {
     Operation *source = sources[next].getDefiningOp();
     if (isRepeatable(source, rows))
@@ -100,7 +100,11 @@ bool BlockDraft::isComputedInside(Value value) {
     else if (rows.spans(sources[next]))
       sourceBytes += bytesOfRow(sources[next]);
     followsWalk |= isa_and_nonnull<ReduceOp>(source);
+    repeatsProduct |= source && source->hasAttr(kFusedAttr);
   }
+  // A walk computes this anyway, and storing it there costs less than a second product.
+  if (repeatsProduct && llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>))
+    return known->second = false;
   // A walk that ends with this map stores it in place of its sums, at no cost.
   bool isFree = followsWalk || isStoredAnyway(value, waiting);
   return known->second =
@@ -141,10 +145,10 @@ static bool isFinal(Operation *total) {
 
 void BlockDraft::chooseResults() {
   results.clear();
-  // 1. The sums over all rows, of what the block has anyway.
+  // 1. The sums over all rows, of what the block has anyway; and products that must be stored.
   DenseSet<Operation *> totals;
   for (Operation &op : function) {
-    bool isTotal = isa<OuterSumOp>(op) && members.contains(&op);
+    bool isTotal = members.contains(&op) && !isDerived(op.getResult(0));
     if (rows.isColumnSum(&op) && !isPinned(&op)) {
       Value summed = op.getOperand(0);
       if (auto cast = summed.getDefiningOp<MapOp>();
@@ -193,11 +197,9 @@ static OpBuilder builderAtEnd(Block *block, Value any) {
 Value BlockDraft::read(Value value, bool mayGather) {
   auto gather = value.getDefiningOp<GatherOp>();
   auto slice = value.getDefiningOp<SliceOp>();
-  bool gathers =
-      gather && mayGather && gather.getAxis() == 0 && rows.spans(gather) && !isPinned(gather);
+  bool gathers = gather && mayGather && gather.getAxis() == 0 && rows.spans(gather);
   // A table that is itself gathered is stored, and so is any slice of one.
-  if (!gathers &&
-      !(slice && !isPinned(slice) && (mayGather || !slice.getInput().getDefiningOp<GatherOp>()))) {
+  if (!gathers && !(slice && (mayGather || !slice.getInput().getDefiningOp<GatherOp>()))) {
     if (const Value *known = llvm::find(inputs, value); known != inputs.end())
       return body->getArgument(known - inputs.begin());
     inputs.push_back(value);
@@ -225,6 +227,8 @@ Value BlockDraft::compute(Value value) {
     operands.map(operand, compute(operand));
   Operation *copy = builderAtEnd(body, value).clone(*op, operands);
   copy->removeAttr(kFusedAttr);
+  if (op->hasAttr(kExactAttr))
+    copy->walk([&](Operation *scalar) { scalar->setAttr(kExactAttr, op->getAttr(kExactAttr)); });
   computed.map(value, copy->getResult(0));
   return copy->getResult(0);
 }

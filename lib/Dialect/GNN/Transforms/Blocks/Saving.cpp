@@ -13,10 +13,12 @@ Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Valu
       continue;
     BlockRows rows = *BlockRows::ofProduct(product);
     planAfter(product, rows, isRead);
-    // The parts are in memory already.
-    if (auto concat = product.getInput().getDefiningOp<ConcatOp>();
-        isRepeatable(concat, rows) && !isNeededInMemory(concat))
-      decisions.try_emplace(concat, false);
+    // A concatenation's parts are in memory already, and so are the tables of gathers.
+    Value factor = product.getInput();
+    Operation *source = factor.getDefiningOp();
+    if (isRepeatable(source, rows) && !isNeededInMemory(factor) &&
+        (isa<ConcatOp>(source) || (isa<MapOp>(source) && isCheaperToRecompute(factor))))
+      decisions.try_emplace(factor, false);
   }
 }
 
