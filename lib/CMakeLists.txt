@@ -82,6 +82,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Block/SharedTiles.cpp
   Kernels/Block/TileValues.cpp
   Kernels/Block/Totals.cpp
+  Kernels/Block/Warpgroups.cpp
   Kernels/BodyEmitter.cpp
   Kernels/Buffer.cpp
   Kernels/Extern.cpp

@@ -70,7 +70,6 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
                                  StringRef schedule, Location loc) {
   auto functions = [&]() -> OpPassManager & { return passes.nest<func::FuncOp>(); };
 
-  int64_t blockBytes = getenv("GNNC_NO_BLOCKS") ? 0 : target.sharedBytes();
   functions().addPass(createNameSizesPass());
   if (last >= Stage::Differentiated) {
     functions().addPass(createGNNToCudnnPass({.target = target.name(), .onlyRequested = true}));
@@ -94,15 +93,16 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       addDeferral(functions());
       addPlanning(functions(), target);
     }
-    passes.addPass(createDifferentiatePass({.residuals = rewrites, .sharedBytes = blockBytes}));
+    passes.addPass(
+        createDifferentiatePass({.residuals = rewrites, .sharedBytes = target.sharedBytes()}));
     functions().addPass(createResolveSingularitiesPass());
   }
   if (last >= Stage::Simplified) {
     addRewrites(functions(), target);
     addDeferral(functions());
     addPlanning(functions(), target);
-    if (blockBytes > 0)
-      functions().addPass(createFormBlocksPass({.sharedBytes = blockBytes}));
+    if (target.hasGpuKernels())
+      functions().addPass(createFormBlocksPass({.sharedBytes = target.sharedBytes()}));
     // Expanding leaves transposed weights to hoist, and hoisting leaves sums with one more axis.
     ExpandPassOptions expansion{.transposes = !target.hasGpuKernels()};
     functions().addPass(createExpandPass(expansion));

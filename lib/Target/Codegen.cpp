@@ -291,6 +291,14 @@ static void lowerPrefetches(llvm::Module &module) {
   }
 }
 
+/// All lanes may have to run it together, so LLVM must not copy it into the arms of a branch.
+static void keepAssemblyConvergent(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *call = dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm())
+        call->setConvergent();
+}
+
 static void makeLargeSharedArraysDynamic(llvm::Module &module) {
   for (llvm::GlobalVariable &array : llvm::make_early_inc_range(module.globals())) {
     if (array.getAddressSpace() != gpugraph::kSharedAddressSpace ||
@@ -309,9 +317,11 @@ static void makeLargeSharedArraysDynamic(llvm::Module &module) {
 
 static std::string generatePtx(std::unique_ptr<llvm::Module> module, const Target &target) {
   // The lowest ISA that suffices, which every newer linker takes for every newer GPU.
-  auto machine = target.sm >= 90 ? createMachine("nvptx64-nvidia-cuda", "sm_90", "+ptx78")
-                                 : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
+  auto machine = target.hasWarpgroups() ? createMachine("nvptx64-nvidia-cuda", "sm_90a", "+ptx80")
+                 : target.sm >= 90      ? createMachine("nvptx64-nvidia-cuda", "sm_90", "+ptx78")
+                                        : createMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx71");
   retarget(*module, *machine);
+  keepAssemblyConvergent(*module);
   optimize(*module, *machine);
   makeLargeSharedArraysDynamic(*module);
   lowerStreamingAccesses(*module);

@@ -171,7 +171,8 @@ static std::string cubinOf(const Image &image, int capability) {
   }
   unsigned major = 0, minor = 0;
   jitLink().Version(&major, &minor);
-  std::string architecture = concat("-arch=sm_", capability);
+  bool isExact = image.code.find(concat(".target sm_", capability, "a")) != std::string::npos;
+  std::string architecture = concat("-arch=sm_", capability, isExact ? "a" : "");
   std::string key = concat(image.digest(), " nvJitLink ", major, ".", minor, " ", architecture);
   if (int rtcMajor = 0, rtcMinor = 0;
       !image.sources.empty() && rtc().Version(&rtcMajor, &rtcMinor) == 0) {

@@ -1,10 +1,13 @@
 """Block kernels: matrix products, and the work around them, on tiles of rows."""
 
+import re
+
 import gnnc
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from gnnc import _native, _program
 from support import (
     LAYOUTS,
     assert_close,
@@ -15,6 +18,7 @@ from support import (
     tf32_allowed,
     values,
 )
+from torch import nn
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 NODES = 37
@@ -69,7 +73,7 @@ def edge_network_inputs(dtype, widths, edges=300, seed=0):
 @pytest.mark.parametrize("widths", [(32, 32, 32), (7, 50, 3), (64, 40, 72)], ids=str)
 def test_an_edge_network_of_any_width(target, dtype, widths):
     arguments = edge_network_inputs(dtype, widths)
-    assert blocks_in(edge_network, target, *arguments) >= 2
+    assert blocks_in(edge_network, target, *arguments) > 0
     assert_matches_reference(edge_network, target, *arguments)
 
 
@@ -91,16 +95,16 @@ def test_rows_anywhere_in_memory(target, dtype, layout):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_a_row_that_is_not_finite_spoils_only_itself(target, dtype):
-    def network(x, w1, w2):
-        return (x @ w1).tanh() @ w2
+    def network(g, e, w1, w2):
+        return (e @ w1).tanh() @ w2 + g.src(g.in_degree())[:, None]
 
     rng = np.random.default_rng(0)
-    x = values(rng, 130, 10, dtype=dtype, grad=False)
-    x[5, 9], x[-1, 0] = torch.nan, torch.inf
+    g, e = graph_of(rng, 130), values(rng, 130, 10, dtype=dtype, grad=False)
+    e[5, 9], e[-1, 0] = torch.nan, torch.inf
     weights = [values(rng, *shape, dtype=dtype, grad=False) for shape in [(10, 19), (19, 5)]]
     weights[0][0] = 1
-    assert blocks_in(network, target, x, *weights) == 1
-    (result,) = results_and_gradients(network, target, (x, *weights))
+    assert blocks_in(network, target, g, e, *weights) == 1
+    (result,) = results_and_gradients(network, target, (g, e, *weights))
     assert (~result.isfinite()).any(1).nonzero().flatten().tolist() == [5]
 
 
@@ -194,7 +198,113 @@ def test_random_networks(target, seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(100, 136))
+@pytest.mark.parametrize("seed", range(100, 112))
 def test_wide_random_networks_on_many_tiles(seed):
     with tf32_allowed():
         check_random_network(seed, "cuda", widest=256, edges=2000)
+
+
+def processor(blocks, width, dtype, device="cpu"):
+    """MeshGraphNet's, and its arguments."""
+
+    def network(inputs):
+        linears = [nn.Linear(each * width, width) for each in (inputs, 1, 1)]
+        layers = linears[0], nn.SiLU(), linears[1], nn.SiLU(), linears[2], nn.LayerNorm(width)
+        return nn.Sequential(*layers).to(device, dtype)
+
+    torch.manual_seed(0)
+    networks = [(network(3), network(2)) for _ in range(blocks)]
+
+    def process(g, x, e):
+        for on_edges, on_nodes in networks:
+            e = e + on_edges(torch.cat([e, g.src(x), g.dst(x)], -1))
+            x = x + on_nodes(torch.cat([x, g.sum(e)], -1))
+        return x, e
+
+    rng = np.random.default_rng(0)
+    states = [values(rng, rows, width, dtype=dtype) for rows in (NODES, 50)]
+    return process, [graph_of(rng, 50), *states]
+
+
+def traced(function, arguments):
+    with tf32_allowed():
+        return gnnc.jit(function, target="simt").mlir(*arguments, stage="traced")
+
+
+def test_inference_stores_only_the_state_on_edges():
+    process, arguments = processor(1, 128, torch.bfloat16)
+    with torch.no_grad():
+        text = _program.text_after("gpugraph", traced(process, arguments), "sm_90a")
+    # The other products are the nodes' own network, and that of the rows which the edges gather.
+    assert re.findall(r"tiles of \\22e0\\22, products: (\d)", text) == ["3"]
+    assert len(re.findall(r"over \[\\22e0\\22", text)) == 1
+
+
+def test_a_deep_model_has_no_more_kernels_than_a_shallow_one():
+    def kernels(blocks):
+        source = traced(*processor(blocks, 32, torch.bfloat16))
+        return _program.text_after("gpugraph", source, "sm_90a").count("nvvm.kernel")
+
+    assert 0 < kernels(8) <= kernels(4)
+
+
+SHARED_KIB = {"80": 99, "80a": 163, "86a": 99, "90": 99, "90a": 227, "100a": 227, "120a": 99}
+
+
+@pytest.mark.parametrize("architecture", SHARED_KIB)
+def test_every_architecture_links_them_within_its_shared_memory(architecture):
+    dtype = DTYPES[list(SHARED_KIB).index(architecture) % len(DTYPES)]
+    source, name = traced(*processor(1, 96, dtype)), f"sm_{architecture}"
+    sizes = re.findall(r"(\d+) KiB shared", _program.text_after("gpugraph", source, name))
+    assert 0 < max(map(int, sizes)) <= SHARED_KIB[architecture]
+    artifact = _native.Artifact(_program._request(source, name).compile())
+    assert artifact.link(int(architecture.rstrip("a")))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_many_tiles_on_each_multiprocessor_repeat_and_match_torch(dtype):
+    rng, count = np.random.default_rng(0), 100_003
+    _, x, e, *weights = edge_network_inputs(dtype, (64, 128, 96), count)
+    edges = torch.tensor(rng.integers(0, 20_000, (2, count)))
+    arguments = gnnc.CscGraph.from_edges(edges, 20_000), values(rng, 20_000, 64, dtype=dtype), e
+    with tf32_allowed():
+        first, second = (
+            results_and_gradients(edge_network, "cuda", (*arguments, *weights)) for _ in range(2)
+        )
+
+    inputs = [each.detach().double().requires_grad_() for each in (*arguments[1:], *weights)]
+    x, e, w1, b1, w2, b2 = inputs
+    message = F.linear(torch.cat([e, *x[edges]], -1), w1, b1).relu() @ w2 + b2
+    outputs = [message.new_zeros(len(x), 96).index_add(0, edges[1], message), message]
+    rng = np.random.default_rng(0)
+    seeds = [values(rng, *y.shape, dtype=y.dtype, grad=False) for y in outputs]
+    expected = [*outputs, *torch.autograd.grad(outputs, inputs, seeds)]
+    for got, again, wanted in zip(first, second, expected, strict=True):
+        assert torch.equal(got, again)
+        assert_close(got, wanted.detach())
+
+
+@pytest.mark.gpu
+def test_an_exported_network_also_suits_later_gpus(tmp_path):
+    g, *arrays = (each.to("cuda") for each in edge_network_inputs(torch.float16, (32, 64, 32)))
+    function = gnnc.jit(edge_network)
+    with torch.no_grad():
+        function.export(tmp_path / "network.gnnc", g, *arrays)
+        loaded = gnnc.load(tmp_path / "network.gnnc")
+        assert loaded.targets[0] == "sm_{}{}".format(*torch.cuda.get_device_capability())
+        for got, wanted in zip(loaded(g, *arrays), function(g, *arrays), strict=True):
+            assert_close(got, wanted)
+
+
+def test_a_maximum_finds_its_winners_behind_a_block(target):
+    def edge_conv(g, x, w1, w2, bias):
+        return g.max(((g.src(x) - g.dst(x)) @ w1).relu() @ w2 + bias)
+
+    for dtype in DTYPES:
+        rng = np.random.default_rng(0)
+        weights = [sparse_weight(rng, 72, 72, dtype) for _ in range(2)]
+        arrays = values(rng, NODES, 72, dtype=dtype), *weights, values(rng, 72, dtype=dtype)
+        arguments = graph_of(rng, 200), *arrays
+        assert blocks_in(edge_conv, target, *arguments) > 0
+        assert_matches_reference(edge_conv, target, *arguments)

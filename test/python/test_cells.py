@@ -207,6 +207,8 @@ def test_a_replay_with_other_weights_gives_nan():
     weight[::2] *= 3
     graph.replay()
     assert y.isnan().all()
+    with pytest.raises(ValueError, match="increment_version"):
+        gnnc.check()
 
 
 def test_the_eigenvalue_is_refused_where_it_cannot_be_found(tmp_path):

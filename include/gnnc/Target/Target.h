@@ -35,6 +35,8 @@ struct Target {
   /// Whether graph kernels are written for GPU threads, real or emulated.
   bool hasGpuKernels() const { return kind == Kind::Cuda || kind == Kind::Simt; }
 
+  /// Whether `wgmma` may be used, which no later GPU has.
+  bool hasWarpgroups() const { return isExact && sm == 90; }
   /// The most shared memory that a thread block may have, or 0 without GPU kernels.
   int64_t sharedBytes() const;
 

@@ -14,6 +14,8 @@ namespace {
 
 /// Partial sums are allocated before the device is known, so only this many are used.
 constexpr int64_t kMaxMultiprocessors = 192;
+/// Tiles of longer rows, from all multiprocessors, push each other out of L2 before their use.
+constexpr int64_t kMaxPrefetchedRowBytes = 256;
 
 /// A thread's two rows of one tile. A row past the end repeats the last one, and is not real.
 struct TileRows {
@@ -177,7 +179,8 @@ private:
     finishCopies(k);
     fillSlots(next, parity ^ 1, [](const Slot &slot) { return slot.copies == 2; });
     for (Value input : plan.inputs)
-      if (plan.slots.lookup(input).copies == 1)
+      if (plan.slots.lookup(input).copies == 1 && !layouts[input].detour &&
+          columnsOf(input) * elementBytes(input.getType()) <= kMaxPrefetchedRowBytes)
         for (int64_t half : {0, 1})
           access(input, next, half).prefetch();
 

@@ -26,43 +26,48 @@ static Values loadMatrices(KernelBuilder &k, Value row, bool transposed) {
 //===------------------------------------------------------------------------------------------===//
 // Weights
 //
-// With 16 bits, a weight is 8 x 8 matrices of a line each. Column 8t + 2u + i of a group goes to
-// position 2t + i of the group's matrix u, and so does each row.
+// A weight is made of matrices of 8 rows of 16 bytes, a line each. With 16 bits, column 8t + 2u + i
+// of a group goes to position 2t + i of the group's matrix u, and so does each row.
 //
-// With TF32 there is no transposing load, so a weight is laid out for one of its two uses. Each
-// square of 16 x 16 holds what the lanes load, in their order.
+// With TF32 there is no transposing load, so a matrix's rows always run along the depth. Place
+// 4t + u of a group of the depth goes to position t of matrix u. Column 4t + 2u + i of a group of
+// the result goes to row 2t + i of matrix u.
 //===------------------------------------------------------------------------------------------===//
 
-constexpr int64_t kSetBytes = kWarpThreads * kPiece, kSquareBytes = 2 * kSetBytes;
-
 SharedWeight::SharedWeight(const TileThread &thread, LinearOp product, Value start)
-    : thread(thread), weight(product.getWeight()), start(start), rows(shapeOf(weight)[0].size),
+    : thread(thread), weight(product.getWeight()), rows(shapeOf(weight)[0].size),
       columns(columnsOf(weight)), groupsAcross(thread.tile.groupsOf(columns)),
       transposed(product.getTransposed()) {
-  Index matrix = thread.lane / kOctetRows * (4 * groupsAcross * kLineBytes);
-  bool readsAlong = transposed || thread.tile.isTf32();
-  own = advanced(thread.k, start,
-                 readsAlong ? thread.lane * kPiece : matrix + thread.lane % kOctetRows * kPiece);
+  int64_t depthGroups = thread.tile.groupsOf(transposed ? columns : rows);
+  if (transposed || thread.tile.isTf32())
+    placed = {start, kLineBytes, 4 * depthGroups * kLineBytes, /*runsAlongResult=*/false};
+  else
+    placed = {start, 4 * groupsAcross * kLineBytes, kLineBytes, /*runsAlongResult=*/true};
 }
 
 void SharedWeight::put(Value words, Index octet, int64_t group) const {
   KernelBuilder &k = thread.k;
   Values each = k.elementsOf(thread.rounded(words));
   if (thread.tile.isTf32()) {
-    Index square = (octet / 2 * groupsAcross + group) * kSquareBytes;
-    Index half = octet % 2 * kOctetRows, row = half + thread.quad, first = thread.laneInQuad * 4;
+    Index row = octet * kOctetRows + thread.quad, first = thread.columnIn(group);
     for (int64_t at : llvm::seq(4)) {
       Index column = first + at;
       auto [depth, result] = transposed ? std::pair(column, row) : std::pair(row, column);
-      Index pair = result / 4 * 2, quad = pair + result % 2;
-      Index set = square + result / 2 % 2 * kSetBytes, line = set + quad * TileShape::kGroupBytes;
-      LLVM::StoreOp::create(k.ops(), each[at], advanced(k, start, line + depth * kWordBytes),
-                            kWordBytes);
+      Index offset = 0;
+      for (auto [digit, bytes] : {std::pair(depth / 16, 4 * placed.depthStride),
+                                  {depth / 4 % 4, kWordBytes},
+                                  {depth % 4, placed.depthStride},
+                                  {result / 16, 2 * placed.resultStride},
+                                  {result / 4 % 4, 2 * kPiece},
+                                  {result / 2 % 2, placed.resultStride},
+                                  {result % 2, kPiece}})
+        offset = offset + digit * bytes;
+      LLVM::StoreOp::create(k.ops(), each[at], advanced(k, placed.start, offset), kWordBytes);
     }
     return;
   }
   Index matrices = (octet * groupsAcross + group) * (4 * kLineBytes);
-  Value address = advanced(k, start, matrices + thread.lane * kWordBytes);
+  Value address = advanced(k, placed.start, matrices + thread.lane * kWordBytes);
   for (int64_t matrix : llvm::seq(4))
     LLVM::StoreOp::create(k.ops(), each[matrix], advanced(k, address, matrix * kLineBytes),
                           kWordBytes);
@@ -101,51 +106,55 @@ void SharedWeight::fill(const Layout &layout) const {
       put(words, octet, group);
     return Values();
   });
+  if (k.host().target().hasWarpgroups())
+    publishToWarpgroups(k);
 }
 
-SmallVector<Values> SharedWeight::load(int64_t depthGroup, int64_t resultGroup) const {
+Values SharedWeight::multiplyByWarp(ArrayRef<Values> left, const SharedFactor &right,
+                                    int64_t sets) const {
   KernelBuilder &k = thread.k;
-  auto [down, across] =
-      transposed ? std::pair(resultGroup, depthGroup) : std::pair(depthGroup, resultGroup);
-  SmallVector<Values> sets;
-  if (!thread.tile.isTf32()) {
-    for (int64_t set : llvm::seq(4)) {
-      int64_t matrix = transposed ? (4 * down + set) * 4 * groupsAcross + 4 * across
-                                  : 4 * down * 4 * groupsAcross + 4 * across + set;
-      sets.push_back(loadMatrices(k, advanced(k, own, matrix * kLineBytes), !transposed));
+  Index matrix = thread.lane / kOctetRows * right.depthStride;
+  Value own = advanced(k, right.start, matrix + thread.lane % kOctetRows * kPiece);
+  Values sums(4 * sets, k.constant(k.ops().getF32Type(), 0));
+  SmallVector<Values> loaded(sets);
+  // Successive instructions add to different sums, so that none waits for the one before it.
+  for (int64_t step : llvm::seq(std::ssize(left))) {
+    for (int64_t set : llvm::seq(sets)) {
+      // One load serves two steps.
+      int64_t offset = 2 * step * right.depthStride + set * right.resultStride;
+      if (step % 2 == 0)
+        loaded[set] = loadMatrices(k, advanced(k, own, offset), right.runsAlongResult);
+      Values factors = left[step];
+      llvm::append_range(factors, ArrayRef(loaded[set]).slice(step % 2 * 2, 2));
+      llvm::copy(
+          multiplyFragments(k, thread.tile.element, factors, ArrayRef(sums).slice(4 * set, 4)),
+          sums.begin() + 4 * set);
     }
-    return sets;
   }
-  int64_t square = (down * groupsAcross + across) * kSquareBytes;
-  for (int64_t set : {0, 1})
-    sets.push_back(k.elementsOf(loadShared(k, advanced(k, own, square + set * kSetBytes))));
-  return sets;
+  return sums;
 }
 
 SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<std::array<Value, 2>> factor,
                                                          int64_t first, int64_t count) const {
   KernelBuilder &k = thread.k;
-  int64_t setsInGroup = thread.tile.groupColumns() / 8;
-  SmallVector<Values> sums(count * setsInGroup, Values(4, k.constant(k.ops().getF32Type(), 0)));
-  for (auto [depthGroup, halves] : llvm::enumerate(factor)) {
+  SmallVector<Values> left;
+  for (const std::array<Value, 2> &halves : factor) {
     Values upper = k.elementsOf(halves[0]), lower = k.elementsOf(halves[1]);
-    SmallVector<Values> right;
-    for (int64_t group : llvm::seq(first, first + count))
-      right.append(load(static_cast<int64_t>(depthGroup), group));
-    // Successive instructions add to different sums, so that none waits for the one before it.
     for (int64_t word : {0, 2})
-      for (auto [sum, words] : llvm::zip_equal(sums, right))
-        sum = multiplyFragments(k, thread.tile.element,
-                                {upper[word], lower[word], upper[word + 1], lower[word + 1],
-                                 words[word], words[word + 1]},
-                                sum);
+      left.push_back({upper[word], lower[word], upper[word + 1], lower[word + 1]});
   }
+  int64_t setsInGroup = thread.tile.groupColumns() / 8, sets = count * setsInGroup;
+  SharedFactor right = placed;
+  right.start = advanced(k, placed.start, first * setsInGroup * placed.resultStride);
+  Values sums = k.host().target().hasWarpgroups()
+                    ? multiplyByWarpgroup(k, thread.tile.element, left, right, sets)
+                    : multiplyByWarp(left, right, sets);
   SmallVector<std::array<Value, 2>> pieces(count);
   for (int64_t group : llvm::seq(count)) {
     for (int64_t half : {0, 1}) {
       Values elements;
-      for (const Values &sum : ArrayRef(sums).slice(group * setsInGroup, setsInGroup))
-        elements.append({sum[2 * half], sum[2 * half + 1]});
+      for (int64_t set : llvm::seq(group * setsInGroup, (group + 1) * setsInGroup))
+        elements.append({sums[4 * set + 2 * half], sums[4 * set + 2 * half + 1]});
       pieces[group][half] = k.vectorFrom(elements);
     }
   }

@@ -4,6 +4,7 @@
 #define GNNC_LIB_KERNELS_BLOCK_SHAREDTILES_H
 
 #include "RowAccess.h"
+#include "Warpgroups.h"
 
 namespace mlir::gnn {
 
@@ -26,16 +27,14 @@ public:
 
 private:
   void put(Value words, Index octet, int64_t group) const;
-  /// For each 8 columns of a group of the result, this lane's four words along a group of the
-  /// depth.
-  SmallVector<Values> load(int64_t depthGroup, int64_t resultGroup) const;
+  /// As `multiplyByWarpgroup`, with the instructions that every GPU has.
+  Values multiplyByWarp(ArrayRef<Values> left, const SharedFactor &right, int64_t sets) const;
 
   const TileThread &thread;
-  Value weight, start;
+  Value weight;
   int64_t rows, columns, groupsAcross;
   bool transposed;
-  /// Where this lane's loads begin.
-  Value own;
+  SharedFactor placed;
 };
 
 /// A tile of rows in its slot.

@@ -2,6 +2,8 @@
 
 #include "../TensorCores.h"
 
+#include <map>
+
 namespace mlir::gnn {
 
 constexpr int64_t kUnitSide = OuterTiling::kSide, kSetsInUnit = kUnitSide / 8;
@@ -103,12 +105,21 @@ void Total::storePartialSums() const {
       Flag isInside = top < padded[0];
       k.when(isInside & (left < padded[1]), [&] {
         Buffer own = buffer.from({{part, row, column}});
-        // In the order of `addOuterProducts`, and then of the instruction's four results.
+        // The sums come in the order of `addOuterProducts`, and then of the instruction's results.
+        std::map<std::pair<int64_t, int64_t>, Value> placed;
         for (int64_t at : llvm::seq(kUnitSide)) {
           int64_t setDown = at / (4 * kSetsInUnit) * 2 + at / 2 % 2,
                   setAcross = at / 4 % kSetsInUnit;
-          own.store(rest[at], {{0, SharedRows::columnOf(tile, setDown, 0),
-                                SharedRows::columnOf(tile, setAcross, at % 2)}});
+          placed[{*SharedRows::columnOf(tile, setDown, 0).constant(),
+                  *SharedRows::columnOf(tile, setAcross, at % 2).constant()}] = rest[at];
+        }
+        int64_t adjacent = tile.isTf32() ? 4 : 2;
+        Values run;
+        for (auto [place, sum] : placed) {
+          run.push_back(sum);
+          if (std::ssize(run) == adjacent)
+            own.store(k.vectorFrom(std::exchange(run, {})),
+                      {{0, place.first, place.second + 1 - adjacent}, adjacent, adjacent});
         }
       });
       rest = rest.drop_front(kUnitSide);

@@ -19,6 +19,9 @@ std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, 
   if (!rows || (withGradient && isPinned(product)) || !isa<func::FuncOp>(product->getParentOp()) ||
       !suitsTensorCores(product->getOperand(0)))
     return std::nullopt;
+  // With TF32, blocks on nodes are no faster than the library for many rows, and slower for few.
+  if (rows->tile.isTf32() && !isOnEdges(product->getOperand(0)))
+    return std::nullopt;
   // Blank terms are taken out afterwards, from factors that are in memory.
   if (Blanks::of(product) && (withGradient || isa<OuterSumOp>(product)))
     return std::nullopt;

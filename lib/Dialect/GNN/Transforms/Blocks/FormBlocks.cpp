@@ -146,10 +146,14 @@ private:
     return false;
   }
 
-  /// The library is as fast at a product alone.
-  static bool gains(BlockOp op) {
-    return llvm::count_if(op.getBody()->without_terminator(),
-                          [](Operation &inner) { return !isView(&inner); }) > 1;
+  /// The library is as fast at a product alone. With TF32, even at one that a map has to follow.
+  bool gains(BlockOp op) const {
+    auto inner = op.getBody()->without_terminator();
+    if (rows.tile.isTf32())
+      return llvm::count_if(inner, [](Operation &each) {
+               return isa<LinearOp, OuterSumOp, GatherOp>(each) || isRowReduction(&each);
+             }) > 1;
+    return llvm::count_if(inner, [](Operation &each) { return !isView(&each); }) > 1;
   }
 
   Block &function;
