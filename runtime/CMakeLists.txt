@@ -105,7 +105,7 @@ endif()
 if(NOT GNNC_SANITIZE)
   # These read headers, not elements, and the runtime has to stay small.
   set_source_files_properties(
-    core/Cache.cpp core/Library.cpp cuda/Linker.cpp io/Replace.cpp
+    core/Cache.cpp core/Library.cpp core/Validate.cpp cuda/Linker.cpp io/Replace.cpp
     dag/Dot.cpp io/Api.cpp io/arrays/Npz.cpp io/arrays/Open.cpp io/arrays/ZarrMetadata.cpp
     io/arrays/ZarrWriter.cpp io/graphs/Dialect.cpp io/graphs/GraphFile.cpp
     PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)

@@ -205,8 +205,16 @@ FailureOr<std::string> writeAssembly(ModuleOp module, const Target &target) {
   if (target.kind != Target::Kind::Reference && failed(checkPrograms(module, target)))
     return failure();
   KernelModules kernels(module, target);
-  if (kernels.ptx && callsSource(kernels.ptx))
-    return emitCudaSource(kernels.ptx);
+  if (kernels.ptx && callsSource(kernels.ptx)) {
+    format::VariantT variant;
+    variant.gpu_kernels = listKernels(kernels.ptx);
+    if (failed(writeUnits(kernels.ptx, target, variant)))
+      return failure();
+    std::string text;
+    for (const auto &unit : variant.units)
+      text += unit->sources.empty() ? unit->ptx : unit->sources.front();
+    return text;
+  }
   if (kernels.ptx) {
     auto ptx = emitPtx(kernels.ptx, target);
     return failed(ptx) ? FailureOr<std::string>() : ptx->front();

@@ -297,6 +297,19 @@ def test_an_exported_network_also_suits_later_gpus(tmp_path):
             assert_close(got, wanted)
 
 
+def test_beside_a_function_in_cuda_source():
+    twice = gnnc.cuda_function("__device__ float twice(float x) { return 2 * x; }")
+
+    def network(*arguments):
+        return twice(edge_network(*arguments)[1].float())
+
+    with torch.no_grad():
+        source = traced(network, edge_network_inputs(torch.float16, (32, 32, 32)))
+    assembly = _program.text_after("assembly", source, "sm_90a")
+    assert "wgmma" in assembly
+    assert "__global__" in assembly
+
+
 def test_a_maximum_finds_its_winners_behind_a_block(target):
     def edge_conv(g, x, w1, w2, bias):
         return g.max(((g.src(x) - g.dst(x)) @ w1).relu() @ w2 + bias)

@@ -37,12 +37,22 @@ func.func @float32_is_not_rounded_unasked(%g: !g, %e: !narrow, %w: tensor<32x32x
   return
 }
 
-// CHECK-LABEL: @training_fuses_only_narrow_rows
-// CHECK: %[[WIDENED:.+]] = gnn.linear %arg1, %arg2 {gnn.fused}
-// CHECK: gnn.linear %[[WIDENED]], %arg2 transposed :
-func.func @training_fuses_only_narrow_rows(%g: !g, %e: !narrow, %w: tensor<32x128xf32> {gnn.differentiable})
+// CHECK-LABEL: @what_is_stored_is_left_to_blocks
+// CHECK: gnn.linear %arg1, %arg2 :
+func.func @what_is_stored_is_left_to_blocks(%g: !g, %e: !narrow, %w: tensor<32x32xf32>)
     -> !narrow attributes {gnn.tf32} {
-  %widened = gnn.linear %e, %w : !narrow, tensor<32x128xf32> -> !wide
-  %y = gnn.linear %widened, %w transposed : !wide, tensor<32x128xf32> -> !narrow
+  %y = gnn.linear %e, %w : !narrow, tensor<32x32xf32> -> !narrow
   return %y : !narrow
+}
+
+// CHECK-LABEL: @training_fuses_only_narrow_rows
+// CHECK: gnn.linear %arg1, %arg3 {gnn.fused}
+// CHECK: gnn.linear %arg2, %arg3 transposed :
+func.func @training_fuses_only_narrow_rows(%g: !g, %e: !narrow, %f: !wide,
+    %w: tensor<32x128xf32> {gnn.differentiable}) -> tensor<?x32xf32, ["n"]> attributes {gnn.tf32} {
+  %widened = gnn.linear %e, %w : !narrow, tensor<32x128xf32> -> !wide
+  %narrowed = gnn.linear %f, %w transposed : !wide, tensor<32x128xf32> -> !narrow
+  %most = gnn.reduce max dst %g, %widened : !g, !wide -> tensor<?x128xf32, ["n"]>
+  %y = gnn.reduce max dst %g, %narrowed : !g, !narrow -> tensor<?x32xf32, ["n"]>
+  return %y : tensor<?x32xf32, ["n"]>
 }

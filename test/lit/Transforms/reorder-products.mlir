@@ -93,3 +93,15 @@ func.func @a_sampled_block_sums_first(%g: !block, %x: !wide, %w: tensor<64x8xf32
   %y = gnn.linear %total, %w : tensor<?x64xf32, ["m"]>, tensor<64x8xf32> -> tensor<?x8xf32, ["m"]>
   return %y : tensor<?x8xf32, ["m"]>
 }
+
+// CHECK-LABEL: @product_follows_the_sums_at_both_ends
+// CHECK: %[[INTO:.+]] = gnn.reduce sum dst %{{.+}}, %arg1
+// CHECK: gnn.linear %[[INTO]]
+// CHECK: %[[FROM:.+]] = gnn.reduce sum src %{{.+}}, %arg1
+// CHECK: gnn.linear %[[FROM]]
+func.func @product_follows_the_sums_at_both_ends(%g: !g, %e: !wide_edges, %w: tensor<64x64xf32>) -> (!wide, !wide) {
+  %messages = gnn.linear %e, %w : !wide_edges, tensor<64x64xf32> -> !wide_edges
+  %into = gnn.reduce sum dst %g, %messages : !g, !wide_edges -> !wide
+  %from = gnn.reduce sum src %g, %messages : !g, !wide_edges -> !wide
+  return %into, %from : !wide, !wide
+}

@@ -82,7 +82,7 @@ struct ShareKernels : impl::ShareKernelsPassBase<ShareKernels> {
       for (LLVM::LLVMFuncOp kernel : kernels.getOps<LLVM::LLVMFuncOp>()) {
         Spelling spelling(kernel, symbols);
         auto original = isKernel(*kernel)
-                            ? originals.try_emplace(std::move(spelling.words), kernel).first->second
+                            ? originals.try_emplace(spelling.words, kernel).first->second
                             : kernel;
         (original == kernel ? used : unused).insert_range(spelling.arrays);
         if (original != kernel) {

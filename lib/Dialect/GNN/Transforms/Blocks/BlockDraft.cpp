@@ -157,7 +157,11 @@ void BlockDraft::chooseResults() {
       if (auto cast = summed.getDefiningOp<MapOp>();
           cast && cast->getNumOperands() == 1 && isRepeatable(cast, rows) && !cone.contains(summed))
         summed = cast->getOperand(0);
-      isTotal = isDerived(summed) || (cone.contains(summed) && isFinal(&op));
+      // A layer's bias goes with its weight, which spreads the sums over a backward's kernels.
+      bool isForLater = llvm::any_of(summed.getUsers(), [&](Operation *user) {
+        return isa<OuterSumOp>(user) && waiting.contains(user) && !members.contains(user);
+      });
+      isTotal = !isForLater && (isDerived(summed) || (cone.contains(summed) && isFinal(&op)));
     }
     if (isTotal) {
       totals.insert(&op);

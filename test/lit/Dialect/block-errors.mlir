@@ -1,0 +1,54 @@
+// RUN: gnn-opt %s --split-input-file --verify-diagnostics
+
+!rows = tensor<?x8xf16, ["n"]>
+!weight = tensor<8x8xf16>
+func.func @c1(%x: !rows, %w: !weight) {
+  // expected-error @below {{(C1)}}
+  %0 = gnn.block rows "n" ins(%x, %w) : (!rows, !weight) -> !rows {
+  ^bb0(%a: !rows):
+    gnn.yield %a : !rows
+  }
+  return
+}
+
+// -----
+
+!rows = tensor<?x8xf16, ["n"]>
+func.func @c2(%x: !rows) {
+  // expected-error @below {{(C2)}}
+  %0 = gnn.block rows "n" ins(%x) : (!rows) -> !rows {
+  ^bb0(%a: !rows):
+    gnn.yield %a : !rows
+  }
+  return
+}
+
+// -----
+
+!rows = tensor<?x8xf16, ["n"]>
+!weight = tensor<8x8xf16>
+func.func @c3(%x: !rows, %w: !weight) {
+  %0 = gnn.block rows "n" ins(%x, %w) : (!rows, !weight) -> tensor<?x4xf16, ["n"]> {
+  ^bb0(%a: !rows, %b: !weight):
+    %y = gnn.linear %a, %b : !rows, !weight -> !rows
+    // expected-error @below {{(C3)}}
+    %half = gnn.slice %y axis 1 from 4 : !rows -> tensor<?x4xf16, ["n"]>
+    gnn.yield %half : tensor<?x4xf16, ["n"]>
+  }
+  return
+}
+
+// -----
+
+!rows = tensor<?x8xf16, ["n"]>
+!weight = tensor<8x8xf16>
+func.func @c4(%x: !rows) {
+  %0 = gnn.block rows "n" ins(%x) : (!rows) -> !rows {
+  ^bb0(%a: !rows):
+    // expected-error @below {{(C4)}}
+    %gram = gnn.outer_sum %a, %a : !rows, !rows -> !weight
+    %y = gnn.linear %a, %gram : !rows, !weight -> !rows
+    gnn.yield %y : !rows
+  }
+  return
+}
