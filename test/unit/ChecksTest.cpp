@@ -2,6 +2,7 @@
 
 #include "Support.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
