@@ -182,7 +182,7 @@ void Function::emulate(const Arguments &arguments, const gnnc_context_t &context
 void Function::call(const Arguments &arguments, const gnnc_context_t &context) const {
   ProfiledRange range(described.name);
   check(arguments);
-  if (context.device != GNNC_DEVICE_CPU)
+  if (context.device != GNNC_DEVICE_CPU && code->variant().backend == format::Backend::Cuda)
     return callOnGpu(arguments, context);
   prepare(context.device, Code::Which::Usual);
   if (code->variant().backend == format::Backend::Simt)
