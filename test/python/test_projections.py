@@ -128,6 +128,15 @@ def test_nodes_without_edges_stay_out_of_the_projections_gradient(target):
     assert_as_in_torch(attention, target, arrays)
 
 
+@pytest.mark.parametrize("poisoned", [0, 1, 2], ids=["query", "key", "value"])
+def test_a_nan_stays_in_its_head(target, poisoned):
+    arrays = attention_arrays(3, 20, 5)
+    arrays[poisoned].data[2, 1] = torch.nan
+    assert not multiplies_on_edges(attention, target, arrays)
+    assert in_float64(attention, arrays)[0][:, ::2].isfinite().all()
+    assert_as_in_torch(attention, target, arrays)
+
+
 @pytest.mark.parametrize("make", [pyg.TransformerConv, pyg.GATConv])
 def test_layers_of_pyg(device, make):
     torch.manual_seed(0)

@@ -10,10 +10,9 @@
 !scores = tensor<?x4xf32, ["e"]>
 !alphas = tensor<?x4x1xf32, ["e"]>
 
-// The query meets the transposed weight on the nodes. Each head has its own block of that weight.
+// The query meets the transposed weight on the nodes. Each head has its own part of that weight.
 // CHECK-LABEL: @score
-// CHECK: %[[BLOCKS:.+]] = gnn.reshape %{{.+}} -> tensor<20x128xf32>
-// CHECK: gnn.linear %{{.+}}, %[[BLOCKS]] transposed {{.+}} -> tensor<?x20xf32, ["n"]>
+// CHECK-COUNT-4: gnn.linear {{.+}} transposed {{.+}} tensor<5x32xf32> -> tensor<?x5xf32, ["n"]>
 // CHECK: gnn.gather dst {{.+}} -> tensor<?x4x5xf32, ["e"]>
 // CHECK: gnn.collapse sum {{.+}} : tensor<?x4x5xf32, ["e"]>
 // CHECK-NOT: gnn.linear
@@ -33,7 +32,7 @@ func.func @score(%g: !g, %q: !nodes, %a: !features, %w: !weight) -> !scores {
 // CHECK-LABEL: @sum
 // CHECK-NOT: gnn.linear
 // CHECK: gnn.reduce sum dst {{.+}} -> tensor<?x4x5xf32, ["n"]>
-// CHECK: gnn.linear {{.+}} tensor<20x128xf32> -> tensor<?x128xf32, ["n"]>
+// CHECK-COUNT-4: gnn.linear {{.+}} tensor<5x32xf32> -> tensor<?x32xf32, ["n"]>
 // CHECK: gnn.degree dst
 func.func @sum(%g: !g, %alpha: !alphas, %a: !features, %w: !weight) -> !nodes {
   %flat = gnn.linear %a, %w : !features, !weight -> !flat
@@ -49,7 +48,7 @@ func.func @sum(%g: !g, %alpha: !alphas, %a: !features, %w: !weight) -> !nodes {
 
 // Both dot products and both sums share one walk.
 // CHECK-LABEL: @attention
-// CHECK-COUNT-2: gnn.linear {{.+}}["n"]>{{$}}
+// CHECK-COUNT-8: gnn.linear {{.+}}["n"]>{{$}}
 // CHECK-NOT: gnn.linear
 // FUSED-LABEL: @attention
 // FUSED: gnn.aggregate by dst {{.+}} space ["e", 4, 32, 5]

@@ -142,48 +142,33 @@ private:
            (homes.of(factor) || !isOnEdges(factor));
   }
 
-  /// The weight as a block-diagonal matrix, in which each head has rows of its own; and whether
-  /// that is transposed.
-  std::pair<Value, bool> buildWeight(Builder &b, int64_t heads) {
-    bool transposed = op.getTransposed();
-    if (heads == 1)
-      return {op.getWeight(), transposed};
-    Type element = op.getType().getElementType();
-    Extent each = Extent::fixed(widthOf(op) / heads), count = Extent::fixed(heads),
-           rows = Extent::fixed(depth);
-    Value split = buildReshape(b, op.getWeight(),
-                               transposed ? Shape{count, each, rows} : Shape{rows, count, each});
-    Value blocks = b.createOrFold<BroadcastOp>(tensorOf({rows, count, each}, element), split,
-                                               transposed ? ArrayRef<int64_t>{1, 2, 0}
-                                                          : ArrayRef<int64_t>{0, 1, 2});
-    Value ids = IotaOp::create(b, tensorOf({count}, b.getI32Type()));
-    Value rowHeads = buildAlongAxis(b, ids, 0, 4), columnHeads = buildAlongAxis(b, ids, 2, 4);
-    Value diagonal = buildMap(b, tensorOf({count, rows, count, each}, element),
-                              {blocks, rowHeads, columnHeads}, [&](ValueRange at) {
-                                Value isOwn = buildEquality(b, at[1], at[2]);
-                                Value zero = buildFloat(b, at[0].getType(), 0);
-                                return arith::SelectOp::create(b, isOwn, at[0], zero);
-                              });
-    return {buildReshape(b, diagonal, {Extent::fixed(heads * depth), Extent::fixed(widthOf(op))}),
-            false};
-  }
-
   bool hasHeadAxis(const Route &route) const {
     return std::ssize(shapeOf(route.uses.back()->get())) > rank;
   }
 
   /// Multiplies each head of `rows` by its part of the weight, or `back` by the transpose of that.
+  /// The zeros of one block-diagonal weight would carry a head's NaN to the others.
   Value multiplyHeads(Builder &b, Value rows, const Route &route, bool back) {
-    auto [weight, transposed] = buildWeight(b, route.heads);
     Shape shape = shapeOf(rows), flat = shape;
     if (hasHeadAxis(route)) {
       flat.pop_back();
       flat.back() = Extent::fixed(route.heads * widthOf(rows));
     }
     rows = buildConversion(b, rows, withElement(rows.getType(), op.getType().getElementType()));
-    Value product = buildLinear(b, buildReshape(b, rows, flat), weight, transposed != back);
-    if (!back)
-      Blanks::inInput(product).markIfTrained(product);
+    rows = buildReshape(b, rows, flat);
+    auto partOf = [&](Value whole, uint64_t axis, int64_t head) {
+      int64_t size = shapeOf(whole)[axis].size / route.heads;
+      return buildSlice(b, whole, axis, head * size, size);
+    };
+    SmallVector<Value> parts;
+    for (int64_t head : llvm::seq(route.heads)) {
+      Value own = partOf(rows, flat.size() - 1, head);
+      Value weight = partOf(op.getWeight(), op.getTransposed() ? 0 : 1, head);
+      parts.push_back(buildLinear(b, own, weight, op.getTransposed() != back));
+      if (!back)
+        Blanks::inInput(parts.back()).markIfTrained(parts.back());
+    }
+    Value product = buildConcat(b, parts, flat.size() - 1);
     shape.back() = Extent::fixed(widthOf(product) / route.heads);
     return buildReshape(b, product, shape);
   }

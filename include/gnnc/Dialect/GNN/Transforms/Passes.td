@@ -61,7 +61,7 @@ def MoveProjectionsPass : GNN_Pass<"gnn-move-projections"> {
   let description = [{
     With `e = a @ w` on edges, `(dst(q) * e).sum(-1)` is `(dst(q @ w.T) * a).sum(-1)`, and
     `sum(alpha * e)` is `sum(alpha * a) @ w`. On its way `e` may be split into heads, scaled for each
-    head, and added to other terms. Heads make the weight block-diagonal.
+    head, and added to other terms. Each head gets a product of its own.
 
     A projection moves if all its uses have these forms, and if that saves time by a count of bytes and
     operations. One in float16 stays, since the new products and sums could overflow.
