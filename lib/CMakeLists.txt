@@ -4,6 +4,7 @@ add_library(gnnc_compiler SHARED
   CAPI/Tools.cpp
   Conversion/AttentionMatch.cpp
   Conversion/CudnnCalls.cpp
+  Conversion/Epilogue.cpp
   Conversion/GNNToCudnn.cpp
   Conversion/GNNToGPUGraph.cpp
   Conversion/LowerKernels.cpp
@@ -27,6 +28,8 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Blocks/BlockDraft.cpp
   Dialect/GNN/Transforms/Blocks/BlockPlan.cpp
   Dialect/GNN/Transforms/Blocks/FormBlocks.cpp
+  Dialect/GNN/Transforms/Blocks/GroupedProducts.cpp
+  Dialect/GNN/Transforms/Blocks/LargeProducts.cpp
   Dialect/GNN/Transforms/Blocks/MinimumCut.cpp
   Dialect/GNN/Transforms/Blocks/Saving.cpp
   Dialect/GNN/Transforms/Builders.cpp
@@ -78,8 +81,13 @@ add_library(gnnc_compiler SHARED
   Kernels/BlankTerms.cpp
   Kernels/Block/BlockKernel.cpp
   Kernels/Block/Fragments.cpp
+  Kernels/Block/LoadQueue.cpp
   Kernels/Block/RowAccess.cpp
+  Kernels/Block/Segments.cpp
   Kernels/Block/SharedTiles.cpp
+  Kernels/Block/Shares.cpp
+  Kernels/Block/Sweeps.cpp
+  Kernels/Block/TileRows.cpp
   Kernels/Block/TileValues.cpp
   Kernels/Block/Totals.cpp
   Kernels/Block/Warpgroups.cpp

@@ -1,4 +1,5 @@
 #include "CudnnCalls.h"
+#include "Epilogue.h"
 #include "ScanLoop.h"
 #include "StorageNotes.h"
 
@@ -90,7 +91,32 @@ private:
     return arrays;
   }
 
+  std::optional<Epilogue> epilogueOf(Operation *op) const {
+    auto kernel = dyn_cast<AggregateOp>(op);
+    return kernel && program.target().kind == Target::Kind::Cuda ? Epilogue::of(kernel)
+                                                                 : std::nullopt;
+  }
+
+  /// Emits the product, with the work of `kernel` if all its tensors are contiguous. Says if they
+  /// are.
+  bool convertWithEpilogue(AggregateOp kernel, Epilogue epilogue) {
+    Matmul product = matmulOf(epilogue.product);
+    auto isPlain = [&](Value tensor) { return !tensor || memory.isContiguous(tensor); };
+    if (!isPlain(kernel.getResult(0)) || !isPlain(epilogue.addend) || !isPlain(epilogue.bias)) {
+      emitProduct(epilogue.product, product, epilogue.product);
+      return false;
+    }
+    product.addend = epilogue.addend ? memory.bufferOf(epilogue.addend) : Value();
+    product.bias = epilogue.bias ? memory.bufferOf(epilogue.bias) : Value();
+    program.ops().setLoc(epilogue.product.getLoc());
+    emitProduct(epilogue.product, product, kernel.getResult(0));
+    return true;
+  }
+
   LogicalResult convert(AggregateOp op) {
+    if (std::optional<Epilogue> epilogue = epilogueOf(op);
+        epilogue && convertWithEpilogue(op, *epilogue))
+      return success();
     AggregateMemory operands;
     for (Value input : op.getInputs())
       operands.inputs.push_back(memory.layoutOf(input));
@@ -110,7 +136,11 @@ private:
       layout.detour.reset();
       memory.assign(argument, layout);
     }
-    return emitBlock(program, op, [&](Value tensor) { return memory.layoutOf(tensor); });
+    auto layoutOf = [&](Value tensor) { return memory.layoutOf(tensor); };
+    auto graphPart = [&](Value graph, End end, Part part) {
+      return memory.layoutOfGraphPart(graph, end, part);
+    };
+    return emitBlock(program, op, {layoutOf, graphPart});
   }
 
   void convert(SearchOp op) {
@@ -121,24 +151,31 @@ private:
                 llvm::map_to_vector(op.getInputs(), place)});
   }
 
-  void convert(LinearOp op) {
+  Matmul matmulOf(LinearOp op) {
     Shape shape = shapeOf(op.getInput());
     int64_t depth = shape.pop_back_val().size;
-    emitProduct(op,
-                {.rows = program.size(shape), .depth = depth, .transposeRhs = op.getTransposed()});
+    return {.rows = program.size(shape), .depth = depth, .transposeRhs = op.getTransposed()};
+  }
+
+  void convert(LinearOp op) {
+    // A product with an epilogue waits for what that adds.
+    std::optional<Epilogue> epilogue =
+        op->hasOneUse() ? epilogueOf(*op->user_begin()) : std::nullopt;
+    if (!epilogue || epilogue->product != op)
+      emitProduct(op, matmulOf(op), op);
   }
 
   void convert(OuterSumOp op) {
     Shape shape = shapeOf(op.getLhs());
     int64_t rows = shape.pop_back_val().size;
-    emitProduct(op, {.rows = rows, .depth = program.size(shape), .transposeLhs = true});
+    emitProduct(op, {.rows = rows, .depth = program.size(shape), .transposeLhs = true}, op);
   }
 
-  void emitProduct(Operation *op, Matmul product) {
+  void emitProduct(Operation *op, Matmul product, Value result) {
     auto type = cast<RankedTensorType>(op->getResult(0).getType());
     product.lhs = memory.bufferOf(op->getOperand(0));
     product.rhs = memory.bufferOf(op->getOperand(1));
-    product.out = memory.bufferOf(op->getResult(0));
+    product.out = memory.bufferOf(result);
     product.element = type.getElementType();
     product.columns = type.getShape().back();
     if (staticElements(shapeOf(type)) == 0)
@@ -163,9 +200,10 @@ private:
     Value scratch = program.allocate(kLibraryScratchBytes);
     Value rows = product.rows.value(b), columns = Index(product.columns).value(b),
           depth = product.depth.value(b);
-    gpugraph::MatmulOp::create(b, product.lhs, product.rhs, product.out, scratch, rows, columns,
+    gpugraph::MatmulOp::create(b, b.getType<gpugraph::TokenType>(), product.lhs, product.rhs,
+                               product.addend, product.bias, product.out, scratch, rows, columns,
                                depth, cast<FloatType>(product.element), product.transposeLhs,
-                               product.transposeRhs);
+                               product.transposeRhs, ValueRange());
   }
 
   LogicalResult convertCudnnCall(Operation *op) {

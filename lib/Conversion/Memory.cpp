@@ -18,7 +18,7 @@ static Value beforeReshapes(Value value) {
 /// The one use of `value` by something other than a kernel, which can read any layout; or null.
 static OpOperand *soleLayoutUse(Value value) {
   auto uses = llvm::make_filter_range(
-      value.getUses(), [](OpOperand &use) { return !isa<AggregateOp>(use.getOwner()); });
+      value.getUses(), [](OpOperand &use) { return !isa<AggregateOp, BlockOp>(use.getOwner()); });
   return llvm::hasSingleElement(uses) ? &*uses.begin() : nullptr;
 }
 
@@ -28,7 +28,7 @@ static bool isConcatPart(Value value, uint64_t axis) {
     written = reshape.getInput();
   Shape outer = shapeOf(value), inner = shapeOf(written);
   return soleLayoutUse(written) && (value == written || value.hasOneUse()) &&
-         written.getDefiningOp<AggregateOp>() && inner.size() >= axis &&
+         isa_and_nonnull<AggregateOp, BlockOp>(written.getDefiningOp()) && inner.size() >= axis &&
          std::equal(inner.begin(), inner.begin() + axis, outer.begin());
 }
 
@@ -107,6 +107,13 @@ Value Memory::view(Value buffer, Index offset, Index bytes, DenseI64ArrayAttr co
   Builder &b = program.ops();
   Value start = offset.value(b), length = bytes.value(b);
   return gpugraph::ViewOp::create(b, buffer.getType(), buffer, start, length, columns);
+}
+
+bool Memory::isContiguous(Value tensor) {
+  Layout layout = layoutOf(tensor), plain = contiguous(layout.buffer, tensor);
+  auto isSame = [](Index a, Index b) { return a.constant() && a.constant() == b.constant(); };
+  return layout.buffer && !layout.detour && layout.alignment >= plain.alignment &&
+         llvm::all_of_zip(layout.strides, plain.strides, isSame);
 }
 
 Value Memory::bufferOf(Value tensor) {

@@ -25,6 +25,7 @@ public:
   void chooseSnapshot(Value graph, Index position, Index firstEdge) {
     snapshots[graph] = {position, firstEdge};
   }
+  bool isContiguous(Value tensor);
   /// A buffer that begins with `tensor`, which must be contiguous.
   Value bufferOf(Value tensor);
   Index bytesOf(Value tensor);

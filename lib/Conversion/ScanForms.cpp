@@ -135,6 +135,8 @@ Choice choose(ScanOp scan, LoopOp op, const Samples &samples, ProgramBuilder &pr
 std::string findObstacle(ScanOp scan, LoopOp loop) {
   if (!scan.getOps<SearchOp>().empty())
     return "it holds a search";
+  if (!scan.getOps<BlockOp>().empty())
+    return "it holds a block kernel";
   if (!loop.getOps<gpugraph::EntryOp>().empty())
     return "its graph changes";
   if (!loop.getOps<LoopOp>().empty())

@@ -8,8 +8,8 @@
 
 namespace mlir::gnn {
 
-constexpr const char *kUnfusedProduct = "a matrix product needs it; one is fused only on a GPU, in "
-                                        "16 bits or with TF32, if its weight fits";
+constexpr const char *kUnfusedProduct =
+    "a matrix product needs it; one is fused only on a GPU, if its weight suits tensor cores";
 
 static SetVector<Operation *> usersOf(Value tensor) {
   SetVector<Operation *> users(tensor.user_begin(), tensor.user_end());

@@ -93,7 +93,7 @@ Buffer Buffer::from(const Run &run) const {
   return moved;
 }
 
-Type Buffer::bitsType() const {
+static Type bitsOf(Type element) {
   if (element == computeTypeOf(element) && !element.isInteger(1))
     return element;
   return IntegerType::get(element.getContext(), 8 * elementBytes(element));
@@ -137,7 +137,7 @@ Value Buffer::address(const Run &run, int64_t position, Index detoured) const {
     at = at + coordinate * step;
   at = at + detoured * detourStride;
   Builder &b = k->ops();
-  return LLVM::GEPOp::create(b, base.getType(), bitsType(), base, ValueRange(at.value(b)));
+  return LLVM::GEPOp::create(b, base.getType(), bitsOf(element), base, ValueRange(at.value(b)));
 }
 
 Value Buffer::loadAdjacent(const Run &run, int64_t position, int64_t width) const {
@@ -146,7 +146,7 @@ Value Buffer::loadAdjacent(const Run &run, int64_t position, int64_t width) cons
   return k->choose(isInside, [&]() -> Values {
     if (!base)
       return {k->fromIndex(detoured, element)};
-    return {LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(bitsType(), width),
+    return {LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(bitsOf(element), width),
                                  address(run, position, detoured), alignmentOf(run),
                                  /*isVolatile=*/false, /*isNonTemporal=*/streams,
                                  /*isInvariant=*/!writable)};
@@ -169,11 +169,11 @@ static Type shapedAs(Value value, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
-Value Buffer::widen(Value bits) const {
-  Builder &b = k->ops();
+Value widenBits(KernelBuilder &k, Type element, Value bits) {
+  Builder &b = k.ops();
   Type result = shapedAs(bits, computeTypeOf(element));
   if (element.isInteger(1))
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, bits, k->constant(bits.getType(), 0));
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, bits, k.constant(bits.getType(), 0));
   if (element.isInteger(8))
     return element.isSignedInteger() ? Value(arith::ExtSIOp::create(b, result, bits))
                                      : arith::ExtUIOp::create(b, result, bits);
@@ -183,38 +183,38 @@ Value Buffer::widen(Value bits) const {
   if (!element.isBF16())
     return bits;
   if (auto vector = dyn_cast<VectorType>(bits.getType());
-      vector && vector.getNumElements() % 2 == 0 && k->onGpu()) {
+      vector && vector.getNumElements() % 2 == 0 && k.onGpu()) {
     // A register holds two. Taking its halves apart first would cost a third instruction.
     Type i32 = b.getI32Type();
-    Value low = k->constant(i32, 16), high = k->constant(i32, -0x10000);
+    Value low = k.constant(i32, 16), high = k.constant(i32, -0x10000);
     Value words =
         LLVM::BitcastOp::create(b, KernelBuilder::vectorOf(i32, vector.getNumElements() / 2), bits);
     Values halves;
-    for (Value word : k->elementsOf(words))
+    for (Value word : k.elementsOf(words))
       halves.append({arith::ShLIOp::create(b, word, low), arith::AndIOp::create(b, word, high)});
-    return arith::BitcastOp::create(b, result, k->vectorFrom(halves));
+    return arith::BitcastOp::create(b, result, k.vectorFrom(halves));
   }
   Value wide = arith::ExtUIOp::create(b, shapedAs(bits, b.getI32Type()), bits);
-  Value shifted = arith::ShLIOp::create(b, wide, k->constant(wide.getType(), 16));
+  Value shifted = arith::ShLIOp::create(b, wide, k.constant(wide.getType(), 16));
   return arith::BitcastOp::create(b, result, shifted);
 }
 
-Value Buffer::narrow(Value value) const {
-  Builder &b = k->ops();
+static Value narrowToBits(KernelBuilder &k, Type element, Value value) {
+  Builder &b = k.ops();
   if (element.isInteger(1))
-    return arith::ExtUIOp::create(b, shapedAs(value, bitsType()), value);
+    return arith::ExtUIOp::create(b, shapedAs(value, bitsOf(element)), value);
   if (element.isInteger(8))
-    return arith::TruncIOp::create(b, shapedAs(value, bitsType()), value);
-  if (element == bitsType())
+    return arith::TruncIOp::create(b, shapedAs(value, bitsOf(element)), value);
+  if (element == bitsOf(element))
     return value;
   Value rounded = arith::TruncFOp::create(b, shapedAs(value, element), value);
-  return arith::BitcastOp::create(b, shapedAs(value, bitsType()), rounded);
+  return arith::BitcastOp::create(b, shapedAs(value, bitsOf(element)), rounded);
 }
 
 void Buffer::store(Value value, const Run &run) const {
   Builder &b = k->ops();
   int64_t width = widthOf(run);
-  Value bits = k->splat(narrow(value), width);
+  Value bits = k->splat(narrowToBits(*k, element, value), width);
   auto store = [&](Value part, int64_t position) {
     LLVM::StoreOp::create(b, part, address(run, position), alignmentOf(run), /*isVolatile=*/false,
                           /*isNonTemporal=*/streams);

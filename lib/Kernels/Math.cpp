@@ -9,6 +9,7 @@
 
 #include "gnnc/Dialect/GNN/IR/GNN.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -179,6 +180,36 @@ Real pow(Real x, Real y) {
   return result.but(y.is(CmpFPredicate::OEQ, 0), 1);
 }
 
+/// One step of Newton's method, `guess + residual * slope`, makes an approximate result exact
+/// wherever it can be, and rounds nearly all others correctly.
+Real refined(Real guess, Real residual, Real slope) {
+  Real better = residual.times(slope, guess);
+  Value isFinite = better.abs().is(CmpFPredicate::OLT, kInfinity);
+  return guess.but(isFinite, better.apply<math::CopySignOp>(guess));
+}
+
+Real quotientWithoutCalls(Real x, Real y) {
+  Values each = x.k->elementsOf(x.value);
+  for (auto [element, divisor] : llvm::zip_equal(each, x.k->elementsOf(y.value)))
+    element = x.k->callIntrinsic("llvm.nvvm.div.full", element.getType(), {element, divisor});
+  Real guess{x.k, x.k->vectorFrom(each)}, residual = (-guess).times(y, x);
+  return refined(guess, residual, y.approximate("llvm.nvvm.rcp.approx.ftz.f"));
+}
+
+Real rootWithoutCalls(Real x) {
+  Real guess = x.approximate("llvm.nvvm.sqrt.approx.f"), residual = (-guess).times(guess, x);
+  return refined(guess, residual, (guess * 2).approximate("llvm.nvvm.rcp.approx.ftz.f"));
+}
+
+/// A division by a power of two is a multiplication.
+bool needsCall(Operation *op) {
+  FloatAttr divisor;
+  if (isa<arith::DivFOp>(op) && matchPattern(op->getOperand(1), m_Constant(&divisor)) &&
+      divisor.getValue().getExactInverse(nullptr))
+    return false;
+  return isa<arith::DivFOp, math::SqrtOp>(op) && op->getResult(0).getType().isF32();
+}
+
 } // namespace
 
 Value emitExp(KernelBuilder &k, Value x) { return exp(Real{&k, x}).value; }
@@ -186,6 +217,10 @@ Value emitExp(KernelBuilder &k, Value x) { return exp(Real{&k, x}).value; }
 /// Null if the op is a single instruction.
 static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> operands) {
   Real x{&k, operands.empty() ? Value() : operands[0]};
+  if (!k.mayCall() && needsCall(op) && !op->hasAttr(kExactAttr))
+    return (isa<math::SqrtOp>(op) ? rootWithoutCalls(x)
+                                  : quotientWithoutCalls(x, {&k, operands[1]}))
+        .value;
   return TypeSwitch<Operation *, Real>(op)
       .Case([&](math::ExpOp) { return exp(x); })
       .Case([&](math::ExpM1Op) { return expm1(x); })

@@ -1,6 +1,6 @@
 #include "TensorCores.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "Real.h"
 
 #include <numbers>
 
@@ -13,6 +13,28 @@ constexpr double kHalfPlace = 0x1p-12 / std::numbers::ln2;
 
 Value roundForTf32(KernelBuilder &k, Value value) {
   return k.multiplyAdd(value, k.constant(value.getType(), kHalfPlace), value);
+}
+
+/// The low part is scaled up, so that it keeps its bits where the number is tiny.
+constexpr double kLowScale = 0x1p10;
+
+std::array<Value, 2> splitForTf32(KernelBuilder &k, Value value) {
+  constexpr int64_t kTf32Bits = -(1 << 13);
+  Value half = k.constant(k.ops().getF32Type(), kHalfPlace);
+  // Rounded towards 0, the largest number stays finite.
+  real::Real whole{&k, value},
+      bits = real::Real{
+          &k, k.forEachElement(value, [&](Value each) {
+            return k.callIntrinsic("llvm.nvvm.fma.rz.f", each.getType(), {each, half, each});
+          })}.bits();
+  real::Real high = whole.withBits(bits.apply<arith::AndIOp>(bits.constant(kTf32Bits)));
+  return {high.value, ((whole - high) * kLowScale).value};
+}
+
+Value joinSplitSums(KernelBuilder &k, Value high, Value mixed) {
+  // An infinity has NaN for its low part, and the product of the high parts is then right as it is.
+  real::Real large{&k, high}, small{&k, mixed}, both = small.times(1 / kLowScale, large);
+  return large.but(small.abs().is(arith::CmpFPredicate::OLT, real::kInfinity), both).value;
 }
 
 Values callForFourResults(KernelBuilder &k, StringRef intrinsic, Type each, ValueRange operands) {

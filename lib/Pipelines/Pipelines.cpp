@@ -45,11 +45,11 @@ static void addRewrites(OpPassManager &functions, const Target &target) {
 
 /// Gates are joined before their products are split, so that both halves are grouped alike and
 /// share a cotangent. Those that the split leaves with one input are joined after it.
-static void addScanRewrites(OpPassManager &functions) {
+static void addScanRewrites(OpPassManager &functions, const Target &target) {
   functions.addPass(createJoinSumsPass());
   functions.addPass(createCSEPass());
   for (int round = 0; round < 2; ++round) {
-    functions.addPass(createJoinProductsPass());
+    functions.addPass(createJoinProductsPass({.sharedBytes = target.sharedBytes()}));
     functions.addPass(createHoistFromScansPass());
     addCleanUp(functions);
   }
@@ -83,7 +83,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       addRewrites(functions(), target);
       functions().addPass(createShortenEarlyPass());
       functions().addPass(createCheckpointScansPass());
-      addScanRewrites(functions());
+      addScanRewrites(functions(), target);
       addPlanning(functions(), target);
     }
     functions().addPass(createExpandGradientsPass());

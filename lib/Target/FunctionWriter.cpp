@@ -197,8 +197,13 @@ private:
     product.depth = indexOf(op.getDepth());
     product.transpose_lhs = op.getTransposeLhs();
     product.transpose_rhs = op.getTransposeRhs();
-    setAction(step, std::move(product), op->getOperands().take_front(4));
-    step.summary = describe(op, "cuBLASLt: matrix product");
+    product.has_addend = op.getAddend() != nullptr;
+    product.has_bias = op.getBias() != nullptr;
+    step.summary =
+        describe(op, std::string("cuBLASLt: matrix product") + (product.has_addend ? ", add" : "") +
+                         (product.has_bias ? ", bias" : ""));
+    setAction(step, std::move(product),
+              op->getOperands().take_front(op.getReadBuffers().size() + 2));
   }
 
   void write(gpugraph::CallOp op, format::StepT &step) {

@@ -161,10 +161,15 @@ private:
                             rules.count(product.depth, "terms in a product"),
                             product.transpose_lhs,
                             product.transpose_rhs,
-                            context.allow_tf32};
-    const std::vector<Operand> &operands = product.operands;
-    return cuda::matmul(shape, memory(operands[0]), memory(operands[1]), memory(operands[2]),
-                        memory(operands[3]));
+                            context.allow_tf32,
+                            product.has_addend,
+                            product.has_bias};
+    auto operand = product.operands.begin();
+    auto next = [&](bool exists = true) {
+      return exists ? memory(*operand++) : std::span<std::byte>();
+    };
+    return cuda::matmul(
+        shape, {next(), next(), next(shape.hasAddend), next(shape.hasBias), next(), next()});
   }
 
   Task taskOf(const format::CallT &call) const {

@@ -104,7 +104,7 @@ struct StepChecker {
     if (const format::MatmulT *product = action.AsMatmul())
       return isCuda && product->element <= format::Element::F64 &&
              areRules({product->rows, product->columns, product->depth}) &&
-             areBuffers(product->operands, 2, 2);
+             areBuffers(product->operands, 2 + product->has_addend + product->has_bias, 2);
     if (const format::CallT *call = action.AsCall())
       return variant.backend != format::Backend::Cpu && areValid(call->operands);
     if (const format::CopyT *copy = action.AsCopy())

@@ -41,7 +41,8 @@ struct Rtc {
 
 constexpr int kFloat32 = 0, kFloat64 = 1, kFloat16 = 2, kBFloat16 = 14;
 constexpr int kCompute32 = 68, kCompute64 = 70, kComputeTf32 = 77;
-constexpr int kTransposeA = 3, kTransposeB = 4;
+constexpr int kTransposeA = 3, kTransposeB = 4, kEpilogue = 7, kBiasPointer = 8;
+constexpr uint32_t kNoEpilogue = 1, kBias = 4;
 constexpr int kMaxWorkspace = 1, kReductionSchemes = 3;
 constexpr int kAlignmentA = 5, kAlignmentB = 6, kAlignmentC = 7, kAlignmentD = 8;
 constexpr uint32_t kReduceInComputeType = 2;

@@ -4,6 +4,7 @@
 #include "core/Tensor.h"
 #include "cuda/Abi.h"
 
+#include <bit>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -80,6 +81,24 @@ struct Piece {
 
 /// cuBLASLt's matrices are column-major, so it computes the transposed product: A is `rhs`, B is
 /// `lhs`.
+Owned describe(const MatmulShape &shape, const void *bias) {
+  const abi::BlasLt &api = blas();
+  bool isDouble = shape.dtype == GNNC_FLOAT64,
+       isTf32 = shape.allowTf32 && shape.dtype == GNNC_FLOAT32;
+  int compute = isDouble ? abi::kCompute64 : isTf32 ? abi::kComputeTf32 : abi::kCompute32;
+  Owned product = make(api.MatmulDescCreate, api.MatmulDescDestroy, compute,
+                       isDouble ? abi::kFloat64 : abi::kFloat32);
+  auto set = [&](int attribute, auto value) {
+    expect(api.MatmulDescSetAttribute(product.get(), attribute, static_cast<const void *>(&value),
+                                      sizeof value));
+  };
+  set(abi::kTransposeA, int32_t{shape.transposeRhs});
+  set(abi::kTransposeB, int32_t{shape.transposeLhs});
+  set(abi::kEpilogue, shape.hasBias ? abi::kBias : abi::kNoEpilogue);
+  set(abi::kBiasPointer, bias);
+  return product;
+}
+
 struct Plan {
   abi::Handle library;
   Owned product, a, b, out;
@@ -91,14 +110,9 @@ struct Plan {
     const MatmulShape &shape = piece.shape;
     int type =
         std::array{abi::kFloat16, abi::kBFloat16, abi::kFloat32, abi::kFloat64}.at(shape.dtype);
-    bool isDouble = shape.dtype == GNNC_FLOAT64,
-         isTf32 = shape.allowTf32 && shape.dtype == GNNC_FLOAT32;
-    int compute = isDouble ? abi::kCompute64 : isTf32 ? abi::kComputeTf32 : abi::kCompute32;
-    product = make(api.MatmulDescCreate, api.MatmulDescDestroy, compute,
-                   isDouble ? abi::kFloat64 : abi::kFloat32);
-    for (auto [attribute, value] : {std::pair<int, int32_t>{abi::kTransposeA, shape.transposeRhs},
-                                    {abi::kTransposeB, shape.transposeLhs}})
-      expect(api.MatmulDescSetAttribute(product.get(), attribute, &value, sizeof value));
+    // The choice of an algorithm reads only the alignment from a bias's address.
+    intptr_t leastAligned = shape.hasBias ? alignmentOfRows(piece.outPitch, shape.dtype) : 0;
+    product = describe(shape, std::bit_cast<const void *>(leastAligned));
 
     Owned preference = make(api.MatmulPreferenceCreate, api.MatmulPreferenceDestroy);
     auto prefer = [&](int attribute, auto value) {
@@ -147,29 +161,33 @@ Plan planFor(const Piece &piece) {
 }
 
 struct Operands {
-  std::byte *lhs, *rhs, *out, *scratch;
+  std::byte *lhs, *rhs, *addend, *bias, *out, *scratch;
 };
 
-bool tryToMultiply(const Piece &piece, Operands at, bool adds, void *stream) {
+bool tryToMultiply(const Piece &piece, Operands at, void *stream) {
   // Its kernels count rows and columns in 32 bits.
   const MatmulShape &shape = piece.shape;
   if (std::max({shape.rows, shape.columns, shape.depth}) > INT32_MAX / 2)
     return false;
   Plan plan = planFor(piece);
+  // Other threads share the plan's own description.
+  if (shape.hasBias)
+    plan.product = describe(shape, at.bias);
   constexpr double kOneDouble = 1, kZero = 0;
   constexpr float kOneFloat = 1;
   const void *one =
       shape.dtype == GNNC_FLOAT64 ? static_cast<const void *>(&kOneDouble) : &kOneFloat;
   return plan.hasAlgorithm &&
          isAccepted(blas().Matmul(plan.library, plan.product.get(), one, at.rhs, plan.a.get(),
-                                  at.lhs, plan.b.get(), adds ? one : &kZero, at.out, plan.out.get(),
-                                  at.out, plan.out.get(), plan.choice.algorithm.data(), at.scratch,
+                                  at.lhs, plan.b.get(), shape.hasAddend ? one : &kZero,
+                                  shape.hasAddend ? at.addend : at.out, plan.out.get(), at.out,
+                                  plan.out.get(), plan.choice.algorithm.data(), at.scratch,
                                   piece.scratchBytes, stream));
 }
 
-/// Halves the longest side for as long as the library refuses. `adds` keeps what the result holds.
-void multiply(const Piece &piece, Operands at, bool adds, void *stream) {
-  if (tryToMultiply(piece, at, adds, stream))
+/// Halves the longest side for as long as the library refuses.
+void multiply(const Piece &piece, Operands at, void *stream) {
+  if (tryToMultiply(piece, at, stream))
     return;
   const MatmulShape &shape = piece.shape;
   auto side = std::max({&MatmulShape::rows, &MatmulShape::columns, &MatmulShape::depth},
@@ -181,26 +199,35 @@ void multiply(const Piece &piece, Operands at, bool adds, void *stream) {
   Piece first = piece, second = piece;
   int64_t cut = first.shape.*side = shape.*side / 2 / kCutMultiple * kCutMultiple;
   second.shape.*side -= cut;
-  multiply(first, at, adds, stream);
+  multiply(first, at, stream);
 
   int64_t bytes = cut * elementBytes(shape.dtype);
+  auto skipResults = [&](int64_t distance) {
+    at.out += distance;
+    at.addend += shape.hasAddend ? distance : 0;
+  };
   if (side == &MatmulShape::rows) {
     at.lhs += bytes * (shape.transposeLhs ? 1 : piece.lhsPitch);
-    at.out += bytes * piece.outPitch;
+    skipResults(bytes * piece.outPitch);
   } else if (side == &MatmulShape::columns) {
     at.rhs += bytes * (shape.transposeRhs ? piece.rhsPitch : 1);
-    at.out += bytes;
+    at.bias += shape.hasBias ? bytes : 0;
+    skipResults(bytes);
   } else {
     at.lhs += bytes * (shape.transposeLhs ? piece.lhsPitch : 1);
     at.rhs += bytes * (shape.transposeRhs ? 1 : piece.rhsPitch);
-    adds = true;
+    at.addend = at.out;
+    second.shape.hasAddend = true;
+    second.shape.hasBias = false;
   }
-  multiply(second, at, adds, stream);
+  multiply(second, at, stream);
 }
 
 /// Without padding, since tasks are compared by their bytes.
 struct Call {
-  int64_t dtype, rows, columns, depth, transposeLhs, transposeRhs, allowTf32;
+  int64_t dtype, rows, columns, depth;
+  bool transposeLhs, transposeRhs, allowTf32, hasAddend, hasBias;
+  std::array<bool, 3> unused;
   Operands operands;
   size_t scratchBytes;
 };
@@ -209,19 +236,20 @@ int enqueue(void *, const void *arguments, void *stream) {
   Call call{};
   std::memcpy(&call, arguments, sizeof call);
   Piece whole{.shape = {static_cast<gnnc_dtype_t>(call.dtype), call.rows, call.columns, call.depth,
-                        call.transposeLhs != 0, call.transposeRhs != 0, call.allowTf32 != 0},
+                        call.transposeLhs, call.transposeRhs, call.allowTf32, call.hasAddend,
+                        call.hasBias},
               .lhsPitch = call.transposeLhs ? call.rows : call.depth,
               .rhsPitch = call.transposeRhs ? call.depth : call.columns,
               .outPitch = call.columns,
               .scratchBytes = call.scratchBytes};
-  multiply(whole, call.operands, /*adds=*/false, stream);
+  multiply(whole, call.operands, stream);
   return 0;
 }
 
 } // namespace
 
-Task matmul(const MatmulShape &shape, std::span<std::byte> lhs, std::span<std::byte> rhs,
-            std::span<std::byte> out, std::span<std::byte> scratch) {
+Task matmul(const MatmulShape &shape, const MatmulMemory &given) {
+  auto [lhs, rhs, addend, bias, out, scratch] = given;
   int64_t bytes = elementBytes(shape.dtype);
   auto isAligned = [](std::span<std::byte> memory, int64_t alignment) {
     return reinterpret_cast<uintptr_t>(memory.data()) % alignment == 0;
@@ -238,15 +266,26 @@ Task matmul(const MatmulShape &shape, std::span<std::byte> lhs, std::span<std::b
   };
   checkMatrix(lhs, shape.rows, shape.depth, shape.transposeLhs);
   checkMatrix(rhs, shape.depth, shape.columns, shape.transposeRhs);
+  checkMatrix(addend, shape.hasAddend ? shape.rows : 0, shape.columns, false);
+  checkMatrix(bias, shape.hasBias ? 1 : 0, shape.columns, false);
   checkMatrix(out, shape.rows, shape.columns, false);
+  require(shape.depth > 0 || !(shape.hasAddend || shape.hasBias),
+          "nothing can be added to a product of no terms");
   require(isAligned(scratch, 256), "a product's scratch memory must be aligned to 256 bytes");
   if (shape.rows == 0 || shape.columns == 0 || shape.depth == 0)
     return task::Fill{out.data(), static_cast<size_t>(shape.rows * shape.columns * bytes), 0, 1};
 
-  Call call{shape.dtype,        shape.rows,
-            shape.columns,      shape.depth,
-            shape.transposeLhs, shape.transposeRhs,
-            shape.allowTf32,    {lhs.data(), rhs.data(), out.data(), scratch.data()},
+  Call call{shape.dtype,
+            shape.rows,
+            shape.columns,
+            shape.depth,
+            shape.transposeLhs,
+            shape.transposeRhs,
+            shape.allowTf32,
+            shape.hasAddend,
+            shape.hasBias,
+            {},
+            {lhs.data(), rhs.data(), addend.data(), bias.data(), out.data(), scratch.data()},
             scratch.size()};
   return task::Library{enqueue, nullptr, {reinterpret_cast<const char *>(&call), sizeof call}};
 }

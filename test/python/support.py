@@ -1,6 +1,7 @@
 """Awkward graphs and inputs, and comparison with the reference interpreter."""
 
 import contextlib
+import re
 
 import gnnc
 import numpy as np
@@ -104,6 +105,12 @@ def assert_matches_reference(function, target, *arguments, layout="contiguous"):
     expected = results_and_gradients(function, "reference", arguments, torch.float64)
     for got, wanted in zip(actual, expected, strict=True):
         assert_close(got, wanted)
+
+
+def block_summaries(function, *arguments):
+    """What each block kernel of forward and backward says of itself."""
+    text = gnnc.jit(function, target="simt").mlir(*arguments, stage="gpugraph")
+    return re.findall(r'"(tiles of .*?) KiB', text)
 
 
 class Reversal(torch.autograd.Function):

@@ -13,8 +13,10 @@ from support import (
     assert_close,
     assert_matches_reference,
     awkward_edges,
+    block_summaries,
     device_of,
     results_and_gradients,
+    sorted_graph,
     tf32_allowed,
     values,
 )
@@ -108,9 +110,76 @@ def test_a_row_that_is_not_finite_spoils_only_itself(target, dtype):
     assert (~result.isfinite()).any(1).nonzero().flatten().tolist() == [5]
 
 
-def test_float32_stays_with_the_library_unless_tf32_is_allowed(target):
-    with tf32_allowed(False):
-        assert blocks_in(edge_network, target, *edge_network_inputs(torch.float32, (8, 8, 8))) == 0
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(torch.bfloat16, 128), (torch.float16, 21), (torch.float32, 70)], ids=str
+)
+def test_reductions_by_destination_store_no_messages(target, dtype, width, is_sorted):
+    def reductions(g, x, e, w1, w2):
+        message = (e @ w1).relu() @ w2 + g.src(x)
+        return g.sum(message), g.mean(message), g.max(message), g.min(-message)
+
+    # Segments end at, before and after the ends of tiles and of teams' runs, and some span tiles.
+    degrees = [0, 8, 1, 118, 1, 128, 0, 0, 127, 300, 7, 9, 16, 53, 3, 1, 1, 0]
+    rng, nodes = np.random.default_rng(0), len(degrees)
+    edges = np.stack([rng.integers(0, nodes, sum(degrees)), np.repeat(range(nodes), degrees)])
+    edges = torch.tensor(rng.permutation(edges, axis=1))
+    g = sorted_graph(edges, nodes, nodes) if is_sorted else gnnc.CscGraph.from_edges(edges, nodes)
+    x, e = values(rng, nodes, width, dtype=dtype), values(rng, sum(degrees), 136, dtype=dtype)
+    weights = sparse_weight(rng, 136, 32, dtype), sparse_weight(rng, 32, width, dtype)
+    arguments = [g, *(each.detach() for each in (x, e, *weights))]
+    arguments[2][200, 0] = torch.nan
+    (kernel,) = block_summaries(reductions, *arguments)
+    # In float32, the mean shares the sum.
+    assert f"reductions: {3 if dtype == torch.float32 else 4}" in kernel
+    assert_matches_reference(reductions, target, *arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_an_edge_network_in_a_scan(target, dtype):
+    def rollout(g, x, e, inputs, w1, w2):
+        def step(h, given):
+            h = (g.sum(((e + g.src(h)) @ w1).tanh() @ w2) + given).tanh()
+            return h, h
+
+        return gnnc.scan(step, x, inputs)
+
+    rng = np.random.default_rng(0)
+    shapes = [(NODES, 40), (150, 40), (3, NODES, 40), (40, 48), (48, 40)]
+    arrays = [(values(rng, *shape, dtype=dtype) / 16).detach().requires_grad_() for shape in shapes]
+    arguments = graph_of(rng, 150), *arrays
+    assert len(block_summaries(rollout, *arguments)) >= 2
+    actual = results_and_gradients(rollout, target, arguments)
+    expected = results_and_gradients(rollout, "reference", arguments, torch.float64)
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_close(got, wanted, rounding_of_products(dtype, 12))
+
+
+@pytest.mark.parametrize(
+    "function", [torch.div, lambda x, y: (x * y * y).sqrt()], ids=["quotient", "root"]
+)
+def test_divisions_and_roots_are_exact_where_they_can_be(target, function):
+    def between_products(g, e, weight, others):
+        return function(e @ weight @ weight, others)
+
+    rng = np.random.default_rng(0)
+    e = torch.tensor(rng.integers(-32, 32, (140, 64)) ** 2).float()
+    others = torch.arange(64.0)
+    others[-4:] = torch.tensor([torch.inf, torch.nan, 2.0**-140, -(2.0**127)])
+    arguments = graph_of(rng, 140), e, torch.eye(64), others
+    text = gnnc.jit(between_products, target="simt").mlir(*arguments, stage="fused")
+    assert "gnn.block" in text
+    assert "gnn.aggregate" not in text
+    (got,) = results_and_gradients(between_products, target, arguments)
+    wanted = between_products(*arguments)
+    is_whole = ~wanted.isfinite() | (wanted == wanted.round())
+    torch.testing.assert_close(got[is_whole], wanted[is_whole], rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(got, wanted, rtol=2e-7, atol=1e-44, equal_nan=True)
+
+
+def rounding_of_products(dtype, count):
+    """Each product rounds its factors, to 8 bits or 11. Such errors add up as a random walk does."""
+    return 4 * 2.0 ** (-8 if dtype == torch.bfloat16 else -11) * count**0.5
 
 
 ACTIVATIONS = [F.silu, F.gelu, torch.tanh, F.softplus, torch.sigmoid, F.elu]
@@ -185,11 +254,9 @@ def check_random_network(seed, target, widest, edges):
     arguments = network.arguments(edges)
     actual = results_and_gradients(network.run, target, arguments)
     expected = results_and_gradients(network.run, "reference", arguments, torch.float64)
-    # Each product rounds its factors, to 8 bits or 11. Such errors add up as a random walk does.
-    rounding = 2.0 ** (-8 if network.dtype == torch.bfloat16 else -11)
     products = 2 * (len(network.on_edges) + len(network.on_nodes))
     for got, wanted in zip(actual, expected, strict=True):
-        assert_close(got, wanted, 4 * rounding * products**0.5)
+        assert_close(got, wanted, rounding_of_products(network.dtype, products))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -237,13 +304,13 @@ def test_inference_stores_only_the_state_on_edges():
         text = _program.text_after("gpugraph", traced(process, arguments), "sm_90a")
     # The other products are the nodes' own network, and that of the rows which the edges gather.
     assert re.findall(r"tiles of \\22e0\\22, products: (\d)", text) == ["3"]
-    assert len(re.findall(r"over \[\\22e0\\22", text)) == 1
+    assert not re.findall(r"over \[\\22e0\\22", text)
 
 
-def test_a_deep_model_has_no_more_kernels_than_a_shallow_one():
+def test_a_deep_model_has_no_more_block_kernels_than_a_shallow_one():
     def kernels(blocks):
         source = traced(*processor(blocks, 32, torch.bfloat16))
-        return _program.text_after("gpugraph", source, "sm_90a").count("nvvm.kernel")
+        return _program.text_after("gpugraph", source, "sm_90a").count("_block(")
 
     assert 0 < kernels(8) <= kernels(4)
 

@@ -51,6 +51,9 @@ struct Run {
   size_t vectorAxis() const { return axis.value_or(point.size() - 1); }
 };
 
+/// The bits of stored elements, as a scalar or a vector, in their compute type.
+Value widenBits(KernelBuilder &k, Type element, Value bits);
+
 /// A tensor inside a kernel, accessed through a map from the kernel's space.
 class Buffer {
 public:
@@ -63,7 +66,7 @@ public:
   Value load(const Run &run) const { return widen(loadBits(run)); }
   /// The two halves of `load`, so that loads can be issued before any of them is waited for.
   Value loadBits(const Run &run) const;
-  Value widen(Value bits) const;
+  Value widen(Value bits) const { return widenBits(*k, element, bits); }
 
   /// Says that each element is accessed once, so that a GPU's cache should drop it first.
   void stream() { streams = true; }
@@ -79,8 +82,6 @@ public:
   bool isContiguous(const Run &run) const;
 
 private:
-  Type bitsType() const;
-  Value narrow(Value value) const;
   Index detouredPosition(const Run &run, int64_t position) const;
   Value address(const Run &run, int64_t position, Index detoured = 0) const;
   Value loadAdjacent(const Run &run, int64_t position, int64_t width) const;

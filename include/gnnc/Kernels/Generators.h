@@ -30,9 +30,14 @@ std::string describeSource(Operation *op);
 /// Fails, with a diagnostic, if the op's schedule does not suit its space or the target.
 LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory);
 
-/// `layoutOf` places the op's results, and those values of its body that are read from memory.
+struct BlockMemory {
+  /// Places the op's results, and those values of its body that are read from memory.
+  function_ref<Layout(Value)> layoutOf;
+  function_ref<Layout(Value graph, End, gpugraph::Part)> graphPart;
+};
+
 /// Fails, with a diagnostic, if the body does not fit the target.
-LogicalResult emitBlock(ProgramBuilder &program, BlockOp op, function_ref<Layout(Value)> layoutOf);
+LogicalResult emitBlock(ProgramBuilder &program, BlockOp op, const BlockMemory &memory);
 
 /// The layout of an operand that the op lacks is not looked at.
 struct SearchMemory {
@@ -52,6 +57,8 @@ struct Matmul {
   bool transposeLhs = false;
   /// `rhs` is stored as [columns, depth].
   bool transposeRhs = false;
+  /// Only the library can add these buffers.
+  Value addend, bias;
 
   /// The op's `columns` must be a constant.
   static Matmul of(Builder &b, gpugraph::MatmulOp op);

@@ -95,6 +95,10 @@ public:
   /// Limits a GPU kernel's registers, so that a multiprocessor holds this many blocks. 0 is no
   /// limit.
   void fitBlocks(int64_t blocks) { residentBlocks = blocks; }
+  /// Has float32 divisions and roots emitted without the subroutines that round them correctly. In
+  /// a kernel that calls one, ptxas waits for each of a warpgroup's products before the next.
+  void avoidCalls() { calls = false; }
+  bool mayCall() const { return calls; }
   /// Whether the parameters so far fit the 4 KiB that every CUDA driver takes.
   bool fitsParameters() const { return entry->getNumArguments() * sizeof(int64_t) <= 4096; }
   /// Completes the kernel, and launches `blocks` (a host value) of it.
@@ -106,7 +110,7 @@ private:
 
   ProgramBuilder &program;
   std::string name;
-  bool gpu;
+  bool gpu, calls = true;
   int64_t blockThreads = kBlockThreads, residentBlocks = 0, sharedArrays = 0;
   std::optional<Team> team;
   /// The body waits here until its parameters are known.

@@ -15,6 +15,11 @@ TileThread::TileThread(KernelBuilder &k, TileShape tile) : k(k), tile(tile) {
   laneInQuad = lane % kQuadLanes;
 }
 
+Index TileThread::rowInTile(Index half) const {
+  Index upper = warp * TileShape::kWarpRows + quad;
+  return upper + half * kOctetRows;
+}
+
 Index TileThread::columnIn(Index group) const {
   Index first = group * tile.groupColumns();
   return first + laneInQuad * tile.pieceColumns();
@@ -48,14 +53,18 @@ Value TileThread::asBits(Value words) const {
                                  words);
 }
 
-Value TileThread::rounded(Value words) const {
-  return tile.isTf32() ? asWords(roundForTf32(k, asBits(words))) : words;
+Values TileThread::partsOf(Value words) const {
+  if (!tile.isSplit)
+    return {tile.isTf32() ? asWords(roundForTf32(k, asBits(words))) : words};
+  return llvm::map_to_vector(splitForTf32(k, asBits(words)),
+                             [&](Value part) { return asWords(part); });
 }
 
-Value TileThread::asFactor(Value words, Index zero) const {
+Values TileThread::asFactor(Value words) const {
   if (tile.isTf32())
-    return rounded(words);
-  return arith::XOrIOp::create(k.ops(), words, k.splat(k.fromIndex(zero, k.ops().getI32Type()), 4));
+    return partsOf(words);
+  return {
+      arith::XOrIOp::create(k.ops(), words, k.splat(k.fromIndex(zero, k.ops().getI32Type()), 4))};
 }
 
 Value TileThread::exchange(Value value, int64_t distance) const {

@@ -14,6 +14,7 @@ constexpr int64_t kQuadLanes = 4, kOctetRows = 8;
 struct TileThread {
   TileThread(KernelBuilder &k, TileShape tile);
 
+  Index rowInTile(Index half) const;
   /// The first column of this thread's piece of a group.
   Index columnIn(Index group) const;
   /// A piece in which the columns from `columns` on, which are padding, hold `fill`.
@@ -24,14 +25,14 @@ struct TileThread {
   Value asWords(Value bits) const;
   /// The inverse of `asWords`.
   Value asBits(Value words) const;
-  /// Words as the tensor cores should get them.
-  Value rounded(Value words) const;
+  /// Words as the tensor cores should get them: one part, or a high and a low one.
+  Values partsOf(Value words) const;
 
-  /// The same as a product's left factor, in registers of their own. `zero` is not known to be 0.
+  /// The same as a product's left factor, in registers of their own.
   ///
   /// That instruction takes adjacent registers from both rows in turn, and a load or a store takes
   /// those of one row. Were they the same values, ptxas would copy them again for each instruction.
-  Value asFactor(Value words, Index zero) const;
+  Values asFactor(Value words) const;
 
   /// The scalar of the lane whose number differs by the bits of `distance`. All lanes take part.
   Value exchange(Value value, int64_t distance) const;
@@ -39,6 +40,11 @@ struct TileThread {
   KernelBuilder &k;
   TileShape tile;
   Index warp, lane, quad, laneInQuad;
+  /// The head, or the entry of a lookup's table, that the thread block is at.
+  Index matrix;
+  /// In a sweep, a 0 that LLVM and ptxas cannot tell from any multiple of 16. Without it in each
+  /// address, they would keep in registers what the plan means to be read or computed again.
+  Index zero;
 };
 
 } // namespace mlir::gnn

@@ -1,5 +1,7 @@
 #include "RowAccess.h"
 
+#include "../Warp.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 #include <numeric>
@@ -19,46 +21,44 @@ static void callForEffect(KernelBuilder &k, const Twine &intrinsic, ValueRange o
 
 void finishCopies(KernelBuilder &k) { callForEffect(k, "llvm.nvvm.cp.async.wait.all", {}); }
 
-/// From (row, column) to an element.
-static Buffer bufferOf(KernelBuilder &k, Value tensor, Layout layout, bool writable) {
+/// From (matrix, row, column) to an element.
+static Buffer bufferOf(KernelBuilder &k, Value tensor, Layout layout, RowAccess::Role role) {
   MLIRContext *context = tensor.getContext();
   SmallVector<AffineExpr> indices;
   Shape shape = shapeOf(tensor);
   for (auto [axis, extent] : llvm::enumerate(shape)) {
-    bool isColumns = axis + 1 == shape.size() && !extent.isDynamic();
+    size_t following = shape.size() - 1 - axis;
+    bool isRows = role == RowAccess::kWeight ? following == 1 : extent.isDynamic();
     indices.push_back(extent.isOne() ? getAffineConstantExpr(0, context)
-                                     : getAffineDimExpr(isColumns, context));
+                                     : getAffineDimExpr(isRows           ? 1
+                                                        : following == 0 ? 2
+                                                                         : 0,
+                                                        context));
   }
   layout.detour.reset();
-  return {k, layout, AffineMap::get(2, 0, indices, context), writable};
+  return {k, layout, AffineMap::get(3, 0, indices, context), role == RowAccess::kResult};
 }
 
-RowAccess::RowAccess(const TileThread &thread, Value tensor, Layout layout, Index row,
-                     bool writable)
+RowAccess::RowAccess(const TileThread &thread, Value tensor, Layout layout, Index row, Role role)
     : thread(thread), columns(columnsOf(tensor)), bytesOfElement(elementBytes(tensor.getType())),
-      row(row), buffer(bufferOf(thread.k, tensor, std::move(layout), writable)) {
+      matrix(thread.matrix), row(row), buffer(bufferOf(thread.k, tensor, std::move(layout), role)) {
   if (columns > 1) {
-    buffer = buffer.from({{row, thread.columnIn(0)}});
-    this->row = 0;
+    buffer = buffer.from({{matrix, row, thread.columnIn(0) ^ thread.zero}});
+    this->row = matrix = 0;
   }
-}
-
-void RowAccess::shift(Index by) {
-  if (by.constant() != 0)
-    buffer = buffer.from({{0, by}});
 }
 
 void RowAccess::forEachRun(int64_t group,
                            function_ref<void(const Run &, int64_t, Flag)> visit) const {
   int64_t width = thread.tile.pieceColumns(), start = group * thread.tile.groupColumns();
   if (columns == 1)
-    return visit({{row, 0}}, 0, true);
+    return visit({{matrix, row, 0}}, 0, true);
   if (start + thread.tile.groupColumns() <= columns)
-    return visit({{row, start}, width, width}, 0, true);
+    return visit({{matrix, row, start}, width, width}, 0, true);
   int64_t length = std::gcd(columns, width);
   Index own = thread.columnIn(0), last = Index(columns - length) - own;
   for (int64_t first = 0; first < width; first += length)
-    visit({{row, min(start + first, last)}, length, length}, first,
+    visit({{matrix, row, min(start + first, last)}, length, length}, first,
           start + first < columns ? own < columns - start - first : Flag(false));
 }
 
@@ -87,48 +87,56 @@ void RowAccess::store(Value piece, int64_t group, Flag isReal) const {
   });
 }
 
-void RowAccess::beginCopy(Value to, int64_t group, Flag isReal) const {
-  constexpr int64_t kShortestCopy = 4;
-  KernelBuilder &k = thread.k;
-  Builder &b = k.ops();
-  bool canCopy = true;
-  forEachRun(group, [&](const Run &run, int64_t, Flag) {
-    canCopy &= buffer.isContiguous(run) && buffer.alignmentOf(run) >= kShortestCopy;
-  });
-  if (!canCopy) {
-    Value words = thread.asWords(loadBits(group));
-    LLVM::StoreOp::create(b, isReal.select(words, k.constant(words.getType(), 0)), to,
-                          TileShape::kPieceBytes);
-    return;
-  }
-  forEachRun(group, [&](const Run &run, int64_t first, Flag isInRow) {
-    if (isInRow.isNever())
-      return;
-    int64_t bytes = buffer.alignmentOf(run);
-    Value from = buffer.addressOf(run),
-          given = k.fromIndex(select(isReal, Index(bytes), Index(0), b), b.getI32Type());
-    // Only whole pieces can pass by the L1 cache.
-    StringRef cache = bytes == TileShape::kPieceBytes ? "cg" : "ca";
-    for (int64_t done = 0; done < run.width * bytesOfElement; done += bytes) {
-      Value target = advanced(k, to, first * bytesOfElement + done),
-            source = advanced(k, from, done);
-      callForEffect(k, "llvm.nvvm.cp.async." + cache + ".shared.global." + Twine(bytes) + ".s",
-                    {target, source, given});
-    }
-  });
+int64_t RowAccess::unitBytes() const {
+  int64_t length = std::gcd(columns, thread.tile.pieceColumns());
+  Run run{{matrix, row, 0}, length, length};
+  return buffer.isContiguous(run) ? buffer.alignmentOf(run) : 0;
 }
 
-void RowAccess::prefetch() const {
-  constexpr int64_t kSectorBytes = 32;
-  constexpr uint32_t kRead = 0, kKeepClose = 3, kData = 1;
-  int64_t sector = kSectorBytes / bytesOfElement;
-  Index own = columns == 1 ? 0 : thread.columnIn(0);
-  for (int64_t first = 0; first < columns; first += kQuadLanes * sector) {
-    Index column = thread.laneInQuad * sector + first;
-    if (first + kQuadLanes * sector > columns)
-      column = min(column, columns - 1);
-    LLVM::Prefetch::create(thread.k.ops(), buffer.addressOf({{row, column - own}}), kRead,
-                           kKeepClose, kData);
+static void beginCopyOf(KernelBuilder &k, int64_t bytes, Value to, Value from, Flag isReal) {
+  Value given = k.fromIndex(select(isReal, Index(bytes), Index(0), k.ops()), k.ops().getI32Type());
+  // Only whole pieces can pass by the L1 cache.
+  StringRef cache = bytes == TileShape::kPieceBytes ? "cg" : "ca";
+  callForEffect(k, "llvm.nvvm.cp.async." + cache + ".shared.global." + Twine(bytes) + ".s",
+                {to, from, given});
+}
+
+void RowAccess::beginCopy(Value to, int64_t group, Flag isReal) const {
+  KernelBuilder &k = thread.k;
+  if (unitBytes() == TileShape::kPieceBytes)
+    return forEachRun(group, [&](const Run &run, int64_t, Flag) {
+      beginCopyOf(k, TileShape::kPieceBytes, to, buffer.addressOf(run), isReal);
+    });
+  Value words = thread.asWords(loadBits(group));
+  LLVM::StoreOp::create(k.ops(), isReal.select(words, k.constant(words.getType(), 0)), to,
+                        TileShape::kPieceBytes);
+}
+
+bool RowAccess::isCopiedByWarp() const {
+  constexpr int64_t kShortestCopy = 4;
+  return unitBytes() >= kShortestCopy && unitBytes() < TileShape::kPieceBytes;
+}
+
+void RowAccess::beginCopyByWarp(Flag isReal, function_ref<Value(int64_t, Index)> to) const {
+  KernelBuilder &k = thread.k;
+  Builder &b = k.ops();
+  Warp warp(k);
+  int64_t unit = unitBytes(), rowBytes = columns * bytesOfElement;
+  // The pieces of a quad's first lane begin with its row. The others reach that from their own.
+  Value own = buffer.addressOf({{matrix, row, 0}});
+  Index address(b, LLVM::PtrToIntOp::create(b, b.getI64Type(), own));
+  Index areReal = warp.ballot(isReal).index(), ofLane = (thread.lane ^ thread.zero) * unit;
+  warp.sync();
+  for (int64_t quad : llvm::seq(kOctetRows)) {
+    Index other = warp.broadcast(Word(b, address.value(b)), quad * kQuadLanes).index();
+    Index distance = other - address;
+    Value start = advanced(k, own, distance + ofLane);
+    Flag isOtherReal = Index(0) < (areReal & (int64_t{1} << (quad * kQuadLanes)));
+    for (int64_t first = 0; first < rowBytes; first += kWarpThreads * unit)
+      k.when(first + kWarpThreads * unit <= rowBytes ? Flag() : ofLane < rowBytes - first, [&] {
+        Value target = to(quad, ofLane + first);
+        beginCopyOf(k, unit, target, advanced(k, start, first), isOtherReal);
+      });
   }
 }
 

@@ -9,32 +9,37 @@
 
 namespace mlir::gnn {
 
-/// One row of a tensor of rank 2 or less. A tensor of one column gives scalars in place of pieces.
+/// One row of a tensor, at the thread block's head. A tensor of one column gives scalars, not
+/// pieces.
 class RowAccess {
 public:
-  /// A gather's layout is taken as its table's, so `row` counts the rows of that.
-  RowAccess(const TileThread &thread, Value tensor, Layout layout, Index row, bool writable);
+  enum Role : uint8_t { kInput, kResult, kWeight };
 
-  /// Moves a row of several columns by a multiple of 16 of them.
-  void shift(Index by);
+  /// A gather's layout is taken as its table's, so `row` counts the rows of that.
+  RowAccess(const TileThread &thread, Value tensor, Layout layout, Index row, Role role);
 
   /// The padding of a row's last group holds any values.
   Value loadBits(int64_t group) const;
-  Value widen(Value bits) const { return buffer.widen(bits); }
   void store(Value piece, int64_t group, Flag isReal) const;
   /// Begins to copy a piece to shared memory, or zeros unless the row `isReal`.
   void beginCopy(Value to, int64_t group, Flag isReal) const;
-  /// Asks for this thread's share of the row to be brought into L2.
-  void prefetch() const;
+
+  /// Whether the row is too poorly aligned for that. The warp should then copy the rows of its
+  /// quads one by one, with adjacent lanes at adjacent addresses. `to` places a byte of a quad's
+  /// row.
+  bool isCopiedByWarp() const;
+  void beginCopyByWarp(Flag isReal, function_ref<Value(int64_t quad, Index byte)> to) const;
 
 private:
+  /// The most bytes that the whole row can be accessed by, or 0 if its elements lie apart.
+  int64_t unitBytes() const;
   /// A piece is one run, but for that of a last group, which may reach past the row.
   void forEachRun(int64_t group,
                   function_ref<void(const Run &, int64_t first, Flag isInRow)> visit) const;
 
   const TileThread &thread;
   int64_t columns, bytesOfElement;
-  Index row;
+  Index matrix, row;
   /// For several columns, it begins at this thread's first piece.
   Buffer buffer;
 };

@@ -35,9 +35,11 @@ static Values loadMatrices(KernelBuilder &k, Value row, bool transposed) {
 //===------------------------------------------------------------------------------------------===//
 
 SharedWeight::SharedWeight(const TileThread &thread, LinearOp product, Value start)
-    : thread(thread), weight(product.getWeight()), rows(shapeOf(weight)[0].size),
+    : thread(thread), weight(product.getWeight()), rows(shapeOf(weight).end()[-2].size),
       columns(columnsOf(weight)), groupsAcross(thread.tile.groupsOf(columns)),
-      transposed(product.getTransposed()) {
+      transposed(product.getTransposed()),
+      partBytes(thread.tile.groupsOf(rows) * thread.tile.groupColumns() * groupsAcross *
+                TileShape::kGroupBytes) {
   int64_t depthGroups = thread.tile.groupsOf(transposed ? columns : rows);
   if (transposed || thread.tile.isTf32())
     placed = {start, kLineBytes, 4 * depthGroups * kLineBytes, /*runsAlongResult=*/false};
@@ -47,8 +49,8 @@ SharedWeight::SharedWeight(const TileThread &thread, LinearOp product, Value sta
 
 void SharedWeight::put(Value words, Index octet, int64_t group) const {
   KernelBuilder &k = thread.k;
-  Values each = k.elementsOf(thread.rounded(words));
   if (thread.tile.isTf32()) {
+    Values parts = thread.partsOf(words);
     Index row = octet * kOctetRows + thread.quad, first = thread.columnIn(group);
     for (int64_t at : llvm::seq(4)) {
       Index column = first + at;
@@ -62,10 +64,15 @@ void SharedWeight::put(Value words, Index octet, int64_t group) const {
                                   {result / 2 % 2, placed.resultStride},
                                   {result % 2, kPiece}})
         offset = offset + digit * bytes;
-      LLVM::StoreOp::create(k.ops(), each[at], advanced(k, placed.start, offset), kWordBytes);
+      for (auto [number, part] : llvm::enumerate(parts)) {
+        Value address =
+            advanced(k, placed.start, offset + static_cast<int64_t>(number) * partBytes);
+        LLVM::StoreOp::create(k.ops(), k.extract(part, at), address, kWordBytes);
+      }
     }
     return;
   }
+  Values each = k.elementsOf(words);
   Index matrices = (octet * groupsAcross + group) * (4 * kLineBytes);
   Value address = advanced(k, placed.start, matrices + thread.lane * kWordBytes);
   for (int64_t matrix : llvm::seq(4))
@@ -93,7 +100,7 @@ void SharedWeight::fill(const Layout &layout) const {
         row = base + thread.quad % 2;
       }
       Flag isReal = rows % tile.groupColumns() == 0 ? Flag() : row < rows;
-      RowAccess access(thread, weight, layout, min(row, rows - 1), /*writable=*/false);
+      RowAccess access(thread, weight, layout, min(row, rows - 1), RowAccess::kWeight);
       for (int64_t group : llvm::seq(groupsAcross)) {
         Value bits = access.loadBits(group);
         Value zero = k.constant(getElementTypeOrSelf(bits), 0);
@@ -106,11 +113,9 @@ void SharedWeight::fill(const Layout &layout) const {
       put(words, octet, group);
     return Values();
   });
-  if (k.host().target().hasWarpgroups())
-    publishToWarpgroups(k);
 }
 
-Values SharedWeight::multiplyByWarp(ArrayRef<Values> left, const SharedFactor &right,
+Values SharedWeight::multiplyByWarp(ArrayRef<ProductStep> steps, const SharedFactor &right,
                                     int64_t sets) const {
   KernelBuilder &k = thread.k;
   Index matrix = thread.lane / kOctetRows * right.depthStride;
@@ -118,14 +123,14 @@ Values SharedWeight::multiplyByWarp(ArrayRef<Values> left, const SharedFactor &r
   Values sums(4 * sets, k.constant(k.ops().getF32Type(), 0));
   SmallVector<Values> loaded(sets);
   // Successive instructions add to different sums, so that none waits for the one before it.
-  for (int64_t step : llvm::seq(std::ssize(left))) {
+  for (auto [number, step] : llvm::enumerate(steps)) {
     for (int64_t set : llvm::seq(sets)) {
       // One load serves two steps.
-      int64_t offset = 2 * step * right.depthStride + set * right.resultStride;
-      if (step % 2 == 0)
+      int64_t offset = step.offset + set * right.resultStride;
+      if (number % 2 == 0)
         loaded[set] = loadMatrices(k, advanced(k, own, offset), right.runsAlongResult);
-      Values factors = left[step];
-      llvm::append_range(factors, ArrayRef(loaded[set]).slice(step % 2 * 2, 2));
+      Values factors = step.left;
+      llvm::append_range(factors, ArrayRef(loaded[set]).slice(number % 2 * 2, 2));
       llvm::copy(
           multiplyFragments(k, thread.tile.element, factors, ArrayRef(sums).slice(4 * set, 4)),
           sums.begin() + 4 * set);
@@ -134,21 +139,45 @@ Values SharedWeight::multiplyByWarp(ArrayRef<Values> left, const SharedFactor &r
   return sums;
 }
 
-SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<std::array<Value, 2>> factor,
+SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<FactorGroup> factor,
                                                          int64_t first, int64_t count) const {
   KernelBuilder &k = thread.k;
-  SmallVector<Values> left;
-  for (const std::array<Value, 2> &halves : factor) {
-    Values upper = k.elementsOf(halves[0]), lower = k.elementsOf(halves[1]);
-    for (int64_t word : {0, 2})
-      left.push_back({upper[word], lower[word], upper[word + 1], lower[word + 1]});
-  }
+  auto stepsOf = [&](size_t leftPart, int64_t rightPart) {
+    SmallVector<ProductStep> steps;
+    for (const FactorGroup &halves : factor) {
+      Values upper = k.elementsOf(halves[0][leftPart]), lower = k.elementsOf(halves[1][leftPart]);
+      for (int64_t word : {0, 2})
+        steps.push_back({{upper[word], lower[word], upper[word + 1], lower[word + 1]},
+                         rightPart * partBytes + 2 * std::ssize(steps) * placed.depthStride});
+    }
+    return steps;
+  };
   int64_t setsInGroup = thread.tile.groupColumns() / 8, sets = count * setsInGroup;
   SharedFactor right = placed;
   right.start = advanced(k, placed.start, first * setsInGroup * placed.resultStride);
-  Values sums = k.host().target().hasWarpgroups()
-                    ? multiplyByWarpgroup(k, thread.tile.element, left, right, sets)
-                    : multiplyByWarp(left, right, sets);
+  auto sumOver = [&](ArrayRef<ProductStep> steps) {
+    return k.vectorFrom(k.host().target().hasWarpgroups()
+                            ? multiplyByWarpgroup(k, thread.tile.element, steps, right, sets)
+                            : multiplyByWarp(steps, right, sets));
+  };
+
+  // Tensor cores round their sums towards 0, so an accurate sum has only a few of their steps.
+  constexpr size_t kAccurateSteps = 8;
+  SmallVector<ProductStep> steps = stepsOf(0, 0);
+  Value total;
+  for (ArrayRef<ProductStep> rest = steps; !rest.empty();) {
+    ArrayRef<ProductStep> run = thread.tile.isSplit ? rest.take_front(kAccurateSteps) : rest;
+    Value sum = sumOver(run);
+    total = total ? k.add(total, sum) : sum;
+    rest = rest.drop_front(run.size());
+  }
+  if (thread.tile.isSplit) {
+    steps = stepsOf(0, 1);
+    steps.append(stepsOf(1, 0));
+    total = joinSplitSums(k, total, sumOver(steps));
+  }
+
+  Values sums = k.elementsOf(total);
   SmallVector<std::array<Value, 2>> pieces(count);
   for (int64_t group : llvm::seq(count)) {
     for (int64_t half : {0, 1}) {
@@ -159,6 +188,36 @@ SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<std::array<Val
     }
   }
   return pieces;
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Vectors
+//===------------------------------------------------------------------------------------------===//
+
+Value SharedVector::addressOf(int64_t group) const {
+  Value own = advanced(thread.k, start, thread.columnIn(0) * kWordBytes);
+  return advanced(thread.k, own, group * thread.tile.groupColumns() * kWordBytes);
+}
+
+void SharedVector::fill(const Layout &layout) const {
+  // Each quad holds the same pieces, so the first stores them.
+  KernelBuilder &k = thread.k;
+  k.when(k.threadId() < kQuadLanes, [&] {
+    RowAccess row(thread, tensor, layout, 0, RowAccess::kInput);
+    auto pieces = llvm::map_to_vector(llvm::seq(thread.tile.groupsOf(columnsOf(tensor))),
+                                      [&](int64_t group) { return row.loadBits(group); });
+    for (auto [group, bits] : llvm::enumerate(pieces)) {
+      Value address = addressOf(static_cast<int64_t>(group));
+      LLVM::StoreOp::create(k.ops(), widenBits(k, layout.element, bits), address, kPiece);
+    }
+  });
+}
+
+Value SharedVector::piece(int64_t group) const {
+  Builder &b = thread.k.ops();
+  return LLVM::LoadOp::create(b,
+                              KernelBuilder::vectorOf(b.getF32Type(), thread.tile.pieceColumns()),
+                              addressOf(group), kPiece);
 }
 
 //===------------------------------------------------------------------------------------------===//
@@ -193,21 +252,39 @@ void SharedRows::storeWords(Value words, int64_t half, int64_t group) const {
   LLVM::StoreOp::create(thread.k.ops(), words, addressOf(half, group), kPiece);
 }
 
+Index SharedRows::offsetOf(Index octet, Index row, Index piece) const {
+  Index first = octet * groups, group = (first + piece / kQuadLanes) * kOctetGroupBytes;
+  return group + placeInOctet(row, piece % kQuadLanes);
+}
+
+Value SharedRows::addressOf(int64_t half, int64_t quad, Index byte) const {
+  Index octet = thread.warp * 2 + half, piece = offsetOf(octet, quad, byte / kPiece);
+  return advanced(thread.k, start, piece + byte % kPiece);
+}
+
+Value SharedRows::loadPiece(Index row, Index piece) const {
+  Index octet = row / kOctetRows, offset = offsetOf(octet, row % kOctetRows, piece);
+  return loadShared(thread.k, advanced(thread.k, start, offset));
+}
+
 int64_t SharedRows::steps() const {
   return TileShape::kRows / kOctetRows / (thread.tile.isTf32() ? 1 : 2);
 }
 
-std::array<Values, 2> SharedRows::loadTransposed(Index step, Index unit, bool isLeft) const {
+SmallVector<SharedRows::Operand, 2> SharedRows::loadTransposed(Index step, Index unit,
+                                                               bool isLeft) const {
   KernelBuilder &k = thread.k;
-  std::array<Values, 2> words;
+  SmallVector<Operand, 2> parts(thread.tile.factorParts());
   if (thread.tile.isTf32()) {
     for (int64_t half : {0, 1}) {
       Index octet = step * groups, first = octet + unit * 2,
             group = (first + thread.quad / 4) * kOctetGroupBytes;
       Index row = thread.laneInQuad + 4 * half, piece = placeInOctet(row, thread.quad % 4);
-      words[half] = k.elementsOf(thread.rounded(loadShared(k, advanced(k, start, group + piece))));
+      for (auto [part, words] :
+           llvm::zip_equal(parts, thread.partsOf(loadShared(k, advanced(k, start, group + piece)))))
+        part[half] = k.elementsOf(words);
     }
-    return words;
+    return parts;
   }
   // A load fills adjacent registers, in the order in which the product's instruction needs them.
   Index matrix = thread.lane / kOctetRows, low = matrix % 2, high = matrix / 2;
@@ -217,9 +294,9 @@ std::array<Values, 2> SharedRows::loadTransposed(Index step, Index unit, bool is
     Index row = thread.lane % kOctetRows, piece = placeInOctet(row, set + first);
     Values four = loadMatrices(k, advanced(k, start, group + piece), /*transposed=*/true);
     for (int64_t at : llvm::seq(4))
-      words[isLeft ? at / 2 : at % 2].push_back(four[at]);
+      parts[0][isLeft ? at / 2 : at % 2].push_back(four[at]);
   }
-  return words;
+  return parts;
 }
 
 Index SharedRows::columnOf(TileShape tile, int64_t set, Index position) {

@@ -8,6 +8,9 @@
 
 namespace mlir::gnn {
 
+/// The words of one group of a product's left factor: for each of a thread's two rows, their parts.
+using FactorGroup = std::array<Values, 2>;
+
 /// The weight of a product.
 ///
 /// A tensor core gives a lane two adjacent columns of eight, but a lane's piece is 16 bytes of
@@ -20,21 +23,40 @@ public:
   /// All threads of the block copy it from global memory, and pad it with zeros.
   void fill(const Layout &layout) const;
 
-  /// `factor` has the words of each group of this thread's two rows. Gives the pieces of these two
-  /// rows in each of `count` groups of the product, from group `first` on.
-  SmallVector<std::array<Value, 2>> multiply(ArrayRef<std::array<Value, 2>> factor, int64_t first,
+  /// The pieces of this thread's two rows in each of `count` groups of the product, from `first`
+  /// on.
+  SmallVector<std::array<Value, 2>> multiply(ArrayRef<FactorGroup> factor, int64_t first,
                                              int64_t count) const;
 
 private:
   void put(Value words, Index octet, int64_t group) const;
   /// As `multiplyByWarpgroup`, with the instructions that every GPU has.
-  Values multiplyByWarp(ArrayRef<Values> left, const SharedFactor &right, int64_t sets) const;
+  Values multiplyByWarp(ArrayRef<ProductStep> steps, const SharedFactor &right, int64_t sets) const;
 
   const TileThread &thread;
   Value weight;
   int64_t rows, columns, groupsAcross;
   bool transposed;
   SharedFactor placed;
+  /// The low parts of a split weight follow the high ones, at this distance.
+  int64_t partBytes;
+};
+
+/// A row of floats that all rows share, in float32.
+class SharedVector {
+public:
+  SharedVector(const TileThread &thread, Value tensor, Value start)
+      : thread(thread), tensor(tensor), start(start) {}
+
+  /// All threads of the block copy it from global memory.
+  void fill(const Layout &layout) const;
+  Value piece(int64_t group) const;
+
+private:
+  Value addressOf(int64_t group) const;
+
+  const TileThread &thread;
+  Value tensor, start;
 };
 
 /// A tile of rows in its slot.
@@ -44,17 +66,24 @@ public:
 
   /// This thread's piece of its upper or lower row.
   Value addressOf(int64_t half, int64_t group) const;
+  /// A byte of the upper or lower row of one of this warp's quads.
+  Value addressOf(int64_t half, int64_t quad, Index byte) const;
   Value loadWords(int64_t half, int64_t group) const;
   void storeWords(Value words, int64_t half, int64_t group) const;
+  /// The words of any piece of any row.
+  Value loadPiece(Index row, Index piece) const;
 
   /// For an outer product, which sums over rows: the number of its steps in a tile, and this lane's
-  /// words for one step of 32 columns. Those are two for each of four sets of 8 columns.
+  /// words for one step of 32 columns. Each part has two for each of four sets of 8 columns.
   int64_t steps() const;
-  std::array<Values, 2> loadTransposed(Index step, Index unit, bool isLeft) const;
+  using Operand = std::array<Values, 2>;
+  SmallVector<Operand, 2> loadTransposed(Index step, Index unit, bool isLeft) const;
   /// Which of the 32 columns is number `position` of a set.
   static Index columnOf(TileShape tile, int64_t set, Index position);
 
 private:
+  Index offsetOf(Index octet, Index row, Index piece) const;
+
   const TileThread &thread;
   int64_t groups;
   Value start, own;

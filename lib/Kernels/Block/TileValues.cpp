@@ -8,42 +8,27 @@ void TileValues::beginSweep(SweepMemory next) {
   memory = next;
   passing.clear();
   widened.clear();
-  rows.clear();
   slots.clear();
-  requested.clear();
 }
 
-std::pair<Value, int64_t> TileValues::resolve(Value value, int64_t group) const {
+std::pair<Value, int64_t> findPiece(TileShape tile, Value value, int64_t group) {
   Operation *op = value.getDefiningOp();
   if (isInMemory(value) || isa<MapOp, LinearOp>(op) || isRowReduction(op))
     return {value, columnsOf(value) == 1 ? 0 : group};
   if (auto slice = dyn_cast<SliceOp>(op))
-    group += thread.tile.groupsOf(static_cast<int64_t>(slice.getStart()));
+    group += tile.groupsOf(static_cast<int64_t>(slice.getStart()));
   for (Value part : op->getOperands().drop_back()) {
-    if (group < thread.tile.groupsOf(columnsOf(part)))
-      return resolve(part, group);
-    group -= thread.tile.groupsOf(columnsOf(part));
+    if (group < tile.groupsOf(columnsOf(part)))
+      return findPiece(tile, part, group);
+    group -= tile.groupsOf(columnsOf(part));
   }
-  return resolve(op->getOperands().back(), group);
-}
-
-DenseMap<TileValues::Key, Value> &TileValues::memoryOf(Value value) {
-  return plan.held.contains(value) || columnsOf(value) == 1 ? kept : passing;
-}
-
-const RowAccess &TileValues::rowOf(Value value, int64_t half) {
-  std::unique_ptr<RowAccess> &row = rows[{value, half}];
-  if (!row)
-    row = std::make_unique<RowAccess>(memory.row(value, half));
-  return *row;
+  return findPiece(tile, op->getOperands().back(), group);
 }
 
 Value TileValues::bits(Value value, int64_t half, int64_t group) {
   Value &known = memoryOf(value)[{value, half, group}];
   if (known)
     return known;
-  if (!plan.isStaged(value))
-    return known = rowOf(value, half).loadBits(group);
   std::unique_ptr<SharedRows> &slot = slots[value];
   if (!slot)
     slot = std::make_unique<SharedRows>(memory.slot(value));
@@ -80,11 +65,13 @@ Value TileValues::evaluate(MapOp map, int64_t half, int64_t group) {
 }
 
 Value TileValues::piece(Value given, int64_t half, int64_t givenGroup) {
-  auto [value, group] = resolve(given, givenGroup);
+  auto [value, group] = findPiece(thread.tile, given, givenGroup);
   Key key{value, plan.rows.spans(value) ? half : 0, group};
   if (isInMemory(value)) {
     if (!widened.contains(key))
-      widened[key] = rowOf(value, std::get<1>(key)).widen(bits(value, std::get<1>(key), group));
+      widened[key] = plan.vectors.contains(value) ? memory.vector(value).piece(group)
+                                                  : widenBits(thread.k, getElementTypeOrSelf(value),
+                                                              bits(value, std::get<1>(key), group));
     return widened[key];
   }
   if (!memoryOf(value).contains(key)) {
@@ -100,7 +87,7 @@ Value TileValues::piece(Value given, int64_t half, int64_t givenGroup) {
 
 Value TileValues::words(Value value, int64_t half, int64_t group, bool padsWithZeros) {
   KernelBuilder &k = thread.k;
-  auto [source, sourceGroup] = resolve(value, group);
+  auto [source, sourceGroup] = findPiece(thread.tile, value, group);
   bool pads = padsWithZeros && (group + 1) * thread.tile.groupColumns() > columnsOf(value);
   if (!pads && isInMemory(source) && plan.rows.spans(source) && columnsOf(source) > 1 &&
       getElementTypeOrSelf(source) == thread.tile.element)
@@ -111,16 +98,11 @@ Value TileValues::words(Value value, int64_t half, int64_t group, bool padsWithZ
            : whole);
 }
 
-void TileValues::loadAhead(Value given, int64_t givenGroup) {
-  auto [value, group] = resolve(given, givenGroup);
-  if (!requested.insert({value, group}).second || kept.contains({value, 0, group}))
-    return;
-  if (auto map = value.getDefiningOp<MapOp>())
-    for (Value input : map.getInputs())
-      loadAhead(input, group);
-  else if (isInMemory(value) && !plan.isStaged(value))
-    for (int64_t half : llvm::seq(plan.rows.spans(value) ? 2 : 1))
-      bits(value, half, group);
+void TileValues::appendToFactor(Value value, int64_t group) {
+  FactorGroup halves;
+  for (int64_t half : {0, 1})
+    halves[half] = thread.asFactor(words(value, half, group, /*padsWithZeros=*/true));
+  factors[value].push_back(halves);
 }
 
 } // namespace mlir::gnn

@@ -3,28 +3,29 @@
 #include "../TensorCores.h"
 
 #include <map>
+#include <numeric>
 
 namespace mlir::gnn {
 
 constexpr int64_t kUnitSide = OuterTiling::kSide, kSetsInUnit = kUnitSide / 8;
-/// The elements that one warp joins, which are a sector of each partial sum.
+/// The elements that are joined together, which are a sector of each partial sum.
 constexpr int64_t kJoinedRun = 8;
 
-Total::Total(const TileThread &thread, Value sum, Layout result, Index mostBlocks)
-    : thread(thread), shape{1, columnsOf(sum)}, partsInBlock(TileShape::kWarps),
+Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &shares)
+    : thread(thread), shares(shares), shape{1, columnsOf(sum)}, partsInShare(TileShape::kWarps),
       result(std::move(result)) {
   int64_t count = thread.tile.groupsOf(shape[1]);
   padded = {1, static_cast<int64_t>(llvm::alignTo(shape[1], kUnitSide))};
-  if (sum.getDefiningOp<OuterSumOp>()) {
-    shape[0] = shapeOf(sum)[0].size;
+  if (!sum.getDefiningOp<CollapseOp>()) {
+    shape[0] = shapeOf(sum).end()[-2].size;
     padded[0] = static_cast<int64_t>(llvm::alignTo(shape[0], kUnitSide));
     tiling = OuterTiling::of(shape[0], shape[1]);
-    partsInBlock = tiling->slices;
-    count = tiling->registers();
+    partsInShare = tiling->slices;
+    count = tiling->registers() * thread.tile.factorParts();
   }
   Type f32 = thread.k.ops().getF32Type();
   sums.assign(count, thread.k.constant(f32, 0));
-  partials = Layout::temporaryRows(thread.k.host(), mostBlocks * partsInBlock,
+  partials = Layout::temporaryRows(thread.k.host(), shares.mostShares * partsInShare,
                                    {Extent::fixed(padded[0]), Extent::fixed(padded[1])}, f32);
 }
 
@@ -64,39 +65,64 @@ void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
   int64_t steps = left.steps() / tiling->slices;
   Index firstStep = thread.warp / (tiling->warps[0] * tiling->warps[1]) * steps;
 
-  sums = k.fold(0, steps, 1, sums, [&](Index turn, ArrayRef<Value> before) {
-    Index step = firstStep + turn;
-    auto lefts = llvm::map_to_vector(
-        units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
-    auto rights = llvm::map_to_vector(
-        units[1], [&](Index unit) { return right.loadTransposed(step, unit, /*isLeft=*/false); });
-    Values after;
-    for (const auto &[a, b] : lefts)
-      for (const auto &[c, d] : rights)
-        for (int64_t down = 0; down < kSetsInUnit; down += 2)
-          for (int64_t across : llvm::seq(kSetsInUnit))
-            after.append(multiplyFragments(
-                k, thread.tile.element,
-                {a[down], a[down + 1], b[down], b[down + 1], c[across], d[across]},
-                before.slice(after.size(), 4)));
-    return after;
-  });
+  // Were this loop unrolled, ptxas would put its products off, and spill their factors meanwhile.
+  sums = k.fold(
+      0, (knob("ROLL", 1) ? thread.zero : 0) + steps, 1, sums,
+      [&](Index turn, ArrayRef<Value> before) {
+        Index step = firstStep + turn;
+        auto lefts = llvm::map_to_vector<2>(
+            units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
+        auto rights = llvm::map_to_vector<2>(units[1], [&](Index unit) {
+          return right.loadTransposed(step, unit, /*isLeft=*/false);
+        });
+        Values after(before);
+        size_t at = 0, half = after.size() / 2;
+        Values zeros(4, k.constant(k.ops().getF32Type(), 0));
+        for (const auto &a : lefts) {
+          for (const auto &b : rights) {
+            for (int64_t down = 0; down < kSetsInUnit; down += 2) {
+              for (int64_t across = 0; across < kSetsInUnit; ++across, at += 4) {
+                auto multiply = [&](size_t leftPart, size_t rightPart, ArrayRef<Value> addends) {
+                  const auto &[c, d] = a[leftPart];
+                  const auto &[e, f] = b[rightPart];
+                  return multiplyFragments(
+                      k, thread.tile.element,
+                      {c[down], c[down + 1], d[down], d[down + 1], e[across], f[across]}, addends);
+                };
+                if (!thread.tile.isSplit) {
+                  llvm::copy(multiply(0, 0, before.slice(at, 4)), &after[at]);
+                  continue;
+                }
+                // Tensor cores round their sums towards 0, which over many rows would add up.
+                for (auto [offset, term] : llvm::enumerate(multiply(0, 0, zeros)))
+                  after[at + offset] = k.add(before[at + offset], term);
+                llvm::copy(multiply(1, 0, multiply(0, 1, before.slice(half + at, 4))),
+                           &after[half + at]);
+              }
+            }
+          }
+        }
+        return after;
+      });
 }
 
-void Total::storePartialSums() const {
+void Total::storePartialSums(const Share &share) const {
   KernelBuilder &k = thread.k;
   TileShape tile = thread.tile;
   Buffer buffer(k, partials, AffineMap::getMultiDimIdentityMap(3, k.ops().getContext()),
                 /*writable=*/true);
-  Index first = k.blockId() * partsInBlock,
-        part = first + thread.warp / (TileShape::kWarps / partsInBlock);
+  Index first = share.number * partsInShare,
+        part = first + thread.warp / (TileShape::kWarps / partsInShare);
   if (!tiling) {
     Index within = thread.quad / (kOctetRows / tile.pieceColumns());
     for (auto [group, sum] : llvm::enumerate(sums))
       buffer.store(sum, {{part, 0, thread.columnIn(static_cast<int64_t>(group)) + within}});
     return;
   }
-  ArrayRef<Value> rest = sums;
+  Values whole(ArrayRef(sums).take_front(tiling->registers()));
+  for (auto [sum, mixed] : llvm::zip(whole, ArrayRef(sums).drop_front(whole.size())))
+    sum = joinSplitSums(k, sum, mixed);
+  ArrayRef<Value> rest = whole;
   for (int64_t down : llvm::seq(tiling->units[0])) {
     for (int64_t across : llvm::seq(tiling->units[1])) {
       Index top = (firstUnit(0) + down) * kUnitSide, left = (firstUnit(1) + across) * kUnitSide;
@@ -127,41 +153,58 @@ void Total::storePartialSums() const {
   }
 }
 
-void Total::joinRun(KernelBuilder &k, Index run, Index blocks) const {
-  MLIRContext *context = k.ops().getContext();
-  Buffer parts(k, partials, AffineMap::getMultiDimIdentityMap(3, context), /*writable=*/false);
-  Buffer joined(k, result, AffineMap::getMinorIdentityMap(2, result.strides.size(), context),
-                /*writable=*/true);
-  int64_t runsInRow = llvm::divideCeilSigned(shape[1], kJoinedRun);
-  Index row = run / runsInRow, column = run % runsInRow * kJoinedRun,
-        lane = k.threadId() % kWarpThreads;
-  Value zeros = k.constant(KernelBuilder::vectorOf(k.ops().getF32Type(), kJoinedRun), 0);
-  Value own = k.fold(
-      lane, blocks * partsInBlock, kWarpThreads, zeros, [&](Index part, ArrayRef<Value> sum) {
-        return Values{k.add(sum[0], parts.load({{part, row, column}, kJoinedRun, kJoinedRun}))};
-      })[0];
-  Value chosen;
-  for (auto [at, element] : llvm::enumerate(k.elementsOf(own))) {
-    Value total = k.combineLanes(Reducer::Sum, element, kWarpThreads);
-    chosen = chosen ? equal(lane, static_cast<int64_t>(at)).select(total, chosen) : total;
-  }
-  k.when(lane < min(Index(shape[1]) - column, kJoinedRun),
-         [&] { joined.store(chosen, {{row, column + lane}}); });
+int64_t Total::runsOfMatrix() const {
+  return shape[0] * llvm::divideCeilSigned(shape[1], kJoinedRun);
 }
 
-void Total::join(ProgramBuilder &program, ArrayRef<const Total *> totals, Index blocks) {
-  constexpr int64_t kWarpsInBlock = KernelBuilder::kBlockThreads / kWarpThreads;
+void Total::joinRun(KernelBuilder &k, Index number, int64_t lanes) const {
+  MLIRContext *context = k.ops().getContext();
+  Buffer parts(k, partials, AffineMap::getMultiDimIdentityMap(3, context), /*writable=*/false);
+  Buffer joined(k, result, AffineMap::getMinorIdentityMap(3, result.strides.size(), context),
+                /*writable=*/true);
+  int64_t runsInRow = llvm::divideCeilSigned(shape[1], kJoinedRun);
+  Index matrix = number / runsOfMatrix(), run = number % runsOfMatrix();
+  Index row = run / runsInRow, column = run % runsInRow * kJoinedRun, lane = k.threadId() % lanes;
+  auto [first, last] = shares.numbersOf(k, matrix);
+  Index begin = first * partsInShare + lane;
+  Value zeros = k.constant(KernelBuilder::vectorOf(k.ops().getF32Type(), kJoinedRun), 0);
+  Value own =
+      k.fold(begin, last * partsInShare, lanes, zeros, [&](Index part, ArrayRef<Value> sum) {
+        return Values{k.add(sum[0], parts.load({{part, row, column}, kJoinedRun, kJoinedRun}))};
+      })[0];
+  Value total = k.forEachElement(
+      own, [&](Value element) { return k.combineLanes(Reducer::Sum, element, lanes); });
+  int64_t length = std::gcd(shape[1], kJoinedRun);
+  Values elements = k.elementsOf(total);
+  k.when(equal(lane, 0), [&] {
+    for (int64_t at = 0; at < kJoinedRun; at += length)
+      k.when(column < shape[1] - at, [&] {
+        joined.store(k.vectorFrom(ArrayRef(elements).slice(at, length)),
+                     {{matrix, row, column + at}, length, length});
+      });
+  });
+}
+
+void Total::join(ProgramBuilder &program, ArrayRef<const Total *> totals) {
+  const Shares &shares = totals[0]->shares;
+  int64_t lanes =
+      shares.areFew()
+          ? 1
+          : kWarpThreads /
+                std::min<int64_t>(llvm::bit_floor<uint64_t>(*shares.matrices.constant()), 8);
   KernelBuilder k(program, "join", /*onGpu=*/true);
-  Index first = k.blockId() * kWarpsInBlock, warp = first + k.threadId() / kWarpThreads,
-        count = k.parameter(blocks);
-  int64_t begin = 0;
+  Index first = k.blockId() * KernelBuilder::kBlockThreads, number = (first + k.threadId()) / lanes;
+  Index matrices = k.parameter(shares.matrices);
+  int64_t runs = 0;
   for (const Total *total : totals) {
-    int64_t end = begin + total->shape[0] * llvm::divideCeilSigned(total->shape[1], kJoinedRun);
-    Flag hasBegun = Index(begin - 1) < warp;
-    k.when(hasBegun & (warp < end), [&] { total->joinRun(k, warp - begin, count); });
-    begin = end;
+    Index own = number - matrices * runs;
+    Flag hasBegun = Index(-1) < own;
+    k.when(hasBegun & (own < matrices * total->runsOfMatrix()),
+           [&] { total->joinRun(k, own, lanes); });
+    runs += total->runsOfMatrix();
   }
-  k.launch(llvm::divideCeilSigned(begin, kWarpsInBlock), "join the partial sums of the blocks");
+  k.launch(ceilDiv(shares.matrices * (runs * lanes), KernelBuilder::kBlockThreads),
+           "join the partial sums of the blocks");
 }
 
 } // namespace mlir::gnn

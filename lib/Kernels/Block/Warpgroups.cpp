@@ -33,7 +33,7 @@ static std::string operandList(int64_t first, int64_t count) {
          "}";
 }
 
-Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<Values> left,
+Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<ProductStep> steps,
                            const SharedFactor &right, int64_t sets) {
   int64_t sums = 4 * sets;
   StringRef type = element.isF32() ? "tf32" : element.isF16() ? "f16" : "bf16";
@@ -45,14 +45,13 @@ Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<Values> left
   for (int64_t sum = 0; sum < sums; ++sum)
     constraints += "=&f,";
   constraints += "l,";
-  for (auto [step, words] : llvm::enumerate(left)) {
-    text += llvm::formatv("add.s64 right, ${0}, {1};\n", sums,
-                          2 * step * right.depthStride / kDescriptorUnit);
+  for (auto [number, step] : llvm::enumerate(steps)) {
+    text += llvm::formatv("add.s64 right, ${0}, {1};\n", sums, step.offset / kDescriptorUnit);
     text += llvm::formatv(
         "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, right, {5}, 1, 1{6};\n",
         8 * sets, element.isF32() ? 8 : 16, type, operandList(0, sums),
-        operandList(sums + std::ssize(operands), 4), step > 0 ? 1 : 0, transposition);
-    operands.append(words);
+        operandList(sums + std::ssize(operands), 4), number > 0 ? 1 : 0, transposition);
+    operands.append(step.left);
     constraints += "r,r,r,r,";
   }
   text += "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n}";

@@ -17,9 +17,15 @@ struct SharedFactor {
   bool runsAlongResult;
 };
 
-/// `left` has this lane's four words for each step of two matrices along the depth. Gives its four
-/// sums for each of `sets` of 8 columns, in one list.
-Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<Values> left,
+/// One instruction's share of a product: this lane's four words of the left factor, and how many
+/// bytes into the right factor their two matrices along the depth are.
+struct ProductStep {
+  Values left;
+  int64_t offset;
+};
+
+/// Gives this lane's four sums over all `steps`, for each of `sets` of 8 columns, in one list.
+Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<ProductStep> steps,
                            const SharedFactor &right, int64_t sets);
 
 /// Lets those products see, after the next barrier, what this thread has stored in shared memory.

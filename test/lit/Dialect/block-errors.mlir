@@ -52,3 +52,28 @@ func.func @c4(%x: !rows) {
   }
   return
 }
+
+// -----
+
+!g = !gnn.graph<i32, ["n", "n", "e"]>
+!rows = tensor<?x8xf16, ["e"]>
+!weight = tensor<8x8xf16>
+func.func @c5(%g: !g, %x: !rows, %w: !weight) {
+  %0 = gnn.block rows "e" ins(%g, %x, %w) : (!g, !rows, !weight) -> tensor<?x8xf16, ["n"]> {
+  ^bb0(%graph: !g, %a: !rows, %b: !weight):
+    %y = gnn.linear %a, %b : !rows, !weight -> !rows
+    // expected-error @below {{(C5)}}
+    %sum = gnn.reduce sum src %graph, %y : !g, !rows -> tensor<?x8xf16, ["n"]>
+    gnn.yield %sum : tensor<?x8xf16, ["n"]>
+  }
+  return
+}
+
+// -----
+
+!heads = tensor<?x4x8xf16, ["n"]>
+func.func @grouped_outside_a_block(%x: !heads, %w: tensor<4x8x8xf16>) {
+  // expected-error @below {{(C1) needs a static matrix}}
+  %y = gnn.linear %x, %w : !heads, tensor<4x8x8xf16> -> !heads
+  return
+}

@@ -5,15 +5,16 @@
 !edges = tensor<?x64xbf16, ["e"]>
 !weight = tensor<64x64xbf16>
 
-// CHECK-LABEL: @a_chain_stores_only_its_end
+// CHECK-LABEL: @a_chain_and_its_reduction_store_no_edges
 // CHECK: %[[Y:.+]] = gnn.block rows "e"
 // CHECK: gnn.gather src
 // CHECK: gnn.linear
 // CHECK: math.tanh
 // CHECK: %[[LAST:.+]] = gnn.linear
-// CHECK: gnn.yield %[[LAST]] :
-// CHECK: gnn.reduce max dst %arg0, %[[Y]]
-func.func @a_chain_stores_only_its_end(%g: !g, %x: !nodes, %v: !weight, %w: !weight) -> !nodes {
+// CHECK: %[[MAX:.+]] = gnn.reduce max dst %{{.+}}, %[[LAST]]
+// CHECK: gnn.yield %[[MAX]] :
+// CHECK: return %[[Y]]
+func.func @a_chain_and_its_reduction_store_no_edges(%g: !g, %x: !nodes, %v: !weight, %w: !weight) -> !nodes {
   %rows = gnn.gather src %g, %x : !g, !nodes -> !edges
   %hidden = gnn.linear %rows, %v : !edges, !weight -> !edges
   %active = gnn.map %hidden : (!edges) -> !edges {
@@ -68,11 +69,20 @@ func.func @a_weight_that_does_not_fit_is_left_to_the_library(%g: !g, %e: !large,
 
 !full = tensor<?x64xf32, ["e"]>
 // CHECK-LABEL: @float32_is_not_rounded_unasked
-// CHECK-NOT: gnn.block
+// CHECK: gnn.block split rows "e"
 func.func @float32_is_not_rounded_unasked(%g: !g, %e: !full, %w: tensor<64x64xf32>) -> !full {
   %hidden = gnn.linear %e, %w : !full, tensor<64x64xf32> -> !full
   %y = gnn.linear %hidden, %w : !full, tensor<64x64xf32> -> !full
   return %y : !full
+}
+
+!wide = tensor<?x128xf32, ["n"]>
+// CHECK-LABEL: @strict_float32_is_cut_to_fit
+// CHECK-COUNT-2: gnn.block split rows "n"
+// CHECK-NOT: gnn.block
+func.func @strict_float32_is_cut_to_fit(%x: !wide, %w: tensor<128x128xf32>) -> !wide {
+  %y = gnn.linear %x, %w : !wide, tensor<128x128xf32> -> !wide
+  return %y : !wide
 }
 
 // CHECK-LABEL: @tf32_on_edges

@@ -12,9 +12,10 @@
 
 // The query meets the transposed weight on the nodes. Each head has its own part of that weight.
 // CHECK-LABEL: @score
-// CHECK-COUNT-4: gnn.linear {{.+}} transposed {{.+}} tensor<5x32xf32> -> tensor<?x5xf32, ["n"]>
-// CHECK: gnn.gather dst {{.+}} -> tensor<?x4x5xf32, ["e"]>
-// CHECK: gnn.collapse sum {{.+}} : tensor<?x4x5xf32, ["e"]>
+// The features are padded to whole loads.
+// CHECK: gnn.collapse sum {{.+}} : tensor<?x4x8x32xf32, ["n"]> -> tensor<?x4x8xf32, ["n"]>
+// CHECK: gnn.gather dst {{.+}} -> tensor<?x4x8xf32, ["e"]>
+// CHECK: gnn.collapse sum {{.+}} : tensor<?x4x8xf32, ["e"]>
 // CHECK-NOT: gnn.linear
 func.func @score(%g: !g, %q: !nodes, %a: !features, %w: !weight) -> !scores {
   %flat = gnn.linear %a, %w : !features, !weight -> !flat
@@ -31,8 +32,8 @@ func.func @score(%g: !g, %q: !nodes, %a: !features, %w: !weight) -> !scores {
 
 // CHECK-LABEL: @sum
 // CHECK-NOT: gnn.linear
-// CHECK: gnn.reduce sum dst {{.+}} -> tensor<?x4x5xf32, ["n"]>
-// CHECK-COUNT-4: gnn.linear {{.+}} tensor<5x32xf32> -> tensor<?x32xf32, ["n"]>
+// CHECK: gnn.reduce sum dst {{.+}} -> tensor<?x4x8xf32, ["n"]>
+// CHECK: gnn.collapse sum {{.+}} : tensor<?x4x32x8xf32, ["n"]> -> tensor<?x4x32xf32, ["n"]>
 // CHECK: gnn.degree dst
 func.func @sum(%g: !g, %alpha: !alphas, %a: !features, %w: !weight) -> !nodes {
   %flat = gnn.linear %a, %w : !features, !weight -> !flat
@@ -48,10 +49,9 @@ func.func @sum(%g: !g, %alpha: !alphas, %a: !features, %w: !weight) -> !nodes {
 
 // Both dot products and both sums share one walk.
 // CHECK-LABEL: @attention
-// CHECK-COUNT-8: gnn.linear {{.+}}["n"]>{{$}}
 // CHECK-NOT: gnn.linear
 // FUSED-LABEL: @attention
-// FUSED: gnn.aggregate by dst {{.+}} space ["e", 4, 32, 5]
+// FUSED: gnn.aggregate by dst {{.+}} space ["e", 4, 32, 8]
 // FUSED-NOT: gnn.aggregate by
 // FUSED: return
 func.func @attention(%g: !g, %q: !nodes, %x: !nodes, %a: !features, %w: !weight) -> !nodes {

@@ -347,20 +347,33 @@ OpFoldResult ConcatOp::fold(FoldAdaptor) {
 //===------------------------------------------------------------------------------------------===//
 
 static LogicalResult verifyProduct(TiedAxesOpInterface op, Value matrix, Value a, Value b) {
-  if (rankOf(matrix) != 2 || !cast<RankedTensorType>(matrix.getType()).hasStaticShape())
+  bool isGrouped = rankOf(matrix) == 3 && isa_and_nonnull<BlockOp>(op->getParentOp());
+  ArrayRef<int64_t> shape =
+      cast<RankedTensorType>(matrix.getType()).getShape().drop_front(isGrouped);
+  if (shape.size() != 2 || ShapedType::isDynamicShape(shape))
     return op->emitOpError() << "(C1) needs a static matrix, not " << matrix.getType();
-  if (rankOf(a) == 0 || rankOf(a) != rankOf(b))
+  if (rankOf(a) + 1 < rankOf(matrix) || rankOf(a) != rankOf(b))
     return op->emitOpError("(C2) the leading axes must match, and be followed by one more");
   if (!sameElements(matrix, a) || !sameElements(matrix, b))
     return op->emitOpError("(C2) all element types must agree");
   return verifyTies(op);
 }
 
+/// The last axes of `down` and `across` are the rows and the columns of `matrix`.
+static void tieProduct(Value matrix, Value down, Value across, TieFn tie) {
+  uint64_t last = rankOf(down) - 1, groupAxes = rankOf(matrix) - 2;
+  tie({down, last}, {matrix, groupAxes});
+  tie({across, last}, {matrix, groupAxes + 1});
+  if (groupAxes > 0)
+    tie({down, last - 1}, {matrix, 0});
+  tieAllBut(last, down, across, tie);
+}
+
 void LinearOp::tieAxes(TieFn tie) {
-  uint64_t last = rankOf(getInput()) - 1;
-  tie({getInput(), last}, {getWeight(), getTransposed() ? 1U : 0U});
-  tie({getResult(), last}, {getWeight(), getTransposed() ? 0U : 1U});
-  tieAllBut(last, getInput(), getResult(), tie);
+  if (getTransposed())
+    tieProduct(getWeight(), getResult(), getInput(), tie);
+  else
+    tieProduct(getWeight(), getInput(), getResult(), tie);
 }
 
 LogicalResult LinearOp::verify() {
@@ -380,12 +393,7 @@ LogicalResult LinearOp::canonicalize(LinearOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-void OuterSumOp::tieAxes(TieFn tie) {
-  uint64_t last = rankOf(getLhs()) - 1;
-  tie({getLhs(), last}, {getResult(), 0});
-  tie({getRhs(), last}, {getResult(), 1});
-  tieAllBut(last, getLhs(), getRhs(), tie);
-}
+void OuterSumOp::tieAxes(TieFn tie) { tieProduct(getResult(), getLhs(), getRhs(), tie); }
 
 LogicalResult OuterSumOp::verify() { return verifyProduct(*this, getResult(), getLhs(), getRhs()); }
 

@@ -72,6 +72,15 @@ Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
   });
 }
 
+Value buildMeanFromSum(Builder &b, ReduceOp mean) {
+  // The total keeps the compute type: it may overflow a 16-bit one where the mean does not.
+  Value sum = buildReduce(b, Reducer::Sum, mean.getEnd(), mean.getGraph(), mean.getInput(),
+                          mean.getAxis(), computeTypeOf(mean.getResult().getType()));
+  Value quotient = buildDivisionByDegree(b, mean, sum);
+  quotient.getDefiningOp()->setDiscardableAttrs(mean->getDiscardableAttrDictionary());
+  return quotient;
+}
+
 Value buildIsNonzero(Builder &b, Value scalar) {
   Value zero = arith::ConstantOp::create(b, b.getZeroAttr(scalar.getType()));
   if (isFloat(scalar))
@@ -169,8 +178,50 @@ Value buildReshape(Builder &b, Value input, ArrayRef<Extent> shape) {
 }
 
 Value buildLinear(Builder &b, Value input, Value weight, bool transposed) {
-  Type type = withExtent(input.getType(), shapeOf(input).size() - 1, shapeOf(weight)[!transposed]);
+  Type type = withExtent(input.getType(), shapeOf(input).size() - 1,
+                         shapeOf(weight).end()[-1 - transposed]);
   return LinearOp::create(b, type, input, weight, transposed);
+}
+
+/// `tensor` with an axis of size 1 before its last `following` ones.
+static Value buildNewAxis(Builder &b, Value tensor, int64_t following) {
+  Shape shape = shapeOf(tensor);
+  int64_t axis = std::ssize(shape) - following;
+  shape.insert(shape.begin() + axis, Extent::fixed(1));
+  return BroadcastOp::create(b, tensorOf(shape, getElementTypeOrSelf(tensor)), tensor,
+                             axesBut(std::ssize(shape), axis));
+}
+
+static Value buildProducts(Builder &b, ArrayRef<Extent> shape, Value left, Value right) {
+  return buildMap(b, tensorOf(shape, computeTypeOf(left.getType())), {left, right},
+                  [&](ValueRange factors) -> Value {
+                    if (isFloat(left))
+                      return arith::MulFOp::create(b, factors[0], factors[1]);
+                    return arith::MulIOp::create(b, factors[0], factors[1]);
+                  });
+}
+
+Value buildLinearFromTerms(Builder &b, Value input, Value weight, bool transposed) {
+  Type element = getElementTypeOrSelf(input);
+  Value rows = buildNewAxis(b, input, 1);
+  if (!transposed) {
+    Shape turned = shapeOf(weight);
+    auto axes = llvm::to_vector(llvm::seq(std::ssize(turned)));
+    std::swap(turned.end()[-2], turned.back());
+    std::swap(axes.end()[-2], axes.back());
+    weight = b.createOrFold<BroadcastOp>(tensorOf(turned, element), weight, axes);
+  }
+  Shape shape = shapeOf(rows);
+  shape.end()[-2] = shapeOf(weight).end()[-2];
+  return buildCollapse(b, Reducer::Sum, buildProducts(b, shape, rows, weight),
+                       std::ssize(shape) - 1, element);
+}
+
+Value buildOuterTerms(Builder &b, Value lhs, Value rhs) {
+  Shape shape = shapeOf(lhs);
+  shape.push_back(shapeOf(rhs).back());
+  Value rows = buildNewAxis(b, lhs, 0), columns = buildNewAxis(b, rhs, 1);
+  return buildProducts(b, shape, rows, columns);
 }
 
 Operation *rebuild(Builder &b, Operation *op, ValueRange operands, ArrayRef<Extent> shape) {

@@ -34,6 +34,9 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank);
 /// `total`, a tensor shaped as the result of `mean`, divided by the number of edges of each node.
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total);
 
+/// The result of `mean`, as a sum and a division.
+Value buildMeanFromSum(Builder &b, ReduceOp mean);
+
 /// Whether a scalar, of any type, is other than 0.
 Value buildIsNonzero(Builder &b, Value scalar);
 
@@ -68,6 +71,11 @@ Value buildSlice(Builder &b, Value input, uint64_t axis, int64_t start, int64_t 
 Value buildConcat(Builder &b, ValueRange inputs, uint64_t axis);
 Value buildReshape(Builder &b, Value input, ArrayRef<Extent> shape);
 Value buildLinear(Builder &b, Value input, Value weight, bool transposed);
+
+/// The same as a map and a sum. Any further axes of `weight` match those before the input's last.
+Value buildLinearFromTerms(Builder &b, Value input, Value weight, bool transposed);
+/// The outer product of each two rows, in their compute type.
+Value buildOuterTerms(Builder &b, Value lhs, Value rhs);
 
 /// A copy of `op` on other `operands`, whose results have `shape`.
 Operation *rebuild(Builder &b, Operation *op, ValueRange operands, ArrayRef<Extent> shape);

@@ -1,6 +1,7 @@
 #include "Builders.h"
 #include "CollapsedAxes.h"
 
+#include "gnnc/Dialect/GNN/IR/Block.h" // KNOB
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -19,13 +20,7 @@ LogicalResult expandMean(ReduceOp op, PatternRewriter &rewriter) {
   if (op.getReducer() != Reducer::Mean)
     return rewriter.notifyMatchFailure(op, "reducer is not mean");
   Builder b = builderAt(op, rewriter);
-  Type type = op.getResult().getType();
-  // The total keeps the compute type: it may overflow a 16-bit one where the mean does not.
-  Value sum = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), op.getInput(), op.getAxis(),
-                          computeTypeOf(type));
-  Value mean = buildDivisionByDegree(b, op, sum);
-  mean.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
-  rewriter.replaceOp(op, mean);
+  rewriter.replaceOp(op, buildMeanFromSum(b, op));
   return success();
 }
 
@@ -148,11 +143,7 @@ LogicalResult expandIntegerOuterSum(OuterSumOp op, PatternRewriter &rewriter) {
   if (isFloat(op) || type.hasStaticShape() || !isSupportedTensor(type))
     return rewriter.notifyMatchFailure(op, "is not a long sum of integers");
   Builder b = builderAt(op, rewriter);
-  Value rows = BroadcastOp::create(b, type, op.getLhs(), axesBut(rank, rank - 1));
-  Value columns = BroadcastOp::create(b, type, op.getRhs(), axesBut(rank, rank - 2));
-  Value terms = buildMap(b, type, {rows, columns}, [&](ValueRange factors) {
-    return arith::MulIOp::create(b, factors[0], factors[1]);
-  });
+  Value terms = buildOuterTerms(b, op.getLhs(), op.getRhs());
   rewriter.replaceOp(
       op, buildCollapse(b, Reducer::Sum, terms, axesBut(rank - 2, {}), type.getElementType()));
   return success();
@@ -202,6 +193,17 @@ LogicalResult layOutWeightInScan(LinearOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Hopper multiplies TF32 at full speed only if both factors have runs of the contracted axis.
+LogicalResult layOutTf32Weight(LinearOp op, PatternRewriter &rewriter) {
+  constexpr int64_t kLeastElements = 64 * 64;
+  if (!knob("LAYOUT", 1) || !isa<func::FuncOp>(op->getParentOp()) || op.getTransposed() ||
+      op.getType().hasStaticShape() || !op.getType().getElementType().isF32() ||
+      !suitsTensorCores(op) || op.getWeight().getType().getNumElements() < kLeastElements)
+    return rewriter.notifyMatchFailure(op, "not a large product in TF32, or laid out already");
+  flipWeight(op, rewriter);
+  return success();
+}
+
 struct Expand : impl::ExpandPassBase<Expand> {
   using Base::Base;
 
@@ -214,7 +216,10 @@ struct Expand : impl::ExpandPassBase<Expand> {
         .add(expandIntegerOuterSum)
         .add(dropStopGradient)
         .add(layOutFusedWeight);
-    patterns.add(transposes ? storeTransposedWeight : layOutWeightInScan);
+    if (transposes)
+      patterns.add(storeTransposedWeight);
+    else
+      patterns.add(layOutWeightInScan).add(layOutTf32Weight);
     if (failed(verifyNamedProgram(getOperation())) ||
         failed(rewriteUntilStable(getOperation(), std::move(patterns))))
       signalPassFailure();

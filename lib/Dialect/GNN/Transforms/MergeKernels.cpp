@@ -144,9 +144,14 @@ bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second)
       unsigned result = cast<OpResult>(input).getResultNumber();
       AccessAttr write = sharing.translate(first, first.getWrite(result));
       // Walks must agree on a 16-bit value that stays stored, or a softmax would miss its peak.
-      bool isShared = second.getGraph() && llvm::any_of(input.getUsers(), [&](Operation *user) {
-                        return user != second;
-                      });
+      bool isOnlySummed =
+          llvm::all_of(second.getBody()->getArgument(index).getUsers(), [](Operation *user) {
+            auto sum = dyn_cast<AccumulateOp>(user);
+            return sum && sum.getReducer() == Reducer::Sum && !sum.getPeak();
+          });
+      bool isShared =
+          second.getGraph() && !isOnlySummed &&
+          llvm::any_of(input.getUsers(), [&](Operation *user) { return user != second; });
       bool mustRound =
           elementBytes(input.getType()) == 2 && (isShared || first->hasAttr(kStoredAttr));
       if (mustRound || isProductMatrix(second.getBody()->getArgument(index)) ||
@@ -317,7 +322,7 @@ void dropDuplicateResults(AggregateOp op) {
     };
     auto twin = llvm::find_if(op.getResults(), isTwin);
     if (twin != op.getResults().end() &&
-        llvm::all_of(result.getUsers(), llvm::IsaPred<AggregateOp>)) {
+        llvm::all_of(result.getUsers(), llvm::IsaPred<AggregateOp, BlockOp>)) {
       result.replaceAllUsesWith(*twin);
       continue;
     }

@@ -70,6 +70,8 @@ public:
   }
 
   void move(PatternRewriter &rewriter) {
+    if (llvm::any_of(routes, [](const Route &route) { return route.heads > 1; }))
+      padFeatures(rewriter);
     for (const Route &route : routes) {
       Builder b = builderAt(route.end(), rewriter);
       rewriter.replaceOp(route.end(), route.query ? buildScore(b, route) : buildTotal(b, route));
@@ -77,6 +79,26 @@ public:
   }
 
 private:
+  /// Each head has a row of the features' width, and kernels access whole pieces of those fastest.
+  void padFeatures(PatternRewriter &rewriter) {
+    constexpr int64_t kPieceBytes = 16;
+    auto padded =
+        static_cast<int64_t>(llvm::alignTo(depth, kPieceBytes / elementBytes(op.getType())));
+    if (padded == depth || padded > 2 * depth)
+      return;
+    Builder b = builderAt(op, rewriter);
+    auto pad = [&](Value tensor, uint64_t axis) -> Value {
+      return ResizeOp::create(b, withExtent(tensor.getType(), axis, Extent::fixed(padded)), tensor,
+                              axis);
+    };
+    Value features = pad(op.getInput(), rank - 1), weight = pad(op.getWeight(), op.getTransposed());
+    features = buildCopy(b, features, features.getType());
+    features.getDefiningOp()->setAttr(kStoredAttr,
+                                      b.getStringAttr("it is padded, for wider loads"));
+    rewriter.modifyOpInPlace(op, [&] { op->setOperands({features, weight}); });
+    depth = padded;
+  }
+
   bool follow(Value value, const Route &before) {
     return llvm::all_of(value.getUses(), [&](OpOperand &use) {
       Operation *user = use.getOwner();
@@ -107,6 +129,8 @@ private:
     if (!isa<ReshapeOp, MapOp>(user))
       return false;
     Shape from = shapeOf(use.get()), to = shapeOf(user->getResult(0));
+    if (std::ssize(to) == kMaxRank)
+      return false;
     auto map = dyn_cast<MapOp>(user);
     if (!map) {
       if (route.query || std::ssize(from) != rank || std::ssize(to) != rank + 1 ||
@@ -149,28 +173,44 @@ private:
   /// Multiplies each head of `rows` by its part of the weight, or `back` by the transpose of that.
   /// The zeros of one block-diagonal weight would carry a head's NaN to the others.
   Value multiplyHeads(Builder &b, Value rows, const Route &route, bool back) {
-    Shape shape = shapeOf(rows), flat = shape;
-    if (hasHeadAxis(route)) {
-      flat.pop_back();
-      flat.back() = Extent::fixed(route.heads * widthOf(rows));
-    }
     rows = buildConversion(b, rows, withElement(rows.getType(), op.getType().getElementType()));
-    rows = buildReshape(b, rows, flat);
-    auto partOf = [&](Value whole, uint64_t axis, int64_t head) {
-      int64_t size = shapeOf(whole)[axis].size / route.heads;
-      return buildSlice(b, whole, axis, head * size, size);
-    };
-    SmallVector<Value> parts;
-    for (int64_t head : llvm::seq(route.heads)) {
-      Value own = partOf(rows, flat.size() - 1, head);
-      Value weight = partOf(op.getWeight(), op.getTransposed() ? 0 : 1, head);
-      parts.push_back(buildLinear(b, own, weight, op.getTransposed() != back));
+    bool transposed = op.getTransposed() != back;
+    if (route.heads == 1) {
+      Shape shape = shapeOf(rows), flat = shape;
+      if (hasHeadAxis(route))
+        flat.erase(flat.end() - 2);
+      Value product = buildLinear(b, buildReshape(b, rows, flat), op.getWeight(), transposed);
       if (!back)
-        Blanks::inInput(parts.back()).markIfTrained(parts.back());
+        Blanks::inInput(product).markIfTrained(product);
+      shape.back() = shapeOf(product).back();
+      return buildReshape(b, product, shape);
     }
-    Value product = buildConcat(b, parts, flat.size() - 1);
-    shape.back() = Extent::fixed(widthOf(product) / route.heads);
-    return buildReshape(b, product, shape);
+    Extent heads = Extent::fixed(route.heads), wide = Extent::fixed(widthOf(op) / route.heads),
+           narrow = Extent::fixed(depth);
+    Value weight = op.getWeight();
+    if (op.getTransposed())
+      weight = buildReshape(b, weight, {heads, wide, narrow});
+    else
+      weight = BroadcastOp::create(b, tensorOf({heads, narrow, wide}, getElementTypeOrSelf(weight)),
+                                   buildReshape(b, weight, {narrow, heads, wide}),
+                                   ArrayRef<int64_t>{1, 0, 2});
+    return buildLinearFromTerms(b, rows, weight, transposed);
+  }
+
+  /// Only a `gnn.linear` can be marked with blanks, so the heads of a node without edges are
+  /// masked.
+  Value projectQuery(Builder &b, Value query, const Route &route) {
+    auto gather =
+        route.heads > 1 ? homes.gatherFromNodes(b, query).getDefiningOp<GatherOp>() : nullptr;
+    if (!gather || !homes.of(query))
+      return homes.gatherFromNodes(b, multiplyHeads(b, query, route, /*back=*/true));
+    Value nodes = gather.getInput();
+    if (takesGradient(query) || takesGradient(op.getWeight()))
+      nodes = buildWhereCounted(
+          b, nodes,
+          buildDegreesLike(b, gather.getEnd(), gather.getGraph(), gather.getAxis(), nodes));
+    return buildGather(b, gather.getEnd(), gather.getGraph(),
+                       multiplyHeads(b, nodes, route, /*back=*/true), gather.getAxis());
   }
 
   /// Of what reaches the end of `route`, the terms without the projection. Null if there are none.
@@ -216,7 +256,7 @@ private:
         if (&operand == use)
           return narrow;
         if (&operand == route.query)
-          return homes.gatherFromNodes(b, multiplyHeads(b, operand.get(), route, /*back=*/true));
+          return projectQuery(b, operand.get(), route);
         // A factor from before the split into heads is the same for all of them.
         Shape shape = shapeOf(operand.get());
         if (!shape.empty() && shapeOf(narrow).size() > shapeOf(use->get()).size())
@@ -256,6 +296,9 @@ private:
     Value features = reduce(narrow, op.getType().getElementType());
     steps.insert(steps.begin(), &features.getDefiningOp<ReduceOp>().getInputMutable());
     Value total = restoreBlanks(b, multiplyHeads(b, features, route, /*back=*/false), steps);
+    // The heads' products have no blanks, so this mask must reach their gradients.
+    if (route.heads > 1)
+      total.getDefiningOp()->removeAttr(kBlanksAttr);
     return wide ? buildAddition(b, wide, total) : buildConversion(b, total, type);
   }
 

@@ -116,6 +116,11 @@ private:
 
   /// Each part is written in place by a kernel, under a reshape if that leaves the rows alone.
   static void giveMemory(OpOperand &part, uint64_t axis) {
+    auto takesAnyLayout = [&](OpOperand &use) {
+      return &use == &part || isa<AggregateOp, BlockOp>(use.getOwner());
+    };
+    if (part.get().getDefiningOp<BlockOp>() && llvm::all_of(part.get().getUses(), takesAnyLayout))
+      return;
     auto reshape = part.get().getDefiningOp<ReshapeOp>();
     Shape shape = shapeOf(part.get()), inner = reshape ? shapeOf(reshape.getInput()) : Shape();
     if (!reshape || inner.size() < axis ||

@@ -1,5 +1,6 @@
 // Decides how each dense product is computed: with its siblings, inside kernels, or alone.
 
+#include "Blocks/BlockDraft.h"
 #include "Builders.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
@@ -9,7 +10,6 @@
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::gnn {
 
@@ -69,6 +69,8 @@ void join(ArrayRef<LinearOp> products) {
 }
 
 struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
+  using Base::Base;
+
   void runOnOperation() override {
     if (failed(verifyNamedProgram(getOperation())))
       return signalPassFailure();
@@ -77,8 +79,10 @@ struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
     llvm::MapVector<std::tuple<Value, int, int>, SmallVector<LinearOp>> groups;
     for (LinearOp op : opsOf<LinearOp>(getOperation())) {
       int64_t bytes = op.getType().getShape().back() * elementBytes(op.getType());
-      if (!op.getType().hasStaticShape() && !isOnEdges(op) && !isPinned(op) &&
-          bytes % kAccessBytes == 0 && isParameter(op.getWeight()) && !needsOwnMemory(op))
+      std::optional<BlockRows> inBlock = rowsIfFusible(op, sharedBytes);
+      if (!(inBlock && inBlock->tile.isSplit) && !op.getType().hasStaticShape() && !isOnEdges(op) &&
+          !isPinned(op) && bytes % kAccessBytes == 0 && isParameter(op.getWeight()) &&
+          !needsOwnMemory(op))
         groups[{op.getInput(), op.getTransposed(), bytes % kLineBytes == 0}].push_back(op);
     }
     for (ArrayRef<LinearOp> siblings : llvm::make_second_range(groups))
@@ -91,22 +95,7 @@ struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
 
 void expandThinProduct(LinearOp op) {
   Builder b(op.getLoc(), op);
-  Type element = op.getType().getElementType();
-  Shape shape = shapeOf(op.getResult());
-  shape.push_back(shapeOf(op.getInput()).back());
-  int64_t depth = std::ssize(shape) - 1, columns = depth - 1;
-  Type products = tensorOf(shape, element);
-  auto rowAxes = llvm::to_vector(llvm::seq(columns));
-  rowAxes.push_back(depth);
-  Value rows = BroadcastOp::create(b, withExtent(products, columns, Extent::fixed(1)),
-                                   op.getInput(), rowAxes);
-  Value weight = b.createOrFold<BroadcastOp>(
-      tensorOf(ArrayRef(shape).take_back(2), element), op.getWeight(),
-      op.getTransposed() ? ArrayRef<int64_t>{0, 1} : ArrayRef<int64_t>{1, 0});
-  Value terms = buildMap(
-      b, withElement(products, computeTypeOf(element)), {rows, weight},
-      [&](ValueRange factors) { return arith::MulFOp::create(b, factors[0], factors[1]); });
-  op.replaceAllUsesWith(buildCollapse(b, Reducer::Sum, terms, depth, element));
+  op.replaceAllUsesWith(buildLinearFromTerms(b, op.getInput(), op.getWeight(), op.getTransposed()));
   op.erase();
 }
 
@@ -148,7 +137,8 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
       else if (tensorCores && suitsTensorCores(op) && type.getRank() == 2 &&
                depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
                std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements &&
-               (isa<ScanOp>(op->getParentOp()) || endsInReductions(op)))
+               ((isa<ScanOp>(op->getParentOp()) && depth <= kMaxTrainedDepth) ||
+                endsInReductions(op)))
         op->setAttr(kFusedAttr, UnitAttr::get(&getContext()));
     }
   }

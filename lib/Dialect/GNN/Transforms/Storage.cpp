@@ -39,7 +39,7 @@ static bool isCheap(Operation &op) {
 
 static bool isCheapToRepeat(Value value, int64_t budget) {
   Operation *op = value.getDefiningOp();
-  if (!op || isa<LinearOp>(op))
+  if (!op || isa<LinearOp, BlockOp>(op))
     return true;
   if (isView(op))
     return isCheapToRepeat(op->getOperand(0), budget);

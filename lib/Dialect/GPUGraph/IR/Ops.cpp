@@ -110,6 +110,8 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
 LogicalResult MatmulOp::verify() {
   if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(getElement()))
     return emitOpError("(C1) multiplies only f16, bf16, f32 and f64");
+  if (getElement().isF64() && getBias())
+    return emitOpError("(C2) has no bias in f64");
   return success();
 }
 

@@ -219,7 +219,11 @@ def GNN_LinearOp : GNN_UnfusedOp<"linear"> {
     `result[..., m]` is the sum over `k` of `input[..., k] * weight[k, m]`, or of
     `input[..., k] * weight[m, k]` if `transposed`.
 
-    (C1) `weight` is a static matrix. (C2) The leading axes are kept, and all element types agree.
+    In a `gnn.block` the product may be *grouped*: `weight` then has a further, first axis, and so a
+    matrix for each position along the input's last axis but one.
+
+    (C1) `weight` is a static matrix, unless the product is grouped. (C2) The leading axes are kept,
+    and all element types agree.
   }];
   let arguments = (ins GNN_NumberTensor:$input, GNN_NumberTensor:$weight, UnitAttr:$transposed);
   let results = (outs GNN_NumberTensor:$result);
@@ -234,9 +238,11 @@ def GNN_OuterSumOp : GNN_UnfusedOp<"outer_sum"> {
   let summary = "Sum the outer products of matching rows";
   let description = [{
     `result[k, m]` is the sum over the leading axes of `lhs[..., k] * rhs[..., m]`: the gradient of
-    `gnn.linear` with respect to its weight.
+    `gnn.linear` with respect to its weight. A grouped one, which only a `gnn.block` may hold, keeps
+    the last of the leading axes.
 
-    (C1) The result is a static matrix. (C2) The leading axes match, and all element types agree.
+    (C1) The result is a static matrix, unless the product is grouped. (C2) The leading axes match,
+    and all element types agree.
   }];
   let arguments = (ins GNN_NumberTensor:$lhs, GNN_NumberTensor:$rhs);
   let results = (outs GNN_NumberTensor:$result);
@@ -583,7 +589,8 @@ def GNN_BlockOp : GNN_Op<"block", [IsolatedFromAbove, SingleBlock]> {
   let description = [{
     The body is a small program of unfused ops. Each row of its results depends only on that row of
     its inputs, so a thread block takes 128 rows at a time through all of it, on tensor cores.
-    Results without rows are sums over all rows, and are added in a fixed order.
+    The other results are sums over all rows, or reductions over each destination's edges. They are
+    combined in a fixed order.
 
     ```mlir
     %y = gnn.block rows "e" ins(%g, %x, %w)
@@ -596,17 +603,26 @@ def GNN_BlockOp : GNN_Op<"block", [IsolatedFromAbove, SingleBlock]> {
     }
     ```
 
+    `f32` factors are rounded to TF32. With `split`, each is the sum of two TF32 numbers instead, and
+    products are as accurate as in `f32`.
+
+    Grouped products have a matrix for each head, if the rows have the shape `[rows, heads, columns]`.
+    Otherwise each row's matrix is gathered by a lookup, and an outer product is summed by that lookup.
+
     (C1) The body takes the inputs and yields the results. (C2) It has at least one `gnn.linear` or
-    `gnn.outer_sum`. All of those have one element type: `f16`, `bf16`, or `f32`, which is rounded to
-    TF32. (C3) Its other ops are gathers and slices of inputs, and maps, sums and views that keep
+    `gnn.outer_sum`. All of those are grouped alike, and have one element type: `f16`, `bf16` or
+    `f32`. (C3) Its other ops are gathers and slices of inputs, and maps, sums and views that keep
     rows apart. Its slices and concatenations of computed values begin at multiples of 64 bytes of
-    that element type. (C4) A sum over all rows is only yielded.
+    that element type. (C4) What combines several rows is only yielded. (C5) Reductions by destination
+    share one graph. They take rows of the products' element type, and have no winners.
   }];
-  let arguments = (ins Variadic<AnyTypeOf<[GNN_Tensor, GNN_GraphType]>>:$inputs, StrAttr:$rows);
+  let arguments = (ins Variadic<AnyTypeOf<[GNN_Tensor, GNN_GraphType]>>:$inputs, StrAttr:$rows,
+                       UnitAttr:$split);
   let results = (outs Variadic<GNN_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    `rows` $rows `ins` `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region
+    (`split` $split^)? `rows` $rows `ins` `(` $inputs `)` attr-dict
+    `:` functional-type($inputs, $results) $region
   }];
   let extraClassDeclaration = [{
     ::mlir::OperandRange getYielded() { return getBody()->back().getOperands(); }

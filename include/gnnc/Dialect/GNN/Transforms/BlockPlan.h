@@ -20,7 +20,7 @@ struct Sink {
     RowReduction,
     /// Rounds a product's left factor, and keeps it in registers.
     Factor,
-    /// Writes the value to its slot, for an outer product.
+    /// Writes the value to its slot, for an outer product or a reduction by destination.
     Slot
   };
 
@@ -32,8 +32,13 @@ struct Sink {
 /// row reduction or a product needs whole rows, so what depends on one waits for a later sweep.
 struct Sweep {
   SmallVector<Sink> sinks;
-  /// The outer products whose slots are complete after it.
+  /// The outer products, and the reductions by destination, whose slots are complete after it.
   SmallVector<OuterSumOp> outers;
+  SmallVector<ReduceOp> reductions;
+  /// What a thread has left for loading ahead.
+  int64_t spareRegisters = 0;
+
+  int64_t groups(TileShape tile) const;
 };
 
 /// Room in shared memory for a tile of one value.
@@ -62,13 +67,22 @@ struct BlockPlan {
   /// The offset in shared memory of each weight, which stays there for the whole kernel, with the
   /// first product that reads it there.
   SmallVector<std::pair<LinearOp, int64_t>> weights;
+  /// The offset of each row of floats, such as a bias, that is the same for all rows.
+  llvm::MapVector<Value, int64_t> vectors;
   llvm::MapVector<Value, Slot> slots;
+  /// With reductions by destination: their graph, and the offset of a tile's destinations.
+  Value graph;
+  int64_t destinations = 0;
   /// What is read from memory for each row.
   SmallVector<Value> inputs;
   /// The values that stay in registers from sweep to sweep. The others are computed or read again.
   DenseSet<Value> held;
   int64_t sharedBytes = 0, blocksPerMultiprocessor = 1;
 
+  /// Whether tiles take their rows in another order than the one that they are stored in.
+  bool isReordered() const;
+  /// Whether a value's pieces outlast the sweep that computes or loads them.
+  bool keeps(Value value) const { return held.contains(value) || columnsOf(value) == 1; }
   std::optional<int64_t> placeOfWeight(LinearOp product) const;
   /// Whether `value` is an input that could be copied to a slot, and whether it is.
   bool canStage(Value value) const;
@@ -76,9 +90,11 @@ struct BlockPlan {
 
   /// Nothing if the op needs more registers than a thread has, or more than that shared memory.
   static std::optional<BlockPlan> of(BlockOp op, int64_t sharedBytes);
-  /// Whether a weight of this shape fits, alone or beside the product that gives its gradient.
-  static bool fits(TileShape tile, int64_t rows, int64_t columns, int64_t sharedBytes,
-                   bool withGradient);
+
+  /// Whether a block has room for one product with a matrix of this shape, for the outer product
+  /// that is that matrix's gradient, or for both.
+  enum class Room : uint8_t { Product, Gradient, Both };
+  static bool has(Room room, TileShape tile, int64_t depth, int64_t columns, int64_t sharedBytes);
 };
 
 /// Whether `op` combines a row's columns, of which there are several.

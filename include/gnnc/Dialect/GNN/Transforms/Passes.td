@@ -61,7 +61,7 @@ def MoveProjectionsPass : GNN_Pass<"gnn-move-projections"> {
   let description = [{
     With `e = a @ w` on edges, `(dst(q) * e).sum(-1)` is `(dst(q @ w.T) * a).sum(-1)`, and
     `sum(alpha * e)` is `sum(alpha * a) @ w`. On its way `e` may be split into heads, scaled for each
-    head, and added to other terms. Each head gets a product of its own.
+    head, and added to other terms. Each head is multiplied by its own part of `w`.
 
     A projection moves if all its uses have these forms, and if that saves time by a count of bytes and
     operations. One in float16 stays, since the new products and sums could overflow.
@@ -74,8 +74,13 @@ def MoveProjectionsPass : GNN_Pass<"gnn-move-projections"> {
 def JoinProductsPass : GNN_Pass<"gnn-join-products"> {
   let summary = "Multiply an input by all its matrices at once";
   let description = [{
-    The input is then read once, and so is its gradient written once.
+    The input is then read once, and so is its gradient written once. Products that a block kernel
+    takes in strict float32 stay apart, since it would have to cut the joined matrix again.
   }];
+  let options = [
+    Option<"sharedBytes", "shared-bytes", "int64_t", "0",
+           "The shared memory of a block kernel, or 0 if the target has no such kernels">
+  ];
 }
 
 def JoinSumsPass : GNN_Pass<"gnn-join-sums"> {
@@ -185,8 +190,13 @@ def FormBlocksPass : GNN_Pass<"gnn-form-blocks"> {
   let description = [{
     Products on the same rows join one `gnn.block` while they share data and their weights, tiles and
     gradients fit a multiprocessor. The block recomputes the maps and gathers that feed it. Of what
-    follows its products, it stores the values that take the fewest bytes. A product that would gain
-    nothing, or that is too large, is left to the library.
+    follows its products, it stores the values that take the fewest bytes, and it takes over their
+    reductions by destination. A product that would gain nothing, or that is too large, is left to the
+    library.
+
+    Sums of products that multiply each row by the matrix of its type or its head become grouped
+    products, and so do their gradients. Those, and products in strict float32, are cut into a few
+    parts if they are too large, since the library is no match for them.
   }];
   let options = [
     Option<"sharedBytes", "shared-bytes", "int64_t", "101376", "The shared memory of a thread block">

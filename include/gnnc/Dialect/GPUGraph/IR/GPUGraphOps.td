@@ -153,29 +153,28 @@ def GPUGraph_LaunchOp : GPUGraph_Invocation<"launch",
 }
 
 def GPUGraph_MatmulOp : GPUGraph_Step<"matmul",
-    (ins GPUGraph_BufferType:$lhs, GPUGraph_BufferType:$rhs, GPUGraph_BufferType:$out,
-         GPUGraph_BufferType:$scratch, I64:$rows, I64:$columns, I64:$depth,
-         TypeAttrOf<AnyFloat>:$element, UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs)> {
+    (ins GPUGraph_BufferType:$lhs, GPUGraph_BufferType:$rhs, Optional<GPUGraph_BufferType>:$addend,
+         Optional<GPUGraph_BufferType>:$bias, GPUGraph_BufferType:$out, GPUGraph_BufferType:$scratch,
+         I64:$rows, I64:$columns, I64:$depth, TypeAttrOf<AnyFloat>:$element, UnitAttr:$transpose_lhs,
+         UnitAttr:$transpose_rhs), [AttrSizedOperandSegments]> {
   let summary = "A matrix product by cuBLASLt";
   let description = [{
     `out[rows, columns] = lhs[rows, depth] * rhs[depth, columns]` on contiguous row-major matrices,
     of which either factor may be stored transposed. `scratch` is the library's workspace.
 
-    (C1) `element` is `f16`, `bf16`, `f32` or `f64`.
+    Before it rounds, the library may add a matrix `addend` and a row `bias`. Its activations are
+    not offered, since some of its kernels turn NaN into 0 there.
+
+    (C1) `element` is `f16`, `bf16`, `f32` or `f64`. (C2) There is no `bias` in `f64`.
   }];
   let assemblyFormat = [{
-    $lhs (`transposed` $transpose_lhs^)? `,` $rhs (`transposed` $transpose_rhs^)? `into` $out
+    $lhs (`transposed` $transpose_lhs^)? `,` $rhs (`transposed` $transpose_rhs^)?
+    (`plus` $addend^)? (`bias` $bias^)? `into` $out
     `scratch` $scratch `sizes` `(` $rows `,` $columns `,` $depth `)`
   }] # edges # "`:` $element";
-  let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs, "Value":$out, "Value":$scratch,
-                                 "Value":$rows, "Value":$columns, "Value":$depth,
-                                 "FloatType":$element, "bool":$transposeLhs, "bool":$transposeRhs), [{
-    build($_builder, $_state, lhs, rhs, out, scratch, rows, columns, depth, element, transposeLhs,
-          transposeRhs, {});
-  }]>];
   let extraClassDeclaration = [{
-    ValueRange getReadBuffers() { return getOperands().slice(0, 2); }
-    ValueRange getWrittenBuffers() { return getOperands().slice(2, 2); }
+    ValueRange getReadBuffers() { return getOperands().take_front(getODSOperandIndexAndLength(4).first); }
+    ValueRange getWrittenBuffers() { return getOperands().slice(getReadBuffers().size(), 2); }
   }];
   let hasVerifier = 1;
 }

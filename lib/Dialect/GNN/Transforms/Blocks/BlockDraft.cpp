@@ -14,19 +14,44 @@ namespace mlir::gnn {
 /// A value that takes more ops than this to compute from memory is stored instead of repeated.
 constexpr size_t kMaxRepeatedOps = 96;
 
-std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
-  std::optional<BlockRows> rows = BlockRows::ofProduct(product);
-  if (!rows || (withGradient && isPinned(product)) || !isa<func::FuncOp>(product->getParentOp()) ||
-      !suitsTensorCores(product->getOperand(0)))
-    return std::nullopt;
-  // With TF32, blocks on nodes are no faster than the library for many rows, and slower for few.
-  if (rows->tile.isTf32() && !isOnEdges(product->getOperand(0)))
-    return std::nullopt;
+/// Whether a step of a scan multiplies rows of edges, and no walk does that in passing.
+static bool hasEdgeNetwork(ScanOp scan) {
+  return llvm::any_of(scan.getOps<LinearOp>(),
+                      [](LinearOp op) {
+                        return isOnEdges(op) && !op->hasAttr(kFusedAttr) &&
+                               BlockRows::ofProduct(op);
+                      }) ||
+         !scan.getOps<BlockOp>().empty();
+}
+
+bool isBlockWorthwhile(Operation *product, const BlockRows &rows) {
+  // Other scans may become one persistent kernel, which a block would prevent.
+  if (auto scan = dyn_cast<ScanOp>(product->getParentOp()); scan && !hasEdgeNetwork(scan))
+    return false;
   // Blank terms are taken out afterwards, from factors that are in memory.
-  if (Blanks::of(product) && (withGradient || isa<OuterSumOp>(product)))
+  if (Blanks::of(product) && isa<OuterSumOp>(product))
+    return false;
+  if (rows.isGrouped() || !rows.tile.isSplit)
+    return !rows.tile.isTf32() || rows.isGrouped() || isOnEdges(product->getOperand(0)) ||
+           knob("NODES", 1);
+  bool isOfEdges = isOnEdges(product->getOperand(0));
+  // With fewer multiplications than this for each number that it moves, the library keeps up with
+  // memory. On edges, the stores that a block spares count too.
+  constexpr int64_t kLeastIntensity = 32;
+  int64_t depth = columnsOf(product->getOperand(0)), columns = columnsOf(product->getResult(0));
+  return knob("SPLIT", 1) &&
+         depth * columns * (isOfEdges ? 2 : 1) >= kLeastIntensity * (depth + columns);
+}
+
+std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
+  using Room = BlockPlan::Room;
+  std::optional<BlockRows> rows = BlockRows::ofProduct(product);
+  if (!rows || !isBlockWorthwhile(product, *rows) ||
+      (withGradient && (isPinned(product) || Blanks::of(product))))
     return std::nullopt;
-  bool fits = BlockPlan::fits(rows->tile, columnsOf(product->getOperand(0)),
-                              columnsOf(product->getResult(0)), sharedBytes, withGradient);
+  Room room = withGradient ? Room::Both : isa<LinearOp>(product) ? Room::Product : Room::Gradient;
+  bool fits = BlockPlan::has(room, rows->tile, columnsOf(product->getOperand(0)),
+                             columnsOf(product->getResult(0)), sharedBytes);
   return fits ? rows : std::nullopt;
 }
 
@@ -44,7 +69,7 @@ static bool isStoredAnyway(Value value, const Products &waiting) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
     if (isa<LinearOp, OuterSumOp>(user))
       return !waiting.contains(user) && !user->hasAttr(kFusedAttr);
-    return isa<func::ReturnOp, GatherOp, ResizeOp, ScanOp, BlockOp, CheckpointOp>(user);
+    return isa<func::ReturnOp, YieldOp, GatherOp, ResizeOp, ScanOp, BlockOp, CheckpointOp>(user);
   });
 }
 
@@ -83,9 +108,9 @@ bool BlockDraft::isPossible() const {
 }
 
 bool BlockDraft::isComputedInside(Value value) {
-  if (ties.lookup(value) & kDerived)
-    return true;
   Operation *op = value.getDefiningOp();
+  if (ties.lookup(value) & kDerived || (isa_and_nonnull<OuterSumOp>(op) && members.contains(op)))
+    return true;
   if (!isRepeatable(op, rows))
     return false;
   auto [known, isNew] = decisions.try_emplace(value, true);
@@ -165,7 +190,8 @@ void BlockDraft::chooseResults() {
     }
     if (isTotal) {
       totals.insert(&op);
-      results.insert(op.getResult(0));
+      auto outer = dyn_cast<OuterSumOp>(op);
+      results.insert(outer ? totalOf(outer) : op.getResult(0));
     }
   }
 
@@ -204,7 +230,8 @@ static OpBuilder builderAtEnd(Block *block, Value any) {
 Value BlockDraft::read(Value value, bool mayGather) {
   auto gather = value.getDefiningOp<GatherOp>();
   auto slice = value.getDefiningOp<SliceOp>();
-  bool gathers = gather && mayGather && gather.getAxis() == 0 && rows.spans(gather);
+  bool gathers = gather && mayGather && gather.getAxis() == 0 &&
+                 (rows.spans(gather) || rows.gathersMatrices(gather));
   // A table that is itself gathered is stored, and so is any slice of one.
   if (!gathers && !(slice && (mayGather || !slice.getInput().getDefiningOp<GatherOp>()))) {
     if (const Value *known = llvm::find(inputs, value); known != inputs.end())
@@ -251,7 +278,8 @@ OwningOpRef<BlockOp> BlockDraft::build() {
   OpBuilder b = builderAtEnd(body, yielded[0]);
   YieldOp::create(b, loc, yielded);
   b.clearInsertionPoint();
-  auto op = BlockOp::create(b, loc, TypeRange(ValueRange(yielded)), inputs, rows.count.name);
+  auto op = BlockOp::create(b, loc, TypeRange(ValueRange(yielded)), inputs,
+                            rows.count.name.getValue(), rows.tile.isSplit);
   op.getRegion().push_back(body);
   return op;
 }

@@ -8,7 +8,11 @@
 
 namespace mlir::gnn {
 
+/// Beside products, a block's members may be reductions by destination.
 using Products = SetVector<Operation *>;
+
+/// Whether a block kernel should take a product with this matrix, if there is room for it.
+bool isBlockWorthwhile(Operation *product, const BlockRows &rows);
 
 /// The rows of a product that a block kernel may compute: its types allow that, and so does its
 /// size, if it were alone or, `withGradient`, beside the gradient of its weight.
@@ -29,6 +33,8 @@ public:
   /// Whether `value` comes from the members: at all, or through an op that cannot be inside.
   bool follows(Value value) const { return ties.lookup(value) & (kDerived | kDetoured); }
   bool isDetoured(Value value) const { return ties.lookup(value) & kDetoured; }
+  /// Whether the block has `value` anyway, or can compute it from the members' results.
+  bool has(Value value) const { return isDerived(value) || cone.contains(value); }
   /// Whether the block would read or compute some of what `product` does.
   bool sharesDataWith(Operation *product);
 

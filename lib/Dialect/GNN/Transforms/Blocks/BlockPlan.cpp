@@ -38,7 +38,7 @@ OuterTiling OuterTiling::of(int64_t rows, int64_t columns) {
 
 static int64_t weightBytes(TileShape tile, int64_t rows, int64_t columns) {
   return tile.groupsOf(rows) * tile.groupColumns() * tile.groupsOf(columns) *
-         TileShape::kGroupBytes;
+         TileShape::kGroupBytes * tile.factorParts();
 }
 
 static int64_t slotBytes(TileShape tile, int64_t columns) {
@@ -50,15 +50,39 @@ static int64_t registersFor(TileShape tile, int64_t columns, int64_t bytesOfElem
   return tile.groupsOf(columns) * tile.pieceColumns() * bytesOfElement / 2;
 }
 
-bool BlockPlan::fits(TileShape tile, int64_t rows, int64_t columns, int64_t sharedBytes,
-                     bool withGradient) {
-  int64_t bytes = weightBytes(tile, rows, columns);
-  if (!withGradient)
-    return bytes <= sharedBytes;
-  int64_t registers = kWorkingRegisters + OuterTiling::of(rows, columns).registers() +
-                      registersFor(tile, std::min(rows, columns), elementBytes(tile.element));
-  return registers <= kRegisters &&
-         bytes + slotBytes(tile, rows) + slotBytes(tile, columns) <= sharedBytes;
+static int64_t factorRegisters(TileShape tile, int64_t columns) {
+  return registersFor(tile, columns, elementBytes(tile.element)) * tile.factorParts();
+}
+
+static int64_t outerRegisters(TileShape tile, int64_t rows, int64_t columns) {
+  return OuterTiling::of(rows, columns).registers() * tile.factorParts();
+}
+
+bool BlockPlan::has(Room room, TileShape tile, int64_t depth, int64_t columns,
+                    int64_t sharedBytes) {
+  int64_t bytes = 0, registers = kWorkingRegisters;
+  if (room != Room::Gradient) {
+    bytes += weightBytes(tile, depth, columns);
+    // Alone, it also needs its sums and its loads, which otherwise come from the gradient's slots.
+    registers += room == Room::Both ? factorRegisters(tile, std::min(depth, columns))
+                                    : factorRegisters(tile, depth) + kWorkingRegisters;
+  }
+  if (room != Room::Product) {
+    bytes += slotBytes(tile, depth) + slotBytes(tile, columns);
+    registers += outerRegisters(tile, depth, columns);
+  }
+  return bytes <= sharedBytes && registers <= kRegisters;
+}
+
+int64_t Sweep::groups(TileShape tile) const {
+  int64_t most = 0;
+  for (const Sink &sink : sinks)
+    most = std::max(most, tile.groupsOf(columnsOf(sink.value)));
+  return most;
+}
+
+bool BlockPlan::isReordered() const {
+  return rows.lookup || (graph && cast<CscGraphType>(graph.getType()).getMapped());
 }
 
 std::optional<int64_t> BlockPlan::placeOfWeight(LinearOp product) const {
@@ -113,6 +137,8 @@ public:
     // The driver keeps a kibibyte for each block.
     if (peakRegisters() <= kRegisters / 2 && 2 * plan.sharedBytes + 1024 <= sharedLimit)
       plan.blocksPerMultiprocessor = 2;
+    for (auto [sweep, used] : llvm::zip_equal(plan.sweeps, registersOfSweeps()))
+      sweep.spareRegisters = kRegisters / plan.blocksPerMultiprocessor - used;
     return std::move(plan);
   }
 
@@ -140,9 +166,9 @@ private:
         sweep = std::max(sweep, ready.lookup(operand));
       Value input = inner.getNumOperands() > 0 ? inner.getOperand(0) : Value(),
             result = inner.getResult(0);
-      if (isa<OuterSumOp>(inner)) {
+      if (isa<OuterSumOp, ReduceOp>(inner)) {
         for (Value operand : inner.getOperands())
-          if (!plan.canStage(operand))
+          if (plan.rows.spans(operand) && !plan.canStage(operand))
             movable.push_back({Sink::Kind::Slot, operand});
       } else if (plan.rows.isColumnSum(&inner)) {
         movable.push_back({Sink::Kind::ColumnSum, input, result});
@@ -171,6 +197,12 @@ private:
     for (OuterSumOp outer : body.getOps<OuterSumOp>())
       plan.sweeps[std::max(filled.lookup(outer.getLhs()), filled.lookup(outer.getRhs()))]
           .outers.push_back(outer);
+    for (ReduceOp reduce : body.getOps<ReduceOp>()) {
+      if (plan.rows.isSegmentReduction(reduce)) {
+        plan.sweeps[filled.lookup(reduce.getInput())].reductions.push_back(reduce);
+        plan.graph = reduce.getGraph();
+      }
+    }
     return true;
   }
 
@@ -241,19 +273,36 @@ private:
 
   bool placeWhatMustBeShared() {
     for (LinearOp linear : body.getOps<LinearOp>()) {
-      ArrayRef<int64_t> shape = linear.getWeight().getType().getShape();
+      ArrayRef<int64_t> shape = linear.getWeight().getType().getShape().take_back(2);
       if (!plan.placeOfWeight(linear))
         plan.weights.push_back({linear, reserve(weightBytes(tile, shape[0], shape[1]))});
     }
+    for (Value value : valuesInMemory())
+      if (!plan.rows.spans(value) && uses.lookup(value) && columnsOf(value) > 1 &&
+          computeTypeOf(value.getType()).isF32())
+        plan.vectors[value] =
+            reserve(llvm::alignTo(columnsOf(value), OuterTiling::kSide) * sizeof(float));
+    if (plan.graph)
+      plan.destinations = reserve(TileShape::kRows * sizeof(int64_t));
     for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
-      for (OuterSumOp outer : sweep.outers) {
-        for (Value operand : outer->getOperands()) {
-          Slot &slot = slotOf(operand);
-          slot.lastSweep = std::max(slot.lastSweep, number);
-        }
-      }
+      auto readAfterSweep = [&](Value value) {
+        Slot &slot = slotOf(value);
+        slot.lastSweep = std::max(slot.lastSweep, number);
+      };
+      for (OuterSumOp outer : sweep.outers)
+        llvm::for_each(outer->getOperands(), readAfterSweep);
+      for (ReduceOp reduce : sweep.reductions)
+        readAfterSweep(reduce.getInput());
     }
     return plan.sharedBytes <= sharedLimit;
+  }
+
+  SmallVector<Value> valuesInMemory() const {
+    SmallVector<Value> values(body.getArguments());
+    for (Operation &inner : body.without_terminator())
+      if (isInMemory(inner.getResult(0)))
+        values.push_back(inner.getResult(0));
+    return values;
   }
 
   Slot &slotOf(Value value) {
@@ -266,14 +315,9 @@ private:
 
   /// Spends what is left of the shared memory on hiding the latency of loads.
   void stageInputs() {
-    auto note = [&](Value value) {
-      if (isInMemory(value) && plan.rows.spans(value) &&
-          (uses.lookup(value) || plan.slots.contains(value)))
-        plan.inputs.push_back(value);
-    };
-    llvm::for_each(body.getArguments(), note);
-    for (Operation &inner : body.without_terminator())
-      note(inner.getResult(0));
+    plan.inputs = llvm::filter_to_vector(valuesInMemory(), [&](Value value) {
+      return plan.rows.spans(value) && (uses.lookup(value) || plan.slots.contains(value));
+    });
     // Those that are read most often come first. A cache serves most gathers.
     auto worth = [&](Value input) {
       return std::pair(std::popcount(uses.lookup(input)), !input.getDefiningOp<GatherOp>());
@@ -306,7 +350,9 @@ private:
       plan.held.erase(input);
   }
 
-  int64_t peakRegisters() const {
+  int64_t peakRegisters() const { return *llvm::max_element(registersOfSweeps()); }
+
+  SmallVector<int64_t> registersOfSweeps() const {
     int64_t lasting = kWorkingRegisters;
     // For each sweep: what it keeps throughout, what it is left, and what it leaves to the next.
     size_t count = plan.sweeps.size();
@@ -336,8 +382,7 @@ private:
     }
     for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
       for (OuterSumOp outer : sweep.outers)
-        lasting +=
-            OuterTiling::of(columnsOf(outer.getLhs()), columnsOf(outer.getRhs())).registers();
+        lasting += outerRegisters(tile, columnsOf(outer.getLhs()), columnsOf(outer.getRhs()));
       for (const Sink &sink : sweep.sinks) {
         if (sink.kind == Sink::Kind::ColumnSum)
           lasting += tile.groupsOf(columnsOf(sink.value));
@@ -347,20 +392,20 @@ private:
         for (Operation *user : sink.value.getUsers()) {
           if (SweepSet sweeps = isa<LinearOp>(user) ? uses.lookup(user->getResult(0)) : 0) {
             last = std::max(last, firstOf(sweeps));
-            during[firstOf(sweeps)] += atOnce(user->getResult(0), sizeof(float));
+            during[firstOf(sweeps)] +=
+                atOnce(user->getResult(0), sizeof(float)) * tile.factorParts();
           }
         }
         // Each group of the result needs the whole factor.
-        int64_t registers = registersFor(tile, columnsOf(sink.value), elementBytes(tile.element));
+        int64_t registers = factorRegisters(tile, columnsOf(sink.value));
         last = std::min(last, count - 1);
         keep(number, last, registers);
         left[last] += registers;
       }
     }
-    int64_t peak = 0;
-    for (size_t sweep = 0; sweep < count; ++sweep)
-      peak = std::max(peak, during[sweep] + std::max(taken[sweep], left[sweep]));
-    return lasting + peak;
+    return llvm::map_to_vector(llvm::seq(count), [&](size_t sweep) {
+      return lasting + during[sweep] + std::max(taken[sweep], left[sweep]);
+    });
   }
 
   BlockOp op;

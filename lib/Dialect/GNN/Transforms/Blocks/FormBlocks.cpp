@@ -2,9 +2,15 @@
 
 #include "../Builders.h"
 #include "BlockDraft.h"
+#include "GroupedProducts.h"
+#include "LargeProducts.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 
 namespace mlir::gnn {
 
@@ -22,7 +28,14 @@ public:
       : function(function), sharedBytes(sharedBytes) {}
 
   void run() {
+    findGroupedProducts(function);
     eraseDeadOps(function);
+    cutLargeProducts(function, sharedBytes);
+    exposeSums();
+    // Equal sums in one block would later become one that is yielded twice.
+    IRRewriter rewriter(function.getParentOp()->getContext());
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, function.getParentOp());
     listProducts();
     while (!waiting.empty()) {
       Operation *seed = waiting.front();
@@ -33,6 +46,7 @@ public:
       if (fits(members)) {
         while (grow(members)) {
         }
+        addReductions(members);
         if (BlockDraft draft(rows, members, waiting); gains(*draft.build())) {
           draft.commit();
           waiting.set_subtract(members);
@@ -41,6 +55,7 @@ public:
       }
       waiting.remove(seed);
     }
+    expandGroupedProducts(function);
   }
 
 private:
@@ -65,6 +80,32 @@ private:
         }
       }
     }
+  }
+
+  /// A block can take over a sum, but not the division of a mean. And the sum of negated rows, as
+  /// in the gradient of a difference, may be one that it has already.
+  void exposeSums() {
+    for (ReduceOp op : function.getOps<ReduceOp>()) {
+      auto hasItsRows = [&](Operation &product) {
+        std::optional<BlockRows> own = rowsIfFusible(&product, sharedBytes);
+        return own && own->spans(op.getInput());
+      };
+      auto map = op.getInput().getDefiningOp<MapOp>();
+      auto negation =
+          map ? map.getBody()->back().getOperand(0).getDefiningOp<arith::NegFOp>() : nullptr;
+      bool isNegated = op.getReducer() == Reducer::Sum && !isPinned(op) && negation &&
+                       map->getNumOperands() == 1 && isa<BlockArgument>(negation.getOperand()) &&
+                       map.getOperand(0).getType() == map.getType();
+      if ((op.getReducer() != Reducer::Mean && !isNegated) || llvm::none_of(function, hasItsRows))
+        continue;
+      Builder b(op.getLoc(), op);
+      op.getResult().replaceAllUsesWith(
+          isNegated ? buildNegation(b, rebuild(b, op, {op.getGraph(), map.getOperand(0)},
+                                               shapeOf(op.getResult()))
+                                           ->getResult(0))
+                    : buildMeanFromSum(b, op));
+    }
+    eraseDeadOps(function);
   }
 
   /// Adds `product`, after the waiting products that its factors are computed from.
@@ -107,10 +148,7 @@ private:
     return members;
   }
 
-  bool fits(const Products &members) const {
-    BlockDraft draft(rows, members, waiting);
-    return draft.isPossible() && BlockPlan::of(*draft.build(), sharedBytes);
-  }
+  bool fits(const Products &members) const { return storedBytes(members).has_value(); }
 
   /// Whether the result of `product` meets, at once, something that has to wait for the block. It
   /// would then be stored only to be read again.
@@ -146,12 +184,52 @@ private:
     return false;
   }
 
-  /// The library is as fast at a product alone. With TF32, even at one that a map has to follow.
+  /// What the block would write for each row; or nothing, if there can be no such block.
+  std::optional<int64_t> storedBytes(const Products &members) const {
+    BlockDraft draft(rows, members, waiting);
+    OwningOpRef<BlockOp> op = draft.isPossible() ? draft.build() : nullptr;
+    if (!op || !BlockPlan::of(*op, sharedBytes))
+      return std::nullopt;
+    return llvm::sum_of(llvm::map_range(op->getResults(), [&](Value result) -> int64_t {
+      return rows.spans(result) ? columnsOf(result) * elementBytes(result.getType()) : 0;
+    }));
+  }
+
+  /// Each spares a walk that would read the rows again. But it may keep other work out of the
+  /// block.
+  void addReductions(Products &members) const {
+    if (!knob("SEGMENTS", 1))
+      return;
+    BlockDraft draft(rows, members, waiting);
+    Value graph;
+    for (ReduceOp op : function.getOps<ReduceOp>()) {
+      if (!rows.isSegmentReduction(op) || !draft.has(op.getInput()) || isPinned(op) ||
+          (graph && graph != op.getGraph()) ||
+          // A snapshot has no offsets of its own.
+          !isa<func::FuncOp>(outermost(op.getGraph()).getParentBlock()->getParentOp()))
+        continue;
+      Products larger = members;
+      larger.insert(op);
+      if (std::optional<int64_t> bytes = storedBytes(larger);
+          bytes &&
+          (bytes < storedBytes(members) ||
+           (bytes == storedBytes(members) &&
+            (knob("SEGMENTS", 1) == 1 || llvm::none_of(members, llvm::IsaPred<OuterSumOp>))))) {
+        members = std::move(larger);
+        graph = op.getGraph();
+      }
+    }
+  }
+
+  /// The library is as fast at a plain product alone. With TF32, even at one that a map has to
+  /// follow.
   bool gains(BlockOp op) const {
     auto inner = op.getBody()->without_terminator();
-    if (rows.tile.isTf32())
+    if (rows.isGrouped() || rows.tile.isSplit)
+      return true;
+    if (rows.tile.isTf32() && knob("NODES", 2) < 2)
       return llvm::count_if(inner, [](Operation &each) {
-               return isa<LinearOp, OuterSumOp, GatherOp>(each) || isRowReduction(&each);
+               return isa<LinearOp, OuterSumOp, GatherOp, ReduceOp>(each) || isRowReduction(&each);
              }) > 1;
     return llvm::count_if(inner, [](Operation &each) { return !isView(&each); }) > 1;
   }
@@ -169,7 +247,8 @@ struct FormBlocks : impl::FormBlocksPassBase<FormBlocks> {
   void runOnOperation() override {
     if (failed(verifyNamedProgram(getOperation())))
       return signalPassFailure();
-    BlockFormer(getOperation().front(), sharedBytes).run();
+    for (Block *block : blocksOf(getOperation()))
+      BlockFormer(*block, sharedBytes).run();
   }
 };
 

@@ -1,0 +1,114 @@
+#include "LargeProducts.h"
+
+#include "../Builders.h"
+#include "BlockDraft.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+namespace mlir::gnn {
+namespace {
+
+/// Each part reads its rows again. The library keeps up with more parts than this; a walk does not.
+constexpr int64_t kMaxPlainParts = 6, kMaxGroupedParts = 32;
+
+/// How many parts a matrix has along its depth, and along the result's columns.
+using Parts = std::array<int64_t, 2>;
+
+int64_t lengthOfPart(int64_t whole, int64_t parts) {
+  return std::min<int64_t>(whole,
+                           llvm::alignTo(llvm::divideCeilSigned(whole, parts), OuterTiling::kSide));
+}
+
+/// The fewest parts that fit, and of those the ones that move the fewest bytes.
+std::optional<Parts> chooseParts(Operation *product, const BlockRows &rows, int64_t sharedBytes) {
+  int64_t depth = columnsOf(product->getOperand(0)), columns = columnsOf(product->getResult(0));
+  bool isLinear = isa<LinearOp>(product);
+  std::optional<Parts> best;
+  // A product's partial sums are written, and read again.
+  auto cost = [&](Parts parts) {
+    return parts[1] * depth + parts[0] * columns * (isLinear ? 2 : 1);
+  };
+  for (int64_t count = 1; !best && count <= (rows.isGrouped() ? kMaxGroupedParts : kMaxPlainParts);
+       ++count)
+    for (int64_t down : llvm::seq<int64_t>(1, count + 1))
+      if (Parts parts{down, count / down};
+          count % down == 0 && (!best || cost(parts) < cost(*best)) &&
+          BlockPlan::has(isLinear ? BlockPlan::Room::Product : BlockPlan::Room::Gradient, rows.tile,
+                         lengthOfPart(depth, parts[0]), lengthOfPart(columns, parts[1]),
+                         sharedBytes))
+        best = parts;
+  return best;
+}
+
+/// Slices along the last axis, or the one before. A gather's table is sliced in its place.
+SmallVector<Value> cutAlong(Builder &b, Value tensor, bool isLast, int64_t parts) {
+  Shape shape = shapeOf(tensor);
+  uint64_t axis = shape.size() - (isLast ? 1 : 2);
+  auto gather = tensor.getDefiningOp<GatherOp>();
+  int64_t whole = shape[axis].size, length = lengthOfPart(whole, parts);
+  if (length == whole)
+    return {tensor};
+  SmallVector<Value> slices;
+  for (int64_t start = 0; start < whole; start += length) {
+    Value slice = buildSlice(b, gather ? gather.getInput() : tensor, axis, start,
+                             std::min(length, whole - start));
+    slices.push_back(
+        gather ? buildGather(b, gather.getEnd(), gather.getGraph(), slice, gather.getAxis())
+               : slice);
+  }
+  return slices;
+}
+
+Value buildInParts(Builder &b, LinearOp op, Parts parts) {
+  SmallVector<Value> inputs = cutAlong(b, op.getInput(), /*isLast=*/true, parts[0]), results;
+  for (Value strip : cutAlong(b, op.getWeight(), !op.getTransposed(), parts[1])) {
+    Value total;
+    for (auto [input, weight] :
+         llvm::zip_equal(inputs, cutAlong(b, strip, op.getTransposed(), parts[0]))) {
+      Value term = buildLinear(b, input, weight, op.getTransposed());
+      total = total ? buildAddition(b, total, term) : term;
+    }
+    results.push_back(total);
+  }
+  return buildConcat(b, results, op.getType().getRank() - 1);
+}
+
+Value buildInParts(Builder &b, OuterSumOp op, Parts parts) {
+  auto sum = totalOf(op).getDefiningOp<ReduceOp>();
+  uint64_t last = op.getType().getRank() - 1;
+  SmallVector<Value> rights = cutAlong(b, op.getRhs(), /*isLast=*/true, parts[1]), strips;
+  for (Value left : cutAlong(b, op.getLhs(), /*isLast=*/true, parts[0])) {
+    auto squares = llvm::map_to_vector(rights, [&](Value right) {
+      Type type = withExtent(withExtent(op.getType(), last - 1, shapeOf(left).back()), last,
+                             shapeOf(right).back());
+      Value square = OuterSumOp::create(b, type, left, right);
+      return sum ? buildReduce(b, Reducer::Sum, End::Src, sum.getGraph(), square, 0,
+                               getElementTypeOrSelf(sum.getResult()))
+                 : square;
+    });
+    strips.push_back(buildConcat(b, squares, last));
+  }
+  return buildConcat(b, strips, last - 1);
+}
+
+} // namespace
+
+void cutLargeProducts(Block &body, int64_t sharedBytes) {
+  for (Operation &op : body) {
+    std::optional<BlockRows> rows = op.use_empty() ? std::nullopt : BlockRows::ofProduct(&op);
+    if (!rows || !(rows->isGrouped() || rows->tile.isSplit) || isPinned(&op) ||
+        !isBlockWorthwhile(&op, *rows))
+      continue;
+    std::optional<Parts> parts = chooseParts(&op, *rows, sharedBytes);
+    if (!parts || *parts == Parts{1, 1})
+      continue;
+    Builder b(op.getLoc(), &op);
+    auto outer = dyn_cast<OuterSumOp>(op);
+    Value whole =
+        outer ? buildInParts(b, outer, *parts) : buildInParts(b, cast<LinearOp>(op), *parts);
+    (outer ? totalOf(outer) : op.getResult(0)).replaceAllUsesWith(whole);
+  }
+  eraseDeadOps(body);
+}
+
+} // namespace mlir::gnn

@@ -1,0 +1,94 @@
+"""Strict float32 products on tensor cores, with each factor split in two."""
+
+import gnnc
+import numpy as np
+import pytest
+import torch
+from support import (
+    assert_matches_reference,
+    awkward_edges,
+    block_summaries,
+    device_of,
+    results_and_gradients,
+)
+
+
+@pytest.fixture(params=["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    return request.param
+
+
+def product(x, weight):
+    return x @ weight
+
+
+def normal(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def errors_beside_torch(target, x, weight, seed):
+    """Of the product and both gradients: ours and torch's in float32, against float64."""
+
+    def run(function, dtype):
+        inputs = [each.to(device_of(target), dtype).requires_grad_() for each in (x, weight)]
+        result = function(*inputs)
+        return result, *torch.autograd.grad(result, inputs, seed.to(result))
+
+    exact = run(product, torch.float64)
+    return [
+        [
+            ((got - wanted).norm() / wanted.norm()).item()
+            for got, wanted in zip(side, exact, strict=True)
+        ]
+        for side in (
+            run(each, torch.float32) for each in (gnnc.jit(product, target=target), product)
+        )
+    ]
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(64, 64), (128, 128), (100, 256), (256, 70)])
+@pytest.mark.parametrize("is_positive", [False, True])
+def test_the_error_is_within_twice_that_of_float32(target, depth, columns, is_positive):
+    rows = 60_000 if target == "cuda" else 130
+    arrays = normal(0, rows, depth), normal(1, depth, columns), normal(2, rows, columns)
+    x, weight, seed = (each.abs() if is_positive else each for each in arrays)
+    kernels = block_summaries(product, x.clone().requires_grad_(), weight.clone().requires_grad_())
+    assert len(kernels) >= 2
+    assert all("split float32" in kernel for kernel in kernels)
+    for ours, theirs in zip(*errors_beside_torch(target, x, weight, seed), strict=True):
+        assert ours <= 2 * theirs
+
+
+def test_infinities_nan_and_the_largest_numbers(target):
+    x, weight = normal(0, 140, 64), normal(1, 64, 64).clamp(-0.9, 0.9)
+    x[1, 3], x[2, 3], x[3, 3], x[3, 4] = torch.inf, torch.nan, torch.inf, -torch.inf
+    x[4, 5], x[5, 9] = torch.finfo(torch.float32).max, 0
+    x[6, 6] = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
+    weight[3, :3], weight[9, 7] = torch.tensor([0, 0.5, -0.25]), -torch.inf
+    (result,) = results_and_gradients(product, target, (x, weight))
+    expected = (x.double()[:, :, None] * weight.double()).sum(1).float()
+    torch.testing.assert_close(result, expected, rtol=1e-6, atol=1e-5, equal_nan=True)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-34, 1e-36])
+def test_tiny_numbers_keep_their_bits(target, scale):
+    tiny, large = normal(0, 64, 64) * scale, normal(1, 64, 64) * 1e25
+    for x, weight in [(tiny, large), (large, tiny)]:
+        (result,) = results_and_gradients(product, target, (x, weight))
+        exact = x.double() @ weight.double()
+        assert (result - exact).norm() <= 4e-7 * exact.norm()
+
+
+def test_an_edge_network(target):
+    def network(g, x, e, w1, w2):
+        return g.sum(((e + g.src(x)) @ w1).tanh() @ w2 * e)
+
+    g = gnnc.CscGraph.from_edges(awkward_edges(np.random.default_rng(0)), 37)
+    shapes = [(37, 48), (150, 48), (48, 64), (64, 48)]
+    arguments = g, *((normal(0, *shape) / 4).requires_grad_() for shape in shapes)
+    assert "products: 2" in block_summaries(network, *arguments)[0]
+    assert_matches_reference(network, target, *arguments)
+
+
+def test_the_library_keeps_products_that_memory_bounds():
+    assert not block_summaries(product, normal(0, 100, 512), normal(1, 512, 16))
