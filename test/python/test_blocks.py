@@ -135,6 +135,26 @@ def test_reductions_by_destination_store_no_messages(target, dtype, width, is_so
     assert_matches_reference(reductions, target, *arguments)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [16, 70, 128])
+def test_reductions_of_hubs_and_of_many_tiles_repeat_and_match_the_cpu(width):
+    def reductions(g, e, w1, w2):
+        message = (e @ w1).relu() @ w2
+        return g.sum(message), g.max(message)
+
+    rng, dtype = np.random.default_rng(0), torch.bfloat16
+    edges = awkward_edges(rng, 30_000, 30_000, 70_000, hub=20_000)
+    weights = sparse_weight(rng, 136, 136, dtype), sparse_weight(rng, 136, width, dtype)
+    arrays = (each.detach() for each in (values(rng, 110_000, 136, dtype=dtype), *weights))
+    arguments = gnnc.CscGraph.from_edges(edges, 30_000), *arrays
+    assert "reductions: 2" in block_summaries(reductions, *arguments)[0]
+    first, second = (results_and_gradients(reductions, "cuda", arguments) for _ in range(2))
+    expected = results_and_gradients(reductions, "cpu", arguments)
+    for got, again, wanted in zip(first, second, expected, strict=True):
+        assert torch.equal(got, again)
+        assert torch.equal(got, wanted)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_an_edge_network_in_a_scan(target, dtype):
     def rollout(g, x, e, inputs, w1, w2):
@@ -178,7 +198,7 @@ def test_divisions_and_roots_are_exact_where_they_can_be(target, function):
 
 
 def rounding_of_products(dtype, count):
-    """Each product rounds its factors, to 8 bits or 11. Such errors add up as a random walk does."""
+    """Each product rounds its factors, to 8 bits or 11. Such errors add up like a random walk."""
     return 4 * 2.0 ** (-8 if dtype == torch.bfloat16 else -11) * count**0.5
 
 
@@ -304,7 +324,7 @@ def test_inference_stores_only_the_state_on_edges():
         text = _program.text_after("gpugraph", traced(process, arguments), "sm_90a")
     # The other products are the nodes' own network, and that of the rows which the edges gather.
     assert re.findall(r"tiles of \\22e0\\22, products: (\d)", text) == ["3"]
-    assert not re.findall(r"over \[\\22e0\\22", text)
+    assert len(re.findall(r"over \[\\22e0\\22", text)) == 1
 
 
 def test_a_deep_model_has_no_more_block_kernels_than_a_shallow_one():
@@ -324,6 +344,23 @@ def test_every_architecture_links_them_within_its_shared_memory(architecture):
     source, name = traced(*processor(1, 96, dtype)), f"sm_{architecture}"
     sizes = re.findall(r"(\d+) KiB shared", _program.text_after("gpugraph", source, name))
     assert 0 < max(map(int, sizes)) <= SHARED_KIB[architecture]
+    artifact = _native.Artifact(_program._request(source, name).compile())
+    assert artifact.link(int(architecture.rstrip("a")))
+
+
+@pytest.mark.parametrize("architecture", SHARED_KIB)
+def test_every_architecture_links_split_and_grouped_products_and_reductions(architecture):
+    def network(g, x, by_head, by_type, types, weight):
+        x = gnnc.einsum("nhk,hkm->nhm", x, by_head).reshape(-1, 64)
+        return g.sum(((g.src(x) @ by_type[types]).tanh() @ weight).sin())
+
+    rng = np.random.default_rng(0)
+    x, *matrices = (values(rng, *shape) for shape in [(NODES, 2, 16), (2, 16, 32), (3, 64, 32)])
+    arguments = graph_of(rng, 50), x, *matrices, torch.zeros(50, dtype=int), values(rng, 32, 40)
+    source = gnnc.jit(network, target="simt").mlir(*arguments, stage="traced")
+    name = f"sm_{architecture}"
+    steps = _program.text_after("gpugraph", source, name)
+    assert all(kind in steps for kind in ("by head", "by type", "split float32", "reductions: 1"))
     artifact = _native.Artifact(_program._request(source, name).compile())
     assert artifact.link(int(architecture.rstrip("a")))
 

@@ -160,7 +160,7 @@ def test_weights_follow_their_edges(text, device, saving):
         ("source,source,target\n1,2,3\n", ":1: the header does not say"),
         ("# nothing\n", "holds no edges"),
         ("words\n", "expected two ids"),
-        (gzip.compress(PLAIN.encode())[:-3], "truncated or damaged"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-3], "truncated or damaged"),
         (b"\0\1\2", "zero byte at offset 0"),
         pytest.param("1 " * 50_000, "one edge on each line", id="long"),
     ],

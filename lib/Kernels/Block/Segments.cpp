@@ -63,7 +63,7 @@ void SegmentReduction::reduceTile(const SharedRows &rows, const Destinations &de
   // A team has a lane for each piece of a row. It takes the segments that begin in its run of rows.
   KernelBuilder &k = thread.k;
   Builder &b = k.ops();
-  int64_t lanes = std::max<int64_t>(llvm::PowerOf2Ceil(pieces), kWarpThreads / 2);
+  int64_t lanes = std::max<int64_t>(llvm::PowerOf2Ceil(pieces), kQuadLanes);
   int64_t length = TileShape::kRows * lanes / (TileShape::kWarps * kWarpThreads);
   Index own = k.threadId() ^ thread.zero, piece = own % lanes, begin = own / lanes * length,
         end = begin + length;

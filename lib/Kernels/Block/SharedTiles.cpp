@@ -162,7 +162,7 @@ SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<FactorGroup> f
   };
 
   // Tensor cores round their sums towards 0, so an accurate sum has only a few of their steps.
-  constexpr size_t kAccurateSteps = 8;
+  constexpr size_t kAccurateSteps = 4;
   SmallVector<ProductStep> steps = stepsOf(0, 0);
   Value total;
   for (ArrayRef<ProductStep> rest = steps; !rest.empty();) {

@@ -20,6 +20,9 @@ Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &s
     shape[0] = shapeOf(sum).end()[-2].size;
     padded[0] = static_cast<int64_t>(llvm::alignTo(shape[0], kUnitSide));
     tiling = OuterTiling::of(shape[0], shape[1]);
+    // With a lookup there may be many matrices, and each has room for its partial sums.
+    if (shares.areFew())
+      tiling->slices = 1;
     partsInShare = tiling->slices;
     count = tiling->registers() * thread.tile.factorParts();
   }
@@ -50,6 +53,8 @@ void Total::addColumns(Value piece, int64_t group) {
   sums[group] = k.add(sums[group], columns[0]);
 }
 
+Index Total::slice() const { return thread.warp / (tiling->warps[0] * tiling->warps[1]); }
+
 Index Total::firstUnit(int64_t side) const {
   Index place = side == 0 ? thread.warp : thread.warp / tiling->warps[0];
   return place % tiling->warps[side] * tiling->units[side];
@@ -63,47 +68,44 @@ void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
     for (int64_t unit : llvm::seq(tiling->units[side]))
       units[side].push_back(min(firstUnit(side) + unit, padded[side] / kUnitSide - 1));
   int64_t steps = left.steps() / tiling->slices;
-  Index firstStep = thread.warp / (tiling->warps[0] * tiling->warps[1]) * steps;
+  Index firstStep = slice() % tiling->slices * steps;
 
   // Were this loop unrolled, ptxas would put its products off, and spill their factors meanwhile.
-  sums = k.fold(
-      0, (knob("ROLL", 1) ? thread.zero : 0) + steps, 1, sums,
-      [&](Index turn, ArrayRef<Value> before) {
-        Index step = firstStep + turn;
-        auto lefts = llvm::map_to_vector<2>(
-            units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
-        auto rights = llvm::map_to_vector<2>(units[1], [&](Index unit) {
-          return right.loadTransposed(step, unit, /*isLeft=*/false);
-        });
-        Values after(before);
-        size_t at = 0, half = after.size() / 2;
-        Values zeros(4, k.constant(k.ops().getF32Type(), 0));
-        for (const auto &a : lefts) {
-          for (const auto &b : rights) {
-            for (int64_t down = 0; down < kSetsInUnit; down += 2) {
-              for (int64_t across = 0; across < kSetsInUnit; ++across, at += 4) {
-                auto multiply = [&](size_t leftPart, size_t rightPart, ArrayRef<Value> addends) {
-                  const auto &[c, d] = a[leftPart];
-                  const auto &[e, f] = b[rightPart];
-                  return multiplyFragments(
-                      k, thread.tile.element,
-                      {c[down], c[down + 1], d[down], d[down + 1], e[across], f[across]}, addends);
-                };
-                if (!thread.tile.isSplit) {
-                  llvm::copy(multiply(0, 0, before.slice(at, 4)), &after[at]);
-                  continue;
-                }
-                // Tensor cores round their sums towards 0, which over many rows would add up.
-                for (auto [offset, term] : llvm::enumerate(multiply(0, 0, zeros)))
-                  after[at + offset] = k.add(before[at + offset], term);
-                llvm::copy(multiply(1, 0, multiply(0, 1, before.slice(half + at, 4))),
-                           &after[half + at]);
-              }
+  sums = k.fold(0, thread.zero + steps, 1, sums, [&](Index turn, ArrayRef<Value> before) {
+    Index step = firstStep + turn;
+    auto lefts = llvm::map_to_vector<2>(
+        units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
+    auto rights = llvm::map_to_vector<2>(
+        units[1], [&](Index unit) { return right.loadTransposed(step, unit, /*isLeft=*/false); });
+    Values after(before);
+    size_t at = 0, half = after.size() / 2;
+    Values zeros(4, k.constant(k.ops().getF32Type(), 0));
+    for (const auto &a : lefts) {
+      for (const auto &b : rights) {
+        for (int64_t down = 0; down < kSetsInUnit; down += 2) {
+          for (int64_t across = 0; across < kSetsInUnit; ++across, at += 4) {
+            auto multiply = [&](size_t leftPart, size_t rightPart, ArrayRef<Value> addends) {
+              const auto &[c, d] = a[leftPart];
+              const auto &[e, f] = b[rightPart];
+              return multiplyFragments(
+                  k, thread.tile.element,
+                  {c[down], c[down + 1], d[down], d[down + 1], e[across], f[across]}, addends);
+            };
+            if (!thread.tile.isSplit) {
+              llvm::copy(multiply(0, 0, before.slice(at, 4)), &after[at]);
+              continue;
             }
+            // Tensor cores round their sums towards 0, which over many rows would add up.
+            for (auto [offset, term] : llvm::enumerate(multiply(0, 0, zeros)))
+              after[at + offset] = k.add(before[at + offset], term);
+            llvm::copy(multiply(1, 0, multiply(0, 1, before.slice(half + at, 4))),
+                       &after[half + at]);
           }
         }
-        return after;
-      });
+      }
+    }
+    return after;
+  });
 }
 
 void Total::storePartialSums(const Share &share) const {
@@ -111,8 +113,8 @@ void Total::storePartialSums(const Share &share) const {
   TileShape tile = thread.tile;
   Buffer buffer(k, partials, AffineMap::getMultiDimIdentityMap(3, k.ops().getContext()),
                 /*writable=*/true);
-  Index first = share.number * partsInShare,
-        part = first + thread.warp / (TileShape::kWarps / partsInShare);
+  Index first = share.number * partsInShare, own = tiling ? slice() : thread.warp,
+        part = first + own;
   if (!tiling) {
     Index within = thread.quad / (kOctetRows / tile.pieceColumns());
     for (auto [group, sum] : llvm::enumerate(sums))
@@ -128,9 +130,9 @@ void Total::storePartialSums(const Share &share) const {
       Index top = (firstUnit(0) + down) * kUnitSide, left = (firstUnit(1) + across) * kUnitSide;
       Index row = top + SharedRows::columnOf(tile, 0, thread.quad);
       Index column = left + SharedRows::columnOf(tile, 0, thread.laneInQuad * 2);
-      Flag isInside = top < padded[0];
+      Flag isNeeded = own < partsInShare, isInside = isNeeded & (top < padded[0]);
       k.when(isInside & (left < padded[1]), [&] {
-        Buffer own = buffer.from({{part, row, column}});
+        Buffer square = buffer.from({{part, row, column}});
         // The sums come in the order of `addOuterProducts`, and then of the instruction's results.
         std::map<std::pair<int64_t, int64_t>, Value> placed;
         for (int64_t at : llvm::seq(kUnitSide)) {
@@ -144,8 +146,8 @@ void Total::storePartialSums(const Share &share) const {
         for (auto [place, sum] : placed) {
           run.push_back(sum);
           if (std::ssize(run) == adjacent)
-            own.store(k.vectorFrom(std::exchange(run, {})),
-                      {{0, place.first, place.second + 1 - adjacent}, adjacent, adjacent});
+            square.store(k.vectorFrom(std::exchange(run, {})),
+                         {{0, place.first, place.second + 1 - adjacent}, adjacent, adjacent});
         }
       });
       rest = rest.drop_front(kUnitSide);

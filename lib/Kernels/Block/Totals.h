@@ -30,6 +30,8 @@ public:
   static void join(ProgramBuilder &program, ArrayRef<const Total *> totals);
 
 private:
+  /// Which of the tile's rows this warp takes. Past the last slice, it repeats another warp.
+  Index slice() const;
   /// The first of this warp's squares along one side of an outer product.
   Index firstUnit(int64_t side) const;
   /// The runs of adjacent elements that one matrix's result is joined in.

@@ -1,7 +1,6 @@
 #include "Builders.h"
 #include "CollapsedAxes.h"
 
-#include "gnnc/Dialect/GNN/IR/Block.h" // KNOB
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -196,7 +195,7 @@ LogicalResult layOutWeightInScan(LinearOp op, PatternRewriter &rewriter) {
 /// Hopper multiplies TF32 at full speed only if both factors have runs of the contracted axis.
 LogicalResult layOutTf32Weight(LinearOp op, PatternRewriter &rewriter) {
   constexpr int64_t kLeastElements = 64 * 64;
-  if (!knob("LAYOUT", 1) || !isa<func::FuncOp>(op->getParentOp()) || op.getTransposed() ||
+  if (!isa<func::FuncOp>(op->getParentOp()) || op.getTransposed() ||
       op.getType().hasStaticShape() || !op.getType().getElementType().isF32() ||
       !suitsTensorCores(op) || op.getWeight().getType().getNumElements() < kLeastElements)
     return rewriter.notifyMatchFailure(op, "not a large product in TF32, or laid out already");

@@ -7,11 +7,6 @@
 
 namespace mlir::gnn {
 
-inline int64_t knob(const char *name, int64_t otherwise) { // KNOB
-  const char *text = getenv((std::string("K_") + name).c_str());
-  return text ? atoll(text) : otherwise;
-}
-
 /// A warp takes 16 rows of a tile, as a tensor core instruction does. Four lanes share two of those
 /// rows. Each lane holds a *piece* of 16 bytes from every *group* of 64 bytes along them.
 struct TileShape {

@@ -32,15 +32,13 @@ bool isBlockWorthwhile(Operation *product, const BlockRows &rows) {
   if (Blanks::of(product) && isa<OuterSumOp>(product))
     return false;
   if (rows.isGrouped() || !rows.tile.isSplit)
-    return !rows.tile.isTf32() || rows.isGrouped() || isOnEdges(product->getOperand(0)) ||
-           knob("NODES", 1);
+    return true;
   bool isOfEdges = isOnEdges(product->getOperand(0));
   // With fewer multiplications than this for each number that it moves, the library keeps up with
   // memory. On edges, the stores that a block spares count too.
   constexpr int64_t kLeastIntensity = 32;
   int64_t depth = columnsOf(product->getOperand(0)), columns = columnsOf(product->getResult(0));
-  return knob("SPLIT", 1) &&
-         depth * columns * (isOfEdges ? 2 : 1) >= kLeastIntensity * (depth + columns);
+  return depth * columns * (isOfEdges ? 2 : 1) >= kLeastIntensity * (depth + columns);
 }
 
 std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, bool withGradient) {
@@ -186,7 +184,11 @@ void BlockDraft::chooseResults() {
       bool isForLater = llvm::any_of(summed.getUsers(), [&](Operation *user) {
         return isa<OuterSumOp>(user) && waiting.contains(user) && !members.contains(user);
       });
-      isTotal = !isForLater && (isDerived(summed) || (cone.contains(summed) && isFinal(&op)));
+      bool isAtHand =
+          cone.contains(summed) || llvm::any_of(summed.getUsers(), [&](Operation *user) {
+            return isa<MapOp>(user) && !ties.lookup(summed) && isDerived(user->getResult(0));
+          });
+      isTotal = !isForLater && (isDerived(summed) || (isAtHand && isFinal(&op)));
     }
     if (isTotal) {
       totals.insert(&op);

@@ -195,43 +195,40 @@ private:
     }));
   }
 
-  /// Each spares a walk that would read the rows again. But it may keep other work out of the
-  /// block.
+  /// A reduction costs a block about what it costs a walk. So it joins only if its rows then need
+  /// not be stored, or if an outer product has them in shared memory anyway.
   void addReductions(Products &members) const {
-    if (!knob("SEGMENTS", 1))
-      return;
     BlockDraft draft(rows, members, waiting);
-    Value graph;
+    SmallVector<ReduceOp> offered;
     for (ReduceOp op : function.getOps<ReduceOp>()) {
-      if (!rows.isSegmentReduction(op) || !draft.has(op.getInput()) || isPinned(op) ||
-          (graph && graph != op.getGraph()) ||
-          // A snapshot has no offsets of its own.
-          !isa<func::FuncOp>(outermost(op.getGraph()).getParentBlock()->getParentOp()))
-        continue;
-      Products larger = members;
-      larger.insert(op);
-      if (std::optional<int64_t> bytes = storedBytes(larger);
-          bytes &&
-          (bytes < storedBytes(members) ||
-           (bytes == storedBytes(members) &&
-            (knob("SEGMENTS", 1) == 1 || llvm::none_of(members, llvm::IsaPred<OuterSumOp>))))) {
-        members = std::move(larger);
-        graph = op.getGraph();
-      }
+      // A snapshot has no offsets of its own.
+      bool isOfSnapshot =
+          !isa<func::FuncOp>(outermost(op.getGraph()).getParentBlock()->getParentOp());
+      if (rows.isSegmentReduction(op) && draft.has(op.getInput()) && !isPinned(op) &&
+          !isOfSnapshot && (offered.empty() || offered[0].getGraph() == op.getGraph()))
+        offered.push_back(op);
     }
+    auto addIfStoresLess = [&](ArrayRef<ReduceOp> reductions, int64_t leastSaving) {
+      Products larger = members;
+      for (ReduceOp op : reductions)
+        larger.insert(op);
+      std::optional<int64_t> bytes =
+          larger.size() > members.size() ? storedBytes(larger) : std::nullopt;
+      if (bytes && *bytes + leastSaving <= storedBytes(members))
+        members = std::move(larger);
+    };
+    addIfStoresLess(offered, 1);
+    for (ReduceOp op : offered)
+      addIfStoresLess(op, llvm::none_of(op.getInput().getUsers(), [&](Operation *user) {
+                        return isa<OuterSumOp>(user) && members.contains(user);
+                      }));
   }
 
-  /// The library is as fast at a plain product alone. With TF32, even at one that a map has to
-  /// follow.
+  /// The library is as fast at a plain product alone.
   bool gains(BlockOp op) const {
-    auto inner = op.getBody()->without_terminator();
-    if (rows.isGrouped() || rows.tile.isSplit)
-      return true;
-    if (rows.tile.isTf32() && knob("NODES", 2) < 2)
-      return llvm::count_if(inner, [](Operation &each) {
-               return isa<LinearOp, OuterSumOp, GatherOp, ReduceOp>(each) || isRowReduction(&each);
-             }) > 1;
-    return llvm::count_if(inner, [](Operation &each) { return !isView(&each); }) > 1;
+    return rows.isGrouped() || rows.tile.isSplit ||
+           llvm::count_if(op.getBody()->without_terminator(),
+                          [](Operation &each) { return !isView(&each); }) > 1;
   }
 
   Block &function;
