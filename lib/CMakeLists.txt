@@ -23,7 +23,16 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/IR/SearchOps.cpp
   Dialect/GNN/IR/Shapes.cpp
   Dialect/GNN/IR/UnfusedOps.cpp
-  Dialect/GNN/Transforms/Backpropagation.cpp
+  Dialect/GNN/Transforms/Autodiff/Backpropagation.cpp
+  Dialect/GNN/Transforms/Autodiff/Checkpoints.cpp
+  Dialect/GNN/Transforms/Autodiff/CudnnDerivatives.cpp
+  Dialect/GNN/Transforms/Autodiff/Differentiate.cpp
+  Dialect/GNN/Transforms/Autodiff/EarlySums.cpp
+  Dialect/GNN/Transforms/Autodiff/Influence.cpp
+  Dialect/GNN/Transforms/Autodiff/ScalarDerivatives.cpp
+  Dialect/GNN/Transforms/Autodiff/ScanDerivatives.cpp
+  Dialect/GNN/Transforms/Autodiff/Singularities.cpp
+  Dialect/GNN/Transforms/Autodiff/TensorDerivatives.cpp
   Dialect/GNN/Transforms/Blanks.cpp
   Dialect/GNN/Transforms/Blocks/BlockDraft.cpp
   Dialect/GNN/Transforms/Blocks/BlockPlan.cpp
@@ -33,41 +42,32 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Blocks/MinimumCut.cpp
   Dialect/GNN/Transforms/Blocks/Saving.cpp
   Dialect/GNN/Transforms/Builders.cpp
-  Dialect/GNN/Transforms/CheckpointScans.cpp
-  Dialect/GNN/Transforms/Checkpoints.cpp
-  Dialect/GNN/Transforms/CudnnDerivatives.cpp
-  Dialect/GNN/Transforms/DeferSums.cpp
-  Dialect/GNN/Transforms/Differentiate.cpp
-  Dialect/GNN/Transforms/EarlySums.cpp
-  Dialect/GNN/Transforms/Expand.cpp
-  Dialect/GNN/Transforms/HoistFromScans.cpp
-  Dialect/GNN/Transforms/Influence.cpp
-  Dialect/GNN/Transforms/Inliner.cpp
-  Dialect/GNN/Transforms/KernelDraft.cpp
+  Dialect/GNN/Transforms/Fusion/Inliner.cpp
+  Dialect/GNN/Transforms/Fusion/KernelDraft.cpp
+  Dialect/GNN/Transforms/Fusion/MergeKernels.cpp
+  Dialect/GNN/Transforms/Fusion/OnlineSoftmax.cpp
+  Dialect/GNN/Transforms/Fusion/OutlineKernels.cpp
   Dialect/GNN/Transforms/Linearity.cpp
-  Dialect/GNN/Transforms/MergeKernels.cpp
-  Dialect/GNN/Transforms/MoveProjections.cpp
-  Dialect/GNN/Transforms/MoveToNodes.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
-  Dialect/GNN/Transforms/OnlineSoftmax.cpp
-  Dialect/GNN/Transforms/OutlineKernels.cpp
-  Dialect/GNN/Transforms/PinTies.cpp
-  Dialect/GNN/Transforms/PlanProducts.cpp
   Dialect/GNN/Transforms/Program.cpp
-  Dialect/GNN/Transforms/ReorderProducts.cpp
-  Dialect/GNN/Transforms/ScalarDerivatives.cpp
-  Dialect/GNN/Transforms/ScanDerivatives.cpp
-  Dialect/GNN/Transforms/ScanProducts.cpp
-  Dialect/GNN/Transforms/Scans.cpp
+  Dialect/GNN/Transforms/Rewrite/Expand.cpp
+  Dialect/GNN/Transforms/Rewrite/MoveProjections.cpp
+  Dialect/GNN/Transforms/Rewrite/MoveToNodes.cpp
+  Dialect/GNN/Transforms/Rewrite/PinTies.cpp
+  Dialect/GNN/Transforms/Rewrite/PlanProducts.cpp
+  Dialect/GNN/Transforms/Rewrite/ReorderProducts.cpp
+  Dialect/GNN/Transforms/Rewrite/ShortenEarly.cpp
+  Dialect/GNN/Transforms/Rewrite/SinkReshapes.cpp
+  Dialect/GNN/Transforms/Rewrite/Slopes.cpp
+  Dialect/GNN/Transforms/Rewrite/Softmax.cpp
+  Dialect/GNN/Transforms/Rewrite/SplitOnEdges.cpp
+  Dialect/GNN/Transforms/Scan/CheckpointScans.cpp
+  Dialect/GNN/Transforms/Scan/DeferSums.cpp
+  Dialect/GNN/Transforms/Scan/HoistFromScans.cpp
+  Dialect/GNN/Transforms/Scan/ScanProducts.cpp
+  Dialect/GNN/Transforms/Scan/Scans.cpp
   Dialect/GNN/Transforms/Schedule.cpp
-  Dialect/GNN/Transforms/ShortenEarly.cpp
-  Dialect/GNN/Transforms/Singularities.cpp
-  Dialect/GNN/Transforms/SinkReshapes.cpp
-  Dialect/GNN/Transforms/Slopes.cpp
-  Dialect/GNN/Transforms/Softmax.cpp
-  Dialect/GNN/Transforms/SplitOnEdges.cpp
   Dialect/GNN/Transforms/Storage.cpp
-  Dialect/GNN/Transforms/TensorDerivatives.cpp
   Dialect/GPUGraph/IR/Dialect.cpp
   Dialect/GPUGraph/IR/Ops.cpp
   Dialect/GPUGraph/Transforms/Flatten.cpp
@@ -76,9 +76,6 @@ add_library(gnnc_compiler SHARED
   Dialect/GPUGraph/Transforms/Ranges.cpp
   Dialect/GPUGraph/Transforms/ShareKernels.cpp
   Dialect/GPUGraph/Transforms/StepOrder.cpp
-  Kernels/Accumulator.cpp
-  Kernels/Aggregate.cpp
-  Kernels/BlankTerms.cpp
   Kernels/Block/BlockKernel.cpp
   Kernels/Block/Fragments.cpp
   Kernels/Block/LoadQueue.cpp
@@ -91,18 +88,27 @@ add_library(gnnc_compiler SHARED
   Kernels/Block/TileValues.cpp
   Kernels/Block/Totals.cpp
   Kernels/Block/Warpgroups.cpp
-  Kernels/BodyEmitter.cpp
-  Kernels/Buffer.cpp
-  Kernels/Extern.cpp
-  Kernels/GpuMatmul.cpp
-  Kernels/HostMatmul.cpp
-  Kernels/Index.cpp
-  Kernels/KernelBuilder.cpp
-  Kernels/Math.cpp
+  Kernels/Builder/Buffer.cpp
+  Kernels/Builder/Extern.cpp
+  Kernels/Builder/Index.cpp
+  Kernels/Builder/KernelBuilder.cpp
+  Kernels/Builder/Math.cpp
+  Kernels/Builder/ProgramBuilder.cpp
+  Kernels/Builder/Remainders.cpp
+  Kernels/Builder/TensorCores.cpp
+  Kernels/Builder/Warp.cpp
+  Kernels/Builder/Word.cpp
   Kernels/Persistent.cpp
   Kernels/PlaceTiles.cpp
-  Kernels/ProgramBuilder.cpp
-  Kernels/Remainders.cpp
+  Kernels/Products/BlankTerms.cpp
+  Kernels/Products/GpuMatmul.cpp
+  Kernels/Products/HostMatmul.cpp
+  Kernels/Rows/Accumulator.cpp
+  Kernels/Rows/Aggregate.cpp
+  Kernels/Rows/BodyEmitter.cpp
+  Kernels/Rows/SegmentFold.cpp
+  Kernels/Rows/ThreadMapping.cpp
+  Kernels/Rows/WarpProduct.cpp
   Kernels/Search/BlockList.cpp
   Kernels/Search/BytePatterns.cpp
   Kernels/Search/GpuSearch.cpp
@@ -111,11 +117,6 @@ add_library(gnnc_compiler SHARED
   Kernels/Search/PairEmitter.cpp
   Kernels/Search/SearchKernel.cpp
   Kernels/Search/WarpList.cpp
-  Kernels/SegmentFold.cpp
-  Kernels/TensorCores.cpp
-  Kernels/ThreadMapping.cpp
-  Kernels/Warp.cpp
-  Kernels/Word.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Source.cpp
   Reference/Interpreter.cpp

@@ -3,7 +3,7 @@
 #ifndef GNNC_PYTHON_GIL_H
 #define GNNC_PYTHON_GIL_H
 
-#include "core/Stopping.h"
+#include "base/Stopping.h"
 
 #include <pybind11/pybind11.h>
 #include <utility>

@@ -4,8 +4,8 @@
 
 #include "Function.h"
 #include "Graphs.h"
+#include "base/Draft.h"
 #include "gnnc/io.h"
-#include "io/Draft.h"
 
 #include <chrono>
 

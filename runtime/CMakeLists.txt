@@ -17,49 +17,52 @@ target_include_directories(gnnc_format SYSTEM INTERFACE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${GNNC_FLATBUFFERS_INCLUDE} ${GNNC_XXHASH_INCLUDE})
 
 add_library(gnnc_runtime_objects OBJECT
-  core/Api.cpp
-  core/Cache.cpp
-  core/Code.cpp
-  core/Function.cpp
-  core/Library.cpp
-  core/Module.cpp
-  core/Profiling.cpp
-  core/Rules.cpp
-  core/Steps.cpp
-  core/Tensor.cpp
-  core/Validate.cpp
+  api/Dag.cpp
+  api/Io.cpp
+  api/Run.cpp
+  api/Runtime.cpp
+  base/Cache.cpp
+  base/Library.cpp
+  base/Profiling.cpp
+  base/Tensor.cpp
   cpu/Emulator.cpp
   cpu/HostImage.cpp
   cpu/OpenMP.cpp
-  cpu/Run.cpp
   cpu/Threads.cpp
   cuda/Blas.cpp
   cuda/Capture.cpp
-  cuda/Context.cpp
   cuda/Cudnn.cpp
   cuda/CudnnLibrary.cpp
-  cuda/Driver.cpp
   cuda/Graph.cpp
   cuda/GraphCache.cpp
   cuda/Kernels.cpp
   cuda/Limits.cpp
   cuda/Linker.cpp
-  cuda/Release.cpp
   cuda/Routines.cpp
   cuda/Stream.cpp
-  dag/Api.cpp
   dag/Dag.cpp
   dag/Dot.cpp
-  dag/Event.cpp
   dag/Executable.cpp
-  dag/LaunchMode.cpp
   dag/Params.cpp
   dag/Queue.cpp
-  dag/Sink.cpp
-  dag/Task.cpp
+  driver/Context.cpp
+  driver/Driver.cpp
+  driver/Release.cpp
+  exec/Array.cpp
+  exec/Code.cpp
+  exec/Constants.cpp
+  exec/Entry.cpp
+  exec/Function.cpp
+  exec/GpuLoad.cpp
+  exec/Graph.cpp
+  exec/Invocation.cpp
+  exec/Module.cpp
+  exec/Rules.cpp
+  exec/Steps.cpp
+  exec/TileKernels.cpp
+  exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp
-  io/Api.cpp
   io/Codecs.cpp
   io/Load.cpp
   io/Place.cpp
@@ -77,10 +80,8 @@ add_library(gnnc_runtime_objects OBJECT
   io/arrays/ZarrWriter.cpp
   io/arrays/Zip.cpp
   io/gpu/CuFile.cpp
-  io/gpu/CudaDevice.cpp
   io/gpu/Nvcomp.cpp
   io/gpu/RingLane.cpp
-  io/gpu/TileKernels.cpp
   io/graphs/Dialect.cpp
   io/graphs/EdgeArrays.cpp
   io/graphs/EdgeList.cpp
@@ -89,12 +90,11 @@ add_library(gnnc_runtime_objects OBJECT
   io/graphs/GraphFile.cpp
   io/graphs/MatrixMarket.cpp
   io/graphs/Text.cpp
-  run/Api.cpp
-  run/Array.cpp
-  run/Constants.cpp
-  run/Entry.cpp
-  run/Graph.cpp
-  run/Invocation.cpp)
+  task/Event.cpp
+  task/LaunchMode.cpp
+  task/Run.cpp
+  task/Sink.cpp
+  task/Task.cpp)
 target_include_directories(gnnc_runtime_objects SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include
   PRIVATE ${GNNC_EIGEN_INCLUDE} ${GNNC_JSON_INCLUDE})
 if(NOT CMAKE_UNITY_BUILD)
@@ -105,8 +105,8 @@ endif()
 if(NOT GNNC_SANITIZE)
   # These read headers, not elements, and the runtime has to stay small.
   set_source_files_properties(
-    core/Cache.cpp core/Library.cpp core/Validate.cpp cuda/Linker.cpp io/Replace.cpp
-    dag/Dot.cpp io/Api.cpp io/arrays/Npz.cpp io/arrays/Open.cpp io/arrays/ZarrMetadata.cpp
+    base/Cache.cpp base/Library.cpp exec/Validate.cpp cuda/Linker.cpp io/Replace.cpp
+    dag/Dot.cpp api/Io.cpp io/arrays/Npz.cpp io/arrays/Open.cpp io/arrays/ZarrMetadata.cpp
     io/arrays/ZarrWriter.cpp io/graphs/Dialect.cpp io/graphs/GraphFile.cpp
     PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 endif()

@@ -1,7 +1,7 @@
 #ifndef GNNC_LIB_CAPI_SESSION_H
 #define GNNC_LIB_CAPI_SESSION_H
 
-#include "core/Stopping.h"
+#include "base/Stopping.h"
 #include "gnnc/Pipelines/Pipelines.h"
 #include "gnnc/compiler.h"
 

@@ -1,8 +1,8 @@
 // The command-line tools. They live in the library so that a wheel holds MLIR once.
 
+#include "base/Draft.h"
 #include "gnnc/Pipelines/Pipelines.h"
 #include "gnnc/compiler.h"
-#include "io/Draft.h"
 
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

@@ -2,7 +2,7 @@
 
 #include "gnnc/Kernels/PlaceTiles.h"
 
-#include "Word.h"
+#include "Builder/Word.h"
 #include "format/Tiles.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 

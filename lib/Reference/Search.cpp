@@ -2,7 +2,7 @@
 
 #include "Search.h"
 
-#include "core/Stopping.h"
+#include "base/Stopping.h"
 
 #include <cmath>
 #include <set>

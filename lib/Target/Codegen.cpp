@@ -1,6 +1,6 @@
 #include "Codegen.h"
 
-#include "core/Stopping.h"
+#include "base/Stopping.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 #include "gnnc/Dialect/GPUGraph/IR/KernelModule.h"
 #include "gnnc/Target/Variant.h"

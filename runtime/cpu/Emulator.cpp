@@ -1,6 +1,6 @@
 #include "cpu/Emulator.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>

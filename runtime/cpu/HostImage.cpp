@@ -1,6 +1,6 @@
 #include "cpu/HostImage.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cpu/Emulator.h"
 #include "format/CpuLevel.h"
 

@@ -1,7 +1,7 @@
 #include "cpu/Threads.h"
 
-#include "core/Error.h"
-#include "core/Stopping.h"
+#include "base/Error.h"
+#include "base/Stopping.h"
 #include "cpu/OpenMP.h"
 
 #include <unsupported/Eigen/CXX11/ThreadPool>

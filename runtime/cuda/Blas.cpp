@@ -1,7 +1,7 @@
 #include "cuda/Blas.h"
 
-#include "core/Error.h"
-#include "core/Tensor.h"
+#include "base/Error.h"
+#include "base/Tensor.h"
 #include "cuda/Abi.h"
 
 #include <bit>

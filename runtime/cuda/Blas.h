@@ -1,7 +1,7 @@
 #ifndef GNNC_RUNTIME_CUDA_BLAS_H
 #define GNNC_RUNTIME_CUDA_BLAS_H
 
-#include "dag/Task.h"
+#include "task/Task.h"
 
 #include <compare>
 #include <span>

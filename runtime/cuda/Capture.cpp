@@ -1,6 +1,6 @@
 #include "cuda/Capture.h"
 
-#include "core/Profiling.h"
+#include "base/Profiling.h"
 #include "cuda/Limits.h"
 
 #include <algorithm>

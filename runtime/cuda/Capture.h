@@ -3,7 +3,7 @@
 #ifndef GNNC_RUNTIME_CUDA_CAPTURE_H
 #define GNNC_RUNTIME_CUDA_CAPTURE_H
 
-#include "dag/Task.h"
+#include "task/Task.h"
 
 #include <vector>
 

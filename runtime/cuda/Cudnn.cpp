@@ -3,7 +3,7 @@
 
 #include "cuda/Cudnn.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cuda/CudnnAbi.h"
 #include "cuda/CudnnLibrary.h"
 

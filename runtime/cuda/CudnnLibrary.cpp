@@ -5,8 +5,8 @@
 
 #include "cuda/CudnnLibrary.h"
 
-#include "core/Error.h"
-#include "core/Library.h"
+#include "base/Error.h"
+#include "base/Library.h"
 #include "cuda/CudnnAbi.h"
 #include "cuda/Linker.h"
 

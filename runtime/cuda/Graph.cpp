@@ -1,10 +1,10 @@
 #include "cuda/Graph.h"
 
-#include "core/Error.h"
-#include "core/Profiling.h"
+#include "base/Error.h"
+#include "base/Profiling.h"
 #include "cuda/Limits.h"
-#include "cuda/Release.h"
 #include "cuda/Stream.h"
+#include "driver/Release.h"
 
 namespace gnnc::runtime::cuda {
 namespace {

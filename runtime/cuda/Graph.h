@@ -2,7 +2,7 @@
 #define GNNC_RUNTIME_CUDA_GRAPH_H
 
 #include "cuda/Capture.h"
-#include "dag/Sink.h"
+#include "task/Sink.h"
 
 namespace gnnc::runtime::cuda {
 

@@ -1,6 +1,6 @@
 #include "cuda/Kernels.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 
 #include <algorithm>
 #include <map>

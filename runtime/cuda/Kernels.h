@@ -4,7 +4,7 @@
 #define GNNC_RUNTIME_CUDA_KERNELS_H
 
 #include "cuda/Linker.h"
-#include "dag/Kernel.h"
+#include "task/Kernel.h"
 
 #include <span>
 #include <vector>

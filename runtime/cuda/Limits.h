@@ -4,7 +4,7 @@
 #ifndef GNNC_RUNTIME_CUDA_LIMITS_H
 #define GNNC_RUNTIME_CUDA_LIMITS_H
 
-#include "dag/Task.h"
+#include "task/Task.h"
 
 namespace gnnc::runtime::cuda {
 

@@ -1,13 +1,13 @@
 #include "cuda/Linker.h"
 
-#include "core/Cache.h"
-#include "core/Error.h"
-#include "core/Library.h"
-#include "core/Profiling.h"
-#include "core/Stopping.h"
+#include "base/Cache.h"
+#include "base/Error.h"
+#include "base/Library.h"
+#include "base/Profiling.h"
+#include "base/Stopping.h"
 #include "cpu/Threads.h"
 #include "cuda/Abi.h"
-#include "cuda/Driver.h"
+#include "driver/Driver.h"
 #include "format/Envelope.h"
 
 #include <algorithm>

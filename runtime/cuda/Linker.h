@@ -3,7 +3,7 @@
 #ifndef GNNC_RUNTIME_CUDA_LINKER_H
 #define GNNC_RUNTIME_CUDA_LINKER_H
 
-#include "core/Library.h"
+#include "base/Library.h"
 
 #include <cstdint>
 #include <span>

@@ -1,6 +1,6 @@
 #include "cuda/Routines.h"
 
-#include "core/Guard.h"
+#include "base/Guard.h"
 #include "cuda/Cudnn.h"
 
 #include <algorithm>

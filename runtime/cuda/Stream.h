@@ -3,7 +3,7 @@
 #ifndef GNNC_RUNTIME_CUDA_STREAM_H
 #define GNNC_RUNTIME_CUDA_STREAM_H
 
-#include "dag/Sink.h"
+#include "task/Sink.h"
 
 namespace gnnc::runtime::cuda {
 

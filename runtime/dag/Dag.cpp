@@ -1,6 +1,6 @@
 #include "dag/Dag.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 
 #include <algorithm>
 #include <queue>

@@ -1,7 +1,7 @@
 #ifndef GNNC_RUNTIME_DAG_DAG_H
 #define GNNC_RUNTIME_DAG_DAG_H
 
-#include "dag/Sink.h"
+#include "task/Sink.h"
 
 #include <map>
 #include <set>

@@ -1,6 +1,6 @@
 #include "dag/Dot.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 
 #include <algorithm>
 #include <bit>

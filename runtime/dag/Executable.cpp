@@ -1,11 +1,11 @@
 #include "dag/Executable.h"
 
-#include "core/Error.h"
-#include "core/Profiling.h"
-#include "cpu/Run.h"
-#include "cuda/Release.h"
+#include "base/Error.h"
+#include "base/Profiling.h"
 #include "cuda/Stream.h"
-#include "dag/LaunchMode.h"
+#include "driver/Release.h"
+#include "task/LaunchMode.h"
+#include "task/Run.h"
 
 namespace gnnc::runtime {
 

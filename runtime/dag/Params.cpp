@@ -1,6 +1,6 @@
 #include "dag/Params.h"
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cuda/Limits.h"
 
 #include <algorithm>

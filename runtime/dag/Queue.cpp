@@ -1,9 +1,9 @@
 #include "dag/Queue.h"
 
-#include "core/Error.h"
-#include "cpu/Run.h"
-#include "cuda/Release.h"
+#include "base/Error.h"
 #include "cuda/Stream.h"
+#include "driver/Release.h"
+#include "task/Run.h"
 
 namespace gnnc::runtime {
 

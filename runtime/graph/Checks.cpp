@@ -2,9 +2,9 @@
 
 #include "graph/Checks.h"
 
-#include "core/Guard.h"
-#include "core/Tensor.h"
-#include "cuda/Context.h"
+#include "base/Guard.h"
+#include "base/Tensor.h"
+#include "driver/Context.h"
 #include "graph/CpuExecutor.h"
 #include "graph/GpuLibrary.h"
 

@@ -2,9 +2,9 @@
 
 #include "graph/Derive.h"
 
-#include "core/Error.h"
-#include "core/Tensor.h"
-#include "cuda/Context.h"
+#include "base/Error.h"
+#include "base/Tensor.h"
+#include "driver/Context.h"
 #include "graph/CpuExecutor.h"
 #include "graph/GpuLibrary.h"
 
@@ -89,7 +89,7 @@ void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   }
 }
 
-size_t run(const graph::Request &request, int device) {
+size_t runRequest(const graph::Request &request, int device) {
   if (device == GNNC_DEVICE_CPU) {
     try {
       return graph::run<graph::CpuExecutor>(request);
@@ -113,8 +113,8 @@ size_t run(const graph::Request &request, int device) {
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {
   checkShapes(derivation, graph, outputs);
-  return run({derivation, graph, outputs.data(), nullptr, nullptr, 0, /*onlyMeasure=*/true},
-             device);
+  return runRequest({derivation, graph, outputs.data(), nullptr, nullptr, 0, /*onlyMeasure=*/true},
+                    device);
 }
 
 void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
@@ -139,9 +139,9 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
             "outputs must be contiguous, not null, and aligned to 16 bytes");
 
   // Measuring takes as long as launching, so it is done again only to report a shortfall.
-  if (run({derivation, graph, outputs.data(), context.stream, context.workspace,
-           context.workspace_bytes, /*onlyMeasure=*/false},
-          context.device) == SIZE_MAX)
+  if (runRequest({derivation, graph, outputs.data(), context.stream, context.workspace,
+                  context.workspace_bytes, /*onlyMeasure=*/false},
+                 context.device) == SIZE_MAX)
     checkWorkspace(context, derivationWorkspace(derivation, graph, outputs, context.device));
 }
 

@@ -1,7 +1,7 @@
 #ifndef GNNC_RUNTIME_GRAPH_GPULIBRARY_H
 #define GNNC_RUNTIME_GRAPH_GPULIBRARY_H
 
-#include "core/Library.h"
+#include "base/Library.h"
 
 namespace gnnc::runtime {
 

@@ -1,9 +1,9 @@
 #include "io/Load.h"
 
-#include "core/Profiling.h"
-#include "core/Tensor.h"
+#include "base/Profiling.h"
+#include "base/Tensor.h"
 #include "cpu/Threads.h"
-#include "io/gpu/CudaDevice.h"
+#include "io/gpu/Device.h"
 #include "io/gpu/RingLane.h"
 
 #include <algorithm>
@@ -111,12 +111,6 @@ gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tenso
   if ((report.route & GNNC_ROUTE_CPU_DECODING) && device && !report.why_cpu_decoding)
     report.why_cpu_decoding = "some tiles are not one frame that states its size";
   return report;
-}
-
-gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tensor_t &out,
-                        int device, void *stream, const gnnc_read_options_t &options) {
-  std::unique_ptr<Device> gpu = device == GNNC_DEVICE_CPU ? nullptr : cudaDevice(device, stream);
-  return load(sources, out, gpu.get(), options);
 }
 
 template <typename T>

@@ -23,8 +23,6 @@ public:
 /// As gnnc_array_file_read. `device` is null for the host.
 gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tensor_t &out,
                         Device *device, const gnnc_read_options_t &options);
-gnnc_read_report_t load(std::span<const Source *const> sources, const gnnc_tensor_t &out,
-                        int device, void *stream, const gnnc_read_options_t &options);
 
 /// All of an array, on the host.
 template <typename T>

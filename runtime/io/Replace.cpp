@@ -6,17 +6,11 @@
 #include <cstdio>
 #include <fcntl.h>
 #include <random>
-#include <sys/resource.h>
 #include <unistd.h>
 
 namespace gnnc::runtime::io {
 
 namespace fs = std::filesystem;
-
-bool isWithinFileLimit(size_t bytes) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
-}
 
 /// Errors name `shown`. A new file has reached the disk when this returns.
 static void writeFile(const fs::path &path, bool isNew, Parts contents, const std::string &shown) {

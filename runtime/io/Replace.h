@@ -3,7 +3,7 @@
 #ifndef GNNC_RUNTIME_IO_REPLACE_H
 #define GNNC_RUNTIME_IO_REPLACE_H
 
-#include "io/Draft.h"
+#include "base/Draft.h"
 
 #include <span>
 #include <string>
@@ -13,9 +13,6 @@ namespace gnnc::runtime::io {
 using Parts = std::span<const std::string_view>;
 
 void replaceFile(const std::string &path, Parts contents);
-
-/// Whether the process may write a file of this size. Trying would raise SIGXFSZ.
-bool isWithinFileLimit(size_t bytes);
 
 /// A hidden folder, which takes the place of `path` on `commit`, and is removed otherwise.
 class NewFolder {

@@ -3,7 +3,7 @@
 #ifndef GNNC_RUNTIME_IO_STORAGE_H
 #define GNNC_RUNTIME_IO_STORAGE_H
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cpu/LargePages.h"
 
 #include <array>

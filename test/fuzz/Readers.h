@@ -4,7 +4,7 @@
 #ifndef GNNC_TEST_FUZZ_READERS_H
 #define GNNC_TEST_FUZZ_READERS_H
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 #include "format/Envelope.h"
 #include "gnnc/dag.h"
 #include "gnnc/run.h"

@@ -1,7 +1,7 @@
 // The checks that cuDNN's routines make of their operands. test/python/test_cudnn.py checks
 // results.
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "cuda/Routines.h"
 
 #include <gtest/gtest.h>

@@ -1,7 +1,7 @@
 // The emulator is what checks GPU kernels without a GPU, so it must itself catch planted faults.
 
 #include "cpu/Emulator.h"
-#include "core/Error.h"
+#include "base/Error.h"
 
 #include <gtest/gtest.h>
 

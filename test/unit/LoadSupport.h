@@ -3,7 +3,7 @@
 #ifndef GNNC_TEST_UNIT_LOADSUPPORT_H
 #define GNNC_TEST_UNIT_LOADSUPPORT_H
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 #include "io/Load.h"
 #include "io/gpu/Device.h"
 

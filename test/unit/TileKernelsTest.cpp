@@ -1,9 +1,9 @@
 // The generated kernels that place tiles, emulated, against the CPU's own code.
 
-#include "io/gpu/TileKernels.h"
+#include "exec/TileKernels.h"
 #include "Support.h"
-#include "core/Library.h"
-#include "core/Tensor.h"
+#include "base/Library.h"
+#include "base/Tensor.h"
 
 #include <cstring>
 #include <numeric>

@@ -3,7 +3,7 @@
 #ifndef GNNC_TOOLS_RUN_VALUES_H
 #define GNNC_TOOLS_RUN_VALUES_H
 
-#include "core/Error.h"
+#include "base/Error.h"
 #include "gnnc/io.h"
 
 #include <charconv>

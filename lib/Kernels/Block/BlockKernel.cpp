@@ -7,7 +7,7 @@
 #include "Sweeps.h"
 #include "TileRows.h"
 
-#include "../Warp.h"
+#include "../Builder/Warp.h"
 
 #include "gnnc/Kernels/Generators.h"
 

@@ -1,6 +1,6 @@
 #include "Fragments.h"
 
-#include "../TensorCores.h"
+#include "../Builder/TensorCores.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

@@ -1,6 +1,6 @@
 #include "RowAccess.h"
 
-#include "../Warp.h"
+#include "../Builder/Warp.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 

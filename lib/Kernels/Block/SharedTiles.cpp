@@ -1,6 +1,6 @@
 #include "SharedTiles.h"
 
-#include "../TensorCores.h"
+#include "../Builder/TensorCores.h"
 
 #include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
 

@@ -1,6 +1,6 @@
 #include "TileValues.h"
 
-#include "../Math.h"
+#include "../Builder/Math.h"
 
 namespace mlir::gnn {
 

@@ -1,6 +1,6 @@
 #include "Totals.h"
 
-#include "../TensorCores.h"
+#include "../Builder/TensorCores.h"
 
 #include <map>
 #include <numeric>

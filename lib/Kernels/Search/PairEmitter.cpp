@@ -1,6 +1,6 @@
 #include "PairEmitter.h"
 
-#include "../Math.h"
+#include "../Builder/Math.h"
 #include "BytePatterns.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

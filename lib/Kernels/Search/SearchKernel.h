@@ -3,7 +3,7 @@
 #ifndef GNNC_LIB_KERNELS_SEARCH_SEARCHKERNEL_H
 #define GNNC_LIB_KERNELS_SEARCH_SEARCHKERNEL_H
 
-#include "../Word.h"
+#include "../Builder/Word.h"
 #include "PairEmitter.h"
 
 #include "gnnc/Kernels/Generators.h"

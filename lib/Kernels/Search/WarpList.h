@@ -3,7 +3,7 @@
 #ifndef GNNC_LIB_KERNELS_SEARCH_WARPLIST_H
 #define GNNC_LIB_KERNELS_SEARCH_WARPLIST_H
 
-#include "../Warp.h"
+#include "../Builder/Warp.h"
 #include "SearchKernel.h"
 
 namespace mlir::gnn {

@@ -1,6 +1,6 @@
 #include "io/arrays/Dense.h"
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 
 #include <algorithm>
 #include <cstring>

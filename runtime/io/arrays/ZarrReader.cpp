@@ -1,6 +1,6 @@
 #include "io/arrays/Zarr.h"
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 
 #include <algorithm>
 #include <cstring>

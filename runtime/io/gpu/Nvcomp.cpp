@@ -1,6 +1,6 @@
 #include "io/gpu/Nvcomp.h"
 
-#include "core/Library.h"
+#include "base/Library.h"
 #include "io/gpu/Abi.h"
 
 #include <mutex>

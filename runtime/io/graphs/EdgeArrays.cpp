@@ -1,6 +1,6 @@
 #include "io/graphs/EdgeArrays.h"
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 #include "io/Load.h"
 
 #include <algorithm>

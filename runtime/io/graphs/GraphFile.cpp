@@ -1,6 +1,6 @@
 #include "io/graphs/GraphFile.h"
 
-#include "core/Tensor.h"
+#include "base/Tensor.h"
 #include "io/Plan.h"
 #include "io/arrays/Npy.h"
 #include "io/arrays/Zarr.h"

@@ -1,0 +1,36 @@
+#ifndef GNNC_LIB_KERNELS_BUILDER_WARP_H
+#define GNNC_LIB_KERNELS_BUILDER_WARP_H
+
+#include "Word.h"
+
+namespace mlir::gnn {
+
+/// What the 32 threads of a warp do together. All of them must come to each of these.
+class Warp {
+public:
+  explicit Warp(KernelBuilder &k);
+
+  Word lane() const { return ownLane; }
+  Word number(int64_t known) const { return ownLane.like(known); }
+
+  /// A bit for each lane in which the condition holds.
+  Word ballot(Flag condition) const;
+  /// How many of the lanes in `mask` come before this one.
+  Word rankIn(Word mask) const;
+  Word broadcast(Word word, Word::Operand source) const;
+  /// The `word` of the lane before; lane 0 keeps its own.
+  Word shiftUp(Word word) const;
+  /// Waits for the other lanes, and sees what they have written.
+  void sync() const;
+
+  /// Runs `body` for the number of each lane in `mask`, which all lanes agree on, from the lowest.
+  void forEachLane(Word mask, function_ref<void(Word)> body) const;
+
+private:
+  KernelBuilder &k;
+  Word ownLane;
+};
+
+} // namespace mlir::gnn
+
+#endif

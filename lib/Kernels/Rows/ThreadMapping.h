@@ -1,0 +1,91 @@
+#ifndef GNNC_LIB_KERNELS_ROWS_THREADMAPPING_H
+#define GNNC_LIB_KERNELS_ROWS_THREADMAPPING_H
+
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+#include "gnnc/Kernels/Buffer.h"
+
+namespace mlir::gnn {
+
+/// One vector of the points that a thread holds. A piece that is not `valid` repeats a point that
+/// exists, so it may be loaded, but must be neither stored nor summed.
+struct Piece {
+  Run run;
+  Flag valid;
+
+  /// The run with `walked` as its first coordinate.
+  Run at(Index walked) const {
+    Run placed = run;
+    placed.point[0] = walked;
+    return placed;
+  }
+};
+
+/// What one thread holds of one item. A value of the body varies along at most one span of axes,
+/// and becomes one SSA value for each of that span's pieces.
+struct Holding {
+  struct Span {
+    AxisSet axes = 0;
+    /// Lane `l` holds the vectors numbered `firstVector + l`, `firstVector + l + lanes`, and so on.
+    Index firstVector;
+    SmallVector<Piece> pieces;
+  };
+  /// The last has no axes, and one piece.
+  SmallVector<Span> spans;
+
+  const Span &spanOf(AxisSet axes) const;
+  ArrayRef<Piece> piecesOf(AxisSet axes) const { return spanOf(axes).pieces; }
+  /// The width of each SSA value of something that varies along `axes`.
+  SmallVector<int64_t> widthsOf(AxisSet axes) const;
+};
+
+/// Shares out work items, crossed with all axes of a space but the first, as a schedule says.
+///
+/// A group of lanes takes one *cell* of an item: a point of the outer axes and a slice of the open
+/// ones, with the whole of each combined set.
+class ThreadMapping {
+public:
+  /// `exists` fails only where whole warps must stay together, and then `item` is another's.
+  using Body = function_ref<void(Index item, Flag exists, const Holding &)>;
+
+  ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool onGpu);
+
+  /// Whether the schedule suits the space. The cost model's always do; one written by hand may not.
+  bool isValid() const;
+
+  /// The GPU threads that one item needs.
+  int64_t threadsPerItem() const { return cells * schedule.getLanes(); }
+
+  Index batchSize(ProgramBuilder &host) const;
+
+  // Both take host values, and return the number of blocks to launch.
+
+  /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
+  /// axes. `isTiled` is 1, or 0 to take rows whole.
+  Index emitGpu(KernelBuilder &k, Index items, Index isTiled, bool batchFirst, Body body) const;
+  Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, Index rowsPerTask, Body body) const;
+
+private:
+  /// Static axes whose points are numbered by vectors along the last of them.
+  struct Span {
+    SmallVector<int64_t> axes;
+    int64_t vector = 1, units = 1;
+    bool isCombined = false;
+  };
+
+  Span span(AxisSet axes, int64_t widest, bool isCombined) const;
+  Run batchRun(KernelBuilder &k, Index batch) const;
+  void place(Run &run, const Span &axes, Index unit) const;
+  Holding hold(Run batch, Index cell, Index lane) const;
+
+  Shape space;
+  ScheduleAttr schedule;
+  bool onGpu, hasProducts;
+  size_t batchAxes;
+  Span outer, open;
+  SmallVector<Span> combined;
+  int64_t slices, cells;
+};
+
+} // namespace mlir::gnn
+
+#endif
