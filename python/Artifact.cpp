@@ -10,7 +10,7 @@
 namespace gnnc::python {
 namespace {
 
-// These tuples are the classes of gnnc/_entry.py.
+// These tuples are the classes of gnnc/_runtime/entry.py.
 using Extents = std::vector<int64_t>;
 using Value = std::tuple<std::string, int, int, int, Extents, bool, uint32_t, int64_t,
                          std::vector<uint32_t>, std::string, std::string>;

@@ -8,7 +8,7 @@ conventions:
 - `dropout` is a probability, or None outside training. NumPy callers pass a `key` with it.
 """
 
-from gnnc._formulas import rgcn
+from gnnc._ops.formulas import rgcn
 
 from .aggregation import PowerMean, Softmax
 from .attention import gat, gatv2, transformer

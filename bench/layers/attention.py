@@ -5,7 +5,7 @@ edges of `g.add_self_loops(replace=True)`.
 """
 
 import gnnc
-from gnnc._formulas import Array, Features, Graph, ends, plus
+from gnnc._ops.formulas import Array, Features, Graph, ends, plus
 
 from .aggregation import aggregate
 from .common import Network, dropped, edge_features, joined, term

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import gnnc
-from gnnc._formulas import Array, Graph, plus
+from gnnc._ops.formulas import Array, Graph, plus
 
 Network = Callable[[Array], Array]
 

@@ -3,7 +3,7 @@
 import math
 
 import gnnc
-from gnnc._formulas import Array, Features, Graph, ends, plus
+from gnnc._ops.formulas import Array, Features, Graph, ends, plus
 
 from .aggregation import Aggregation, aggregate
 from .common import Network, edge_features, joined, term, through

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from gnnc._formulas import Array, Features, Graph, ends
+from gnnc._ops.formulas import Array, Features, Graph, ends
 from torch_geometric import nn as pyg
 from torch_geometric.nn.models.schnet import CFConv
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import gnnc
-from gnnc._formulas import Array, Graph, inverse, loop_weights, plus
+from gnnc._ops.formulas import Array, Graph, inverse, loop_weights, plus
 
 from .common import Network, dropped, weighted
 

@@ -1,4 +1,4 @@
-// The runtime's checks that do not wait. gnnc/_doubts.py says what a doubt is.
+// The runtime's checks that do not wait. gnnc/_runtime/doubts.py says what a doubt is.
 
 #ifndef GNNC_PYTHON_CALL_DOUBTS_H
 #define GNNC_PYTHON_CALL_DOUBTS_H

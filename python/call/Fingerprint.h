@@ -1,4 +1,4 @@
-// A quick stand-in for `gnnc._arguments.Arguments`, in the common case of real arrays.
+// A quick stand-in for `gnnc._jit.arguments.Arguments`, in the common case of real arrays.
 
 #ifndef GNNC_PYTHON_CALL_FINGERPRINT_H
 #define GNNC_PYTHON_CALL_FINGERPRINT_H

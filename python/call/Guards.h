@@ -7,7 +7,7 @@
 
 namespace gnnc::python {
 
-/// Made by `gnnc._watch.Watch`, which defines the ways and the tests.
+/// Made by `gnnc._jit.watch.Watch`, which defines the ways and the tests.
 class Guards {
 public:
   explicit Guards(py::tuple description);

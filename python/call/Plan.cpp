@@ -20,7 +20,7 @@ struct Implied {
 /// A fixed size, or -1 - i for size number i.
 using Pattern = std::vector<int64_t>;
 
-/// As `gnnc._tree.unflatten`.
+/// As `gnnc._base.pytrees.unflatten`.
 template <typename NextLeaf>
 py::object unflatten(py::handle structure, NextLeaf &nextLeaf) {
   if (structure.is_none())

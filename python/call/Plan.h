@@ -1,4 +1,4 @@
-// A warm call, from its arguments to its results. `gnnc._plans` says what a plan holds.
+// A warm call, from its arguments to its results. `gnnc._jit.plans` says what a plan holds.
 
 #ifndef GNNC_PYTHON_CALL_PLAN_H
 #define GNNC_PYTHON_CALL_PLAN_H

@@ -1,4 +1,4 @@
-// `gnnc._call.run` for real tensors and NumPy arrays.
+// `gnnc._runtime.call.run` for real tensors and NumPy arrays.
 
 #ifndef GNNC_PYTHON_CALL_RUNNER_H
 #define GNNC_PYTHON_CALL_RUNNER_H

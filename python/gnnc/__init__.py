@@ -3,11 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._agg_simple import agg_simple, is_gnn_agg_simple_available
-from ._checkpoint import checkpoint
-from ._cuda_function import cuda_function
-from ._doubts import check
-from ._functions import (
+from . import _cupy, _jax, _old_pickles, _torch  # noqa: F401  (they register themselves)
+from ._base.public_names import publish as _publish
+from ._graph.csc import CscGraph
+from ._graph.snapshots import Snapshots
+from ._jit.function import JitFunction, jit
+from ._load.artifact import Artifact, load
+from ._ops.agg_simple import agg_simple, is_gnn_agg_simple_available
+from ._ops.checkpoint import checkpoint
+from ._ops.cuda_function import CudaFunction as CudaFunction
+from ._ops.cuda_function import cuda_function
+from ._ops.functions import (
     abs,
     arange,
     argmax,
@@ -70,15 +76,12 @@ from ._functions import (
     zeros,
     zeros_like,
 )
-from ._grad import grad, value_and_grad
-from ._graph import CscGraph
-from ._jit import JitFunction, jit
-from ._load import Artifact, load
-from ._program import Stats, stats
-from ._scan import scan
+from ._ops.grad import grad, value_and_grad
+from ._ops.scan import scan
+from ._runtime.doubts import check
+from ._runtime.programs import Stats, stats
+from ._runtime.threads import get_num_threads, set_num_threads
 from ._search.point_graphs import knn_graph, radius_graph
-from ._snapshots import Snapshots
-from ._threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -165,6 +168,8 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_publish(__name__, [*__all__, "CudaFunction"])  # pickles name the last too
 
 if TYPE_CHECKING:
     from . import cagra as cagra

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ._doctor import examine
+from ._cli.doctor import examine
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m gnnc")

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from ._backends import NUMPY, Backend, backend_of
-from ._progress import Progress, reporting
+from ._base.progress import Progress, reporting
+from ._base.public_names import publish as _publish
+from ._runtime.backend import NUMPY, Backend, backend_of
 from ._search import building, cuvs_files, files, hnswlib_files, searching, updates
 from ._search.arrays import as_real_array, like, making_lasting_arrays, on_host, refuse_inside_jit
 from ._search.index import Index
@@ -188,3 +189,6 @@ def to_hnswlib(filename: Path, index: Index) -> None:
     refuse_inside_jit("cagra.to_hnswlib")
     _require(index, Index, "index")
     hnswlib_files.write(filename, index._contents)
+
+
+_publish(__name__, __all__)

@@ -2,23 +2,15 @@
 
 from typing import Any
 
-from ._backends import backend_of
-from ._cuda_function import CudaFunction, cuda_function
+from ._base.public_names import publish as _publish
+from ._ops.cuda_function import CudaFunction, cuda_function
+from ._runtime.backend import backend_of
 from ._search.arrays import as_real_array, dtype_of
+from ._search.filter import Filter
 from ._search.space import Condition
-from ._trace.value import Traced
+from ._trace.arrays.value import Traced
 
 __all__ = ["Filter", "from_bitset", "from_cuda", "no_filter"]
-
-
-class Filter:
-    """What the functions of this module return. It reads its arrays anew at each search."""
-
-    _traced_attributes = ("_condition",)
-
-    def __init__(self, condition: Condition | None, ids_in_a_row: int = 0) -> None:
-        self._condition = condition
-        self._ids_in_a_row = ids_in_a_row
 
 
 def no_filter() -> Filter:
@@ -56,3 +48,6 @@ def from_cuda(source: str, *arrays: Any, name: str | None = None) -> Filter:
         for number, array in enumerate(arrays)
     ]
     return Filter(Condition(_by_cuda, (cuda_function(source, name), *given)))
+
+
+_publish(__name__, __all__)

@@ -1,5 +1,6 @@
 """Loads arrays and graphs, checked, to the host or a GPU, and stores them."""
 
+from ._base.public_names import publish as _publish
 from ._errors import FormatError
 from ._io.arrays import ArrayFile, read
 from ._io.graphs import GraphData, read_graph
@@ -16,3 +17,6 @@ __all__ = [
     "read_graph",
     "write",
 ]
+
+
+_publish(__name__, __all__)

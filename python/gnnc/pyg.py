@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch_geometric.nn import MessagePassing
 
+from ._base.public_names import publish as _publish
 from ._pyg import layer as _layer
+from ._pyg.layer import blank as blank_layer  # noqa: F401
 from ._pyg.models import is_ready_made as _is_ready_made
 
 __all__ = ["accelerate", "explain"]
@@ -40,3 +42,6 @@ def explain(model: torch.nn.Module) -> str:
         for name, layer in _layers_of(model)
     ]
     return "\n".join(lines) or "the model has no MessagePassing layer"
+
+
+_publish(__name__, [*__all__, "blank_layer"])  # pickles name the last too

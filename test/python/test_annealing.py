@@ -13,7 +13,7 @@ import pytest
 import torch
 from cell_support import INPUTS, graph_of, make_cell, random_array, random_edges
 from dense_cells import step as dense_step
-from gnnc import _jit
+from gnnc._jit import function as _jit
 from gnnc._pyg import compiled
 from pyg_support import EDGES, WIDTH, X, twins
 from torch.nn import functional

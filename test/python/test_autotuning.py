@@ -4,7 +4,8 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _autotuning, _program
+from gnnc._runtime import autotuning
+from gnnc._runtime import programs as _program
 from support import assert_matches_reference, awkward_edges, values
 
 
@@ -39,10 +40,10 @@ def test_every_candidate_is_right(monkeypatch, g):
             repeat(program, 1)
         return 0
 
-    backend = type(gnnc._backends.backend_of(x))
+    backend = type(gnnc._runtime.backend.backend_of(x))
     launch = backend._launch
     monkeypatch.setattr(backend, "_launch", lambda *args: y.append(launch(*args)) or y[-1])
-    monkeypatch.setattr(_autotuning, "_fastest", first_of_the_right)
+    monkeypatch.setattr(autotuning, "_fastest", first_of_the_right)
     g.prepare()
     gnnc.jit(lambda g, x: g.sum(g.src(x)), target="simt")(g, x)
     assert len(y) > len(candidates) > 10
@@ -62,7 +63,7 @@ def test_the_winner_is_used_and_remembered(monkeypatch, g):
         function(graph, x)
         return re.search(r"unroll \d+", function.explain(graph, x))[0]
 
-    monkeypatch.setattr(_autotuning, "_fastest", last)
+    monkeypatch.setattr(autotuning, "_fastest", last)
     assert schedule_of(g, torch.ones(37, 64)) == "unroll 16"
     searches.clear()
     _program._executables.clear()
@@ -78,9 +79,9 @@ def test_the_winner_is_used_and_remembered(monkeypatch, g):
 
 
 def test_the_faster_program_wins_unless_it_is_a_toss_up(monkeypatch):
-    monkeypatch.setattr(_autotuning, "_seconds", lambda repeat, program, count: program)
-    assert _autotuning._fastest(lambda program, count: None, [1.0, 0.99, 1.5]) == 0
-    assert _autotuning._fastest(lambda program, count: None, [1.0, 0.99, 0.9]) == 2
+    monkeypatch.setattr(autotuning, "_seconds", lambda repeat, program, count: program)
+    assert autotuning._fastest(lambda program, count: None, [1.0, 0.99, 1.5]) == 0
+    assert autotuning._fastest(lambda program, count: None, [1.0, 0.99, 0.9]) == 2
 
 
 @pytest.mark.parametrize(

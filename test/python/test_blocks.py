@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from gnnc import _native, _program
+from gnnc import _native
+from gnnc._runtime import programs as _program
 from support import (
     LAYOUTS,
     assert_close,

@@ -20,7 +20,8 @@ from cell_support import (
     random_state,
     random_weights,
 )
-from gnnc import _spectrum, nn
+from gnnc import nn
+from gnnc._torch import spectrum
 from support import assert_close
 
 EDGES = random_edges()
@@ -98,8 +99,8 @@ def test_the_largest_eigenvalue(edges, nodes, device):
 
 @pytest.fixture
 def solved(monkeypatch):
-    calls, solve = [], _spectrum._solve
-    monkeypatch.setattr(_spectrum, "_solve", lambda *given: calls.append(0) or solve(*given))
+    calls, solve = [], spectrum._solve
+    monkeypatch.setattr(spectrum, "_solve", lambda *given: calls.append(0) or solve(*given))
     return calls
 
 

@@ -4,7 +4,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc._program import Part
+from gnnc._runtime.programs import Part
 from support import awkward_edges, device_of, results_and_gradients, values
 
 

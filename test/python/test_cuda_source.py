@@ -4,8 +4,9 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _native, _program, cagra, filters
-from gnnc._backends.base import add_nvidia_folders
+from gnnc import _native, cagra, filters
+from gnnc._base.nvidia import add_nvidia_folders
+from gnnc._runtime import programs
 from search_support import build, clustered, recall, search_on
 from support import awkward_edges, tf32_allowed
 
@@ -57,7 +58,7 @@ def linked(function, *args, tf32=False):
     source = gnnc.jit(function).mlir(*args, stage="traced")
     if tf32:
         source = source.replace(") {\n", ") attributes {gnn.tf32} {\n", 1)
-    return _native.Artifact(_program._request(source, "sm_90").compile()).link(90)
+    return _native.Artifact(programs._request(source, "sm_90").compile()).link(90)
 
 
 def filtered(source=FILTER):

@@ -10,7 +10,7 @@ import gnnc
 import numpy as np
 import pytest
 from gnnc import _native, cagra
-from gnnc._atomic import replacing
+from gnnc._base.atomic_files import replacing
 
 ENTRY = bytes(100_000)  # Ten of these fit a mebibyte.
 PROGRAM = Path(__file__).parents[1] / "formats" / "scaled-sum.mlir"
@@ -79,8 +79,8 @@ for number in range(200):
 
 def leave_a_draft(folder):
     script = f"""
-import os, gnnc._atomic
-with gnnc._atomic.replacing("{folder}/killed") as file:
+import os, gnnc._base.atomic_files
+with gnnc._base.atomic_files.replacing("{folder}/killed") as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), 9)
 """

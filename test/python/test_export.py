@@ -14,7 +14,8 @@ import pytest
 import scipy.io
 import scipy.sparse
 import torch
-from gnnc import _native, _tree
+from gnnc import _native
+from gnnc._base import pytrees
 from support import awkward_edges, sorted_graph, values
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ def run_with_tool(artifact, arguments, results, device="cpu"):
 
 
 def assert_same(found, expected):
-    found, expected = _tree.leaves_of(found), _tree.leaves_of(expected)
+    found, expected = pytrees.leaves_of(found), pytrees.leaves_of(expected)
     assert len(found) == len(expected)
     for a, b in zip(found, expected, strict=True):
         torch.testing.assert_close(torch.as_tensor(a).cpu(), b.cpu(), rtol=0, atol=0)
@@ -109,7 +110,7 @@ def test_an_export_repeats_the_function_at_other_sizes(function, device, tmp_pat
     loaded(*sample(40, device, hub=5000, seed=2))  # whose checks the next call reuses
     assert_same(loaded(*arguments), expected)
     assert gnnc.stats().compilations == before
-    count = len(_tree.leaves_of(expected))
+    count = len(pytrees.leaves_of(expected))
     assert_same(run_with_tool(path, arguments, count, device), expected)
 
 

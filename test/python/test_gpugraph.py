@@ -10,9 +10,9 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _program
-from gnnc._backends import backend_of
-from gnnc._dag.bindings import Bindings
+from gnnc._load.bindings import Bindings
+from gnnc._runtime import programs
+from gnnc._runtime.backend import backend_of
 from gpugraph_programs import ARITH, PORT_UNITS, RandomProgram, port
 from support import awkward_edges, device_of, results_and_gradients
 
@@ -24,7 +24,7 @@ def machine(target):
 
 
 def run(source, target, inputs, **sizes):
-    executable = _program.load(source, machine(target), "main", False)
+    executable = programs.load(source, machine(target), "main", False)
     placed = [x if isinstance(x, float) else torch.tensor(x).to(device_of(target)) for x in inputs]
     backend = backend_of(torch.empty(0, device=device_of(target)))
     outputs = backend.run(executable, [sizes[name] for name in executable.size_names], placed)
@@ -110,7 +110,7 @@ class Unrolled:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_does_what_its_steps_would_one_by_one(seed, target):
     program = RandomProgram(seed, on_gpu=target != "cpu")
-    planned = _program.text_after("gpugraph", program.source, machine(target))
+    planned = programs.text_after("gpugraph", program.source, machine(target))
     assert "gpugraph.alloc" not in planned
     for source, n, m in [(program.source, 1, 70), (program.source, 45, 2), (planned, 2, 5)]:
         sizes = {"n": n, "m": m}
@@ -123,7 +123,7 @@ def test_a_random_program_does_what_its_steps_would_one_by_one(seed, target):
 
 
 def test_the_check_of_unordered_steps_finds_a_missing_edge():
-    planned = _program.text_after("gpugraph", RandomProgram(0, on_gpu=True).source, "simt")
+    planned = programs.text_after("gpugraph", RandomProgram(0, on_gpu=True).source, "simt")
     with pytest.raises(AssertionError):
         Unrolled(re.sub(r"after\(.*?\)", "", planned), "main", lambda _: 3).count_unordered_pairs()
 
@@ -193,7 +193,7 @@ def test_host_calls_and_events_keep_their_places(target):
         seen.append((words[1], ctypes.c_int32.from_address(words[0]).value))
 
     bindings = Bindings({"log": log, "start": start, "end": end})
-    bindings.apply(_program.load(source, target, "main", False).native, -1)
+    bindings.apply(programs.load(source, target, "main", False).native, -1)
     run(source, target, [np.int32([7, 8, 9])], n=3)
     assert seen == [(0, 7), (1, 8), (2, 9)]
     assert start.elapsed_time(end) > 0
@@ -253,7 +253,7 @@ REVERSE = """module @gpu_kernels {
 
 
 def test_shared_memory_reaches_ptx():
-    ptx = _program.text_after("assembly", program("") + REVERSE, "sm_80")
+    ptx = programs.text_after("assembly", program("") + REVERSE, "sm_80")
     assert ".entry reverse" in ptx
     assert re.search(r"st\.shared.*bar\.sync.*ld\.shared", ptx, re.DOTALL)
 
@@ -294,7 +294,7 @@ def test_twenty_thousand_steps_keep_only_the_edges_that_they_need():
             f"gpugraph.copy %x to %t{i} bytes %bytes",
             f"gpugraph.copy %t{i} to %y bytes %bytes",
         ]
-    planned = _program.text_after("gpugraph", program("\n".join(steps)), "simt")
+    planned = programs.text_after("gpugraph", program("\n".join(steps)), "simt")
     assert len(re.findall(r"after\(%\w+\)", planned)) == 19_999
     assert planned.count("gpugraph.view") == 1
 
@@ -307,7 +307,7 @@ def test_children_that_multiply_are_refused_before_they_are_inlined():
         )
         source += f"gpugraph.graph @g{level} reads() writes() {{ {body * 100} }}"
     with pytest.raises(ValueError, match="more than 65536 steps"):
-        _program.text_after("gpugraph", source, "cpu")
+        programs.text_after("gpugraph", source, "cpu")
 
 
 def with_kernel(body, on_gpu=True, name="k", beside="", attributes=""):
@@ -357,7 +357,7 @@ REFUSED = [
 @pytest.mark.parametrize(("machine", "source", "message"), REFUSED, ids=[r[2] for r in REFUSED])
 def test_what_a_target_cannot_run_is_refused(machine, source, message):
     with pytest.raises(ValueError, match=f"error: .*{message}"):
-        _program.load(source, machine, "main", False)
+        programs.load(source, machine, "main", False)
 
 
 def two_layers(g, x, w1, a, w2):
@@ -378,20 +378,20 @@ def layer_arguments():
 @pytest.fixture
 def sources(monkeypatch):
     """Those that gnnc compiles."""
-    seen, request = [], _program._request
-    monkeypatch.setattr(_program, "_request", lambda s, *rest: seen.append(s) or request(s, *rest))
+    seen, request = [], programs._request
+    monkeypatch.setattr(programs, "_request", lambda s, *rest: seen.append(s) or request(s, *rest))
     return seen
 
 
 def test_the_printed_stage_compiles_to_the_same_results(target, monkeypatch):
     expected = results_and_gradients(two_layers, target, layer_arguments())
-    load, printed = _program.load, []
+    load, printed = programs.load, []
 
     def load_printed(source, target, *rest):
-        printed.append(_program.text_after("gpugraph", source, target))
+        printed.append(programs.text_after("gpugraph", source, target))
         return load(printed[-1], target, *rest)
 
-    monkeypatch.setattr(_program, "load", load_printed)
+    monkeypatch.setattr(programs, "load", load_printed)
     actual = results_and_gradients(two_layers, target, layer_arguments())
     assert printed
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
@@ -399,7 +399,7 @@ def test_the_printed_stage_compiles_to_the_same_results(target, monkeypatch):
 
 def test_a_backward_overlaps_its_products_without_a_race(sources):
     results_and_gradients(two_layers, "cpu", layer_arguments())
-    planned = _program.text_after("gpugraph", sources[-1], "sm_90")
+    planned = programs.text_after("gpugraph", sources[-1], "sm_90")
     backward = Unrolled(planned, "two_layers_backward", lambda _: 100)
     assert backward.count_unordered_pairs() > 0
     assert planned.count("gpugraph.matmul") > 4
@@ -410,7 +410,7 @@ def test_steps_name_the_line_that_they_came_from(sources):
     line = two_layers.__code__.co_firstlineno
     with torch.no_grad():
         gnnc.jit(two_layers)(*layer_arguments())
-    steps = "\n".join(_program.load(sources[-1], "sm_90", "two_layers", False).steps)
+    steps = "\n".join(programs.load(sources[-1], "sm_90", "two_layers", False).steps)
     assert f"matrix product, from test_gpugraph.py:{line + 1}\n" in steps
     walks = re.findall(r"gnn_two_layers_L(\d+)_\d+_walk", steps)
     assert walks == [str(line + 4), str(line + 5)]

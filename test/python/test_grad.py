@@ -7,7 +7,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc._jit import JitFunction
+from gnnc._jit.function import JitFunction
 from support import awkward_edges, device_of
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
@@ -174,7 +174,7 @@ def test_third_derivatives_match_torch(any_target, formula):
 
 
 def test_only_the_wanted_gradients_are_computed(monkeypatch):
-    from gnnc._compilation import Compilation
+    from gnnc._jit.compilation import Compilation
 
     asked, pullback = [], Compilation.pullback
     monkeypatch.setattr(Compilation, "pullback", lambda *a: asked.append(a[2]) or pullback(*a))

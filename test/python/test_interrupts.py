@@ -13,8 +13,9 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _native, _program
-from gnnc._backends.base import add_nvidia_folders
+from gnnc import _native
+from gnnc._base.nvidia import add_nvidia_folders
+from gnnc._runtime import programs
 
 # Each piece of work here would take many times as long, so this is no test of speed.
 PATIENCE = 5
@@ -107,7 +108,7 @@ def deep_program(layers):
 def test_a_compilation_stops_and_the_process_ends_cleanly(target):
     script = f"""
 import os, signal, sys, threading, time, gnnc, numpy as np
-request = gnnc._program._request(sys.stdin.read(), "{target}")
+request = gnnc._runtime.programs._request(sys.stdin.read(), "{target}")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 start = time.monotonic()
@@ -125,7 +126,7 @@ except KeyboardInterrupt:
 def test_linking_stops(tmp_path, monkeypatch):
     monkeypatch.setenv("GNNC_CACHE_DIR", str(tmp_path))
     add_nvidia_folders()
-    artifact = _native.Artifact(_program._request(deep_program(12), "sm_90").compile())
+    artifact = _native.Artifact(programs._request(deep_program(12), "sm_90").compile())
     assert_stopped(lambda: artifact.link(90), after=0.02)
     linked_so_far = gnnc.stats().links
     assert artifact.link(90).startswith(b"\x7fELF")

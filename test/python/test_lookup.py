@@ -7,7 +7,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _lookups
+from gnnc._graph import lookups
 from support import assert_close, awkward_edges, device_of, results_and_gradients, values
 from torch.utils import _pytree
 
@@ -22,7 +22,7 @@ def any_target(request):
 @pytest.fixture(params=["contents", "versions"])
 def _either_test_of_edits(request, monkeypatch):
     if request.param == "versions":  # as on a GPU
-        monkeypatch.setattr(_lookups, "CPU", None)
+        monkeypatch.setattr(lookups, "CPU", None)
 
 
 def assert_as_in_torch(function, target, *arguments, plain=None):
@@ -128,19 +128,19 @@ def test_an_edit_that_torch_does_not_count_is_seen_on_the_host():
 
 @pytest.mark.usefixtures("_either_test_of_edits")
 def test_lookups_are_kept_as_long_as_their_indices(device, monkeypatch):
-    checks, checked = [], _lookups.checked
-    monkeypatch.setattr(_lookups, "checked", lambda *a: checks.append(1) or checked(*a))
+    checks, checked = [], lookups.checked
+    monkeypatch.setattr(lookups, "checked", lambda *a: checks.append(1) or checked(*a))
     table, pairs = torch.ones(4, device=device), torch.tensor([[0, 1], [2, 3]], device=device)
     staged = gnnc.jit(lambda table, pairs: table[pairs[1] - 1])
     gc.collect()
-    kept = len(_lookups._kept)
+    kept = len(lookups._kept)
     for _ in range(3):
         TAKE(table, pairs[0])
         staged(table, pairs)
     assert len(checks) == 2
     del pairs
     gc.collect()
-    assert len(_lookups._kept) == kept
+    assert len(lookups._kept) == kept
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])

@@ -9,7 +9,7 @@ import random
 import pytest
 import random_cells
 import random_programs
-from gnnc._trace import trace
+from gnnc._trace.record import tracer
 
 SEEDS = range(*map(int, os.environ.get("GNNC_TEST_SEEDS", "16").split(":")))
 
@@ -25,7 +25,7 @@ def _random_blocks(monkeypatch, seed):
             blocks.append(object())
         return list(blocks)
 
-    monkeypatch.setattr(trace, "open_blocks", open_blocks)
+    monkeypatch.setattr(tracer, "open_blocks", open_blocks)
 
 
 # A run must not part a call of `grad` from its variables, which no real block can do.

@@ -71,7 +71,7 @@ def test_results_and_gradients_for_any_counts_with_one_compilation(target):
     for edges in (hubs, [EDGES[1], EDGES[2][:, :2]]):
         assert_matches_loop(diffusion, target, *problem(edges))
     assert gnnc.stats().compilations == compilations
-    assert len(snapshots_of(hubs)._oriented_part(gnnc._program.Part.SPLITS, False)) > 0
+    assert len(snapshots_of(hubs)._oriented_part(gnnc._runtime.programs.Part.SPLITS, False)) > 0
 
 
 def test_the_reference_runs_in_reverse_to_second_order():
@@ -193,7 +193,7 @@ def test_calls_that_differ_only_in_where_the_snapshots_end(device, monkeypatch):
     function = gnnc.jit(functools.partial(averaged, gnnc))
     function(cuts[0], weight, h)
     monkeypatch.setattr(gnnc.JitFunction, "_call", None)
-    monkeypatch.setattr(gnnc._backends.Backend, "run", None)
+    monkeypatch.setattr(gnnc._runtime.backend.Backend, "run", None)
     for snapshots in cuts * 3:
         expected = expected_of(averaged, snapshots, weight, h)
         assert_close(function(snapshots, weight, h).cpu(), expected)

@@ -7,7 +7,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from gnnc import _doctor, _versions
+from gnnc._base import versions
+from gnnc._cli import doctor
 
 
 def python(*arguments, **environment):
@@ -41,9 +42,9 @@ def test_an_older_torch_is_told_which_release_is_needed():
 
 def test_the_oldest_releases_are_those_of_the_extras():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    for package, oldest in _versions._OLDEST.items():
+    for package, oldest in versions._OLDEST.items():
         assert project["optional-dependencies"][package] == [f"{package}>={oldest}"]
-    assert _versions.too_old("torch", "2.10.0a0+git12") is None
+    assert versions.too_old("torch", "2.10.0a0+git12") is None
 
 
 def test_the_doctor_notices_a_pyg_that_does_not_fit_its_torch(tmp_path):
@@ -58,8 +59,8 @@ def test_the_doctor_notices_a_pyg_that_does_not_fit_its_torch(tmp_path):
 
 @pytest.mark.parametrize(("nvrtc", "fits"), [((13, 0), True), ((13, 1), True), ((13, 2), False)])
 def test_the_doctor_notices_an_nvrtc_newer_than_nvjitlink(nvrtc, fits, monkeypatch):
-    monkeypatch.setattr(_doctor, "_release", lambda name, _: nvrtc if "nvrtc" in name else (13, 1))
-    misfit = _doctor._linker_misfit()
+    monkeypatch.setattr(doctor, "_release", lambda name, _: nvrtc if "nvrtc" in name else (13, 1))
+    misfit = doctor._linker_misfit()
     assert misfit is None if fits else "nvidia-cuda-nvrtc==13.1.*" in misfit
 
 
@@ -69,7 +70,7 @@ import pathlib, re, sys, gnnc, numpy as np
 twice = gnnc.cuda_function("__device__ float twice(float x) { return 2 * x; }")
 path = pathlib.Path(sys.argv[1], "f")
 gnnc.jit(lambda x: twice(x)).export(path, np.ones(4, "float32"), targets="sm_90")
-gnnc._backends.base.add_nvidia_folders()
+gnnc._base.nvidia.add_nvidia_folders()
 gnnc._native.Artifact(path.read_bytes()).link(90)
 files = set(re.findall(r"(/\S+)/(libnvrtc[-\w]*)\.so", open("/proc/self/maps").read()))
 print(len({folder for folder, _ in files}), sorted(name for _, name in files))

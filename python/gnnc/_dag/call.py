@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, cast
 
-from .. import _doubts, _native
-from .._backends import NUMPY, Array, Backend, export_like
-from .._backends.base import owner_of
-from .._call import run
-from .._entry import Entry, Origin
-from .._imported import imported_torch
-from .._jit import JitFunction
-from .._load import Artifact
-from .._method import JitMethod
-from .._program import Executable, Part
-from .._trace.dims import Dim
-from .._trace.trace import RandomKey, SizeHolder, Tracer
+from .. import _native
+from .._arrays.exchange import export_like
+from .._arrays.library import Array
+from .._base.imported import imported_torch
+from .._jit.function import JitFunction
+from .._jit.method import JitMethod
+from .._load.artifact import Artifact
+from .._runtime import doubts as _doubts
+from .._runtime.backend import NUMPY, Backend, backend_of
+from .._runtime.call import run
+from .._runtime.entry import Entry, Origin
+from .._runtime.programs import Executable, Part
+from .._trace.record.dims import Dim
+from .._trace.record.tracer import RandomKey, SizeHolder, Tracer
 from .memory import Memory
 from .operations import Operation
 
@@ -70,7 +72,7 @@ class _Planner:
         if isinstance(value, (int, float)):
             return float(value)
         self.memories.append(Memory(value, name, is_written))
-        return owner_of(value).view(value)
+        return backend_of(value).view(value)
 
 
 # What the host makes before each call would be stale at a DAG's second launch.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import _native
-from .._backends import Array
-from .._drawing import Drawing
-from . import callbacks
-from .devices import device_number, label_of
+from .._arrays.devices import device_number, label_of
+from .._arrays.library import Array
+from .._runtime import callbacks
+from .._runtime.drawing import Drawing
 from .loans import Loan, release_finished
 from .memory import memory_of
 from .operations import Operation, bounded, expect, params_for

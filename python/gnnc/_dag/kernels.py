@@ -1,16 +1,12 @@
-"""Kernels and events."""
+"""`Kernel`."""
 
 from typing import Any
 
 from .. import _native
-from .._backends.base import CPU, add_nvidia_folders
-from .callbacks import address_of
-from .devices import device_number, label_of
+from .._arrays.devices import CPU, device_number, label_of
+from .._base.nvidia import add_nvidia_folders
+from .._runtime.callbacks import address_of, c_string
 from .memory import Symbol
-
-
-def c_string(text: str) -> bytes:
-    return text.replace("\0", "\ufffd").encode(errors="replace")
 
 
 class Kernel:
@@ -61,24 +57,3 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} on {self.device}>"
-
-
-class Event:
-    """A point in time, for `Record` and `Wait`."""
-
-    def __init__(self, device: Any = "cpu") -> None:
-        self._device = device_number(device)
-        self._native = _native.Event(self._device)
-
-    @property
-    def device(self) -> str:
-        return label_of(self._device)
-
-    @property
-    def handle(self) -> int:
-        """The address of its CUevent, or 0 on the CPU."""
-        return self._native.handle()
-
-    def elapsed_time(self, end: "Event") -> float:
-        """Waits for both events, and gives the milliseconds from this one to `end`."""
-        return self._native.elapsed(end._native)

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _native
-from .._backends.base import CPU
-from .._imported import imported_torch
-from .devices import current_stream, stream_handle
+from .._arrays.devices import CPU, current_stream, stream_handle
+from .._base.imported import imported_torch
 from .operations import Operation
 
 # By the mark that their stream has yet to pass.

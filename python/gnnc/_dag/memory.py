@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend, backend_of, import_array, is_torch
-from .._backends.base import CPU
-from .devices import label_of
+from .._arrays.devices import CPU, label_of
+from .._arrays.exchange import import_array, is_torch
+from .._arrays.library import Array
+from .._runtime.backend import Backend, backend_of
 
 _C_VALUES = (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._Pointer)
 

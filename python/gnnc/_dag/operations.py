@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._backends import Array, is_torch
-from .._backends.base import CPU
-from .._imported import imported_torch
-from . import callbacks
-from .devices import label_of
-from .kernels import Event, Kernel, c_string
+from .._arrays.devices import CPU, label_of
+from .._arrays.exchange import is_torch
+from .._arrays.library import Array
+from .._base.imported import imported_torch
+from .._runtime import callbacks
+from .._runtime.callbacks import c_string
+from .._runtime.events import Event
+from .kernels import Kernel
 from .memory import Memory, Symbol, memory_of, packed
 
 # In the order of gnnc_node_kind_t.

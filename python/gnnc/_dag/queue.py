@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from .. import _native
-from . import callbacks
+from .._arrays.devices import device_number, label_of
+from .._runtime import callbacks
 from .call import Call
-from .devices import device_number, label_of
 from .graphs import Dag, Node
 from .loans import Loan, release_finished
 from .operations import Operation, params_for

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from .._backends import backend_of
-from .._graph import CscGraph, _count, _index_array
+from .._graph.csc import CscGraph, _count, _index_array
+from .._runtime.backend import backend_of
 from .._search.arrays import moved
 from .part import Edges, Nodes, Part
 from .routes import Boundary

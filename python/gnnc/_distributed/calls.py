@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from .. import _tree
-from .._jit import JitFunction
-from .._method import JitMethod
+from .._base import pytrees
+from .._jit.function import JitFunction
+from .._jit.method import JitMethod
+from .._jit.specialization import Specialization
 from .._torch import autograd
-from .._trace.program import Node
-from .._trace.specialization import Specialization
+from .._trace.record.program import Node
 from .building import as_tensor
 from .layout import Layout
 from .part import Part
@@ -24,7 +24,7 @@ _splits: "weakref.WeakKeyDictionary[Specialization, Split]" = weakref.WeakKeyDic
 def _parts_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
     leaves: list[tuple[str, Any]] = []
     for name, tree in (*enumerate(args), *kwargs.items()):
-        _tree.flatten(tree, f"argument {name}", leaves)
+        pytrees.flatten(tree, f"argument {name}", leaves)
     return [leaf._part for _, leaf in leaves if isinstance(leaf, Partition)]
 
 
@@ -37,7 +37,7 @@ class _Call:
         divisions = {(p.nodes.team.group, p.nodes.ownership) for p in _parts_in(args, kwargs)}
         if len(divisions) > 1:
             raise ValueError("the partitions in one call must have the same group and owners")
-        args, kwargs = _tree.map_leaves(
+        args, kwargs = pytrees.map_leaves(
             lambda leaf: leaf._part if isinstance(leaf, Partition) else leaf, (args, kwargs)
         )
         (trace, backend, arguments, sizes), _ = function._prepare(args, kwargs, {})

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .._locations import Location, point_at
-from .._trace.dims import Dim
-from .._trace.program import Node, Operation, needed_for, walk
-from .._trace.specialization import Specialization
-from .._trace.trace import Lookup
+from .._base.locations import Location, point_at
+from .._jit.specialization import Specialization
+from .._trace.record.dims import Dim
+from .._trace.record.program import Node, Operation, needed_for, walk
+from .._trace.record.tracer import Lookup
 from .part import Part
 
 _ACROSS_RANKS = (

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from .._backends import Array, Backend
-from .._derivations import Counts
-from .._graph import CscGraph
+from .._arrays.library import Array
+from .._graph.csc import CscGraph
+from .._graph.topology import Topology
+from .._runtime.backend import Backend
+from .._runtime.derivations import Counts
 from .._search.arrays import making_lasting_arrays
-from .._topology import Topology
 from .routes import Boundary
 from .team import Team, Tensor
 

@@ -4,11 +4,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._backends import import_array
-from .._graph import _count, _refuse_inside_jit
-from .._message_passing import MessagePassing
+from .._arrays.exchange import import_array
+from .._base.current_trace import state as _tracing
+from .._graph.csc import _count, _refuse_inside_jit
+from .._graph.message_passing import MessagePassing
 from .._search.arrays import making_lasting_arrays
-from .._tracing import state as _tracing
 from .building import as_tensor, build
 from .part import Part
 from .routes import Shuffle

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from .._graph import CscGraph
-from .._jit import jit
+from .._graph.csc import CscGraph
+from .._jit.function import jit
 from .linear import differentiably
 from .team import Team, Tensor, Traffic
 

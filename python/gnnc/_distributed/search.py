@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from .. import cagra
-from .._backends import backend_of, export_like
+from .._arrays.exchange import export_like
+from .._runtime.backend import backend_of
 from .._search.arrays import as_real_array, as_vectors, moved, refuse_inside_jit
 from .._search.params import MOST_LISTED, checked_int
 from .building import as_tensor

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._compilation import Compilation
-from .._trace.dims import Dim
-from .._trace.program import Node, Operation, Program, needed_for, quote
+from .._jit.compilation import Compilation
+from .._trace.record.dims import Dim
+from .._trace.record.program import Node, Operation, Program, needed_for, quote
 from .layout import Layout, end_of, refuse
 
 _VIEWS = ("gnn.broadcast", "gnn.reshape", "gnn.slice")

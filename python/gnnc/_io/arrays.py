@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._backends import Array, Backend, backend_of, import_array, is_torch
-from .._backends.base import CPU, add_nvidia_folders
-from .._dag.devices import device_number
-from .._dtypes import DTYPES, DType, requested
+from .._arrays.devices import CPU, device_number
+from .._arrays.exchange import import_array, is_torch
+from .._arrays.library import Array
+from .._base.dtypes import DTYPES, DType, requested
+from .._base.imported import imported_torch
+from .._base.nvidia import add_nvidia_folders
+from .._base.progress import Progress, reporting
 from .._errors import FormatError
-from .._imported import imported_torch
-from .._progress import Progress, reporting
+from .._runtime.backend import Backend, backend_of
 from . import report
 from .places import Path, backend_for, native_path
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._backends import NUMPY, Array
-from .._dtypes import DTYPES, DType, requested
+from .._arrays.library import Array
+from .._base.dtypes import DTYPES, DType, requested
+from .._base.progress import Progress
 from .._errors import FormatError
-from .._graph import CscGraph, _count
-from .._progress import Progress
+from .._graph.csc import CscGraph, _count
+from .._runtime.backend import NUMPY
 from .arrays import Loader, Options, choice, loading
 from .places import Path, backend_for, native_path
 

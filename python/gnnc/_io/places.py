@@ -5,10 +5,9 @@ import os
 import sys
 from typing import Any
 
-from .._backends import NUMPY, Backend, backend_of
-from .._backends.base import CPU
-from .._dag.devices import device_number
-from .._tracing import state as _tracing
+from .._arrays.devices import CPU, device_number
+from .._base.current_trace import state as _tracing
+from .._runtime.backend import NUMPY, Backend, backend_of
 
 Path = str | bytes | os.PathLike[str]
 
@@ -46,6 +45,6 @@ def backend_for(device: Any) -> Backend:
         raise RuntimeError("arrays on a GPU need torch or CuPy; install one of them")
     if library == "torch":
         return _torch_backend(number)
-    from .._backends.cupy import cupy_backend
+    from .._cupy.backend import cupy_backend
 
     return cupy_backend(number)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._backends import Array, backend_of, import_array, is_torch
-from .._backends.base import CPU, View
-from .._dtypes import CODES
-from .._graph import CscGraph
-from .._progress import Progress, reporting
+from .._arrays.devices import CPU
+from .._arrays.exchange import import_array, is_torch
+from .._arrays.library import Array, View
+from .._base.dtypes import CODES
+from .._base.progress import Progress, reporting
+from .._graph.csc import CscGraph
+from .._runtime.backend import backend_of
 from .graphs import GraphData
 from .places import Path, native_path
 

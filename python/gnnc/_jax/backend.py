@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backends.base import CPU, Array, Backend, View, owner_of
-from .._derivations import Counts, Size
-from .._doubts import Doubt
-from .._dtypes import DType
-from .._program import Executable
+from .._arrays.devices import CPU
+from .._arrays.library import Array, View
+from .._arrays.sizes import Size
+from .._base.dtypes import DType
+from .._runtime.backend import Backend, backend_of
+from .._runtime.derivations import Counts
+from .._runtime.doubts import Doubt
+from .._runtime.programs import Executable
 from . import ffi
 from .primitives import is_traced, narrowed
 
@@ -96,7 +99,7 @@ class JaxBackend(Backend):
         """One that JAX would narrow stays on the host."""
         if self.owns(array):
             return array
-        host = owner_of(array).to_numpy(array)
+        host = backend_of(array).to_numpy(array)
         if jax.dtypes.canonicalize_dtype(host.dtype) != host.dtype:
             return host
         return to_jax(host)

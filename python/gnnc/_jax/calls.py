@@ -14,13 +14,13 @@ import jax.numpy as jnp
 from jax.extend.core import primal_dtype_to_tangent_dtype
 from jax.interpreters import ad
 
-from .._backends import Array
-from .._call import run
-from .._compilation import Compilation
-from .._graph import CscGraph
-from .._snapshots import Snapshots
-from .._trace.preparation import Sizes
-from .._trace.program import Program
+from .._arrays.library import Array
+from .._graph.csc import CscGraph
+from .._graph.snapshots import Snapshots
+from .._jit.compilation import Compilation
+from .._jit.preparation import Sizes
+from .._runtime.call import run
+from .._trace.record.program import Program
 from . import ffi
 from .backend import backend_on
 from .graph import in_jax

@@ -6,11 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._backends import Array
-from .._graph import CscGraph
-from .._snapshots import Snapshots
-from .._trace.specialization import Specialization
-from .._traces import Call
+from .._arrays.library import Array
+from .._graph.csc import CscGraph
+from .._graph.snapshots import Snapshots
+from .._graph.topology import Topology
+from .._jit.arguments import Leaf, Static
+from .._jit.dispatch import Call
+from .._jit.specialization import Specialization
+from .._runtime.backend import Backend
 from . import calls
 from .backend import to_jax
 from .graph import in_jax
@@ -21,7 +24,7 @@ _functions: "weakref.WeakKeyDictionary[Specialization, calls.Function]" = (
 )
 
 
-def as_argument(value: Any) -> Any:
+def _as_argument(value: Any) -> Any:
     """NumPy's arrays and graphs as JAX would take them, which may be with fewer bits."""
     if isinstance(value, CscGraph):
         return in_jax(value)
@@ -30,11 +33,21 @@ def as_argument(value: Any) -> Any:
     return to_jax(value) if isinstance(value, np.ndarray) else value
 
 
-def number_kind(array: Array) -> str | None:
+def _number_kind(array: Array) -> str | None:
     """For what JAX has made of a Python number, which takes the type of the arrays it meets."""
     if array.ndim or not jax.typeof(array).weak_type or array.dtype.kind not in "if":
         return None
     return "int array" if array.dtype.kind == "i" else "float array"
+
+
+def converted(leaf: Leaf, backend: Backend) -> Leaf:
+    if isinstance(leaf.kind, (Static, str)):
+        return leaf
+    value = _as_argument(leaf.value)
+    if isinstance(value, Topology):
+        return Leaf(leaf.name, value, value._kind())
+    kind = _number_kind(value) or (backend.dtype_of(value, leaf.name), value.ndim, False)
+    return Leaf(leaf.name, value, kind)
 
 
 def run(call: Call, target: str, is_required: bool) -> list[Array]:

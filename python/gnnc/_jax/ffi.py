@@ -10,11 +10,11 @@ import numpy as np
 from jax.interpreters import ad
 
 from .. import _native
-from .._backends import Array
-from .._backends.base import CPU
-from .._derivations import DERIVATIONS, Counts, first_array_of, outputs_of
-from .._dtypes import CODES, DType, numpy_dtype
-from .._program import Executable, Part, Port
+from .._arrays.devices import CPU
+from .._arrays.library import Array
+from .._base.dtypes import CODES, DType, numpy_dtype
+from .._runtime.derivations import DERIVATIONS, Counts, first_array_of, outputs_of
+from .._runtime.programs import Executable, Part, Port
 from .primitives import Type, bind, define, from_host, narrowed, retyped
 
 _HOST_PARTS = (Part.SCALAR, Part.TABLE)

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from .._backends import Array, Backend
-from .._derivations import Counts, Size
-from .._doubts import Doubt, describe
+from .._arrays.library import Array
+from .._arrays.sizes import Size
 from .._errors import OutOfBoundsError
-from .._graph import CscGraph, _new_graph
-from .._program import Part
+from .._graph.csc import CscGraph, _new_graph
+from .._runtime.backend import Backend
+from .._runtime.derivations import Counts
+from .._runtime.doubts import Doubt, describe
+from .._runtime.programs import Part
 from .backend import at_once, jax_backend, placement
 from .padding import Padding, clamp
 from .primitives import is_traced

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import _lookups
-from .._backends import Array
-from .._graph import CscGraph, _new_graph
-from .._topology import Topology
-from .._trace.preparation import Sizes
-from .._trace.program import Program
+from .._arrays.library import Array
+from .._graph import lookups
+from .._graph.csc import CscGraph, _new_graph
+from .._graph.topology import Topology
+from .._jit.preparation import Sizes
+from .._trace.record.program import Program
 from . import calls
 from .backend import at_once, placement, to_jax
 from .primitives import is_traced
@@ -24,7 +24,7 @@ def _graph_of(ids: Array, rows: int) -> CscGraph:
     if ids.dtype == np.uint32:
         ids = jnp.minimum(ids, min(rows, 2**31 - 1)).astype(np.int32)
     if rows == 0 or not is_traced(ids):
-        return _lookups.graph_of(ids, rows)
+        return lookups.graph_of(ids, rows)
     clamped = jnp.clip(jnp.where(ids < 0, ids + rows, ids), 0, rows - 1)
     return _new_graph([jnp.array([0, len(ids)], ids.dtype), clamped], rows)
 
@@ -32,14 +32,14 @@ def _graph_of(ids: Array, rows: int) -> CscGraph:
 def lookup(
     sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: int
 ) -> CscGraph:
-    """As `_lookups.lookup`. JAX's arrays never change, but NumPy's may."""
+    """As `lookups.lookup`. JAX's arrays never change, but NumPy's may."""
 
     def make() -> CscGraph:
         return at_once(lambda: _graph_of(ids(), rows), sources)
 
     if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
         return make()
-    kept, part = _lookups.kept_for(sources), (recipe, rows, placement())
+    kept, part = lookups.kept_for(sources), (recipe, rows, placement())
     _, graph = kept.graphs.get(part, (None, None))
     return graph or kept.keep(part, None, make())
 

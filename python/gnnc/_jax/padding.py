@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from .._backends import Array
-from .._derivations import SOURCE_RANGE, Counts
-from .._doubts import Doubt
+from .._arrays.library import Array
+from .._runtime.derivations import SOURCE_RANGE, Counts
+from .._runtime.doubts import Doubt
 
 
 class Padding(NamedTuple):

@@ -15,8 +15,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from .._backends import Array
-from .._dtypes import DType, numpy_dtype
+from .._arrays.library import Array
+from .._base.dtypes import DType, numpy_dtype
 
 
 class Type(NamedTuple):

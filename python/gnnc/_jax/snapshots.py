@@ -8,10 +8,11 @@ from collections.abc import Hashable
 import jax
 import numpy as np
 
-from .._backends import NUMPY, Array
-from .._graph import CscGraph, _new_graph
-from .._program import Part
-from .._snapshots import Snapshots, _new_snapshots
+from .._arrays.library import Array
+from .._graph.csc import CscGraph, _new_graph
+from .._graph.snapshots import Snapshots, _new_snapshots
+from .._runtime.backend import NUMPY
+from .._runtime.programs import Part
 from .backend import placement, to_jax
 from .primitives import is_traced
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric import EdgeIndex
 
-from .._dtypes import DType
-from .._graph import CscGraph
+from .._base.dtypes import DType
+from .._graph.csc import CscGraph
 from .graphs import INDEX_TYPES, is_edge_list
 from .session import Refusal
 

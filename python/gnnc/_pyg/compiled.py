@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from .. import _tree
+from .._base import pytrees
 from .._errors import OutOfBoundsError
-from .._graph import CscGraph
-from .._jit import JitFunction
-from .._reach import reach
-from .._watch import Usage, Watch
+from .._graph.csc import CscGraph
+from .._jit.function import JitFunction
+from .._jit.reach import reach
+from .._jit.watch import Usage, Watch
 from . import calls, effects, graphs, hooks, session, stages, tracing
 from .calls import Call, Form
 from .session import Refusal
@@ -71,7 +71,7 @@ function = _Function(conv, None, "form")
 
 
 def _kind(call: Call) -> Hashable:
-    leaves = _tree.leaves_of(call.tensors)
+    leaves = pytrees.leaves_of(call.tensors)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
     kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]

@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import Backend
-from .._compilation import Compilation
-from .._program import Part
+from .._jit.compilation import Compilation
+from .._jit.preparation import Sizes
+from .._runtime.backend import Backend
+from .._runtime.programs import Part
 from .._torch import autograd
-from .._trace.preparation import Sizes
-from .._trace.program import Node
+from .._trace.record.program import Node
 
 _NOT_FORESEEN = (
     "an accelerated PyG layer needs this tensor for its gradient. The layer had trained without "

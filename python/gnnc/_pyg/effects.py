@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from .. import _tree
-from .._reach import is_plain
+from .._base import pytrees
+from .._jit.reach import is_plain
 from . import session, stand_ins, surroundings
 from .session import Refusal
 
@@ -80,7 +80,7 @@ class Snapshot:
                 if is_plain(value):
                     effects[Effect("constant", path, name, value)] = None
                 elif all(
-                    x is None or isinstance(x, stand_ins.StandIn) for x in _tree.leaves_of(value)
+                    x is None or isinstance(x, stand_ins.StandIn) for x in pytrees.leaves_of(value)
                 ):
                     effects[Effect("result", path, name)] = value
                 else:

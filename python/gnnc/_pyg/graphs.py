@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric import EdgeIndex
 
-from .._backends import backend_of
-from .._doubts import Witness
-from .._dtypes import DType
-from .._graph import CscGraph, PendingGraph, begin_from_edges
+from .._base.dtypes import DType
+from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
+from .._runtime.backend import backend_of
+from .._runtime.doubts import Witness
 from .session import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}

@@ -17,7 +17,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.nn.utils import parametrize
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
-from .._tracing import state as _tracing
+from .._base.current_trace import state as _tracing
 from . import compiled, models, session
 from .hooks import obstacle
 from .session import Refusal
@@ -114,7 +114,7 @@ def _accelerated_method(kind: type, method: str) -> Any:
 
 
 def blank(kind: type, is_strict: bool) -> Any:
-    """Pickles name this function."""
+    """Pickles name this function, as `gnnc.pyg.blank_layer`."""
     return object.__new__(_accelerated_class(kind, is_strict))
 
 

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .. import _tree
-from .._dtypes import FLOATS
-from .._trace import elementwise, reductions, shaping, torch_calls, torch_layers
-from .._trace.dims import normalize_axis
-from .._trace.refusals import call_or_explain
-from .._trace.trace import Tracer
-from .._trace.value import Traced, TracedSize
+from .._base import pytrees
+from .._base.dtypes import FLOATS
+from .._trace.arrays import elementwise, reductions, shaping, torch_calls, torch_layers
+from .._trace.arrays.value import Traced, TracedSize
+from .._trace.record.dims import normalize_axis
+from .._trace.record.refusals import call_or_explain
+from .._trace.record.tracer import Tracer
 from . import effects, origins, scatter, session, sizes, stand_ins
 from .session import Refusal
 
@@ -312,7 +312,8 @@ def _note_product(name: str, operands: Any, result: Traced) -> None:
 def _distinct(result: Any, operands: Any) -> Any:
     """A copy is a value of its own, since it has its own gradient and may be edited."""
     is_copy = isinstance(result, Traced) and any(
-        isinstance(each, Traced) and each.node is result.node for each in _tree.leaves_of(operands)
+        isinstance(each, Traced) and each.node is result.node
+        for each in pytrees.leaves_of(operands)
     )
     if not is_copy:
         return result
@@ -348,7 +349,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], name: str = "") -> An
     elif not _may_be_view(name):
         result = _distinct(result, arrays)
     first = args[0] if args else None
-    if name == "einsum" and len(operands := _tree.leaves_of(args[1:])) == 1:
+    if name == "einsum" and len(operands := pytrees.leaves_of(args[1:])) == 1:
         return stand_ins.wrap(result, getattr(operands[0], "memory", stand_ins.Memory(True)))
     if not isinstance(first, stand_ins.StandIn):
         return stand_ins.wrap(result, stand_ins.Memory(True) if _may_be_view(name) else None)
@@ -377,7 +378,7 @@ class Tracing(TorchFunctionMode):
         if name == "_set_grad_enabled" and args[0] and not _restores_grad_mode(sys._getframe(1)):
             # One trace serves every mode, so under `no_grad` its results would have no gradient.
             session.refuse("it turns gradients on")
-        leaves = _tree.leaves_of((args, kwargs))
+        leaves = pytrees.leaves_of((args, kwargs))
         is_traced = function in _CONSTRUCTORS or any(
             isinstance(leaf, stand_ins.StandIn) or id(leaf) in current.updated for leaf in leaves
         )
@@ -390,7 +391,7 @@ class Tracing(TorchFunctionMode):
             except Exception as error:
                 session.note_failure(error)
                 raise
-            if not any(isinstance(leaf, Traced) for leaf in _tree.leaves_of(result)):
+            if not any(isinstance(leaf, Traced) for leaf in pytrees.leaves_of(result)):
                 return result
             result = stand_ins.wrap(result, memory)
         if any(isinstance(leaf, sizes.Count) for leaf in leaves):

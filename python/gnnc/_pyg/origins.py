@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._trace import indexing, shaping
-from .._trace.value import Traced
+from .._trace.arrays import indexing, shaping
+from .._trace.arrays.value import Traced
 
 if TYPE_CHECKING:
     from .stand_ins import End

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import FLOATS
-from .._trace.value import Traced
+from .._base.dtypes import FLOATS
+from .._trace.arrays.value import Traced
 from .session import Refusal
 
 if TYPE_CHECKING:

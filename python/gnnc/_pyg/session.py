@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NoReturn
 
-from .._trace.dims import Dim
-from .._trace.trace import Tracer
-from .._trace.value import Traced
+from .._trace.arrays.value import Traced
+from .._trace.record.dims import Dim
+from .._trace.record.tracer import Tracer
 from .edits import Uses
 
 _LIBRARIES = {"gnnc", "torch", "torch_geometric", *sys.stdlib_module_names}

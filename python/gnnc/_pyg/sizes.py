@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from .._trace import shaping
-from .._trace.dims import Dim
-from .._trace.trace import Tracer
-from .._trace.value import TracedSize
+from .._trace.arrays import shaping
+from .._trace.arrays.value import TracedSize
+from .._trace.record.dims import Dim
+from .._trace.record.tracer import Tracer
 from . import session, stand_ins
 
 

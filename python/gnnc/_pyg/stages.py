@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._backends import Backend
-from .._compilation import Compilation
+from .._jit.compilation import Compilation
+from .._jit.preparation import Sizes
+from .._jit.specialization import Apply
+from .._runtime.backend import Backend
 from .._torch import autograd
-from .._trace.preparation import Sizes
-from .._trace.program import Node, Program, needed_for, quote, sources_of
-from .._trace.specialization import Apply
+from .._trace.record.program import Node, Program, needed_for, quote, sources_of
 from .edits import Editable, Uses
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric import EdgeIndex
 
-from .. import _tree
-from .._dtypes import DType
-from .._trace import creation, shaping
-from .._trace.graph import TracedGraph
-from .._trace.value import Traced, TracedSize, as_array
+from .._base import pytrees
+from .._base.dtypes import DType
+from .._trace.arrays import creation, shaping
+from .._trace.arrays.value import Traced, TracedSize, as_array
+from .._trace.graphs.graph import TracedGraph
 from . import operations, session, sizes
 from .origins import Gathered, Joined
 from .session import Refusal
@@ -187,7 +187,7 @@ def wrap(tree: Any, memory: Memory | None = None) -> Any:
             return sizes.size_of(leaf.dim)
         return StandIn(leaf, memory) if isinstance(leaf, Traced) else leaf
 
-    return _tree.map_leaves(wrapped, tree)
+    return pytrees.map_leaves(wrapped, tree)
 
 
 def unwrap(tree: Any) -> Any:
@@ -200,4 +200,4 @@ def unwrap(tree: Any) -> Any:
             return as_array(leaf)
         return TracedSize(leaf.dim) if isinstance(leaf, sizes.Count) else leaf
 
-    return _tree.map_leaves(unwrapped, tree)
+    return pytrees.map_leaves(unwrapped, tree)

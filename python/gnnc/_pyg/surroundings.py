@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch_geometric.inspector import Inspector
 
-from .._reach import Step, reach
+from .._jit.reach import Step, reach
 from .session import Refusal
 
 _CONTAINERS = (list, dict, set, collections.deque)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .. import _tree
-from .._trace.value import Traced
+from .._base import pytrees
+from .._trace.arrays.value import Traced
 from . import calls, effects, hooks, operations, session, surroundings, utilities
 from .calls import Form, Key
 from .redirection import lock, redirected
@@ -90,7 +90,7 @@ def _run(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> Any:
         surroundings.require_unchanged(lists)
         changes = before.changes() | session.current().updates
         _require_plain((result, changes))
-        return _tree.map_leaves(_as_result, (result, changes))
+        return pytrees.map_leaves(_as_result, (result, changes))
     finally:
         original.restore()
 

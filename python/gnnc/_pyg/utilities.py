@@ -19,11 +19,11 @@ from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import sparse
 from torch_geometric.utils._trim_to_layer import TrimToLayer
 
-from .. import _formulas
-from .._trace import creation, reductions
-from .._trace.dims import normalize_axis
-from .._trace.graph import TracedGraph
-from .._trace.value import Traced
+from .._ops import formulas
+from .._trace.arrays import creation, reductions
+from .._trace.arrays.value import Traced
+from .._trace.graphs.graph import TracedGraph
+from .._trace.record.dims import normalize_axis
 from . import hooks, operations, scatter
 from .redirection import Replacement
 from .session import Refusal, is_users
@@ -185,7 +185,7 @@ def _add_remaining_self_loops(
     weights = g.edge(unwrap(edge_attr))
     if weights.ndim != 1:
         raise Refusal("it keeps the features of existing self loops")
-    fill = _formulas.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
+    fill = formulas.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
     return edge_index.of(looped), wrap(looped.edge_data(weights, fill))
 
 
@@ -216,7 +216,7 @@ def _gcn_norm(
         end = scatter.end_of(edge_index.row(int(flow == "source_to_target"))).name
 
     g = edge_index.graph
-    scale = _formulas.inverse(g._degree(end, weight), 0.5)
+    scale = formulas.inverse(g._degree(end, weight), 0.5)
     if weight is None:
         norm = (g.src(scale) * g.dst(scale)).astype(dtype or torch.get_default_dtype())
     else:
@@ -262,7 +262,7 @@ def _stages_of(kind: type) -> list[tuple[type, str]]:
 
 def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
     """The one form for all of an RGCN's relations, or NotImplemented."""
-    sources, _ = _formulas.ends(x)
+    sources, _ = formulas.ends(x)
     if not (
         all(getattr(type(self), name) is getattr(kind, name) for name in _STAGES)
         and vars(self).keys().isdisjoint((*_STAGES, "propagate"))
@@ -278,7 +278,7 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     kinds, *parameters = unwrap((edge_type, self.weight, self.comp, self.root, self.bias))
     reductions.require(kinds >= 0, "an edge_type is negative")
     aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
-    return wrap(_formulas.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
+    return wrap(formulas.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
 
 
 @_replaces(RGCNConv, "forward", "76f8ea1e44ad", _stages_of(RGCNConv))

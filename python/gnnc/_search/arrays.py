@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, Backend, backend_of, import_array, is_torch
-from .._dtypes import DType, name_of
-from .._imported import imported_torch
-from .._tracing import state as _tracing
+from .._arrays.exchange import import_array, is_torch
+from .._arrays.library import Array
+from .._base.current_trace import state as _tracing
+from .._base.dtypes import DType, name_of
+from .._base.imported import imported_torch
+from .._runtime.backend import NUMPY, Backend, backend_of
 
 HostArray = np.ndarray[Any, Any]
 

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, backend_of, has_dlpack
-from .._progress import Progress
+from .._arrays.exchange import has_dlpack
+from .._arrays.library import Array
+from .._base.progress import Progress
+from .._runtime.backend import backend_of
 from .arrays import (
     MOST_ROWS,
     HostArray,

@@ -5,10 +5,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._backends import has_dlpack, import_array, is_jax, is_torch
-from .._reach import names_in
-from .._trace.trace import Tracer
-from .._trace.value import Traced, as_array
+from .._arrays.exchange import has_dlpack, import_array, is_jax, is_torch
+from .._jit.reach import names_in
+from .._trace.arrays.value import Traced, as_array
+from .._trace.record.tracer import Tracer
 
 
 def _traced(value: Any) -> Any:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _functions as fn
-from .._backends import Array, backend_of
-from .._graph import CscGraph
-from .._jit import jit
-from .._progress import Progress
-from .._trace.search import Plan
+from .._arrays.library import Array
+from .._base.progress import Progress
+from .._graph.csc import CscGraph
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._runtime.backend import backend_of
+from .._trace.arrays.search import Plan
 from .arrays import HostArray, joined, like, on_host, rows_at
 from .knn import spread_over
 from .params import CompressionParams

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._backends import Array
-from .._trace.search import Plan
+from .._arrays.library import Array
+from .._trace.arrays.search import Plan
 from .arrays import HostArray, like, on_host, rows_at
 from .compression import decoded
 from .knn import spread_over

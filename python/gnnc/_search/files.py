@@ -8,9 +8,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from .._atomic import replacing
-from .._backends import Backend
+from .._base.atomic_files import replacing
 from .._errors import FormatError
+from .._runtime.backend import Backend
 from .arrays import VECTOR_TYPES, HostArray, as_vectors, moved, on_host
 from .building import as_ids, assemble, checked_graph, checked_rows
 from .compression import CODES, LENGTHS, centres_of, split_centres

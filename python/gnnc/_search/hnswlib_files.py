@@ -7,10 +7,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._atomic import replacing
-from .._dtypes import name_of
+from .._base.atomic_files import replacing
+from .._base.dtypes import name_of
 from .._errors import FormatError
-from .._trace.search import Plan
+from .._trace.arrays.search import Plan
 from .arrays import VECTOR_TYPES, HostArray, on_host
 from .compression import decoded
 from .files import Stored

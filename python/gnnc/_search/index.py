@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _tree
-from .._backends import Array, Backend, backend_of, has_dlpack
+from .._arrays.exchange import has_dlpack
+from .._arrays.library import Array
+from .._base import pytrees
+from .._runtime.backend import Backend, backend_of
 from .arrays import MOST_ROWS, HostArray, dtype_of, like, making_lasting_arrays, moved, on_host
 from .metrics import Metric
 from .space import Labels, Space
@@ -32,7 +34,7 @@ class Contents(NamedTuple):
         def move(leaf: Any) -> Any:
             return moved(leaf, backend) if has_dlpack(leaf) else leaf
 
-        contents: Contents = _tree.map_leaves(move, self)
+        contents: Contents = pytrees.map_leaves(move, self)
         return contents
 
 

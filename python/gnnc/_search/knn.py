@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of
-from .._derivations import Counts
-from .._progress import Progress
-from .._trace.search import Plan
+from .._arrays.library import Array
+from .._base.progress import Progress
+from .._runtime.backend import backend_of
+from .._runtime.derivations import Counts
+from .._trace.arrays.search import Plan
 from .arrays import HostArray, first_columns, like, on_host, rows_at
 from .narrow import fits_halves, largest_in_each, narrowed
 from .params import reranked_for

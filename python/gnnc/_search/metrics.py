@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import _functions as fn
-from .._cuda_function import CudaFunction
-from .._trace.search import count_ones, whole_sum
-from .._trace.value import Traced
+from .._ops import functions as fn
+from .._ops.cuda_function import CudaFunction
+from .._trace.arrays.search import count_ones, whole_sum
+from .._trace.arrays.value import Traced
 from .closures import with_traced_arrays
 
 Metric = str | Callable[[Any, Any], Any]

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from .. import _functions as fn
-from .._backends import Array
-from .._jit import jit
-from .._trace.search import Pair, to_factors, whole_sum
-from .._trace.value import Traced
+from .._arrays.library import Array
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._trace.arrays.search import Pair, to_factors, whole_sum
+from .._trace.arrays.value import Traced
 from .arrays import HostArray
 from .metrics import Metric, measure
 from .signs import Signs, as_signs

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._trace.search import Plan
+from .._trace.arrays.search import Plan
 from .metrics import Metric, checked_metric
 
 MOST_LISTED = 1024

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _functions as fn
-from .._backends import Array, backend_of
-from .._graph import CscGraph, _new_graph
-from .._jit import jit
-from .._progress import silent
-from .._trace import search as traced
-from .._trace.search import Plan
+from .._arrays.library import Array
+from .._base.progress import silent
+from .._graph.csc import CscGraph, _new_graph
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._runtime.backend import backend_of
+from .._trace.arrays import search as traced
+from .._trace.arrays.search import Plan
 from .arrays import (
     VECTOR_TYPES,
     as_real_array,

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from .._backends import backend_of, export_like, import_array, is_jax, is_torch
-from .._trace.value import Traced
-from .._tracing import state as _tracing
-from ..filters import Filter
+from .._arrays.exchange import export_like, import_array, is_jax, is_torch
+from .._base.current_trace import state as _tracing
+from .._runtime.backend import backend_of
+from .._trace.arrays.value import Traced
 from .arrays import dtype_of, moved
+from .filter import Filter
 from .index import Contents, Index
 from .params import MOST_LISTED, SearchParams, checked_int, plan_for
 from .space import Condition, nearest

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _functions as fn
-from .._backends import Array
-from .._jit import jit
-from .._trace.search import Pair, count_ones, whole_sum
-from .._trace.value import Traced
+from .._arrays.library import Array
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._trace.arrays.search import Pair, count_ones, whole_sum
+from .._trace.arrays.value import Traced
 from .arrays import HostArray, like
 from .metrics import Metric
 from .vectors import padded, unit

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _functions as fn
-from .. import _tree
-from .._backends import Array, has_dlpack
-from .._jit import jit
-from .._trace import search as traced
-from .._trace.search import Pair, Plan
-from .._trace.value import Traced, as_array
+from .._arrays.exchange import has_dlpack
+from .._arrays.library import Array
+from .._base import pytrees
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._trace.arrays import search as traced
+from .._trace.arrays.search import Pair, Plan
+from .._trace.arrays.value import Traced, as_array
 from .arrays import VECTOR_TYPES
 from .closures import with_traced_arrays
 from .metrics import Metric, check_type_for, measure
@@ -123,7 +124,7 @@ def _check_queries(queries: Traced, space: Space) -> None:
 
 def _traced(tree: Any) -> Any:
     """Inside another jit function, an index's arrays come as they are."""
-    return _tree.map_leaves(lambda x: as_array(x) if has_dlpack(x) else x, tree)
+    return pytrees.map_leaves(lambda x: as_array(x) if has_dlpack(x) else x, tree)
 
 
 @jit(static_argnames="plan")

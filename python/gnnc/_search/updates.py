@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, backend_of
-from .._progress import silent
-from .._trace.search import Plan
+from .._arrays.library import Array
+from .._base.progress import silent
+from .._runtime.backend import backend_of
+from .._trace.arrays.search import Plan
 from .arrays import HostArray, dtype_of, first_columns, joined, like, moved, side_by_side
 from .building import (
     as_ids,

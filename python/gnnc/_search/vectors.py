@@ -1,9 +1,9 @@
 """What narrow copies do alike to their rows and their queries."""
 
-from .. import _functions as fn
-from .._trace import shaping
-from .._trace.dims import Dim
-from .._trace.value import Traced
+from .._ops import functions as fn
+from .._trace.arrays import shaping
+from .._trace.arrays.value import Traced
+from .._trace.record.dims import Dim
 
 
 def padded(x: Traced, width: int) -> Traced:

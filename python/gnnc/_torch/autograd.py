@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from .._backends import Backend, backend_of
-from .._call import run
-from .._compilation import Compilation
-from .._derivations import Size
+from .._arrays.sizes import Size
+from .._jit.compilation import Compilation
+from .._runtime.backend import Backend, backend_of
+from .._runtime.call import run
 
 # From autograd's context and the positions of the saved tensors, to those tensors.
 Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]

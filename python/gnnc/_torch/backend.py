@@ -9,13 +9,18 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from .. import _doubts, _program, _tree
-from .._backends.base import CPU, Array, Backend, View
-from .._derivations import Counts, Size, outputs_of
-from .._doubts import Doubt
-from .._dtypes import DTYPES, DType, name_of, supported
-from .._graph import CscGraph
-from .._program import Executable, Part
+from .._arrays.devices import CPU
+from .._arrays.library import Array, View
+from .._arrays.sizes import Size
+from .._base import pytrees
+from .._base.dtypes import DTYPES, DType, name_of, supported
+from .._graph.csc import CscGraph
+from .._runtime import doubts as _doubts
+from .._runtime import programs
+from .._runtime.backend import Backend
+from .._runtime.derivations import Counts, outputs_of
+from .._runtime.doubts import Doubt
+from .._runtime.programs import Executable, Part
 from . import native
 
 _TORCH_DTYPES: dict[DType, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
@@ -231,7 +236,7 @@ def _run(
     counts: list[int],
 ) -> list[Array]:
     """The last three are the doubts, each with a line of `subjects` and three of `counts`."""
-    executable = _program.find(handle)
+    executable = programs.find(handle)
     arrays, numbers = iter(tensors), iter(scalars)
     inputs = [next(numbers if port.part == Part.SCALAR else arrays) for port in executable.inputs]
     triples = zip(counts[::3], counts[1::3], counts[2::3], strict=True)
@@ -248,7 +253,7 @@ def _run_fake(
     *_: Any,
 ) -> list[Array]:
     backend = TorchBackend(device)
-    return [backend.empty(p.shape_for(sizes), p.dtype) for p in _program.find(handle).outputs]
+    return [backend.empty(p.shape_for(sizes), p.dtype) for p in programs.find(handle).outputs]
 
 
 def _derive(derivation: str, arrays: list[Array], counts: list[int], subject: str) -> list[Array]:
@@ -286,7 +291,7 @@ torch.library.register_fake("gnnc::derive", _derive_fake, lib=_library)
 
 def _flatten_graph(graph: CscGraph) -> tuple[list[Array], Any]:
     leaves: list[tuple[str, Any]] = []
-    structure = _tree.flatten(graph._state(), "the graph", leaves)
+    structure = pytrees.flatten(graph._state(), "the graph", leaves)
     others = tuple(... if isinstance(leaf, torch.Tensor) else leaf for _, leaf in leaves)
     return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)], (structure, others)
 
@@ -303,7 +308,7 @@ def _unflatten_graph(children: Iterable[Any], context: Any) -> Any:
         return tensors
     structure, others = context
     leaves = (tensors.pop(0) if other is ... else other for other in others)
-    return CscGraph._from_state(_tree.unflatten(structure, leaves))
+    return CscGraph._from_state(pytrees.unflatten(structure, leaves))
 
 
 _pytree.register_pytree_node(

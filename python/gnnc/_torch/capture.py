@@ -12,10 +12,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .. import _tree
-from .._trace.shaping import may_count_rows
-from .._trace.trace import Tracer
-from .._trace.value import Traced, TracedSize
+from .._base import pytrees
+from .._trace.arrays.shaping import may_count_rows
+from .._trace.arrays.value import Traced, TracedSize
+from .._trace.record.tracer import Tracer
 
 # What these give depends on no tensor's contents.
 _METADATA = {
@@ -59,7 +59,7 @@ class _Capturing(TorchFunctionMode):
                 "use dropout, or draw outside the jit function and pass the result in"
             )
 
-        leaves = _tree.leaves_of((args, kwargs))
+        leaves = pytrees.leaves_of((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         live = [tensor for tensor in tensors if id(tensor) not in tracer.constants]
         tracer.inspected.update((id(tensor), name == "requires_grad") for tensor in live)
@@ -75,7 +75,7 @@ class _Capturing(TorchFunctionMode):
             )
             return _make_constants(tracer, function, args, kwargs)
 
-        args, kwargs = _tree.map_leaves(
+        args, kwargs = pytrees.map_leaves(
             lambda leaf: tracer.capture(leaf) if isinstance(leaf, torch.Tensor) else leaf,
             (args, kwargs),
         )
@@ -92,7 +92,7 @@ def _make_constants(tracer: Tracer, function: Any, args: Any, kwargs: Any) -> An
     # The trace outlives whatever fake tensors or recording surround this call.
     with _disable_current_modes():
         result = function(*args, **kwargs)
-    for leaf in _tree.leaves_of(result):
+    for leaf in pytrees.leaves_of(result):
         if isinstance(leaf, torch.Tensor):
             tracer.constants[id(leaf)] = leaf
     return result

@@ -20,12 +20,12 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from .. import _jit
-from .._graph import CscGraph
-from .._message_passing import MessagePassing
-from .._method import METHODS
-from .._reach import Step, follow, pruned, reach
-from .._snapshots import Snapshots
+from .._graph.csc import CscGraph
+from .._graph.message_passing import MessagePassing
+from .._graph.snapshots import Snapshots
+from .._jit import function as _jit
+from .._jit.method import METHODS
+from .._jit.reach import Step, follow, pruned, reach
 from . import backend  # noqa: F401  (registers the operators)
 
 _GRAPH, _OBJECT, _METHOD, _NAMED = "gnnc.CscGraph", "gnnc.object", "gnnc.method", "gnnc.named"

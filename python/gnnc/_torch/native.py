@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .._dtypes import DTYPES
-from .._versions import too_old
+from .._base.dtypes import DTYPES
+from .._base.versions import too_old
 
 if fault := too_old("torch", torch.__version__):
     raise RuntimeError(fault)

@@ -7,10 +7,9 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-import gnnc
-
-from .. import _tree
-from .._formulas import Array, Graph
+from .._base import pytrees
+from .._jit.function import jit
+from .._ops.formulas import Array, Graph
 from . import _checks
 from ._operators import Matrix
 
@@ -105,7 +104,7 @@ class Cell(nn.Module):
 
     def _typed(self, state: State, dtype: torch.dtype) -> State:
         """A state keeps one type from step to step, under autocast too."""
-        return _tree.map_leaves(lambda part: part.to(self._dtype_beside(dtype)), state)
+        return pytrees.map_leaves(lambda part: part.to(self._dtype_beside(dtype)), state)
 
     def _start(self, x: Array, state: State) -> State:
         return self.initial_state(x) if state is None else self._typed(state, x.dtype)
@@ -123,6 +122,6 @@ class Cell(nn.Module):
         return step
 
 
-@gnnc.jit
+@jit
 def _step(cell: Cell, g: Graph, x: Array, state: State, weight: Array, prepared: Array) -> Any:
     return cell._stepper(g, weight, prepared, x.dtype)(cell._start(x, state), x)

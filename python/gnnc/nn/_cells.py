@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-import gnnc
-
-from .._formulas import Array, Graph, plus
-from .._spectrum import top_eigenvector
+from .._ops import functions as fn
+from .._ops.formulas import Array, Graph, plus
+from .._torch.spectrum import top_eigenvector
 from . import _checks
 from . import _operators as operators
 from ._cell import Cell, State
@@ -64,7 +63,7 @@ class _Gates(nn.Module):
         # Both directions begin with the same term, which a basis holds once.
         n = weight.shape[-2]
         shared = rows[:n] + rows[n : 2 * n]
-        return shared if weight.shape[0] == 1 else gnnc.concat([shared, rows[2 * n :]])
+        return shared if weight.shape[0] == 1 else fn.concat([shared, rows[2 * n :]])
 
 
 class _PolynomialCell(Cell):
@@ -87,8 +86,8 @@ class _PolynomialCell(Cell):
 
 def _gru_step(cell: "DCGRU | GConvGRU", matrices: list[Matrix], x: Array, h: Array) -> Array:
     x_basis = cell._basis(matrices, x)
-    z, r = gnnc.split(gnnc.sigmoid(cell.gates(x_basis, cell._basis(matrices, h))), 2, -1)
-    candidate = gnnc.tanh(cell.candidate(x_basis, cell._basis(matrices, r * h)))
+    z, r = fn.split(fn.sigmoid(cell.gates(x_basis, cell._basis(matrices, h))), 2, -1)
+    candidate = fn.tanh(cell.candidate(x_basis, cell._basis(matrices, r * h)))
     return _blended(cell.blend, z, h, candidate)
 
 
@@ -223,12 +222,12 @@ class GConvLSTM(_SpectralCell):
     def _advance(self, matrices: list[Matrix], x: Array, state: State) -> tuple[State, Array]:
         h, c = state
         gates = plus(self.gates(self._basis(matrices, x), self._basis(matrices, h)), self.bias)
-        i, f, candidate, o = gnnc.split(gates, 4, -1)
+        i, f, candidate, o = fn.split(gates, 4, -1)
         if self.candidate_peephole:
             candidate = candidate + self.peephole_c * c
-        i, f = gnnc.sigmoid(i + self.peephole_i * c), gnnc.sigmoid(f + self.peephole_f * c)
-        c = f * c + i * gnnc.tanh(candidate)
-        h = gnnc.sigmoid(o + self.peephole_o * c) * gnnc.tanh(c)
+        i, f = fn.sigmoid(i + self.peephole_i * c), fn.sigmoid(f + self.peephole_f * c)
+        c = f * c + i * fn.tanh(candidate)
+        h = fn.sigmoid(o + self.peephole_o * c) * fn.tanh(c)
         return (h, c), h
 
 
@@ -267,8 +266,8 @@ class _GCNGate(nn.Module):
 
     def forward(self, matrix: Matrix, x: Array, h: Array) -> Array:
         for layer, conv in enumerate(self.convs):
-            x = conv(matrix(gnnc.relu(x) if layer else x))
-        return self.linear(gnnc.concat([x, h], -1))
+            x = conv(matrix(fn.relu(x) if layer else x))
+        return self.linear(fn.concat([x, h], -1))
 
 
 class TGCN(_ConvolutionCell):
@@ -299,8 +298,8 @@ class TGCN(_ConvolutionCell):
 
     def _advance(self, matrices: list[Matrix], x: Array, state: State) -> tuple[State, Array]:
         (matrix,), h = matrices, state
-        z, r = gnnc.sigmoid(self.update(matrix, x, h)), gnnc.sigmoid(self.reset(matrix, x, h))
-        h = _blended(self.blend, z, h, gnnc.tanh(self.candidate(matrix, x, r * h)))
+        z, r = fn.sigmoid(self.update(matrix, x, h)), fn.sigmoid(self.reset(matrix, x, h))
+        h = _blended(self.blend, z, h, fn.tanh(self.candidate(matrix, x, r * h)))
         return h, h
 
 
@@ -319,9 +318,9 @@ class _FlatLSTM(nn.Module):
 
     def forward(self, x: Array, h: Array, c: Array) -> tuple[Array, Array]:
         gates = plus(x.reshape(1, -1) @ self.weight_x + h.reshape(1, -1) @ self.weight_h, self.bias)
-        i, f, candidate, o = (gate.reshape(x.shape) for gate in gnnc.split(gates, 4, -1))
-        c = gnnc.sigmoid(f) * c + gnnc.sigmoid(i) * gnnc.tanh(candidate)
-        return gnnc.sigmoid(o) * gnnc.tanh(c), c
+        i, f, candidate, o = (gate.reshape(x.shape) for gate in fn.split(gates, 4, -1))
+        c = fn.sigmoid(f) * c + fn.sigmoid(i) * fn.tanh(candidate)
+        return fn.sigmoid(o) * fn.tanh(c), c
 
 
 class EvolveGCNO(_ConvolutionCell):

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from .._formulas import Array, Graph
-from .._graph import CscGraph
-from .._tracing import state as _tracing
+from .._base.current_trace import state as _tracing
+from .._graph.csc import CscGraph
+from .._ops.formulas import Array, Graph
 
 
 def is_tracing() -> bool:

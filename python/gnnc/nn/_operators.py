@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import gnnc
-
-from .._formulas import Array, Graph, inverse, loop_weights
-from .._spectrum import refuse_second_derivative
+from .._jit.function import jit
+from .._ops import functions as fn
+from .._ops.formulas import Array, Graph, inverse, loop_weights
+from .._torch.spectrum import refuse_second_derivative
 
 LOOPS = ("keep", "remove", "add", "missing")
 POLYNOMIALS = ("power", "chebyshev")
@@ -55,20 +55,20 @@ class Matrix(NamedTuple):
 
 
 def _ends(g: Graph) -> tuple[Array, Array]:
-    nodes = gnnc.arange(g.num_dst_nodes)
+    nodes = fn.arange(g.num_dst_nodes)
     return g.src(nodes), g.dst(nodes)
 
 
 def adjacency(g: Graph, weight: Array, dtype: Any, loops: str, loop_weight: float = 1.0) -> Matrix:
     """Without `weight` every edge counts 1, and so does every new loop."""
     if weight is None:
-        entries, loop_weight = gnnc.ones(g.num_edges, dtype), 1.0
+        entries, loop_weight = fn.ones(g.num_edges, dtype), 1.0
     else:
         entries = g.edge(weight).to(dtype)
     if loops in ("keep", "add"):
         return Matrix(g, entries, loop_weight if loops == "add" else None)
     source, destination = _ends(g)
-    others = gnnc.where(source == destination, 0, entries)
+    others = fn.where(source == destination, 0, entries)
     if loops == "remove":
         return Matrix(g, others)
     return Matrix(g, others, 1.0 if weight is None else loop_weights(g, entries, loop_weight))
@@ -102,7 +102,7 @@ def laplacian(a: Matrix, operator: str) -> Matrix:
 def eigenvalue_bound(a: Matrix, operator: str) -> Array:
     """Twice the Laplacian's largest entry, with a self loop as an entry apart, as PyG has it."""
     own = a.row_sums().max() if operator == "unnormalized" else 1.0
-    return 2 * gnnc.maximum(laplacian(a, operator).entries.max(), own)
+    return 2 * fn.maximum(laplacian(a, operator).entries.max(), own)
 
 
 def rescaled(matrix: Matrix, largest: Array) -> Matrix:
@@ -111,7 +111,7 @@ def rescaled(matrix: Matrix, largest: Array) -> Matrix:
     return Matrix(matrix.g, factor * matrix.entries, factor * matrix.diagonal - 1)
 
 
-@gnnc.jit
+@jit
 def symmetric_laplacian(g: Graph, weight: Array, rows: Array, operator: str, loops: str) -> Array:
     """`rows`, [..., N], times the mean of the Laplacian and its transpose."""
     # Where the graph is undirected, "rw" is not symmetric, but has the eigenvalues of "sym".
@@ -120,7 +120,7 @@ def symmetric_laplacian(g: Graph, weight: Array, rows: Array, operator: str, loo
     return (matrix.spread(rows, axis) + matrix.transposed().spread(rows, axis)) / 2
 
 
-@gnnc.jit
+@jit
 def eigenvalue(g: Graph, weight: Array, vector: Array, operator: str, loops: str) -> Array:
     """Of `symmetric_laplacian`. The vector is a constant, and yet the gradient is the true one."""
     refuse_second_derivative(weight)
@@ -134,4 +134,4 @@ def basis(matrices: list[Matrix], x: Array, degree: int, polynomial: str) -> Arr
         terms.append([matrix(last) for matrix, last in zip(matrices, terms[-1], strict=True)])
         if polynomial == "chebyshev" and k > 1:
             terms[k] = [2 * new - old for new, old in zip(terms[k], terms[k - 2], strict=True)]
-    return gnnc.concat([x, *(term for each in terms[1:] for term in each)], -1)
+    return fn.concat([x, *(term for each in terms[1:] for term in each)], -1)

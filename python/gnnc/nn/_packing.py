@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._graph import CscGraph
-from .._snapshots import Snapshots, find_difference
+from .._graph.csc import CscGraph
+from .._graph.snapshots import Snapshots, find_difference
 
 # Windows of one long series are many lists of the same graphs, so the oldest have to go.
 _MOST_LISTS, _MOST_ELEMENTS = 256, 1 << 24

@@ -9,11 +9,12 @@ import torch
 import torch.utils.checkpoint
 from torch import nn
 
-import gnnc
-
-from .._formulas import Array, Graph
-from .._snapshots import Snapshots
-from .._trace.snapshots import TracedSnapshots
+from .._graph.csc import CscGraph
+from .._graph.snapshots import Snapshots
+from .._jit.function import jit
+from .._ops.formulas import Array, Graph
+from .._ops.scan import scan
+from .._trace.graphs.snapshots import TracedSnapshots
 from . import _checks
 from ._cell import Cell, State
 from ._packing import packed
@@ -251,7 +252,7 @@ def _later_graphs(g: Any, weight: Array) -> tuple[Any, Array]:
 
 def _without_edges(xs: Array) -> Graph:
     edges = torch.empty((2, 0), dtype=torch.int64, device=xs.device)
-    return gnnc.CscGraph.from_edges(edges, xs.shape[-2])
+    return CscGraph.from_edges(edges, xs.shape[-2])
 
 
 def _first_step(array: Array) -> Array:
@@ -266,10 +267,10 @@ def _call(cell: AnyCell, g: Graph, x: Array, state: State, weight: Array) -> tup
     return result
 
 
-_step_any = gnnc.jit(_call)
+_step_any = jit(_call)
 
 
-@gnnc.jit
+@jit
 def _scan_any(
     cell: AnyCell, g: Graph, xs: Array, state: State, weight: Array, checkpoint: bool
 ) -> tuple[State, Array]:
@@ -283,12 +284,12 @@ def _scan_any(
         return state, y
 
     if _is_snapshots(g):
-        return gnnc.scan(snapshot_step, state, (g.with_edges(weight), xs), checkpoint=checkpoint)
+        return scan(snapshot_step, state, (g.with_edges(weight), xs), checkpoint=checkpoint)
     slices = (xs, weight) if _varies(weight) else (xs,)
-    return gnnc.scan(step, state, slices, checkpoint=checkpoint)
+    return scan(step, state, slices, checkpoint=checkpoint)
 
 
-@gnnc.jit
+@jit
 def _scan_own(
     cell: Cell, g: Graph, xs: Array, state: State, weight: Array, prepared: Array, checkpoint: bool
 ) -> tuple[State, Array]:
@@ -300,13 +301,13 @@ def _scan_own(
 
     if _is_snapshots(g):
         slices = g.with_edges(weight), xs, prepared
-        return gnnc.scan(snapshot_step, state, slices, checkpoint=checkpoint)
+        return scan(snapshot_step, state, slices, checkpoint=checkpoint)
     if not _varies(weight):
         step = cell._stepper(g, weight, prepared, xs.dtype)
-        return gnnc.scan(step, state, xs, checkpoint=checkpoint)
+        return scan(step, state, xs, checkpoint=checkpoint)
 
     def reweighted_step(state: State, now: tuple[Array, Array, Array]) -> tuple[State, Array]:
         x, weight, prepared = now
         return cell._stepper(g, weight, prepared, x.dtype)(state, x)
 
-    return gnnc.scan(reweighted_step, state, (xs, weight, prepared), checkpoint=checkpoint)
+    return scan(reweighted_step, state, (xs, weight, prepared), checkpoint=checkpoint)

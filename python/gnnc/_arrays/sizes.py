@@ -1,0 +1,21 @@
+"""Sizes of arrays, which under torch.compile are symbols."""
+
+from typing import Any
+
+from .._base.imported import imported_torch
+
+Size = Any  # an int, or under tracing a torch.SymInt
+
+
+def smaller(a: Size, b: Size) -> Size:
+    """`min` that does not make torch.compile specialise on the outcome."""
+    if type(a) is int and type(b) is int:
+        return min(a, b)
+    return imported_torch().sym_min(a, b)
+
+
+def is_known(condition: Any) -> bool:
+    """A condition on a size that only the device knows is taken to be false."""
+    if type(condition) is bool:
+        return condition
+    return bool(imported_torch().fx.experimental.symbolic_shapes.guard_or_false(condition))

@@ -1,0 +1,27 @@
+"""Puts the command-line tools, which lie beside their libraries, on the PATH."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from .. import _native
+from .._base.nvidia import nvidia_folders
+
+
+def _run(name: str) -> NoReturn:
+    os.execv(Path(_native.__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+
+
+def opt() -> NoReturn:
+    _run("gnn-opt")
+
+
+def compile() -> NoReturn:
+    _run("gnn-compile")
+
+
+def run() -> NoReturn:
+    listed = [*filter(None, [os.environ.get("GNNC_LIBRARY_PATH")]), *map(str, nvidia_folders())]
+    os.environ["GNNC_LIBRARY_PATH"] = os.pathsep.join(listed)
+    _run("gnn-run")

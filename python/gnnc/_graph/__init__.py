@@ -1,0 +1,1 @@
+"""Real graphs, and the arrays that kernels need of them."""

@@ -1,0 +1,517 @@
+"""`CscGraph`."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from .._arrays.exchange import accept_array, is_from_jax, is_jax, is_torch
+from .._arrays.library import Array
+from .._arrays.sizes import Size, smaller
+from .._base.current_trace import state as _tracing
+from .._base.dtypes import INDICES
+from .._base.hooks import Hook
+from .._base.imported import imported_torch
+from .._runtime.backend import Backend, backend_of, place_of
+from .._runtime.derivations import UNSORTED, Counts, describe_fault
+from .._runtime.doubts import settle
+from .._runtime.programs import Part
+from .deferred import traceable
+from .message_passing import MessagePassing
+from .topology import Topology
+
+_PICKLE_VERSION = 1
+
+jax_graph_class: Hook[type["CscGraph"]] = Hook()
+from_jax_edges: Hook[Callable[[Array, Counts, str], "CscGraph"]] = Hook()
+move_by_jax: Hook[Callable[["CscGraph", Any], "CscGraph"]] = Hook()
+# Communities are found by jit functions.
+find_communities: Hook[Callable[["CscGraph"], tuple[Array, Array]]] = Hook()
+order_by_community: Hook[Callable[[Array, Array, int], Array]] = Hook()
+
+
+def _refuse_inside_jit(action: str) -> None:
+    if _tracing.tracer is not None:
+        raise TypeError(
+            f"a graph cannot be {action} inside a jit function; do that before the call"
+        )
+
+
+def _index_array(value: object, name: str, rank: int, like: Array = None) -> Array:
+    """Checks an array of indices, which must match `like` (the offsets) in type and device."""
+    _refuse_inside_jit("made")
+    array = accept_array(value, name)
+    if array is None:
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    backend = backend_of(array)
+    dtype = backend.dtype_name(array)
+    if dtype not in INDICES:
+        raise TypeError(f"{name} has dtype {dtype}; use int32 or int64")
+    if array.ndim != rank:
+        raise ValueError(f"{name} must have rank {rank}, but has shape {tuple(array.shape)}")
+    if like is not None:
+        other = backend_of(like)
+        if backend.label != other.label and not other.is_jax:
+            raise ValueError(f"{name} is on {backend.label}, but offsets is on {other.label}")
+        if not other.owns(array):
+            raise TypeError(f"{name} is a {type(value)}, but offsets is a {type(like)}")
+        if dtype != other.dtype_name(like):
+            raise TypeError(f"{name} has dtype {dtype}, but offsets has {other.dtype_name(like)}")
+    return backend.contiguous(array)
+
+
+def _count(value: Any, name: str) -> Size:
+    if not isinstance(value, int) and not isinstance(
+        value, getattr(imported_torch(), "SymInt", ())
+    ):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+        value = operator.index(value)
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not bool")
+    if not 0 <= value <= 1 << 40:
+        raise ValueError(f"{name} is {value}, but must be from 0 to 2^40")
+    return value
+
+
+def _read_only(arrays: list[Array]) -> list[Array]:
+    if not is_torch(arrays[0]) and isinstance(arrays[0], np.ndarray):
+        for array in arrays:
+            array.flags.writeable = False
+    return arrays
+
+
+class CscGraph(MessagePassing, Topology):
+    """An immutable graph in compressed sparse column form.
+
+    Destination `i` has the in-edges at positions `offsets[i]` to `offsets[i + 1]`, whose sources
+    are in `indices`. `map_csc_to_coo` gives each position's row in edge data, if that is in another
+    order.
+
+    The arrays are copied and checked, which synchronises once. With `validate=False` they are lent
+    instead, and the caller promises that they are valid and stay unchanged. What kernels need
+    beyond them is made on first use, and kept.
+    """
+
+    def __init__(
+        self,
+        offsets: Any,
+        indices: Any,
+        num_src_nodes: int,
+        map_csc_to_coo: Any = None,
+        *,
+        validate: bool = True,
+    ) -> None:
+        offsets = _index_array(offsets, "offsets", 1)
+        arrays = [offsets, _index_array(indices, "indices", 1, offsets)]
+        if offsets.shape[0] == 0:
+            raise ValueError(
+                "offsets is empty, but needs one entry more than there are destinations"
+            )
+        if map_csc_to_coo is not None:
+            arrays.append(_index_array(map_csc_to_coo, "map_csc_to_coo", 1, offsets))
+            if arrays[2].shape[0] != arrays[1].shape[0]:
+                raise ValueError(
+                    f"map_csc_to_coo has {arrays[2].shape[0]} entries, "
+                    f"but indices has {arrays[1].shape[0]}"
+                )
+        self._adopt(arrays, _count(num_src_nodes, "num_src_nodes"))
+        if validate:
+            self._validate()
+
+    @classmethod
+    def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
+        """From [2, E] sources and destinations. `num_nodes` is one count, or a pair."""
+        return begin_from_edges(edge_index, num_nodes)()
+
+    @classmethod
+    def from_batch(cls, batch: Any, num_graphs: int) -> "CscGraph":
+        """The graph that pools nodes: edge `k` joins node `k` to the graph `batch[k]`.
+
+        `pool.sum(pool.src(x))` reads out, and `pool.dst(u)` spreads back. `batch` need not be
+        sorted.
+        """
+        batch = _index_array(batch, "batch", 1)
+        backend, nodes = backend_of(batch), batch.shape[0]
+        counts = Counts(nodes, _count(num_graphs, "num_graphs"), nodes)
+        ramp = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
+        graph = _begin_sorting(backend.concat([ramp[None], batch[None]]), counts, "batch")()
+        graph._is_pooling = True
+        return graph
+
+    @property
+    def offsets(self) -> Any:
+        """The graph's own array, like `indices` and `map_csc_to_coo`: do not edit it."""
+        return self._arrays[0]
+
+    @property
+    def indices(self) -> Any:
+        return self._arrays[1]
+
+    @property
+    def map_csc_to_coo(self) -> Any:
+        return self._arrays[2] if len(self._arrays) == 3 else None
+
+    @property
+    def num_src_nodes(self) -> Size:
+        return self._stand_in().num_src_nodes if _tracing.tracer else self._num_src
+
+    @property
+    def num_dst_nodes(self) -> Size:
+        return self._stand_in().num_dst_nodes if _tracing.tracer else self._arrays[0].shape[0] - 1
+
+    @property
+    def num_edges(self) -> Size:
+        return self._stand_in().num_edges if _tracing.tracer else self._arrays[1].shape[0]
+
+    num_indices = num_edges
+
+    @property
+    def device(self) -> str:
+        return self._backend().label
+
+    @property
+    def edge_index(self) -> Any:
+        """A new [2, E] array of sources and destinations, in edge order."""
+        if _tracing.tracer or self._doubts:  # only a program acts on doubts
+            return self._traced_edge_index()
+        return self._derive("edge_list")[0]
+
+    @traceable()
+    def _traced_edge_index(self) -> Any:
+        return self._in_trace().edge_index
+
+    def __repr__(self) -> str:
+        src, dst, edges = self._counts()
+        return f"CscGraph({src} sources, {dst} destinations, {edges} edges, on {self.device})"
+
+    def check(self) -> None:
+        """Raises if the graph is invalid.
+
+        Construction does this itself, except under tracing or capture, where it cannot wait for the
+        device. There an invalid graph makes results NaN, and a later call raises.
+        """
+        for doubt in self._doubts:
+            settle(backend_of(doubt[0]), [doubt])
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> "CscGraph":
+        """The graph on `device`. A graph of NumPy arrays becomes one of tensors on a GPU, and
+        any graph becomes one of JAX arrays on a device of JAX."""
+        if is_from_jax(device) or self._backend().is_jax:
+            _refuse_inside_jit("moved")
+            return move_by_jax.get()(self, device)
+        if str(device) == self.device:
+            return self
+        _refuse_inside_jit("moved")
+        import torch
+
+        def move(array: Array) -> Array:
+            tensor = torch.tensor(array) if isinstance(array, np.ndarray) else array
+            tensor = tensor if is_torch(tensor) else torch.from_dlpack(tensor)
+            return tensor.to(device, non_blocking=non_blocking)
+
+        offsets = move(self.offsets)
+        if offsets is self.offsets:
+            return self
+        moved = _new_graph([offsets, *map(move, self._arrays[1:])], self._num_src)
+        moved._lineage = [(n, kept if kept is None else move(kept)) for n, kept in self._lineage]
+        moved._doubts = [
+            (move(status), subject, counts) for status, subject, counts in self._doubts
+        ]
+        moved._is_pooling = self._is_pooling
+        moved._groups = tuple(map(move, self._groups))
+        return moved
+
+    def reverse(self) -> "CscGraph":
+        """The same edges, in the same order, each pointing the other way."""
+        if _tracing.tracer:
+            return self._stand_in().reverse()
+
+        return self._cached_graph("reverse", lambda: self._reversed(self._derive("reverse")))
+
+    def remove_self_loops(self) -> "CscGraph":
+        """Without the edges from a node to itself. Counting them synchronises, once."""
+        if _tracing.tracer:
+            return self._stand_in().remove_self_loops()
+
+        def make() -> CscGraph:
+            offsets, *edges, count = self._derive("remove_loops")
+            count = self._backend().read_count(count, self.num_edges)
+            indices, ids, kept = [array[:count] for array in edges]
+            arrays = [offsets, indices, ids][: len(self._arrays)]
+            return self._child(arrays, self._num_src, (self.num_edges, kept))
+
+        return self._cached_graph("remove_self_loops", make)
+
+    def add_self_loops(self, replace: bool = False) -> "CscGraph":
+        """With one more edge from each node to itself, numbered last. `replace` first removes any
+        that it has. A bipartite graph gets as many as its smaller side has nodes."""
+        if _tracing.tracer:
+            return self._stand_in().add_self_loops(replace)
+        if replace:
+            return self.remove_self_loops().add_self_loops()
+        return self._cached_graph(
+            "add_self_loops",
+            lambda: self._child(self._derive("add_loops"), self._num_src, (self.num_edges, None)),
+        )
+
+    def by_community(self) -> "CscGraph":
+        """The same graph, whose rows kernels visit community by community. Results keep their
+        order and their bits, and come sooner if the features do not fit the cache."""
+        _refuse_inside_jit("ordered by community")
+        if self._is_transient or self._backend().is_transient():
+            raise TypeError("a graph cannot be ordered by community under tracing or capture")
+
+        def make() -> CscGraph:
+            twin = self._child(self._arrays, self._num_src)
+            twin._is_pooling, twin._groups = self._is_pooling, find_communities.get()(self)
+            twin._cached("reverse", lambda: twin._reversed(self.reverse()._arrays))
+            return twin.prepare()
+
+        return self if self._groups or not self.num_edges else self._cached_graph("ordered", make)
+
+    def prepare(self) -> "CscGraph":
+        """Makes now all that forward and backward kernels could need of this graph, and returns it.
+
+        An eager call does this as it goes. torch.compile and CUDA graphs do not keep what they
+        make, so call it on a graph that they will use many times.
+        """
+        _refuse_inside_jit("prepared")
+        for graph in (self, self.reverse()):
+            graph._part(Part.ITEMS)
+            graph._part(Part.DEGREES)
+        return self
+
+    with_reverse_csc = prepare
+
+    @property
+    def has_reverse_csc(self) -> bool:
+        return "reverse" in self._derived
+
+    def _adopt(self, arrays: list[Array], num_src: Size) -> None:
+        if is_jax(arrays[0]):
+            self.__class__ = jax_graph_class.get()
+        self._arrays = arrays
+        self._num_src = num_src
+        self._is_pooling = False
+        self._doubts = []
+        # For each change of the edges since the first graph: their number before it, and the old
+        # ids of those kept, or None if loops were added.
+        self._lineage: list[tuple[Size, Array]] = []
+        # If rows are visited by community: the group of each source, and of each destination.
+        self._groups: tuple[Array, ...] = ()
+        self._start_keeping()
+        self._is_trimmed = False
+
+    def _validate(self) -> None:
+        """Replaces its arrays by checked copies."""
+        arrays = self._arrays
+        copies, doubts = self._backend().derive_checked(
+            "checked_copy", arrays, self._counts(), "indices"
+        )
+        self._arrays, self._doubts = _read_only(copies[: len(arrays)]), doubts
+
+    def _unpadded(self) -> "CscGraph":
+        """For a program that takes no mask of the edges."""
+        return self
+
+    def _stand_in(self) -> "CscGraph":
+        """`_in_trace`, as the graph that the traced function takes it for."""
+        return cast(CscGraph, self._in_trace())
+
+    def _backend(self) -> Backend:
+        return backend_of(self._arrays[0])
+
+    def _counts(self) -> Counts:
+        return Counts(self._num_src, self._arrays[0].shape[0] - 1, self._arrays[1].shape[0])
+
+    def _kind(self) -> tuple[Any, ...]:
+        first = self._arrays[0]
+        steps = tuple([kept is None for _, kept in self._lineage]) if self._lineage else ()
+        return type(first), first.dtype, place_of(first), len(self._arrays), steps, self._is_pooling
+
+    def _derive(self, derivation: str) -> list[Array]:
+        return self._backend().derive(derivation, self._arrays, self._counts())
+
+    def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> "CscGraph":
+        child = _new_graph(arrays, num_src)
+        child._doubts, child._groups = self._doubts, self._groups
+        child._lineage = [*self._lineage, *change]
+        return child
+
+    def _reversed(self, arrays: list[Array]) -> "CscGraph":
+        graph = self._child(arrays, self.num_dst_nodes)
+        graph._groups = self._groups[::-1]
+        # A twin rather than this graph itself, which would make a cycle that delays freeing.
+        graph._derived["reverse"] = self._child(self._arrays, self._num_src)
+        return graph
+
+    def _cached_graph(self, name: str, make: Callable[[], "CscGraph"]) -> "CscGraph":
+        graph: CscGraph = self._cached(name, make)
+        return graph
+
+    def _caching(self, transient: bool) -> "CscGraph":
+        if transient == self._is_transient:
+            return self
+        copy = CscGraph._from_state(self._state())
+        copy._original = self
+        return copy
+
+    def _oriented_part(self, part: Part, is_reversed: bool) -> Array:
+        return (self.reverse() if is_reversed else self)._part(part)
+
+    def _part(self, part: Part) -> Array:
+        if part <= Part.EDGE_IDS:
+            # The reverse of a reversed graph is the first one, which may be in CSC order.
+            if part == Part.EDGE_IDS and len(self._arrays) == 2:
+                return self._cached("ids", lambda: [self._ramp(self.num_edges, self.num_edges)])[0]
+            return self._arrays[part - Part.OFFSETS]
+        if part == Part.SOURCES and len(self._arrays) == 2:
+            return self._arrays[1]
+        if part >= Part.SOURCES:
+            ends = self._cached("edge_list", lambda: self._derive("edge_list"))[0]
+            return ends[int(part - Part.SOURCES)]
+        if part == Part.DEGREES:
+            return self._cached("degrees", lambda: self._derive("degrees"))[0]
+        return self._cached("work_list", self._work_list)[part - Part.ITEMS]
+
+    def _work_list(self) -> list[Array]:
+        items, splits = self._derive("work_list")
+        if self._groups and not self._backend().is_transient():
+            items = order_by_community.get()(items, self._groups[1], self.num_edges)
+        return [items, splits]
+
+    def _trim_work_lists(self) -> None:
+        """Where no row is cut into chunks, drops the room for them, and so the launches that would
+        join them. Finding that out synchronises, once."""
+        if self._is_trimmed or self._is_transient:
+            return
+        for graph in (self, self.reverse()):
+            items, splits = graph._part(Part.ITEMS), graph._part(Part.SPLITS)
+            if splits.shape[0] and self._backend().to_numpy(splits[0])[0] < 0:
+                graph._derived["work_list"] = [items[: graph.num_dst_nodes], splits[:0]]
+                graph._ports.clear()
+        self._ports.clear()
+        self._is_trimmed = True
+
+    def _ramp(self, length: Size, top: Size) -> Array:
+        return self._backend().derive("ramp", self._arrays[:1], Counts(0, length, top))[0]
+
+    def _edges_after(self, step: int) -> Size:
+        return self._lineage[step + 1][0] if step + 1 < len(self._lineage) else self.num_edges
+
+    def _lookup(self, ids: Array, rows: Size) -> "CscGraph":
+        backend = self._backend()
+        offsets = backend.span(ids.shape[0], backend.dtype_of(ids, "the graph"))
+        return _new_graph([offsets, ids], rows)
+
+    def _kept_edges(self, step: int) -> "CscGraph":
+        """The lookup of the edges that a step of the lineage kept, among those before it."""
+        before, kept = self._lineage[step]
+        return self._cached_graph(f"kept{step}", lambda: self._lookup(kept, before))
+
+    def _loop_rows(self, step: int, for_each_dst: bool) -> "CscGraph":
+        """The lookup of each loop that a step added, in a table with a row for each such loop, or
+        for each destination. Older edges are spread over the rows, so that none is a hub."""
+
+        def make() -> CscGraph:
+            before, after = self._lineage[step][0], self._edges_after(step)
+            loops = smaller(self._num_src, self.num_dst_nodes)
+            ids = (self._ramp(after, after) - before) % loops
+            return self._lookup(ids, self.num_dst_nodes if for_each_dst else loops)
+
+        return self._cached_graph(f"loops{step}{for_each_dst}", make)
+
+    def _state(self) -> dict[str, Any]:
+        """The graph as plain containers of arrays and numbers."""
+        derived = {
+            name: value._state() if isinstance(value, CscGraph) else list(value)
+            for name, value in self._derived.items()
+        }
+        return {
+            "arrays": list(self._arrays),
+            "num_src": self._num_src,
+            "doubts": list(self._doubts),
+            "lineage": list(self._lineage),
+            "is_pooling": self._is_pooling,
+            "derived": derived,
+        }
+
+    @staticmethod
+    def _from_state(state: dict[str, Any]) -> "CscGraph":
+        graph = _new_graph(list(state["arrays"]), state["num_src"])
+        graph._doubts, graph._is_pooling = list(state["doubts"]), state["is_pooling"]
+        graph._lineage = list(state["lineage"])
+        graph._derived = {
+            name: CscGraph._from_state(value) if isinstance(value, dict) else value
+            for name, value in state["derived"].items()
+        }
+        return graph
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check()
+        return {
+            "version": _PICKLE_VERSION,
+            "arrays": self._arrays,
+            "num_src": self._num_src,
+            "lineage": self._lineage,
+            "is_pooling": self._is_pooling,
+            "groups": self._groups,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _PICKLE_VERSION:
+            raise ValueError(
+                f"the pickled graph has version {state.get('version')}; "
+                f"this gnnc reads {_PICKLE_VERSION}"
+            )
+        self._adopt(state["arrays"], state["num_src"])
+        self._lineage = state["lineage"]
+        self._is_pooling = state.get("is_pooling", False)
+        self._groups = state.get("groups", ())
+
+
+PendingGraph = Callable[[], CscGraph]
+"""Waits for the device to have checked a graph. Whoever needs several begins them all first."""
+
+
+def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> PendingGraph:
+    edges = _index_array(edge_index, "edge_index", 2)
+    if edges.shape[0] != 2:
+        raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
+    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+    if len(pair) != 2:
+        raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
+    counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
+    return _begin_sorting(edges, counts, "edge_index")
+
+
+def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
+    """Samplers give their edges sorted, which the check finds out in passing."""
+    backend = backend_of(edges)
+    if backend.is_jax:
+        return lambda: from_jax_edges.get()(edges, counts, given)
+    if not backend.is_native or backend.is_transient():
+        arrays, doubts = backend.derive_checked("from_edges", [edges], counts, given)
+        graph = _new_graph(arrays, counts.src)
+        graph._doubts = doubts
+        return lambda: graph
+    *made, status = backend.derive("from_sorted_edges", [edges], counts)
+
+    def finish() -> CscGraph:
+        words = backend.to_numpy(status).tolist()
+        if words[0] == UNSORTED:
+            made.clear()  # so that the sort can have their memory
+            made.extend(backend.derive("from_edges", [edges], counts)[:3])
+        elif problem := describe_fault(words, counts, given):
+            raise ValueError(problem)
+        return _new_graph(_read_only(made), counts.src)
+
+    return finish
+
+
+def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:
+    graph = object.__new__(CscGraph)
+    graph._adopt(arrays, num_src)
+    return graph

@@ -1,0 +1,140 @@
+"""Checks arrays of indices, and keeps the graphs that stand for them."""
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays.devices import CPU
+from .._arrays.exchange import is_torch
+from .._arrays.library import Array
+from .._arrays.sizes import Size, is_known
+from .._base.dtypes import DType
+from .._base.hooks import Hook
+from .._errors import OutOfBoundsError
+from .._runtime.backend import Backend, backend_of
+from .._runtime.derivations import Counts
+from .._runtime.doubts import LOOKUP, Doubt, Witness
+from .csc import CscGraph, _new_graph
+from .topology import Topology
+
+_MOST_FOR_ONE_SOURCE = 8
+
+jax_lookup: Hook[Callable[[Sequence[Any], Hashable, Callable[[], Array], Size], CscGraph]] = Hook()
+
+
+@functools.lru_cache(maxsize=16)
+def _shared_span(backend: Backend, count: int, dtype: DType) -> Array:
+    """Saves a kernel for each batch. Any stream may use it, since it has been waited for."""
+    span = backend.span(count, dtype)
+    backend.to_numpy(span)
+    return span
+
+
+def checked(backend: Backend, ids: Array, rows: Size) -> tuple[list[Array], list[Doubt]]:
+    """The offsets and indices of the lookup. A wrong index that cannot be waited for makes every
+    index 0."""
+    count, can_wait = ids.shape[0], not backend.is_transient()
+    span = _shared_span if can_wait else type(backend).span
+    offsets, counts = span(backend, count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
+    if can_wait:
+        *arrays, status = backend.derive("checked_copy", [offsets, ids], counts)
+        if not backend.to_numpy(status)[0]:
+            return arrays[:2], []
+    wrapped = backend.copy(ids)
+    wrapped += (ids < 0) * rows
+    arrays, doubts = backend.derive_checked("checked_copy", [offsets, wrapped], counts, LOOKUP)
+    return arrays[:2], doubts
+
+
+def graph_of(ids: Array, rows: Size) -> CscGraph:
+    backend = backend_of(ids)
+    if is_known(rows == 0) and is_known(ids.shape[0] > 0):
+        raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
+    arrays, doubts = checked(backend, backend.contiguous(ids), rows)
+    graph = _new_graph(arrays, rows)
+    graph._doubts = doubts
+    return graph
+
+
+class _Kept:
+    """The lookups made from some arrays and graphs, for as long as all of those live."""
+
+    def __init__(self, key: tuple[int, ...], owners: Sequence[Any]) -> None:
+        kept = _kept
+        self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
+        self.graphs: dict[Hashable, tuple[Any, CscGraph]] = {}
+
+    def keep(self, part: Hashable, evidence: Any, graph: CscGraph) -> CscGraph:
+        others = [entry for entry in list(self.graphs.items()) if entry[0] != part]
+        self.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (evidence, graph))])
+        return graph
+
+
+_kept: dict[tuple[int, ...], _Kept] = {}
+
+
+def kept_for(owners: Sequence[Any]) -> _Kept:
+    key = tuple(map(id, owners))
+    return _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
+
+
+def _owner_of(source: Any) -> Any:
+    """`edge_index[0]` is a new array each time, so a view counts as a part of its base."""
+    if isinstance(source, np.ndarray):
+        return source.base if isinstance(source.base, np.ndarray) else source
+    return source._base if is_torch(source) and source._base is not None else source
+
+
+def _versions(sources: Sequence[Any]) -> Hashable | None:
+    """None if an edit might go unseen. Parameters are often edited through `.data`."""
+    versions = []
+    for source in sources:
+        if not isinstance(source, Topology):
+            version = backend_of(source).version_of(source)
+            if version is None or source.is_floating_point():
+                return None
+            versions.append(version)
+    return tuple(versions)
+
+
+def lookup(
+    backend: Backend, sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: Size
+) -> CscGraph:
+    """The graph of `ids()`, which depend only on `recipe` and on the arrays and graphs `sources`.
+
+    It is kept, with the reversed graph that gradients walk. Memory on the host is compared to see
+    if it is still right. A GPU's would take a synchronisation, so there torch's versions tell, and
+    the device verifies what they may have missed.
+    """
+    if backend.is_jax:
+        return jax_lookup.get()(sources, recipe, ids, rows)
+    on_host = backend.device == CPU
+    if not sources or backend.is_transient():
+        return graph_of(ids(), rows)
+    versions = () if on_host else _versions(sources)
+    if versions is None:
+        return graph_of(ids(), rows)
+
+    arrays = [source for source in sources if not isinstance(source, Topology)]
+    views = [backend_of(array).view(array) for array in arrays]
+    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, rows, *views)
+    (known, witness), graph = kept.graphs.get(part, ((None, None), None))
+    if (
+        graph is not None
+        and witness
+        and known == versions
+        and witness.vouches(arrays, graph._doubts)
+    ):
+        return graph
+
+    # Checking the indices waits for these digests too, so any stream may verify them later.
+    witness = None if on_host else Witness(backend, arrays)
+    array = ids()
+    if graph is not None and on_host:
+        to_numpy = backend_of(array).to_numpy
+        if np.array_equal(to_numpy(array), graph._backend().to_numpy(graph.indices)):
+            return graph
+    return kept.keep(part, (versions, witness), graph_of(array, rows))

@@ -1,0 +1,94 @@
+"""One program for one target, and the programs that its derivatives need."""
+
+import functools
+
+from .._base.dtypes import FLOATS
+from .._runtime import programs
+from .._runtime.programs import Executable, Part
+from .._trace.record.linearity import arguments_of_gradient
+from .._trace.record.program import Program
+
+
+class Compilation:
+    """`differentiable` numbers the arguments that need a gradient. Nothing compiles until asked."""
+
+    def __init__(
+        self, program: Program, differentiable: tuple[int, ...], target: str, tf32: bool
+    ) -> None:
+        self.program, self.target, self.tf32 = program, target, tf32
+        varying = program.varying_with(differentiable)
+        self.is_varying = [result in varying for result in program.results]
+        """For each result, whether a gradient can flow back from it."""
+        self.differentiable = differentiable if any(self.is_varying) else ()
+        self._backwards: dict[tuple[int, ...], Executable] = {}
+        self._pullbacks: dict[tuple[tuple[int, ...], ...], Compilation] = {}
+
+    def source(self, unused: tuple[int, ...] = ()) -> str:
+        if self.differentiable:
+            results = enumerate(self.program.results)
+            unused += tuple(i for i, r in results if r.dtype in FLOATS and not self.is_varying[i])
+        return self.program.text(self.differentiable, unused, self.tf32)
+
+    def _load(self, suffix: str, unused: tuple[int, ...] = ()) -> Executable:
+        return programs.load(
+            self.source(unused), self.target, self.program.name + suffix, self.tf32
+        )
+
+    @functools.cached_property
+    def forward(self) -> Executable:
+        """Its outputs are the results, and then what backward needs."""
+        return self._load("_forward" if self.differentiable else "")
+
+    def backward(self, unused: tuple[int, ...] = ()) -> Executable:
+        """Takes the arguments, forward's outputs, and a cotangent for each floating-point result.
+        It reads none for the results in `unused`, yet fits the same forward."""
+        if unused not in self._backwards:
+            self._backwards[unused] = self._load("_backward", unused)
+        return self._backwards[unused]
+
+    @functools.cached_property
+    def shaping_gradient(self) -> set[int]:
+        """The arguments that the gradient depends on."""
+        if self.target == "reference":  # which simplifies nothing, and so reads them all
+            return set(range(len(self.program.arguments)))
+        return arguments_of_gradient(self.program, self.differentiable) | {*self.first_order_only}
+
+    @functools.cached_property
+    def first_order_only(self) -> dict[int, str]:
+        """`Program.first_order_only`, by position."""
+        errors, arguments = self.program.first_order_only, self.program.arguments
+        nodes = {at: arguments[at][0] for at in self.differentiable}
+        return {at: errors[node] for at, node in nodes.items() if node in errors}
+
+    @functools.cached_property
+    def graphs(self) -> list[int]:
+        return [at for at, (node, _) in enumerate(self.program.arguments) if node.is_graph]
+
+    @functools.cached_property
+    def non_arrays(self) -> list[int]:
+        """The arguments that are graphs or numbers."""
+        marks = enumerate(attributes for _, attributes in self.program.arguments)
+        return self.graphs + [at for at, each in marks if each.endswith("gnn.by_value")]
+
+    @functools.cached_property
+    def float_results(self) -> list[int]:
+        return [at for at, result in enumerate(self.program.results) if result.dtype in FLOATS]
+
+    @functools.cached_property
+    def kept(self) -> list[int]:
+        """The arrays, among forward's arguments and outputs, that a derivative of any order may
+        read."""
+        count = len(self.program.arguments) + len(self.forward.outputs)
+        read = {port.argument for port in self.backward().inputs if port.part == Part.DATA}
+        arrays = (read | self.shaping_gradient).difference(self.non_arrays)
+        return sorted(position for position in arrays if position < count)
+
+    def pullback(
+        self, outputs: tuple[int, ...], variables: tuple[int, ...], differentiable: tuple[int, ...]
+    ) -> "Compilation":
+        """`Program.pullback`, which unlike `backward` can itself be differentiated."""
+        key = outputs, variables, differentiable
+        if key not in self._pullbacks:
+            program = self.program.pullback(outputs, variables)
+            self._pullbacks[key] = Compilation(program, differentiable, self.target, self.tf32)
+        return self._pullbacks[key]

@@ -1,0 +1,143 @@
+"""Traces a function for the arguments of one call."""
+
+import contextlib
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
+
+from .._arrays.exchange import is_torch
+from .._base import pytrees
+from .._base.dtypes import DType
+from .._base.hooks import Hook
+from .._base.imported import imported_torch
+from .._base.locations import note_raising_line
+from .._graph.topology import Topology
+from .._runtime.backend import backend_of
+from .._trace.arrays.value import Traced, as_array
+from .._trace.graphs.graph import TracedGraph
+from .._trace.graphs.snapshots import TracedSnapshots
+from .._trace.record.dims import Dim, hint_of
+from .._trace.record.refusals import JAX_TAKES_NO_STAND_INS, SIZE_IS_NO_INT, is_raised_by_jax
+from .._trace.record.tracer import Tracer
+from .arguments import Arguments, Leaf, Static, common_backend, placement_of
+from .reach import Step
+from .slots import Floats
+from .specialization import Specialization
+from .watch import Constant, Usage, Watch
+
+capturing_tensors: Hook[Callable[[], contextlib.AbstractContextManager[None]]] = Hook()
+
+
+def _as_result(path: str, leaf: Any) -> Traced:
+    if isinstance(leaf, (TracedGraph, TracedSnapshots, Topology, str)):
+        raise TypeError(
+            f"{path} is a {type(leaf).__name__}, but a jit function returns only arrays"
+        )
+    return as_array(leaf)
+
+
+def _stand_in(leaf: Leaf, tracer: Tracer, floats: Floats) -> Any:
+    if isinstance(leaf.kind, Static):
+        return leaf.value
+    if isinstance(leaf.value, Topology):
+        return tracer.graph_argument(leaf.value, leaf.name)
+    if isinstance(leaf.kind, str):
+        node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
+        if leaf.name in floats.arguments:
+            return floats.argument(leaf, tracer)
+        if leaf.kind == "int":
+            value = leaf.value
+            tracer.integers[node] = int(value) if isinstance(value, float) else hint_of(value)
+        return Traced(node, weak=True, whole=leaf.kind.startswith("int"))
+    dims = [
+        Dim(hint_of(size), f"axis {axis} of {leaf.name}")
+        for axis, size in enumerate(leaf.value.shape)
+    ]
+    return Traced(tracer.argument(leaf.name, dims, leaf.kind[0]))
+
+
+def _capturing() -> contextlib.AbstractContextManager[None]:
+    if imported_torch() is None:
+        return contextlib.nullcontext()
+    return capturing_tensors.get()()
+
+
+def specialize(
+    name: str,
+    walk: Callable[[Container[int]], Sequence[Step]],
+    body: Callable[[list[Any]], Any],
+    arguments: Arguments,
+    substitutes: Mapping[int, Any],
+    floats: Floats,
+) -> tuple[Specialization, list[Any]]:
+    """`body` calls the function with stand-ins for the leaves of `arguments`, and `walk` is `reach`
+    for it. The list is as `Watch.read` gives it."""
+    inputs = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
+    arrays = {
+        i: leaf.kind
+        for i, leaf in enumerate(inputs)
+        if hasattr(leaf.value, "shape") and not isinstance(leaf.kind, str)
+    }
+    differentiable = tuple(i for i, (_, _, needs_grad) in arrays.items() if needs_grad)
+    # Floats that come from integers, such as `degree ** -0.5`, are as precise as any input.
+    has_double = any(dtype == "float64" for dtype, _, _ in arrays.values())
+    default_float: DType = "float64" if has_double else "float32"
+    backend, ones_stretch, is_first_guess = arguments.backend, False, True
+    time_axes: set[tuple[str, int]] = set()
+
+    while True:
+        tracer = Tracer(default_float, backend, ones_stretch, substitutes, time_axes)
+        try:
+            with floats.standing_in(tracer), _capturing(), tracer.activated():
+                returned = body([_stand_in(leaf, tracer, floats) for leaf in arguments.leaves])
+                leaves: list[tuple[str, Any]] = []
+                structure = pytrees.flatten(returned, "the result", leaves)
+                results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
+            if not results:
+                raise TypeError(f"{name} returns no array")
+            program = tracer.finish(name, results)
+            usage = Usage(
+                tracer.captured,
+                tracer.constants,
+                tracer.inspected,
+                tracer.has_numpy_constants,
+                tracer.numbers,
+            )
+        except Exception as error:
+            tensor = next(filter(is_torch, tracer.captured), None)
+            if tensor is not None and not backend.is_torch:
+                backend = backend_of(tensor)
+                continue
+            graphs = [*(leaf.value for leaf in inputs), *tracer.captured]
+            counts = [n for g in graphs if isinstance(g, Topology) for n in g._counts()]
+            if isinstance(error, ValueError) and not ones_stretch and 1 in map(hint_of, counts):
+                ones_stretch = True
+                continue
+            note_raising_line(error)
+            if isinstance(error, TypeError) and "TracedSize" in str(error):
+                error.add_note(SIZE_IS_NO_INT)
+            if "Traced" in str(error) and is_raised_by_jax(error):
+                error.add_note(JAX_TAKES_NO_STAND_INS)
+            raise
+        finally:
+            tracer.release()
+
+        # Before a scan, `xs[0]` could not know that it should leave the length open.
+        if not time_axes and (time_axes := tracer.fixed_time_axes()):
+            continue
+        watch = Watch(floats.marked(walk(set(map(id, usage.captured)))), usage)
+        captured = watch.as_traced(usage.captured)
+        live = [
+            (path, value)
+            for path, value in zip(watch.names, captured, strict=False)
+            if not isinstance(value, Constant)
+        ]
+        # What was captured has a say in these settings, but is known only now.
+        backend = common_backend([*arguments.placed, *(placement_of(*each) for each in live)])
+        if any(str(getattr(value, "dtype", "")).endswith("float64") for _, value in live):
+            default_float = "float64"
+        guess = tracer.default_float, tracer.backend.setting()
+        if is_first_guess and guess != (default_float, backend.setting()):
+            is_first_guess = False
+            continue
+        shape = structure, [leaf is None for _, leaf in leaves]
+        return Specialization(tracer, program, shape, differentiable, watch), captured

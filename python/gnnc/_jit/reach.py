@@ -1,0 +1,330 @@
+"""Finds what a function can read besides its array arguments.
+
+The walk starts at the function and at the objects passed to it. It follows closures, defaults, the
+globals that the code loads, the attributes that any code on the way names, and containers.
+"""
+
+import collections
+import dis
+import enum
+import functools
+import numbers
+import sys
+import types
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from .._arrays.exchange import is_jax
+from .._base.imported import imported_torch
+from .._base.locations import is_gnnc, is_layer
+from .._graph.topology import Topology
+from .method import METHODS, Jitted
+
+_LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
+_LAYERS = ("gnnc._ops.formulas.", "gnnc.nn.")  # which count as the user's
+_IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
+_CONSTRUCTORS = ("__init__", "__post_init__")
+# Code that uses one of these may reach attributes that it does not name.
+_LOOKUPS = {"getattr", "vars", "__dict__", "asdict", "astuple"}
+_REFLECTION = {
+    *_LOOKUPS,
+    *("hasattr", "_modules", "_parameters", "_buffers", "state_dict"),
+    *(p + n for p in ("", "named_") for n in ("children", "modules", "parameters", "buffers")),
+}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CONTAINERS = (tuple, list, dict, collections.deque, types.MappingProxyType)
+_WRAPPERS = (collections.UserDict, collections.UserList, collections.ChainMap)
+_LONGEST_CONTAINER = 256
+_MOST_STEPS = 20_000
+
+Way = Literal["root", "fixed", "attribute", "item"]
+Role = Literal[
+    "passage", "plain", "number", "container", "namespace", "object", "array", "graph", "repeat"
+]
+
+
+class Step(NamedTuple):
+    """`value` is root number `key`, or `key` itself, or an attribute or item of step `parent`'s."""
+
+    parent: int
+    way: Way
+    key: Any
+    role: Role
+    value: Any
+    name: str
+
+
+def is_plain(value: object) -> bool:
+    """Whether it holds nothing that can change."""
+    return (
+        value is None
+        or isinstance(value, (str, bytes, numbers.Number, enum.Enum, range, slice, frozenset))
+        or type(value).__name__ in ("dtype", "device", "bool", "bool_", "ellipsis")
+        or type(value).__module__ == "numpy.dtypes"
+    )
+
+
+def follow(parent: Any, way: Way, key: Any) -> Any:
+    return getattr(parent, key) if way == "attribute" else parent[key]
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals that it loads, and every name that it may use for an attribute."""
+    loaded = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    names = {*code.co_names, *(c for c in code.co_consts if isinstance(c, str) and len(c) < 80)}
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            more_loaded, more_names = names_in(inner)
+            loaded += more_loaded
+            names |= more_names
+    return tuple(dict.fromkeys(loaded)), frozenset(names)
+
+
+def _is_library(module: object) -> bool:
+    name = str(module)
+    return name.partition(".")[0] in _LIBRARIES and not f"{name}.".startswith(_LAYERS)
+
+
+def _is_installed(code: types.CodeType) -> bool:
+    return "-packages" in code.co_filename or is_layer(code.co_filename)
+
+
+def is_users_function(value: object) -> bool:
+    """Neither a library's nor an installed package's."""
+    if not isinstance(value, types.FunctionType):
+        return False
+    return not (_is_library(value.__globals__.get("__name__")) or _is_installed(value.__code__))
+
+
+def _is_definition(value: object) -> bool:
+    return isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType))
+
+
+def _role_of(value: Any) -> Role:
+    if is_plain(value):
+        return "plain"
+    if isinstance(value, Topology):
+        return "graph"
+    if isinstance(value, _CONTAINERS):
+        return "container"
+    kind = type(value)
+    if kind.__module__.startswith("gnnc._trace"):
+        return "passage"  # a stand-in that the function has stored
+    if hasattr(kind, "__dlpack__") or is_jax(value):
+        return "array"
+    # These are made anew where they are used, so only what they hold counts.
+    if isinstance(value, (*METHODS, functools.partial, Jitted)):
+        return "passage"
+    return "object"
+
+
+def _has_identity(step: Step) -> bool:
+    """Whether a call can tell that it is the same object, without keeping it alive."""
+    return step.role == "passage" or type(step.value).__weakrefoffset__ != 0
+
+
+class _Walk:
+    def __init__(self, names: set[str], wanted: Container[int]) -> None:
+        self.names = names
+        self.steps: list[Step] = []
+        self._wanted = wanted
+        self._seen: set[int] = set()
+        self._methods: set[tuple[type, str]] = set()
+        torch = imported_torch()
+        self._module_type = torch.nn.Module if torch else None
+
+    def add(self, parent: int, way: Way, key: Any, value: Any, name: str, role: Any = None) -> int:
+        self.steps.append(Step(parent, way, key, role or _role_of(value), value, name))
+        return len(self.steps) - 1
+
+    def run(self) -> None:
+        for at, step in enumerate(self.steps):  # which grow meanwhile
+            if step.role == "plain" or not step.name:
+                continue
+            if id(step.value) in self._seen:
+                if step.role in ("container", "array", "graph") or not _has_identity(step):
+                    self.steps[at] = step._replace(role="repeat")
+            elif len(self.steps) < _MOST_STEPS:
+                self._seen.add(id(step.value))
+                self._expand(at, step)
+
+    def _through(self, at: int, *path: tuple[Way, Any]) -> int:
+        """Steps through objects that only hold what is of interest, and so have no name."""
+        for way, key in path:
+            at = self.add(at, way, key, follow(self.steps[at].value, way, key), "", "passage")
+        return at
+
+    def _attributes(self, at: int, names: Iterable[str]) -> None:
+        _, _, _, _, owner, path = self.steps[at]
+        for name in names:
+            self.add(at, "attribute", name, getattr(owner, name), f"{path}.{name}")
+
+    def _expand(self, at: int, step: Step) -> None:
+        value = step.value
+        if isinstance(value, _CONTAINERS):
+            self._items(at, value, step.name)
+            self._class(at, type(value), ())
+        elif isinstance(value, types.FunctionType):
+            self._function(at, value)
+        elif isinstance(value, METHODS):
+            self._attributes(at, ("__self__", "__func__"))
+        elif isinstance(value, functools.partial):
+            self._attributes(at, ("func", "args", "keywords"))
+        elif isinstance(value, Jitted):
+            self._attributes(at, ["_function"])
+        elif isinstance(value, types.ModuleType):
+            if not _is_library(value.__name__):
+                self._attributes(at, [name for name in vars(value) if name in self.names])
+        elif isinstance(value, type):
+            self._class(at, value, ())
+        elif _role_of(value) == "object":
+            self._instance(at, value)
+
+    def _items(self, at: int, container: Any, path: str) -> None:
+        is_short = len(container) <= _LONGEST_CONTAINER
+        for key, item in (
+            container.items() if isinstance(container, Mapping) else enumerate(container)
+        ):
+            if is_short or id(item) in self._wanted or (type(key) is str and key in self.names):
+                self.add(at, "item", key, item, f"{path}[{key!r}]")
+
+    def _function(self, at: int, function: types.FunctionType) -> None:
+        code = function.__code__
+        loaded, names = names_in(code)
+        is_library = _is_library(function.__globals__.get("__name__"))
+        if not is_gnnc(code.co_filename):
+            # torch reflects only on its own containers, which are always searched in full.
+            self.names |= names - _REFLECTION if is_library else names
+        for index, (name, cell) in enumerate(
+            zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ):
+            if name != "__class__" and not is_gnnc(code.co_filename) and cell != types.CellType():
+                holder = self._through(at, ("attribute", "__closure__"), ("item", index))
+                self.add(holder, "attribute", "cell_contents", cell.cell_contents, name)
+        if is_library:
+            return
+        self._attributes(at, list(self._named(vars(function))))
+        for defaults in ("__defaults__", "__kwdefaults__"):
+            given = getattr(function, defaults) or ()
+            if not all(map(is_plain, given.values() if isinstance(given, dict) else given)):
+                self._attributes(at, [defaults])
+        holder = self._through(at, ("attribute", "__globals__"))
+        # gnnc stands in for some of PyG's functions, and so must see when one is patched.
+        is_pyg = str(function.__globals__.get("__name__")).startswith("torch_geometric.")
+        for name in loaded:
+            if name in function.__globals__:
+                value = function.__globals__[name]
+                is_settled = isinstance(value, types.ModuleType) or (
+                    _is_installed(code) and _is_definition(value)
+                )
+                is_settled &= not (is_pyg and isinstance(value, types.FunctionType))
+                self.add(holder, "item", name, value, name, "passage" if is_settled else None)
+
+    def _instance(self, at: int, instance: Any) -> None:
+        own = getattr(instance, "__dict__", {})
+        if hasattr(instance, "__dict__"):
+            # A new attribute may hide a method, or change what `hasattr` says.
+            self.add(at, "attribute", "__dict__", own, "", "namespace")
+        if self._module_type is None or not isinstance(instance, self._module_type):
+            if traced := getattr(type(instance), "_traced_attributes", ()):
+                self._attributes(at, traced)
+            elif isinstance(instance, _WRAPPERS):
+                self._attributes(at, own)
+            elif not _is_library(type(instance).__module__) or not callable(instance):
+                self._attributes(at, list(self._named(own)))
+            elif "__wrapped__" in own:
+                self._attributes(at, ["__wrapped__"])
+            self._class(at, type(instance), own)
+            return
+
+        self.names.add("forward")
+        path, tables = self.steps[at].name, ("_parameters", "_buffers", "_modules")
+        internal = _module_internals(self._module_type)
+        self._attributes(at, [name for name in self._named(own) if name not in internal])
+        self._attributes(at, _HOOKS)
+        is_open = hasattr(type(instance), "__getitem__") or not self.names.isdisjoint(_REFLECTION)
+        for table in tables:
+            if is_open:
+                holder = self.add(at, "attribute", table, own[table], "", "container")
+            elif self.names.isdisjoint(own[table]):
+                continue
+            else:
+                holder = self._through(at, ("attribute", table))
+            for name, value in own[table].items():
+                if is_open or name in self.names:
+                    self.add(holder, "item", name, value, f"{path}.{name}")
+        self._class(at, type(instance), own)
+
+    def _named(self, attributes: dict[str, Any]) -> Iterator[str]:
+        reflects = not self.names.isdisjoint(_REFLECTION)
+        looks_up = not self.names.isdisjoint(_LOOKUPS)
+        for name, value in attributes.items():
+            is_wanted = reflects and id(value) in self._wanted
+            if name in self.names or is_wanted or (looks_up and is_plain(value)):
+                yield name
+
+    def _class(self, at: int, kind: type, shadowed: Container[str]) -> None:
+        """The named methods and class attributes of step `at`, which is `kind` or an instance."""
+        owner, found = self.steps[at].value, set()
+        for base in kind.__mro__:
+            is_library = _is_library(base.__module__)
+            if base is self._module_type or (is_library and "torch.nn" not in base.__module__):
+                continue
+            for name, member in vars(base).items():
+                # Only a class can be made to run its constructor.
+                is_built = owner is kind and not is_library
+                if not (is_built if name in _CONSTRUCTORS else name in self.names):
+                    continue
+                method = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                is_descriptor = hasattr(type(member), "__get__")
+                is_hidden = name in shadowed or name in found or name.startswith("__")
+                if isinstance(member, types.MemberDescriptorType):
+                    if owner is not kind and hasattr(owner, name):
+                        self._attributes(at, [name])
+                elif isinstance(member, types.FunctionType) and not is_library:
+                    self._method(base if name in found else kind, name)
+                elif is_descriptor and callable(method):
+                    self.add(-1, "fixed", method, method, name, "passage")
+                elif not (is_library or is_descriptor or is_hidden):
+                    self._attributes(at, [name])
+                found.add(name)
+
+    def _method(self, kind: type, name: str) -> None:
+        """Through its class, where it may be replaced."""
+        if (kind, name) not in self._methods:
+            self._methods.add((kind, name))
+            holder = self.add(-1, "fixed", kind, kind, "", "passage")
+            self.add(holder, "attribute", name, getattr(kind, name), f"{kind.__name__}.{name}")
+
+
+@functools.cache
+def _module_internals(module_type: type) -> frozenset[str]:
+    return frozenset(vars(module_type())) - {"training"}
+
+
+def reach(
+    roots: Sequence[tuple[str, Any]], classes: Iterable[type], wanted: Container[int] = ()
+) -> list[Step]:
+    """Each step comes after its parent. `classes` are those of the named tuples that were passed,
+    and `wanted` has the ids of values that are worth a longer search."""
+    names = set(_IMPLICIT_NAMES)
+    while True:
+        known, walk = len(names), _Walk(names, wanted)
+        for number, (name, root) in enumerate(roots):
+            walk.add(-1, "root", number, root, name, "passage")
+        for kind in classes:
+            walk.add(-1, "fixed", kind, kind, kind.__name__, "passage")
+        walk.run()
+        if len(names) == known:
+            return walk.steps
+
+
+def pruned(steps: Sequence[Step]) -> list[Step]:
+    """Without the passages that lead nowhere."""
+    needed: set[int] = set()
+    for at in reversed(range(len(steps))):
+        if steps[at].role != "passage" or at in needed:
+            needed.update((at, steps[at].parent))
+    numbers = {old: new for new, old in enumerate(sorted(needed - {-1}))}
+    return [steps[at]._replace(parent=numbers.get(steps[at].parent, -1)) for at in numbers]

@@ -1,0 +1,1 @@
+"""Runs artifacts, without the compiler."""

@@ -1,0 +1,1 @@
+"""Compiles MLIR text, and runs the result on arrays, through the native extension."""

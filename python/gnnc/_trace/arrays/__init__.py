@@ -1,0 +1,1 @@
+"""The stand-in for an array, and its operations."""

@@ -1,0 +1,97 @@
+"""`table[ids]`, as a gather along a graph that is made from the indices at each call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._base.dtypes import DType
+from ..._base.locations import in_traced_function
+from ..record.dims import Dim, normalize_axis
+from ..record.program import Node
+from ..record.tracer import Lookup, Tracer
+from . import creation, elementwise, pairs, reductions, shaping
+from . import value as values
+
+_MOST_UNROLLED = 64
+_MOST_SEARCHED = 1024
+
+
+def declare(name: str, rows: Dim, count: Dim, dtype: DType, recipe: Any) -> Node:
+    """A further argument: the graph of `count` indices into `rows`, which `recipe` makes."""
+    tracer = Tracer.current()
+    tracer.implied.append(recipe)
+    graph = tracer.argument(name, [rows, Dim.fixed(1), count], dtype)
+    graph.is_graph = graph.is_lookup = True
+    return graph
+
+
+def gather(graph: Node, table: values.Traced, axis: int) -> values.Traced:
+    dims = [*table.dims[:axis], graph.dims[2], *table.dims[axis + 1 :]]
+    template = f"gnn.gather src {{all}} axis {axis} : {{types}} -> {{r}}"
+    node = Tracer.current().operation(template, [graph, table.node], dims, table.node.dtype)
+    return values.Traced(node, table.weak, table.whole)
+
+
+def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
+    """As `numpy.take`. The indices are int32 or int64."""
+    if table.ndim == 0:
+        raise ValueError("cannot index an array without axes")
+    axis = normalize_axis(axis, table.ndim)
+    table.dims[axis].require_even("an index")
+    if Tracer.current().is_in_pair:
+        return pairs.read(table, ids, axis)
+    if Tracer.current().changes_with_step(ids.node):
+        return _search(table, ids, axis)
+    if ids.ndim == 0:
+        return take(table, ids[None], axis)[_at(axis, 0)]
+    if ids.ndim > 1:
+        return _take_each(table, ids, axis)
+
+    tracer, rows, count = Tracer.current(), table.dims[axis], ids.dims[0]
+    # Another number of indices must not compile anew, wherever their axis ends up.
+    count.root.is_batch = True
+    key = ids.node, rows.root
+    if key not in tracer.lookups:
+        name = f"lookup{len(tracer.lookups)}"
+        recipe = Lookup(tracer.outside_steps(ids.node), rows, in_traced_function())
+        tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
+    return gather(tracer.lookups[key], table, axis)
+
+
+def _search(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+    """A graph is made before the program runs. So each index that a step of a scan computes is
+    compared with the number of every row instead."""
+    rows = table.dims[axis]
+    if rows.is_dynamic or rows.root.is_time or rows.observe() > _MOST_SEARCHED:
+        raise ValueError(
+            "indices that change with the step of a scan need an axis of fixed width, at most "
+            f"{_MOST_SEARCHED}, but {rows.describe()}{' and may change' * rows.is_dynamic}; "
+            "look the rows up before the scan, and pass them in xs"
+        )
+    size = rows.width("a lookup inside a scan")
+    reductions.require(
+        (ids >= -size) & (ids < size), f"an index is out of bounds for an axis of size {size}"
+    )
+    spread = shaping.expand_dims(table, list(range(axis, axis + ids.ndim)))
+    # Under JAX's tracing nothing is checked, and an index is clamped, as JAX's own are.
+    row = elementwise.clip(elementwise.where(ids < 0, ids + size, ids), 0, max(size - 1, 0))
+    wanted = shaping.padded(row, after=table.ndim - axis)
+    at = axis + ids.ndim
+    return reductions.pick(spread, wanted == creation.positions(spread, at), at)
+
+
+def _at(axis: int, index: int | None) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+def _take_each(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+    """One lookup for each position along the shortest axis of `ids`."""
+    fixed = [(d.root.hint, at) for at, d in enumerate(ids.dims) if d.root.hint and not d.root.roles]
+    if not fixed or min(fixed)[0] > _MOST_UNROLLED:
+        raise ValueError(
+            f"indices of shape {ids.shape} may have one long axis, and others of 1 to "
+            f"{_MOST_UNROLLED} entries; flatten them before the call"
+        )
+    width, short = min(fixed)
+    parts = [take(table, ids[_at(short, index)], axis) for index in range(width)]
+    return shaping.concat([part[_at(axis + short, None)] for part in parts], axis + short)

@@ -1,0 +1,355 @@
+"""The named methods of a traced array, in NumPy's spelling and in torch's.
+
+Where one call means different things in the two, a keyword that only one has decides, and then the
+library of the call's arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._arrays.exchange import has_dlpack
+from ..._base.dtypes import FLOATS, requested
+from ..record.dims import normalize_axis
+from . import (
+    activations,
+    creation,
+    division,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    reshaping,
+    shaping,
+)
+from . import value as values
+
+if TYPE_CHECKING:
+    from .value import Traced
+
+_Method = Callable[..., Any]
+
+_NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+
+
+class Extremes(NamedTuple):
+    values: Traced
+    indices: Traced
+
+
+def _either_spelling(function: _Method) -> _Method:
+    """Accepts `dim` and `keepdim`, and a `dtype` to convert to first."""
+
+    def method(x: Traced, *args: Any, dtype: Any = None, **options: Any) -> Any:
+        renamed = {_NUMPY_KEYWORDS.get(name, name): value for name, value in options.items()}
+        if len(renamed) < len(options):
+            raise TypeError("give axis and keepdims, or dim and keepdim, but not both")
+        if dtype is None:
+            return function(x, *args, **renamed)
+        return astype(function(astype(x, dtype), *args, **renamed), dtype)
+
+    return method
+
+
+def astype(x: Traced, dtype: Any) -> Traced:
+    return elementwise.convert(x, requested(dtype))
+
+
+def _is_device(target: Any) -> bool:
+    is_name = isinstance(target, str) and target.startswith(("cpu", "cuda", "meta"))
+    return is_name or isinstance(target, int) or type(target).__name__ == "device"
+
+
+def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Traced:
+    """A device is ignored, since the whole function runs on one."""
+    for target in targets:
+        if isinstance(target, values.Traced) or has_dlpack(target):
+            dtype = target.dtype
+        elif target is not None and not _is_device(target):
+            dtype = target
+    return x if dtype is None else astype(x, dtype)
+
+
+def extreme_as_torch(
+    reducer: str, x: Traced, dim: Any = None, keepdim: bool = False, other: Any = None
+) -> Any:
+    if (isinstance(dim, values.Traced) and not dim.whole) or has_dlpack(dim):
+        other = dim
+    if other is not None:
+        return elementwise.arithmetic(f"{reducer}imum", x, other)
+    if dim is None:
+        return reductions.extreme(reducer, x)
+    axis = normalize_axis(dim, x.ndim)
+    position = reductions.position_of(reducer, x, axis, keepdims=True)
+    # Only the element that is named gets the gradient.
+    value = reductions.pick(x, position == creation.positions(x, axis), axis, keepdim)
+    return Extremes(value, position if keepdim else shaping.squeeze(position, axis))
+
+
+def _extreme(reducer: str) -> _Method:
+    def method(x: Traced, *args: Any, **options: Any) -> Any:
+        is_pairwise = args and isinstance(args[0], values.Traced) and not args[0].whole
+        if is_pairwise or options.keys() & {"dim", "keepdim", "other"}:
+            return extreme_as_torch(reducer, x, *args, **options)
+        result = reductions.extreme(reducer, x, *args, **options)
+        axis = args[0] if args else options.get("axis")
+        if x.tracer.backend.is_torch and isinstance(axis, int) and "where" not in options:
+            keepdim = result.ndim == x.ndim
+            result.as_pair = functools.partial(extreme_as_torch, reducer, _copy(x), axis, keepdim)
+        return result
+
+    return method
+
+
+def spread_as_torch(
+    function: _Method,
+    x: Traced,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: Any = None,
+) -> Any:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    return function(x, dim, keepdim, ddof=int(unbiased) if correction is None else correction)
+
+
+def spread_as_numpy(
+    function: _Method,
+    x: Traced,
+    axis: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = None,
+) -> Any:
+    return function(x, axis, keepdims, where, ddof)
+
+
+def _spread(function: _Method) -> _Method:
+    def method(x: Traced, *args: Any, **options: Any) -> Any:
+        has_flag = len(args) > 1 or any(isinstance(arg, bool) for arg in args)
+        if has_flag or options.keys() & {"dim", "keepdim", "unbiased", "correction"}:
+            return spread_as_torch(function, x, *args, **options)
+        if x.tracer.backend.is_torch and not options.keys() & {"ddof", "where"}:
+            raise TypeError(
+                f"x.{function.__name__}() divides by n - 1 in torch, and by n in NumPy; say which, "
+                "with correction=1 or correction=0"
+            )
+        return spread_as_numpy(function, x, *args, **options)
+
+    return method
+
+
+def _norm(x: Traced, p: Any = 2, axis: Any = None, keepdims: bool = False) -> Traced:
+    return reductions.norm(x, 2 if p == "fro" else p, axis, keepdims)
+
+
+def _size(x: Traced, dim: Any = None) -> Any:
+    return x.shape if dim is None else x.shape[normalize_axis(dim, x.ndim)]
+
+
+def _reshape(x: Traced, *sizes: Any, shape: Any = None) -> Traced:
+    return reshaping.reshape(x, shaping.as_shape(sizes) if shape is None else shape)
+
+
+def _transpose(x: Traced, *axes: Any, dim0: Any = None, dim1: Any = None) -> Traced:
+    is_numpys = len(axes) == x.ndim and not x.tracer.backend.is_torch
+    axes = (*axes, *(axis for axis in (dim0, dim1) if axis is not None))
+    if len(axes) == 2 and not is_numpys:
+        return shaping.swapaxes(x, *axes)
+    return shaping.transpose(x, shaping.as_shape(axes) or None)
+
+
+def _permute(x: Traced, *axes: Any, dims: Any = None) -> Traced:
+    return shaping.transpose(x, shaping.as_shape(axes) if dims is None else dims)
+
+
+def _tile(x: Traced, *counts: Any) -> Traced:
+    return reshaping.tile(x, shaping.as_shape(counts))
+
+
+def _repeat(x: Traced, *args: Any, **options: Any) -> Traced:
+    """NumPy repeats each element, and torch the whole array."""
+    if options or (len(args) <= 2 and not x.tracer.backend.is_torch):
+        return reshaping.repeat(x, *args, **options)
+    return _tile(x, *args)
+
+
+def _narrow(x: Traced, dim: Any, start: Any, length: Any) -> Traced:
+    if isinstance(length, values.TracedSize) and start == 0:
+        return indexing.along(x, dim, slice(length))
+    first, count = shaping.as_int(start, "narrow"), shaping.as_int(length, "narrow")
+    result = indexing.along(x, dim, slice(first, first + count or (None if count else 0)))
+    if int(result.shape[dim]) != count:
+        raise ValueError(f"narrow cannot take {count} from {first} on, in the shape {x.shape}")
+    return result
+
+
+def _gather(x: Traced, dim: Any, index: Any) -> Traced:
+    ids, axis = values.as_array(index), normalize_axis(dim, x.ndim)
+    # torch reads a corner of a larger array, where NumPy would broadcast the indices.
+    for each, (ours, theirs) in enumerate(zip(x.dims, ids.dims, strict=False)):
+        if each != axis:
+            ours.join(theirs, "gather")
+    return indexing.take_along_axis(x, ids, axis)
+
+
+def _masked_fill(x: Traced, mask: Any, value: Any) -> Traced:
+    filled = elementwise.where(mask, elementwise.convert(values.as_operand(value), x.node.dtype), x)
+    return values.Traced(filled.node, x.weak)
+
+
+def _new_full(
+    x: Traced, size: Any, fill_value: Any, dtype: Any = None, **_placement: Any
+) -> Traced:
+    return creation.full(size, fill_value, x.node.dtype if dtype is None else dtype)
+
+
+def _new_filled(fill: int) -> _Method:
+    return lambda x, *size, **options: _new_full(x, shaping.as_shape(size), fill, **options)
+
+
+def _add_scaled(name: str) -> _Method:
+    def method(x: Traced, other: Any, *, alpha: Any = None) -> Traced:
+        scaled = other if alpha is None else elementwise.arithmetic("mul", other, alpha)
+        return elementwise.arithmetic(name, x, scaled)
+
+    return method
+
+
+def _divide(x: Traced, other: Any, *, rounding_mode: Any = None) -> Traced:
+    if rounding_mode == "floor":
+        return division.floored("//", x, other)
+    if rounding_mode is not None:
+        raise ValueError(f"rounding_mode={rounding_mode!r} cannot be traced; use 'floor'")
+    return elementwise.arithmetic("div", x, other)
+
+
+def _binary(function: _Method, name: str) -> _Method:
+    return lambda x, other: function(name, x, other)
+
+
+def _converter(dtype: str) -> _Method:
+    return lambda x: astype(x, dtype)
+
+
+def _copy(x: Traced, **_layout: Any) -> Traced:
+    return values.Traced(x.node, x.weak, x.whole)
+
+
+_TYPE_METHODS = {
+    "half": "float16",
+    "bfloat16": "bfloat16",
+    "float": "float32",
+    "double": "float64",
+    "bool": "bool",
+    "int": "int32",
+    "long": "int64",
+}
+_ACTIVATIONS = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square"),
+    *("sin", "cos", "tan", "tanh", "erf", "sigmoid", "relu"),
+)
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+METHODS: dict[str, _Method] = {
+    # Types and placement
+    "astype": astype,
+    "to": _to,
+    "type": astype,
+    "type_as": lambda x, other: astype(x, other.dtype),
+    **{name: _converter(dtype) for name, dtype in _TYPE_METHODS.items()},
+    "is_floating_point": lambda x: x.node.dtype in FLOATS,
+    "detach": elementwise.stop_gradient,
+    "contiguous": lambda x, **_layout: x,
+    **dict.fromkeys(("clone", "copy"), _copy),
+    # Shapes
+    "size": _size,
+    "dim": lambda x: x.ndim,
+    "numel": lambda x: math.prod(x.shape),
+    "reshape": _reshape,
+    "view": _reshape,
+    **dict.fromkeys(("reshape_as", "view_as"), lambda x, other: _reshape(x, tuple(other.shape))),
+    "flatten": reshaping.flatten,
+    "ravel": lambda x: reshaping.flatten(x),
+    "unflatten": _either_spelling(reshaping.unflatten),
+    "squeeze": _either_spelling(shaping.squeeze),
+    "unsqueeze": _either_spelling(shaping.expand_dims),
+    "transpose": _transpose,
+    "t": lambda x: shaping.transpose(x),
+    "permute": _permute,
+    **dict.fromkeys(("swapaxes", "swapdims"), shaping.swapaxes),
+    **dict.fromkeys(("moveaxis", "movedim"), shaping.moveaxis),
+    "expand": lambda x, *sizes: shaping.broadcast_to(x, shaping.as_shape(sizes)),
+    "expand_as": lambda x, other: shaping.broadcast_to(x, tuple(other.shape)),
+    "broadcast_to": shaping.broadcast_to,
+    "repeat": _repeat,
+    "tile": _tile,
+    "repeat_interleave": _either_spelling(reshaping.repeat),
+    "split": _either_spelling(shaping.split_by_size),
+    "chunk": _either_spelling(shaping.chunk),
+    "unbind": _either_spelling(shaping.unbind),
+    # Indexing
+    "narrow": _narrow,
+    "select": lambda x, dim, index: indexing.along(x, dim, index),
+    "index_select": lambda x, dim, index: indexing.take(x, index, dim),
+    "gather": _gather,
+    "take_along_dim": lambda x, indices, dim: indexing.take_along_axis(x, indices, dim),
+    "flip": lambda x, *axes, dims=None: indexing.flip(x, shaping.as_shape(axes) or dims),
+    # Reductions
+    "sum": _either_spelling(reductions.sum),
+    "mean": _either_spelling(reductions.mean),
+    **{name: _extreme(name) for name in ("max", "min")},
+    "amax": _either_spelling(functools.partial(reductions.extreme, "max")),
+    "amin": _either_spelling(functools.partial(reductions.extreme, "min")),
+    "argmax": _either_spelling(functools.partial(reductions.position_of, "max")),
+    "argmin": _either_spelling(functools.partial(reductions.position_of, "min")),
+    "any": _either_spelling(reductions.any_of),
+    "all": _either_spelling(reductions.all_of),
+    "var": _spread(reductions.var),
+    "std": _spread(reductions.std),
+    "norm": _either_spelling(_norm),
+    "softmax": _either_spelling(reductions.softmax),
+    "log_softmax": _either_spelling(reductions.log_softmax),
+    "logsumexp": _either_spelling(reductions.logsumexp),
+    # Products
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv"), lambda x, other: products.matmul(x, other)),
+    "outer": lambda x, other: products.einsum("i,j->ij", x, other),
+    # Elementwise
+    **{name: getattr(activations, name) for name in _ACTIVATIONS},
+    **{name: _binary(elementwise.compare, name) for name in _COMPARISONS},
+    **{name: _binary(elementwise.arithmetic, name) for name in ("mul", "maximum", "minimum")},
+    **{f"logical_{name}": _binary(elementwise.logical, name) for name in ("and", "or", "xor")},
+    "logical_not": lambda x: ~astype(x, "bool"),
+    "add": _add_scaled("add"),
+    "sub": _add_scaled("sub"),
+    "div": _divide,
+    "floor_divide": _binary(division.floored, "//"),
+    "remainder": _binary(division.floored, "%"),
+    "pow": lambda x, exponent: elementwise.power(x, exponent),
+    "reciprocal": lambda x: 1 / x,
+    "neg": elementwise.negate,
+    "abs": elementwise.absolute,
+    "sign": elementwise.sign,
+    "floor": elementwise.floor,
+    "ceil": elementwise.ceil,
+    "round": elementwise.round_to_even,
+    **dict.fromkeys(("clip", "clamp"), elementwise.clip),
+    "clamp_min": lambda x, min: elementwise.clip(x, min=min),
+    "clamp_max": lambda x, max: elementwise.clip(x, max=max),
+    "where": lambda x, condition, other: elementwise.where(condition, x, other),
+    "masked_fill": _masked_fill,
+    "lerp": lambda x, end, weight: x + weight * (end - x),
+    "isnan": elementwise.isnan,
+    "isinf": elementwise.isinf,
+    "isfinite": elementwise.isfinite,
+    "nan_to_num": elementwise.nan_to_num,
+    # New arrays
+    "new_zeros": _new_filled(0),
+    "new_ones": _new_filled(1),
+    "new_full": _new_full,
+}

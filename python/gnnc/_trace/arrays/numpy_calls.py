@@ -1,0 +1,109 @@
+"""NumPy's ufuncs and functions, when one of their arguments is traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..record.refusals import advice_for, call_or_explain
+from . import (
+    creation,
+    division,
+    elementwise,
+    indexing,
+    methods,
+    products,
+    reductions,
+    reshaping,
+    shaping,
+)
+from . import value as values
+
+_SAME_AS_METHOD = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
+    *("tanh", "sign", "floor", "ceil", "round", "isnan", "isinf", "isfinite", "logical_not"),
+    *("sum", "mean", "amax", "amin", "argmax", "argmin", "any", "all"),
+    *("reshape", "ravel", "squeeze", "swapaxes", "moveaxis", "broadcast_to", "copy"),
+)
+_ARITHMETIC = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "maximum": "maximum",
+    "minimum": "minimum",
+}
+_COMPARISONS = {
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
+
+
+def _clip(x: Any, a_min: Any = None, a_max: Any = None, **limits: Any) -> Any:
+    return elementwise.clip(x, **{"min": a_min, "max": a_max, **limits})
+
+
+def _take(table: Any, indices: Any, axis: Any = None) -> Any:
+    if axis is None:
+        table, axis = reshaping.flatten(values.as_array(table)), 0
+    return indexing.take(table, indices, axis)
+
+
+@functools.cache
+def _calls() -> dict[str, Callable[..., Any]]:
+    partial = functools.partial
+    return {
+        **{name: methods.METHODS[name] for name in _SAME_AS_METHOD},
+        **{name: partial(elementwise.arithmetic, op) for name, op in _ARITHMETIC.items()},
+        **{name: partial(elementwise.compare, op) for name, op in _COMPARISONS.items()},
+        **{f"bitwise_{op}": partial(elementwise.bitwise, op) for op in ("and", "or", "xor")},
+        **{f"logical_{op}": partial(elementwise.logical, op) for op in ("and", "or", "xor")},
+        **{f"{way}_shift": partial(elementwise.shift, way) for way in ("left", "right")},
+        "var": partial(methods.spread_as_numpy, reductions.var),
+        "std": partial(methods.spread_as_numpy, reductions.std),
+        "floor_divide": partial(division.floored, "//"),
+        "remainder": partial(division.floored, "%"),
+        "invert": elementwise.invert,
+        "negative": elementwise.negate,
+        "absolute": elementwise.absolute,
+        "rint": elementwise.round_to_even,
+        "power": elementwise.power,
+        "where": elementwise.where,
+        "clip": _clip,
+        "max": methods.METHODS["amax"],
+        "min": methods.METHODS["amin"],
+        "norm": reductions.vector_or_frobenius_norm,
+        "matmul": products.matmul,
+        "einsum": products.einsum,
+        "concatenate": shaping.concat,
+        "stack": shaping.stack,
+        "split": shaping.split,
+        "transpose": shaping.transpose,
+        "expand_dims": shaping.expand_dims,
+        "tile": reshaping.tile,
+        "repeat": reshaping.repeat,
+        "flip": indexing.flip,
+        "take": _take,
+        "take_along_axis": indexing.take_along_axis,
+        "zeros_like": lambda x, dtype=None: creation.full_like(x, 0, dtype),
+        "ones_like": lambda x, dtype=None: creation.full_like(x, 1, dtype),
+        "full_like": creation.full_like,
+        "shape": lambda x: x.shape,
+        "ndim": lambda x: x.ndim,
+    }
+
+
+def call(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    if "out" in options:
+        raise TypeError(
+            f"numpy.{name} cannot write a traced value into an array; write a = a + b, not a += b"
+        )
+    if name not in _calls():
+        advice = advice_for(name.rpartition(".")[2])
+        raise TypeError(f"numpy.{name} cannot be traced; {advice}")
+    return call_or_explain(f"numpy.{name}", _calls()[name], args, options)

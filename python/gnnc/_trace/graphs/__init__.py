@@ -1,0 +1,1 @@
+"""The stand-ins for graphs and snapshots, and their operations."""

@@ -1,0 +1,135 @@
+"""What a traced function sees in place of `Snapshots`, and the step of a scan in place of one."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from ..._graph.snapshots import Snapshots, WithEdges
+from ..arrays.value import Traced, TracedSize, as_array
+from ..record.dims import Dim
+from ..record.refusals import UnsupportedAttribute
+from ..record.tracer import Derived, Scope, Tracer
+from . import edge_data
+from .graph import TracedGraph
+
+SRC, DST, EDGES, STEPS, EDGES_OF_ONE = range(5)
+
+
+class TracedSnapshots:
+    """An argument. Sequences derived from it become further arguments, as graphs do."""
+
+    def __init__(
+        self, example: Snapshots, name: str, family: str, shared: Mapping[int, Dim] | None = None
+    ) -> None:
+        """`shared` has the counts that are those of the sequence that this one is derived from."""
+        self._example, self._name, self._family = example, name, family
+        self._children: dict[str, TracedSnapshots] = {}
+        self._tracer = Tracer.current()
+        self._position = len(self._tracer.arguments)
+
+        src, dst, edges, steps, _ = example._counts()
+        dims = [
+            Dim(src, f"the number of source nodes of {name}"),
+            Dim(dst, f"the number of destination nodes of {name}"),
+            Dim(edges, f"the number of edges in all of {name}"),
+            Dim(steps, f"the length of {name}"),
+            Dim(None, f"the number of edges of one of {name}"),
+        ]
+        for count in (SRC, DST, EDGES, EDGES_OF_ONE):
+            dims[count].roles.add((family, "nodes" if count in (SRC, DST) else "edges"))
+        dims[STEPS].is_time = dims[EDGES_OF_ONE].is_uneven = True
+        for count, dim in (shared or {}).items():
+            dims[count] = dim
+        with self._tracer.paused():
+            index_type = example._backend().dtype_of(example._model.offsets, name)
+        self.node = self._tracer.argument(name, dims, index_type)
+        self.node.is_graph = self.node.is_mapped = True
+
+    def __repr__(self) -> str:
+        return f"TracedSnapshots({self._name})"
+
+    @property
+    def num_src_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[SRC])
+
+    @property
+    def num_dst_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[DST])
+
+    @property
+    def num_edges(self) -> TracedSize:
+        return TracedSize(self.node.dims[EDGES])
+
+    @property
+    def device(self) -> str:
+        return self._tracer.backend.label
+
+    def with_edges(self, data: Any) -> WithEdges:
+        return WithEdges(self, data)
+
+    def __len__(self) -> int:
+        return self.node.dims[STEPS].observe()
+
+    def __getitem__(self, _index: Any) -> NoReturn:
+        raise TypeError(
+            f"{self._name} cannot be indexed or iterated over inside a jit function; scan it, or "
+            "do that before the call"
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnsupportedAttribute(
+            f"traced snapshots have no .{name}; pass them in the xs of gnnc.scan, whose step gets "
+            "one graph"
+        )
+
+    def _in_trace(self) -> "TracedSnapshots":
+        if self._tracer is not Tracer.current():
+            raise TypeError("traced snapshots were kept from another call of a jit function")
+        return self
+
+    def _each(self, method: str, shared: Mapping[int, int]) -> "TracedSnapshots":
+        """`shared` is as in `TracedGraph._child`."""
+        if method not in self._children:
+            make = Derived("_each", (method,))
+            with self._tracer.paused():
+                example = make(self._example)
+            self._tracer.implied.append((self._position, make))
+            kept = (STEPS, EDGES_OF_ONE) if EDGES in shared else (STEPS,)
+            counts = {**shared, **{count: count for count in kept}}
+            dims = {theirs: self.node.dims[ours] for theirs, ours in counts.items()}
+            name = f"{self._name}.{method}()"
+            self._children[method] = TracedSnapshots(example, name, self._family, dims)
+        return self._children[method]
+
+
+class TracedSnapshot(TracedGraph):
+    """The graph of one step."""
+
+    def __init__(
+        self, sequence: TracedSnapshots, scope: Scope, unlooped: "TracedSnapshot | None" = None
+    ) -> None:
+        """`unlooped` is the graph to which self loops were added to make this one, if any."""
+        self.sequence, self.scope, self._unlooped = sequence, scope, unlooped
+        self._name, self._tracer, self._is_pooling = sequence._name, sequence._tracer, False
+        self._children = {}
+        dims = [sequence.node.dims[count] for count in (SRC, DST, EDGES_OF_ONE)]
+        self.node = self._tracer.slice_of(sequence.node, dims, scope)
+
+    def _child(self, call: str, make: Derived, shared: dict[int, int]) -> TracedGraph:
+        self._active().check_visible(self.node)
+        if call not in self._children:
+            unlooped = {"add_self_loops": self, "reverse": self._unlooped}.get(make.method)
+            sequence = self.sequence._each(make.method, shared)
+            self._children[call] = TracedSnapshot(sequence, self.scope, unlooped)
+        return self._children[call]
+
+    def _edge_data(self, e: Any, fill: Any) -> Traced:
+        data, edges = as_array(e), self.node.dims[EDGES]
+        if data.ndim and data.dims[0].root is edges.root:
+            return data
+        if self._unlooped is None or getattr(fill, "ndim", 0) >= max(data.ndim, 1):
+            raise ValueError(
+                f"in a scan over snapshots, {self._name}.edge_data can only give all new self "
+                "loops one fill; for anything else, derive each graph and its edge data before "
+                "packing"
+            )
+        return edge_data.lengthened(self._unlooped._edge_data(data, fill), edges, fill)

@@ -1,0 +1,1 @@
+"""Traces `gnnc.scan`."""

@@ -1,0 +1,293 @@
+"""A finished trace, or one derived from it, and its text in the gnn dialect."""
+
+import itertools
+import textwrap
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..._base.dtypes import FLOATS, DType
+from ..._base.locations import Location
+from .checkpoints import with_bounds
+from .dims import Dim
+
+MLIR_TYPES: dict[DType, str] = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "bool": "i1",
+    "int32": "i32",
+    "int64": "i64",
+    "int8": "si8",
+    "uint8": "ui8",
+}
+
+
+def quote(text: str) -> str:
+    """An MLIR string. The text is the user's, and must stay text."""
+    raw = text.encode(errors="backslashreplace")
+    return (
+        '"'
+        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
+        + '"'
+    )
+
+
+@dataclass(eq=False)
+class Node:
+    """An SSA value: a tensor, or a graph, whose dims are its three counts (five for snapshots)."""
+
+    name: str
+    dims: tuple[Dim, ...]
+    dtype: DType
+    is_graph: bool = False
+    is_mapped: bool = False
+    is_lookup: bool = False
+    is_number: bool = False
+    """Whether it was computed from Python's numbers alone."""
+    scope: object = None
+    """The step of a scan in which it is defined, if any."""
+
+    @property
+    def is_snapshots(self) -> bool:
+        return self.is_graph and len(self.dims) == 5
+
+    @property
+    def inner_dims(self) -> list[Dim]:
+        """Those after the first, as the step of a scan would see them."""
+        return [dim for dim in self.dims if dim.root.roles or not dim.root.is_time][1:]
+
+
+class Operation(NamedTuple):
+    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the
+    # results' types. `{s0}` is the first of `sizes`.
+    template: str
+    operands: Sequence[Node]
+    results: Sequence[Node]
+    region: str = ""
+    location: Location | None = None
+    loop: "Loop | None" = None
+    sizes: Sequence[Dim] = ()
+    blocks: tuple[int, ...] = ()  # the checkpointed blocks around it, from the outermost in
+
+    @property
+    def kind(self) -> str:
+        return self.template.partition(" ")[0]
+
+
+class Loop(NamedTuple):
+    """The rest of a `gnn.scan`. Its operations know the operands as `parameters`."""
+
+    steps: Dim
+    reverse: bool
+    checkpoints: Dim | None
+    carries: Sequence[Node]
+    slices: Sequence[Node]
+    invariants: Sequence[Node]
+    operations: Sequence[Operation]
+    yielded: Sequence[Node]
+
+    @property
+    def parameters(self) -> list[Node]:
+        return [*self.carries, *self.slices, *self.invariants]
+
+
+def walk(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """With those inside scans."""
+    for op in operations:
+        yield op
+        if op.loop:
+            yield from walk(op.loop.operations)
+
+
+def sources_of(nodes: Iterable[Node], operations: Sequence[Operation]) -> set[Node]:
+    """`nodes`, and all that they are computed from."""
+    found = set(nodes)
+    for op in reversed(operations):
+        if not found.isdisjoint(op.results):
+            found.update(op.operands)
+    return found
+
+
+def needed_for(nodes: Iterable[Node], operations: Sequence[Operation]) -> list[Operation]:
+    used = sources_of(nodes, operations)
+    return [op for op in operations if not used.isdisjoint(op.results)]
+
+
+def _varying_with(nodes: Iterable[Node], operations: Sequence[Operation]) -> set[Node]:
+    found = set(nodes)
+    for op in operations:
+        if op.kind != "gnn.stop_gradient" and not found.isdisjoint(op.operands):
+            results = _varying_results(op, op.loop, found) if op.loop else op.results
+            found.update(result for result in results if result.dtype in FLOATS)
+    return found
+
+
+def _varying_results(op: Operation, loop: Loop, varying: set[Node]) -> list[Node]:
+    inputs = {
+        p for p, operand in zip(loop.parameters, op.operands, strict=True) if operand in varying
+    }
+    while True:
+        inside = _varying_with(inputs, loop.operations)
+        carried = {
+            c for c, after in zip(loop.carries, loop.yielded, strict=False) if after in inside
+        }
+        if carried <= inputs:
+            break
+        inputs |= carried
+    # After no steps, a carry is its initial value.
+    sources = [*loop.carries, *loop.yielded[len(loop.carries) :]]
+    return [result for result, source in zip(op.results, sources, strict=True) if source in inside]
+
+
+def gradient_template(outputs: int, variables: int) -> str:
+    """Of a `gnn.gradient` whose operands are the outputs, their seeds and the variables."""
+    slots = [f"{{{index}}}" for index in range(2 * outputs + variables)]
+    of, seeds, wrt = (
+        ", ".join(part)
+        for part in (slots[:outputs], slots[outputs : 2 * outputs], slots[2 * outputs :])
+    )
+    return f"gnn.gradient of({of}) seeds({seeds}) wrt({wrt}) : ({{types}}) -> ({{r}})"
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    arguments: Sequence[tuple[Node, str]]  # each with its attributes
+    operations: Sequence[Operation]
+    results: Sequence[Node]
+    size_names: Mapping[Dim, str]
+    first_order_only: Mapping[Node, str] = field(default_factory=dict)
+    """The arguments by which a second derivative would be wrong, each with the error for that."""
+
+    def size_of(self, dim: Dim) -> str | int:
+        """A dynamic axis's name, or a static one's size."""
+        return self.size_names.get(dim.root) or dim.observe()
+
+    def sources_of(self, nodes: Iterable[Node]) -> set[Node]:
+        return sources_of(nodes, self.operations)
+
+    def varying_with(self, arguments: Iterable[int]) -> set[Node]:
+        """The values through which a gradient can reach these arguments."""
+        return _varying_with((self.arguments[at][0] for at in arguments), self.operations)
+
+    def stage(self, result: Node, argument_count: int) -> "Program":
+        """The part that computes `result` from the first arguments."""
+        return replace(
+            self,
+            name=f"{self.name}_indices",
+            arguments=self.arguments[:argument_count],
+            operations=needed_for([result], self.operations),
+            results=[result],
+        )
+
+    def with_numbers_in_memory(self) -> "Program":
+        """It reads them as arrays without axes, rather than take them by value."""
+        marked = [(node, marks.removesuffix(", gnn.by_value")) for node, marks in self.arguments]
+        return replace(self, arguments=marked)
+
+    def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
+        """Takes a cotangent for each of these results as well, and returns the gradients of these
+        arguments."""
+        arguments, count = list(self.arguments), len(self.operations)
+        of = [self.results[index] for index in outputs]
+        for index, node in zip(outputs, of, strict=True):
+            seed = Node(f"%arg{len(arguments)}", node.dims, node.dtype)
+            arguments.append((seed, f'gnn.name = "seed{len(arguments)}_of_result{index}"'))
+        seeds = [node for node, _ in arguments[len(self.arguments) :]]
+        wrt = [arguments[position][0] for position in variables]
+        results = [Node(f"%g{count}_{i}", node.dims, node.dtype) for i, node in enumerate(wrt)]
+        gradient = Operation(gradient_template(len(of), len(wrt)), [*of, *seeds, *wrt], results)
+        return replace(
+            self,
+            name=f"{self.name}_gradient",
+            arguments=arguments,
+            operations=[*self.operations, gradient],
+            results=results,
+        )
+
+    @property
+    def has_float32_product(self) -> bool:
+        return any(
+            op.kind in ("gnn.linear", "gnn.outer_sum") and op.results[0].dtype == "float32"
+            for op in walk(self.operations)
+        )
+
+    def text(
+        self, differentiable: Container[int] = (), unused: Container[int] = (), tf32: bool = False
+    ) -> str:
+        """Results numbered in `unused` get no cotangent."""
+        parameters = ", ".join(
+            f"{n.name}: {self._type(n)} {{{attrs}{', gnn.differentiable' * (i in differentiable)}}}"
+            for i, (n, attrs) in enumerate(self.arguments)
+        )
+        marked = ", ".join(
+            self._type(node) + " {gnn.no_cotangent}" * (index in unused)
+            for index, node in enumerate(self.results)
+        )
+        attributes = " attributes {gnn.tf32}" * tf32
+        operations, results = with_bounds(self.operations, self.results, itertools.count())
+        names = ", ".join(node.name for node in results)
+        return "\n".join(
+            [
+                f"func.func @{quote(self.name)}({parameters}) -> ({marked}){attributes} {{",
+                *(self._line(op, {}, 0) for op in operations),
+                f"  return {names} : {', '.join(map(self._type, self.results))}",
+                "}\n",
+            ]
+        )
+
+    def _line(self, op: Operation, renamed: Mapping[Node, str], depth: int) -> str:
+        """`renamed` has the names that values from outside have in the enclosing scan."""
+        names = [renamed.get(node, node.name) for node in op.operands]
+        types = [self._type(node) for node in op.operands]
+        template = self._scan_template(op.loop) if op.loop else op.template
+        region = self._scan_region(op.loop, depth + 1) if op.loop else op.region
+        text = template.format(
+            *names,
+            all=", ".join(names),
+            types=", ".join(types),
+            r=", ".join(map(self._type, op.results)),
+            **{f"t{index}": each for index, each in enumerate(types)},
+            **{f"s{index}": self._size_text(dim) for index, dim in enumerate(op.sizes)},
+        )
+        place = f"{quote(op.location[0])}:{op.location[1]}:1" if op.location else "unknown"
+        return f"  {', '.join(n.name for n in op.results)} = {text}{region} loc({place})"
+
+    def _size_text(self, dim: Dim) -> str:
+        size = self.size_of(dim)
+        return f'"{size}"' if isinstance(size, str) else str(size)
+
+    def _scan_template(self, loop: Loop) -> str:
+        words = ["gnn.scan", *["reverse"] * loop.reverse, "length", self._size_text(loop.steps)]
+        if loop.checkpoints:
+            words += ["checkpoints", self._size_text(loop.checkpoints)]
+        slots = (f"{{{index}}}" for index in itertools.count())
+        for group in ("carries", "slices", "invariants"):
+            words.append(f"{group}({', '.join(next(slots) for _ in getattr(loop, group))})")
+        return " ".join(words) + " : ({types}) -> ({r})"
+
+    def _scan_region(self, loop: Loop, depth: int) -> str:
+        renamed = {node: f"%i{depth}_{number}" for number, node in enumerate(loop.invariants)}
+        parameters = ", ".join(
+            f"{renamed.get(n, n.name)}: {self._type(n)}" for n in loop.parameters
+        )
+        yielded = ", ".join(renamed.get(node, node.name) for node in loop.yielded)
+        lines = [
+            *(self._line(op, renamed, depth) for op in loop.operations),
+            f"  gnn.yield {yielded} : {', '.join(map(self._type, loop.yielded))}",
+        ]
+        body = textwrap.indent("\n".join(lines), "  ")
+        return f" {{\n  ^bb0({parameters}):\n{body}\n  }}"
+
+    def _type(self, node: Node) -> str:
+        sizes = [self.size_of(dim) for dim in node.dims]
+        element = MLIR_TYPES[node.dtype]
+        if node.is_graph:
+            flags = "mapped, " * node.is_mapped + "lookup, " * node.is_lookup
+            counts = ", ".join(map(self._size_text, node.dims))
+            return f"!gnn.graph<{element}, {flags}[{counts}]>"
+        names = ", ".join(f'"{size}"' for size in sizes if isinstance(size, str))
+        shape = "".join("?x" if isinstance(size, str) else f"{size}x" for size in sizes)
+        return f"tensor<{shape}{element}{f', [{names}]' if names else ''}>"

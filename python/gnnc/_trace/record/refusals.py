@@ -1,0 +1,146 @@
+"""What to write instead of a method or a library call that cannot be traced."""
+
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from ..._base.locations import traced_frames
+
+_FUNCTION_MODULE = "torch.autograd.function"
+
+NO_VALUE = (
+    "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
+    "Python branch, or, if it is a number that was passed in, name it in static_argnames"
+)
+SIZE_IS_NO_INT = (
+    "a traced size is not a Python int; write int(size), which ties the trace to that size, or use "
+    "gnnc.arange and gnnc.zeros, which take it as it is"
+)
+JAX_TAKES_NO_STAND_INS = (
+    "JAX's functions cannot be applied to a value that gnnc traces; use operators, methods and "
+    "gnnc's functions, such as gnnc.take(table, ids) to index a captured array"
+)
+
+_ADVICE = {
+    ("item", "tolist", "numpy", "cpu", "equal", "allclose"): (
+        "a traced value has no contents yet, so return it and look at it outside the function"
+    ),
+    ("scatter", "scatter_add", "scatter_reduce", "index_add", "index_put", "bincount", "at"): (
+        "make a gnnc.CscGraph of the indices, and use a reduction such as g.sum"
+    ),
+    ("nonzero", "masked_select", "unique", "argwhere"): (
+        "its shape would depend on the data; use gnnc.where, or where= on a reduction"
+    ),
+    ("sort", "argsort", "topk", "median"): "use max or argmax, or call it outside the function",
+    ("values", "indices"): "write x.max(dim=...) for torch's pair of values and indices",
+    ("backward", "grad", "requires_grad_"): "use gnnc.grad, or differentiate outside the function",
+    ("rand_like", "randn_like", "bernoulli"): (
+        "use gnnc.dropout, or draw the numbers outside the function and pass them in"
+    ),
+    ("requires_grad",): "one trace serves calls with and without gradients, so pass a bool",
+    ("take",): "use x[ids] or gnnc.take",
+    ("dot",): "use @ or gnnc.einsum",
+    ("new_tensor",): "use torch.tensor(data, dtype=x.dtype, device=x.device)",
+    ("fmod", "divmod"): "use // and %, which round down",
+}
+
+
+class UnsupportedAttribute(AttributeError, TypeError):
+    """An AttributeError as well, so that `hasattr` works."""
+
+
+def advice_for(name: str) -> str:
+    for names, advice in _ADVICE.items():
+        if name in names or name.removesuffix("_") in names:
+            return advice
+    if name in ("__bool__", "__int__", "__float__", "__index__"):
+        return NO_VALUE
+    if name == "__setitem__":
+        return "a traced array cannot be edited, so build a new one with gnnc.where"
+    if name.endswith("_") and not name.endswith("__"):
+        return f"a traced array cannot be edited, so write x = x.{name[:-1]}(...)"
+    return (
+        "write it with operators and gnnc's functions, or call it outside the function and pass "
+        "its result in"
+    )
+
+
+def call_or_explain(
+    name: str, handler: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    """Python's own complaint about the arguments would name `handler`, which the user never saw."""
+    try:
+        return handler(*args, **options)
+    except TypeError as error:
+        if option := re.search(r"\(\) got an unexpected keyword argument ('\w+')", str(error)):
+            problem = f"the option {option[1]}"
+        elif re.search(r"\(\) takes .* positional argument", str(error)):
+            problem = "so many positional arguments"
+        else:
+            raise
+        raise TypeError(f"{name} cannot be traced with {problem}; {advice_for('')}") from None
+
+
+def _runs_custom_function(frame: FrameType) -> bool:
+    if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_FUNCTION_MODULE, "apply"):
+        # That one belongs to a non-reentrant checkpoint, and has no gradient of its own.
+        return bool(frame.f_locals["cls"].__name__ != "_NoopSaveInputs")
+    # In newer versions of torch `apply` has no frame, so the class is known by its `forward`.
+    if frame.f_code.co_name != "forward" or _FUNCTION_MODULE not in sys.modules:
+        return False
+    if frame.f_code.co_varnames[:1] == ("self",):
+        return False
+    kinds = sys.modules[_FUNCTION_MODULE].Function.__subclasses__()
+    for kind in kinds:
+        if getattr(inspect.unwrap(kind.forward), "__code__", None) is frame.f_code:
+            return True
+        kinds += kind.__subclasses__()
+    return False
+
+
+def refuse_custom_backward() -> None:
+    """torch sets one up only for real tensors, and would leave it out without a word."""
+    for frame in traced_frames():
+        place = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if _runs_custom_function(frame):
+            raise TypeError(
+                "the backward of a torch.autograd.Function cannot be traced; apply it outside the "
+                "jit function, or shape the gradient with detach: x + (x.round() - x).detach()"
+            )
+        if place == ("torch.nn.modules.module", "_call_impl"):
+            module = frame.f_locals["self"]
+            if module._backward_hooks or module._backward_pre_hooks:
+                raise TypeError(
+                    f"the backward hooks of a {type(module).__name__} cannot be traced; remove "
+                    "them, or call it outside the jit function"
+                )
+
+
+@contextmanager
+def watching_custom_functions() -> Iterator[None]:
+    """Where `apply` has no frame, nothing else would show a `forward` that returns its input."""
+
+    def watch(frame: FrameType, event: str, _argument: Any) -> None:
+        if event == "call" and frame.f_code.co_name == "forward":
+            refuse_custom_backward()
+
+    module = sys.modules.get(_FUNCTION_MODULE)
+    if module is None or inspect.ismethod(module.Function.apply) or sys.getprofile() is not None:
+        yield
+        return
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def is_raised_by_jax(error: Exception) -> bool:
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    is_filtered = any("JAX has removed" in note for note in getattr(error, "__notes__", ()))
+    return is_filtered or str(frame.f_globals.get("__name__")).startswith("jax.")
