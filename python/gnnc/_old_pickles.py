@@ -9,13 +9,12 @@ import sys
 from . import _graph, _jit
 from ._graph import csc, snapshots
 from ._jit import function
-from ._ops import agg_simple, checkpoint, cuda_function, functions, grad, scan
+from ._ops import agg_simple, cuda_function, functions, grad, scan
 from ._runtime import programs
 
 sys.modules.update(
     {
         "gnnc._agg_simple": agg_simple,
-        "gnnc._checkpoint": checkpoint,
         "gnnc._cuda_function": cuda_function,
         "gnnc._functions": functions,
         "gnnc._grad": grad,

@@ -13,7 +13,7 @@ import pytest
 import torch
 from cell_support import INPUTS, graph_of, make_cell, random_array, random_edges
 from dense_cells import step as dense_step
-from gnnc._jit import function as _jit
+from gnnc._jit import function as jit_function
 from gnnc._pyg import compiled
 from pyg_support import EDGES, WIDTH, X, twins
 from torch.nn import functional
@@ -28,8 +28,10 @@ V = torch.linspace(-1, 2, 7, dtype=torch.float64)
 @pytest.fixture
 def work(monkeypatch):
     """Gives the numbers of traces and of compilations so far."""
-    traces, specialize = [], _jit.specialize
-    monkeypatch.setattr(_jit, "specialize", lambda *given: traces.append(0) or specialize(*given))
+    traces, specialize = [], jit_function.specialize
+    monkeypatch.setattr(
+        jit_function, "specialize", lambda *given: traces.append(0) or specialize(*given)
+    )
     return lambda: np.array([len(traces), gnnc.stats().compilations])
 
 

@@ -4,8 +4,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc._runtime import autotuning
-from gnnc._runtime import programs as _program
+from gnnc._runtime import autotuning, programs
 from support import assert_matches_reference, awkward_edges, values
 
 
@@ -18,7 +17,7 @@ def g():
 def _tuning(monkeypatch, tmp_path):
     monkeypatch.setenv("GNNC_AUTOTUNE", "1")
     monkeypatch.setenv("GNNC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_program, "_executables", {})
+    monkeypatch.setattr(programs, "_executables", {})
 
 
 def attend(g, q, v):
@@ -34,9 +33,9 @@ def test_every_candidate_is_right(monkeypatch, g):
     """Of a GPU's, under emulation."""
     x, y, candidates = values(np.random.default_rng(0), 37, 47, grad=False), [], []
 
-    def first_of_the_right(repeat, programs):
-        candidates.extend(programs)
-        for program in programs:
+    def first_of_the_right(repeat, tried):
+        candidates.extend(tried)
+        for program in tried:
             repeat(program, 1)
         return 0
 
@@ -54,9 +53,9 @@ def test_every_candidate_is_right(monkeypatch, g):
 def test_the_winner_is_used_and_remembered(monkeypatch, g):
     searches = []
 
-    def last(repeat, programs):
-        searches.append(programs)
-        return len(programs) - 1
+    def last(repeat, tried):
+        searches.append(tried)
+        return len(tried) - 1
 
     def schedule_of(graph, x):
         function = gnnc.jit(lambda g, x: g.sum(g.src(x)), target="simt")
@@ -66,11 +65,11 @@ def test_the_winner_is_used_and_remembered(monkeypatch, g):
     monkeypatch.setattr(autotuning, "_fastest", last)
     assert schedule_of(g, torch.ones(37, 64)) == "unroll 16"
     searches.clear()
-    _program._executables.clear()
+    programs._executables.clear()
     assert schedule_of(g, torch.ones(37, 64)) == "unroll 16"
     assert not searches
 
-    _program._executables.clear()
+    programs._executables.clear()
     schedule_of(gnnc.CscGraph.from_edges(g.edge_index, 500), torch.ones(500, 64))
     assert searches
 

@@ -14,7 +14,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc._jit.function import JitFunction
+from gnnc import JitFunction
 from support import awkward_edges, device_of
 from torch import nn
 from torch.testing import assert_close

@@ -1,4 +1,4 @@
-"""How a layer uses something from a higher one, which it may not import."""
+"""How a module uses something from a higher one, which it may not import."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -7,9 +7,9 @@ Provided = TypeVar("Provided")
 
 
 class Hook(Generic[Provided]):
-    """The lower layer makes a hook, and the higher one registers a function that fetches the thing.
+    """The lower module makes a hook. The higher one registers a function that fetches the thing.
 
-    That function does the importing, so a framework is imported only once its arrays are seen.
+    That function may do the importing, so that a framework waits until its arrays are seen.
     """
 
     get: Callable[[], Provided]

@@ -10,7 +10,7 @@ from .._jit.function import JitFunction
 from .._jit.method import JitMethod
 from .._jit.specialization import Specialization
 from .._torch import autograd
-from .._trace.record.program import Node
+from .._trace.record.operations import Node
 from .building import as_tensor
 from .layout import Layout
 from .part import Part

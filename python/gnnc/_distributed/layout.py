@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from .._base.locations import Location, point_at
 from .._jit.specialization import Specialization
 from .._trace.record.dims import Dim
-from .._trace.record.program import Node, Operation, needed_for, walk
+from .._trace.record.operations import Node, Operation, needed_for, walk
 from .._trace.record.tracer import Lookup
 from .part import Part
 

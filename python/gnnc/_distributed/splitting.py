@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from .._jit.compilation import Compilation
 from .._trace.record.dims import Dim
-from .._trace.record.program import Node, Operation, Program, needed_for, quote
+from .._trace.record.operations import Node, Operation, needed_for
+from .._trace.record.program import Program, quote
 from .layout import Layout, end_of, refuse
 
 _VIEWS = ("gnn.broadcast", "gnn.reshape", "gnn.slice")

@@ -22,7 +22,8 @@ from .._runtime.entry import GRAPH_METHODS, Entry, Kind, Origin, Test, Value
 from .._trace.arrays import dropout
 from .._trace.graphs import edge_data
 from .._trace.record.dims import Dim
-from .._trace.record.program import Node, Program
+from .._trace.record.operations import Node
+from .._trace.record.program import Program
 from .._trace.record.tracer import (
     Captured,
     Derived,

@@ -10,10 +10,12 @@ from .._base.dtypes import DType
 from .._base.hooks import Hook
 from .._base.imported import imported_torch
 from .._base.locations import note_raising_line
+from .._graph.snapshots import Snapshots
 from .._graph.topology import Topology
 from .._runtime.backend import backend_of
 from .._trace.arrays.value import Traced, as_array
 from .._trace.graphs.graph import TracedGraph
+from .._trace.graphs.padded_graph import PaddedGraph
 from .._trace.graphs.snapshots import TracedSnapshots
 from .._trace.record.dims import Dim, hint_of
 from .._trace.record.refusals import JAX_TAKES_NO_STAND_INS, SIZE_IS_NO_INT, is_raised_by_jax
@@ -35,11 +37,17 @@ def _as_result(path: str, leaf: Any) -> Traced:
     return as_array(leaf)
 
 
+def _graph_stand_in(example: Any, name: str) -> TracedGraph | TracedSnapshots:
+    if isinstance(example, Snapshots):
+        return TracedSnapshots(example, name, name)
+    return (PaddedGraph if example._padding else TracedGraph)(example, name, name)
+
+
 def _stand_in(leaf: Leaf, tracer: Tracer, floats: Floats) -> Any:
     if isinstance(leaf.kind, Static):
         return leaf.value
     if isinstance(leaf.value, Topology):
-        return tracer.graph_argument(leaf.value, leaf.name)
+        return _graph_stand_in(leaf.value, leaf.name)
     if isinstance(leaf.kind, str):
         node = tracer.argument(leaf.name, (), "float64", "gnn.by_value")
         if leaf.name in floats.arguments:
@@ -85,7 +93,9 @@ def specialize(
     time_axes: set[tuple[str, int]] = set()
 
     while True:
-        tracer = Tracer(default_float, backend, ones_stretch, substitutes, time_axes)
+        tracer = Tracer(
+            default_float, backend, ones_stretch, substitutes, _graph_stand_in, time_axes
+        )
         try:
             with floats.standing_in(tracer), _capturing(), tracer.activated():
                 returned = body([_stand_in(leaf, tracer, floats) for leaf in arguments.leaves])

@@ -26,7 +26,6 @@ from .annealing import Annealing
 from .arguments import Arguments
 from .compilation import Compilation
 from .dispatch import Call, Route, Traces, bind, find_call, remember
-from .export import export
 from .first_call import specialize
 from .method import JitMethod, Jitted
 from .plans import can_plan, make_plan
@@ -159,6 +158,8 @@ class JitFunction(Jitted):
         """Writes an artifact for calls like this one, which `gnnc.load`, `gnn-run` and the C API
         run without the compiler. It has code for `targets` (by default this call's) and for a
         baseline CPU, and holds what the function captures as it is now."""
+        from .export import export  # which few programs need
+
         export(self, path, args, kwargs, targets)
 
     def _compilation(

@@ -16,7 +16,8 @@ from .._runtime.call import run
 from .._runtime.doubts import CHECKS, NO_COUNTS, LateFault
 from .._runtime.programs import Executable, Part
 from .._trace.record.dims import Dim
-from .._trace.record.program import Node, Program
+from .._trace.record.operations import Node
+from .._trace.record.program import Program
 from .._trace.record.tracer import Check, Lookup, Prepared, RandomKey, SizeHolder, checkpoints_for
 from .compilation import Compilation
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from .. import _native
 from .._arrays.devices import CPU
-from .._io.arrays import ArrayFile
 from .._runtime import callbacks
 from .._runtime.callbacks import c_string
 from .._runtime.events import Event
@@ -23,6 +22,8 @@ class Bindings:
     `callbacks.raising`."""
 
     def __init__(self, by_name: Mapping[str, Any]) -> None:
+        from .._io.arrays import ArrayFile  # here, to keep `import gnnc` quick
+
         self._events = {name: each for name, each in by_name.items() if isinstance(each, Event)}
         self._hosts, self._files = {}, {}
         for name, each in by_name.items():

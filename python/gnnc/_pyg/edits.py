@@ -20,7 +20,7 @@ from .._jit.preparation import Sizes
 from .._runtime.backend import Backend
 from .._runtime.programs import Part
 from .._torch import autograd
-from .._trace.record.program import Node
+from .._trace.record.operations import Node
 
 _NOT_FORESEEN = (
     "an accelerated PyG layer needs this tensor for its gradient. The layer had trained without "

@@ -19,7 +19,7 @@ from .._trace.arrays.value import Traced, TracedSize
 from .._trace.record.dims import normalize_axis
 from .._trace.record.refusals import call_or_explain
 from .._trace.record.tracer import Tracer
-from . import effects, origins, scatter, session, sizes, stand_ins
+from . import effects, origins, scatter, session, stand_ins
 from .session import Refusal
 
 # These may return a view, which their schemas in aten do not say.
@@ -61,8 +61,8 @@ def _may_be_view(name: str) -> bool:
 def _shape(x: Any) -> tuple[Any, ...]:
     if isinstance(x, stand_ins.Adjacency):
         sources, destinations, _ = x.graph.node.dims
-        return tuple(map(sizes.size_of, (destinations, sources, *x.weights.dims[1:])))
-    return tuple(map(sizes.size_of, x.array.dims))
+        return tuple(map(stand_ins.size_of, (destinations, sources, *x.weights.dims[1:])))
+    return tuple(map(stand_ins.size_of, x.array.dims))
 
 
 def _sparse_attributes(matrix: Any) -> dict[str, Any]:
@@ -394,7 +394,11 @@ class Tracing(TorchFunctionMode):
             if not any(isinstance(leaf, Traced) for leaf in pytrees.leaves_of(result)):
                 return result
             result = stand_ins.wrap(result, memory)
-        if any(isinstance(leaf, sizes.Count) for leaf in leaves):
+        if any(isinstance(leaf, stand_ins.Count) for leaf in leaves):
             caller = sys._getframe(1)
             current.read_sizes.pop((caller.f_code, caller.f_lasti), None)
         return result
+
+
+stand_ins.attribute_of.register(lambda: attribute)
+stand_ins.call_on_stand_ins.register(lambda: call)

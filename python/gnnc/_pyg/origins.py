@@ -6,13 +6,11 @@ through an index, which layers with towers or heads put between them.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._trace.arrays import indexing, shaping
 from .._trace.arrays.value import Traced
-
-if TYPE_CHECKING:
-    from .stand_ins import End
+from .scatter import End
 
 
 class Gathered(NamedTuple):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from .._base.dtypes import FLOATS
 from .._trace.arrays.value import Traced
+from .._trace.graphs.graph import TracedGraph
 from .session import Refusal
-
-if TYPE_CHECKING:
-    from .stand_ins import End
 
 _REDUCERS = {
     **dict.fromkeys(("sum", "add"), "sum"),
@@ -17,6 +15,17 @@ _REDUCERS = {
     **dict.fromkeys(("min", "amin"), "min sharing"),
     "mean": "mean",
 }
+
+
+class End(NamedTuple):
+    """One row of an `edge_index`: the "src" or the "dst" of each edge."""
+
+    graph: TracedGraph
+    name: str
+
+    @property
+    def nodes(self) -> Any:
+        return self.graph.node.dims[self.name == "dst"]
 
 
 def end_of(index: Any) -> End:

@@ -15,7 +15,8 @@ from .._jit.preparation import Sizes
 from .._jit.specialization import Apply
 from .._runtime.backend import Backend
 from .._torch import autograd
-from .._trace.record.program import Node, Program, needed_for, quote, sources_of
+from .._trace.record.operations import Node, needed_for, sources_of
+from .._trace.record.program import Program, quote
 from .edits import Editable, Uses
 
 

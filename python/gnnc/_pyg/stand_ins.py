@@ -1,22 +1,30 @@
-"""What a layer's code sees in place of tensors.
+"""What a layer's code sees in place of tensors and of their sizes.
 
 PyG asks everywhere whether a value is a tensor, and edits some in place. So, unlike traced arrays,
 these are tensors, and the array behind one can be replaced.
 """
 
+import functools
+import operator
+import sys
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch_geometric import EdgeIndex
 
 from .._base import pytrees
 from .._base.dtypes import DType
+from .._base.hooks import Hook
 from .._trace.arrays import creation, shaping
 from .._trace.arrays.value import Traced, TracedSize, as_array
 from .._trace.graphs.graph import TracedGraph
-from . import operations, session, sizes
+from .._trace.record.dims import Dim
+from .._trace.record.tracer import Tracer
+from . import session
 from .origins import Gathered, Joined
+from .scatter import End
 from .session import Refusal
 
 _PUBLIC = frozenset(name for name in dir(torch.Tensor) if name[0] != "_") | {"_indices", "_values"}
@@ -29,15 +37,9 @@ _OPERATORS = (
 )
 
 
-class End(NamedTuple):
-    """One row of an `edge_index`: the "src" or the "dst" of each edge."""
-
-    graph: TracedGraph
-    name: str
-
-    @property
-    def nodes(self) -> Any:
-        return self.graph.node.dims[self.name == "dst"]
+# operations.py provides these.
+attribute_of: Hook[Callable[["StandIn", str], Any]] = Hook()
+call_on_stand_ins: Hook[Callable[..., Any]] = Hook()
 
 
 class Memory:
@@ -85,7 +87,7 @@ class StandIn(torch.Tensor):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _PUBLIC:
-            return operations.attribute(self, name)
+            return attribute_of.get()(self, name)
         return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
@@ -98,7 +100,7 @@ class StandIn(torch.Tensor):
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         session.current()
-        return operations.call(function, args, kwargs or {})
+        return call_on_stand_ins.get()(function, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, *_details: Any, **_more: Any) -> Any:
@@ -106,7 +108,7 @@ class StandIn(torch.Tensor):
 
 
 def _operator(name: str) -> Any:
-    return lambda *args: operations.call(getattr(torch.Tensor, name), args, {}, name)
+    return lambda *args: call_on_stand_ins.get()(getattr(torch.Tensor, name), args, {}, name)
 
 
 for _name in _OPERATORS:
@@ -181,10 +183,85 @@ class Selection(StandIn):
         self.whole, self.mask = whole, mask
 
 
+def _gives(compare: Callable[[int, int], bool], outcome: bool, a: int, b: int) -> bool:
+    return compare(a, b) == outcome
+
+
+def _comparison(compare: Callable[[Any, Any], bool]) -> Any:
+    def method(count: "Count", other: Any) -> Any:
+        if type(other) is float:
+            return compare(count.dim.observe(), other)
+        if not isinstance(other, (Count, int)):
+            return NotImplemented
+        dim = other.dim if isinstance(other, Count) else Dim.fixed(other)
+        outcome = compare(count.dim.root.hint, dim.root.hint)
+        if dim.root is not count.dim.root:
+            holds = functools.partial(_gives, compare, outcome)
+            Tracer.current().conditions.append((count.dim, dim, holds))
+        return outcome
+
+    return method
+
+
+def _arithmetic(name: str) -> Any:
+    def method(count: "Count", *other: Any) -> Any:
+        if any(isinstance(each, torch.Tensor) for each in other):
+            return NotImplemented
+        return wrap(getattr(TracedSize, name)(count, *other))
+
+    return method
+
+
+class Count(TracedSize):
+    """A number of nodes or edges. A trace holds wherever its comparisons come out the same."""
+
+    def __index__(self) -> int:
+        # torch's parser reads a size and then hands over the object itself. So whether this ties
+        # the trace is known only once the instruction is over.
+        frame = sys._getframe(1)
+        session.current().read_sizes[frame.f_code, frame.f_lasti].append(self.dim)
+        return int(self.dim.root.hint or 0)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks for last."""
+        return int if session.is_asked_by_user() else Count
+
+    def __repr__(self) -> str:
+        return str(self.dim.observe()) if session.is_tracing() else super().__repr__()
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    __hash__ = TracedSize.__hash__
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __add__ = __radd__ = _arithmetic("__add__")
+    __mul__ = __rmul__ = _arithmetic("__mul__")
+    __sub__, __rsub__ = _arithmetic("__sub__"), _arithmetic("__rsub__")
+    __truediv__, __rtruediv__ = _arithmetic("__truediv__"), _arithmetic("__rtruediv__")
+    __pow__, __rpow__ = _arithmetic("__pow__"), _arithmetic("__rpow__")
+    __neg__ = _arithmetic("__neg__")
+
+
+def size_of(dim: Dim) -> Count | int:
+    return Count(dim) if shaping.may_count_rows(dim) else dim.observe()
+
+
+def require_equal(size: Any, dim: Dim, purpose: str) -> None:
+    """`size` is what the layer gave as the length of the axis `dim`."""
+    if size is None:
+        raise session.Refusal(
+            f"{purpose} is not given the number of nodes, and would find it from the indices"
+        )
+    dim.join(shaping.dim_of(size, purpose), purpose)
+
+
 def wrap(tree: Any, memory: Memory | None = None) -> Any:
     def wrapped(leaf: Any) -> Any:
         if isinstance(leaf, TracedSize):
-            return sizes.size_of(leaf.dim)
+            return size_of(leaf.dim)
         return StandIn(leaf, memory) if isinstance(leaf, Traced) else leaf
 
     return pytrees.map_leaves(wrapped, tree)
@@ -198,6 +275,6 @@ def unwrap(tree: Any) -> Any:
             if id(leaf) in session.current().updated:
                 raise Refusal("it reads a buffer that it has updated")
             return as_array(leaf)
-        return TracedSize(leaf.dim) if isinstance(leaf, sizes.Count) else leaf
+        return TracedSize(leaf.dim) if isinstance(leaf, Count) else leaf
 
     return pytrees.map_leaves(unwrapped, tree)

@@ -13,8 +13,7 @@ from . import calls, effects, hooks, operations, session, surroundings, utilitie
 from .calls import Form, Key
 from .redirection import lock, redirected
 from .session import Refusal, Session
-from .sizes import Count
-from .stand_ins import Adjacency, Edges, IndexEdges, Memory, StandIn, unwrap, wrap
+from .stand_ins import Adjacency, Count, Edges, IndexEdges, Memory, StandIn, unwrap, wrap
 
 
 @contextmanager

@@ -27,8 +27,7 @@ from .._trace.record.dims import normalize_axis
 from . import hooks, operations, scatter
 from .redirection import Replacement
 from .session import Refusal, is_users
-from .sizes import Count, require_equal
-from .stand_ins import Adjacency, Edges, StandIn, unwrap, wrap
+from .stand_ins import Adjacency, Count, Edges, StandIn, require_equal, unwrap, wrap
 
 REPLACEMENTS: list[Replacement] = []
 

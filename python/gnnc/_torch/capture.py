@@ -76,7 +76,7 @@ class _Capturing(TorchFunctionMode):
             return _make_constants(tracer, function, args, kwargs)
 
         args, kwargs = pytrees.map_leaves(
-            lambda leaf: tracer.capture(leaf) if isinstance(leaf, torch.Tensor) else leaf,
+            lambda leaf: Traced(tracer.capture(leaf)) if isinstance(leaf, torch.Tensor) else leaf,
             (args, kwargs),
         )
         if not access:

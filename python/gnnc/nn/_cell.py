@@ -11,6 +11,7 @@ from .._base import pytrees
 from .._jit.function import jit
 from .._ops.formulas import Array, Graph
 from . import _checks
+from ._from_pyg_temporal import Source, convert
 from ._operators import Matrix
 
 State = Any  # an array, or a tuple of them
@@ -21,6 +22,7 @@ class Cell(nn.Module):
     """A subclass gives `_matrices`, which depend on the graph alone, and `_advance`."""
 
     _state_names: tuple[str, ...] = ("state",)
+    _temporal_source: Source
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -50,9 +52,7 @@ class Cell(nn.Module):
     def from_pyg_temporal(cls, module: nn.Module) -> Self:
         """A cell with the conventions of a torch_geometric_temporal module, and a copy of its
         weights."""
-        from ._from_pyg_temporal import convert
-
-        return convert(cls, module)
+        return convert(cls, cls._temporal_source, module)
 
     def extra_repr(self) -> str:
         names = [name for name in inspect.signature(type(self)).parameters if name in vars(self)]

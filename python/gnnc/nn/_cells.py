@@ -9,7 +9,7 @@ from torch import nn
 from .._ops import functions as fn
 from .._ops.formulas import Array, Graph, plus
 from .._torch.spectrum import top_eigenvector
-from . import _checks
+from . import _checks, _from_pyg_temporal
 from . import _operators as operators
 from ._cell import Cell, State
 from ._operators import LOOPS, POLYNOMIALS, Matrix
@@ -95,6 +95,8 @@ class DCGRU(_PolynomialCell):
     """A GRU whose gates diffuse along the edges and against them, by up to K - 1 hops
     (Li et al., 2018). The state is the output."""
 
+    _temporal_source = _from_pyg_temporal.DCGRU
+
     def __init__(
         self,
         in_channels: int,
@@ -167,6 +169,8 @@ class GConvGRU(_SpectralCell):
     """A GRU whose gates are Chebyshev convolutions of K terms (Seo et al., 2018). The state is the
     output."""
 
+    _temporal_source = _from_pyg_temporal.GCONV_GRU
+
     def __init__(
         self,
         in_channels: int,
@@ -194,6 +198,7 @@ class GConvLSTM(_SpectralCell):
     """An LSTM with peepholes, whose gates are Chebyshev convolutions of K terms (Seo et al., 2018).
     The state is (h, c), and the output is h."""
 
+    _temporal_source = _from_pyg_temporal.GCONV_LSTM
     _state_names = ("h", "c")
 
     def __init__(
@@ -274,6 +279,8 @@ class TGCN(_ConvolutionCell):
     """A GRU for each node, whose gates each see the input through a GCN (Zhao et al., 2019). The
     state is the output."""
 
+    _temporal_source = _from_pyg_temporal.TGCN
+
     def __init__(
         self,
         in_channels: int,
@@ -327,6 +334,8 @@ class EvolveGCNO(_ConvolutionCell):
     """A GCN layer whose [F, H] weight a recurrent network changes at each step (Pareja et al.,
     2020). The state is (weight, h, c), each [F, H], or with `evolution="gru"` just the weight. It
     holds nothing of the nodes, so these may differ from step to step."""
+
+    _temporal_source = _from_pyg_temporal.EVOLVE_GCNO
 
     def __init__(
         self,

@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ._cell import Cell
-from ._cells import DCGRU, TGCN, EvolveGCNO, GConvGRU, GConvLSTM
-
-SomeCell = TypeVar("SomeCell", bound=Cell)
+SomeCell = TypeVar("SomeCell", bound=nn.Module)
 # A cell's arguments, and its parameters by name.
 Recipe = tuple[dict[str, Any], dict[str, Tensor | None]]
+# The names of the classes that a cell is made from, and how to read one.
+Source = tuple[tuple[str, ...], Callable[[nn.Module], Recipe]]
 
 _GRU_STAGES = {"gates": "zr", "candidate": "h"}
 
@@ -104,18 +103,16 @@ def _evolve_gcno(module: nn.Module) -> Recipe:
     return options | loops, parameters
 
 
-_SOURCES: dict[type[Cell], tuple[tuple[str, ...], Callable[[nn.Module], Recipe]]] = {
-    DCGRU: (("DCRNN", "BatchedDCRNN"), _dcgru),
-    GConvGRU: (("GConvGRU",), _gconv_gru),
-    GConvLSTM: (("GConvLSTM",), _gconv_lstm),
-    TGCN: (("TGCN", "TGCN2"), _tgcn),
-    EvolveGCNO: (("EvolveGCNO",), _evolve_gcno),
-}
+DCGRU: Source = ("DCRNN", "BatchedDCRNN"), _dcgru
+GCONV_GRU: Source = ("GConvGRU",), _gconv_gru
+GCONV_LSTM: Source = ("GConvLSTM",), _gconv_lstm
+TGCN: Source = ("TGCN", "TGCN2"), _tgcn
+EVOLVE_GCNO: Source = ("EvolveGCNO",), _evolve_gcno
 
 
-def convert(kind: type[SomeCell], module: nn.Module) -> SomeCell:
-    names, read = next(source for base, source in _SOURCES.items() if issubclass(kind, base))
-    is_theirs = isinstance(module, nn.Module) and not isinstance(module, Cell)
+def convert(kind: type[SomeCell], source: Source, module: nn.Module) -> SomeCell:
+    names, read = source
+    is_theirs = isinstance(module, nn.Module) and not hasattr(module, "from_pyg_temporal")
     if not is_theirs or not any(base.__name__ in names for base in type(module).__mro__):
         raise TypeError(
             f"{kind.__name__}.from_pyg_temporal takes torch_geometric_temporal's "

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..record.program import MLIR_TYPES
 from .elementwise import arithmetic, float_map, power
 from .scalar import Scalar, select
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced
 
 
 def _primitive(op: str) -> Callable[[Any], Traced]:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.dtypes import BYTES, INDICES, DType, requested
 from ..record.dims import Dim
 from ..record.tracer import Tracer
 from . import elementwise, shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize, as_array, as_operand
 
 
 def iota(dim: Dim, dtype: DType = "int64") -> Traced:
-    return values.Traced(Tracer.current().operation("gnn.iota : {r}", [], [dim], dtype))
+    return Traced(Tracer.current().operation("gnn.iota : {r}", [], [dim], dtype))
 
 
 def positions(x: Traced, axis: int) -> Traced:
@@ -24,7 +21,7 @@ def positions(x: Traced, axis: int) -> Traced:
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Traced:
-    fill = values.as_operand(fill_value)
+    fill = as_operand(fill_value)
     if dtype is not None:
         element = elementwise.convert(fill, requested(dtype))
     else:
@@ -34,15 +31,15 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Traced:
 
 
 def full_like(value: Any, fill_value: Any, dtype: Any = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     result = full(x.shape, fill_value, x.node.dtype if dtype is None else dtype)
-    return values.Traced(result.node, x.weak and dtype is None)
+    return Traced(result.node, x.weak and dtype is None)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
     if stop is None:
         start, stop = 0, start
-    if isinstance(stop, values.TracedSize) and type(start) is int and (start, step) == (0, 1):
+    if isinstance(stop, TracedSize) and type(start) is int and (start, step) == (0, 1):
         result = iota(stop.dim)
     else:
         run = range(*(shaping.as_int(each, "arange") for each in (start, stop, step)))
@@ -53,7 +50,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tr
 
 
 def as_indices(value: Any, purpose: str) -> Traced:
-    ids = values.as_array(value)
+    ids = as_array(value)
     if ids.whole:
         return elementwise.convert(ids, "int64")
     if ids.node.dtype in BYTES:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.dtypes import FLOATS
 from . import elementwise
-from . import value as values
 from .scalar import Scalar
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, as_operand
 
 
 def _of_floats(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
@@ -41,7 +38,7 @@ def _of_integers(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
 
 def floored(operator: str, dividend: Any, divisor: Any) -> Traced:
     """As in Python and NumPy, the remainder has the divisor's sign."""
-    operands = [values.as_operand(dividend), values.as_operand(divisor)]
+    operands = [as_operand(dividend), as_operand(divisor)]
     dtype, weak = elementwise.working_type(operands)
     if dtype == "bool":
         raise TypeError(f"{operator} needs numbers, not bools; convert one with astype")

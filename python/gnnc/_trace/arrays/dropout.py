@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.dtypes import INDICES, DType
 from ..record.dims import Dim
 from ..record.tracer import Tracer
 from . import creation, elementwise, reductions, reshaping, shaping
-from . import value as values
 from .scalar import Scalar
-
-if TYPE_CHECKING:
-    from .value import Operand, Traced
+from .value import Operand, Traced, as_array, as_operand
 
 _DRAWN_BITS = 53
 _MAX_KEY_WORDS = 4
@@ -42,8 +39,8 @@ def _absorb(state: Operand, word: Operand) -> Traced:
 
 
 def _key_words(key: Any) -> list[Operand]:
-    operand = Tracer.current().random_key() if key is None else values.as_operand(key)
-    if not isinstance(operand, values.Traced):
+    operand = Traced(Tracer.current().random_key()) if key is None else as_operand(key)
+    if not isinstance(operand, Traced):
         if type(operand) is not int:
             raise TypeError(f"dropout's key must be an int or an int64 array, not {operand}")
         return [_signed(operand)]
@@ -84,7 +81,7 @@ def _random_bits(x: Traced, key: Any) -> Traced:
         state = _absorb(state, word)
     bits = _absorb(state, Tracer.current().next_site())
     for number in Tracer.current().step_numbers():
-        bits = _absorb(bits, values.Traced(number))
+        bits = _absorb(bits, Traced(number))
     # One axis at a time, so that a row is hashed once for all of its columns.
     for dim in x.dims:
         bits = _absorb(shaping.padded(bits, after=1), creation.iota(dim))
@@ -92,21 +89,21 @@ def _random_bits(x: Traced, key: Any) -> Traced:
 
 
 def dropout(value: Any, probability: Any, training: Any = True, key: Any = None) -> Traced:
-    x, p = values.as_array(value), values.as_operand(probability)
+    x, p = as_array(value), as_operand(probability)
     _check_probability(p)
-    if isinstance(p, values.Traced) and p.ndim:
+    if isinstance(p, Traced) and p.ndim:
         raise ValueError(f"dropout's probability must be one number, but has shape {p.shape}")
-    if not training or (not isinstance(p, values.Traced) and p == 0):
+    if not training or (not isinstance(p, Traced) and p == 0):
         return x
 
     scale: Operand
     threshold: Operand
-    if isinstance(p, values.Traced):
+    if isinstance(p, Traced):
         _check_at_each_call(p)
         p = elementwise.convert(elementwise.stop_gradient(p), "float64", weak=True)
         is_valid = (p >= 0) & (p <= 1)
         # Under capture the check cannot run, and the result is NaN rather than plausible.
-        threshold = elementwise.where(is_valid, values.Traced(p.node) * 2.0**_DRAWN_BITS, 0)
+        threshold = elementwise.where(is_valid, Traced(p.node) * 2.0**_DRAWN_BITS, 0)
         scale = elementwise.float_map(
             "dropout",
             lambda e: (

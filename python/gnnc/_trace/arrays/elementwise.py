@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,8 @@ from ..._base.dtypes import BYTES, FLOATS, INDICES, DType, computed_in, widest
 from ..record.dims import broadcast
 from ..record.program import MLIR_TYPES
 from ..record.tracer import Tracer
-from . import value as values
 from .scalar import Body, Scalar, select
-
-if TYPE_CHECKING:
-    from .value import Operand, Traced
+from .value import Operand, Traced, as_array, as_operand
 
 
 def emit_map(
@@ -32,7 +29,7 @@ def emit_map(
     inputs: list[Traced] = []
     elements = []
     for operand, dtype in operands:
-        if isinstance(operand, values.Traced):
+        if isinstance(operand, Traced):
             x = operand if dtype in FLOATS or operand.as_integer is None else operand.as_integer
             element = Scalar(body, f"%a{len(inputs)}", computed_in(x.node.dtype))
             elements.append(element.to(computed_in(dtype)))
@@ -57,12 +54,12 @@ def emit_map(
         "gnn.map {all} : ({types}) -> {r}", [x.node for x in inputs], dims, result, "\n".join(lines)
     )
     node.is_number = all(x.weak and not _comes_from_integers(x) for x in inputs)
-    return values.Traced(node, weak)
+    return Traced(node, weak)
 
 
 def _comes_from_integers(x: Operand) -> bool:
     """Whether `x` is an array of integers or bools, or a float64 that was made from such alone."""
-    if not isinstance(x, values.Traced) or x.whole:
+    if not isinstance(x, Traced) or x.whole:
         return False
     if not x.weak:
         return x.node.dtype not in FLOATS
@@ -83,11 +80,11 @@ def default_float(operands: Sequence[Operand]) -> DType:
 
 def common_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
     """The type of a result, and whether it is weak."""
-    strong = [x.node.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
+    strong = [x.node.dtype for x in operands if isinstance(x, Traced) and not x.weak]
     dtype: DType = functools.reduce(widest, strong, "bool")
     if dtype in FLOATS:
         return dtype, False
-    numbers = [x for x in operands if not isinstance(x, values.Traced) or x.weak]
+    numbers = [x for x in operands if not isinstance(x, Traced) or x.weak]
     if needs_float or not all(map(is_whole, numbers)):
         return default_float(operands), True
     if dtype == "bool" and any(not isinstance(x, bool) for x in numbers):
@@ -97,26 +94,26 @@ def common_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple
 
 def is_whole(x: Operand) -> bool:
     """Whether `x` stands for a Python int."""
-    return x.whole if isinstance(x, values.Traced) else isinstance(x, int)
+    return x.whole if isinstance(x, Traced) else isinstance(x, int)
 
 
 def working_type(operands: Sequence[Operand], needs_float: bool = False) -> tuple[DType, bool]:
     """As `common_type`, but numbers alone are as precise as they are in Python."""
-    if all(not isinstance(x, values.Traced) or (x.weak and x.ndim == 0) for x in operands):
+    if all(not isinstance(x, Traced) or (x.weak and x.ndim == 0) for x in operands):
         return "float64", True
     return common_type(operands, needs_float)
 
 
 def float_map(purpose: str, scalar: Callable[..., Scalar], *arguments: Any) -> Traced:
     """A map whose operands and result have one floating-point type."""
-    operands = [values.as_operand(argument) for argument in arguments]
+    operands = [as_operand(argument) for argument in arguments]
     dtype, weak = working_type(operands, needs_float=True)
     return emit_map(purpose, [(x, dtype) for x in operands], dtype, weak, scalar)
 
 
 def convert(x: Operand, dtype: DType, weak: bool = False) -> Traced:
-    if isinstance(x, values.Traced) and x.node.dtype == dtype:
-        return values.Traced(x.node, weak)
+    if isinstance(x, Traced) and x.node.dtype == dtype:
+        return Traced(x.node, weak)
     return emit_map("the conversion", [(x, dtype)], dtype, weak, lambda element: element)
 
 
@@ -134,7 +131,7 @@ def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
 
     A function of several steps works between the two, so that it rounds to 16 bits only once.
     """
-    x = as_float(values.as_array(value))
+    x = as_float(as_array(value))
     dtype, weak = x.node.dtype, x.weak
     return convert(x, computed_in(dtype)), lambda result: convert(result, dtype, weak)
 
@@ -142,13 +139,13 @@ def widened(value: Any) -> tuple[Traced, Callable[[Traced], Traced]]:
 def mark_if_whole(result: Traced, function: Callable[..., Traced], *operands: Operand) -> Traced:
     """`result` is `function` of `operands`, and an int if they all are."""
     result.whole = result.weak and all(map(is_whole, operands))
-    if result.whole and all(isinstance(x, values.Traced) or abs(x) < 2**63 for x in operands):
+    if result.whole and all(isinstance(x, Traced) or abs(x) < 2**63 for x in operands):
         result.as_integer = function(*(convert(x, "int64") for x in operands))
     return result
 
 
 def arithmetic(name: str, a: Any, b: Any) -> Traced:
-    operands = [values.as_operand(a), values.as_operand(b)]
+    operands = [as_operand(a), as_operand(b)]
     dtype, weak = working_type(operands, needs_float=name == "div")
     if dtype == "bool":
         raise TypeError(f"cannot {name} two bool arrays; use & and |, or convert one with astype")
@@ -160,16 +157,16 @@ def arithmetic(name: str, a: Any, b: Any) -> Traced:
 
 
 def compare(name: str, a: Any, b: Any) -> Traced:
-    operands = [values.as_operand(a), values.as_operand(b)]
+    operands = [as_operand(a), as_operand(b)]
     dtype, _ = working_type(operands)
-    arrays = [x.node.dtype for x in operands if isinstance(x, values.Traced) and not x.weak]
+    arrays = [x.node.dtype for x in operands if isinstance(x, Traced) and not x.weak]
     if dtype in FLOATS and _follows_numpy() and any(each in INDICES for each in arrays):
         dtype = "float64"
 
     def scalar(*elements: Scalar) -> Scalar:
         # A number is compared as an array of the other side's type would hold it.
         left, right = (
-            element if isinstance(x, values.Traced) and not x.weak else element.rounded_to(dtype)
+            element if isinstance(x, Traced) and not x.weak else element.rounded_to(dtype)
             for x, element in zip(operands, elements, strict=True)
         )
         return left.compare(name, right)
@@ -178,14 +175,14 @@ def compare(name: str, a: Any, b: Any) -> Traced:
 
 
 def as_condition(x: Any, purpose: str) -> Operand:
-    operand = values.as_operand(x)
+    operand = as_operand(x)
     if (dtype := common_type([operand])[0]) != "bool":
         raise TypeError(f"{purpose} needs a bool array, not one of {dtype}; compare it with 0")
     return operand
 
 
 def bitwise(name: str, a: Any, b: Any) -> Traced:
-    operands = [values.as_operand(a), values.as_operand(b)]
+    operands = [as_operand(a), as_operand(b)]
     dtype, _ = common_type(operands)
     if dtype in FLOATS:
         raise TypeError(f"&, |, ^ and ~ need bool or integer arrays, not one of {dtype}")
@@ -195,7 +192,7 @@ def bitwise(name: str, a: Any, b: Any) -> Traced:
 
 def shift(direction: str, value: Any, bits: Any) -> Traced:
     """As in NumPy, a count that is negative or too large shifts every bit out."""
-    operands = [values.as_operand(value), values.as_operand(bits)]
+    operands = [as_operand(value), as_operand(bits)]
     dtype, _ = common_type(operands)
     if dtype in FLOATS or dtype == "bool":
         raise TypeError(f"<< and >> need integer arrays, not one of {dtype}")
@@ -214,16 +211,16 @@ def shift(direction: str, value: Any, bits: Any) -> Traced:
 
 
 def invert(x: Any) -> Traced:
-    return bitwise("xor", x, True if values.as_array(x).node.dtype == "bool" else -1)
+    return bitwise("xor", x, True if as_array(x).node.dtype == "bool" else -1)
 
 
 def logical(name: str, a: Any, b: Any) -> Traced:
     """As `bitwise`, on whether each element is other than 0."""
-    return bitwise(name, *(convert(values.as_operand(x), "bool") for x in (a, b)))
+    return bitwise(name, *(convert(as_operand(x), "bool") for x in (a, b)))
 
 
 def where(condition: Any, a: Any, b: Any) -> Traced:
-    choices = [values.as_operand(a), values.as_operand(b)]
+    choices = [as_operand(a), as_operand(b)]
     dtype, weak = common_type(choices)
     typed: list[tuple[Operand, DType]] = [(as_condition(condition, "where"), "bool")]
     return emit_map("where", [*typed, *[(x, dtype) for x in choices]], dtype, weak, select)
@@ -232,11 +229,11 @@ def where(condition: Any, a: Any, b: Any) -> Traced:
 def clip(x: Any, min: Any = None, max: Any = None) -> Traced:
     if min is not None:
         x = where(compare("lt", x, min), min, x)
-    return values.as_array(x) if max is None else where(compare("gt", x, max), max, x)
+    return as_array(x) if max is None else where(compare("gt", x, max), max, x)
 
 
 def _keeping_type(purpose: str, value: Any, scalar: Callable[[Scalar], Scalar]) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     if x.node.dtype == "bool":
         raise TypeError(f"{purpose} needs numbers, not bools; use ~, or convert with astype")
     result = emit_map(purpose, [(x, x.node.dtype)], x.node.dtype, x.weak, scalar)
@@ -269,8 +266,8 @@ round_to_even: Callable[[Any], Traced] = _rounding("math.roundeven")
 
 
 def power(base: Any, exponent: Any) -> Traced:
-    x, p = values.as_operand(base), values.as_operand(exponent)
-    dtype, weak = working_type([x, p], needs_float=isinstance(p, values.Traced) or p < 0)
+    x, p = as_operand(base), as_operand(exponent)
+    dtype, weak = working_type([x, p], needs_float=isinstance(p, Traced) or p < 0)
     if dtype in FLOATS:
         return float_map("the power", lambda a, b: a.apply("math.powf", b), x, p)
 
@@ -288,15 +285,15 @@ def isnan(x: Any) -> Traced:
 
 
 def isinf(x: Any) -> Traced:
-    return compare("eq", absolute(as_float(values.as_array(x))), math.inf)
+    return compare("eq", absolute(as_float(as_array(x))), math.inf)
 
 
 def isfinite(x: Any) -> Traced:
-    return compare("lt", absolute(as_float(values.as_array(x))), math.inf)
+    return compare("lt", absolute(as_float(as_array(x))), math.inf)
 
 
 def nan_to_num(value: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     if x.node.dtype not in FLOATS:
         return x
     largest = (2 - 2**-7) * 2.0**127 if x.node.dtype == "bfloat16" else np.finfo(x.node.dtype).max
@@ -306,9 +303,9 @@ def nan_to_num(value: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 
 def stop_gradient(value: Any) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     if x.node.dtype not in FLOATS or x.whole:
         return x
     template = "gnn.stop_gradient {0} : {t0} -> {r}"
     node = Tracer.current().operation(template, [x.node], x.dims, x.node.dtype)
-    return values.Traced(node, x.weak)
+    return Traced(node, x.weak)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._arrays.exchange import has_dlpack
 from ..record.dims import Dim, broadcast, normalize_axes, normalize_axis
 from ..record.tracer import Tracer
 from . import creation, elementwise, lookup, reductions, reshaping, shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize, as_array
 
 _WHOLE = slice(None)
 _NEEDED = "the length that an index needs"
@@ -55,7 +52,7 @@ def _slice(x: Traced, axis: int, entry: slice) -> Traced:
     if not start and step in (None, 1):
         if stop is None:
             return x
-        if isinstance(stop, values.TracedSize) and shaping.may_count_rows(stop.dim):
+        if isinstance(stop, TracedSize) and shaping.may_count_rows(stop.dim):
             return _prefix(x, axis, stop.dim)
     stop = None if stop is None else shaping.as_int(stop, "a slice")
     if dim.is_dynamic and stop is not None and min(start or 0, stop, step or 1) >= 0:
@@ -89,7 +86,7 @@ def _element(x: Traced, axis: int, entry: Any) -> Traced:
         _check_position(dim, dim.root.hint, position)
     if is_time and position < 0:
         Tracer.current().require_at_most(Dim.fixed(-position, _NEEDED), dim, "the index")
-        wanted = values.TracedSize(dim).at_run_time() + position
+        wanted = TracedSize(dim).at_run_time() + position
         return reductions.pick(x, creation.positions(x, axis) == wanted, axis)
     if (is_time or dim.is_dynamic) and position >= 0:
         x = _prefix(x, axis, Dim.fixed(position + 1, _NEEDED))
@@ -97,7 +94,7 @@ def _element(x: Traced, axis: int, entry: Any) -> Traced:
 
 
 def _as_index_array(entry: Any) -> Traced:
-    ids = values.as_array(entry)
+    ids = as_array(entry)
     if ids.node.dtype == "bool":
         raise TypeError(
             "indexing with a mask would give a shape that depends on the data; use gnnc.where, or "
@@ -109,9 +106,9 @@ def _as_index_array(entry: Any) -> Traced:
 
 
 def take(table: Any, indices: Any, axis: Any = 0) -> Traced:
-    x, ids = values.as_array(table), _as_index_array(indices)
+    x, ids = as_array(table), _as_index_array(indices)
     axis = normalize_axis(axis, x.ndim)
-    result = values.Traced(lookup.take(x, ids, axis).node, x.weak)
+    result = Traced(lookup.take(x, ids, axis).node, x.weak)
     if ids.ndim and axis == 0:
         result.is_lookup = result.dims[0].root.is_lookup = True
     return result
@@ -157,7 +154,7 @@ def _take_all(x: Traced, indices: dict[int, Traced], stays_in_place: bool) -> Tr
 
 
 def _is_array(entry: Any) -> bool:
-    return isinstance(entry, values.Traced) or has_dlpack(entry)
+    return isinstance(entry, Traced) or has_dlpack(entry)
 
 
 def _entries(x: Traced, key: Any) -> list[Any]:
@@ -220,14 +217,14 @@ def along(x: Traced, axis: Any, entry: Any) -> Traced:
 
 
 def flip(value: Any, axis: Any = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     for each in normalize_axes(axis, x.ndim):
         x = _slice(x, each, slice(None, None, -1))
     return x
 
 
 def take_along_axis(value: Any, indices: Any, axis: Any = -1) -> Traced:
-    x, ids = values.as_array(value), _as_index_array(indices)
+    x, ids = as_array(value), _as_index_array(indices)
     if ids.ndim != x.ndim:
         raise ValueError(f"the indices need as many axes as {x.shape}, but have shape {ids.shape}")
     axis = normalize_axis(axis, x.ndim)

@@ -7,10 +7,10 @@ from typing import Any
 from ..._base.dtypes import DType
 from ..._base.locations import in_traced_function
 from ..record.dims import Dim, normalize_axis
-from ..record.program import Node
+from ..record.operations import Node
 from ..record.tracer import Lookup, Tracer
 from . import creation, elementwise, pairs, reductions, shaping
-from . import value as values
+from .value import Traced
 
 _MOST_UNROLLED = 64
 _MOST_SEARCHED = 1024
@@ -25,14 +25,14 @@ def declare(name: str, rows: Dim, count: Dim, dtype: DType, recipe: Any) -> Node
     return graph
 
 
-def gather(graph: Node, table: values.Traced, axis: int) -> values.Traced:
+def gather(graph: Node, table: Traced, axis: int) -> Traced:
     dims = [*table.dims[:axis], graph.dims[2], *table.dims[axis + 1 :]]
     template = f"gnn.gather src {{all}} axis {axis} : {{types}} -> {{r}}"
     node = Tracer.current().operation(template, [graph, table.node], dims, table.node.dtype)
-    return values.Traced(node, table.weak, table.whole)
+    return Traced(node, table.weak, table.whole)
 
 
-def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
+def take(table: Traced, ids: Traced, axis: Any) -> Traced:
     """As `numpy.take`. The indices are int32 or int64."""
     if table.ndim == 0:
         raise ValueError("cannot index an array without axes")
@@ -58,7 +58,7 @@ def take(table: values.Traced, ids: values.Traced, axis: Any) -> values.Traced:
     return gather(tracer.lookups[key], table, axis)
 
 
-def _search(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+def _search(table: Traced, ids: Traced, axis: int) -> Traced:
     """A graph is made before the program runs. So each index that a step of a scan computes is
     compared with the number of every row instead."""
     rows = table.dims[axis]
@@ -84,7 +84,7 @@ def _at(axis: int, index: int | None) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
-def _take_each(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+def _take_each(table: Traced, ids: Traced, axis: int) -> Traced:
     """One lookup for each position along the shortest axis of `ids`."""
     fixed = [(d.root.hint, at) for at, d in enumerate(ids.dims) if d.root.hint and not d.root.roles]
     if not fixed or min(fixed)[0] > _MOST_UNROLLED:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ..._arrays.exchange import has_dlpack
 from ..._base.dtypes import FLOATS, requested
@@ -25,19 +25,11 @@ from . import (
     reshaping,
     shaping,
 )
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Extremes, Traced, TracedSize, as_array, as_operand
 
 _Method = Callable[..., Any]
 
 _NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
-
-
-class Extremes(NamedTuple):
-    values: Traced
-    indices: Traced
 
 
 def _either_spelling(function: _Method) -> _Method:
@@ -66,7 +58,7 @@ def _is_device(target: Any) -> bool:
 def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Traced:
     """A device is ignored, since the whole function runs on one."""
     for target in targets:
-        if isinstance(target, values.Traced) or has_dlpack(target):
+        if isinstance(target, Traced) or has_dlpack(target):
             dtype = target.dtype
         elif target is not None and not _is_device(target):
             dtype = target
@@ -76,7 +68,7 @@ def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Trace
 def extreme_as_torch(
     reducer: str, x: Traced, dim: Any = None, keepdim: bool = False, other: Any = None
 ) -> Any:
-    if (isinstance(dim, values.Traced) and not dim.whole) or has_dlpack(dim):
+    if (isinstance(dim, Traced) and not dim.whole) or has_dlpack(dim):
         other = dim
     if other is not None:
         return elementwise.arithmetic(f"{reducer}imum", x, other)
@@ -91,7 +83,7 @@ def extreme_as_torch(
 
 def _extreme(reducer: str) -> _Method:
     def method(x: Traced, *args: Any, **options: Any) -> Any:
-        is_pairwise = args and isinstance(args[0], values.Traced) and not args[0].whole
+        is_pairwise = args and isinstance(args[0], Traced) and not args[0].whole
         if is_pairwise or options.keys() & {"dim", "keepdim", "other"}:
             return extreme_as_torch(reducer, x, *args, **options)
         result = reductions.extreme(reducer, x, *args, **options)
@@ -180,7 +172,7 @@ def _repeat(x: Traced, *args: Any, **options: Any) -> Traced:
 
 
 def _narrow(x: Traced, dim: Any, start: Any, length: Any) -> Traced:
-    if isinstance(length, values.TracedSize) and start == 0:
+    if isinstance(length, TracedSize) and start == 0:
         return indexing.along(x, dim, slice(length))
     first, count = shaping.as_int(start, "narrow"), shaping.as_int(length, "narrow")
     result = indexing.along(x, dim, slice(first, first + count or (None if count else 0)))
@@ -190,7 +182,7 @@ def _narrow(x: Traced, dim: Any, start: Any, length: Any) -> Traced:
 
 
 def _gather(x: Traced, dim: Any, index: Any) -> Traced:
-    ids, axis = values.as_array(index), normalize_axis(dim, x.ndim)
+    ids, axis = as_array(index), normalize_axis(dim, x.ndim)
     # torch reads a corner of a larger array, where NumPy would broadcast the indices.
     for each, (ours, theirs) in enumerate(zip(x.dims, ids.dims, strict=False)):
         if each != axis:
@@ -199,8 +191,8 @@ def _gather(x: Traced, dim: Any, index: Any) -> Traced:
 
 
 def _masked_fill(x: Traced, mask: Any, value: Any) -> Traced:
-    filled = elementwise.where(mask, elementwise.convert(values.as_operand(value), x.node.dtype), x)
-    return values.Traced(filled.node, x.weak)
+    filled = elementwise.where(mask, elementwise.convert(as_operand(value), x.node.dtype), x)
+    return Traced(filled.node, x.weak)
 
 
 def _new_full(
@@ -238,7 +230,7 @@ def _converter(dtype: str) -> _Method:
 
 
 def _copy(x: Traced, **_layout: Any) -> Traced:
-    return values.Traced(x.node, x.weak, x.whole)
+    return Traced(x.node, x.weak, x.whole)
 
 
 _TYPE_METHODS = {

@@ -18,7 +18,7 @@ from . import (
     reshaping,
     shaping,
 )
-from . import value as values
+from .value import as_array
 
 _SAME_AS_METHOD = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
@@ -50,7 +50,7 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, **limits: Any) -> Any:
 
 def _take(table: Any, indices: Any, axis: Any = None) -> Any:
     if axis is None:
-        table, axis = reshaping.flatten(values.as_array(table)), 0
+        table, axis = reshaping.flatten(as_array(table)), 0
     return indexing.take(table, indices, axis)
 
 

@@ -9,10 +9,11 @@ from typing import NoReturn
 
 from ..._base.dtypes import FLOATS, DType, computed_in
 from ..record.dims import Dim
-from ..record.program import MLIR_TYPES, Node, Operation, needed_for
+from ..record.operations import Node, Operation, needed_for
+from ..record.program import MLIR_TYPES
 from ..record.tracer import Scope, Tracer
 from . import elementwise
-from . import value as values
+from .value import Traced, as_array
 
 _RESHAPES = ("gnn.reshape", "gnn.broadcast", "gnn.stop_gradient")
 _ALLOWED = (
@@ -21,7 +22,7 @@ _ALLOWED = (
 )
 
 
-def read(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
+def read(table: Traced, ids: Traced, axis: int) -> Traced:
     """`table[ids]` inside such a function, where it is a load rather than a gather."""
     tracer, rows = Tracer.current(), table.dims[axis]
     rows.root.is_batch = True
@@ -30,7 +31,7 @@ def read(table: values.Traced, ids: values.Traced, axis: int) -> values.Traced:
     dims = [*table.dims[:axis], *ids.dims, *table.dims[axis + 1 :]]
     operands = [table.node, elementwise.convert(ids, "int64").node]
     node = tracer.operation(f"gnn.read {axis}", operands, dims, table.node.dtype)
-    return values.Traced(node, table.weak, table.whole)
+    return Traced(node, table.weak, table.whole)
 
 
 def _is_unit(dim: Dim) -> bool:
@@ -193,7 +194,7 @@ class _Writer:
 
 
 def write_body(
-    function: Callable[[values.Traced, values.Traced], object],
+    function: Callable[[Traced, Traced], object],
     role: str,
     dtype: DType,
     queries: Dim,
@@ -206,7 +207,7 @@ def write_body(
     with tracer.inside(scope):
         query, row = tracer.local((), "int64"), tracer.local((), "int64")
         scope.bounds |= {query: queries, row: rows}
-        result = values.as_array(function(values.Traced(query), values.Traced(row)))
+        result = as_array(function(Traced(query), Traced(row)))
         if not all(map(_is_unit, result.dims)):
             raise ValueError(f"{role} must return one value, but returned shape {result.shape}")
         if (result.node.dtype == "bool") != (dtype == "bool"):

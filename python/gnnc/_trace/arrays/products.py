@@ -6,16 +6,13 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..._base.dtypes import FLOATS, DType, computed_in
 from ..record.dims import Dim, broadcast
 from ..record.tracer import Tracer
 from . import elementwise, reductions, shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, as_array
 
 _Labels = Sequence[Hashable]
 
@@ -67,7 +64,7 @@ def _reshaped(x: Traced, dims: Sequence[Dim]) -> Traced:
 
 def _emit(op: str, a: Traced, b: Traced, dims: Sequence[Dim]) -> Traced:
     template = op + " {all} : {types} -> {r}"
-    return values.Traced(Tracer.current().operation(template, [a.node, b.node], dims, a.node.dtype))
+    return Traced(Tracer.current().operation(template, [a.node, b.node], dims, a.node.dtype))
 
 
 def _linear(rows: _Factor, matrix: _Factor, summed: _Labels) -> _Factor:
@@ -147,7 +144,7 @@ def _has_matrix_per_row(x: Traced, matrices: Traced) -> bool:
 
 
 def matmul(left: Any, right: Any) -> Traced:
-    a, b = values.as_array(left), values.as_array(right)
+    a, b = as_array(left), as_array(right)
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError(f"@ needs arrays with axes, but has shapes {a.shape} and {b.shape}; use *")
     a.dims[-1].join(b.dims[-min(b.ndim, 2)], "@")
@@ -198,7 +195,7 @@ def _parse(equation: Any, arrays: Sequence[Traced]) -> tuple[list[_Labels], _Lab
 
 
 def einsum(equation: Any, *operands: Any) -> Traced:
-    given = [values.as_array(operand) for operand in shaping.as_shape(operands)]
+    given = [as_array(operand) for operand in shaping.as_shape(operands)]
     terms, output = _parse(equation, given)
     if len(given) == 1 and len(output) == given[0].ndim:
         return _Factor(given[0], terms[0]).arranged(output)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,7 @@ from ..._base.locations import Location, in_traced_function
 from ..record.dims import normalize_axes, normalize_axis
 from ..record.tracer import Check, Tracer
 from . import activations, creation, elementwise, reshaping, shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize, as_array
 
 
 def neutral(reducer: str, dtype: DType) -> float:
@@ -53,15 +50,15 @@ def collapse(
 
 
 def _mask_for(x: Traced, where: Any) -> Traced:
-    mask = values.as_array(elementwise.as_condition(where, "where="))
+    mask = as_array(elementwise.as_condition(where, "where="))
     return shaping.stretch(mask, x.dims, "where=")
 
 
 def _masked(x: Traced, where: Any, fill: float) -> Traced:
     if where is None:
         return x
-    strong = elementwise.where(_mask_for(x, where), values.Traced(x.node), fill)
-    return values.Traced(strong.node, x.weak)
+    strong = elementwise.where(_mask_for(x, where), Traced(x.node), fill)
+    return Traced(strong.node, x.weak)
 
 
 def _count(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
@@ -69,31 +66,31 @@ def _count(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
         return sum(_mask_for(x, where), axes, keepdims)
     count: Any = 1
     for dim in (x.dims[each] for each in axes):
-        size = values.TracedSize(dim)
+        size = TracedSize(dim)
         count = count * (int(size) if dim.root.is_width else size.at_run_time())
     return count
 
 
 def sum(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     terms = _masked(reducible("sum", x), where, 0)
     return collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
 
 
 def mean(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
-    x = elementwise.as_float(values.as_array(value))
+    x = elementwise.as_float(as_array(value))
     axes = normalize_axes(axis, x.ndim)
     total = collapse("sum", _masked(x, where, 0), axes, keepdims, computed_in(x.node.dtype))
     count = _count(x, axes, keepdims, where)
     if where is not None:
         count = elementwise.arithmetic("maximum", count, 1)
-    return elementwise.convert(values.Traced(total.node) / count, x.node.dtype, x.weak)
+    return elementwise.convert(Traced(total.node) / count, x.node.dtype, x.weak)
 
 
 def extreme(
     reducer: str, value: Any, axis: Any = None, keepdims: bool = False, where: Any = None
 ) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     axes = normalize_axes(axis, x.ndim)
     terms = reducible(reducer, x)
     result = collapse(
@@ -111,11 +108,11 @@ def require(is_valid: Traced, error: str, location: Location | None = None) -> N
 
 
 def any_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
-    return extreme("max", elementwise.convert(values.as_array(value), "bool"), axis, keepdims)
+    return extreme("max", elementwise.convert(as_array(value), "bool"), axis, keepdims)
 
 
 def all_of(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
-    return ~any_of(~elementwise.convert(values.as_array(value), "bool"), axis, keepdims)
+    return ~any_of(~elementwise.convert(as_array(value), "bool"), axis, keepdims)
 
 
 def position_of(reducer: str, value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
@@ -138,7 +135,7 @@ def pick(x: Traced, chosen: Traced, axis: int, keepdims: bool = False) -> Traced
     """The one element along `axis` where `chosen` holds."""
     if x.node.dtype == "bool":
         return any_of(x & chosen, axis, keepdims)
-    only = elementwise.where(chosen, values.Traced(x.node), 0)
+    only = elementwise.where(chosen, Traced(x.node), 0)
     return elementwise.convert(sum(only, axis, keepdims), x.node.dtype, x.weak)
 
 
@@ -200,7 +197,7 @@ def vector_or_frobenius_norm(
     value: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Traced:
     """`linalg.norm`, where an order over two axes names a norm of matrices."""
-    x = values.as_array(value)
+    x = as_array(value)
     if ord not in (None, "fro") and len(normalize_axes(axis, x.ndim)) > 1:
         raise ValueError("this matrix norm cannot be traced; name one axis, or leave out the order")
     return norm(x, None if ord == "fro" else ord, axis, keepdims)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..record.dims import Dim, normalize_axis
 from . import shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize, as_array
 
 # An entry of the new shape: a traced size's axis, a number, or None for -1.
 _Entry = Dim | int | None
@@ -72,7 +69,7 @@ def _resolve(old: Sequence[Dim], new: Sequence[_Entry]) -> list[Dim] | None:
 
 
 def _entry(size: Any) -> _Entry:
-    if isinstance(size, values.TracedSize):
+    if isinstance(size, TracedSize):
         return size.dim
     length = shaping.as_int(size, "reshape")
     if length < -1:
@@ -81,7 +78,7 @@ def _entry(size: Any) -> _Entry:
 
 
 def reshape(value: Any, shape: Any) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     sizes = shaping.as_shape([shape])
     entries = [_entry(size) for size in sizes]
     if entries.count(None) > 1:
@@ -120,7 +117,7 @@ def _repeated(x: Traced, axis: int, count: Any, copies_first: bool) -> Traced:
     if x.dims[axis].can_stretch and copies.root.hint != 1:
         return shaping.stretch(x, shaping.replaced(x.dims, axis, copies), "repeat")
     if copies.can_stretch and copies.width("repeat"):
-        return values.Traced(x.node, x.weak)
+        return Traced(x.node, x.weak)
     new = axis if copies_first else axis + 1
     x = shaping.expand_dims(x, new)
     x = shaping.stretch(x, shaping.replaced(x.dims, new, copies), "repeat")
@@ -128,7 +125,7 @@ def _repeated(x: Traced, axis: int, count: Any, copies_first: bool) -> Traced:
 
 
 def tile(value: Any, counts: Any) -> Traced:
-    x, each = values.as_array(value), shaping.as_shape([counts])
+    x, each = as_array(value), shaping.as_shape([counts])
     x = shaping.padded(x, before=max(len(each) - x.ndim, 0))
     for axis, count in enumerate(each, x.ndim - len(each)):
         x = _repeated(x, axis, count, copies_first=True)
@@ -136,7 +133,7 @@ def tile(value: Any, counts: Any) -> Traced:
 
 
 def repeat(value: Any, repeats: Any, axis: Any = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     if axis is None:
         x, axis = flatten(x), 0
     return _repeated(x, normalize_axis(axis, x.ndim), repeats, copies_first=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..._base.dtypes import DType
 from ..record.dims import Dim
-from ..record.program import Node
+from ..record.operations import Node
 from ..record.tracer import Tracer
 from . import elementwise, pairs, reductions
 from .value import Traced

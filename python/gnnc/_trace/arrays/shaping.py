@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.dtypes import DType
 from ..record.dims import Dim, normalize_axes, normalize_axis
 from ..record.tracer import Tracer
 from . import elementwise
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize, as_array
 
 # Each piece is an operation of its own, so many of them would take long to compile.
 MAX_PIECES = 256
@@ -23,7 +20,7 @@ MAX_PIECES = 256
 def emit(template: str, x: Traced, dims: Sequence[Dim], dtype: DType | None = None) -> Traced:
     text = template + " : {t0} -> {r}"
     node = Tracer.current().operation(text, [x.node], dims, dtype or x.node.dtype)
-    return values.Traced(node, x.weak, x.whole)
+    return Traced(node, x.weak, x.whole)
 
 
 def replaced(dims: Sequence[Dim], axis: int, *new: Dim) -> list[Dim]:
@@ -41,7 +38,7 @@ def may_count_rows(dim: Dim) -> bool:
 
 def dim_of(size: Any, purpose: str) -> Dim:
     """The axis that an entry of a shape asks for."""
-    if isinstance(size, values.TracedSize):
+    if isinstance(size, TracedSize):
         return size.dim
     length = as_int(size, purpose)
     if length < 0:
@@ -50,7 +47,7 @@ def dim_of(size: Any, purpose: str) -> Dim:
 
 
 def as_int(number: Any, purpose: str) -> int:
-    if isinstance(number, values.Traced):
+    if isinstance(number, Traced):
         raise TypeError(
             f"{purpose} needs an int that is known while tracing. If it was passed in, name it in "
             "static_argnames; a count of nodes or edges can be a size only as it is"
@@ -80,7 +77,7 @@ def padded(x: Traced, before: int = 0, after: int = 0) -> Traced:
 
 
 def transpose(value: Any, axes: Sequence[Any] | None = None) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     if axes is None:
         return arrange(x, range(x.ndim)[::-1])
     order = [normalize_axis(axis, x.ndim) for axis in axes]
@@ -90,20 +87,20 @@ def transpose(value: Any, axes: Sequence[Any] | None = None) -> Traced:
 
 
 def swapaxes(value: Any, first: Any, second: Any) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     a, b = normalize_axis(first, x.ndim), normalize_axis(second, x.ndim)
     return arrange(x, [b if axis == a else a if axis == b else axis for axis in range(x.ndim)])
 
 
 def moveaxis(value: Any, source: Any, destination: Any) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     order = list(range(x.ndim))
     order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
     return arrange(x, order)
 
 
 def expand_dims(value: Any, axis: Any) -> Traced:
-    x = values.as_array(value)
+    x = as_array(value)
     rank = x.ndim + (len(axis) if isinstance(axis, (tuple, list)) else 1)
     new, old = normalize_axes(axis, rank), iter(range(x.ndim))
     return arrange(x, [None if each in new else next(old) for each in range(rank)])
@@ -111,7 +108,7 @@ def expand_dims(value: Any, axis: Any) -> Traced:
 
 def squeeze(value: Any, axis: Any = None) -> Traced:
     """Drops those of the axes that have size 1 and count neither nodes nor edges."""
-    x = values.as_array(value)
+    x = as_array(value)
     dropped = [each for each in normalize_axes(axis, x.ndim) if x.dims[each].can_stretch]
     for each in dropped:
         x.dims[each].width("squeeze")
@@ -138,7 +135,7 @@ def stretch(x: Traced, dims: Sequence[Dim], purpose: str) -> Traced:
 
 def broadcast_to(value: Any, shape: Any) -> Traced:
     """As in torch, -1 keeps an axis."""
-    x = values.as_array(value)
+    x = as_array(value)
     sizes = as_shape([shape])
     dims = [
         x.dims[at]
@@ -165,7 +162,7 @@ def resize(x: Traced, axis: int, size: Dim, shortens: bool = False) -> Traced:
 def _as_arrays(arrays: Any, purpose: str) -> list[Traced]:
     if not isinstance(arrays, (tuple, list)) or not arrays:
         raise TypeError(f"{purpose} takes a list of one or more arrays")
-    parts = [values.as_array(array) for array in arrays]
+    parts = [as_array(array) for array in arrays]
     for part in parts:
         if part.ndim != parts[0].ndim:
             raise ValueError(
@@ -179,7 +176,7 @@ def concat(arrays: Any, axis: Any = 0, purpose: str = "concat") -> Traced:
     first = parts[0]
     axis = normalize_axis(axis, first.ndim)
     if len(parts) == 1:
-        return values.Traced(first.node, first.weak)
+        return Traced(first.node, first.weak)
     total = 0
     for part in parts:
         total += part.dims[axis].width(purpose)
@@ -190,7 +187,7 @@ def concat(arrays: Any, axis: Any = 0, purpose: str = "concat") -> Traced:
     dims = replaced(first.dims, axis, Dim.fixed(total, "the joined axis"))
     nodes = [elementwise.convert(part, dtype).node for part in parts]
     template = f"gnn.concat {{all}} axis {axis} : ({{types}}) -> {{r}}"
-    return values.Traced(Tracer.current().operation(template, nodes, dims, dtype), weak)
+    return Traced(Tracer.current().operation(template, nodes, dims, dtype), weak)
 
 
 def stack(arrays: Any, axis: Any = 0) -> Traced:
@@ -214,7 +211,7 @@ def _pieces(x: Traced, axis: int, bounds: Sequence[int | None]) -> list[Traced]:
 
 def split(value: Any, sections: Any, axis: Any = 0) -> list[Traced]:
     """NumPy's: into a number of equal pieces, or before each of some positions."""
-    x = values.as_array(value)
+    x = as_array(value)
     axis = normalize_axis(axis, x.ndim)
     if isinstance(sections, (tuple, list)):
         return _pieces(x, axis, [as_int(position, "split") for position in sections])

@@ -26,7 +26,7 @@ from . import (
     shaping,
     torch_layers,
 )
-from . import value as values
+from .value import Traced, as_array
 
 _Handler = Callable[..., Any]
 
@@ -60,7 +60,7 @@ _OPERATORS = (
 
 def _on_array(method: _Handler) -> _Handler:
     def handler(input: Any, *args: Any, **kwargs: Any) -> Any:
-        return method(values.as_array(input), *args, **kwargs)
+        return method(as_array(input), *args, **kwargs)
 
     return handler
 
@@ -88,7 +88,7 @@ def _softmax(function: _Handler) -> _Handler:
     def handler(input: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None) -> Any:
         if dim is None:
             raise ValueError("a traced softmax needs its axis; pass dim=")
-        return function(values.as_array(input), dim, dtype=dtype)
+        return function(as_array(input), dim, dtype=dtype)
 
     return handler
 
@@ -115,7 +115,7 @@ def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = None, alpha: Any = N
     product = product if alpha is None else product * alpha
     if isinstance(beta, (int, float)) and beta == 0:  # torch then ignores even a NaN
         return product
-    return product + (input if beta is None else values.as_array(input) * beta)
+    return product + (input if beta is None else as_array(input) * beta)
 
 
 def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
@@ -127,7 +127,7 @@ def _linalg_norm(value: Any, ord: Any = None, dim: Any = None, keepdim: bool = F
 
 
 def _cross(input: Any, other: Any, dim: int = -1) -> Any:
-    a, b = (shaping.unbind(values.as_array(x), dim) for x in (input, other))
+    a, b = (shaping.unbind(as_array(x), dim) for x in (input, other))
     if len(a) != 3 or len(b) != 3:
         raise ValueError(f"cross needs axes of size 3, but has {len(a)} and {len(b)}")
     return shaping.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
@@ -209,8 +209,8 @@ def _handlers() -> dict[Any, _Handler]:
     }
     for name in _OPERATORS:
         on_tensor[f"__{name}__"] = getattr(operator, f"__{name}__")
-        if hasattr(values.Traced, f"__r{name}__"):
-            on_tensor[f"__r{name}__"] = getattr(values.Traced, f"__r{name}__")
+        if hasattr(Traced, f"__r{name}__"):
+            on_tensor[f"__r{name}__"] = getattr(Traced, f"__r{name}__")
     on_tensor["__iter__"] = iter
     for name, method in on_tensor.items():
         if hasattr(torch.Tensor, name):
@@ -236,6 +236,6 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise TypeError(f"torch's {name} cannot be traced with out=; use its result instead")
     is_in_place = options.pop("inplace", False)
     result = call_or_explain(f"torch's {name}", _handlers()[function], args, options)
-    if is_in_place and isinstance(args[0], values.Traced):
+    if is_in_place and isinstance(args[0], Traced):
         args[0].node, args[0].weak = result.node, result.weak
     return result

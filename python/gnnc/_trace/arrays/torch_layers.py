@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.dtypes import FLOATS
 from . import activations, creation, elementwise, indexing, products, reductions, reshaping, shaping
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, as_array
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Traced:
@@ -18,7 +15,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Traced:
     if bias is None:
         return product
     # Under autocast the product is narrower than the bias, and the sum keeps its type.
-    narrow = elementwise.convert(values.as_array(bias), product.node.dtype, product.weak)
+    narrow = elementwise.convert(as_array(bias), product.node.dtype, product.weak)
     return elementwise.arithmetic("add", product, narrow)
 
 
@@ -41,7 +38,7 @@ def embedding(
             "an embedding with max_norm, scale_grad_by_freq or sparse cannot be traced; call it "
             "outside the function and pass its result in"
         )
-    table, ids = values.as_array(weight), values.as_array(input)
+    table, ids = as_array(weight), as_array(input)
     rows = indexing.take(table, ids)
     reductions.require(ids >= 0, "an embedding got a negative index; clamp it, and mask its row")
     if padding_idx is None:
@@ -61,7 +58,7 @@ def gru_cell(
 
 
 def pad(input: Any, pad: Any, mode: str = "constant", value: Any = 0) -> Traced:
-    x = values.as_array(input)
+    x = as_array(input)
     if mode != "constant":
         raise ValueError(f"only constant padding can be traced; build {mode!r} with gnnc.concat")
     if len(pad) % 2 or len(pad) > 2 * x.ndim:
@@ -81,7 +78,7 @@ def _by_channel(parameter: Any, x: Traced) -> Any:
     """One value for each entry of axis 1, in a shape that broadcasts with `x`."""
     if parameter is None:
         return None
-    return shaping.padded(values.as_array(parameter), after=max(x.ndim - 2, 0))
+    return shaping.padded(as_array(parameter), after=max(x.ndim - 2, 0))
 
 
 def _affine(x: Traced, weight: Any, bias: Any) -> Traced:
@@ -165,7 +162,7 @@ def batch_norm(
 
 
 def prelu(input: Any, weight: Any) -> Traced:
-    x, slopes = values.as_array(input), values.as_array(weight)
+    x, slopes = as_array(input), as_array(weight)
     slope = _by_channel(slopes, x) if x.ndim > 1 else reshaping.reshape(slopes, ())
     return activations.leaky_relu(x, slope)
 
@@ -181,7 +178,7 @@ def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12) -> Trace
 
 
 def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: Any = 1e-8) -> Traced:
-    a, b = values.as_array(x1), values.as_array(x2)
+    a, b = as_array(x1), as_array(x2)
     shape = (a * b).shape
     a, b = (normalize(shaping.broadcast_to(x, shape), 2, dim, eps) for x in (a, b))
     return reductions.sum(a * b, dim)
@@ -190,7 +187,7 @@ def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: Any = 1e-8) -> Traced
 def pairwise_distance(
     x1: Any, x2: Any, p: Any = 2.0, eps: Any = 1e-6, keepdim: bool = False
 ) -> Traced:
-    return reductions.norm(values.as_array(x1) - x2 + eps, p, -1, keepdim)
+    return reductions.norm(as_array(x1) - x2 + eps, p, -1, keepdim)
 
 
 def one_hot(tensor: Any, num_classes: Any = -1) -> Traced:
@@ -214,7 +211,7 @@ def _reduced(losses: Traced, reduction: str, total_weight: Traced | None = None)
 
 
 def _classes_last(input: Any) -> Traced:
-    x = values.as_array(input)
+    x = as_array(input)
     return shaping.moveaxis(x, 1, -1) if x.ndim > 1 else x
 
 
@@ -261,7 +258,7 @@ def cross_entropy(
 ) -> Traced:
     scores, restore = elementwise.widened(_classes_last(input))
     log_p = reductions.log_softmax(scores, -1)
-    if values.as_array(target).node.dtype not in FLOATS:
+    if as_array(target).node.dtype not in FLOATS:
         return restore(_label_loss(log_p, target, weight, ignore_index, reduction, label_smoothing))
     p = _classes_last(target)
     if label_smoothing:
@@ -270,15 +267,15 @@ def cross_entropy(
 
 
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Traced:
-    return _reduced(activations.square(values.as_array(input) - target), reduction)
+    return _reduced(activations.square(as_array(input) - target), reduction)
 
 
 def l1_loss(input: Any, target: Any, reduction: str = "mean") -> Traced:
-    return _reduced(abs(values.as_array(input) - target), reduction)
+    return _reduced(abs(as_array(input) - target), reduction)
 
 
 def _huber(input: Any, target: Any, delta: Any) -> Traced:
-    error = values.as_array(input) - target
+    error = as_array(input) - target
     size = abs(error)
     return elementwise.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
 
@@ -297,7 +294,7 @@ def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
 ) -> Traced:
     x, restore = elementwise.widened(input)
-    y = values.as_array(target)
+    y = as_array(target)
     positive = _affine(y * activations.softplus(-x), pos_weight, None)
     losses = positive + (1 - y) * activations.softplus(x)
     return restore(_reduced(_affine(losses, weight, None), reduction))

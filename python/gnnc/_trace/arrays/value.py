@@ -4,44 +4,33 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ..._arrays.devices import CPU
 from ..._arrays.exchange import has_dlpack, is_jax
+from ..._base.hooks import Hook
 from ..record.dims import Dim
-from ..record.program import Node
+from ..record.operations import Node
 from ..record.refusals import (
     NO_VALUE,
-    UnsupportedAttribute,
     advice_for,
-    call_or_explain,
     refuse_custom_backward,
 )
 from ..record.tracer import Tracer
-from . import (
-    division,
-    elementwise,
-    indexing,
-    methods,
-    numpy_calls,
-    products,
-    shaping,
-    torch_calls,
-    varying,
-)
+
+# operators.py provides these.
+constant_array: Hook[Callable[[float], "Traced"]] = Hook()
+count_at_run_time: Hook[Callable[[Dim], "Traced"]] = Hook()
+float_operand: Hook[Callable[[Any], "Traced | float"]] = Hook()
 
 
-def _refuse(problem: str) -> Callable[..., NoReturn]:
+def refusing(problem: str) -> Callable[..., NoReturn]:
     def method(*_args: Any, **_kwargs: Any) -> NoReturn:
         raise TypeError(problem)
 
     return method
-
-
-def _binary(function: Callable[..., Any], name: str, flipped: bool = False) -> Any:
-    return lambda a, b: function(name, b, a) if flipped else function(name, a, b)
 
 
 class Traced:
@@ -55,7 +44,7 @@ class Traced:
     """Whether it is `table[ids]`."""
     as_integer: "Traced | None" = None
     """If it is `whole` and computed, the same int in an int64, which holds more digits."""
-    as_pair: Callable[[], "methods.Extremes"] | None = None
+    as_pair: Callable[[], "Extremes"] | None = None
     """If it is `x.max(1)` of tensors, makes the values and indices that torch would return."""
 
     def __init__(self, node: Node, weak: bool = False, whole: bool = False) -> None:
@@ -82,22 +71,12 @@ class Traced:
         return tuple(map(TracedSize, self.dims))
 
     @property
-    def T(self) -> "Traced":
-        return shaping.transpose(self)
-
-    @property
-    def mT(self) -> "Traced":
-        return shaping.swapaxes(self, -2, -1)
-
-    @property
     def device(self) -> Any:
         return self.tracer.backend.library_device()
 
     @property
     def is_cuda(self) -> bool:
         return self.tracer.backend.device != CPU
-
-    data = property(elementwise.stop_gradient, _refuse(advice_for("__setitem__")))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -118,96 +97,35 @@ class Traced:
             raise TypeError("an array without axes has no length")
         return self.dims[0].observe()
 
-    def __getattr__(self, name: str) -> Any:
-        if self.as_pair and name in methods.Extremes._fields:
-            return getattr(self.as_pair(), name)
-        if name not in methods.METHODS:
-            raise UnsupportedAttribute(f"a traced array has no .{name}; {advice_for(name)}")
-        method = methods.METHODS[name]
-        return lambda *args, **options: call_or_explain(f".{name}", method, (self, *args), options)
+    if TYPE_CHECKING:
+        # operators.py adds these, since they are written in terms of this class.
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> "Traced": ...
+        def __iter__(self) -> Iterator["Traced"]: ...
+        def __neg__(self) -> "Traced": ...
+        def __abs__(self) -> "Traced": ...
+        def __invert__(self) -> "Traced": ...
+        def __pow__(self, exponent: Any) -> "Traced": ...
 
-    def __getitem__(self, key: Any) -> "Traced":
-        if self.as_pair and type(key) is int and -2 <= key < 2:
-            return self.as_pair()[key]
-        return indexing.index(self, key)
+        _any: Any = ...
+        __rpow__ = __matmul__ = __rmatmul__ = _any
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _any
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _any
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __torch_function__ = _any
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _any
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _any
 
-    def __iter__(self) -> Iterator["Traced"]:
-        if self.as_pair:
-            return iter(self.as_pair())
-        if not self.dims or self.dims[0].is_dynamic:
-            raise TypeError("only an axis of fixed width can be iterated over; use a reduction")
-        return iter(shaping.unbind(self, 0, "iteration"))
-
-    def __matmul__(self, other: Any) -> "Traced":
-        return products.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> "Traced":
-        return products.matmul(other, self)
-
-    def __pow__(self, exponent: Any) -> "Traced":
-        return elementwise.power(self, exponent)
-
-    def __rpow__(self, base: Any) -> "Traced":
-        return elementwise.power(base, self)
-
-    def __neg__(self) -> "Traced":
-        return elementwise.negate(self)
-
-    def __pos__(self) -> "Traced":
-        return self
-
-    def __abs__(self) -> "Traced":
-        return elementwise.absolute(self)
-
-    def __invert__(self) -> "Traced":
-        return elementwise.invert(self)
-
-    __add__ = _binary(elementwise.arithmetic, "add")
-    __radd__ = _binary(elementwise.arithmetic, "add", flipped=True)
-    __sub__ = _binary(elementwise.arithmetic, "sub")
-    __rsub__ = _binary(elementwise.arithmetic, "sub", flipped=True)
-    __mul__ = _binary(elementwise.arithmetic, "mul")
-    __rmul__ = _binary(elementwise.arithmetic, "mul", flipped=True)
-    __truediv__ = _binary(elementwise.arithmetic, "div")
-    __rtruediv__ = _binary(elementwise.arithmetic, "div", flipped=True)
-    __floordiv__ = _binary(division.floored, "//")
-    __rfloordiv__ = _binary(division.floored, "//", flipped=True)
-    __mod__ = _binary(division.floored, "%")
-    __rmod__ = _binary(division.floored, "%", flipped=True)
-    __lt__ = _binary(elementwise.compare, "lt")
-    __le__ = _binary(elementwise.compare, "le")
-    __gt__ = _binary(elementwise.compare, "gt")
-    __ge__ = _binary(elementwise.compare, "ge")
-    __eq__ = _binary(elementwise.compare, "eq")
-    __ne__ = _binary(elementwise.compare, "ne")
-    __and__ = __rand__ = _binary(elementwise.bitwise, "and")
-    __or__ = __ror__ = _binary(elementwise.bitwise, "or")
-    __xor__ = __rxor__ = _binary(elementwise.bitwise, "xor")
-    __lshift__ = _binary(elementwise.shift, "left")
-    __rlshift__ = _binary(elementwise.shift, "left", flipped=True)
-    __rshift__ = _binary(elementwise.shift, "right")
-    __rrshift__ = _binary(elementwise.shift, "right", flipped=True)
-    __hash__ = object.__hash__
-
-    __bool__ = __int__ = __float__ = __index__ = _refuse(NO_VALUE)
-    __setitem__ = _refuse(advice_for("__setitem__"))
-    __array__ = _refuse(
+    __bool__ = __int__ = __float__ = __index__ = refusing(NO_VALUE)
+    __setitem__ = refusing(advice_for("__setitem__"))
+    __array__ = refusing(
         "a traced value cannot become a NumPy array; use gnnc.take(table, ids) to index a captured "
         "array with it, or gnnc.stack to join several"
     )
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return numpy_calls.call(name, inputs, options)
 
-    def __array_function__(self, function: Any, _types: Any, args: Any, options: Any) -> Any:
-        return numpy_calls.call(function.__name__, args, options)
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return torch_calls.call(function, args, kwargs or {})
+class Extremes(NamedTuple):
+    values: Traced
+    indices: Traced
 
 
 def _size_operator(
@@ -243,10 +161,7 @@ class TracedSize:
 
     def at_run_time(self) -> Traced:
         if self.dim.is_uneven:  # which no one argument could hold
-            ones = shaping.stretch(
-                elementwise.constant(1.0).astype("float64"), [self.dim], "a size"
-            )
-            return Traced(ones.sum().node, weak=True, whole=True)
+            return count_at_run_time.get()(self.dim)
         tracer = Tracer.current()
         tracer.implied.append(self.dim)
         return Traced(
@@ -310,15 +225,13 @@ def as_operand(value: Any) -> Operand:
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if isinstance(value, numbers.Real):
-        return (
-            int(value) if isinstance(value, numbers.Integral) else varying.as_float_operand(value)
-        )
+        return int(value) if isinstance(value, numbers.Integral) else float_operand.get()(value)
     if has_dlpack(value) or is_jax(value):
-        return Tracer.current().capture(value)
+        return Traced(Tracer.current().capture(value))
     advice = "; size is a method here, and x.numel() counts elements" if callable(value) else ""
     raise TypeError(f"expected an array or a number, not {type(value).__name__}{advice}")
 
 
 def as_array(value: Any) -> Traced:
     operand = as_operand(value)
-    return operand if isinstance(operand, Traced) else elementwise.constant(operand)
+    return operand if isinstance(operand, Traced) else constant_array.get()(operand)

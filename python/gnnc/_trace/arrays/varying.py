@@ -11,19 +11,16 @@ import math
 import operator
 import types
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._arrays.exchange import is_torch
 from ..._base import pytrees
 from ..._base.current_trace import state
-from ..record.program import Node
+from ..record.operations import Node
 from ..record.tape import Tape
-from . import value as values
-
-if TYPE_CHECKING:
-    from .value import Traced
+from .value import Traced, TracedSize
 
 
 class VaryingFloat:
@@ -56,7 +53,7 @@ class VaryingFloat:
             entry = self._on_tape()
             self._node = state.tracer.number_argument(self._value)
             self._tape.write(len(state.tracer.arguments) - 1, entry)
-        return values.Traced(self._node, weak=True)
+        return Traced(self._node, weak=True)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -71,7 +68,7 @@ class VaryingFloat:
         return found
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(each, values.Traced) for each in inputs):
+        if any(isinstance(each, Traced) for each in inputs):
             return NotImplemented
         return _apply(getattr(ufunc, method), *inputs, **options)
 
@@ -124,8 +121,8 @@ def _operator(function: Callable[..., Any], is_flipped: bool = False) -> Any:
     is_comparison = function in _COMPARISONS
 
     def method(number: VaryingFloat, other: Any) -> Any:
-        is_size = isinstance(other, values.TracedSize) and not is_comparison
-        if is_size or is_torch(other) or isinstance(other, (values.Traced, str, type(None))):
+        is_size = isinstance(other, TracedSize) and not is_comparison
+        if is_size or is_torch(other) or isinstance(other, (Traced, str, type(None))):
             return NotImplemented
         return _apply(function, other, number) if is_flipped else _apply(function, number, other)
 
@@ -173,7 +170,7 @@ def as_float_operand(number: Any) -> Traced | float:
     if tracer is None or math.isnan(constant):
         return constant
     if tracer.lifts_floats and constant not in tracer.floats:
-        return values.Traced(tracer.number_argument(constant), weak=True)
+        return Traced(tracer.number_argument(constant), weak=True)
     tracer.floats.add(constant)
     return constant
 

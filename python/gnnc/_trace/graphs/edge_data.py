@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._arrays.sizes import is_known, smaller
 from ..._base.dtypes import FLOATS
 from ..._graph.csc import CscGraph
 from ..arrays import elementwise, lookup
-from ..arrays import value as values
+from ..arrays.value import Operand, Traced, TracedSize, as_array, as_operand
 from ..record.dims import Dim, hint_of
 from ..record.tracer import Derived
-
-if TYPE_CHECKING:
-    from .graph import TracedGraph
+from .argument import GraphArgument
 
 
-def edge_data(graph: TracedGraph, e: Any, fill: Any) -> values.Traced:
-    data = values.as_array(e)
+def edge_data(graph: GraphArgument, e: Any, fill: Any) -> Traced:
+    data = as_array(e)
     if data.ndim == 0:
         raise ValueError(f"{graph._name}.edge_data needs an array with an axis of edges")
     first, lineage = _first_step(graph, data), graph._example._lineage
@@ -37,11 +35,11 @@ def edge_data(graph: TracedGraph, e: Any, fill: Any) -> values.Traced:
                 recipe,
             )
             data = lookup.gather(kept, data, 0)
-    result: values.Traced = graph._edge(data, 0)
+    result: Traced = graph._edge(data, 0)
     return result
 
 
-def _edges_before(graph: TracedGraph, step: int) -> Dim:
+def _edges_before(graph: GraphArgument, step: int) -> Dim:
     axis = graph._edge_axes[step]
     if axis is None:
         count = hint_of(graph._example._lineage[step][0])
@@ -50,7 +48,7 @@ def _edges_before(graph: TracedGraph, step: int) -> Dim:
     return axis
 
 
-def _first_step(graph: TracedGraph, data: values.Traced) -> int:
+def _first_step(graph: GraphArgument, data: Traced) -> int:
     """Which graph of the lineage `data` belongs to: by its use if that tells, or else the earliest
     with as many edges as it has rows."""
     rows, lineage = data.dims[0], graph._example._lineage
@@ -77,12 +75,12 @@ def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
     return counts.index(edges) if edges in counts else None
 
 
-def _as_fill(given: Any, data: values.Traced) -> values.Operand:
+def _as_fill(given: Any, data: Traced) -> Operand:
     """In a form that does not turn integer or bool data into another kind."""
-    fill = values.as_operand(given)
+    fill = as_operand(given)
     if data.node.dtype in FLOATS:
         return fill
-    if isinstance(fill, values.Traced):
+    if isinstance(fill, Traced):
         is_whole = fill.whole or fill.node.dtype not in FLOATS
     else:
         is_whole = float(fill).is_integer()
@@ -90,19 +88,19 @@ def _as_fill(given: Any, data: values.Traced) -> values.Operand:
         raise TypeError(f"the edge data is {data.node.dtype}, so fill must be an integer")
     if data.node.dtype == "bool":
         return fill != 0
-    return fill if isinstance(fill, values.Traced) else int(fill)
+    return fill if isinstance(fill, Traced) else int(fill)
 
 
-def _has_row_for_each_loop(graph: TracedGraph, rows: Dim) -> bool:
+def _has_row_for_each_loop(graph: GraphArgument, rows: Dim) -> bool:
     """As in `broadcast`, one row beside a graph's only node is first taken to count nodes."""
     may_count = graph.node.dims[1].root.hint == 1 and not rows.root.is_width
     return not rows.can_stretch or (may_count and not graph._active().ones_stretch)
 
 
-def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -> values.Traced:
+def _with_loops(graph: GraphArgument, step: int, data: Traced, fill: Any) -> Traced:
     tracer, after = graph._active(), _edges_before(graph, step + 1)
     fill = _as_fill(fill, data)
-    if isinstance(fill, values.Traced):
+    if isinstance(fill, Traced):
         if fill.ndim > data.ndim:
             raise ValueError(
                 f"fill has shape {fill.shape}, which has more axes than the edge data, {data.shape}"
@@ -117,15 +115,15 @@ def _with_loops(graph: TracedGraph, step: int, data: values.Traced, fill: Any) -
     return lengthened(data, after, fill)
 
 
-def lengthened(data: values.Traced, after: Dim, fill: Any) -> values.Traced:
+def lengthened(data: Traced, after: Dim, fill: Any) -> Traced:
     """`data`, followed by `fill` up to `after` rows."""
     tracer, before, fill = data.tracer, data.dims[0], _as_fill(fill, data)
     template = "gnn.resize {0} axis 0 : {t0} -> {r}"
     longer = tracer.operation(template, [data.node], [after, *data.dims[1:]], data.node.dtype)
-    ids = values.Traced(tracer.operation("gnn.iota : {r}", [], [after], "int64"))
-    is_old = ids < values.TracedSize(before).at_run_time()
+    ids = Traced(tracer.operation("gnn.iota : {r}", [], [after], "int64"))
+    is_old = ids < TracedSize(before).at_run_time()
     return elementwise.where(
-        is_old[(..., *[None] * (data.ndim - 1))], values.Traced(longer, data.weak), fill
+        is_old[(..., *[None] * (data.ndim - 1))], Traced(longer, data.weak), fill
     )
 
 
@@ -134,7 +132,7 @@ def has_loop_rows(graph: CscGraph, count: Any) -> bool:
     return not (is_known(count != dst) and is_known(count != smaller(src, dst)))
 
 
-def _loop_rows(graph: TracedGraph, step: int, rows: Dim, edges: Dim) -> Any:
+def _loop_rows(graph: GraphArgument, step: int, rows: Dim, edges: Dim) -> Any:
     """The lookup that gives each new loop its row of an array, and each older edge any row."""
     src, dst, _ = graph._example._counts()
     if rows.root.hint not in (hint_of(dst), hint_of(smaller(src, dst))):

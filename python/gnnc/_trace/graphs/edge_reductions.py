@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..arrays import activations, elementwise, shaping
 from ..arrays.reductions import neutral
 from ..arrays.value import Traced, as_array
-
-if TYPE_CHECKING:
-    from .graph import TracedGraph
+from .argument import GraphArgument
 
 
 def aligned_mask(where: Any, messages: Traced, axis: int) -> Traced | None:
@@ -37,12 +35,12 @@ def masked(messages: Traced, mask: Traced | None, fill: float) -> Traced:
     return elementwise.convert(filled, messages.node.dtype, messages.weak)
 
 
-def _count(graph: TracedGraph, mask: Traced, like: Traced, axis: int) -> Traced:
+def _count(graph: GraphArgument, mask: Traced, like: Traced, axis: int) -> Traced:
     dtype = "float64" if like.node.dtype == "float64" else "float32"
     return graph._reduce("sum", "dst", mask.astype(dtype), axis)
 
 
-def reduce(graph: TracedGraph, reducer: str, x: Traced, axis: int, mask: Traced | None) -> Traced:
+def reduce(graph: GraphArgument, reducer: str, x: Traced, axis: int, mask: Traced | None) -> Traced:
     """`reducer` is as in `gnn.reduce`, and may end in "sharing"."""
     if mask is None:
         return graph._reduce(reducer, "dst", x, axis)
@@ -55,7 +53,7 @@ def reduce(graph: TracedGraph, reducer: str, x: Traced, axis: int, mask: Traced 
     return result if reducer == "sum" else masked(result, _count(graph, mask, x, axis) > 0, 0)
 
 
-def spread(graph: TracedGraph, kind: str, x: Traced, axis: int, mask: Traced | None) -> Traced:
+def spread(graph: GraphArgument, kind: str, x: Traced, axis: int, mask: Traced | None) -> Traced:
     """The "var" or "std".
 
     A first walk finds the mean, and a second the moments about it, since moments about 0 would

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import creation, elementwise, reductions
 from ..arrays.value import Operand, Traced, as_array
 from ..record.dims import Dim
-from ..record.program import Loop, Node, needed_for, sources_of
+from ..record.operations import Loop, Node, needed_for, sources_of
 from ..record.tracer import Scope, Tracer
 from .carries import Carry, arrays_in, check_stackable, with_arrays
 from .inputs import Inputs

@@ -9,13 +9,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
-from typing import TYPE_CHECKING
 
 from ..._base.dtypes import FLOATS
 from ..._base.locations import traced_frames
-
-if TYPE_CHECKING:
-    from .program import Node, Operation
+from .operations import Node, Operation
 
 _CALLERS_OF_BLOCKS = {
     ("gnnc._ops.checkpoint", "_run_block"),

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from .program import Node, Operation, Program
+from .operations import Node, Operation
+from .program import Program
 
 _LINEAR = (
     "gnn.gather",

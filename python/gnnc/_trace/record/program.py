@@ -2,14 +2,13 @@
 
 import itertools
 import textwrap
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from ..._base.dtypes import FLOATS, DType
-from ..._base.locations import Location
 from .checkpoints import with_bounds
 from .dims import Dim
+from .operations import Loop, Node, Operation, needed_for, sources_of, walk
 
 MLIR_TYPES: dict[DType, str] = {
     "float16": "f16",
@@ -32,87 +31,6 @@ def quote(text: str) -> str:
         + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
         + '"'
     )
-
-
-@dataclass(eq=False)
-class Node:
-    """An SSA value: a tensor, or a graph, whose dims are its three counts (five for snapshots)."""
-
-    name: str
-    dims: tuple[Dim, ...]
-    dtype: DType
-    is_graph: bool = False
-    is_mapped: bool = False
-    is_lookup: bool = False
-    is_number: bool = False
-    """Whether it was computed from Python's numbers alone."""
-    scope: object = None
-    """The step of a scan in which it is defined, if any."""
-
-    @property
-    def is_snapshots(self) -> bool:
-        return self.is_graph and len(self.dims) == 5
-
-    @property
-    def inner_dims(self) -> list[Dim]:
-        """Those after the first, as the step of a scan would see them."""
-        return [dim for dim in self.dims if dim.root.roles or not dim.root.is_time][1:]
-
-
-class Operation(NamedTuple):
-    # `{0}` is an operand, `{t0}` its type, `{all}` and `{types}` all of them, and `{r}` the
-    # results' types. `{s0}` is the first of `sizes`.
-    template: str
-    operands: Sequence[Node]
-    results: Sequence[Node]
-    region: str = ""
-    location: Location | None = None
-    loop: "Loop | None" = None
-    sizes: Sequence[Dim] = ()
-    blocks: tuple[int, ...] = ()  # the checkpointed blocks around it, from the outermost in
-
-    @property
-    def kind(self) -> str:
-        return self.template.partition(" ")[0]
-
-
-class Loop(NamedTuple):
-    """The rest of a `gnn.scan`. Its operations know the operands as `parameters`."""
-
-    steps: Dim
-    reverse: bool
-    checkpoints: Dim | None
-    carries: Sequence[Node]
-    slices: Sequence[Node]
-    invariants: Sequence[Node]
-    operations: Sequence[Operation]
-    yielded: Sequence[Node]
-
-    @property
-    def parameters(self) -> list[Node]:
-        return [*self.carries, *self.slices, *self.invariants]
-
-
-def walk(operations: Iterable[Operation]) -> Iterator[Operation]:
-    """With those inside scans."""
-    for op in operations:
-        yield op
-        if op.loop:
-            yield from walk(op.loop.operations)
-
-
-def sources_of(nodes: Iterable[Node], operations: Sequence[Operation]) -> set[Node]:
-    """`nodes`, and all that they are computed from."""
-    found = set(nodes)
-    for op in reversed(operations):
-        if not found.isdisjoint(op.results):
-            found.update(op.operands)
-    return found
-
-
-def needed_for(nodes: Iterable[Node], operations: Sequence[Operation]) -> list[Operation]:
-    used = sources_of(nodes, operations)
-    return [op for op in operations if not used.isdisjoint(op.results)]
 
 
 def _varying_with(nodes: Iterable[Node], operations: Sequence[Operation]) -> set[Node]:

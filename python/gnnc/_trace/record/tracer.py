@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,14 @@ from ..._base.current_trace import state
 from ..._base.dtypes import FLOATS, DType
 from ..._base.imported import imported_torch
 from ..._base.locations import Location, in_traced_function
-from ..._graph.snapshots import Snapshots
+from ..._graph.topology import Topology
 from ..._runtime.backend import Backend, backend_of
 from .checkpoints import open_blocks
 from .dims import Dim, hint_of
-from .program import Loop, Node, Operation, Program, needed_for, quote, walk
+from .operations import Loop, Node, Operation, needed_for, walk
+from .program import Program, quote
 from .refusals import refuse_custom_backward, watching_custom_functions
 from .tape import Tape
-
-if TYPE_CHECKING:
-    from ..._graph.topology import Topology
-    from ..arrays.value import Traced
 
 MAX_RANK = 8
 
@@ -135,9 +132,11 @@ class Tracer:
         backend: Backend,
         ones_stretch: bool,
         substitutes: Mapping[int, Any],
+        graph_stand_in: Callable[[Any, str], Any],
         time_axes: Container[tuple[str, int]] = (),
     ) -> None:
         """`substitutes` has, by id, what torch.compile passes in place of captured values.
+        `graph_stand_in` makes an argument from a real graph and a name.
         `time_axes` are the `fixed_time_axes` of an earlier attempt."""
         self.ones_stretch = ones_stretch
         self.default_float = default_float
@@ -184,11 +183,12 @@ class Tracer:
         self._named: list[tuple[str, Node]] = []
         self._stand_ins: dict[int, Any] = {}
         self._substitutes = substitutes
+        self._graph_stand_in = graph_stand_in
         self._contents: dict[int, int | None] = {}
         self._operations: list[Operation] = []
         self._blocks: dict[FrameType, int] = {}
         self._numbered = 0
-        self._key: Traced | None = None
+        self._key: Node | None = None
 
     @staticmethod
     def is_active() -> bool:
@@ -368,10 +368,8 @@ class Tracer:
             raise ValueError(f"{what} has {len(dims)} axes, but at most {MAX_RANK} are supported")
         return Node(name, tuple(dims), dtype)
 
-    def capture(self, array: Any) -> Traced:
+    def capture(self, array: Any) -> Node:
         """A real array that is not an argument of the function, as an argument of the program."""
-        from ..arrays.value import Traced
-
         if id(array) not in self._stand_ins:
             with self.paused():
                 imported = accept_array(array, "a captured array")
@@ -383,27 +381,16 @@ class Tracer:
                 Dim(size, f"axis {axis} of a captured {dtype}{shape}")
                 for axis, size in enumerate(shape)
             ]
-            node = self.argument(f"captured{len(self.captured)}", dims, dtype)
-            self._remember(array, node)
+            self._remember(array, self.argument(f"captured{len(self.captured)}", dims, dtype))
         self._check_unedited(array)
-        return Traced(self._stand_ins[id(array)])
+        node: Node = self._stand_ins[id(array)]
+        return node
 
     def capture_graph(self, graph: Topology) -> Any:
         if id(graph) not in self._stand_ins:
             example = self._substitutes.get(id(graph), graph)
-            self._remember(graph, self.graph_argument(example, f"captured{len(self.captured)}"))
+            self._remember(graph, self._graph_stand_in(example, f"captured{len(self.captured)}"))
         return self._stand_ins[id(graph)]
-
-    @staticmethod
-    def graph_argument(example: Any, name: str) -> Any:
-        """The stand-in for a graph or for snapshots."""
-        from ..graphs.graph import TracedGraph
-        from ..graphs.padded_graph import PaddedGraph
-        from ..graphs.snapshots import TracedSnapshots
-
-        if isinstance(example, Snapshots):
-            return TracedSnapshots(example, name, name)
-        return (PaddedGraph if example._padding else TracedGraph)(example, name, name)
 
     def _check_unedited(self, array: Any) -> None:
         """The program reads an array when it runs, and not when the function used it."""
@@ -422,13 +409,11 @@ class Tracer:
         self.captured.append(value)
         self._stand_ins[id(value)] = stand_in
 
-    def random_key(self) -> Traced:
+    def random_key(self) -> Node:
         """An int64 that torch's generator draws anew for each call."""
-        from ..arrays.value import Traced
-
         if self._key is None:
             self.implied.append(RandomKey(in_traced_function()))
-            self._key = Traced(self.argument("key", (), "int64"))
+            self._key = self.argument("key", (), "int64")
         return self._key
 
     def next_site(self) -> int:
