@@ -4,7 +4,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from gnnc import _autotuning, _program
+from gnnc._runtime import autotuning, programs
 from support import assert_matches_reference, awkward_edges, values
 
 
@@ -17,7 +17,7 @@ def g():
 def _tuning(monkeypatch, tmp_path):
     monkeypatch.setenv("GNNC_AUTOTUNE", "1")
     monkeypatch.setenv("GNNC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_program, "_executables", {})
+    monkeypatch.setattr(programs, "_executables", {})
 
 
 def attend(g, q, v):
@@ -33,16 +33,16 @@ def test_every_candidate_is_right(monkeypatch, g):
     """Of a GPU's, under emulation."""
     x, y, candidates = values(np.random.default_rng(0), 37, 47, grad=False), [], []
 
-    def first_of_the_right(repeat, programs):
-        candidates.extend(programs)
-        for program in programs:
+    def first_of_the_right(repeat, tried):
+        candidates.extend(tried)
+        for program in tried:
             repeat(program, 1)
         return 0
 
-    backend = type(gnnc._backends.backend_of(x))
+    backend = type(gnnc._runtime.backend.backend_of(x))
     launch = backend._launch
     monkeypatch.setattr(backend, "_launch", lambda *args: y.append(launch(*args)) or y[-1])
-    monkeypatch.setattr(_autotuning, "_fastest", first_of_the_right)
+    monkeypatch.setattr(autotuning, "_fastest", first_of_the_right)
     g.prepare()
     gnnc.jit(lambda g, x: g.sum(g.src(x)), target="simt")(g, x)
     assert len(y) > len(candidates) > 10
@@ -53,23 +53,23 @@ def test_every_candidate_is_right(monkeypatch, g):
 def test_the_winner_is_used_and_remembered(monkeypatch, g):
     searches = []
 
-    def last(repeat, programs):
-        searches.append(programs)
-        return len(programs) - 1
+    def last(repeat, tried):
+        searches.append(tried)
+        return len(tried) - 1
 
     def schedule_of(graph, x):
         function = gnnc.jit(lambda g, x: g.sum(g.src(x)), target="simt")
         function(graph, x)
         return re.search(r"unroll \d+", function.explain(graph, x))[0]
 
-    monkeypatch.setattr(_autotuning, "_fastest", last)
+    monkeypatch.setattr(autotuning, "_fastest", last)
     assert schedule_of(g, torch.ones(37, 64)) == "unroll 16"
     searches.clear()
-    _program._executables.clear()
+    programs._executables.clear()
     assert schedule_of(g, torch.ones(37, 64)) == "unroll 16"
     assert not searches
 
-    _program._executables.clear()
+    programs._executables.clear()
     schedule_of(gnnc.CscGraph.from_edges(g.edge_index, 500), torch.ones(500, 64))
     assert searches
 
@@ -78,9 +78,9 @@ def test_the_winner_is_used_and_remembered(monkeypatch, g):
 
 
 def test_the_faster_program_wins_unless_it_is_a_toss_up(monkeypatch):
-    monkeypatch.setattr(_autotuning, "_seconds", lambda repeat, program, count: program)
-    assert _autotuning._fastest(lambda program, count: None, [1.0, 0.99, 1.5]) == 0
-    assert _autotuning._fastest(lambda program, count: None, [1.0, 0.99, 0.9]) == 2
+    monkeypatch.setattr(autotuning, "_seconds", lambda repeat, program, count: program)
+    assert autotuning._fastest(lambda program, count: None, [1.0, 0.99, 1.5]) == 0
+    assert autotuning._fastest(lambda program, count: None, [1.0, 0.99, 0.9]) == 2
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-import gnnc
-
-from .. import _tree
-from .._formulas import Array, Graph
+from .._base import pytrees
+from .._jit.function import jit
+from .._ops.formulas import Array, Graph
 from . import _checks
+from ._from_pyg_temporal import Source, convert
 from ._operators import Matrix
 
 State = Any  # an array, or a tuple of them
@@ -22,6 +22,7 @@ class Cell(nn.Module):
     """A subclass gives `_matrices`, which depend on the graph alone, and `_advance`."""
 
     _state_names: tuple[str, ...] = ("state",)
+    _temporal_source: Source
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -51,9 +52,7 @@ class Cell(nn.Module):
     def from_pyg_temporal(cls, module: nn.Module) -> Self:
         """A cell with the conventions of a torch_geometric_temporal module, and a copy of its
         weights."""
-        from ._from_pyg_temporal import convert
-
-        return convert(cls, module)
+        return convert(cls, cls._temporal_source, module)
 
     def extra_repr(self) -> str:
         names = [name for name in inspect.signature(type(self)).parameters if name in vars(self)]
@@ -105,7 +104,7 @@ class Cell(nn.Module):
 
     def _typed(self, state: State, dtype: torch.dtype) -> State:
         """A state keeps one type from step to step, under autocast too."""
-        return _tree.map_leaves(lambda part: part.to(self._dtype_beside(dtype)), state)
+        return pytrees.map_leaves(lambda part: part.to(self._dtype_beside(dtype)), state)
 
     def _start(self, x: Array, state: State) -> State:
         return self.initial_state(x) if state is None else self._typed(state, x.dtype)
@@ -123,6 +122,6 @@ class Cell(nn.Module):
         return step
 
 
-@gnnc.jit
+@jit
 def _step(cell: Cell, g: Graph, x: Array, state: State, weight: Array, prepared: Array) -> Any:
     return cell._stepper(g, weight, prepared, x.dtype)(cell._start(x, state), x)

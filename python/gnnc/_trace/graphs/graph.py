@@ -1,0 +1,119 @@
+"""What a traced function sees in place of a graph."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ..._base.dtypes import FLOATS
+from ..._graph.csc import CscGraph
+from ..arrays import creation, shaping
+from ..arrays.value import Traced, TracedSize
+from ..record.dims import Dim
+from ..record.refusals import UnsupportedAttribute
+from ..record.tracer import Derived
+from . import edge_data, edge_reductions
+from .argument import DST, EDGES, SRC, GraphArgument
+
+
+class TracedGraph(GraphArgument):
+    """A graph argument. Graphs derived from it become further arguments, made at each call."""
+
+    def __init__(
+        self, example: CscGraph, name: str, family: str, shared: Mapping[int, Dim] | None = None
+    ) -> None:
+        super().__init__(example, name, family, shared)
+        self._children: dict[str, TracedGraph] = {}
+
+    def __repr__(self) -> str:
+        return f"TracedGraph({self._name})"
+
+    @property
+    def num_src_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[SRC])
+
+    @property
+    def num_dst_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[DST])
+
+    @property
+    def num_edges(self) -> TracedSize:
+        return TracedSize(self.node.dims[EDGES])
+
+    @property
+    def device(self) -> str:
+        return self._tracer.backend.label
+
+    @property
+    def edge_index(self) -> Traced:
+        ends = (("src", SRC), ("dst", DST))
+        nodes = [
+            (end, creation.iota(self.node.dims[count], self.node.dtype)) for end, count in ends
+        ]
+        return shaping.stack([self._gather(end, ids, 0) for end, ids in nodes])
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnsupportedAttribute(
+            f"a traced graph has no .{name}; use g.src, g.dst and the reductions, or use it "
+            "outside the jit function"
+        )
+
+    def reverse(self) -> "TracedGraph":
+        return self._child("reverse()", Derived("reverse"), {SRC: DST, DST: SRC, EDGES: EDGES})
+
+    def remove_self_loops(self) -> "TracedGraph":
+        return self._child(
+            "remove_self_loops()", Derived("remove_self_loops"), {SRC: SRC, DST: DST}
+        )
+
+    def add_self_loops(self, replace: bool = False) -> "TracedGraph":
+        if replace:
+            return self.remove_self_loops().add_self_loops()
+        return self._child("add_self_loops()", Derived("add_self_loops"), {SRC: SRC, DST: DST})
+
+    def _child(self, call: str, make: Derived, shared: dict[int, int]) -> "TracedGraph":
+        """`shared` maps each count of the child to the count of this graph that it equals."""
+        if call not in self._children:
+            with self._active().paused():
+                example = make(self._example)
+            self._tracer.implied.append((self._position, make))
+            dims = {theirs: self.node.dims[ours] for theirs, ours in shared.items()}
+            kind = type(self) if example._padding else TracedGraph
+            child = kind(example, f"{self._name}.{call}", self._family, dims)
+            # Whether the example has a map can depend on how it was made, so a trace must not.
+            child.node.is_mapped = call != "remove_self_loops()" or self.node.is_mapped
+            kept = len(child._edge_axes) - (EDGES not in shared)
+            child._edge_axes[:kept] = self._edge_axes
+            self._children[call] = child
+        return self._children[call]
+
+    def _in_trace(self) -> "TracedGraph":
+        self._active()
+        return self
+
+    def _aggregate(self, reducer: str, messages: Any, axis: int, where: Any) -> Traced:
+        name = reducer.split()[0]
+        edges, axis = self._mark(messages, axis, EDGES, name)
+        mask = edge_reductions.aligned_mask(where, edges, axis)
+        if reducer in ("var", "std"):
+            return edge_reductions.spread(self, reducer, edges, axis, mask)
+        return edge_reductions.reduce(self, reducer, edges, axis, mask)
+
+    def _softmax(self, scores: Any, axis: int, where: Any, end: str = "dst") -> Traced:
+        edges, axis = self._mark(scores, axis, EDGES, "softmax")
+        if edges.node.dtype not in FLOATS:
+            raise TypeError(
+                f"softmax needs floating-point values, not {edges.node.dtype}; convert with astype"
+            )
+        mask = edge_reductions.aligned_mask(where, edges, axis)
+        masked = edge_reductions.masked(edges, mask, -math.inf)
+        return self._emit(f"gnn.edge_softmax {end}", masked, axis, EDGES)
+
+    def _degree(self, end: str, weight: Any = None) -> Traced:
+        if weight is not None:
+            return self._reduce("sum", end, weight, 0)
+        dims = [self.node.dims[SRC if end == "src" else DST]]
+        template = f"gnn.degree {end} {{0}} : {{t0}} -> {{r}}"
+        return Traced(self._active().operation(template, [self.node], dims, self.node.dtype))
+
+    def _edge_data(self, e: Any, fill: Any) -> Traced:
+        return edge_data.edge_data(self, e, fill)
