@@ -56,7 +56,12 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/ScanDerivatives.cpp
   Dialect/GNN/Transforms/ScanProducts.cpp
   Dialect/GNN/Transforms/Scans.cpp
-  Dialect/GNN/Transforms/Schedule.cpp
+  Dialect/GNN/Transforms/Schedule/CpuChoice.cpp
+  Dialect/GNN/Transforms/Schedule/Demand.cpp
+  Dialect/GNN/Transforms/Schedule/GpuChoice.cpp
+  Dialect/GNN/Transforms/Schedule/KernelSpace.cpp
+  Dialect/GNN/Transforms/Schedule/Schedule.cpp
+  Dialect/GNN/Transforms/Schedule/TimeModel.cpp
   Dialect/GNN/Transforms/ShortenEarly.cpp
   Dialect/GNN/Transforms/Singularities.cpp
   Dialect/GNN/Transforms/SinkReshapes.cpp

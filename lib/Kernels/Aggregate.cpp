@@ -7,6 +7,9 @@
 
 #include "SegmentFold.h"
 
+#include "gnnc/Dialect/GNN/IR/WalkForm.h"
+#include "gnnc/Target/Device.h"
+
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
@@ -30,12 +33,10 @@ std::string describeSource(Operation *op) {
 
 namespace {
 
-/// A sum over rows starts with about this many GPU threads, or this many CPU tasks.
-constexpr int64_t kSummingThreads = int64_t{1} << 18;
+static_assert(kWalkBlockThreads == KernelBuilder::kBlockThreads);
+
+/// A sum over rows starts with about this many CPU tasks.
 constexpr int64_t kSummingTasks = 4096;
-/// A sum of at most this many rows needs no second stage.
-constexpr int64_t kShortSum = 256;
-constexpr int64_t kMaxUnrollToReadAhead = 4;
 /// On the CPU: how many edges ahead rows are prefetched, and how many items ahead their indices.
 constexpr int64_t kPrefetchDistance = 12, kItemsAhead = 4;
 /// The least work that is worth a CPU task, for a body of a few ops.
@@ -164,17 +165,20 @@ private:
       count = items;
       states = next;
     };
-    // Beside rows of a dynamic axis there are threads enough, and partial sums would be as large as
-    // the input.
-    bool hasBatch =
-        count.constant() && space.size() > 2 && space[1].isDynamic() && !space.back().isDynamic();
-    if (count.constant().value_or(kShortSum + 1) > kShortSum && !hasBatch) {
-      int64_t most =
-          onGpu ? llvm::divideCeilSigned(kSummingThreads, mapping.threadsPerItem()) : kSummingTasks;
-      foldInto(min(ceilDiv(count, onGpu ? 16 : kShortSum), most), false);
-      foldInto(min(ceilDiv(count, 16), std::lround(std::sqrt(most))), false);
+    if (sumsInStages(space)) {
+      int64_t most = onGpu ? residentItems() : kSummingTasks;
+      foldInto(min(ceilDiv(count, onGpu ? kLeastRowsToSum : kShortSum), most), false);
+      foldInto(min(ceilDiv(count, kLeastRowsToSum), std::lround(std::sqrt(most))), false);
     }
     foldInto(1, true);
+  }
+
+  /// The items whose threads fill a GPU once. More would only leave more partial sums to join.
+  int64_t residentItems() const {
+    const Device &device = Device::of(program.target());
+    int64_t threads =
+        schedule.getBlocks() ? schedule.getBlocks() * kWalkBlockThreads : device.residentThreads;
+    return std::max<int64_t>(device.multiprocessors * threads / mapping.threadsPerItem(), 1);
   }
 
   /// GPU threads take turns, so that their loads coalesce; CPU tasks take runs.
@@ -257,7 +261,8 @@ private:
       return llvm::map_to_vector(visit(k, body, segment, steps),
                                  [&](const Edge &edge) { return accumulator.message(edge); });
     };
-    SegmentFold fold{k, segment, accumulator, joinUnroll(accumulator), states};
+    SegmentFold fold{k, segment, accumulator, onGpu ? joinUnroll(accumulator.stateElements()) : 1,
+                     states};
     if (stage.kind != "join") {
       fold.unroll = schedule.getUnroll();
       // With few edges in flight, waiting for indices and then for rows would leave a GPU idle.
@@ -280,13 +285,6 @@ private:
     auto store = [&] { accumulator.store(stage.statesOut, segment.slot, state); };
     k.when(segment.warpSteps ? segment.exists : Flag(),
            [&] { k.when(segment.isWhole, finish, store); });
-  }
-
-  /// A join has few threads, so on a GPU it is as fast as it has loads in flight.
-  int64_t joinUnroll(const Accumulator &accumulator) const {
-    constexpr int64_t kJoinRegisters = 64, kMaxJoinUnroll = 8;
-    int64_t fitting = kJoinRegisters / std::max<int64_t>(accumulator.stateElements(), 1);
-    return onGpu ? llvm::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, kMaxJoinUnroll)) : 1;
   }
 
   /// Computes the messages of a batch. All its loads are issued before the first is used.

@@ -1,6 +1,7 @@
 #include "gnnc/Target/Target.h"
 
 #include "format/CpuLevel.h"
+#include "gnnc/Target/Device.h"
 
 #include "mlir/IR/Diagnostics.h"
 
@@ -31,16 +32,31 @@ std::optional<Target> Target::parse(StringRef name, Location loc) {
   return std::nullopt;
 }
 
+const Device &Device::of(const Target &target) {
+  // From the table of compute capabilities in CUDA's programming guide, and NVIDIA's data sheets.
+  static constexpr std::array<Device, 9> kDevices = {{
+      {80, 108, 2048, 163, 1.41, 2039, 40},   // A100
+      {86, 82, 1536, 99, 1.70, 936, 6},       // RTX 3090
+      {87, 16, 1536, 163, 1.30, 205, 4},      // Jetson AGX Orin
+      {89, 128, 1536, 99, 2.52, 1008, 72},    // RTX 4090
+      {90, 132, 2048, 227, 1.755, 3350, 50},  // H100
+      {100, 148, 2048, 227, 1.97, 8000, 126}, // B200
+      {103, 148, 2048, 227, 2.03, 8000, 126}, // B300
+      {110, 20, 1536, 227, 1.57, 273, 32},    // Jetson Thor
+      {120, 170, 1536, 99, 2.41, 1792, 96},   // RTX 5090
+  }};
+  unsigned sm = target.kind == Target::Kind::Simt ? 90 : std::max(target.sm, kDevices[0].sm);
+  return *llvm::find_if(llvm::reverse(kDevices), [&](const Device &each) { return each.sm <= sm; });
+}
+
 int64_t Target::sharedBytes() const {
-  // From the table of compute capabilities in CUDA's programming guide. The emulator is an H100.
-  constexpr int64_t kLeast = 99;
-  constexpr std::array<std::pair<unsigned, int64_t>, 6> kKibibytes = {
-      {{80, 163}, {87, 163}, {90, 227}, {100, 227}, {103, 227}, {110, 227}}};
+  // What every GPU has, for kernels that may run on one that is not in the table.
+  constexpr int64_t kLeastKibibytes = 99;
   if (!hasGpuKernels())
     return 0;
-  unsigned exactly = kind == Kind::Simt ? 90 : isExact ? sm : 0;
-  const auto *found = llvm::find_if(kKibibytes, [&](auto entry) { return entry.first == exactly; });
-  return (found == kKibibytes.end() ? kLeast : found->second) * 1024;
+  const Device &device = Device::of(*this);
+  bool isKnown = kind == Kind::Simt || (isExact && device.sm == sm);
+  return (isKnown ? device.sharedKibibytes : kLeastKibibytes) * 1024;
 }
 
 std::string Target::name() const {

@@ -1,0 +1,36 @@
+// A CPU's schedule: as many vectors as its registers hold.
+
+#include "KernelSpace.h"
+
+namespace mlir::gnn::schedule {
+
+Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Request &request) {
+  // Accumulators stay in registers for a whole walk; other values need only a few at a time.
+  int64_t accumulators = 0, bytes = 4;
+  for (AccumulateOp accumulate : kernel.op.getOps<AccumulateOp>()) {
+    accumulators += accumulate.getReducer() == Reducer::Sum ? 1 : 2 * accumulate->getNumResults();
+    bytes = std::max(bytes, elementBytes(accumulate.getValue().getType()));
+  }
+  int64_t registers =
+      accumulators ? std::max<int64_t>(target.hostVectorRegisters() / accumulators, 2) : 4;
+  int64_t lanes = target.hostVectorBytes() / bytes,
+          most = std::min<int64_t>(registers * lanes, 256);
+
+  // LLVM keeps only vectors of a power of two in registers across a loop. The last of a line
+  // overlaps the one before, so take the widest that repeats little.
+  Choice choice;
+  AxisSet open = kernel.analysis.openAxes();
+  int64_t width = kernel.lineOf(open);
+  for (AxisSet axes : kernel.analysis.combinedSets())
+    width = open ? width : std::max(width, kernel.lineOf(axes));
+  choice.vector = llvm::bit_floor<uint64_t>(std::min(width, most));
+  while (choice.vector > lanes && llvm::alignTo(width, choice.vector) * 7 > width * 8ULL)
+    choice.vector /= 2;
+  if (open)
+    choice.repeats =
+        evenPart(kernel.points(open) / width * divideUp(width, choice.vector),
+                 request.repeats ? request.repeats : most / std::max(choice.vector, lanes));
+  return choice;
+}
+
+} // namespace mlir::gnn::schedule

@@ -1,0 +1,69 @@
+#ifndef GNNC_LIB_SCHEDULE_KERNELSPACE_H
+#define GNNC_LIB_SCHEDULE_KERNELSPACE_H
+
+#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+#include "gnnc/Target/Device.h"
+
+#include <numeric>
+
+namespace mlir::gnn::schedule {
+
+inline int64_t divideUp(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
+
+/// The size of each of the fewest equal parts, of at most `most`, that cover `total`.
+inline int64_t evenPart(int64_t total, int64_t most) {
+  return divideUp(total, divideUp(total, most));
+}
+
+/// The fields of a `#gnn.schedule`.
+struct Choice {
+  int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0, tiledFrom = 0;
+};
+
+/// What the pass's options ask of one kernel. 0 leaves a field to the model.
+struct Request {
+  int64_t repeats = 0, lanes = 0, tile = 0, unroll = 0, blocks = 0;
+};
+
+/// A kernel's axes, and how they divide into a GPU's vectors.
+struct KernelSpace {
+  explicit KernelSpace(AggregateOp op);
+
+  /// Such a kernel is never generated.
+  bool isEmpty() const { return staticElements(ArrayRef(shape).drop_front()) == 0; }
+  int64_t batchAxes() const {
+    return llvm::count_if(llvm::drop_begin(shape), std::mem_fn(&Extent::isDynamic));
+  }
+
+  int64_t points(AxisSet axes) const { return pointsIn(axes, shape); }
+  /// The size of the last of `axes`, along which their vectors lie.
+  int64_t lineOf(AxisSet axes) const { return axes ? shape[llvm::Log2_32(axes)].size : 1; }
+  int64_t widthOf(AxisSet axes) const { return std::gcd(lineOf(axes), vector); }
+  int64_t vectorsIn(AxisSet axes) const { return points(axes) / widthOf(axes); }
+  int64_t openVectors() const { return vectorsIn(analysis.openAxes()); }
+
+  int64_t slices(const Choice &choice) const {
+    return divideUp(openVectors(), choice.lanes * choice.repeats);
+  }
+  /// How many groups of lanes share one row.
+  int64_t cells(const Choice &choice) const {
+    return points(analysis.outerAxes()) * slices(choice);
+  }
+
+  /// The combined set that `axes` meets, or else the open axes if it meets those.
+  AxisSet spanOf(AxisSet axes) const;
+
+  mutable AggregateOp op;
+  BodyAnalysis analysis;
+  Shape shape;
+  /// The elements of the narrowest float that fill a GPU thread's widest access.
+  int64_t vector;
+};
+
+/// These take what is requested, as far as the kernel can have it.
+Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Request &request);
+Choice chooseForGpu(const KernelSpace &kernel, const Device &device, const Request &request);
+
+} // namespace mlir::gnn::schedule
+
+#endif

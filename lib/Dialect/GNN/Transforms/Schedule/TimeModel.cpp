@@ -1,0 +1,195 @@
+// The constants here describe a GPU, its assembler and the generated loop, and no layer. They were
+// fitted together to the times and register counts of some 500 kernels under 20,000 schedules, on
+// an H100 and an H200.
+
+#include "TimeModel.h"
+
+#include "gnnc/Dialect/GNN/IR/WalkForm.h"
+
+#include <cmath>
+
+namespace mlir::gnn::schedule {
+namespace {
+
+// Nominal sizes. Degrees are skewed, so the sparse one is a median rather than a mean.
+constexpr double kRows = 200000, kSparseDegree = 3.8, kDenseDegree = 310, kLongestChunk = 290;
+constexpr double kSmallRows = 11000, kSmallBatchedRows = 26000, kSmallDegree = 2.8,
+                 kSmallLongestChunk = 14;
+
+// Cycles. A load waits for L2, and on a miss for memory too.
+constexpr double kL2Latency = 200, kMemoryLatency = 400, kCyclesBetweenInstructions = 3.5;
+constexpr double kL2CyclesPerLine = 0.43, kLaunchCycles = 2000;
+/// An item waits in turn for its entry in the work list, its first indices and its own rows.
+constexpr double kLoadsInTurnPerItem = 3.4;
+/// Indices that are not read ahead add this share to a batch's wait. Most are in L1.
+constexpr double kWaitForIndices = 0.19;
+
+/// Memory loses the time of this many bytes at the start of each run.
+constexpr double kBytesPerRun = 6.3;
+constexpr double kWorkItemBytes = 16;
+/// The share of L2 that a gathered table gets. Some rows are far more popular than others, so the
+/// hit rate is a power of the share of the table that fits.
+constexpr double kTableShareOfL2 = 0.64, kHitExponent = 0.5;
+
+// Instructions beside the body's own, for addresses, bounds and the loop.
+constexpr double kPerAccess = 2.5, kPerTensor = 2, kPerIndex = 7.7, kPerItem = 27;
+/// The share of an item's last batch of steps that is issued in vain.
+constexpr double kIdleShareOfBatch = 0.5;
+/// The assembler saves the first few registers by reordering, and then spills ever more.
+constexpr double kSpillsPerExcessSquared = 0.11;
+/// Of schedules that are nearly alike, that with more threads is safer on a short input.
+constexpr double kCostOfRepeat = 0.0038;
+
+Workload nominalWorkload(const KernelSpace &kernel, double degree) {
+  AggregateOp op = kernel.op;
+  // A graph that is walked for each step of time, or of a batch of sequences, is likely to fit L2.
+  bool isInScan = isa<ScanOp>(op->getParentOp());
+  bool isSmall = isInScan || (op.getGraph() && kernel.batchAxes() > 1);
+  double rows = !isSmall ? kRows : kernel.batchAxes() ? kSmallBatchedRows : kSmallRows;
+
+  Workload load{.steps = rows, .items = rows, .isCached = isInScan};
+  if (op.getGraph()) {
+    load.readsOfRow = isSmall ? kSmallDegree : degree;
+    load.steps = rows * load.readsOfRow;
+    load.longestItem = isSmall ? kSmallLongestChunk : kLongestChunk;
+    load.tableRows = isSmall ? 0 : rows;
+  } else if (!kernel.shape[0].isDynamic()) {
+    double batch = kernel.batchAxes() ? rows : 1;
+    load.steps = batch * std::max<int64_t>(kernel.shape[0].size, 1);
+    load.items = op.writesFixedPlace() ? batch : load.steps;
+  }
+  return load;
+}
+
+/// Limits that are alike slow each other, and one far below the largest hardly matters.
+double overlapped(std::initializer_list<double> limits) {
+  double squares = 0;
+  for (double limit : limits)
+    squares += limit * limit;
+  return std::sqrt(squares);
+}
+
+double instructionsOf(const ThreadWork::Part &part) {
+  return part.arithmetic + part.shuffles + kPerAccess * part.accesses + kPerTensor * part.tensors;
+}
+
+double memoryBytesOf(const RowTraffic::Part &part) {
+  return part.memoryBytes + kBytesPerRun * part.runs;
+}
+
+double l2CyclesOf(const RowTraffic::Part &part) {
+  return part.l2Bytes / Device::kL2BytesPerCycle + kL2CyclesPerLine * part.l2Lines;
+}
+
+} // namespace
+
+Workload sparseWorkload(const KernelSpace &kernel) {
+  return nominalWorkload(kernel, kSparseDegree);
+}
+Workload denseWorkload(const KernelSpace &kernel) { return nominalWorkload(kernel, kDenseDegree); }
+
+TimeModel::TimeModel(const KernelSpace &kernel, const Device &device)
+    : kernel(kernel), device(device), walksGraph(kernel.op.getGraph() != nullptr),
+      folds(walksGraph || kernel.op.writesFixedPlace()),
+      isStagedSum(folds && !walksGraph && sumsInStages(kernel.shape)) {}
+
+/// What the assembler gives a thread if nothing limits it: the more of what the loop needs, and
+/// what the item needs after it.
+double TimeModel::registers(const ThreadWork &work, int64_t unroll) const {
+  const ThreadWork::Part &step = work.step, &item = work.item;
+  double own = folds ? 23 : 13;
+  double held = work.keptRegisters + 1.1 * work.stateRegisters;
+  double addresses = 0.85 * step.tensors + 3.1 * step.accesses;
+  double temporaries = 0.06 * step.arithmetic, indices = 0.15 * work.indexBytes * unroll;
+  // A shuffle keeps the widened elements of every step in flight from being used and dropped.
+  temporaries += step.shuffles > 0 ? 0.29 * step.widenedElements * unroll : 0;
+  // Each further step in flight holds its loads, the addresses that no index gives, and what waits
+  // for a shuffle.
+  double addressesEach = (walksGraph ? 0 : 1.3) + (kernel.batchAxes() ? 0.45 : 0);
+  double further = step.loadedRegisters + addressesEach * step.tensors +
+                   (step.shuffles > 0 ? 0.029 * step.arithmetic : 0);
+  return std::max(own + held + addresses + temporaries + indices + (unroll - 1) * further,
+                  16 + 0.8 * (item.loadedRegisters + work.stateRegisters) + 1.5 * item.tensors);
+}
+
+double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const RowTraffic &traffic,
+                         Workload load) const {
+  // 1. Registers decide how many threads run at once, and a limit on them may cause spills.
+  constexpr int64_t kRegistersOfOneBlock = Device::kRegisters / kWalkBlockThreads;
+  double needed = registers(work, choice.unroll);
+  int64_t limit =
+      std::min<int64_t>(llvm::alignDown(kRegistersOfOneBlock / std::max<int64_t>(choice.blocks, 1),
+                                        Device::kRegisterGranule),
+                        Device::kThreadRegisters);
+  double excess = std::max(needed - limit, 0.0), spills = kSpillsPerExcessSquared * excess * excess;
+  double blocks =
+      choice.blocks ? choice.blocks : kRegistersOfOneBlock / std::min<double>(needed, limit);
+  double multiprocessors = device.multiprocessors;
+  double resident =
+      multiprocessors * std::min<double>(blocks * kWalkBlockThreads, device.residentThreads);
+
+  // 2. The threads, and the steps that each one issues.
+  double unroll = choice.unroll, rowThreads = kernel.cells(choice) * choice.lanes;
+  if (isStagedSum)
+    load.items = std::min(resident / rowThreads, load.steps / kLeastRowsToSum);
+  double threads = load.items * rowThreads, warps = threads / kWarpThreads;
+  double length = load.steps / load.items;
+  double issued = length + (walksGraph ? kIdleShareOfBatch * (unroll - 1) : 0);
+
+  // 3. Memory serves what L2 does not hold: all but the gathered rows that come again in time.
+  double room = kTableShareOfL2 * device.l2Megabytes * 1e6;
+  double tileBytes = traffic.cachedBytes * load.tableRows;
+  double hits = tileBytes > room ? std::pow(room / tileBytes, kHitExponent) : 1;
+  double misses = load.isCached ? 0 : 1,
+         gatherMisses = misses * (1 - hits + hits / load.readsOfRow);
+  double stepBytes = gatherMisses * memoryBytesOf(traffic.gathered) +
+                     misses * (memoryBytesOf(traffic.streamed) + work.indexBytes * traffic.tiles);
+  double itemBytes =
+      misses * (memoryBytesOf(traffic.item) + (walksGraph ? kWorkItemBytes * traffic.tiles : 0));
+  double memory = (load.steps * stepBytes + load.items * itemBytes) /
+                  (device.memoryGigabytesPerSecond / device.gigahertz);
+
+  // 4. L2 serves every row, and a line of indices for each batch of steps.
+  double indexLines = work.indices * traffic.warps;
+  double l2 = load.steps * (l2CyclesOf(traffic.gathered) + l2CyclesOf(traffic.streamed) +
+                            kL2CyclesPerLine * indexLines / unroll) +
+              load.items * l2CyclesOf(traffic.item);
+
+  // 5. In each cycle, L1 looks up one line or does one shuffle.
+  double l1 = load.steps * (traffic.gathered.l1Lines + traffic.streamed.l1Lines + indexLines) +
+              load.items * (traffic.item.l1Lines + (walksGraph ? traffic.warps : 0)) +
+              warps * (issued * (work.step.shuffles + spills / unroll) + work.item.shuffles);
+
+  // 6. Instructions.
+  double perStep = instructionsOf(work.step) + kPerIndex * work.indices + spills / unroll;
+  double perItem = instructionsOf(work.item) + kPerItem + work.stateRegisters;
+  double issue = warps * (issued * perStep + perItem) / Device::kWarpInstructionsPerCycle;
+
+  // 7. A thread waits once for each batch of steps, and only the resident threads wait together.
+  double stepMisses = traffic.streamed.memoryBytes > 0 ? misses : gatherMisses;
+  bool waitsForIndices = work.indices > 0 && choice.unroll > kMaxUnrollToReadAhead;
+  double batchCycles =
+      (kL2Latency + kMemoryLatency * stepMisses) * (waitsForIndices ? 1 + kWaitForIndices : 1) +
+      kCyclesBetweenInstructions * unroll * perStep;
+  double itemCycles = (folds ? kLoadsInTurnPerItem * (kL2Latency + kMemoryLatency * misses) : 0) +
+                      kCyclesBetweenInstructions * perItem;
+  auto threadCycles = [&](double steps) { return itemCycles + batchCycles * steps / unroll; };
+  double latency = (isStagedSum ? 1 : threads / resident) * threadCycles(issued);
+  double tail = isStagedSum ? 0 : threadCycles(std::max(load.longestItem, length));
+
+  // 8. Two more kernels join a sum's items, and each thread of theirs takes the square root of
+  // them.
+  double joins = 0;
+  if (isStagedSum) {
+    double inFlight = joinUnroll(work.stateRegisters);
+    joins =
+        2 * std::sqrt(load.items) / inFlight *
+        (kL2Latency + kMemoryLatency + kCyclesBetweenInstructions * work.stateRegisters * inFlight);
+  }
+
+  double first = overlapped(
+      {memory, l2 / multiprocessors, l1 / multiprocessors, issue / multiprocessors, latency, tail});
+  return (kLaunchCycles + first + joins) * (1 + kCostOfRepeat * (choice.repeats - 1));
+}
+
+} // namespace mlir::gnn::schedule
