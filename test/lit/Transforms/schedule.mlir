@@ -75,9 +75,11 @@ func.func @scalars_beside_a_row_make_tiles_conditional(%g: !g, %s: !s, %t: !s, %
   %shifts = gnn.gather src %g, %t : !g, !s -> !s
   %limits = gnn.gather src %g, %w : !g, !s -> !s
   %rows = gnn.gather src %g, %x : !g, !x -> !x
-  %messages = gnn.map %scales, %shifts, %limits, %rows : (!s, !s, !s, !x) -> !x {
-  ^bb0(%scale: f32, %shift: f32, %limit: f32, %element: f32):
-    %scaled = arith.mulf %scale, %element : f32
+  %centres = gnn.gather dst %g, %x : !g, !x -> !x
+  %messages = gnn.map %scales, %shifts, %limits, %rows, %centres : (!s, !s, !s, !x, !x) -> !x {
+  ^bb0(%scale: f32, %shift: f32, %limit: f32, %element: f32, %centre: f32):
+    %offset = arith.subf %element, %centre : f32
+    %scaled = arith.mulf %scale, %offset : f32
     %shifted = arith.addf %scaled, %shift : f32
     %limited = arith.minimumf %shifted, %limit : f32
     gnn.yield %limited : f32

@@ -11,7 +11,8 @@
 namespace mlir::gnn::schedule {
 namespace {
 
-// Nominal sizes. Degrees are skewed, so the sparse one is a median rather than a mean.
+// Nominal sizes. Degrees are skewed, so the sparse one is nearer a median than a mean. A chunk
+// counts for more steps than it has, since loads wait longer on a busy GPU.
 constexpr double kRows = 200000, kSparseDegree = 3.8, kDenseDegree = 310, kLongestChunk = 290;
 constexpr double kSmallRows = 11000, kSmallBatchedRows = 26000, kSmallDegree = 2.8,
                  kSmallLongestChunk = 14;
