@@ -66,7 +66,12 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Scan/HoistFromScans.cpp
   Dialect/GNN/Transforms/Scan/ScanProducts.cpp
   Dialect/GNN/Transforms/Scan/Scans.cpp
-  Dialect/GNN/Transforms/Schedule.cpp
+  Dialect/GNN/Transforms/Schedule/CpuChoice.cpp
+  Dialect/GNN/Transforms/Schedule/Demand.cpp
+  Dialect/GNN/Transforms/Schedule/GpuChoice.cpp
+  Dialect/GNN/Transforms/Schedule/KernelSpace.cpp
+  Dialect/GNN/Transforms/Schedule/Schedule.cpp
+  Dialect/GNN/Transforms/Schedule/TimeModel.cpp
   Dialect/GNN/Transforms/Storage.cpp
   Dialect/GPUGraph/IR/Dialect.cpp
   Dialect/GPUGraph/IR/Ops.cpp
