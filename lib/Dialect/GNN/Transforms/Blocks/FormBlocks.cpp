@@ -21,6 +21,9 @@ namespace {
 
 /// How many of the next products on the same rows are offered to a block.
 constexpr size_t kMaxCandidates = 8;
+/// A tile's reduction mostly waits, however short its rows are. A walk of such rows takes less
+/// time.
+constexpr int64_t kShortRowBytes = 256;
 
 class BlockFormer {
 public:
@@ -196,7 +199,7 @@ private:
   }
 
   /// A reduction costs a block about what it costs a walk. So it joins only if its rows then need
-  /// not be stored, or if an outer product has them in shared memory anyway.
+  /// not be stored, or if an outer product has them in shared memory anyway and they are long.
   void addReductions(Products &members) const {
     BlockDraft draft(rows, members, waiting);
     SmallVector<ReduceOp> offered;
@@ -218,10 +221,14 @@ private:
         members = std::move(larger);
     };
     addIfStoresLess(offered, 1);
-    for (ReduceOp op : offered)
-      addIfStoresLess(op, llvm::none_of(op.getInput().getUsers(), [&](Operation *user) {
-                        return isa<OuterSumOp>(user) && members.contains(user);
-                      }));
+    for (ReduceOp op : offered) {
+      Value input = op.getInput();
+      bool isInSlot = llvm::any_of(input.getUsers(), [&](Operation *user) {
+        return isa<OuterSumOp>(user) && members.contains(user);
+      });
+      addIfStoresLess(op, !isInSlot ||
+                              columnsOf(input) * elementBytes(input.getType()) <= kShortRowBytes);
+    }
   }
 
   /// The library is as fast at a plain product alone.

@@ -31,6 +31,9 @@ constexpr double kWorkItemBytes = 16;
 /// The share of L2 that a gathered table gets. Some rows are far more popular than others, so the
 /// hit rate is a power of the share of the table that fits.
 constexpr double kTableShareOfL2 = 0.64, kHitExponent = 0.5;
+/// A dense graph reads even its rare rows so often that, from a table this many times that share,
+/// they push out the popular ones.
+constexpr double kThrashingTables = 2.6;
 
 // Instructions beside the body's own, for addresses, bounds and the loop.
 constexpr double kPerAccess = 2.5, kPerTensor = 2, kPerIndex = 7.7, kPerItem = 27;
@@ -141,6 +144,8 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
   double room = kTableShareOfL2 * device.l2Megabytes * 1e6;
   double tileBytes = traffic.cachedBytes * load.tableRows;
   double hits = tileBytes > room ? std::pow(room / tileBytes, kHitExponent) : 1;
+  if (load.readsOfRow >= kDenseDegree && tileBytes > kThrashingTables * room)
+    hits *= kThrashingTables * room / tileBytes;
   double misses = load.isCached ? 0 : 1,
          gatherMisses = misses * (1 - hits + hits / load.readsOfRow);
   double stepBytes = gatherMisses * memoryBytesOf(traffic.gathered) +
