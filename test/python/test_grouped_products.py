@@ -136,3 +136,54 @@ def test_many_types_of_skewed_sizes_repeat_and_match_the_reference(dtype):
     for got, again, wanted in zip(first, second, expected, strict=True):
         assert torch.equal(got, again)
         assert_close(got, wanted)
+
+
+def second_derivative(g, x, h, w, ids):
+    slope = gnnc.grad(lambda x: (g.src(x) @ w[ids]).tanh().sum())(x)
+    return (slope * slope).sum()
+
+
+def in_a_scan(g, x, h, w, ids):
+    def step(state, given):
+        state = (g.mean(g.src(state) @ w[ids]) + given).tanh()
+        return state, state
+
+    return gnnc.scan(step, x, gnnc.stack([x, -x]))[1]
+
+
+def per_head(h, w):
+    return gnnc.einsum("nhk,hkm->nhm", h, w)
+
+
+FORMS = {
+    "transposed": lambda g, x, h, w, ids: gnnc.einsum("ei,eoi->eo", g.src(x), w[ids]),
+    "chain": lambda g, x, h, w, ids: g.sum((g.src(x) @ w[ids]).tanh() @ w[ids] + g.dst(x) @ w[0]),
+    "two lookups": lambda g, x, h, w, ids: g.src(x) @ w[ids] @ w[2 - ids],
+    "bilinear": lambda g, x, h, w, ids: gnnc.einsum("ei,eio,eo->e", g.src(x), w[ids], g.dst(x)),
+    "maximum": lambda g, x, h, w, ids: g.max(g.src(x) @ w[ids], ties="share"),
+    "masked": lambda g, x, h, w, ids: g.sum(g.src(x) @ w[ids], where=ids > 0),
+    "normalised": lambda g, x, h, w, ids: (g.src(x) @ w[ids]).softmax(-1),
+    "used whole too": lambda g, x, h, w, ids: g.src(x) @ w[ids] + w[ids].sum(1),
+    "several rows": lambda g, x, h, w, ids: g.src(h) @ w[ids],
+    "second derivative": second_derivative,
+    "scan": in_a_scan,
+    "checkpoint": lambda *arguments: gnnc.checkpoint(FORMS["chain"])(*arguments),
+    "heads scaled": lambda g, x, h, w, ids: per_head(h, w) * h[:, :, :1] + x[:, None] * w[:, :1, 0],
+    "heads chained": lambda g, x, h, w, ids: per_head(per_head(h, w).tanh() + w[:, 0], w).sum(-1),
+    "heads on edges": lambda g, x, h, w, ids: g.sum(per_head(g.src(h) * g.dst(h), w).tanh()),
+    "heads summed": lambda g, x, h, w, ids: gnnc.einsum("nhk,nhm->hkm", h, h.sin()),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_among_other_work(target, form):
+    rng = np.random.default_rng(0)
+    g = gnnc.CscGraph.from_edges(awkward_edges(rng), NODES)
+    arrays = [values(rng, *shape) / 4 for shape in [(NODES, 20), (NODES, 3, 20), (3, 20, 20)]]
+    ids = torch.tensor(rng.integers(0, 3, 150), dtype=torch.int32)
+    arguments = [g, *(each.detach().requires_grad_() for each in arrays), ids]
+
+    def function(g, x, h, w, ids):
+        return FORMS[form](g, x, h, w, ids), x.sum() + h.sum() + w.sum()
+
+    assert_matches_reference(function, target, *arguments)

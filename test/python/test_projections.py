@@ -1,6 +1,7 @@
 """Products on edges that move to the nodes: narrow projections, and those of differences."""
 
 import copy
+import re
 from types import SimpleNamespace
 
 import gnnc
@@ -86,12 +87,16 @@ def test_attention_with_edge_features(target, heads, width, depth, dtype):
 
 
 @pytest.mark.parametrize("shape", [(16, 64, 11), (4, 32, 16), (8, 32, 8)])
-def test_edge_features_cost_attention_no_walk_and_no_stored_edges(shape):
+def test_edge_features_cost_attention_no_walk_and_no_wide_edges(shape):
     arrays = attention_arrays(*shape, torch.bfloat16)
     arrays[3].requires_grad_(False)
     plan = gnnc.jit(attention, target="simt").explain(GRAPH, *arrays)
     assert plan.count("walk by") == 3
-    assert plan.count("no per-edge tensor is stored") == 2
+    # Features that are not whole loads are copied once, with padding.
+    is_padded = shape[2] % 8 != 0
+    assert plan.count("no per-edge tensor is stored") == 2 - is_padded
+    stored = re.findall(r'bf16\["e0", (.*?)\].*: (.*)', plan)
+    assert stored == [("16", "it is padded, for wider loads")] * is_padded
 
 
 def heads_of(rows):
