@@ -161,21 +161,21 @@ SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<FactorGroup> f
                             : multiplyByWarp(steps, right, sets));
   };
 
-  // Tensor cores round their sums towards 0, so an accurate sum has only a few of their steps.
-  constexpr size_t kAccurateSteps = 4;
-  SmallVector<ProductStep> steps = stepsOf(0, 0);
-  Value total;
-  for (ArrayRef<ProductStep> rest = steps; !rest.empty();) {
-    ArrayRef<ProductStep> run = thread.tile.isSplit ? rest.take_front(kAccurateSteps) : rest;
-    Value sum = sumOver(run);
-    total = total ? k.add(total, sum) : sum;
-    rest = rest.drop_front(run.size());
-  }
-  if (thread.tile.isSplit) {
+  auto addSplitProduct = [&](Index, ArrayRef<Value> before) {
+    // Tensor cores round their sums towards 0, so an accurate sum has only a few of their steps.
+    constexpr size_t kAccurateSteps = 4;
+    SmallVector<ProductStep> steps = stepsOf(0, 0);
+    Value high = before[0];
+    for (size_t done = 0; done < steps.size(); done += kAccurateSteps)
+      high = k.add(high, sumOver(ArrayRef(steps).drop_front(done).take_front(kAccurateSteps)));
     steps = stepsOf(0, 1);
     steps.append(stepsOf(1, 0));
-    total = joinSplitSums(k, total, sumOver(steps));
-  }
+    return Values{joinSplitSums(k, high, sumOver(steps))};
+  };
+  // The loop runs once. Without it, ptxas would put the additions off, and run out of registers.
+  Value zeros = k.constant(KernelBuilder::vectorOf(k.ops().getF32Type(), 4 * sets), 0);
+  Value total = thread.tile.isSplit ? k.fold(0, thread.zero + 1, 1, zeros, addSplitProduct)[0]
+                                    : sumOver(stepsOf(0, 0));
 
   Values sums = k.elementsOf(total);
   SmallVector<std::array<Value, 2>> pieces(count);
