@@ -9,7 +9,7 @@ namespace gnnc::runtime {
 int threadCount();
 void setThreadCount(int threads);
 
-/// Throws GNNC_CANCELLED if the caller wants this thread's work to end. See core/Stopping.h.
+/// Throws GNNC_CANCELLED if the caller wants this thread's work to end. See base/Stopping.h.
 void stopIfAsked();
 
 /// Runs `task(0)` to `task(count - 1)` on the calling thread and its helpers. Tasks must not throw.
