@@ -24,15 +24,12 @@ Value totalOf(OuterSumOp op) {
 
 /// The lookup that gives `product` a matrix for each row, or sums those that it makes; or null.
 static Value lookupOf(Operation *product) {
-  auto lookupOfEither = [](auto op) -> Value {
-    return op && op.getEnd() == End::Src && op.getAxis() == 0 && op.getGraph().getType().getLookup()
-               ? op.getGraph()
-               : Value();
-  };
-  if (auto linear = dyn_cast<LinearOp>(product))
-    return lookupOfEither(linear.getWeight().getDefiningOp<GatherOp>());
+  if (auto linear = dyn_cast<LinearOp>(product)) {
+    auto gather = linear.getWeight().getDefiningOp<GatherOp>();
+    return isByLookup(gather) ? gather.getGraph() : Value();
+  }
   auto sum = totalOf(cast<OuterSumOp>(product)).getDefiningOp<ReduceOp>();
-  return sum && sum.getReducer() == Reducer::Sum ? lookupOfEither(sum) : Value();
+  return isByLookup(sum) && sum.getReducer() == Reducer::Sum ? sum.getGraph() : Value();
 }
 
 static bool allowsTf32(Operation *product) {

@@ -57,6 +57,12 @@ struct BlockRows {
   bool gathersMatrices(GatherOp op) const;
 };
 
+/// Whether a gather picks, or a reduction sums into, the rows of a table that a lookup indexes.
+template <typename Op>
+bool isByLookup(Op op) {
+  return op && op.getGraph().getType().getLookup() && op.getEnd() == End::Src && op.getAxis() == 0;
+}
+
 /// The length of the last axis if that is static, and otherwise 1.
 int64_t columnsOf(Value tensor);
 

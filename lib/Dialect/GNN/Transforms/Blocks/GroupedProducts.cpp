@@ -112,7 +112,7 @@ public:
       // Under autocast, matrices are converted after they are gathered.
       Labelled matrices = heads.empty() ? given.source(isAnyConversion) : given;
       auto gather = matrices.tensor.getDefiningOp<GatherOp>();
-      if (heads.empty() && !(gather && isByLookup(gather) && matrices.labels.size() == 3 &&
+      if (heads.empty() && !(isByLookup(gather) && matrices.labels.size() == 3 &&
                              matrices.labels[0] == 0 && matrices.used().size() == 3))
         continue;
 
@@ -165,11 +165,6 @@ public:
     return asResult(b, {total, {group, down[0], across[0]}}, 0);
   }
 
-  template <typename Op>
-  static bool isByLookup(Op op) {
-    return op.getGraph().getType().getLookup() && op.getEnd() == End::Src && op.getAxis() == 0;
-  }
-
 private:
   Contraction(Operation *sum, Shape space, Labels labels, std::array<Labelled, 2> factors)
       : sum(sum), space(std::move(space)), labels(std::move(labels)), factors(std::move(factors)) {}
@@ -201,7 +196,7 @@ private:
 
 Value buildGroupedProduct(Builder &b, Operation *op) {
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    bool isSumByType = reduce.getReducer() == Reducer::Sum && Contraction::isByLookup(reduce);
+    bool isSumByType = reduce.getReducer() == Reducer::Sum && isByLookup(reduce);
     auto terms = isSumByType ? Contraction::of(op, reduce.getInput()) : std::nullopt;
     return terms ? terms->asOuterSum(b) : Value();
   }
