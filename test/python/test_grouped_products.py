@@ -70,6 +70,19 @@ def test_any_number_of_rows_for_each_type(target, counts):
     assert_matches_reference(by_type, target, *typed_inputs(torch.float16, 16, 16, counts))
 
 
+def test_sizes_that_change_at_every_call(target, dtype):
+    compiled = gnnc.jit(by_type, target=target)
+    for counts in [[3, 200, 0], [129, 0, 1], [0, 0, 0], [1, 1, 390], [3, 200, 0]]:
+        g, *arrays = typed_inputs(dtype, 19, 37, counts)
+        expected = results_and_gradients(by_type, "reference", (g, *arrays), torch.float64)
+        arrays = [each.to(device_of(target)) for each in arrays]
+        result = compiled(g.to(device_of(target)), *arrays)
+        seed = values(np.random.default_rng(0), *result.shape, dtype=dtype, grad=False)
+        actual = result, *torch.autograd.grad(result, arrays[:3], seed.to(result.device))
+        for got, wanted in zip(actual, expected, strict=True):
+            assert_close(got.detach().cpu(), wanted)
+
+
 def test_a_matrix_that_does_not_fit_is_cut(target):
     arguments = typed_inputs(torch.float32, 136, 200, [30, 20])
     with tf32_allowed(False):

@@ -70,13 +70,22 @@ def test_infinities_nan_and_the_largest_numbers(target):
     torch.testing.assert_close(result, expected, rtol=1e-6, atol=1e-5, equal_nan=True)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-34, 1e-36])
+@pytest.mark.parametrize("scale", [1e-30, 1e-34, 1e-36, 1e-37])
 def test_tiny_numbers_keep_their_bits(target, scale):
     tiny, large = normal(0, 64, 64) * scale, normal(1, 64, 64) * 1e25
     for x, weight in [(tiny, large), (large, tiny)]:
         (result,) = results_and_gradients(product, target, (x, weight))
         exact = x.double() @ weight.double()
         assert (result - exact).norm() <= 4e-7 * exact.norm()
+
+
+@pytest.mark.parametrize("scale", [1e-38, 1e-40, 1e-43])
+def test_subnormal_numbers_lose_at_most_three_bits(target, scale):
+    tiny, large = normal(0, 64, 64) * scale, torch.eye(64) * 2.0**80
+    for x, weight in [(tiny, large), (large, tiny)]:
+        (result,) = results_and_gradients(product, target, (x, weight))
+        error = (result.double() / 2.0**80 - tiny.double()).abs()
+        assert error[tiny.abs() < torch.finfo(torch.float32).tiny].max() < 8 * 2.0**-149
 
 
 def test_an_edge_network(target):
