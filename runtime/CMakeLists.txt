@@ -16,6 +16,11 @@ target_include_directories(gnnc_format INTERFACE .)
 target_include_directories(gnnc_format SYSTEM INTERFACE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${GNNC_FLATBUFFERS_INCLUDE} ${GNNC_XXHASH_INCLUDE})
 
+# These keep no state, so libgnnc_runtime and libgnnc_io each take a copy of what they call.
+add_library(gnnc_stateless STATIC base/Tensor.cpp io/Storage.cpp)
+target_include_directories(gnnc_stateless SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include)
+target_link_libraries(gnnc_stateless PUBLIC gnnc_headers gnnc_format Threads::Threads ${CMAKE_DL_LIBS})
+
 add_library(gnnc_runtime_objects OBJECT
   api/Dag.cpp
   api/Io.cpp
@@ -24,7 +29,6 @@ add_library(gnnc_runtime_objects OBJECT
   base/Cache.cpp
   base/Library.cpp
   base/Profiling.cpp
-  base/Tensor.cpp
   cpu/Emulator.cpp
   cpu/HostImage.cpp
   cpu/OpenMP.cpp
@@ -53,23 +57,31 @@ add_library(gnnc_runtime_objects OBJECT
   exec/Constants.cpp
   exec/Entry.cpp
   exec/Function.cpp
-  exec/GpuLoad.cpp
   exec/Graph.cpp
   exec/Invocation.cpp
   exec/Module.cpp
   exec/Rules.cpp
   exec/Steps.cpp
-  exec/TileKernels.cpp
   exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp
+  task/Event.cpp
+  task/LaunchMode.cpp
+  task/Run.cpp
+  task/Sink.cpp
+  task/Task.cpp)
+target_include_directories(gnnc_runtime_objects SYSTEM PRIVATE ${GNNC_EIGEN_INCLUDE})
+target_compile_definitions(gnnc_runtime_objects PRIVATE EIGEN_MPL2_ONLY)
+target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_stateless)
+
+add_library(gnnc_io_objects OBJECT
   io/Codecs.cpp
+  io/Interface.cpp
   io/Load.cpp
   io/Place.cpp
   io/Plan.cpp
   io/Replace.cpp
   io/Source.cpp
-  io/Storage.cpp
   io/arrays/Dense.cpp
   io/arrays/Npy.cpp
   io/arrays/Npz.cpp
@@ -80,8 +92,10 @@ add_library(gnnc_runtime_objects OBJECT
   io/arrays/ZarrWriter.cpp
   io/arrays/Zip.cpp
   io/gpu/CuFile.cpp
+  io/gpu/CudaDevice.cpp
   io/gpu/Nvcomp.cpp
   io/gpu/RingLane.cpp
+  io/gpu/TileKernels.cpp
   io/graphs/Dialect.cpp
   io/graphs/EdgeArrays.cpp
   io/graphs/EdgeList.cpp
@@ -89,18 +103,15 @@ add_library(gnnc_runtime_objects OBJECT
   io/graphs/Fields.cpp
   io/graphs/GraphFile.cpp
   io/graphs/MatrixMarket.cpp
-  io/graphs/Text.cpp
-  task/Event.cpp
-  task/LaunchMode.cpp
-  task/Run.cpp
-  task/Sink.cpp
-  task/Task.cpp)
-target_include_directories(gnnc_runtime_objects SYSTEM PUBLIC ${GNNC_CUDA_ROOT}/include
-  PRIVATE ${GNNC_EIGEN_INCLUDE} ${GNNC_JSON_INCLUDE})
+  io/graphs/Text.cpp)
+target_include_directories(gnnc_io_objects SYSTEM PRIVATE ${GNNC_EIGEN_INCLUDE} ${GNNC_JSON_INCLUDE})
+target_compile_definitions(gnnc_io_objects PRIVATE EIGEN_MPL2_ONLY)
+target_link_libraries(gnnc_io_objects PUBLIC gnnc_stateless gnnc_codecs)
+
 if(NOT CMAKE_UNITY_BUILD)
-  target_precompile_headers(gnnc_runtime_objects PRIVATE
-    <algorithm> <functional> <map> <memory> <mutex> <ranges> <span> <sstream> <variant> <vector>
-    <flatbuffers/flatbuffers.h>)
+  set(common <algorithm> <functional> <map> <memory> <mutex> <ranges> <span> <sstream> <variant> <vector>)
+  target_precompile_headers(gnnc_runtime_objects PRIVATE ${common} <flatbuffers/flatbuffers.h>)
+  target_precompile_headers(gnnc_io_objects PRIVATE ${common})
 endif()
 if(NOT GNNC_SANITIZE)
   # These read headers, not elements, and the runtime has to stay small.
@@ -110,12 +121,20 @@ if(NOT GNNC_SANITIZE)
     io/arrays/ZarrWriter.cpp io/graphs/Dialect.cpp io/graphs/GraphFile.cpp
     PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 endif()
-target_compile_definitions(gnnc_runtime_objects PRIVATE EIGEN_MPL2_ONLY)
-target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_headers gnnc_format gnnc_codecs Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(gnnc_runtime SHARED)
+add_library(gnnc_runtime SHARED api/OpenIo.cpp)
 target_link_libraries(gnnc_runtime PUBLIC gnnc_headers PRIVATE gnnc_runtime_objects)
-target_link_options(gnnc_runtime PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(gnnc_runtime PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/runtime-exports.map LINKER:-Bsymbolic-functions)
+
+# No program links this: the runtime opens it. See io/Interface.h.
+add_library(gnnc_io MODULE)
+target_link_libraries(gnnc_io PRIVATE gnnc_io_objects gnnc_runtime)
+target_link_options(gnnc_io PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+if(NOT GNNC_SANITIZE)
+  # A missing GNNC_SHARED then fails the build, and not a load.
+  target_link_options(gnnc_io PRIVATE LINKER:--no-undefined)
+endif()
 
 # nvcc is called directly, since CMake's CUDA language does not accept the layout of NVIDIA's wheels.
 # Machine code serves Ampere to Hopper; the driver compiles the PTX for anything newer.
@@ -135,5 +154,6 @@ add_custom_target(gnnc_graph_cuda ALL DEPENDS ${graph_cuda})
 set_target_properties(gnnc_headers PROPERTIES EXPORT_NAME headers)
 set_target_properties(gnnc_runtime PROPERTIES EXPORT_NAME runtime)
 install(TARGETS gnnc_headers gnnc_runtime EXPORT gnncTargets LIBRARY DESTINATION lib)
+install(TARGETS gnnc_io LIBRARY DESTINATION lib)
 install(PROGRAMS ${graph_cuda} DESTINATION lib)
 install(DIRECTORY include/gnnc DESTINATION include)

@@ -6,6 +6,7 @@ endfunction()
 
 gnnc_tool(gnn-run gnnc_runtime run/Main.cpp run/Values.cpp)
 target_include_directories(gnn-run PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+add_dependencies(gnn-run gnnc_io)
 if(GNNC_BUILD_COMPILER)
   gnnc_tool(gnn-opt gnnc_compiler gnn-opt.cpp)
   gnnc_tool(gnn-compile gnnc_compiler gnn-compile.cpp)

@@ -5,14 +5,8 @@
 #include "base/Guard.h"
 #include "base/Tensor.h"
 #include "exec/Array.h"
-#include "exec/GpuLoad.h"
 #include "exec/Module.h"
-#include "io/arrays/Npy.h"
-#include "io/arrays/Open.h"
-#include "io/arrays/Vectors.h"
-#include "io/arrays/Zarr.h"
-#include "io/graphs/GraphFile.h"
-#include "io/graphs/Text.h"
+#include "io/Interface.h"
 
 #include <deque>
 
@@ -21,7 +15,7 @@ using namespace gnnc::runtime;
 namespace {
 
 gnnc_array_file handleOf(io::SharedSource source) {
-  gnnc_tensor_t tensor = contiguous(nullptr, source->naturalType(), source->shape);
+  gnnc_tensor_t tensor = contiguous(nullptr, io::library().naturalType(*source), source->shape);
   return {std::move(source), tensor};
 }
 
@@ -56,21 +50,12 @@ gnnc_tensor_t writable(const gnnc_tensor_t *array, const char *name) {
   return contiguous(tensor.data, tensor.dtype, shapeOf(tensor));
 }
 
-/// Under one of these names the data would mislead, and may replace a file that was meant as input.
-std::string pathToWrite(const char *path) {
-  std::string name = io::lowered(&given(path, "path"));
-  for (const char *suffix : {".npz", ".mtx", ".txt", ".csv", ".tsv", ".gz", ".pt", ".h5"})
-    require(!name.ends_with(suffix) && !io::hasVectorSuffix(name), "cannot write ", path,
-            ": gnnc writes only .npy files and Zarr folders");
-  return path;
-}
-
 } // namespace
 
 gnnc_status_t gnnc_array_file_open(const char *path, const char *member, gnnc_array_file_t **file) {
   return guarded([&] {
     given(file, "file") = nullptr;
-    *file = new gnnc_array_file(handleOf(io::openArray(&given(path, "path"), member)));
+    *file = new gnnc_array_file(handleOf(io::library().openArray(&given(path, "path"), member)));
   });
 }
 
@@ -82,11 +67,8 @@ const gnnc_tensor_t *gnnc_array_file_tensor(const gnnc_array_file_t *file) {
 
 gnnc_status_t gnnc_array_file_check(const gnnc_array_file_t *file, int64_t rows,
                                     const gnnc_read_options_t *options) {
-  return guarded([&] {
-    const io::Source &source = *given(file, "file").source;
-    gnnc_read_options_t chosen = io::orDefault(options);
-    io::checkTiles(source, io::rowsOf(source, chosen.first_row, rows), chosen.fill_absent);
-  });
+  return guarded(
+      [&] { io::library().checkRows(*given(file, "file").source, rows, io::orDefault(options)); });
 }
 
 gnnc_status_t gnnc_array_file_read(const gnnc_array_file_t *const *files, int num_files,
@@ -98,7 +80,7 @@ gnnc_status_t gnnc_array_file_read(const gnnc_array_file_t *const *files, int nu
     for (int index = 0; index < num_files; ++index)
       sources[index] = given(files[index], "a file").source.get();
     gnnc_read_report_t done =
-        io::load(sources, given(out, "out"), device, stream, io::orDefault(options));
+        io::library().load(sources, given(out, "out"), device, stream, io::orDefault(options));
     if (report)
       *report = done;
   });
@@ -120,7 +102,7 @@ gnnc_status_t gnnc_graph_file_open(const char *path, const gnnc_graph_file_optio
                                    const gnnc_graph_file_t **graph) {
   return guarded([&] {
     given(graph, "graph") = nullptr;
-    *graph = new OpenedGraph(io::openGraph(&given(path, "path"), io::orDefault(options)));
+    *graph = new OpenedGraph(io::library().openGraph(&given(path, "path"), io::orDefault(options)));
   });
 }
 
@@ -131,9 +113,7 @@ void gnnc_graph_file_close(const gnnc_graph_file_t *graph) {
 gnnc_status_t gnnc_npy_write(const char *path, const gnnc_tensor_t *array) {
   return guarded([&] {
     gnnc_tensor_t tensor = writable(array, "array");
-    std::string_view elements(static_cast<const char *>(tensor.data), spannedBytes(tensor));
-    io::replaceFile(pathToWrite(path),
-                    std::array<std::string_view, 2>{io::printNpyHeader(tensor), elements});
+    io::library().writeNpy(&given(path, "path"), tensor);
   });
 }
 
@@ -141,9 +121,7 @@ gnnc_status_t gnnc_zarr_write(const char *path, const gnnc_tensor_t *array,
                               const gnnc_write_options_t *options) {
   return guarded([&] {
     gnnc_tensor_t tensor = writable(array, "array");
-    io::zarr::Writer writer(pathToWrite(path), io::orDefault(options), spannedBytes(tensor));
-    writer.write("", tensor);
-    writer.commit();
+    io::library().writeZarr(&given(path, "path"), tensor, io::orDefault(options));
   });
 }
 
@@ -167,12 +145,10 @@ gnnc_status_t gnnc_graph_write(const char *path, const gnnc_graph_t *graph,
                                                   weights, node_ids, node_names};
     io::zarr::GroupMetadata group{sources};
     std::vector<gnnc_tensor_t> arrays;
-    int64_t bytes = 0;
     for (size_t at = 0; at < parts.size(); ++at)
       if (parts[at]) {
         group.members.emplace_back(io::zarr::kGraphMembers[at]);
-        bytes +=
-            spannedBytes(arrays.emplace_back(writable(parts[at], io::zarr::kGraphMembers[at])));
+        arrays.push_back(writable(parts[at], io::zarr::kGraphMembers[at]));
       }
     require(!weights || (weights->rank > 0 && weights->shape[0] == edges),
             "edge_weight must have a row for each of the ", edges, " edges");
@@ -181,10 +157,6 @@ gnnc_status_t gnnc_graph_write(const char *path, const gnnc_graph_t *graph,
     if (node_names)
       checkTypeAndShape("node_names", *node_names, GNNC_UINT8, {node_names->shape, 1});
 
-    io::zarr::Writer writer(pathToWrite(path), io::orDefault(options), bytes);
-    for (size_t at = 0; at < arrays.size(); ++at)
-      writer.write(group.members[at], arrays[at]);
-    writer.write(group);
-    writer.commit();
+    io::library().writeGraph(&given(path, "path"), group, arrays, io::orDefault(options));
   });
 }

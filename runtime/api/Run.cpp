@@ -2,8 +2,8 @@
 
 #include "api/Io.h"
 #include "base/Guard.h"
-#include "exec/GpuLoad.h"
 #include "exec/Module.h"
+#include "io/Interface.h"
 
 #include <algorithm>
 
@@ -45,9 +45,9 @@ gnnc_status_t gnnc_value_load(int device, const gnnc_array_file_t *file, gnnc_dt
   return create(value, [&] {
     const io::Source *source = given(file, "file").source.get();
     gnnc_read_options_t chosen = io::orDefault(options);
-    io::checkTiles(*source, source->whole(), chosen.fill_absent);
+    io::library().checkRows(*source, source->shape.empty() ? 1 : source->shape[0], chosen);
     run::Array array(device, dtype, source->shape);
-    io::load({&source, 1}, array.tensor(), device, nullptr, chosen);
+    io::library().load({&source, 1}, array.tensor(), device, nullptr, chosen);
     return array;
   });
 }

@@ -1,6 +1,7 @@
 #ifndef GNNC_RUNTIME_BASE_ERROR_H
 #define GNNC_RUNTIME_BASE_ERROR_H
 
+#include "base/Shared.h"
 #include "gnnc/runtime.h"
 
 #include <sstream>
@@ -9,7 +10,7 @@
 namespace gnnc::runtime {
 
 /// Thrown inside the runtime, and turned into a status at the C API.
-struct Error : std::runtime_error {
+struct GNNC_SHARED Error : std::runtime_error {
   Error(gnnc_status_t status, const std::string &message, int cause = 0)
       : std::runtime_error(message), status(status), cause(cause) {}
   gnnc_status_t status;

@@ -1,13 +1,15 @@
 #ifndef GNNC_RUNTIME_BASE_LIBRARY_H
 #define GNNC_RUNTIME_BASE_LIBRARY_H
 
+#include "base/Shared.h"
+
 #include <optional>
 #include <string>
 
 namespace gnnc::runtime {
 
 /// A shared library, opened at run time and never closed.
-class Library {
+class GNNC_SHARED Library {
 public:
   /// Takes the copy that is loaded already, or else looks in the added folders, beside the runtime
   /// and where the system does. `remedy` tells the user what to install if it is nowhere.

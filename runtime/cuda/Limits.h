@@ -4,6 +4,7 @@
 #ifndef GNNC_RUNTIME_CUDA_LIMITS_H
 #define GNNC_RUNTIME_CUDA_LIMITS_H
 
+#include "base/Shared.h"
 #include "task/Task.h"
 
 namespace gnnc::runtime::cuda {
@@ -23,7 +24,7 @@ void allowSharedMemory(const Kernel &kernel, uint32_t bytes);
 std::array<uint32_t, 3> requiredCluster(const Kernel &kernel);
 
 /// Throws unless the address is in device memory or pinned host memory.
-void requireReachable(int device, const void *address, const char *what);
+GNNC_SHARED void requireReachable(int device, const void *address, const char *what);
 
 } // namespace gnnc::runtime::cuda
 

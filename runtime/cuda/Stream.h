@@ -3,11 +3,12 @@
 #ifndef GNNC_RUNTIME_CUDA_STREAM_H
 #define GNNC_RUNTIME_CUDA_STREAM_H
 
+#include "base/Shared.h"
 #include "task/Sink.h"
 
 namespace gnnc::runtime::cuda {
 
-bool isCapturing(CUstream stream);
+GNNC_SHARED bool isCapturing(CUstream stream);
 
 /// Enqueues the tasks one after another.
 void enqueue(const Source &source, CUstream stream);

@@ -3,6 +3,7 @@
 #ifndef GNNC_RUNTIME_DRIVER_CONTEXT_H
 #define GNNC_RUNTIME_DRIVER_CONTEXT_H
 
+#include "base/Shared.h"
 #include "driver/Driver.h"
 
 #include <atomic>
@@ -24,7 +25,7 @@ struct Context {
 };
 
 /// Makes a context of the device current, and restores the thread's own afterwards.
-class DeviceScope {
+class GNNC_SHARED DeviceScope {
 public:
   /// The context of the stream. For a default stream that is the thread's current context, or the
   /// primary one if the thread has none on this device.

@@ -4,6 +4,7 @@
 #define GNNC_RUNTIME_DRIVER_DRIVER_H
 
 #include "base/Library.h"
+#include "base/Shared.h"
 
 #include <cudaTypedefs.h>
 
@@ -103,14 +104,14 @@ struct Driver {
 
 /// Initialises the driver on first use. Throws if there is none, in a child forked after that,
 /// or once a fault has left the process unable to use a GPU.
-const Driver &driver();
+GNNC_SHARED const Driver &driver();
 
-void check(CUresult result, const char *action);
+GNNC_SHARED void check(CUresult result, const char *action);
 
 /// Opens one of the libraries of CUDA 13, named without its suffix.
 Library openNvidiaLibrary(const std::string &name);
 
-int attributeOf(int device, CUdevice_attribute attribute);
+GNNC_SHARED int attributeOf(int device, CUdevice_attribute attribute);
 int capabilityOf(int device);
 
 /// Retained for good.

@@ -5,6 +5,7 @@
 #ifndef GNNC_RUNTIME_DRIVER_RELEASE_H
 #define GNNC_RUNTIME_DRIVER_RELEASE_H
 
+#include "base/Shared.h"
 #include "driver/Context.h"
 
 #include <variant>
@@ -13,10 +14,10 @@ namespace gnnc::runtime::cuda {
 
 using Handle = std::variant<CUgraphExec, CUgraph, CUevent>;
 
-void releaseLater(Context &context, Handle handle) noexcept;
+GNNC_SHARED void releaseLater(Context &context, Handle handle) noexcept;
 
 /// Those of the current context, for a thread that is not capturing.
-void releaseQueued();
+GNNC_SHARED void releaseQueued();
 
 } // namespace gnnc::runtime::cuda
 

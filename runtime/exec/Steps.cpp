@@ -3,8 +3,9 @@
 #include "base/Tensor.h"
 #include "cuda/Blas.h"
 #include "cuda/Routines.h"
-#include "exec/GpuLoad.h"
+#include "exec/Array.h"
 #include "exec/Rules.h"
+#include "io/Interface.h"
 
 #include <cstring>
 
@@ -35,8 +36,8 @@ int loadRows(void *file, const void *packed, void *stream) {
   std::memcpy(&arguments, packed, sizeof arguments);
   auto [source, options] = *static_cast<const BoundFile *>(file);
   options.first_row = arguments.firstRow;
-  io::load(std::array{source.get()}, arguments.out, static_cast<int>(arguments.device), stream,
-           options);
+  io::library().load(std::array{source.get()}, arguments.out, static_cast<int>(arguments.device),
+                     stream, options);
   return 0;
 }
 
@@ -209,7 +210,7 @@ private:
     const BoundFile &file = code.bindings().file(load.name);
     auto type = static_cast<gnnc_dtype_t>(load.element);
     io::Sizes shape = load.row_shape;
-    int64_t rowBytes = io::checkedBytes(shape, elementBytes(type), function.name),
+    int64_t rowBytes = static_cast<int64_t>(run::bytesOf(type, shape)),
             rows = rules.count(load.rows, "rows in a load");
     shape.insert(shape.begin(), rows);
     const io::Source &source = *file.source;

@@ -4,6 +4,7 @@ import collections
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -491,6 +492,26 @@ def test_the_runtime_is_small_and_needs_neither_llvm_nor_cuda():
     assert runtime.stat().st_size < 2_000_000
     assert not re.search(rb"_ZN4(llvm|mlir)|cudaLaunchKernel", runtime.read_bytes())
     assert not list(Path(gnnc.__file__).parent.rglob("*.a"))
+
+
+def test_only_files_of_arrays_need_the_io_library(tmp_path):
+    folder = Path(gnnc.__file__).parent / "lib"
+    runtime = shutil.copy(folder / "libgnnc_runtime.so", tmp_path)
+    x = np.ones((2, 3), np.float32)
+    gnnc.jit(lambda x: x + x).export(tmp_path / "f.gnnc", x)
+    np.save(tmp_path / "x.npy", x)
+    code = """if True:
+        import ctypes, shutil, sys
+        runtime, handle = ctypes.CDLL(sys.argv[1]), ctypes.byref(ctypes.c_void_p())
+        assert runtime.gnnc_module_open(b"f.gnnc", handle) == 0
+        assert runtime.gnnc_array_file_open(b"x.npy", None, handle) != 0
+        runtime.gnnc_last_error.restype = ctypes.c_char_p
+        assert b"cannot load libgnnc_io.so" in runtime.gnnc_last_error()
+        shutil.copy(sys.argv[2], ".")
+        assert runtime.gnnc_array_file_open(b"x.npy", None, handle) == 0
+    """
+    command = [sys.executable, "-c", code, runtime, folder / "libgnnc_io.so"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
 
 
 def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ gnnc_test(gnnc-runtime-tests EXCLUDE_FROM_ALL
   LoadTest.cpp
   ReadersTest.cpp
   RunTest.cpp)
-target_link_libraries(gnnc-runtime-tests PRIVATE gnnc_runtime_objects)
+target_link_libraries(gnnc-runtime-tests PRIVATE gnnc_runtime_objects gnnc_io_objects)
 
 # Tests check the runtime's declarations against these, where they are found.
 foreach(header cublasLt.h cudnn_gnn_ops.h cufile.h nvcomp.h)
@@ -45,7 +45,7 @@ target_compile_definitions(gnnc-runtime-tests PRIVATE GNNC_STAND_IN_FOLDER="$<TA
 
 if(GNNC_BUILD_COMPILER)
   gnnc_test(gnnc-compiler-tests CompilerTest.cpp TileKernelsTest.cpp)
-  target_link_libraries(gnnc-compiler-tests PRIVATE gnnc_compiler gnnc_runtime_objects)
+  target_link_libraries(gnnc-compiler-tests PRIVATE gnnc_compiler gnnc_runtime_objects gnnc_io_objects)
   target_compile_definitions(gnnc-compiler-tests PRIVATE GNNC_LIBRARY_FOLDER="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
   add_dependencies(gnnc-compiler-tests gnnc_tile_kernels)
 endif()

@@ -1,6 +1,6 @@
 // The generated kernels that place tiles, emulated, against the CPU's own code.
 
-#include "exec/TileKernels.h"
+#include "io/gpu/TileKernels.h"
 #include "Support.h"
 #include "base/Library.h"
 #include "base/Tensor.h"

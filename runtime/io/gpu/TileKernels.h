@@ -1,7 +1,7 @@
 // Calls the kernels of format/Tiles.h, which the compiler generates when gnnc is built.
 
-#ifndef GNNC_RUNTIME_EXEC_TILEKERNELS_H
-#define GNNC_RUNTIME_EXEC_TILEKERNELS_H
+#ifndef GNNC_RUNTIME_IO_GPU_TILEKERNELS_H
+#define GNNC_RUNTIME_IO_GPU_TILEKERNELS_H
 
 #include "io/gpu/Device.h"
 

@@ -1,13 +1,13 @@
-#include "exec/GpuLoad.h"
+#include "io/gpu/CudaDevice.h"
 
 #include "base/Tensor.h"
 #include "cuda/Limits.h"
 #include "cuda/Stream.h"
 #include "driver/Release.h"
-#include "exec/TileKernels.h"
 #include "io/gpu/CuFile.h"
 #include "io/gpu/Nvcomp.h"
 #include "io/gpu/RingLane.h"
+#include "io/gpu/TileKernels.h"
 
 #include <map>
 #include <mutex>
