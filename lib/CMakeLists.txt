@@ -23,7 +23,9 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/IR/SearchOps.cpp
   Dialect/GNN/IR/Shapes.cpp
   Dialect/GNN/IR/UnfusedOps.cpp
+  Dialect/GNN/Transforms/Autodiff/Activity.cpp
   Dialect/GNN/Transforms/Autodiff/Backpropagation.cpp
+  Dialect/GNN/Transforms/Autodiff/CheckpointBounds.cpp
   Dialect/GNN/Transforms/Autodiff/Checkpoints.cpp
   Dialect/GNN/Transforms/Autodiff/CudnnDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/Differentiate.cpp
@@ -49,6 +51,9 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Fusion/OutlineKernels.cpp
   Dialect/GNN/Transforms/Linearity.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
+  Dialect/GNN/Transforms/Partition/Division.cpp
+  Dialect/GNN/Transforms/Partition/Partition.cpp
+  Dialect/GNN/Transforms/Partition/Totals.cpp
   Dialect/GNN/Transforms/Program.cpp
   Dialect/GNN/Transforms/Rewrite/Expand.cpp
   Dialect/GNN/Transforms/Rewrite/MoveProjections.cpp
@@ -72,6 +77,11 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Schedule/KernelSpace.cpp
   Dialect/GNN/Transforms/Schedule/Schedule.cpp
   Dialect/GNN/Transforms/Schedule/TimeModel.cpp
+  Dialect/GNN/Transforms/Search/OutlinePairs.cpp
+  Dialect/GNN/Transforms/Slices.cpp
+  Dialect/GNN/Transforms/Stages/CutAtExchanges.cpp
+  Dialect/GNN/Transforms/Stages/ExposeResults.cpp
+  Dialect/GNN/Transforms/Stages/StageIndices.cpp
   Dialect/GNN/Transforms/Storage.cpp
   Dialect/GPUGraph/IR/Dialect.cpp
   Dialect/GPUGraph/IR/Ops.cpp
@@ -124,6 +134,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Search/WarpList.cpp
   Pipelines/Pipelines.cpp
   Pipelines/Source.cpp
+  Pipelines/Summary.cpp
   Reference/Interpreter.cpp
   Reference/Scalars.cpp
   Reference/Search.cpp

@@ -17,7 +17,7 @@ typedef struct gnnc_compile_request {
   /* sm_NN, cpu, x86-64-vN, simt or reference. An artifact may have several, as in "sm_90,cpu". */
   const char *target;
   /* NULL for an artifact. Otherwise the text after a stage: named, differentiated, simplified,
-   * fused, scheduled, gpugraph, llvm, or assembly. */
+   * fused, scheduled, gpugraph, llvm, or assembly. "summary" gives JSON for a caller. */
   const char *stage;
   const char *schedule; /* options of --gnn-schedule, such as "tile=8 unroll=4", or NULL */
 } gnnc_compile_request_t;

@@ -113,9 +113,9 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
   StringRef stageName = orEmpty(request.stage);
   const auto *named = llvm::find(kStageNames, stageName);
   bool stopsEarly = named != kStageNames.end();
-  if (!stopsEarly && !stageName.empty() && stageName != "assembly")
+  if (!stopsEarly && !stageName.empty() && stageName != "assembly" && stageName != "summary")
     return emitError(nowhere) << "unknown stage '" << stageName << "'; use "
-                              << llvm::join(kStageNames, ", ") << " or assembly";
+                              << llvm::join(kStageNames, ", ") << ", assembly or summary";
   if (!stageName.empty() && targets->size() > 1)
     return emitError(nowhere, "a stage can be printed for one target at a time");
 
@@ -131,6 +131,10 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
 
   PassManager passes(&context);
   passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
+  if (stageName == "summary") {
+    buildSummaryPipeline(passes);
+    return failed(passes.run(*module)) ? FailureOr<std::string>() : writeSummary(*module);
+  }
   Stage last = stopsEarly ? static_cast<Stage>(named - kStageNames.begin()) : Stage::LLVM;
   if (failed(buildPipeline(passes, targets->front(), last, orEmpty(request.schedule), nowhere)) ||
       failed(passes.run(*module)))

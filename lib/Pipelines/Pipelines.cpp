@@ -65,12 +65,30 @@ static void addPlanning(OpPassManager &functions, const Target &target) {
   functions.addPass(createPinTiesPass());
 }
 
+/// Takes programs as they are written to the form that all other passes assume.
+static void addNaming(OpPassManager &passes, BoundCheckpointsPassOptions bounds = {}) {
+  OpPassManager &functions = passes.nest<func::FuncOp>();
+  functions.addPass(createOutlinePairsPass());
+  functions.addPass(createBoundCheckpointsPass(bounds));
+  functions.addPass(createNameSizesPass());
+  passes.addPass(createStageIndicesPass());
+}
+
+void buildSummaryPipeline(OpPassManager &passes) {
+  addNaming(passes, {.onlyLabel = true});
+  OpPassManager &functions = passes.nest<func::FuncOp>();
+  functions.addPass(createMarkActivityPass());
+  functions.addPass(createPartitionPass());
+  functions.addPass(createExposeResultsPass());
+  passes.addPass(createCutAtExchangesPass());
+}
+
 /// The passes that take the gnn dialect as far as gpugraph.
 static LogicalResult addLowering(OpPassManager &passes, const Target &target, Stage last,
                                  StringRef schedule, Location loc) {
   auto functions = [&]() -> OpPassManager & { return passes.nest<func::FuncOp>(); };
 
-  functions().addPass(createNameSizesPass());
+  addNaming(passes);
   if (last >= Stage::Differentiated) {
     functions().addPass(createGNNToCudnnPass({.target = target.name(), .onlyRequested = true}));
     // The reference takes the program as it was written, so that it checks these rewrites too. It

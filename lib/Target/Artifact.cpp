@@ -3,6 +3,7 @@
 #include "FunctionWriter.h"
 
 #include "format/Packing.h"
+#include "gnnc/Dialect/GNN/Transforms/Marks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
 #include "mlir/Pass/PassInstrumentation.h"
@@ -18,8 +19,8 @@ namespace {
 struct Interface {
   FunctionType type;
   SmallVector<std::string> names;
-  SmallVector<bool> isNumber;
-  bool allowsTf32 = false;
+  SmallVector<DictionaryAttr> argumentMarks;
+  DictionaryAttr marks;
 };
 using Interfaces = llvm::StringMap<Interface>;
 
@@ -35,18 +36,18 @@ struct InterfaceRecorder : PassInstrumentation {
     if (function.getNumResults() == 0 ||
         !llvm::all_of(function.getArgumentTypes(), llvm::IsaPred<RankedTensorType, CscGraphType>))
       return;
-    Interface interface{function.getFunctionType(), {}, {}, function->hasAttr(kTf32Attr)};
-    for (unsigned index : llvm::seq(function.getNumArguments())) {
+    Interface interface{function.getFunctionType(), {}, {}, function->getAttrDictionary()};
+    function.getAllArgAttrs(interface.argumentMarks);
+    for (unsigned index : llvm::seq(function.getNumArguments()))
       interface.names.push_back(argumentName(function, index));
-      interface.isNumber.push_back(function.getArgAttr(index, kByValueAttr) != nullptr);
-    }
     interfaces[function.getName()] = std::move(interface);
   }
 
   Interfaces interfaces;
 };
 
-/// Writes the entry that takes each argument of a function from the caller.
+/// Writes the entry that takes a function's arguments from the caller, but for the lookups that
+/// the program says how to make.
 class EntryWriter {
 public:
   explicit EntryWriter(const format::FunctionT &function) : function(function) {
@@ -55,10 +56,11 @@ public:
   }
 
   void addArguments(const Interface &interface) {
-    entry.tf32 = interface.allowsTf32;
-    for (auto [type, name, isNumber] :
-         llvm::zip(interface.type.getInputs(), interface.names, interface.isNumber)) {
+    entry.tf32 = interface.marks.contains(kTf32Attr);
+    for (auto [type, name, marks] :
+         llvm::zip(interface.type.getInputs(), interface.names, interface.argumentMarks)) {
       auto graph = dyn_cast<CscGraphType>(type);
+      bool isNumber = marks.contains(kByValueAttr);
       format::ValueT &value = addValue(name, graph      ? format::Kind::Graph
                                              : isNumber ? format::Kind::Number
                                                         : format::Kind::Array);
@@ -67,6 +69,30 @@ public:
       value.mapped = graph && graph.getMapped();
       for (Extent extent : shapeOf(type))
         value.shape.push_back(extent.isDynamic() ? extentOf(extent.name.str()) : extent.size);
+      if (auto stage = marks.getAs<StringAttr>(kMadeByAttr)) {
+        value.origin = format::Origin::Lookup;
+        value.function = stage.str();
+      } else if (auto source = marks.getAs<IntegerAttr>(kSourceArgumentAttr)) {
+        value.origin = format::Origin::Lookup;
+        value.source = source.getValue().getLimitedValue(UINT32_MAX);
+      }
+    }
+  }
+
+  void addChecks(const Interface &interface, const Interfaces &others) {
+    auto checks = interface.marks.getAs<ArrayAttr>(kChecksAttr);
+    for (Attribute check : checks ? checks.getValue() : ArrayRef<Attribute>()) {
+      auto name = dyn_cast<StringAttr>(check);
+      auto stage = name ? others.find(name) : others.end();
+      auto message =
+          stage == others.end() ? StringAttr() : stage->second.marks.getAs<StringAttr>(kCheckAttr);
+      if (!message)
+        continue;
+      format::ValueT &value = addValue("check", format::Kind::Number);
+      value.origin = format::Origin::Check;
+      value.element = format::Element::F64;
+      value.function = name.str();
+      value.message = message.str();
     }
   }
 
@@ -138,11 +164,15 @@ LogicalResult ArtifactWriter::add(ModuleOp module, PassManager &passes, const Ta
     // An entry cannot describe snapshots, so such a function is called by its ports alone.
     if (found != interfaces.end() && llvm::any_of(found->second.type.getInputs(), isSnapshots))
       continue;
-    EntryWriter writer(*function);
-    if (found != interfaces.end())
-      writer.addArguments(found->second);
-    else if (failed(writer.addPorts()))
+    if (found != interfaces.end() && found->second.marks.contains(kRunsFirstAttr))
       continue;
+    EntryWriter writer(*function);
+    if (found != interfaces.end()) {
+      writer.addArguments(found->second);
+      writer.addChecks(found->second, interfaces);
+    } else if (failed(writer.addPorts())) {
+      continue;
+    }
     variant->entries.push_back(writer.finish());
   }
   artifact->variants.push_back(std::move(variant));

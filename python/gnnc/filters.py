@@ -8,6 +8,7 @@ from ._runtime.backend import backend_of
 from ._search.arrays import as_real_array, dtype_of
 from ._search.filter import Filter
 from ._search.space import Condition
+from ._trace.arrays import pairs
 from ._trace.arrays.value import Traced
 
 __all__ = ["Filter", "from_bitset", "from_cuda", "no_filter"]
@@ -34,7 +35,7 @@ def from_bitset(words: Any) -> Filter:
 
 
 def _by_cuda(query: Traced, row: Traced, function: CudaFunction, *arrays: Traced) -> Traced:
-    return function._test_pair(query, row, *arrays)
+    return pairs.call_with_pointers(function._text("{all}"), query, row, arrays)
 
 
 def from_cuda(source: str, *arrays: Any, name: str | None = None) -> Filter:

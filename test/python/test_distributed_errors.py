@@ -164,14 +164,11 @@ def test_what_needs_other_ranks_rows_is_refused(setup):
 
     across = "would see only this rank's"
     for message, function in [
-        (across, lambda g, x: hop(g, x) - x.mean(0)),
-        (across, lambda g, x: g.src(x).max()),
-        (across, lambda g, x: hop(g, x).T @ x),
         (across, lambda g, x: hop(g, x) @ x.T),
         (across, lambda g, x: hop(g, x)[:3]),
         (across, lambda g, x: hop(g, x)[rows] + x),
         (across, lambda g, x: hop(g, x) + whole[: g.num_dst_nodes]),
-        (across, lambda g, x: pool.sum(pool.src(hop(g, x)))),
+        (across, lambda g, x: pool.max(pool.src(hop(g, x)))),
         (across, lambda g, x: gnnc.scan(lambda h, row: (h + row, h), 0.0 * x.sum(0), hop(g, x))[1]),
         ("as in len", lambda g, x: hop(g, x) / len(x)),
         ("use torch's autograd", gnnc.grad(lambda g, x: hop(g, x).sum(), 1)),
@@ -180,13 +177,18 @@ def test_what_needs_other_ranks_rows_is_refused(setup):
             lambda g, x: gnnc.scan(lambda h, _: (hop(g, h), None), x, length=2),
         ),
         ("in an earlier call", lambda g, x: gnnc.take(torch.ones(99), g.in_degree())),
+        ("in an earlier call", lambda g, x: hop(g, x)[:, :1] * whole[(x > x.sum(0)).long()[:, 0]]),
+        (
+            "write a Python loop",
+            lambda g, x: gnnc.scan(lambda h, _: (h - h.sum(0), None), hop(g, x), length=2),
+        ),
         ("it has only sum", lambda g, x: g.reverse().max(g.dst(x))),
     ]:
         with pytest.raises(ValueError, match=message):
             gnnc.jit(function)(g, x)
     with pytest.raises(ValueError, match=across) as caught:
-        gnnc.jit(lambda g, x: hop(g, x).sum())(g, x)
-    assert "hop(g, x).sum()" in caught.value.__notes__[0]
+        gnnc.jit(lambda g, x: hop(g, x)[:3])(g, x)
+    assert "hop(g, x)[:3]" in caught.value.__notes__[0]
     with pytest.raises(TypeError, match="must be an argument"):
         gnnc.jit(lambda x: hop(g, x))(x)
     with pytest.raises(TypeError, match=r"gnnc\.distributed\.explain"):

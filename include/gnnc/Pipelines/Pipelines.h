@@ -21,6 +21,10 @@ constexpr std::array<StringLiteral, 7> kStageNames = {
 LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
                             StringRef schedule, Location loc);
 
+/// The passes that find what a caller must know of a program, and then that as JSON.
+void buildSummaryPipeline(OpPassManager &passes);
+std::string writeSummary(ModuleOp module);
+
 void registerDialects(DialectRegistry &registry);
 
 /// Registers the passes and pipelines by name.

@@ -1,24 +1,27 @@
 """Runs a `jit` function that is passed a partition."""
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .._base import pytrees
+from .._jit.compilation import Compilation
 from .._jit.function import JitFunction
 from .._jit.method import JitMethod
 from .._jit.specialization import Specialization
+from .._jit.splitting import Exchange, Piece
 from .._torch import autograd
-from .._trace.record.operations import Node
 from .building import as_tensor
 from .layout import Layout
 from .part import Part
 from .partition import Partition
-from .splitting import Exchange, Split, Stage
+from .sums import stack_over_ranks, sum_over_ranks
 from .team import Team
 
-_splits: "weakref.WeakKeyDictionary[Specialization, Split]" = weakref.WeakKeyDictionary()
+_layouts: "weakref.WeakKeyDictionary[Specialization, Layout]" = weakref.WeakKeyDictionary()
+_VERBS = {"extend": "exchange", "fold": "return", "sum": "sum", "stack": "gather"}
 
 
 def _parts_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
@@ -44,59 +47,68 @@ class _Call:
         if backend.is_traced:
             raise TypeError("a partition needs real tensors, without a subclass or a dispatch mode")
         backend.refuse_tangents(arguments)
-        if trace not in _splits:
-            _splits[trace] = Split(trace.program, Layout(trace, arguments))
-        self._trace, self._split, self._backend = trace, _splits[trace], backend
+        if trace not in _layouts:
+            _layouts[trace] = Layout(trace, arguments)
+        self._trace, self._layout, self._backend = trace, _layouts[trace], backend
+        self._split = self._layout.split
         self._arguments, self._sizes = arguments, sizes
         self._target = function._target_for(backend)
         self._tf32 = trace.can_use_tf32(self._target) and backend.allows_tf32()
 
     def run(self, team: Team) -> Any:
         values, steps = self._first_values(team), self._split.steps
-        last_use = {node: step for step in steps for node in step.operands}
+        last_use = {value: step for step in steps for value in step.operands}
+        for value in self._split.results:
+            last_use.pop(value, None)
         for step in steps:
-            results = self._run(step, [values[node] for node in step.operands])
-            values = {node: x for node, x in values.items() if last_use.get(node) is not step}
+            results = self._run(team, step, {value: values[value] for value in step.operands})
+            values = {value: x for value, x in values.items() if last_use.get(value) is not step}
             values.update(zip(step.results, results, strict=True))
-        return self._trace.structure_results(results)
+        return self._trace.structure_results([values[value] for value in self._split.results])
 
-    def _first_values(self, team: Team) -> dict[Node, Any]:
-        split, arguments = self._split, self._arguments
-        self._trace.complete(arguments, self._sizes, self._backend, self._target)
-        for at in split.counts:
+    def _first_values(self, team: Team) -> dict[int, Any]:
+        trace, arguments, target = self._trace, self._arguments, self._target
+        if target not in trace.stage_holders:
+            # The program for a whole graph never runs, so only what runs before it is compiled.
+            first = replace(trace.program, results=[])
+            trace.stage_holders[target] = Compilation(first, (), target, False, trace.staged)
+        trace.complete(arguments, self._sizes, self._backend, target)
+        for at in self._layout.counts:
             arguments[at] = sum(team.agree("counts nodes or edges", arguments[at]))
-        for origin, dim in split.widened.items():
+        self._sizes["part.ranks"] = team.size
+        for origin in set(self._layout.origins.values()):
             nodes = arguments[origin].nodes
-            self._sizes[split.size_names[dim]] = len(nodes.ids) + len(nodes.boundary_ids)
+            self._sizes[f"part{origin}.wide"] = len(nodes.ids) + len(nodes.boundary_ids)
 
-        local = [each.local if isinstance(each, Part) else each for each in arguments]
-        values = dict(zip(split.arguments, local, strict=True))
-        for value, at, of_nodes in split.numberings:
-            ids = arguments[at].nodes.ids if of_nodes else arguments[at].edges.ids
-            values[value] = ids.to(getattr(torch, value.dtype))
+        values = dict(enumerate(x.local if isinstance(x, Part) else x for x in arguments))
+        for value, at, of_edges in self._split.ids:
+            ids = arguments[at].edges.ids if of_edges else arguments[at].nodes.ids
+            values[value] = ids.to(getattr(torch, self._split.nodes[value].dtype))
         return values
 
-    def _run(self, step: Stage | Exchange, operands: list[Any]) -> list[Any]:
-        if isinstance(step, Exchange):
-            boundary = self._arguments[step.origin].nodes.boundary
-            move = boundary.fold if step.folds else boundary.extend
-            return [move(as_tensor(operands[0]).movedim(step.axis, 0)).movedim(0, step.axis)]
-        compilation = step.compilation(_varying(step.operands, operands), self._target, self._tf32)
-        return list(autograd.apply(compilation, self._backend, operands, self._sizes))
+    def _run(self, team: Team, step: Piece | Exchange, given: dict[int, Any]) -> list[Any]:
+        operands = list(given.values())
+        if isinstance(step, Piece):
+            compilation = step.compilation(_varying(given), self._target, self._tf32)
+            return list(autograd.apply(compilation, self._backend, operands, self._sizes))
+        x = as_tensor(operands[0])
+        if step.kind in ("sum", "stack"):
+            return [(sum_over_ranks if step.kind == "sum" else stack_over_ranks)(team, x)]
+        boundary = self._arguments[step.part].nodes.boundary
+        move = boundary.fold if step.kind == "fold" else boundary.extend
+        return [move(x.movedim(step.axis, 0)).movedim(0, step.axis)]
 
     def explain(self) -> str:
-        lines, varying = [], _varying(self._split.arguments, self._arguments)
+        lines, varying = [], _varying(dict(enumerate(self._arguments)))
         for step in self._split.steps:
             if isinstance(step, Exchange):
-                (own,) = step.results if step.folds else step.operands
+                own = self._split.nodes[(step.results if step.kind == "fold" else step.operands)[0]]
                 shape = ", ".join("nodes" if d.root.roles else str(d.root.hint) for d in own.dims)
-                lines.append(f"{'return' if step.folds else 'exchange'} {own.dtype}[{shape}]")
+                lines.append(f"{_VERBS[step.kind]} {own.dtype}[{shape}]")
                 varying.update(step.results if step.operands[0] in varying else ())
                 continue
             compilation = step.compilation(varying, self._target, self._tf32)
-            varying.update(
-                n for n, v in zip(step.results, compilation.is_varying, strict=True) if v
-            )
+            varying.update(step.varying_results(compilation))
             passes = {"forward": compilation.forward}
             if compilation.differentiable:
                 passes["backward"] = compilation.backward()
@@ -108,9 +120,9 @@ class _Call:
         return "\n".join(lines)
 
 
-def _varying(nodes: list[Node], values: list[Any]) -> set[Node]:
-    pairs = zip(nodes, values, strict=True) if torch.is_grad_enabled() else ()
-    return {node for node, value in pairs if getattr(value, "requires_grad", False)}
+def _varying(values: dict[int, Any]) -> set[int]:
+    pairs = values.items() if torch.is_grad_enabled() else ()
+    return {number for number, value in pairs if getattr(value, "requires_grad", False)}
 
 
 def call_if_partitioned(

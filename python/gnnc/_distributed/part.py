@@ -78,7 +78,7 @@ class Part(Topology):
     boundary, so a loop joins equal numbers there as it does in the whole graph.
 
     The tracer is told of a square graph on the rank's own nodes, which is what a layer expects.
-    `splitting` then puts `local` in its place.
+    The compiler then puts `local` in its place.
     """
 
     _is_pooling = False

@@ -25,6 +25,16 @@ def ordered_sum(team: Team, action: str, x: Tensor) -> Tensor:
     return team.stack(action, total).view(-1)[: x.numel()].view(x.shape).clone()
 
 
+def sum_over_ranks(team: Team, x: Tensor) -> Tensor:
+    add = functools.partial(ordered_sum, team)
+    return differentiably(x, team.numbered("sums a tensor"), add, add)
+
+
+def stack_over_ranks(team: Team, x: Tensor) -> Tensor:
+    rows = [x if rank == team.rank else torch.zeros_like(x) for rank in range(team.size)]
+    return sum_over_ranks(team, torch.stack(rows))
+
+
 @torch.compiler.disable
 def all_sum(x: Any, *, group: Any = None) -> Tensor:
     """The sum of every rank's tensor `x`, with the same bits on all. It is differentiable."""
@@ -33,8 +43,7 @@ def all_sum(x: Any, *, group: Any = None) -> Tensor:
         if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.dtype == torch.bool:
             given = f"{x.dtype}, {x.layout}" if isinstance(x, torch.Tensor) else type(x).__name__
             raise TypeError(f"x must be a dense tensor of numbers, not {given}")
-        add = functools.partial(ordered_sum, team)
-        return differentiably(x, team.numbered("sums a tensor"), add, add)
+        return sum_over_ranks(team, x)
 
 
 def _fingerprint(parameter: Tensor) -> int:

@@ -7,6 +7,7 @@ arguments vary.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -81,7 +82,7 @@ _functions: dict[str, Function] = {}
 
 def function_of(program: Program) -> Function:
     """Its numbers are arrays: JAX may trace them, and XLA would compile for each constant."""
-    program = program.with_numbers_in_memory()
+    program = replace(program, has_numbers_in_memory=True)
     return _functions.setdefault(program.text(), Function(program))
 
 

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,8 +13,7 @@ from .._arrays.library import Array
 from .._graph import lookups
 from .._graph.csc import CscGraph, _new_graph
 from .._graph.topology import Topology
-from .._jit.preparation import Sizes
-from .._trace.record.program import Program
+from .._jit.preparation import Sizes, Stage
 from . import calls
 from .backend import at_once, placement, to_jax
 from .primitives import is_traced
@@ -44,18 +44,18 @@ def lookup(
     return graph or kept.keep(part, None, make())
 
 
-_stages: "weakref.WeakKeyDictionary[Any, calls.Function]" = weakref.WeakKeyDictionary()
+_stages: "weakref.WeakKeyDictionary[Stage, calls.Function]" = weakref.WeakKeyDictionary()
 
 
 def staged_lookup(
-    owner: Any, program: Program, rows: int, arguments: list[Any], sizes: Sizes, target: str
+    stage: Stage, rows: int, arguments: list[Any], sizes: Sizes, target: str
 ) -> CscGraph:
-    """The lookup of the indices that `program` computes."""
-    if owner not in _stages:
-        _stages[owner] = calls.function_of(program)
-    function, used = _stages[owner], program.sources_of(program.results)
-    nodes = (node for node, _ in program.arguments)
-    read = [value if node in used else None for node, value in zip(nodes, arguments, strict=False)]
+    """The lookup of the indices that `stage` computes. To XLA it is a program of its own."""
+    if stage not in _stages:
+        program = replace(stage.program, name=stage.name, results=[stage.value])
+        _stages[stage] = calls.function_of(program)
+    function = _stages[stage]
+    read = [value if at in stage.read else None for at, value in enumerate(arguments)]
     sources = [v for v in read if isinstance(v, (jax.Array, np.ndarray, Topology))]
     numbers = [v for v in read if isinstance(v, (int, float))]
 

@@ -1,24 +1,34 @@
 """One program for one target, and the programs that its derivatives need."""
 
 import functools
+from collections.abc import Sequence
 
 from .._base.dtypes import FLOATS
 from .._runtime import programs
 from .._runtime.programs import Executable, Part
-from .._trace.record.linearity import arguments_of_gradient
+from .._runtime.summary import summarize
+from .._trace.record.operations import Node
 from .._trace.record.program import Program
 
 
 class Compilation:
-    """`differentiable` numbers the arguments that need a gradient. Nothing compiles until asked."""
+    """`differentiable` numbers the arguments that need a gradient, and `staged` is as for
+    `Program.text`. Nothing compiles until asked."""
 
     def __init__(
-        self, program: Program, differentiable: tuple[int, ...], target: str, tf32: bool
+        self,
+        program: Program,
+        differentiable: tuple[int, ...],
+        target: str,
+        tf32: bool,
+        staged: Sequence[tuple[Node, str]] = (),
     ) -> None:
-        self.program, self.target, self.tf32 = program, target, tf32
-        varying = program.varying_with(differentiable)
-        self.is_varying = [result in varying for result in program.results]
+        self.program, self.target, self.tf32, self._staged = program, target, tf32, staged
+        summary = summarize(program.text(set(differentiable)))[0] if differentiable else None
+        self.is_varying = summary.is_varying if summary else [False] * len(program.results)
         """For each result, whether a gradient can flow back from it."""
+        self._shaping = summary.shaping if summary else []
+        self._stages: dict[str, Executable] = {}
         self.differentiable = differentiable if any(self.is_varying) else ()
         self._backwards: dict[tuple[int, ...], Executable] = {}
         self._pullbacks: dict[tuple[tuple[int, ...], ...], Compilation] = {}
@@ -27,7 +37,7 @@ class Compilation:
         if self.differentiable:
             results = enumerate(self.program.results)
             unused += tuple(i for i, r in results if r.dtype in FLOATS and not self.is_varying[i])
-        return self.program.text(self.differentiable, unused, self.tf32)
+        return self.program.text(set(self.differentiable), unused, self.tf32, self._staged)
 
     def _load(self, suffix: str, unused: tuple[int, ...] = ()) -> Executable:
         return programs.load(
@@ -38,6 +48,12 @@ class Compilation:
     def forward(self) -> Executable:
         """Its outputs are the results, and then what backward needs."""
         return self._load("_forward" if self.differentiable else "")
+
+    def stage(self, name: str) -> Executable:
+        """A function that computes one of the staged values. It is in forward's artifact."""
+        if name not in self._stages:
+            self._stages[name] = programs.load(self.source(), self.target, name, tf32=False)
+        return self._stages[name]
 
     def backward(self, unused: tuple[int, ...] = ()) -> Executable:
         """Takes the arguments, forward's outputs, and a cotangent for each floating-point result.
@@ -51,7 +67,7 @@ class Compilation:
         """The arguments that the gradient depends on."""
         if self.target == "reference":  # which simplifies nothing, and so reads them all
             return set(range(len(self.program.arguments)))
-        return arguments_of_gradient(self.program, self.differentiable) | {*self.first_order_only}
+        return {*self._shaping, *self.first_order_only}
 
     @functools.cached_property
     def first_order_only(self) -> dict[int, str]:
@@ -67,8 +83,8 @@ class Compilation:
     @functools.cached_property
     def non_arrays(self) -> list[int]:
         """The arguments that are graphs or numbers."""
-        marks = enumerate(attributes for _, attributes in self.program.arguments)
-        return self.graphs + [at for at, each in marks if each.endswith("gnn.by_value")]
+        nodes = enumerate(node for node, _ in self.program.arguments)
+        return self.graphs + [at for at, node in nodes if node.is_by_value]
 
     @functools.cached_property
     def float_results(self) -> list[int]:

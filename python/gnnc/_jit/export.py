@@ -22,8 +22,6 @@ from .._runtime.entry import GRAPH_METHODS, Entry, Kind, Origin, Test, Value
 from .._trace.arrays import dropout
 from .._trace.graphs import edge_data
 from .._trace.record.dims import Dim
-from .._trace.record.operations import Node
-from .._trace.record.program import Program
 from .._trace.record.tracer import (
     Captured,
     Derived,
@@ -40,7 +38,6 @@ from .specialization import Specialization
 from .watch import Constant
 
 BASELINE = "x86-64-v2"
-_NEEDS_GPU = re.compile(r'gnn\.backend = "cudnn"|= gnn\.extern "')
 # An artifact holds less than 2 GiB, and its code needs some of that.
 _MOST_CONSTANT_BYTES = 2_000_000_000
 
@@ -61,7 +58,9 @@ class _Recipe:
     def __init__(
         self, trace: Specialization, arguments: Arguments, captured: Sequence[Any]
     ) -> None:
-        self._program, self._captured = trace.program, captured
+        # A copy, which prints its text anew.
+        self._program, self._captured, self._staged = replace(trace.program), captured, trace.staged
+        self._lookups = {each.argument: each for each in trace.summary.lookups}
         self._nodes = [node for node, _ in trace.program.arguments]
         self._sizes = list(dict.fromkeys(trace.program.size_names.values()))
         self._fixed = [trace.required.get(size, -1) for size in self._sizes]
@@ -70,7 +69,6 @@ class _Recipe:
         # For each graph: how many changes of its edges came before the function, and in all.
         self._changes: dict[int, tuple[int, int]] = {}
         self.constants: list[tuple[int, Sequence[int], bytes]] = []
-        self.stages: list[Program] = []
 
         if any(node.is_snapshots for node in self._nodes):
             self._refuse(
@@ -86,8 +84,7 @@ class _Recipe:
             self._tell_size(position, size)
         for recipe in trace.implied:
             self._add_implied(recipe, trace.watch.names)
-        for check in trace.checks:
-            stage = self._stage(check.faults, len(self._nodes))
+        for check, stage in zip(trace.checks, trace.summary.checks, strict=True):
             value = Value("check", Origin.CHECK, Kind.NUMBER, CODES["float64"], function=stage)
             self._values.append(value._replace(message=_storable(check.error)))
         for _, first, second, holds in trace.conditions:
@@ -98,7 +95,7 @@ class _Recipe:
         return Entry(name, self._sizes, self._fixed, self._values, self._conditions, tf32)
 
     def source(self, tf32: bool) -> str:
-        return "".join([*(stage.text() for stage in self.stages), self._program.text(tf32=tf32)])
+        return self._program.text(tf32=tf32, staged=self._staged)
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ValueError(f"cannot export {self._program.name}: {reason}")
@@ -157,11 +154,10 @@ class _Recipe:
             self._refuse(recipe.refusal)
         elif isinstance(recipe, RandomKey):
             self._add("key", Origin.KEY)
-        elif isinstance(recipe, Lookup) and recipe.ids in self._nodes:
-            self._add("the indices", Origin.LOOKUP, source=self._nodes.index(recipe.ids))
         elif isinstance(recipe, Lookup):
-            stage = self._stage(recipe.ids, len(self._values))
-            self._add("the indices", Origin.LOOKUP, function=stage)
+            made = self._lookups[len(self._values)]
+            origin = {"function": made.function} if made.function else {"source": made.source}
+            self._add("the indices", Origin.LOOKUP, **origin)
         else:
             self._add_derived(*recipe)
 
@@ -202,11 +198,6 @@ class _Recipe:
         origin = Origin.LOOP_DESTINATIONS if any(for_each_dst) else Origin.LOOP_ROWS
         origin = Origin.KEPT_EDGES if derived.method == "_kept_edges" else origin
         self._add(f"{parent}.edge_data", origin, source=source, extent=self._age_of(source, step))
-
-    def _stage(self, result: Node, argument_count: int) -> str:
-        stage = self._program.stage(result, argument_count)
-        self.stages.append(replace(stage, name=f"{stage.name}{len(self.stages)}"))
-        return _storable(self.stages[-1].name)
 
     def _add_condition(self, first: Any, second: str | int, holds: Any) -> None:
         if holds is is_at_most:
@@ -277,7 +268,7 @@ def export(
     call = convention.write(function._signature, arguments, trace.result_structure, trace.is_none)
     # By default, an artifact also runs on later GPUs.
     names = names or [re.sub(r"(sm_\d+)a", r"\1", function._target_for(backend))]
-    if not _NEEDS_GPU.search(recipe.source(False)):
+    if not trace.needs_gpu:
         names.append(BASELINE)
     parts = []
     for target in names:

@@ -51,7 +51,7 @@ def _parts_of(
     specialization: Specialization, compilation: Compilation
 ) -> list[tuple[str, programs.Executable]]:
     """The programs that a call runs, each with a title."""
-    parts = [("indices", stage.forward) for stage in specialization.stages(compilation.target)]
+    parts = [("indices", stage) for stage in specialization.stages(compilation.target)]
     parts.append(("forward", compilation.forward))
     if compilation.differentiable:
         parts.append(("backward", compilation.backward()))

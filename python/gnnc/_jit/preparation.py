@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .._arrays.sizes import Size
@@ -18,19 +18,33 @@ from .._runtime.programs import Executable, Part
 from .._trace.record.dims import Dim
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
-from .._trace.record.tracer import Check, Lookup, Prepared, RandomKey, SizeHolder, checkpoints_for
+from .._trace.record.tracer import Prepared, RandomKey, SizeHolder, checkpoints_for
 from .compilation import Compilation
 
 Sizes = dict[Any, Size]
 # Makes an argument from the arguments before it, the sizes, the backend and the target.
 Maker = Callable[[list[Any], Sizes, Backend, str], Any]
 
-jax_staged_lookup: Hook[Callable[[Any, Program, Size, list[Any], Sizes, str], CscGraph]] = Hook()
+
+@dataclass(eq=False)
+class Stage:
+    """The function `name`, which computes `value` of `program` from the arguments at `read`."""
+
+    program: Program
+    value: Node
+    name: str
+    read: Sequence[int]
+    holders: dict[str, Compilation]
+    """By target, a compilation whose artifact has it."""
+
+    def on(self, target: str) -> Executable:
+        return self.holders[target].stage(self.name)
 
 
-def maker_of(
-    program: Program, position: int, recipe: Dim | Lookup | Prepared | RandomKey | SizeHolder
-) -> Maker:
+jax_staged_lookup: Hook[Callable[[Stage, Size, list[Any], Sizes, str], CscGraph]] = Hook()
+
+
+def maker_of(program: Program, recipe: Dim | Prepared | RandomKey | SizeHolder) -> Maker:
     if isinstance(recipe, Prepared):
         return lambda arguments, *_: recipe.make(*(arguments[at] for at in recipe.sources))
     if isinstance(recipe, SizeHolder):
@@ -38,16 +52,8 @@ def maker_of(
         return functools.partial(_size_holder, program.size_of(recipe.size), steps)
     if isinstance(recipe, RandomKey):
         return lambda arguments, sizes, backend, target: backend.random_key()
-    size = program.size_of(recipe if isinstance(recipe, Dim) else recipe.rows)
-    if isinstance(recipe, Dim):
-        return lambda arguments, sizes, backend, target: sizes.get(size, size)
-    nodes = [node for node, _ in program.arguments]
-    if recipe.ids in nodes:
-        return functools.partial(_given_lookup, nodes.index(recipe.ids), None, size)
-    stage = program.stage(recipe.ids, position)
-    if row := _as_row(stage):
-        return functools.partial(_given_lookup, nodes.index(row[0]), row[1], size)
-    return StagedLookup(stage, size)
+    size = program.size_of(recipe)
+    return lambda arguments, sizes, backend, target: sizes.get(size, size)
 
 
 def _size_holder(
@@ -63,17 +69,7 @@ def _size_holder(
     return backend.empty((sizes.get(size, size), 0), "int32")
 
 
-def _as_row(stage: Program) -> tuple[Node, int] | None:
-    """The argument and the row, if the indices are like `edge_index[0]` and so need no kernel."""
-    if [op.kind for op in stage.operations] != ["gnn.slice", "gnn.reshape"]:
-        return None
-    cut = stage.operations[0]
-    start = re.match(r"gnn\.slice \{0\} axis 0 from (\d+) ", cut.template)
-    is_row = len(cut.results[0].dims) == 2 and stage.size_of(cut.results[0].dims[0]) == 1
-    return (cut.operands[0], int(start[1])) if start and is_row else None
-
-
-def _given_lookup(
+def given_lookup(
     position: int,
     row: int | None,
     rows: str | int,
@@ -138,33 +134,21 @@ def reported_as(error: str) -> Iterator[None]:
         raise ValueError(error) from None
 
 
-class StagedLookup:
+def staged_lookup(
+    stage: Stage, rows: str | int, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+) -> CscGraph:
     """Indices that the function computes are made first, by the part of it that they need."""
-
-    def __init__(self, program: Program, rows: str | int) -> None:
-        self._program, self._rows = program, rows
-        self._compilations: dict[str, Compilation] = {}
-
-    def compilation(self, target: str) -> Compilation:
-        if target not in self._compilations:
-            self._compilations[target] = Compilation(self._program, (), target, tf32=False)
-        return self._compilations[target]
-
-    def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
-        rows = sizes.get(self._rows, self._rows)
-        if backend.is_jax:
-            return jax_staged_lookup.get()(self, self._program, rows, arguments, sizes, target)
-        return computed_lookup(self.compilation(target).forward, rows, arguments, sizes, backend)
+    count = sizes.get(rows, rows)
+    if backend.is_jax:
+        return jax_staged_lookup.get()(stage, count, arguments, sizes, target)
+    return computed_lookup(stage.on(target), count, arguments, sizes, backend)
 
 
-class StagedCheck(StagedLookup):
-    def __init__(self, program: Program, check: Check) -> None:
-        super().__init__(program.stage(check.faults, len(program.arguments)), 1)
-        self._error = check.error
-
-    def __call__(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> Any:
-        if backend.is_jax:
-            with reported_as(self._error):
-                super().__call__(arguments, sizes, backend, target)
-        else:
-            enforce_check(self.compilation(target).forward, self._error, arguments, sizes, backend)
+def staged_check(
+    stage: Stage, error: str, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+) -> None:
+    if backend.is_jax:
+        with reported_as(error):
+            staged_lookup(stage, 1, arguments, sizes, backend, target)
+    else:
+        enforce_check(stage.on(target), error, arguments, sizes, backend)

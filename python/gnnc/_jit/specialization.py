@@ -11,11 +11,14 @@ from .._base.hooks import Hook
 from .._base.locations import Location, point_at
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
+from .._runtime.programs import Executable
+from .._runtime.summary import MadeLookup, summarize
 from .._trace.record.dims import Dim
+from .._trace.record.operations import Node
 from .._trace.record.program import Program
 from .._trace.record.tracer import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
 from .compilation import Compilation
-from .preparation import Maker, Sizes, StagedCheck, StagedLookup, maker_of
+from .preparation import Maker, Sizes, Stage, given_lookup, maker_of, staged_check, staged_lookup
 from .watch import Constant, Watch
 
 # Runs a program on its arguments, so that torch's autograd can differentiate it.
@@ -46,7 +49,14 @@ class Specialization:
         self.program, self.implied, self.checks = program, tracer.implied, tracer.checks
         self.result_structure, self.is_none = returned
         self._differentiable = differentiable
-        self._has_product = program.has_float32_product
+        self.staged = tracer.staged_results()
+        self.summary, *others = summarize(program.text(staged=self.staged))
+        self.needs_gpu = any(each.needs_gpu for each in (self.summary, *others))
+        self._reaching = set(self.summary.reaching)
+        self._read_by = {each.name: each.read for each in others}
+        self._stages: list[Stage] = []
+        self.stage_holders: dict[str, Compilation] = {}
+        """By target, the first variant. The stages run from its artifact."""
         self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
         self.with_gradient: Callable[[Compilation], Apply] = _with_gradient
         self._applied: dict[Compilation, Apply] = {}
@@ -71,34 +81,48 @@ class Specialization:
         self.early: dict[int, Any] = {}
         self._late: list[tuple[int | None, Maker, Location | None]] = []
         self._captured: list[int] = []
+        lookups = {each.argument: each for each in self.summary.lookups}
         for position, recipe in enumerate(tracer.implied, len(self.shapes) - len(tracer.implied)):
             if isinstance(recipe, (Dim, Lookup, Prepared, RandomKey, SizeHolder)):
                 location = recipe.location if isinstance(recipe, (Lookup, RandomKey)) else None
-                self._late.append((position, maker_of(program, position, recipe), location))
+                make = (
+                    self._lookup_maker(recipe, lookups[position])
+                    if isinstance(recipe, Lookup)
+                    else maker_of(program, recipe)
+                )
+                self._late.append((position, make, location))
                 self.shapes[position] = ()
                 self.early[position] = None
             elif isinstance(recipe, Number):
                 self.early[position] = Captured(len(watch.names) + recipe.number)
             else:
                 self.early[position] = recipe
-            if isinstance(recipe, Captured) and self._reaches_results(position):
+            if isinstance(recipe, Captured) and position in self._reaching:
                 self._captured.append(position)
-        self._late += [(None, StagedCheck(program, each), each.location) for each in tracer.checks]
-        has_scan = any(op.loop for op in program.operations)
+        for check, name in zip(tracer.checks, self.summary.checks, strict=True):
+            make = functools.partial(staged_check, self._stage(check.faults, name), check.error)
+            self._late.append((None, make, check.location))
         self._looped_graphs = [
             at
             for at, (node, _) in enumerate(program.arguments)
-            if has_scan and node.is_graph and not node.is_lookup
+            if self.summary.has_scan and node.is_graph and not node.is_lookup
         ]
         self.is_incomplete = bool(self._late or self._looped_graphs)
 
-    def _reaches_results(self, position: int) -> bool:
-        """Whether a gradient can flow back to an argument."""
-        return not self._program.varying_with([position]).isdisjoint(self._program.results)
+    def _lookup_maker(self, recipe: Lookup, made: MadeLookup) -> Maker:
+        rows = self._program.size_of(recipe.rows)
+        if made.source is not None:
+            return functools.partial(given_lookup, made.source, made.row, rows)
+        return functools.partial(staged_lookup, self._stage(recipe.ids, str(made.function)), rows)
+
+    def _stage(self, value: Node, name: str) -> Stage:
+        stage = Stage(self._program, value, name, self._read_by[name], self.stage_holders)
+        self._stages.append(stage)
+        return stage
 
     def drop_idle_gradients(self) -> None:
         """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
-        self._differentiable = tuple(filter(self._reaches_results, self._differentiable))
+        self._differentiable = tuple(at for at in self._differentiable if at in self._reaching)
 
     def bind(
         self, values: list[Any], captured: Sequence[Any], backend: Backend
@@ -149,6 +173,8 @@ class Specialization:
         return True
 
     def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
+        if self._stages and target not in self.stage_holders and not backend.is_jax:
+            self.compilation(arguments, backend, target)
         for position, make, location in self._late:
             try:
                 made = make(arguments, sizes, backend, target)
@@ -161,7 +187,7 @@ class Specialization:
             arguments[position]._trim_work_lists()
 
     def can_use_tf32(self, target: str) -> bool:
-        return self._has_product and target not in ("cpu", "reference")
+        return self.summary.has_float32_product and target not in ("cpu", "reference")
 
     def learnable(self, backend: Backend) -> Sequence[int]:
         """The captured arguments that get a gradient if they require one."""
@@ -176,7 +202,9 @@ class Specialization:
     def variant(self, target: str, tf32: bool, learned: tuple[int, ...]) -> Compilation:
         compilation = self._compilations.get((target, tf32, learned))
         if compilation is None:
-            compilation = Compilation(self._program, self._differentiable + learned, target, tf32)
+            differentiable = self._differentiable + learned
+            compilation = Compilation(self._program, differentiable, target, tf32, self.staged)
+            self.stage_holders.setdefault(target, compilation)
             self._compilations[target, tf32, learned] = compilation
         return compilation
 
@@ -186,9 +214,9 @@ class Specialization:
             self._applied.setdefault(compilation, self.with_gradient(compilation))
         return self._applied[compilation]
 
-    def stages(self, target: str) -> list[Compilation]:
-        """The programs that compute or check indices before the function runs."""
-        return [m.compilation(target) for _, m, _ in self._late if isinstance(m, StagedLookup)]
+    def stages(self, target: str) -> list[Executable]:
+        """What computes or checks indices before the function runs, once that has a variant."""
+        return [stage.on(target) for stage in self._stages]
 
     def structure_results(self, results: Iterable[Any]) -> Any:
         arrays = iter(results)

@@ -135,6 +135,16 @@ def text_after(stage: str, source: str, target: str) -> str:
     return _compile(_request(source, target, stage)).decode()
 
 
+def cached_text(stage: str, source: str) -> bytes:
+    """The text after a stage that is the same for all targets."""
+    request = _native.Request(source, "reference", stage, "")
+    key = request.key()
+    if (text := _native.cache_load(key)) is None:
+        text = _compile(request)
+        _native.cache_store(key, text)
+    return text
+
+
 def _artifact(request: _native.Request, key: str) -> bytes:
     global _compilations
     artifact = _artifacts.get(key) or _native.cache_load(key)

@@ -127,6 +127,16 @@ LogicalResult SearchOp::verifyRegions() {
                  verify(getFilter(), "filter", b.getI1Type()));
 }
 
+LogicalResult FetchOp::verify() {
+  Shape shape = shapeOf(getTable());
+  if (getAxis() >= shape.size())
+    return emitOpError() << "(C1) axis " << getAxis() << " is not an axis of the table";
+  Shape ids = shapeOf(getIds());
+  shape.insert(shape.erase(shape.begin() + getAxis()), ids.begin(), ids.end());
+  Type wanted = tensorOf(shape, getElementTypeOrSelf(getTable()));
+  return getType() == wanted ? success() : emitOpError() << "(C1) must return " << wanted;
+}
+
 LogicalResult ReadOp::verify() {
   ArrayRef<int64_t> shape = getTable().getType().getShape();
   size_t indices = getIndices().size();

@@ -401,6 +401,26 @@ LogicalResult OuterSumOp::verify() { return verifyProduct(*this, getResult(), ge
 // Differentiation
 //===------------------------------------------------------------------------------------------===//
 
+static bool changesAxis(ExchangeOp op) {
+  return op.getKind() == ExchangeKind::Extend || op.getKind() == ExchangeKind::Fold;
+}
+
+void ExchangeOp::tieAxes(TieFn tie) {
+  uint64_t added = getKind() == ExchangeKind::Stack;
+  for (uint64_t axis : llvm::seq(rankOf(getInput())))
+    if (!changesAxis(*this) || axis != getAxis())
+      tie({getInput(), axis}, {getResult(), axis + added});
+}
+
+LogicalResult ExchangeOp::verify() {
+  uint64_t rank = rankOf(getInput()), added = getKind() == ExchangeKind::Stack;
+  if (rankOf(getResult()) != rank + added || !sameElements(getInput(), getResult()))
+    return emitOpError() << "(C1) must give " << rank + added << " axes of the input's elements";
+  if (changesAxis(*this) && getAxis() >= rank)
+    return emitOpError() << "(C1) axis " << getAxis() << " is not an axis of the input";
+  return verifyTies(*this);
+}
+
 void StopGradientOp::tieAxes(TieFn tie) { tieAllBut(kMaxRank, getInput(), getResult(), tie); }
 
 LogicalResult StopGradientOp::verify() {

@@ -61,11 +61,13 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank) {
 }
 
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total) {
-  RankedTensorType type = mean.getResult().getType();
-  IntegerType indexType = mean.getGraph().getType().getIndexType();
   Value counts = buildDegreesLike(b, mean.getEnd(), mean.getGraph(), mean.getAxis(), total);
+  return buildDivisionByCounts(b, mean.getResult().getType(), total, counts);
+}
+
+Value buildDivisionByCounts(Builder &b, Type type, Value total, Value counts) {
   return buildMap(b, type, {total, counts}, [&](ValueRange element) -> Value {
-    Value one = arith::ConstantIntOp::create(b, indexType, 1);
+    Value one = arith::ConstantIntOp::create(b, element[1].getType(), 1);
     Value count = arith::MaxSIOp::create(b, element[1], one);
     Value divisor = arith::SIToFPOp::create(b, element[0].getType(), count);
     return arith::DivFOp::create(b, element[0], divisor);

@@ -34,6 +34,10 @@ Value buildAlongAxis(Builder &b, Value vector, int64_t axis, int64_t rank);
 /// `total`, a tensor shaped as the result of `mean`, divided by the number of edges of each node.
 Value buildDivisionByDegree(Builder &b, ReduceOp mean, Value total);
 
+/// `total` divided by `counts`, which are integers that broadcast to it. A count of 0 is taken
+/// as 1.
+Value buildDivisionByCounts(Builder &b, Type type, Value total, Value counts);
+
 /// The result of `mean`, as a sum and a division.
 Value buildMeanFromSum(Builder &b, ReduceOp mean);
 

@@ -13,7 +13,9 @@ Linearity::Linearity(Block &body, ValueRange variables) {
     // What an accumulation gives belongs to the node, and no longer to a message.
     bool depends = llvm::any_of(op.getOperands(), [&](Value v) { return dependsOnVariables(v); });
     if (depends && !isa<AccumulateOp>(op))
-      kinds.try_emplace(op.getResult(0), staysLinear(op) ? Kind::Linear : Kind::Other);
+      kinds.try_emplace(op.getResult(0), staysLinear(op)   ? Kind::Linear
+                                         : staysAffine(op) ? Kind::Affine
+                                                           : Kind::Other);
   }
 }
 
@@ -35,6 +37,17 @@ bool Linearity::staysLinear(Operation &op) const {
            llvm::all_of(op.getOperands().drop_front(), isTerm);
   auto across = dyn_cast<AcrossOp>(op);
   return across && across.getReducer() == Reducer::Sum && isLinear(across.getValue());
+}
+
+bool Linearity::staysAffine(Operation &op) const {
+  auto varies = [&](unsigned operand) { return dependsOnVariables(op.getOperand(operand)); };
+  bool keepsSlopes =
+      isa<arith::MulFOp>(op)   ? !varies(0) || !varies(1)
+      : isa<arith::DivFOp>(op) ? !varies(1)
+      : isa<arith::SelectOp>(op)
+          ? !varies(0)
+          : isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::ExtFOp, arith::TruncFOp>(op);
+  return keepsSlopes && llvm::all_of(op.getOperands(), [&](Value each) { return isAffine(each); });
 }
 
 static SmallVector<Value> elementsOf(MapOp op, function_ref<bool(Value)> isVariable) {

@@ -15,10 +15,15 @@ public:
 
   bool dependsOnVariables(Value value) const { return kinds.contains(value); }
   bool isLinear(Value value) const { return kinds.lookup(value) == Kind::Linear; }
+  /// Whether its derivatives by the variables do not depend on them.
+  bool isAffine(Value value) const {
+    return !dependsOnVariables(value) || kinds.lookup(value) != Kind::Other;
+  }
 
 private:
-  enum class Kind : uint8_t { Other, Linear };
+  enum class Kind : uint8_t { Other, Affine, Linear };
   bool staysLinear(Operation &op) const;
+  bool staysAffine(Operation &op) const;
 
   DenseMap<Value, Kind> kinds;
 };

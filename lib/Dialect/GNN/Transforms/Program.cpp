@@ -30,7 +30,7 @@ static LogicalResult verifyArgument(func::FuncOp function, BlockArgument argumen
   return success();
 }
 
-LogicalResult verifyProgram(func::FuncOp function) {
+LogicalResult verifyProgram(func::FuncOp function, bool mayExchange) {
   if (!function.getBody().hasOneBlock())
     return function.emitError("a program must have a body of one block");
   for (BlockArgument argument : function.getArguments())
@@ -44,6 +44,9 @@ LogicalResult verifyProgram(func::FuncOp function) {
     for (Operation &op : *block) {
       if (!isa<TiedAxesOpInterface, AggregateOp, BlockOp, func::ReturnOp, YieldOp>(op))
         return op.emitOpError("cannot be compiled; a program holds only gnn ops");
+      if (isa<ExchangeOp>(op) && !(mayExchange && block == &function.front()))
+        return op.emitOpError(
+            "cannot be compiled; --gnn-cut-at-exchanges takes those outside scans");
       if (!isa<ScanOp>(op) && llvm::any_of(op.getOperandTypes(), isSnapshots))
         return op.emitOpError("cannot take a sequence of snapshots; use it in a gnn.scan");
       auto isLong = [](Region &body) {

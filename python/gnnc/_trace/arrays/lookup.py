@@ -40,7 +40,7 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
     table.dims[axis].require_even("an index")
     if Tracer.current().is_in_pair:
         return pairs.read(table, ids, axis)
-    if Tracer.current().changes_with_step(ids.node):
+    if ids.node.changes_with_step:
         return _search(table, ids, axis)
     if ids.ndim == 0:
         return take(table, ids[None], axis)[_at(axis, 0)]
@@ -53,7 +53,8 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
     key = ids.node, rows.root
     if key not in tracer.lookups:
         name = f"lookup{len(tracer.lookups)}"
-        recipe = Lookup(tracer.outside_steps(ids.node), rows, in_traced_function())
+        tracer.place_before_scans(ids.node)
+        recipe = Lookup(ids.node, rows, in_traced_function())
         tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
     return gather(tracer.lookups[key], table, axis)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..._base.dtypes import DType
 from ..record.dims import Dim
 from ..record.operations import Node
+from ..record.program import MLIR_TYPES
 from ..record.tracer import Tracer
 from . import elementwise, pairs, reductions
 from .value import Traced
@@ -26,6 +27,16 @@ class Plan(NamedTuple):
     lanes: int | None = None
     team: str = "auto"
     id_dtype: DType = "int64"
+
+
+def _reading(name: str, parameters: str, slot: int, value: Node) -> str:
+    """The template of a body that yields one of the inputs."""
+    kind = MLIR_TYPES[value.dtype]
+    return (
+        f"{name} {{{{\n  ^bb0({parameters}):\n"
+        f"    %value = gnn.read %t{slot}[] : {{t{slot}}} -> {kind}\n"
+        f"    gnn.yield %value : {kind}\n  }}}}"
+    )
 
 
 def search(
@@ -53,17 +64,17 @@ def search(
         if entries.ndim == 2:
             entries.dims[0].join(queries, "the search")
 
-    inputs: list[Node] = []
     functions: dict[str, tuple[Pair | None, str, DType]] = {
         "distance": (distance, "a metric", "float32"),
         "guide": (guide, "a metric", "float32"),
         "filter": (allows, "a filter", "bool"),
     }
-    bodies = {
-        name: pairs.write_body(function, role, dtype, queries, rows, inputs)
+    traced = {
+        name: pairs.trace(function, role, dtype, queries, rows)
         for name, (function, role, dtype) in functions.items()
         if function
     }
+    inputs = list(traced.values())
 
     operands, groups = list(inputs), []
     for name, arrays in (("walk", [neighbours, entries]), ("ranges", [ranges]), ("ids", [ids])):
@@ -84,8 +95,8 @@ def search(
             "{{" + ", ".join([*attributes, f'team = "{plan.team}"']) + "}}",
             f": ({types}) -> ({{r}})",
             *(
-                f"{name} {{{{\n  ^bb0({parameters}):\n{body}\n  }}}}"
-                for name, body in bodies.items()
+                _reading(name, parameters, at, node)
+                for at, (name, node) in enumerate(traced.items())
             ),
         ]
     )

@@ -21,8 +21,11 @@ class Node:
     is_lookup: bool = False
     is_number: bool = False
     """Whether it was computed from Python's numbers alone."""
+    is_by_value: bool = False
+    """Whether it is an argument that the caller passes as a number."""
     scope: object = None
     """The step of a scan in which it is defined, if any."""
+    changes_with_step: bool = False
 
     @property
     def is_snapshots(self) -> bool:

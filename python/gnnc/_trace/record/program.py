@@ -1,14 +1,14 @@
 """A finished trace, or one derived from it, and its text in the gnn dialect."""
 
+import functools
 import itertools
 import textwrap
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._base.dtypes import FLOATS, DType
-from .checkpoints import with_bounds
 from .dims import Dim
-from .operations import Loop, Node, Operation, needed_for, sources_of, walk
+from .operations import Loop, Node, Operation, sources_of
 
 MLIR_TYPES: dict[DType, str] = {
     "float16": "f16",
@@ -21,6 +21,8 @@ MLIR_TYPES: dict[DType, str] = {
     "int8": "si8",
     "uint8": "ui8",
 }
+
+BY_VALUE = "gnn.by_value"
 
 
 def quote(text: str) -> str:
@@ -78,6 +80,11 @@ class Program:
     size_names: Mapping[Dim, str]
     first_order_only: Mapping[Node, str] = field(default_factory=dict)
     """The arguments by which a second derivative would be wrong, each with the error for that."""
+    attributes: Sequence[str] = ()
+    printed: str = ""
+    """Lines from the compiler, which come before `operations`."""
+    has_numbers_in_memory: bool = False
+    """Whether it reads them as arrays without axes, rather than take them by value."""
 
     def size_of(self, dim: Dim) -> str | int:
         """A dynamic axis's name, or a static one's size."""
@@ -90,28 +97,13 @@ class Program:
         """The values through which a gradient can reach these arguments."""
         return _varying_with((self.arguments[at][0] for at in arguments), self.operations)
 
-    def stage(self, result: Node, argument_count: int) -> "Program":
-        """The part that computes `result` from the first arguments."""
-        return replace(
-            self,
-            name=f"{self.name}_indices",
-            arguments=self.arguments[:argument_count],
-            operations=needed_for([result], self.operations),
-            results=[result],
-        )
-
-    def with_numbers_in_memory(self) -> "Program":
-        """It reads them as arrays without axes, rather than take them by value."""
-        marked = [(node, marks.removesuffix(", gnn.by_value")) for node, marks in self.arguments]
-        return replace(self, arguments=marked)
-
     def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
         """Takes a cotangent for each of these results as well, and returns the gradients of these
         arguments."""
         arguments, count = list(self.arguments), len(self.operations)
         of = [self.results[index] for index in outputs]
         for index, node in zip(outputs, of, strict=True):
-            seed = Node(f"%arg{len(arguments)}", node.dims, node.dtype)
+            seed = Node(f"%seed{len(arguments)}", node.dims, node.dtype)
             arguments.append((seed, f'gnn.name = "seed{len(arguments)}_of_result{index}"'))
         seeds = [node for node, _ in arguments[len(self.arguments) :]]
         wrt = [arguments[position][0] for position in variables]
@@ -125,43 +117,63 @@ class Program:
             results=results,
         )
 
-    @property
-    def has_float32_product(self) -> bool:
-        return any(
-            op.kind in ("gnn.linear", "gnn.outer_sum") and op.results[0].dtype == "float32"
-            for op in walk(self.operations)
+    def text(
+        self,
+        differentiable: Container[int] = (),
+        unused: Container[int] = (),
+        tf32: bool = False,
+        staged: Sequence[tuple[Node, str]] = (),
+    ) -> str:
+        """Results numbered in `unused` get no cotangent. `staged` are further results, each with
+        its attribute."""
+        parameters = ", ".join(
+            f"{node.name}: {self._type(node)} {{{marks}"
+            + f", {BY_VALUE}" * (node.is_by_value and not self.has_numbers_in_memory)
+            + ", gnn.differentiable" * (at in differentiable)
+            + "}"
+            for at, (node, marks) in enumerate(self.arguments)
+        )
+        results = [(n, "gnn.no_cotangent" * (at in unused)) for at, n in enumerate(self.results)]
+        results += staged
+        marked = ", ".join(self._type(n) + f" {{{mark}}}" * bool(mark) for n, mark in results)
+        listed = ", ".join([*self.attributes, *["gnn.tf32"] * tf32])
+        attributes = f" attributes {{{listed}}}" * bool(listed)
+        names = ", ".join(node.name for node, _ in results)
+        types = ", ".join(self._type(node) for node, _ in results)
+        return (
+            f"func.func @{quote(self.name)}({parameters}) -> ({marked}){attributes} {{\n"
+            f"{self._body}  return {names} : {types}\n}}\n"
         )
 
-    def text(
-        self, differentiable: Container[int] = (), unused: Container[int] = (), tf32: bool = False
-    ) -> str:
-        """Results numbered in `unused` get no cotangent."""
-        parameters = ", ".join(
-            f"{n.name}: {self._type(n)} {{{attrs}{', gnn.differentiable' * (i in differentiable)}}}"
-            for i, (n, attrs) in enumerate(self.arguments)
-        )
-        marked = ", ".join(
-            self._type(node) + " {gnn.no_cotangent}" * (index in unused)
-            for index, node in enumerate(self.results)
-        )
-        attributes = " attributes {gnn.tf32}" * tf32
-        operations, results = with_bounds(self.operations, self.results, itertools.count())
-        names = ", ".join(node.name for node in results)
-        return "\n".join(
-            [
-                f"func.func @{quote(self.name)}({parameters}) -> ({marked}){attributes} {{",
-                *(self._line(op, {}, 0) for op in operations),
-                f"  return {names} : {', '.join(map(self._type, self.results))}",
-                "}\n",
-            ]
-        )
+    @functools.cached_property
+    def _body(self) -> str:
+        return self.printed + "".join(f"{line}\n" for line in self._lines(self.operations, {}, 0))
+
+    def _lines(
+        self,
+        operations: Sequence[Operation],
+        renamed: Mapping[Node, str],
+        depth: int,
+        around: tuple[int, ...] = (),
+    ) -> Iterator[str]:
+        """`around` are the checkpointed blocks that hold them all."""
+        entered: list[int] = []
+        for op in operations:
+            blocks = list(op.blocks[len(around) :])
+            while entered != blocks[: len(entered)]:
+                entered.pop()
+                yield "  gnn.leave_checkpoint"
+            yield from ["  gnn.enter_checkpoint"] * (len(blocks) - len(entered))
+            entered = blocks
+            yield self._line(op, renamed, depth)
+        yield from ["  gnn.leave_checkpoint"] * len(entered)
 
     def _line(self, op: Operation, renamed: Mapping[Node, str], depth: int) -> str:
         """`renamed` has the names that values from outside have in the enclosing scan."""
         names = [renamed.get(node, node.name) for node in op.operands]
         types = [self._type(node) for node in op.operands]
         template = self._scan_template(op.loop) if op.loop else op.template
-        region = self._scan_region(op.loop, depth + 1) if op.loop else op.region
+        region = self._scan_region(op.loop, depth + 1, op.blocks) if op.loop else op.region
         text = template.format(
             *names,
             all=", ".join(names),
@@ -186,14 +198,14 @@ class Program:
             words.append(f"{group}({', '.join(next(slots) for _ in getattr(loop, group))})")
         return " ".join(words) + " : ({types}) -> ({r})"
 
-    def _scan_region(self, loop: Loop, depth: int) -> str:
+    def _scan_region(self, loop: Loop, depth: int, blocks: tuple[int, ...]) -> str:
         renamed = {node: f"%i{depth}_{number}" for number, node in enumerate(loop.invariants)}
         parameters = ", ".join(
             f"{renamed.get(n, n.name)}: {self._type(n)}" for n in loop.parameters
         )
         yielded = ", ".join(renamed.get(node, node.name) for node in loop.yielded)
         lines = [
-            *(self._line(op, renamed, depth) for op in loop.operations),
+            *self._lines(loop.operations, renamed, depth, blocks),
             f"  gnn.yield {yielded} : {', '.join(map(self._type, loop.yielded))}",
         ]
         body = textwrap.indent("\n".join(lines), "  ")

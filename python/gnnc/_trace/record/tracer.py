@@ -23,7 +23,7 @@ from ..._runtime.backend import Backend, backend_of
 from .checkpoints import open_blocks
 from .dims import Dim, hint_of
 from .operations import Loop, Node, Operation, needed_for, walk
-from .program import Program, quote
+from .program import BY_VALUE, Program, quote
 from .refusals import refuse_custom_backward, watching_custom_functions
 from .tape import Tape
 
@@ -90,6 +90,8 @@ class Scope:
     is_pair: bool = False
     bounds: dict[Node, Dim] = field(default_factory=dict)
     """For some indices, the fewest rows that an array must have to be looked up with them."""
+    fetched: set[Node] = field(default_factory=set)
+    """What a search's function has looked up."""
 
     @property
     def packings(self) -> dict[Dim, Dim]:
@@ -224,14 +226,16 @@ class Tracer:
         for axis, dim in enumerate(dims):
             dim.root.is_time |= (name, axis) in self._time_axes
         self._named.append((name, node))
-        self.arguments.append((node, ", ".join([f"gnn.name = {quote(name)}", *attributes])))
+        node.is_by_value = BY_VALUE in attributes
+        marks = [f"gnn.name = {quote(name)}", *(each for each in attributes if each != BY_VALUE)]
+        self.arguments.append((node, ", ".join(marks)))
         return node
 
     def number_argument(self, source: Any) -> Node:
         """`source` is as in `numbers`."""
         self.implied.append(Number(len(self.numbers)))
         self.numbers.append(source)
-        return self.argument(f"number{len(self.numbers) - 1}", (), "float64", "gnn.by_value")
+        return self.argument(f"number{len(self.numbers) - 1}", (), "float64", BY_VALUE)
 
     def operation(
         self,
@@ -279,6 +283,9 @@ class Tracer:
         for operand in operands:
             self.check_visible(operand)
         results = [self.local(dims, dtype) for dims, dtype in types]
+        changes = any(operand.changes_with_step for operand in operands)
+        for result in results:
+            result.changes_with_step = changes or any(dim.is_uneven for dim in result.dims)
         blocks = tuple(self._blocks.setdefault(call, len(self._blocks)) for call in open_blocks())
         location = in_traced_function()
         self.adopt(Operation(template, operands, results, region, location, loop, sizes, blocks))
@@ -298,6 +305,7 @@ class Tracer:
         """A new value of the innermost step, or else of the function."""
         node = self._node(f"%{self._numbered}", dims, dtype, "the result")
         node.scope = self.scopes[-1] if self.scopes else None
+        node.changes_with_step = bool(self.scopes)
         self._numbered += 1
         return node
 
@@ -341,26 +349,14 @@ class Tracer:
             numbers.append(scope.step_number)
         return numbers
 
-    def _inside_steps(self, node: Node) -> list[Operation]:
-        return needed_for([node], [op for scope in self.scopes for op in scope.operations])
-
-    def changes_with_step(self, node: Node) -> bool:
-        operations = self._inside_steps(node)
-        read = {node}.union(*(op.operands for op in operations))
-        if any(dim.is_uneven for n in read for dim in n.dims):
-            return True
-        return any(n.scope for n in read.difference(*(op.results for op in operations)))
-
-    def outside_steps(self, node: Node) -> Node:
-        """A value that does not change with the step, computed once more before any scan."""
-        copies: dict[Node, Node] = {}
-        for op in self._inside_steps(node):
+    def place_before_scans(self, node: Node) -> None:
+        """Has a value that does not change with the step computed before the scans around it."""
+        for op in needed_for([node], [op for scope in self.scopes for op in scope.operations]):
+            self._operations.append(op)
             for result in op.results:
-                copies[result] = self.local(result.dims, result.dtype)
-                copies[result].scope = None
-            operands, results = ([copies.get(n, n) for n in ns] for ns in (op.operands, op.results))
-            self._operations.append(op._replace(operands=operands, results=results))
-        return copies.get(node, node)
+                result.scope = None
+        for scope in self.scopes:
+            scope.operations = [op for op in scope.operations if op.results[0].scope]
 
     @staticmethod
     def _node(name: str, dims: Sequence[Dim], dtype: DType, what: str) -> Node:
@@ -478,6 +474,14 @@ class Tracer:
                     names.setdefault(root, f"{letter}{count}")
         arguments, operations = self.arguments, self._operations
         return Program(name, arguments, operations, results, names, self.first_order_only)
+
+    def staged_results(self) -> list[tuple[Node, str]]:
+        """The values that must be known before the program runs, each with its attribute."""
+        recipes = enumerate(self.implied, len(self.arguments) - len(self.implied))
+        return [
+            *((r.ids, f"gnn.indices_of = {at}") for at, r in recipes if isinstance(r, Lookup)),
+            *((check.faults, f"gnn.check = {quote(check.error)}") for check in self.checks),
+        ]
 
     def release(self) -> None:
         """A stand-in that the function has stored somewhere must not keep real arrays alive."""

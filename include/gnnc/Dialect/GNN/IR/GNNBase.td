@@ -40,6 +40,11 @@ def GNN_Reducer : GNN_Enum<"Reducer", "how messages combine",
     [I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Mean", 1, "mean">,
      I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">]>;
 
+def GNN_ExchangeKind : GNN_Enum<"ExchangeKind", "what the caller does with a tensor",
+    [I32EnumAttrCase<"Extend", 0, "extend">, I32EnumAttrCase<"Fold", 1, "fold">,
+     I32EnumAttrCase<"Sum", 2, "sum">, I32EnumAttrCase<"Stack", 3, "stack">,
+     I32EnumAttrCase<"Keep", 4, "keep">]>;
+
 def GNN_Place : GNN_Enum<"Place", "what the walked axis counts for one tensor",
     [I32EnumAttrCase<"Src", 0, "src">, I32EnumAttrCase<"Dst", 1, "dst">,
      I32EnumAttrCase<"Edge", 2, "edge">, I32EnumAttrCase<"Row", 3, "row">,

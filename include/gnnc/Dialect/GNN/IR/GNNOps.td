@@ -416,6 +416,51 @@ def GNN_CheckpointOp : GNN_UnfusedOp<"checkpoint"> {
   let hasCanonicalizeMethod = 1;
 }
 
+def GNN_EnterCheckpointOp : Op<GNN_Dialect, "enter_checkpoint"> {
+  let summary = "Begin a block that a gradient computes again";
+  let description = [{
+    The block is the ops from here to the matching `gnn.leave_checkpoint` in the same body. Blocks may
+    nest. `--gnn-bound-checkpoints` finds their inputs and results.
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def GNN_LeaveCheckpointOp : Op<GNN_Dialect, "leave_checkpoint"> {
+  let summary = "End the innermost block that `gnn.enter_checkpoint` began";
+  let assemblyFormat = "attr-dict";
+}
+
+//===------------------------------------------------------------------------------------------===//
+// Programs in stages
+//===------------------------------------------------------------------------------------------===//
+
+def GNN_ExchangeOp : GNN_UnfusedOp<"exchange"> {
+  let summary = "Hand a tensor to the caller, who gives the result back";
+  let description = [{
+    ```mlir
+    %wide = gnn.exchange extend %x axis 0 part 0 : tensor<?xf32, ["n"]> -> tensor<?xf32, ["w0"]>
+    ```
+    No kernel does this, so `--gnn-cut-at-exchanges` must cut the program here. `part` is the position
+    of a partition among the program's arguments.
+
+    | Kind | The result is |
+    |---|---|
+    | `extend` | the rows of a rank's own nodes, and then those of its boundary |
+    | `fold` | the transpose of that: each own node's row, plus those that other ranks have for it |
+    | `sum` | the sum of all ranks' inputs |
+    | `stack` | all ranks' inputs, along a new first axis |
+    | `keep` | the input, as a value that the caller's own derivatives pass through |
+
+    (C1) The element type is kept, and so are the axes, but for the `axis` of `extend` and `fold` and the
+    new one of `stack`.
+  }];
+  let arguments = (ins GNN_ExchangeKind:$kind, GNN_Tensor:$input, GNN_Axis:$axis, GNN_Axis:$part);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = [{
+    $kind $input (`axis` $axis^)? (`part` $part^)? attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
 //===------------------------------------------------------------------------------------------===//
 // Scalar ops that arith and math lack
 //===------------------------------------------------------------------------------------------===//
@@ -463,6 +508,7 @@ def GNN_ExternOp : GNN_Op<"extern"> {
     ```
     The function must be pure. It is linked into each kernel that calls it, and inlined there, so
     only a GPU runs it. In a search, an operand may be one of the inputs, and is passed as a pointer.
+    Outside a search's body it may take `gnn.query`, `gnn.row` and whole tensors, and give a tensor without axes.
 
     `partials` names the function's derivative by each operand, in the same source, or is "" for one
     that it lacks. Such a derivative is `missing`, which is an error if a kernel needs it.
@@ -471,7 +517,7 @@ def GNN_ExternOp : GNN_Op<"extern"> {
   }];
   let arguments = (ins StrAttr:$callee, Variadic<AnyTypeOf<[GNN_Float, I1, I32, I64, GNN_Tensor]>>:$inputs,
                        StrAttr:$source, OptionalAttr<StrArrayAttr>:$partials, UnitAttr:$missing);
-  let results = (outs AnyTypeOf<[GNN_Float, I1, I32, I64]>:$result);
+  let results = (outs AnyTypeOf<[GNN_Float, I1, I32, I64, GNN_Tensor]>:$result);
   let assemblyFormat = [{
     $callee `(` $inputs `)` `from` $source (`partials` $partials^)? attr-dict
     `:` functional-type($inputs, $result)

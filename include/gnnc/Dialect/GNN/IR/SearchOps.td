@@ -30,6 +30,9 @@ def GNN_SearchOp : Op<GNN_Dialect, "search", [
     NaN, or if `filter` yields false. Places that are left over hold infinity and -1. With `ids`,
     a row is reported as its entry there. No gradient passes through a search.
 
+    An input may instead be computed, by ordinary ops, from `gnn.query` and `gnn.row`. It then has one
+    element, which differs from pair to pair, and `--gnn-outline-pairs` moves those ops into the bodies.
+
     Without `walk` the search is exact. `ranges` limits it, for each query, to the rows from a
     first number to before a second.
 
@@ -83,6 +86,35 @@ def GNN_SearchOp : Op<GNN_Dialect, "search", [
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
+}
+
+class GNN_PairOp<string mnemonic> : Op<GNN_Dialect, mnemonic, [Pure]> {
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def GNN_QueryOp : GNN_PairOp<"query"> {
+  let summary = "The number of the query, in the search whose input is computed from this";
+}
+
+def GNN_RowOp : GNN_PairOp<"row"> {
+  let summary = "The number of the row, in the search whose input is computed from this";
+}
+
+def GNN_FetchOp : Op<GNN_Dialect, "fetch", [Pure]> {
+  let summary = "`table[ids]` along one axis, on the way to a search's input";
+  let description = [{
+    It becomes part of a `gnn.read`, and treats indices as that does.
+
+    (C1) `axis` is an axis of `table`, in whose place the result has the axes of `ids`. The element type is kept.
+  }];
+  let arguments = (ins GNN_Tensor:$table, RankedTensorOf<[I64]>:$ids,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$axis);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = [{
+    $table `,` $ids `axis` $axis attr-dict `:` type($table) `,` type($ids) `->` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def GNN_ReadOp : Op<GNN_Dialect, "read", [Pure, HasParent<"SearchOp">]> {

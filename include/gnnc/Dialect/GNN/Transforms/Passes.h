@@ -14,7 +14,7 @@ namespace mlir::gnn {
 #include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
 
 /// Checks that `function` is one block of gnn ops over supported tensors and graphs.
-LogicalResult verifyProgram(func::FuncOp function);
+LogicalResult verifyProgram(func::FuncOp function, bool mayExchange = false);
 
 /// The same, and that every dynamic axis has a name that an argument binds.
 LogicalResult verifyNamedProgram(func::FuncOp function);

@@ -7,6 +7,81 @@ class GNN_Pass<string name, string op = "::mlir::func::FuncOp"> : Pass<name, op>
   let dependentDialects = ["::mlir::gnn::GNNDialect"];
 }
 
+def OutlinePairsPass : GNN_Pass<"gnn-outline-pairs"> {
+  let summary = "Move what is computed from a query and a row into the bodies of its search";
+  let description = [{
+    Each tensor on the way from `gnn.query` and `gnn.row` to an input of `gnn.search` must be one
+    element or one vector, which becomes a scalar or a line. Fetches, slices and views become reads,
+    maps are inlined, and a `gnn.collapse` becomes `gnn.along`. What depends on neither stays outside,
+    as a further input.
+  }];
+  let dependentDialects = ["::mlir::gnn::GNNDialect", "::mlir::arith::ArithDialect"];
+}
+
+def BoundCheckpointsPass : GNN_Pass<"gnn-bound-checkpoints"> {
+  let summary = "Find the inputs and results of the blocks that `gnn.enter_checkpoint` begins";
+  let description = [{
+    Each float that a block reads from outside gets a `gnn.checkpoint_input`, and those that are read
+    after it go through one `gnn.checkpoint`.
+  }];
+  let options = [
+    Option<"onlyLabel", "only-label", "bool", "false",
+           "Only note on each op, as gnn.blocks, the blocks around it, so that the program can be cut first">
+  ];
+}
+
+def StageIndicesPass : GNN_Pass<"gnn-stage-indices", "::mlir::ModuleOp"> {
+  let summary = "Move the indices of lookups, and the checks of data, into functions that run first";
+  let description = [{
+    A result that is marked `gnn.indices_of = k` holds the indices of the lookup that is argument `k`,
+    and may depend only on the arguments before that. One that is marked `gnn.check = "message"` is one
+    index, which is 0 unless the call must fail. Each becomes a function, unless it is an argument, and
+    the artifact's entry then says how to call those. A program that returns nothing else is removed.
+  }];
+}
+
+def MarkActivityPass : GNN_Pass<"gnn-mark-activity"> {
+  let summary = "Note where gradients can flow, and which arguments they depend on";
+  let description = [{
+    An argument is marked `gnn.reaches_results` if a gradient can flow back to it. A result is marked
+    `gnn.varies` if one can flow from it to an argument that is `gnn.differentiable`. An argument is marked
+    `gnn.shapes_gradient` unless those gradients are known not to depend on it, as they do not on the input
+    of a linear op. A caller need keep no other for a derivative of any order.
+  }];
+}
+
+def PartitionPass : GNN_Pass<"gnn-partition"> {
+  let summary = "Turn a program for a whole graph into the one that each rank runs on its part";
+  let description = [{
+    A graph that is marked `gnn.far_end = "src"` or `"dst"` is divided among ranks, as are its nodes and edges.
+    `gnn.origin` is the position of the partition that it, or a lookup of its edges, is derived from.
+
+    A read from the far end of an edge comes after a `gnn.exchange`, and a sum onto the far end before
+    the transposed one. A sum, maximum or minimum over divided axes is completed by another. The numbers of
+    nodes and edges become arguments, marked `gnn.ids_of`, so that they are the whole graph's. The new sizes
+    are `"part0.wide"`, for the own and boundary nodes of argument 0, and `"part.ranks"`. Whatever
+    else would not give one process's result is an error.
+  }];
+  let dependentDialects = ["::mlir::gnn::GNNDialect", "::mlir::arith::ArithDialect"];
+}
+
+def ExposeResultsPass : GNN_Pass<"gnn-expose-results"> {
+  let summary = "Hand the caller each result that a gradient reaches from another result";
+  let description = [{
+    In a function that is marked `gnn.exposes_results`, such a result goes through a `gnn.exchange keep`.
+    So the caller's hooks on it see its whole gradient.
+  }];
+}
+
+def CutAtExchangesPass : GNN_Pass<"gnn-cut-at-exchanges", "::mlir::ModuleOp"> {
+  let summary = "Cut a program into the stages that run between its exchanges";
+  let description = [{
+    Each exchange goes in the earliest round that can have it, which makes the fewest stages. The program
+    is left with only their calls and the exchanges. A stage passes costly values on nodes to later
+    ones, which compute all else again, so that no cut stores a tensor on edges.
+  }];
+}
+
 def NameSizesPass : GNN_Pass<"gnn-name-sizes"> {
   let summary = "Infer which dynamic axes have the same size, and name them";
   let description = [{

@@ -3,7 +3,6 @@
 #include "Influence.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
-#include "gnnc/Dialect/GNN/IR/Search.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -79,26 +78,14 @@ void requestResiduals(func::FuncOp function) {
   llvm::for_each(opsOf<ScanOp>(function), stackResiduals);
 }
 
-OperandRange operandsBehind(OpResult result) {
-  OperandRange operands = result.getOwner()->getOperands();
-  return isa<CheckpointOp>(result.getOwner()) ? operands.slice(result.getResultNumber(), 1)
-                                              : operands;
-}
-
 std::optional<SmallVector<Value>> findCotangents(Builder &b, ValueRange outputs, ValueRange seeds,
                                                  ValueRange variables) {
-  DenseSet<Value> active(variables.begin(), variables.end());
+  SetVector<Value> active = findVarying(variables);
   auto isActive = [&](Value value) { return active.contains(value); };
   SmallVector<Operation *> ops;
-  for (Operation &op : llvm::make_range(b.getInsertionBlock()->begin(), b.getInsertionPoint())) {
-    if (isa<StopGradientOp, SearchOp>(op) || llvm::none_of(op.getResults(), isFloat) ||
-        llvm::none_of(op.getOperands(), isActive))
-      continue;
-    for (OpResult result : op.getResults())
-      if (isFloat(result) && llvm::any_of(operandsBehind(result), isActive))
-        active.insert(result);
-    ops.push_back(&op);
-  }
+  for (Operation &op : llvm::make_range(b.getInsertionBlock()->begin(), b.getInsertionPoint()))
+    if (llvm::any_of(op.getResults(), isActive) && llvm::any_of(op.getOperands(), isActive))
+      ops.push_back(&op);
 
   Cotangents cotangents(b);
   for (auto [output, seed] : llvm::zip_equal(outputs, seeds))

@@ -2,6 +2,7 @@
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_AUTODIFF_BACKPROPAGATION_H
 
 #include "../Builders.h"
+#include "Activity.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -33,9 +34,6 @@ LogicalResult scanPullback(Builder &b, ScanOp scan, ValueRange cotangents,
 LogicalResult checkpointPullback(Builder &b, CheckpointOp end, ValueRange cotangents,
                                  ValueRange variables, function_ref<bool(Value)> isActive,
                                  function_ref<void(Value input, Value share)> add);
-
-/// The operands that `result` is computed from. A checkpoint passes each on by itself.
-OperandRange operandsBehind(OpResult result);
 
 /// Gives every `max` and `min` its winners, and has every scan stack its carries and its costly
 /// values. Those that no gradient reads are dropped later.

@@ -3,6 +3,7 @@
 #include "EarlySums.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
+#include "gnnc/Dialect/GNN/Transforms/Marks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
@@ -15,12 +16,6 @@ namespace mlir::gnn {
 #include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
 
 namespace {
-
-SmallVector<BlockArgument> differentiableArguments(func::FuncOp function) {
-  return llvm::filter_to_vector(function.getArguments(), [&](BlockArgument argument) {
-    return function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr) != nullptr;
-  });
-}
 
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
@@ -63,6 +58,7 @@ private:
     b.setInsertionPointAfter(forward);
     backward = func::FuncOp::create(b, name, b.getFunctionType({}, {}));
     backward->setDiscardableAttrs(forward->getDiscardableAttrDictionary());
+    backward->removeAttr(kChecksAttr);
     b.setInsertionPointToStart(backward.addEntryBlock());
     recomputeForward();
     if (failed(sweepBackward(ignoreMarked)))

@@ -11,7 +11,7 @@ namespace mlir::gnn {
 class Influence {
 public:
   /// `active` has the values that vary with the sweep's variables.
-  Influence(Builder &b, ValueRange outputs, const DenseSet<Value> &active)
+  Influence(Builder &b, ValueRange outputs, const SetVector<Value> &active)
       : b(b), outputs(outputs), active(active) {}
 
   /// Records that the sweep has come to `op` with a cotangent.
@@ -34,7 +34,7 @@ private:
 
   Builder &b;
   ValueRange outputs;
-  const DenseSet<Value> &active;
+  const SetVector<Value> &active;
   DenseSet<Operation *> reached;
   DenseMap<Value, Value> known;
 };

@@ -24,62 +24,6 @@ void stackResiduals(ScanOp scan) {
   addStacks(scan, parts);
 }
 
-static bool passesGradients(Operation *op) { return !isa<StopGradientOp>(op); }
-
-/// The floats of the body that vary with an active operand, in some round.
-static SetVector<Value> findVarying(ScanOp scan, function_ref<bool(Value)> isActive) {
-  SetVector<Value> varying;
-  for (BlockArgument argument : scan.getBody()->getArguments())
-    if (isActive(scan.getOuter(argument)))
-      varying.insert(argument);
-  for (size_t next = 0; next < varying.size(); ++next) {
-    for (OpOperand &use : varying[next].getUses()) {
-      Operation *user = use.getOwner();
-      if (isa<YieldOp>(user) && use.getOperandNumber() < scan.getCarries().size())
-        varying.insert(scan.getCurrent()[use.getOperandNumber()]);
-      for (OpResult result : user->getResults())
-        if (passesGradients(user) && isFloat(result) &&
-            llvm::is_contained(operandsBehind(result), use.get()))
-          varying.insert(result);
-    }
-  }
-  return varying;
-}
-
-/// Those of them that a cotangent reaches. Zeros in place of the others could meet an infinite
-/// derivative, and give NaN. The search goes through inner scans, and lists their values too.
-static SetVector<Value> findReached(ScanOp scan, ValueRange cotangents,
-                                    const SetVector<Value> &varying) {
-  SetVector<Value> reached;
-  auto reach = [&](Value value) {
-    bool isInner = value.getParentBlock() != scan.getBody();
-    if (isInner ? isFloat(value) : varying.contains(value))
-      reached.insert(value);
-  };
-  for (auto [yielded, cotangent] : llvm::zip_equal(scan.getYielded(), cotangents))
-    if (cotangent)
-      reach(yielded);
-  for (size_t next = 0; next < reached.size(); ++next) {
-    if (auto argument = dyn_cast<BlockArgument>(reached[next])) {
-      auto owner = cast<ScanOp>(argument.getOwner()->getParentOp());
-      if (owner.isCarry(argument))
-        reach(owner.getNext()[argument.getArgNumber()]);
-      if (owner != scan)
-        reach(owner.getOuter(argument));
-      continue;
-    }
-    auto result = cast<OpResult>(reached[next]);
-    unsigned index = result.getResultNumber();
-    // After no steps, a carry's result is its initial value.
-    if (auto inner = dyn_cast<ScanOp>(result.getOwner()))
-      reach(index < inner.getCarries().size() ? inner.getCurrent()[index]
-                                              : inner.getYielded()[index]);
-    else if (passesGradients(result.getOwner()))
-      llvm::for_each(operandsBehind(result), reach);
-  }
-  return reached;
-}
-
 /// Recomputes one round of `scan` at the end of `reversed`.
 static IRMapping replayRound(Builder &b, ScanOp scan, ScanOp reversed) {
   IRMapping copies;
@@ -102,7 +46,13 @@ LogicalResult scanPullback(Builder &b, ScanOp scan, ValueRange cotangents,
                            function_ref<bool(Value)> isActive,
                            function_ref<void(Value input, Value share)> add) {
   SetVector<Value> varying = findVarying(scan, isActive);
-  SetVector<Value> reached = findReached(scan, cotangents, varying);
+  // Zeros in place of the cotangents that never come could meet an infinite derivative: NaN.
+  SmallVector<Value> seeded;
+  for (auto [yielded, cotangent] : llvm::zip_equal(scan.getYielded(), cotangents))
+    if (cotangent)
+      seeded.push_back(yielded);
+  SetVector<Value> reached =
+      findReached(seeded, [&](Value value) { return varying.contains(value); }, scan);
 
   // The reversed scan carries the carries' cotangents and the invariants' sums, and stacks the
   // slices' cotangents. `sources` are the arguments that those belong to, in that order.
