@@ -2,6 +2,7 @@
 
 #include "Artifact.h"
 
+#include "call/Entry.h"
 #include "format/Packing.h"
 #include "gnnc/run.h"
 
@@ -10,47 +11,7 @@
 namespace gnnc::python {
 namespace {
 
-// These tuples are the classes of gnnc/_runtime/entry.py.
-using Extents = std::vector<int64_t>;
-using Value = std::tuple<std::string, int, int, int, Extents, bool, uint32_t, int64_t,
-                         std::vector<uint32_t>, std::string, std::string>;
-using Condition = std::tuple<int, int64_t, int64_t>;
-using Entry = std::tuple<std::string, std::vector<std::string>, Extents, std::vector<Value>,
-                         std::vector<Condition>, bool>;
-using Constant = std::tuple<int, Extents, py::bytes>;
-
-Entry fieldsOfEntry(const format::EntryT &entry) {
-  std::vector<Value> values;
-  values.reserve(entry.values.size());
-  for (const auto &v : entry.values)
-    values.emplace_back(v->name, static_cast<int>(v->origin), static_cast<int>(v->kind),
-                        static_cast<int>(v->element), v->shape, v->mapped, v->source, v->extent,
-                        v->constants, v->function, v->message);
-  std::vector<Condition> conditions;
-  conditions.reserve(entry.conditions.size());
-  for (const format::Condition &condition : entry.conditions)
-    conditions.emplace_back(static_cast<int>(condition.test()), condition.a(), condition.b());
-  return {entry.name, entry.sizes, entry.fixed, values, conditions, entry.tf32};
-}
-
-std::unique_ptr<format::EntryT> fromTuple(const Entry &fields) {
-  auto entry = std::make_unique<format::EntryT>();
-  std::vector<Value> values;
-  std::vector<Condition> conditions;
-  std::tie(entry->name, entry->sizes, entry->fixed, values, conditions, entry->tf32) = fields;
-  for (const Value &value : values) {
-    format::ValueT &v = *entry->values.emplace_back(std::make_unique<format::ValueT>());
-    int origin = 0, kind = 0, element = 0;
-    std::tie(v.name, origin, kind, element, v.shape, v.mapped, v.source, v.extent, v.constants,
-             v.function, v.message) = value;
-    v.origin = static_cast<format::Origin>(origin);
-    v.kind = static_cast<format::Kind>(kind);
-    v.element = static_cast<format::Element>(element);
-  }
-  for (auto [test, a, b] : conditions)
-    entry->conditions.emplace_back(static_cast<format::Test>(test), a, b);
-  return entry;
-}
+using Constant = std::tuple<int, std::vector<int64_t>, py::bytes>;
 
 format::ArtifactT unpack(std::string_view bytes) {
   format::ArtifactT artifact;
@@ -60,14 +21,14 @@ format::ArtifactT unpack(std::string_view bytes) {
 }
 
 /// Each part is an artifact for one target, and comes with the entry that replaces its own.
-py::bytes join(const std::vector<std::pair<py::bytes, Entry>> &parts,
+py::bytes join(const std::vector<std::pair<py::bytes, EntryFields>> &parts,
                const std::vector<Constant> &constants, const std::string &call) {
   format::ArtifactT whole;
   whole.python_call = call;
   for (const auto &[bytes, entry] : parts) {
     std::unique_ptr<format::VariantT> variant = std::move(unpack(bytes).variants.at(0));
     variant->entries.clear();
-    variant->entries.push_back(fromTuple(entry));
+    variant->entries.push_back(std::make_unique<format::EntryT>(entryOf(entry)));
     if (std::ranges::none_of(whole.variants,
                              [&](const auto &other) { return other->target == variant->target; }))
       whole.variants.push_back(std::move(variant));
@@ -97,7 +58,7 @@ public:
     format::ArtifactT code;
     code.variants = std::move(contents.variants);
     for (const auto &variant : code.variants) {
-      std::vector<Entry> &listed = entries.emplace_back();
+      std::vector<EntryFields> &listed = entries.emplace_back();
       for (const auto &entry : variant->entries)
         listed.push_back(fieldsOfEntry(*entry));
       variant->entries.clear();
@@ -138,12 +99,12 @@ public:
             py::bytes(reinterpret_cast<const char *>(stored.bytes.data()), stored.bytes.size())};
   }
 
-  const std::vector<Entry> &entriesOf(size_t target) const { return entries.at(target); }
+  const std::vector<EntryFields> &entriesOf(size_t target) const { return entries.at(target); }
   const std::string &pythonCall() const { return contents.python_call; }
 
 private:
   format::ArtifactT contents;
-  std::vector<std::vector<Entry>> entries;
+  std::vector<std::vector<EntryFields>> entries;
   std::string codeBytes;
   std::shared_ptr<gnnc_module_t> module;
   const gnnc_target_t *targets = nullptr;

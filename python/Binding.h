@@ -13,9 +13,13 @@ namespace py = pybind11;
 
 namespace gnnc::python {
 
-[[noreturn]] inline void raise(gnnc_status_t status, const std::string &message, int cause = 0) {
-  // Diagnostics quote the program or the file, which need not be valid UTF-8.
-  py::object text = py::bytes(message).attr("decode")("utf-8", "replace");
+/// Diagnostics quote the program or the file, which need not be valid UTF-8.
+inline py::object decoded(const std::string &message) {
+  return py::bytes(message).attr("decode")("utf-8", "replace");
+}
+
+inline void setError(gnnc_status_t status, const std::string &message, int cause) {
+  py::object text = decoded(message);
   if (status == GNNC_INVALID_ARGUMENT || status == GNNC_INVALID_ARTIFACT ||
       status == GNNC_INVALID_PROGRAM)
     py::set_error(PyExc_ValueError, text);
@@ -25,6 +29,10 @@ namespace gnnc::python {
     py::set_error(PyExc_OSError, py::make_tuple(cause, text));
   else
     py::set_error(status == GNNC_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError, text);
+}
+
+[[noreturn]] inline void raise(gnnc_status_t status, const std::string &message, int cause = 0) {
+  setError(status, message, cause);
   throw py::error_already_set();
 }
 
@@ -86,6 +94,18 @@ struct Tensors {
   }
   int size() const { return static_cast<int>(tensors.size()); }
 };
+
+/// From a tuple of its fields, with addresses as ints.
+inline gnnc_graph_t toGraph(const py::tuple &fields) {
+  return {static_cast<gnnc_dtype_t>(fields[0].cast<int>()),
+          fields[1].cast<int64_t>(),
+          fields[2].cast<int64_t>(),
+          fields[3].cast<int64_t>(),
+          toPointer(fields[4]),
+          toPointer(fields[5]),
+          toPointer(fields[6]),
+          toPointer(fields[7])};
+}
 
 /// From a tuple (device, stream, workspace address, workspace bytes, allow TF32).
 inline gnnc_context_t toContext(const py::tuple &fields) {

@@ -6,13 +6,15 @@ pybind11_add_module(_native MODULE NO_EXTRAS
   Dag.cpp
   Function.cpp
   Gil.cpp
-  Graphs.cpp
   Io.cpp
   Native.cpp
   call/Arrays.cpp
   call/Doubts.cpp
+  call/Entry.cpp
   call/Fingerprint.cpp
+  call/Graphs.cpp
   call/Guards.cpp
+  call/Host.cpp
   call/Plan.cpp
   call/Runner.cpp
 )

@@ -1,5 +1,6 @@
 #include "Function.h"
 
+#include "base/Error.h"
 #include "gnnc/compiler.h"
 
 namespace gnnc::python {
@@ -34,49 +35,27 @@ size_t Function::workspace(const std::vector<int64_t> &sizes) const {
   return bytes;
 }
 
-void Function::run(const int64_t *sizes, const gnnc_tensor_t *inputs,
-                   std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context) const {
-  check(withoutGil(
-      [&] { return gnnc_function_call(function, sizes, inputs, outputs.data(), &context); }));
-}
-
-std::optional<int> Function::call(const std::vector<int64_t> &sizes, const py::list &inputs,
-                                  const py::list &outputs, const py::tuple &where) const {
+void Function::call(const std::vector<int64_t> &sizes, const py::list &inputs,
+                    const py::list &outputs, const py::tuple &where) const {
   Tensors in(inputs), out(outputs);
-  expectCounts(sizes, in, out);
-  if (std::optional<int> port = findRefused(in))
-    return port;
-  run(sizes.data(), in.tensors.data(), out.tensors, toContext(where));
-  return std::nullopt;
-}
-
-std::optional<int> Function::interpret(const std::vector<int64_t> &sizes, const py::list &inputs,
-                                       const py::list &outputs) const {
-  Tensors in(inputs), out(outputs);
-  expectCounts(sizes, in, out);
-  if (std::optional<int> port = findRefused(in))
-    return port;
-  check(gnnc_function_check(function, sizes.data(), in.tensors.data(), out.tensors.data()));
-  Bytes diagnostics;
-  diagnostics.resultOf(withoutGil([&] {
-    return gnnc_interpret(artifact.data(), artifact.size(), signature().name, sizes.data(),
-                          in.tensors.data(), out.tensors.data(), &diagnostics);
-  }));
-  return std::nullopt;
-}
-
-std::optional<int> Function::findRefused(const Tensors &inputs) const {
-  for (int port = 0; port < inputs.size(); ++port)
-    if (!gnnc_function_accepts(function, port, &inputs.tensors[port]))
-      return port;
-  return std::nullopt;
-}
-
-void Function::expectCounts(const std::vector<int64_t> &sizes, const Tensors &in,
-                            const Tensors &out) const {
   expectCount(sizes.size(), signature().num_sizes);
   expectCount(in.size(), signature().num_inputs);
   expectCount(out.size(), signature().num_outputs);
+  gnnc_context_t context = toContext(where);
+  check(withoutGil([&] {
+    return gnnc_function_call(function, sizes.data(), in.tensors.data(), out.tensors.data(),
+                              &context);
+  }));
+}
+
+void Function::interpret(const int64_t *sizes, const gnnc_tensor_t *inputs,
+                         const gnnc_tensor_t *outputs) const {
+  if (gnnc_status_t status = gnnc_function_check(function, sizes, inputs, outputs))
+    throw runtime::Error(status, gnnc_last_error());
+  Bytes diagnostics;
+  if (gnnc_status_t status = gnnc_interpret(artifact.data(), artifact.size(), signature().name,
+                                            sizes, inputs, outputs, &diagnostics))
+    throw runtime::Error(status, {diagnostics.data, diagnostics.size});
 }
 
 void bindFunctions(py::module_ &m) {
@@ -100,8 +79,7 @@ void bindFunctions(py::module_ &m) {
       .def("module_address",
            [](const Function &self) { return reinterpret_cast<uintptr_t>(self.getModule()); })
       .def("workspace", &Function::workspace)
-      .def("call", &Function::call)
-      .def("interpret", &Function::interpret);
+      .def("call", &Function::call);
 }
 
 } // namespace gnnc::python

@@ -3,7 +3,6 @@
 #include "Io.h"
 
 #include "Function.h"
-#include "Graphs.h"
 #include "base/Draft.h"
 #include "gnnc/io.h"
 

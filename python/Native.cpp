@@ -3,9 +3,9 @@
 #include "Artifact.h"
 #include "Dag.h"
 #include "Function.h"
-#include "Graphs.h"
 #include "Io.h"
 #include "call/Plan.h"
+#include "exec/Invocation.h"
 #include "gnnc/compiler.h"
 
 #include <array>
@@ -71,15 +71,26 @@ void bindEnvironment(py::module_ &m) {
   m.def("set_num_threads", [](int threads) { check(gnnc_set_num_threads(threads)); });
 }
 
+/// The runtime's interpreter is called directly, and throws where the C API returns a status.
+void translate(std::exception_ptr thrown) { // NOLINT(performance-unnecessary-value-param)
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const gnnc::runtime::run::WrongType &error) {
+    py::set_error(PyExc_TypeError, decoded(error.what()));
+  } catch (const gnnc::runtime::Error &error) {
+    setError(error.status, error.what(), error.cause);
+  }
+}
+
 } // namespace
 
 PYBIND11_MODULE(_native, m) {
   NativeCall::stopOnSignals();
+  py::register_local_exception_translator(translate);
   bindArtifacts(m);
   bindCompiler(m);
   bindFunctions(m);
   bindPlans(m);
-  bindGraphs(m);
   bindFiles(m);
   bindLaunchDags(m);
   bindEnvironment(m);

@@ -53,15 +53,18 @@ add_library(gnnc_runtime_objects OBJECT
   driver/Driver.cpp
   driver/Release.cpp
   exec/Array.cpp
+  exec/Callee.cpp
   exec/Code.cpp
   exec/Constants.cpp
   exec/Entry.cpp
   exec/Function.cpp
   exec/Graph.cpp
+  exec/Host.cpp
   exec/Invocation.cpp
   exec/Module.cpp
   exec/Rules.cpp
   exec/Steps.cpp
+  exec/Topology.cpp
   exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp

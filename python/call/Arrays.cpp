@@ -159,9 +159,10 @@ bool readArray(py::handle value, ArrayView &view) {
          readNumPy(py::reinterpret_borrow<py::array>(value), view);
 }
 
-bool isLazilyNegated(py::handle tensor) {
+bool isLazilyNegated(py::handle array) {
   static const py::handle name = interned("is_neg");
-  return isTrue(invokeMethod(tensor, name));
+  return (hasType(array, torch.tensor) || hasType(array, torch.parameter)) &&
+         isTrue(invokeMethod(array, name));
 }
 
 bool requiresGradient(py::handle tensor) {
@@ -191,16 +192,6 @@ py::object allocate(Place place, gnnc_tensor_t &tensor) {
     throw std::runtime_error("torch made a tensor of another kind than gnnc asked for");
   tensor.data = view.tensor.data;
   return made;
-}
-
-py::object allocateWorkspace(Place place, gnnc_context_t &context) {
-  if (context.workspace_bytes == 0)
-    return {};
-  gnnc_tensor_t words{
-      nullptr, GNNC_INT64, 1, {static_cast<int64_t>((context.workspace_bytes + 7) / 8)}};
-  py::object workspace = allocate(place, words);
-  context.workspace = words.data;
-  return workspace;
 }
 
 bool isCurrentDevice(int device) {

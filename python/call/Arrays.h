@@ -24,16 +24,13 @@ struct ArrayView {
 /// change what its operations mean, so that of parameters is the only one accepted.
 bool readArray(py::handle value, ArrayView &view);
 
-/// Whether a tensor's memory holds the negatives of its values.
-bool isLazilyNegated(py::handle tensor);
+/// Whether an array of any library is a tensor whose memory holds the negatives of its values.
+bool isLazilyNegated(py::handle array);
 bool requiresGradient(py::handle tensor);
 
 /// A contiguous array with the dtype and shape of `tensor`, whose address and strides it sets. A
 /// GPU must be the current one.
 py::object allocate(Place place, gnnc_tensor_t &tensor);
-
-/// Sets the address in `context`, which is good while the result lives.
-py::object allocateWorkspace(Place place, gnnc_context_t &context);
 
 bool isCurrentDevice(int device);
 bool isCapturing(int device);

@@ -1,18 +1,12 @@
 #include "Doubts.h"
 
-#include "Arrays.h"
+#include "Host.h"
 
 #include <algorithm>
 
 namespace gnnc::python {
 
-/// An array, or the view of one that native code cannot read.
-static gnnc_tensor_t tensorOf(py::handle array) {
-  ArrayView view;
-  if (readArray(array, view))
-    return view.tensor;
-  return toTensor(array);
-}
+static gnnc_tensor_t tensorOf(py::handle array) { return borrow(array).tensor(); }
 
 /// A note begins with the address of its subject. A captured graph may post that at any later time,
 /// so one copy of each text is kept for good.
@@ -35,7 +29,10 @@ void Doubts::add(py::handle list) {
   }
 }
 
-void Doubts::enforce(std::span<const gnnc_tensor_t> results, const gnnc_context_t &context) const {
+void Doubts::enforce(std::span<const run::Array> arrays, int device, void *stream) const {
+  std::vector<gnnc_tensor_t> results(arrays.size());
+  std::ranges::transform(arrays, results.begin(), &run::Array::tensor);
+  gnnc_context_t context{device, stream};
   if (!doubts.empty())
     check(withoutGil([&] {
       return gnnc_doubts_enforce(doubts.data(), static_cast<int>(doubts.size()), results.data(),
@@ -49,7 +46,10 @@ void bindDoubts(py::module_ &m) {
         [](const py::list &listed, const py::list &results, int device, py::handle stream) {
           Doubts doubts;
           doubts.add(listed);
-          doubts.enforce(Tensors(results).tensors, {device, toPointer(stream)});
+          std::vector<run::Array> arrays;
+          for (py::handle result : results)
+            arrays.push_back(borrow(result));
+          doubts.enforce(arrays, device, toPointer(stream));
         });
   m.def("fault_is_posted", &gnnc_fault_is_posted);
   m.def("take_fault", []() -> py::object {

@@ -3,7 +3,7 @@
 #ifndef GNNC_PYTHON_CALL_DOUBTS_H
 #define GNNC_PYTHON_CALL_DOUBTS_H
 
-#include "Objects.h"
+#include "Host.h"
 
 namespace gnnc::python {
 
@@ -12,8 +12,7 @@ class Doubts {
 public:
   /// Adds those of a Python list.
   void add(py::handle list);
-  bool empty() const { return doubts.empty(); }
-  void enforce(std::span<const gnnc_tensor_t> results, const gnnc_context_t &context) const;
+  void enforce(std::span<const run::Array> results, int device, void *stream) const;
 
 private:
   std::vector<gnnc_doubt_t> doubts;

@@ -1,6 +1,7 @@
 #include "Fingerprint.h"
 
 #include "Arrays.h"
+#include "Graphs.h"
 
 namespace gnnc::python {
 
@@ -8,15 +9,10 @@ namespace gnnc::python {
 constexpr int kMaxDepth = 32;
 constexpr long long kLargestInt = 1LL << 53;
 
-static py::handle graphType, snapshotsType, jitMethodType;
+static py::handle jitMethodType;
 
-bool isGraph(py::handle value) {
-  return hasType(value, graphType) || hasType(value, snapshotsType);
-}
-
-bool Fingerprint::take(py::handle function, py::handle args, py::handle kwargs) {
-  static const py::handle layoutsName = interned("_layouts"), targetName = interned("_target"),
-                          functionName = interned("_function");
+bool Fingerprint::take(py::handle layouts, py::handle target, py::handle function, py::handle args,
+                       py::handle kwargs) {
   std::span positional = itemsOf(args);
   auto keywords = py::reinterpret_borrow<py::dict>(kwargs);
   py::tuple spelling(1 + keywords.size());
@@ -26,15 +22,15 @@ bool Fingerprint::take(py::handle function, py::handle args, py::handle kwargs) 
     byKeyword.push_back(shared(value));
     spelling[byKeyword.size()] = name;
   }
-  py::object layout = lookUp(attribute(function, layoutsName), spelling);
+  py::object layout = lookUp(layouts, spelling);
   if (!layout)
     return false;
 
   parts.reserve(32);
   values.reserve(16);
   parts.push_back(spelling);
-  parts.push_back(attribute(function, targetName));
-  roots.push_back(attribute(function, functionName));
+  parts.push_back(shared(target));
+  roots.push_back(shared(function));
   if (!appendTorchModes(parts))
     return false;
   for (py::handle entry : itemsOf(layout)) {
@@ -50,7 +46,6 @@ bool Fingerprint::take(py::handle function, py::handle args, py::handle kwargs) 
 
 // The first part that a value adds tells how many follow, so the key can be read in only one way.
 bool Fingerprint::add(py::handle value, bool isStatic, int depth) {
-  static const py::handle kindName = interned("_known_kind");
   PyObject *object = value.ptr();
   py::object type = shared(py::type::handle_of(value));
   bool isNumber = PyFloat_CheckExact(object) || PyLong_CheckExact(object);
@@ -60,8 +55,8 @@ bool Fingerprint::add(py::handle value, bool isStatic, int depth) {
     parts.push_back(py::int_(((view.place.device + 1) << 16) | (library << 12) |
                              (view.tensor.dtype << 4) | view.tensor.rank));
     values.push_back(shared(value));
-  } else if (isGraph(value)) {
-    parts.push_back(attribute(value, kindName));
+  } else if (isPlainGraph(value)) {
+    parts.push_back(kindOf(value));
     values.push_back(shared(value));
     return !isStatic;
   } else if (value.is_none() || PyUnicode_CheckExact(object) || PyBool_Check(object) ||
@@ -117,15 +112,12 @@ bool Fingerprint::addObject(py::handle value) {
 }
 
 void bindFingerprints(py::module_ &m) {
-  m.def("connect_types", [](py::type graph, py::type snapshots, py::type jitMethod) {
-    graphType = graph.release();
-    snapshotsType = snapshots.release();
-    jitMethodType = jitMethod.release();
-  });
+  m.def("connect_method_type", [](py::type jitMethod) { jitMethodType = jitMethod.release(); });
   m.def("fingerprint",
-        [](py::handle function, const py::tuple &args, const py::dict &kwargs) -> py::object {
+        [](const py::dict &layouts, py::handle target, py::handle function, const py::tuple &args,
+           const py::dict &kwargs) -> py::object {
           Fingerprint taken;
-          if (!taken.take(function, args, kwargs))
+          if (!taken.take(layouts, target, function, args, kwargs))
             return py::none();
           return py::make_tuple(taken.key(), taken.values, taken.roots);
         });

@@ -10,8 +10,11 @@ namespace gnnc::python {
 /// Two calls of a function with one key have the same `Arguments.key`, backend and target.
 class Fingerprint {
 public:
-  /// `function` is a `JitFunction`. False if this call has no fingerprint.
-  bool take(py::handle function, py::handle args, py::handle kwargs);
+  /// False if this call has no fingerprint. `layouts` has, for the number of positional arguments
+  /// and the keywords, each argument's position and whether it is static, in the signature's order.
+  /// `target` is whatever else the key must hold, and `function` is the first of the roots.
+  bool take(py::handle layouts, py::handle target, py::handle function, py::handle args,
+            py::handle kwargs);
 
   py::tuple key() const { return toTuple(parts); }
 
@@ -27,8 +30,6 @@ private:
 
   std::vector<py::object> parts;
 };
-
-bool isGraph(py::handle value);
 
 void bindFingerprints(py::module_ &m);
 

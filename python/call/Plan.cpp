@@ -1,24 +1,23 @@
 #include "Plan.h"
 
 #include "Doubts.h"
+#include "Entry.h"
 #include "Fingerprint.h"
+#include "Graphs.h"
 #include "Guards.h"
 #include "Runner.h"
+
+#include <map>
 
 namespace gnnc::python {
 namespace {
 
-constexpr int64_t kUnbound = -1;
-
-/// An argument of the program that the caller does not pass.
-struct Implied {
-  enum class Kind { Late, Captured, Constant, Derived } kind;
-  int64_t source; // the number of a captured value, or the position of the graph to derive from
-  py::handle key, value;
+/// Where one of the program's arguments comes from, unless the entry makes it.
+struct Source {
+  enum class Kind { Made, Given, Captured, Constant } kind;
+  size_t number;
+  py::handle constant;
 };
-
-/// A fixed size, or -1 - i for size number i.
-using Pattern = std::vector<int64_t>;
 
 /// As `gnnc._base.pytrees.unflatten`.
 template <typename NextLeaf>
@@ -44,145 +43,111 @@ py::object unflatten(py::handle structure, NextLeaf &nextLeaf) {
                               : owned(PyObject_CallObject(kind.ptr(), tuple.ptr()));
 }
 
+py::list noneList(size_t count) {
+  py::list list(count);
+  for (size_t index = 0; index < count; ++index)
+    PyList_SET_ITEM(list.ptr(), index, py::none().release().ptr());
+  return list;
+}
+
 class Plan {
 public:
   explicit Plan(py::tuple given);
 
   /// The call's result; or null, with nothing drawn or run, if the call does not fit.
-  py::object call(py::handle specialization, const Fingerprint &given) const;
+  py::object call(py::handle owner, const Fingerprint &given);
 
   const py::tuple description;
 
 private:
-  py::object make(const Implied &recipe, const py::list &arguments,
-                  std::span<const py::object> captured) const;
-  bool bind(const Fingerprint &given, py::list &arguments, py::dict &namedSizes) const;
-  py::object run(py::handle specialization, const py::list &arguments, const py::dict &sizes) const;
+  bool gather(const Fingerprint &given, const py::list &arguments) const;
+  py::object variantFor(py::handle owner, const py::list &arguments) const;
+  std::span<const int64_t> placesOfSizes(const Runner &runner);
+  py::object structured(py::handle outputs) const;
 
-  int device;
+  Host *host;
+  const Entry *entry;
+  const Function *function;
   const Guards *guards;
-  std::vector<Implied> implied;
-  std::vector<Pattern> patterns;
-  std::vector<int64_t> required, learnable;
-  py::handle sizeNames, satisfies, complete, allowsTf32, variants, choose, structure, isNone;
+  std::vector<Source> sources;
+  std::vector<size_t> learnable, looped;
+  py::handle replay, satisfies, complete, allowsTf32, variants, choose, finish, structure, isNone;
+  /// For each runner among `variants`.
+  std::map<const Runner *, std::vector<int64_t>> sizePlaces;
 };
 
 Plan::Plan(py::tuple given) : description(std::move(given)) {
   // Each field is borrowed from the tuple.
   auto field = [&](const char *name) { return py::handle(description.attr(name).ptr()); };
-  device = field("device").cast<int>();
+  host = field("host").cast<Host *>();
+  entry = field("entry").cast<const Entry *>();
+  function = field("function").cast<const Function *>();
   guards = field("guards").cast<const Guards *>();
-  for (py::handle recipe : itemsOf(field("implied"))) {
-    auto [kind, source, key, value] = fieldsOf<4>(recipe);
-    implied.push_back({static_cast<Implied::Kind>(toInteger(kind)), toInteger(source), key, value});
+  for (py::handle source : itemsOf(field("sources"))) {
+    auto [kind, number, constant] = fieldsOf<3>(source);
+    sources.push_back(
+        {static_cast<Source::Kind>(toInteger(kind)), number.cast<size_t>(), constant});
   }
-  patterns = field("patterns").cast<std::vector<Pattern>>();
-  required = field("required").cast<std::vector<int64_t>>();
-  learnable = field("learnable").cast<std::vector<int64_t>>();
-  sizeNames = field("size_names");
+  learnable = field("learnable").cast<std::vector<size_t>>();
+  looped = field("looped").cast<std::vector<size_t>>();
+  replay = field("replay");
   satisfies = field("satisfies");
   complete = field("complete");
   allowsTf32 = field("allows_tf32");
   variants = field("variants");
   choose = field("choose");
+  finish = field("finish");
   structure = field("structure");
   isNone = field("is_none");
 }
 
-py::object Plan::make(const Implied &recipe, const py::list &arguments,
-                      std::span<const py::object> captured) const {
-  static const py::handle name = interned("_derived_by");
-  switch (recipe.kind) {
-  case Implied::Kind::Late:
-    break;
-  case Implied::Kind::Captured:
-    return captured[recipe.source];
-  case Implied::Kind::Constant:
-    return shared(recipe.value);
-  case Implied::Kind::Derived: {
-    py::object graph = arguments[recipe.source];
-    py::object key = tupleOf(recipe.key, currentStream(device));
-    py::object kept = keptByGraph(graph, key);
-    return kept ? kept : invokeMethod(graph, name, recipe.value, key);
-  }
-  }
-  return py::none();
-}
-
-/// Reads a graph's counts as its shape. One that was made under capture cannot keep what it
-/// derives.
-bool readShape(py::handle value, ArrayView &view) {
-  static const py::handle transientName = interned("_is_transient"),
-                          countsName = interned("_known_counts");
-  view.tensor.rank = 0;
-  if (!isGraph(value))
-    return PyFloat_Check(value.ptr()) || value.is_none() || readArray(value, view);
-  if (isTrue(attribute(value, transientName)))
-    return false;
-  py::object counts = attribute(value, countsName);
-  for (py::handle count : itemsOf(counts))
-    view.tensor.shape[view.tensor.rank++] = toInteger(count);
-  return true;
-}
-
-bool Plan::bind(const Fingerprint &given, py::list &arguments, py::dict &namedSizes) const {
+/// Fills a new list, with None for what the entry makes.
+bool Plan::gather(const Fingerprint &given, const py::list &arguments) const {
   std::vector<py::object> captured;
-  if (given.values.size() + implied.size() != patterns.size() ||
-      !guards->read(given.roots, captured))
+  if (guards && !guards->read(given.roots, captured))
     return false;
-  std::vector<int64_t> sizes = required;
-  for (size_t position = 0; position < patterns.size(); ++position) {
-    py::object value = position < given.values.size()
-                           ? given.values[position]
-                           : make(implied[position - given.values.size()], arguments, captured);
-    const Pattern &pattern = patterns[position];
-    ArrayView view;
-    if (!readShape(value, view) || view.tensor.rank != std::ssize(pattern))
-      return false;
-    for (int axis = 0; axis < view.tensor.rank; ++axis) {
-      int64_t wanted = pattern[axis], size = view.tensor.shape[axis];
-      if (wanted < 0) {
-        int64_t &known = sizes.at(-1 - wanted);
-        wanted = known = known == kUnbound ? size : known;
-      }
-      if (size != wanted)
-        return false;
-    }
-    arguments.append(value);
+  for (size_t at = 0; at < sources.size(); ++at) {
+    auto [kind, number, value] = sources[at];
+    if (kind == Source::Kind::Given)
+      value = given.values.at(number);
+    else if (kind == Source::Kind::Captured)
+      value = captured.at(number);
+    PyList_SetItem(arguments.ptr(), at, value.inc_ref().ptr());
   }
-  for (size_t index = 0; index < sizes.size(); ++index)
-    if (sizes[index] != kUnbound)
-      namedSizes[itemsOf(sizeNames)[index]] = sizes[index];
   return true;
 }
 
-py::object Plan::run(py::handle specialization, const py::list &arguments,
-                     const py::dict &sizes) const {
+/// False for an array that takes Python to read, and for a graph that was made under capture,
+/// which cannot keep what it derives.
+bool readPlainValue(py::handle object, run::Value &value) {
+  if (ArrayView view; readArray(object, view))
+    value = borrow(object, view);
+  else if (isPlainGraph(object))
+    return !value.emplace<run::GraphRef>(graphOf(object))->isTransient;
+  else if (PyFloat_Check(object.ptr()))
+    value = PyFloat_AS_DOUBLE(object.ptr());
+  else
+    return object.is_none();
+  return true;
+}
+
+py::object Plan::variantFor(py::handle owner, const py::list &arguments) const {
   py::tuple key(1 + learnable.size());
   key[0] = !allowsTf32.is_none() && isTrue(invoke(allowsTf32));
   for (size_t index = 0; index < learnable.size(); ++index)
     key[1 + index] = requiresGradient(py::object(arguments[learnable[index]]));
   py::object variant = lookUp(variants, key);
-  if (!variant)
-    variant = invoke(choose, specialization, key);
-
-  auto [runner, otherwise] = fieldsOf<2>(variant);
-  py::object outputs;
-  if (!runner.is_none())
-    outputs = runner.cast<Runner &>().run(arguments, sizes);
-  return outputs ? outputs : invoke(otherwise, arguments, sizes);
+  return variant ? variant : invoke(choose, owner, key);
 }
 
-py::object Plan::call(py::handle specialization, const Fingerprint &given) const {
-  py::list arguments;
-  py::dict sizes;
-  if (isCapturing(device) || !bind(given, arguments, sizes) ||
-      (!satisfies.is_none() && !isTrue(invoke(satisfies, specialization, arguments, sizes))))
-    return {};
-  if (!complete.is_none())
-    invoke(complete, specialization, arguments, sizes);
+std::span<const int64_t> Plan::placesOfSizes(const Runner &runner) {
+  auto [found, isNew] = sizePlaces.try_emplace(&runner);
+  if (isNew)
+    found->second = runner.placesOfSizes(entry->stored.sizes);
+  return found->second;
+}
 
-  py::object outputs = run(specialization, arguments, sizes);
+py::object Plan::structured(py::handle outputs) const {
   size_t leaf = 0, output = 0;
   auto nextLeaf = [&]() -> py::object {
     if (isTrue(itemsOf(isNone)[leaf++]))
@@ -192,30 +157,73 @@ py::object Plan::call(py::handle specialization, const Fingerprint &given) const
   return unflatten(structure, nextLeaf);
 }
 
-/// `function` is a `JitFunction`. None, which it never returns, if no plan fits.
-py::object callByPlan(py::handle function, const py::tuple &args, const py::dict &kwargs) {
-  static const py::handle tracesName = interned("_traces"), routesName = interned("routes"),
-                          plansName = interned("plans");
+py::object Plan::call(py::handle owner, const Fingerprint &given) {
+  if (host->isCapturing())
+    return {};
+  py::list arguments = noneList(sources.size());
+  if (!gather(given, arguments) || (!replay.is_none() && !isTrue(invoke(replay, arguments))))
+    return {};
+  run::Invocation call(entry->stored);
+  for (size_t at = 0; at < sources.size(); ++at)
+    if (!readPlainValue(PyList_GET_ITEM(arguments.ptr(), at), call.values.at(at)))
+      return {};
+  if (!call.fits(function ? function->get() : nullptr))
+    return {};
+
+  // Python is shown the derived graphs and the sizes only if it has a part in the call.
+  py::object sizes;
+  auto published = [&]() -> py::handle {
+    return sizes ? sizes : sizes = entry->publish(call, arguments);
+  };
+  if (!satisfies.is_none() && !isTrue(invoke(satisfies, owner, arguments, published())))
+    return {};
+  for (size_t at : looped)
+    std::get<run::GraphRef>(call.values.at(at))->trimWorkLists();
+  if (!complete.is_none())
+    invoke(complete, owner, arguments, published());
+
+  py::object variant = variantFor(owner, arguments), outputs;
+  auto [native, otherwise] = fieldsOf<2>(variant);
+  if (native.is_none())
+    outputs = invoke(otherwise, arguments, published());
+  else if (auto &runner = native.cast<Runner &>(); !complete.is_none())
+    outputs = runner.callWithObjects(arguments, sizes);
+  else
+    outputs = runner.call(call.values, call.sizesAt(placesOfSizes(runner)), {});
+  if (finish.is_none())
+    return structured(outputs);
+  published();
+  return invoke(finish, owner, arguments, outputs);
+}
+
+/// NotImplemented if no plan fits. `routes` are `gnnc._jit.dispatch.Route`s by fingerprint, and the
+/// other arguments are as for `Fingerprint::take`.
+py::object callByPlan(py::handle routes, py::handle layouts, py::handle target, py::handle function,
+                      py::handle args, py::handle kwargs) {
+  static const py::handle plansName = interned("plans");
   Fingerprint given;
-  if (!given.take(function, args, kwargs))
-    return py::none();
-  py::object route = lookUp(attribute(attribute(function, tracesName), routesName), given.key());
+  py::object route;
+  if (given.take(layouts, target, function, args, kwargs))
+    route = lookUp(routes, given.key());
   if (!route)
-    return py::none();
+    return shared(Py_NotImplemented);
   auto [candidates, leader, number] = fieldsOf<3>(route);
   // A copy, since another thread may add a trace.
-  py::object specializations = owned(PySequence_Tuple(candidates.ptr()));
-  for (py::handle specialization : itemsOf(specializations))
-    if (py::object plan = lookUp(attribute(specialization, plansName), number))
-      if (py::object result = plan.cast<const Plan &>().call(specialization, given))
+  py::object owners = owned(PySequence_Tuple(candidates.ptr()));
+  for (py::handle owner : itemsOf(owners))
+    if (py::object plan = lookUp(attribute(owner, plansName), number))
+      if (py::object result = plan.cast<Plan &>().call(owner, given))
         return result;
-  return py::none();
+  return shared(Py_NotImplemented);
 }
 
 } // namespace
 
 void bindPlans(py::module_ &m) {
   bindArrays(m);
+  bindHosts(m);
+  bindGraphs(m);
+  bindEntries(m);
   bindDoubts(m);
   bindGuards(m);
   bindFingerprints(m);

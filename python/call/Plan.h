@@ -7,7 +7,7 @@
 
 namespace gnnc::python {
 
-/// With the arrays, guards, fingerprints and runners that plans are made of.
+/// With all that plans are made of.
 void bindPlans(py::module_ &m);
 
 } // namespace gnnc::python

@@ -1,147 +1,118 @@
 #include "Runner.h"
 
-#include "cpu/OpenMP.h"
+#include "Doubts.h"
+#include "Graphs.h"
 
 #include <algorithm>
+#include <set>
 
 namespace gnnc::python {
 
-constexpr int64_t kUnknown = -1;
-
-py::object keptByGraph(py::handle graph, py::handle key) {
-  static const py::handle name = interned("_ports");
-  return lookUp(attribute(graph, name), key);
+static py::list listOf(std::span<const run::Array> outputs) {
+  py::list list(outputs.size());
+  for (size_t index = 0; index < outputs.size(); ++index)
+    PyList_SET_ITEM(list.ptr(), index, ownerOf(outputs[index]).release().ptr());
+  return list;
 }
 
-static py::object partOf(py::handle graph, const gnnc_port_t &port, py::handle stream) {
-  static const py::handle name = interned("_port");
-  py::int_ part(static_cast<int>(port.part));
-  py::bool_ reversed(port.reversed);
-  py::object kept = keptByGraph(graph, tupleOf(part, reversed, stream));
-  return kept ? kept : invokeMethod(graph, name, part, reversed, stream);
-}
-
-Runner::Runner(py::object function, Place place, bool allowsTf32, py::object copy)
-    : owner(std::move(function)), copy(std::move(copy)), function(owner.cast<const Function &>()),
-      place(place), allowsTf32(allowsTf32) {
-  const gnnc_signature_t &signature = this->function.signature();
+Runner::Runner(py::object function, std::shared_ptr<Host> host, bool allowsTf32, bool isInterpreted)
+    : Callee(function.cast<const Function &>().get(), allowsTf32), owner(std::move(function)),
+      compiled(owner.cast<const Function &>()), host(std::move(host)),
+      isInterpreted(isInterpreted) {
   for (const char *name : std::span(signature.size_names, signature.num_sizes))
     sizeNames.push_back(py::str(name));
+  std::set<size_t> positions;
   for (const gnnc_port_t &port : std::span(signature.inputs, signature.num_inputs))
-    if (port.part > GNNC_PART_SCALAR &&
-        std::ranges::find(graphArguments, port.index) == graphArguments.end())
-      graphArguments.push_back(port.index);
+    positions.insert(port.index);
+  read.assign(positions.begin(), positions.end());
 }
 
-Doubts Runner::doubtsOf(const py::list &arguments, const py::dict &namedSizes) const {
-  static const py::handle ofGraph = interned("_doubts"), ofChecks = interned("#checks");
-  Doubts doubts;
-  for (int position : graphArguments)
-    doubts.add(attribute(py::object(arguments[position]), ofGraph));
-  if (py::object checks = lookUp(namedSizes, ofChecks))
-    doubts.add(checks);
-  return doubts;
+void Runner::run(const int64_t *sizes, const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
+                 const gnnc_context_t &context) const {
+  if (isInterpreted)
+    compiled.interpret(sizes, inputs, outputs);
+  else
+    Callee::run(sizes, inputs, outputs, context);
 }
 
-bool Runner::readInput(int port, py::object &array, gnnc_tensor_t &tensor) const {
-  ArrayView view;
-  bool isTable = function.signature().inputs[port].part == GNNC_PART_TABLE;
-  if (!readArray(array, view) || view.place.device != (isTable ? GNNC_DEVICE_CPU : place.device))
-    return false;
-  bool mayBeNegated = view.place.isTorch && view.tensor.dtype != GNNC_BOOL;
-  if (!gnnc_function_accepts(function.get(), port, &view.tensor) ||
-      (mayBeNegated && isLazilyNegated(array))) {
-    array = invoke(copy, array);
-    if (!readArray(array, view) || !gnnc_function_accepts(function.get(), port, &view.tensor))
-      return false;
+std::vector<run::Array> Runner::launchOn(std::span<const int64_t> sizes,
+                                         std::span<run::Array> inputs) {
+  for (int port = 0; port < signature.num_inputs; ++port) {
+    run::Array &input = inputs[port];
+    gnnc_part_t part = signature.inputs[port].part;
+    if (part == GNNC_PART_SCALAR)
+      continue;
+    if (input.device() != (part == GNNC_PART_TABLE ? GNNC_DEVICE_CPU : host->device))
+      throw py::value_error(std::string(signature.inputs[port].name) +
+                            " is on another device than the call");
+    if (!gnnc_function_accepts(function, port, &input.tensor()) ||
+        (part == GNNC_PART_DATA && isLazilyNegated(ownerOf(input))))
+      input = copyOf(input);
   }
-  tensor = view.tensor;
-  return true;
+  return launch(*host, sizes, inputs);
 }
 
-size_t Runner::workspaceBytes(const std::vector<int64_t> &sizes) {
-  if (sizes != lastSizes) {
-    lastWorkspaceBytes = function.workspace(sizes);
-    lastSizes = sizes;
+py::list Runner::call(std::span<const run::Value> arguments, std::vector<int64_t> sizes,
+                      py::handle checks) {
+  py::object listed; // only if there are any
+  auto add = [&](py::handle list) {
+    if (list && PyList_GET_SIZE(list.ptr()) > 0)
+      listed = listed ? listed + list : shared(list);
+  };
+  for (size_t position : read)
+    if (const auto *graph = std::get_if<run::GraphRef>(&arguments[position]))
+      add(referent((*graph)->doubts));
+  add(checks);
+  bool onGpu = host->device != GNNC_DEVICE_CPU;
+  if (onGpu ? gnnc_fault_is_posted() : static_cast<bool>(listed))
+    host->raiseFaults(listed ? py::list(listed) : py::list());
+
+  std::vector<run::Array> inputs = inputsFrom(arguments, sizes);
+  std::vector<run::Array> outputs = launchOn(sizes, inputs);
+  if (onGpu && listed) {
+    Doubts doubts;
+    doubts.add(listed);
+    doubts.enforce(outputs, host->device, host->stream());
   }
-  return lastWorkspaceBytes;
+  return listOf(outputs);
 }
 
-py::object Runner::run(const py::list &arguments, const py::dict &namedSizes) {
-  // Python raises the faults.
-  bool onGpu = place.device != GNNC_DEVICE_CPU;
-  if (!isCurrentDevice(place.device) || (onGpu && gnnc_fault_is_posted()))
-    return {};
-  Doubts doubts = doubtsOf(arguments, namedSizes);
-  if (!onGpu && !doubts.empty())
-    return {};
-  const gnnc_signature_t &signature = function.signature();
-  py::object stream = currentStream(place.device);
-
+py::list Runner::callWithObjects(const py::list &arguments, const py::dict &namedSizes) {
+  static const py::handle checksKey = interned("#checks");
+  std::vector<run::Value> values(read.empty() ? 0 : read.back() + 1);
+  for (size_t position : read)
+    values[position] = valueOf(py::object(arguments[position]));
   std::vector<int64_t> sizes;
   sizes.reserve(sizeNames.size());
   for (const py::object &name : sizeNames) {
     py::object size = lookUp(namedSizes, name);
-    if (size && !PyLong_Check(size.ptr()))
-      return {};
-    sizes.push_back(size ? toInteger(size) : kUnknown);
+    sizes.push_back(size ? toInteger(size) : run::kUnknownSize);
   }
+  return call(values, std::move(sizes), lookUp(namedSizes, checksKey));
+}
 
-  struct Held {
-    py::object array;
-    double scalar;
-  };
-  std::vector<Held> held(signature.num_inputs);
-  std::vector<gnnc_tensor_t> tensors(signature.num_inputs + signature.num_outputs);
-  for (int index = 0; index < signature.num_inputs; ++index) {
-    const gnnc_port_t &port = signature.inputs[index];
-    gnnc_tensor_t &tensor = tensors[index];
-    py::object argument = arguments[port.index];
-    if (port.part == GNNC_PART_SCALAR) {
-      if (!PyFloat_Check(argument.ptr()) && !PyLong_Check(argument.ptr()))
-        return {};
-      held[index].scalar = py::float_(argument);
-      tensor = {&held[index].scalar, GNNC_FLOAT64, 0};
+py::list Runner::callWithInputs(const std::vector<int64_t> &sizes, const py::list &inputs) {
+  if (std::ssize(sizes) != signature.num_sizes || std::ssize(inputs) != signature.num_inputs)
+    throw py::value_error("the call does not have the values that its signature lists");
+  std::vector<double> numbers(inputs.size());
+  std::vector<run::Array> arrays;
+  for (int port = 0; port < signature.num_inputs; ++port) {
+    py::object input = inputs[port];
+    if (signature.inputs[port].part != GNNC_PART_SCALAR) {
+      arrays.push_back(borrow(input));
       continue;
     }
-    bool isOfGraph = port.part != GNNC_PART_DATA;
-    held[index].array = isOfGraph ? partOf(argument, port, stream) : argument;
-    if (!readInput(index, held[index].array, tensor))
-      return {};
-    // The lengths of a graph's own arrays are sizes too.
-    if (isOfGraph && port.shape[0] < 0 && sizes[-1 - port.shape[0]] == kUnknown)
-      sizes[-1 - port.shape[0]] = tensor.shape[0];
+    numbers[port] = py::float_(input);
+    arrays.emplace_back(GNNC_DEVICE_CPU, gnnc_tensor_t{&numbers[port], GNNC_FLOAT64, 0});
   }
-
-  gnnc_context_t context{place.device, toPointer(stream), nullptr, workspaceBytes(sizes),
-                         allowsTf32};
-  std::span outputs = std::span(tensors).subspan(signature.num_inputs);
-  py::list results(outputs.size());
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    const gnnc_port_t &port = signature.outputs[index];
-    gnnc_tensor_t &tensor = outputs[index];
-    tensor.dtype = port.dtype;
-    tensor.rank = port.rank;
-    std::transform(port.shape, port.shape + port.rank, tensor.shape,
-                   [&](int64_t size) { return size >= 0 ? size : sizes[-1 - size]; });
-    PyList_SET_ITEM(results.ptr(), index, allocate(place, tensor).release().ptr());
-  }
-  py::object workspace = allocateWorkspace(place, context);
-  runtime::openmp::Sharing threads(place.isTorch && place.device == GNNC_DEVICE_CPU);
-  function.run(sizes.data(), tensors.data(), outputs, context);
-  doubts.enforce(outputs, context);
-  return results;
+  return listOf(launchOn(sizes, arrays));
 }
 
 void bindRunners(py::module_ &m) {
   py::class_<Runner>(m, "Runner")
-      .def(py::init([](py::object function, bool isTorch, int device, bool tf32, py::object copy) {
-        return Runner(std::move(function), {isTorch, device}, tf32, std::move(copy));
-      }))
-      .def("run", [](Runner &self, const py::list &arguments, const py::dict &sizes) {
-        py::object outputs = self.run(arguments, sizes);
-        return outputs ? outputs : py::none();
-      });
+      .def(py::init<py::object, std::shared_ptr<Host>, bool, bool>())
+      .def("run", &Runner::callWithObjects)
+      .def("launch", &Runner::callWithInputs);
 }
 
 } // namespace gnnc::python

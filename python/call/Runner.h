@@ -1,40 +1,42 @@
-// `gnnc._runtime.call.run` for real tensors and NumPy arrays.
+// One compiled function on one backend's arrays.
 
 #ifndef GNNC_PYTHON_CALL_RUNNER_H
 #define GNNC_PYTHON_CALL_RUNNER_H
 
 #include "../Function.h"
-#include "Arrays.h"
-#include "Doubts.h"
+#include "Host.h"
+#include "exec/Callee.h"
 
 namespace gnnc::python {
 
-class Runner {
+/// Each call gives the list of outputs.
+class Runner final : public run::Callee {
 public:
-  /// `function` is a `Function`, and `copy` makes a contiguous copy of an array.
-  Runner(py::object function, Place place, bool allowsTf32, py::object copy);
+  /// `function` is a `Function`.
+  Runner(py::object function, std::shared_ptr<Host> host, bool allowsTf32, bool isInterpreted);
 
-  /// The list of outputs; or null, with nothing run, if an input needs Python to read it.
-  py::object run(const py::list &arguments, const py::dict &namedSizes);
+  /// `sizes` are the function's own. `checks`, unless it is null, lists the doubts that belong to
+  /// no graph.
+  py::list call(std::span<const run::Value> arguments, std::vector<int64_t> sizes,
+                py::handle checks);
+  py::list callWithObjects(const py::list &arguments, const py::dict &namedSizes);
+  /// With an array or a number for each port.
+  py::list callWithInputs(const std::vector<int64_t> &sizes, const py::list &inputs);
 
 private:
-  Doubts doubtsOf(const py::list &arguments, const py::dict &namedSizes) const;
-  /// Replaces `array` with a copy if the kernels cannot read its layout.
-  bool readInput(int port, py::object &array, gnnc_tensor_t &tensor) const;
-  size_t workspaceBytes(const std::vector<int64_t> &sizes);
+  void run(const int64_t *sizes, const gnnc_tensor_t *inputs, const gnnc_tensor_t *outputs,
+           const gnnc_context_t &context) const override;
+  /// Copies the inputs that the kernels cannot read as they are.
+  std::vector<run::Array> launchOn(std::span<const int64_t> sizes, std::span<run::Array> inputs);
 
-  py::object owner, copy;
-  const Function &function;
-  Place place;
-  bool allowsTf32;
+  py::object owner;
+  const Function &compiled;
+  std::shared_ptr<Host> host;
+  bool isInterpreted;
   std::vector<py::object> sizeNames;
-  std::vector<int> graphArguments;
-  std::optional<std::vector<int64_t>> lastSizes;
-  size_t lastWorkspaceBytes = 0;
+  /// The positions of the arguments that it reads, in rising order.
+  std::vector<size_t> read;
 };
-
-/// What `graph` keeps under `key` in its `_ports`, or null.
-py::object keptByGraph(py::handle graph, py::handle key);
 
 void bindRunners(py::module_ &m);
 

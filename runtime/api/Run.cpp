@@ -2,6 +2,7 @@
 
 #include "api/Io.h"
 #include "base/Guard.h"
+#include "exec/Graph.h"
 #include "exec/Module.h"
 #include "io/Interface.h"
 
@@ -37,7 +38,13 @@ gnnc_status_t gnnc_value_array(int device, gnnc_dtype_t dtype, int rank, const i
 }
 
 gnnc_status_t gnnc_value_borrow(int device, const gnnc_tensor_t *tensor, gnnc_value_t **value) {
-  return create(value, [&] { return run::Array(device, given(tensor, "tensor")); });
+  return create(value, [&] {
+    const gnnc_tensor_t &view = given(tensor, "tensor");
+    require(view.rank >= 0 && view.rank <= GNNC_MAX_RANK, "an array cannot have rank ", view.rank);
+    run::Array array(device, view);
+    require(array.bytes() == 0 || view.data, "the array's data is null");
+    return array;
+  });
 }
 
 gnnc_status_t gnnc_value_load(int device, const gnnc_array_file_t *file, gnnc_dtype_t dtype,

@@ -60,43 +60,27 @@ size_t bytesOf(gnnc_dtype_t dtype, std::span<const int64_t> shape) {
   return std::ranges::count(shape, 0) ? 0 : bytes;
 }
 
-Array::Array(int device, const gnnc_tensor_t &tensor) : place(device), view(tensor) {
-  require(view.rank >= 0 && view.rank <= GNNC_MAX_RANK, "an array cannot have rank ", view.rank);
-  require(bytes() == 0 || view.data, "the array's data is null");
-}
-
-Array::Array(int device, gnnc_dtype_t dtype, const std::vector<int64_t> &shape,
-             const void *elements)
+Array::Array(int device, gnnc_dtype_t dtype, std::span<const int64_t> shape, const void *elements)
     : place(device), memory(allocate(device, bytesOf(dtype, shape))) {
   view = contiguous(memory.get(), dtype, shape);
   if (elements)
     copy(device, view.data, elements, bytes());
 }
 
-Array Array::ofIndices(int device, gnnc_dtype_t dtype, const std::vector<int64_t> &indices) {
-  if (dtype == GNNC_INT64)
-    return {device, dtype, {std::ssize(indices)}, indices.data()};
-  std::vector<int32_t> narrow;
-  narrow.reserve(indices.size());
-  for (int64_t index : indices) {
-    require(index <= INT32_MAX, index, " does not fit an int32 index");
-    narrow.push_back(static_cast<int32_t>(index));
-  }
-  return {device, GNNC_INT32, {std::ssize(narrow)}, narrow.data()};
-}
-
-Array Array::ofBytes(int device, size_t bytes) {
-  return {device, GNNC_BOOL, {static_cast<int64_t>(bytes)}};
-}
-
 size_t Array::bytes() const { return bytesOf(view.dtype, shape()); }
 
-Array Array::slice(int64_t first, int64_t count) const {
+Array Array::prefix(int64_t count) const {
   Array part = *this;
-  part.view = {static_cast<char *>(view.data) + first * elementBytes(view.dtype),
+  part.view.shape[0] = count;
+  return part;
+}
+
+Array Array::row(int64_t index) const {
+  Array part = *this;
+  part.view = {static_cast<char *>(view.data) + index * view.shape[1] * elementBytes(view.dtype),
                view.dtype,
                1,
-               {count},
+               {view.shape[1]},
                {1}};
   return part;
 }
@@ -104,10 +88,9 @@ Array Array::slice(int64_t first, int64_t count) const {
 Array Array::on(int device) const {
   if (device == place)
     return *this;
-  std::vector<int64_t> sizes(shape().begin(), shape().end());
   if (place == GNNC_DEVICE_CPU)
-    return {device, view.dtype, sizes, view.data};
-  Array staged(GNNC_DEVICE_CPU, view.dtype, sizes);
+    return {device, view.dtype, shape(), view.data};
+  Array staged(GNNC_DEVICE_CPU, view.dtype, shape());
   read(staged.view.data);
   return staged.on(device);
 }

@@ -1,6 +1,7 @@
 #ifndef GNNC_RUNTIME_EXEC_ARRAY_H
 #define GNNC_RUNTIME_EXEC_ARRAY_H
 
+#include "base/Shared.h"
 #include "gnnc/runtime.h"
 
 #include <memory>
@@ -10,24 +11,27 @@
 namespace gnnc::runtime::run {
 
 /// An array on a device. Copies share its memory.
-class Array {
+class GNNC_SHARED Array {
 public:
   Array() = default;
-  /// Borrows the memory.
-  Array(int device, const gnnc_tensor_t &tensor);
-  /// Contiguous, and a copy of `elements` on the host if there are any.
-  Array(int device, gnnc_dtype_t dtype, const std::vector<int64_t> &shape,
+  /// Memory that `owner` keeps alive, or that is borrowed if there is none.
+  Array(int device, const gnnc_tensor_t &tensor, std::shared_ptr<void> owner = nullptr)
+      : place(device), view(tensor), memory(std::move(owner)) {}
+  /// In the runtime's own memory: contiguous, and a copy of `elements` on the host if there are
+  /// any.
+  Array(int device, gnnc_dtype_t dtype, std::span<const int64_t> shape,
         const void *elements = nullptr);
-  static Array ofIndices(int device, gnnc_dtype_t dtype, const std::vector<int64_t> &indices);
-  static Array ofBytes(int device, size_t bytes);
 
   int device() const { return place; }
   const gnnc_tensor_t &tensor() const { return view; }
   std::span<const int64_t> shape() const { return {view.shape, static_cast<size_t>(view.rank)}; }
   size_t bytes() const;
+  void *owner() const { return memory.get(); }
 
-  /// Elements `first` to `first + count` of a contiguous array, as one axis.
-  Array slice(int64_t first, int64_t count) const;
+  /// The first `count` entries of axis 0.
+  Array prefix(int64_t count) const;
+  /// One row of a contiguous matrix.
+  Array row(int64_t index) const;
   /// A contiguous array on `device`, which may be this one.
   Array on(int device) const;
 

@@ -1,6 +1,7 @@
 #include "exec/Constants.h"
 
 #include "base/Error.h"
+#include "exec/Graph.h"
 
 #include <algorithm>
 

@@ -1,15 +1,12 @@
 #ifndef GNNC_RUNTIME_EXEC_CONSTANTS_H
 #define GNNC_RUNTIME_EXEC_CONSTANTS_H
 
-#include "exec/Graph.h"
+#include "exec/Callee.h"
 #include "format/Artifact_generated.h"
 
-#include <variant>
+#include <map>
 
 namespace gnnc::runtime::run {
-
-/// In the order of gnnc_value_kind_t.
-using Value = std::variant<Array, double, GraphRef>;
 
 /// An artifact's arrays and graphs. Each is brought to a device once.
 class Constants {

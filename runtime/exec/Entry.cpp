@@ -1,6 +1,7 @@
 #include "exec/Entry.h"
 
 #include "exec/Function.h"
+#include "exec/Invocation.h"
 
 #include <algorithm>
 
@@ -136,6 +137,42 @@ void Entry::validate() const {
   for (const format::Condition &condition : stored.conditions)
     expect(isValid(condition), "condition");
   expect(canCall(function, stored.values.size()), "function");
+}
+
+static std::string deviceName(int device) {
+  return device == GNNC_DEVICE_CPU ? "the CPU" : concat("cuda:", device);
+}
+
+static void checkPlace(const std::string &name, const Value &value, int device) {
+  int place = device;
+  if (const auto *array = std::get_if<Array>(&value))
+    place = array->device();
+  else if (const auto *graph = std::get_if<GraphRef>(&value))
+    place = (*graph)->host->device;
+  require(place == device, name, " is on ", deviceName(place), ", but the call is on ",
+          deviceName(device));
+}
+
+std::vector<Array> invoke(const Entry &entry, int device, std::span<const Value *const> arguments) {
+  const format::EntryT &stored = entry.stored;
+  Invocation call(stored);
+  for (Origin origin : {Origin::Parameter, Origin::Key, Origin::Constant})
+    for (size_t position = 0; position < stored.values.size(); ++position) {
+      const format::ValueT &value = *stored.values[position];
+      if (value.origin != origin)
+        continue;
+      if (origin == Origin::Constant) {
+        call.values[position] = entry.constants.on(device, value);
+        continue;
+      }
+      checkPlace(value.name, *arguments.front(), device);
+      call.values[position] = *arguments.front();
+      arguments = arguments.subspan(1);
+    }
+  call.bind(entry.function);
+  std::shared_ptr<Host> host = Host::ofRuntime(device);
+  call.complete(host, [&](const std::string &name) { return entry.findFunction(name); });
+  return call.run(*host, entry.function, stored.tf32);
 }
 
 } // namespace gnnc::runtime::run

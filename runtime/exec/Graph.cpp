@@ -1,23 +1,13 @@
 #include "exec/Graph.h"
 
 #include "base/Error.h"
-#include "graph/Derive.h"
+#include "base/Tensor.h"
 
 #include <algorithm>
 
 namespace gnnc::runtime::run {
 
-static void deriveInto(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
-                       const std::vector<Array> &outputs) {
-  int device = outputs[0].device();
-  std::vector<gnnc_tensor_t> views;
-  views.reserve(outputs.size());
-  for (const Array &output : outputs)
-    views.push_back(output.tensor());
-  Array workspace = Array::ofBytes(device, derivationWorkspace(derivation, graph, views, device));
-  derive(derivation, graph, views, {device, nullptr, workspace.tensor().data, workspace.bytes()});
-  synchronize(device);
-}
+using format::Origin;
 
 static void reportFault(const std::vector<int64_t> &status, const gnnc_graph_t &graph) {
   int64_t fault = status[0], at = status[1], value = status[2];
@@ -34,18 +24,10 @@ static void reportFault(const std::vector<int64_t> &status, const gnnc_graph_t &
           ", but the ids must be a permutation of the edges");
 }
 
-/// Chunks as long as the Python package's, since their length decides the order of sums.
-static int64_t splitCapacity(int64_t edges, int device) {
-  return edges / 2048 + (device == GNNC_DEVICE_CPU ? 0 : std::min<int64_t>(edges / 64, 11000)) + 2;
-}
-
-static bool isRamp(const Array &array) {
-  int64_t next = 0;
-  return std::ranges::all_of(array.readIndices(), [&](int64_t index) { return index == next++; });
-}
-
-Graph::Graph(int64_t sources, std::vector<Array> csc, std::vector<Change> changes)
-    : sources(sources), csc(std::move(csc)), changes(std::move(changes)) {}
+Graph::Graph(std::shared_ptr<Host> host, Contents own, bool isTransient)
+    : Topology(std::move(host), own.csc[0].tensor().dtype,
+               {own.sources, own.csc[0].shape()[0] - 1, own.csc[1].shape()[0]}, isTransient),
+      contents(std::move(own)) {}
 
 GraphRef Graph::fromHost(int device, const gnnc_graph_t &graph) {
   require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
@@ -55,156 +37,168 @@ GraphRef Graph::fromHost(int device, const gnnc_graph_t &graph) {
     require(count >= 0 && count <= largest, "with this index type a graph can count from 0 to ",
             largest, ", but this one needs ", count);
 
-  bool isMapped = !graph.offsets || graph.edge_ids;
-  std::vector<Array> csc;
-  for (int64_t length : {graph.num_dst + 1, graph.num_edges, isMapped ? graph.num_edges : 0})
-    csc.push_back({GNNC_DEVICE_CPU, graph.index_type, {length}});
-  csc.push_back({GNNC_DEVICE_CPU, GNNC_INT64, {3}});
-  deriveInto(graph.offsets ? GNNC_DERIVE_CHECKED_COPY : GNNC_DERIVE_FROM_EDGES, graph, csc);
+  std::vector<Array> csc =
+      Host::ofRuntime(GNNC_DEVICE_CPU)
+          ->derive(graph.offsets ? GNNC_DERIVE_CHECKED_COPY : GNNC_DERIVE_FROM_EDGES, graph);
   reportFault(csc.back().readIndices(), graph);
-  csc.resize(isMapped ? 3 : 2);
+  csc.resize(!graph.offsets || graph.edge_ids ? 3 : 2);
   for (Array &array : csc)
     array = array.on(device);
-  return std::make_shared<Graph>(graph.num_src, std::move(csc));
+  return std::make_shared<Graph>(Host::ofRuntime(device), Contents{graph.num_src, std::move(csc)});
 }
 
-GraphRef Graph::lookup(const Array &ids, int64_t rows) {
-  Array offsets = Array::ofIndices(ids.device(), ids.tensor().dtype, {0, ids.shape()[0]});
-  return std::make_shared<Graph>(rows, std::vector{offsets, ids});
+/// Offsets, neighbours and a status.
+static std::vector<Array> deriveLookup(Host &host, const Array &ids, int64_t rows) {
+  const gnnc_tensor_t &given = ids.tensor();
+  require(given.rank == 1 && hasLayout(given, 1, 0), "indices must be contiguous, with one axis");
+  return host.derive(GNNC_DERIVE_LOOKUP,
+                     {given.dtype, rows, 1, given.shape[0], nullptr, given.data});
 }
 
-std::array<int64_t, 3> Graph::counts() const {
-  return {sources, csc[0].shape()[0] - 1, csc[1].shape()[0]};
+GraphRef Graph::lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows) {
+  std::vector<Array> made = deriveLookup(*host, ids, rows);
+  std::vector<int64_t> status = host->read(made[2]);
+  require(status[0] == GNNC_FAULT_NONE, "index ", status[2], ", at position ", status[1],
+          ", is out of bounds for an axis of size ", rows);
+  return std::make_shared<Graph>(host, Contents{rows, {made[0], made[1]}});
 }
 
-template <typename Value, typename Make>
-Value Graph::cached(std::map<std::string, Value> &cache, const std::string &key, Make make) const {
-  std::lock_guard lock(deriving);
-  auto found = cache.find(key);
-  return found != cache.end() ? found->second : cache.emplace(key, make()).first->second;
+std::vector<Array> Graph::derive(gnnc_derivation_t derivation) const {
+  const std::vector<Array> &csc = contents.csc;
+  return host->derive(derivation,
+                      {indexType, counts[0], counts[1], counts[2], csc[0].tensor().data,
+                       csc[1].tensor().data, isMapped() ? csc[2].tensor().data : nullptr});
 }
 
-bool Graph::isInCscOrder() const {
-  return csc.size() == 2 || cached(facts, "order", [&] { return isRamp(csc[2]); });
+std::vector<Array> Graph::workList() {
+  std::vector<Array> lists = derive(GNNC_DERIVE_WORK_LIST);
+  if (!contents.groups.empty() && !host->isCapturing())
+    lists[0] = host->orderByGroup(lists[0], contents.groups[1], counts[2]);
+  return lists;
 }
 
-bool Graph::isPooling() const {
-  return cached(facts, "pooling",
-                [&] { return counts()[2] == sources && isRamp(part(GNNC_PART_SOURCES)); });
-}
-
-Array Graph::indices(const std::vector<int64_t> &shape) const {
-  return {device(), indexType(), shape};
-}
-
-std::vector<Array> Graph::newCsc(int64_t rows, int64_t edges) const {
-  return {indices({rows + 1}), indices({edges}), indices({edges})};
-}
-
-std::vector<Array> Graph::derive(gnnc_derivation_t derivation, std::vector<Array> outputs) const {
-  deriveInto(derivation,
-             {indexType(), sources, counts()[1], counts()[2], csc[0].tensor().data,
-              csc[1].tensor().data, csc.size() == 3 ? csc[2].tensor().data : nullptr},
-             outputs);
-  return outputs;
-}
-
-Array Graph::part(gnnc_part_t part) const {
-  int64_t rows = counts()[1], edges = counts()[2], splits = splitCapacity(edges, device());
-  auto derived = [&](gnnc_derivation_t derivation,
-                     const std::vector<std::vector<int64_t>> &shapes) {
-    return cached(arrays, std::to_string(derivation), [&] {
-      std::vector<Array> outputs;
-      outputs.reserve(shapes.size());
-      for (const std::vector<int64_t> &shape : shapes)
-        outputs.push_back(indices(shape));
-      return derive(derivation, outputs);
-    });
-  };
+Array Graph::part(gnnc_part_t part) {
   switch (part) {
   case GNNC_PART_OFFSETS:
   case GNNC_PART_NEIGHBOURS:
-    return csc[part - GNNC_PART_OFFSETS];
+    return contents.csc[part - GNNC_PART_OFFSETS];
   case GNNC_PART_EDGE_IDS:
-    return csc.size() == 3 ? csc[2] : derived(GNNC_DERIVE_RAMP, {{edges}})[0];
+    if (isMapped())
+      return contents.csc[2];
+    return keptArray(part, 0, [&] {
+      return host->derive(GNNC_DERIVE_RAMP, {indexType, 0, counts[2], counts[2]});
+    });
   case GNNC_PART_DEGREES:
-    return derived(GNNC_DERIVE_DEGREES, {{rows}})[0];
+    return keptArray(part, 0, [&] { return derive(GNNC_DERIVE_DEGREES); });
   case GNNC_PART_ITEMS:
   case GNNC_PART_SPLITS:
-    return derived(GNNC_DERIVE_WORK_LIST,
-                   {{rows + splits, 4}, {splits, 4}})[part - GNNC_PART_ITEMS];
+    return keptArray(GNNC_PART_ITEMS, part - GNNC_PART_ITEMS, [&] { return workList(); });
   case GNNC_PART_SOURCES:
   case GNNC_PART_DESTINATIONS:
-    return derived(GNNC_DERIVE_EDGE_LIST, {{2, edges}})[0].slice((part - GNNC_PART_SOURCES) * edges,
-                                                                 edges);
+    if (part == GNNC_PART_SOURCES && !isMapped())
+      return contents.csc[1];
+    return keptArray(GNNC_PART_SOURCES, 0, [&] { return derive(GNNC_DERIVE_EDGE_LIST); })
+        .row(part - GNNC_PART_SOURCES);
   default:
     fail(GNNC_INVALID_ARTIFACT, "a graph has no part ", part);
   }
 }
 
-GraphRef Graph::reverse() const {
-  return cached(graphs, "reverse", [&] {
-    auto reversed = std::make_shared<Graph>(
-        counts()[1], derive(GNNC_DERIVE_REVERSE, newCsc(sources, counts()[2])), changes);
-    // Reversing again must restore the order within rows. A twin does that without a cycle.
-    reversed->graphs["reverse"] = std::make_shared<Graph>(sources, csc, changes);
-    return reversed;
-  });
+void Graph::trimOwnWorkList() {
+  Array items = part(GNNC_PART_ITEMS), splits = part(GNNC_PART_SPLITS);
+  if (splits.shape()[0] == 0 || host->read(splits.row(0))[0] >= 0)
+    return;
+  Kept trimmed = madeNow(GNNC_PART_ITEMS);
+  trimmed.arrays = {items.prefix(counts[1]), splits.prefix(0)};
+  replace(std::move(trimmed));
 }
 
-GraphRef Graph::withoutLoops() const {
-  return cached(graphs, "without loops", [&] {
-    int64_t before = counts()[2];
-    std::vector<Array> made = newCsc(counts()[1], before);
-    made.insert(made.end(), {indices({before}), Array(device(), GNNC_INT64, {1})});
-    int64_t after = derive(GNNC_DERIVE_REMOVE_LOOPS, made).back().readIndices()[0];
-    std::vector<Change> history = changes;
-    history.push_back({before, after, made[3].slice(0, after)});
-    made = {made[0], made[1].slice(0, after), made[2].slice(0, after)};
-    made.resize(csc.size());
-    return std::make_shared<Graph>(sources, made, history);
-  });
+void Graph::trimWorkLists() {
+  if (isTrimmed || isTransient || host->isCapturing())
+    return;
+  trimOwnWorkList();
+  static_cast<Graph &>(*derived({Origin::Reverse})).trimOwnWorkList();
+  isTrimmed = true;
 }
 
-GraphRef Graph::withLoops() const {
-  return cached(graphs, "with loops", [&] {
-    int64_t rows = counts()[1], before = counts()[2], after = before + std::min(sources, rows);
-    std::vector<Change> history = changes;
-    history.push_back({before, after});
-    return std::make_shared<Graph>(sources, derive(GNNC_DERIVE_ADD_LOOPS, newCsc(rows, after)),
-                                   history);
-  });
+std::shared_ptr<Graph> Graph::child(Contents own) const {
+  auto graph = std::make_shared<Graph>(host, std::move(own), host->isCapturing());
+  graph->doubts = doubts;
+  return graph;
 }
 
-GraphRef Graph::renumbered() const {
-  return cached(graphs, "renumbered",
-                [&] { return std::make_shared<Graph>(sources, std::vector{csc[0], csc[1]}); });
+std::shared_ptr<Graph> Graph::copy() {
+  std::shared_ptr<Graph> same = child(contents);
+  same->copyFrom(*this, [](const GraphRef &graph) { return static_cast<Graph &>(*graph).copy(); });
+  return same;
 }
 
-const Graph::Change &Graph::change(int64_t age, bool addedLoops) const {
-  if (age < 0 || age >= std::ssize(changes) || changes.rbegin()[age].kept.has_value() == addedLoops)
+void Graph::adopt(gnnc_part_t part, std::vector<Array> arrays) {
+  replace({part, {}, std::move(arrays)});
+}
+
+void Graph::adopt(Lineage lineage, GraphRef graph) {
+  replace({GNNC_PART_DATA, lineage, {}, std::move(graph)});
+}
+
+std::shared_ptr<Graph> Graph::reversed() {
+  std::shared_ptr<Graph> other = child({counts[1],
+                                        derive(GNNC_DERIVE_REVERSE),
+                                        contents.changes,
+                                        {contents.groups.rbegin(), contents.groups.rend()}});
+  // Reversing again must restore the order within rows. A second graph does that without a cycle.
+  other->adopt({Origin::Reverse}, child(contents));
+  return other;
+}
+
+std::shared_ptr<Graph> Graph::withoutLoops() {
+  require(!host->isCapturing(), "removing self loops waits for their count, which cannot be "
+                                "captured; call remove_self_loops() on the graph beforehand");
+  std::vector<Array> made = derive(GNNC_DERIVE_REMOVE_LOOPS);
+  int64_t after = host->read(made[4])[0];
+  Contents own = contents;
+  own.changes.push_back({counts[2], made[3].prefix(after)});
+  own.csc = {made[0], made[1].prefix(after), made[2].prefix(after)};
+  own.csc.resize(contents.csc.size());
+  return child(std::move(own));
+}
+
+std::shared_ptr<Graph> Graph::lookupOfChange(Lineage lineage) {
+  auto [origin, age] = lineage;
+  auto changes = contents.changes.rbegin();
+  if (age < 0 || age >= std::ssize(contents.changes) ||
+      changes[age].kept.has_value() != (origin == Origin::KeptEdges))
     fail(GNNC_INVALID_ARTIFACT, "the artifact refers to a change of edges that did not happen");
-  return changes.rbegin()[age];
+  int64_t before = changes[age].edgesBefore;
+  if (const std::optional<Array> &kept = changes[age].kept) {
+    std::vector<Array> made = deriveLookup(*host, *kept, before);
+    return child({before, {made[0], made[1]}});
+  }
+  // Older edges are spread over the rows, so that none is a hub.
+  int64_t after = age > 0 ? changes[age - 1].edgesBefore : counts[2], loops = after - before;
+  return child({origin == Origin::LoopDestinations ? counts[1] : loops,
+                host->derive(GNNC_DERIVE_CYCLIC_LOOKUP, {indexType, before, loops, after})});
 }
 
-GraphRef Graph::keptEdges(int64_t age) const {
-  return cached(graphs, concat("kept ", age), [&] {
-    const Change &removal = change(age, /*addedLoops=*/false);
-    return lookup(*removal.kept, removal.edgesBefore);
-  });
-}
-
-GraphRef Graph::loopRows(int64_t age, bool forEachDestination) const {
-  return cached(graphs, concat("loops ", age, " ", forEachDestination), [&] {
-    const Change &addition = change(age, /*addedLoops=*/true);
-    int64_t loops = addition.edgesAfter - addition.edgesBefore;
-    // Older edges are spread over the rows, so that none is a hub.
-    std::vector<int64_t> rows(addition.edgesAfter);
-    for (int64_t edge = 0; edge < addition.edgesAfter; ++edge)
-      rows[edge] = ((edge - addition.edgesBefore) % loops + loops) % loops;
-    return lookup(Array::ofIndices(device(), indexType(), rows),
-                  forEachDestination ? counts()[1] : loops);
-  });
+void Graph::makeGraph(Kept &made) {
+  std::shared_ptr<Graph> graph;
+  Origin origin = made.lineage.origin;
+  if (origin == Origin::Reverse) {
+    graph = reversed();
+  } else if (origin == Origin::RemoveLoops) {
+    graph = withoutLoops();
+  } else if (origin == Origin::AddLoops) {
+    Contents own = contents;
+    own.csc = derive(GNNC_DERIVE_ADD_LOOPS);
+    own.changes.push_back({counts[2]});
+    graph = child(std::move(own));
+  } else if (origin == Lineage::kRenumbered) {
+    graph = child({counts[0], {contents.csc[0], contents.csc[1]}});
+  } else {
+    graph = lookupOfChange(made.lineage);
+  }
+  made.arrays = graph->contents.csc;
+  made.graph = std::move(graph);
 }
 
 } // namespace gnnc::runtime::run

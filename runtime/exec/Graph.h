@@ -1,73 +1,60 @@
 #ifndef GNNC_RUNTIME_EXEC_GRAPH_H
 #define GNNC_RUNTIME_EXEC_GRAPH_H
 
-#include "exec/Array.h"
+#include "exec/Topology.h"
 
-#include <array>
-#include <map>
-#include <mutex>
 #include <optional>
-#include <string>
 
 namespace gnnc::runtime::run {
 
-class Graph;
-using GraphRef = std::shared_ptr<const Graph>;
-
-/// A valid graph on a device. What is derived from it is made on first use, and kept.
-class Graph {
+/// A valid graph on a device.
+class GNNC_SHARED Graph final : public Topology {
 public:
   /// One step by which a graph's edges came from another's.
   struct Change {
-    int64_t edgesBefore, edgesAfter;
+    int64_t edgesBefore;
     /// The old ids of the edges that stayed, or nothing if loops were added.
     std::optional<Array> kept;
   };
+  struct Contents {
+    int64_t sources;
+    /// Offsets, neighbours and, unless the edges are in CSC order, their ids.
+    std::vector<Array> csc;
+    std::vector<Change> changes;
+    /// If rows are visited by community: the group of each source, and of each destination.
+    std::vector<Array> groups;
+  };
 
-  /// `csc` is valid: offsets, neighbours and, unless the edges are in CSC order, their ids.
-  Graph(int64_t sources, std::vector<Array> csc, std::vector<Change> changes = {});
+  Graph(std::shared_ptr<Host> host, Contents contents, bool isTransient = false);
 
   /// Checks and copies a graph in host memory.
   static GraphRef fromHost(int device, const gnnc_graph_t &graph);
-  /// The graph that looks up `ids`, which are all below `rows`, in a table.
-  static GraphRef lookup(const Array &ids, int64_t rows);
+  /// The graph that looks up `ids` in a table with this many rows. It waits for their check.
+  static GraphRef lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows);
 
-  int device() const { return csc[0].device(); }
-  gnnc_dtype_t indexType() const { return csc[0].tensor().dtype; }
-  /// Sources, destinations and edges.
-  std::array<int64_t, 3> counts() const;
-  bool isInCscOrder() const;
-  /// Whether edge k leaves node k, for all k.
-  bool isPooling() const;
+  Array part(gnnc_part_t part) override;
+  bool isMapped() const override { return contents.csc.size() == 3; }
+  void trimWorkLists() override;
 
-  Array part(gnnc_part_t part) const;
-  GraphRef reverse() const;
-  GraphRef withoutLoops() const;
-  GraphRef withLoops() const;
-  /// The same edges, numbered in CSC order.
-  GraphRef renumbered() const;
+  /// A graph that starts with all that this one keeps, and that can keep what the host makes now.
+  std::shared_ptr<Graph> copy();
+  /// Keeps what was derived elsewhere, and is ready for any stream.
+  void adopt(gnnc_part_t part, std::vector<Array> arrays);
+  void adopt(Lineage lineage, GraphRef graph);
 
-  /// Lookups for the change that came `age` changes before the last: the edges that it kept, or
-  /// each new loop's row in a table with a row for each such loop, or for each destination.
-  GraphRef keptEdges(int64_t age) const;
-  GraphRef loopRows(int64_t age, bool forEachDestination) const;
+  const Contents contents;
 
 private:
-  std::vector<Array> derive(gnnc_derivation_t derivation, std::vector<Array> outputs) const;
-  Array indices(const std::vector<int64_t> &shape) const;
-  std::vector<Array> newCsc(int64_t rows, int64_t edges) const;
-  const Change &change(int64_t age, bool addedLoops) const;
+  void makeGraph(Kept &made) override;
+  std::shared_ptr<Graph> child(Contents own) const;
+  std::shared_ptr<Graph> reversed();
+  std::shared_ptr<Graph> withoutLoops();
+  std::shared_ptr<Graph> lookupOfChange(Lineage lineage);
+  std::vector<Array> derive(gnnc_derivation_t derivation) const;
+  std::vector<Array> workList();
+  void trimOwnWorkList();
 
-  template <typename Value, typename Make>
-  Value cached(std::map<std::string, Value> &cache, const std::string &key, Make make) const;
-
-  int64_t sources;
-  std::vector<Array> csc;
-  std::vector<Change> changes;
-  mutable std::recursive_mutex deriving;
-  mutable std::map<std::string, std::vector<Array>> arrays;
-  mutable std::map<std::string, GraphRef> graphs;
-  mutable std::map<std::string, bool> facts;
+  std::atomic<bool> isTrimmed = false;
 };
 
 } // namespace gnnc::runtime::run

@@ -1,242 +1,210 @@
-// One call of an entry. python/gnnc/_load.py follows the same recipe with a framework's arrays.
+#include "exec/Invocation.h"
 
-#include "base/Tensor.h"
-#include "exec/Entry.h"
-#include "exec/Function.h"
+#include "exec/Graph.h"
 #include "format/Elements.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace gnnc::runtime::run {
-namespace {
 
 using format::Origin;
 
-constexpr std::array kKinds = {"an array", "a number", "a graph"};
-constexpr std::array kCounted = {"sources", "destinations", "edges"};
+static bool isSet(const Value &value) { return !std::holds_alternative<std::monostate>(value); }
 
-std::string deviceName(int device) {
-  return device == GNNC_DEVICE_CPU ? "the CPU" : concat("cuda:", device);
+/// The start of a sentence that ends in the size.
+static std::string describeAxis(const format::ValueT &value, size_t axis) {
+  constexpr std::array kCounted = {"sources", "destinations", "edges"};
+  if (value.kind == format::Kind::Graph)
+    return concat("the number of ", kCounted.at(axis), " of ", value.name, " is");
+  return value.shape.empty() ? value.name + " is"
+                             : concat("axis ", axis, " of ", value.name, " is");
 }
 
-class Invocation {
-public:
-  Invocation(const Entry &entry, int device)
-      : entry(entry), stored(entry.stored), device(device), values(stored.values.size()),
-        sizes(stored.fixed), sizeOrigins(sizes.size(), "the function was exported for") {}
+Invocation::Invocation(const format::EntryT &entry)
+    : entry(entry), values(entry.values.size()), sizes(entry.fixed) {}
 
-  std::vector<Array> run(std::span<const Value *const> arguments) {
-    for (Origin origin : {Origin::Parameter, Origin::Key})
-      forEach(origin, origin, [&](const format::ValueT &value) {
-        const Value &argument = *arguments.front();
-        arguments = arguments.subspan(1);
-        return accept(value, argument);
-      });
-    forEach(Origin::Constant, Origin::Constant, [&](const format::ValueT &value) {
-      return accept(value, entry.constants.on(device, value));
-    });
-    forEach(Origin::Reverse, Origin::LoopDestinations,
-            [&](const format::ValueT &value) { return accept(value, derivedGraph(value)); });
-    forEach(Origin::Size, Origin::Size,
-            [&](const format::ValueT &value) { return static_cast<double>(sizeOf(value.extent)); });
-    for (const format::Condition &condition : stored.conditions)
-      check(condition);
-    forEach(Origin::Lookup, Origin::Check,
-            [&](const format::ValueT &value) { return lookup(value); });
-    return call(unwrap(entry.function));
+template <typename... Parts>
+bool Invocation::expect(bool condition, const Parts &...parts) const {
+  require(condition || !explains, parts...);
+  return condition;
+}
+
+int64_t Invocation::sizeOf(int64_t extent) const {
+  if (extent >= 0)
+    return extent;
+  require(sizes[-1 - extent] >= 0, "no argument of ", entry.name, " tells the size ",
+          entry.sizes[-1 - extent]);
+  return sizes[-1 - extent];
+}
+
+bool Invocation::bindSize(Axis axis, int64_t extent, int64_t size) {
+  int64_t wanted = extent >= 0 ? extent : sizes[-1 - extent];
+  if (wanted < 0) {
+    sizes[-1 - extent] = size;
+    if (explains)
+      tellers[-1 - extent] = axis;
+    return true;
   }
-
-private:
-  template <typename Make>
-  void forEach(Origin first, Origin last, Make make) {
-    for (size_t position = 0; position < values.size(); ++position)
-      if (const format::ValueT &value = *stored.values[position];
-          value.origin >= first && value.origin <= last)
-        values[position] = make(value);
+  if (wanted == size || !explains)
+    return wanted == size;
+  std::string other = "must be";
+  if (extent < 0) {
+    Axis teller = tellers[-1 - extent];
+    other =
+        teller.value ? describeAxis(*teller.value, teller.number) : "the function was exported for";
   }
+  fail(GNNC_INVALID_ARGUMENT, describeAxis(*axis.value, axis.number), " ", size, ", but ", other,
+       " ", wanted);
+}
 
-  int64_t sizeOf(int64_t extent) const {
-    if (extent >= 0)
-      return extent;
-    require(sizes[-1 - extent] >= 0, "no argument of ", stored.name, " tells the size ",
-            stored.sizes[-1 - extent]);
-    return sizes[-1 - extent];
+bool Invocation::measure(const format::ValueT &value, const Value &given) {
+  if (const auto *number = std::get_if<double>(&given))
+    return value.extent >= 0 ||
+           (expect(*number >= 0, value.name, " is ", *number, ", but must not be negative") &&
+            bindSize({&value, 0}, value.extent, static_cast<int64_t>(*number)));
+  const auto *array = std::get_if<Array>(&given);
+  std::span<const int64_t> shape = array ? array->shape() : std::get<GraphRef>(given)->counts;
+  if (!expect(shape.size() == value.shape.size(), value.name, " must have ", value.shape.size(),
+              " axes, but has ", shape.size()))
+    return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (!bindSize({&value, axis}, value.shape[axis], shape[axis]))
+      return false;
+  return true;
+}
+
+void Invocation::checkType(const format::ValueT &value, const Value &given) const {
+  constexpr std::array kKinds = {"an array", "a number", "a graph"};
+  auto wrong = [&](auto wanted, auto found) {
+    return WrongType(concat(value.name, " must be ", wanted, ", but is ", found));
+  };
+  if (auto kind = static_cast<size_t>(value.kind); given.index() != kind + 1)
+    throw wrong(kKinds.at(kind), kKinds.at(given.index() - 1));
+  if (const auto *number = std::get_if<double>(&given))
+    return require(value.element < format::Element::I32 ||
+                       (std::trunc(*number) == *number && std::abs(*number) <= 0x1p53),
+                   value.name, " must be a whole number of at most 2^53, but is ", *number);
+  const auto *array = std::get_if<Array>(&given);
+  gnnc_dtype_t dtype = array ? array->tensor().dtype : std::get<GraphRef>(given)->indexType;
+  if (dtype != static_cast<gnnc_dtype_t>(value.element))
+    throw wrong(format::describe(value.element).name, format::describe(dtype).name);
+}
+
+/// For a function that numbers a graph's edges itself, which matters if the caller passes or gets
+/// an array with an axis of those edges.
+bool Invocation::putInCscOrder(size_t position, const gnnc_signature_t &signature) {
+  auto &graph = std::get<GraphRef>(values[position]);
+  if (!graph->isMapped())
+    return true;
+  int64_t edges = entry.values[position]->shape[2];
+  auto isEdges = [&](int64_t extent) {
+    return extent >= 0 || edges >= 0 ? extent == edges
+                                     : entry.sizes[-1 - edges] == signature.size_names[-1 - extent];
+  };
+  bool showsOrder = std::ranges::any_of(entry.values,
+                                        [&](const auto &value) {
+                                          return value->kind == format::Kind::Array &&
+                                                 std::ranges::count(value->shape, edges) > 0;
+                                        }) ||
+                    std::any_of(signature.outputs, signature.outputs + signature.num_outputs,
+                                [&](const gnnc_port_t &port) {
+                                  return std::any_of(port.shape, port.shape + port.rank, isEdges);
+                                });
+  if (!expect(!showsOrder || graph->isInCscOrder(), entry.name, " has edge data, so the edges of ",
+              entry.values[position]->name,
+              " must be sorted by destination; or else compile it for a `mapped` graph"))
+    return false;
+  graph = graph->derived({Lineage::kRenumbered});
+  return true;
+}
+
+bool Invocation::holds(const format::Condition &condition) const {
+  if (condition.test() == format::Test::AtMost) {
+    int64_t small = sizeOf(condition.a()), large = sizeOf(condition.b());
+    return expect(small <= large, entry.name, " takes ", small, " entries of an axis that has ",
+                  large);
   }
+  const std::string &name = entry.values[condition.a()]->name;
+  const Value &value = values[condition.a()];
+  if (const auto *number = std::get_if<double>(&value))
+    return expect(*number >= 0 && *number <= 1, name, " is ", *number, ", but must be from 0 to 1");
+  const auto *graph = std::get_if<GraphRef>(&value);
+  return expect(graph && (*graph)->isPooling(), name,
+                " must pool its sources: edge k must leave node k");
+}
 
-  /// `what` is the start of a sentence that ends in the size.
-  void bindSize(int64_t extent, int64_t size, const std::string &what) {
-    require(extent < 0 || extent == size, what, " ", size, ", but must be ", extent);
-    if (extent >= 0)
-      return;
-    size_t number = -1 - extent;
-    if (sizes[number] < 0) {
-      sizes[number] = size;
-      sizeOrigins[number] = what;
+bool Invocation::fits(const gnnc_function_t *function) {
+  size_t count = values.size();
+  // Parameters come first, so that a mismatch is blamed on one of them, and derives nothing.
+  for (bool isConstant : {false, true})
+    for (size_t at = 0; at < count; ++at)
+      if (isSet(values[at]) && (entry.values[at]->origin == Origin::Constant) == isConstant &&
+          !measure(*entry.values[at], values[at]))
+        return false;
+  for (size_t at = 0; at < count; ++at)
+    if (const format::ValueT &value = *entry.values[at];
+        value.origin == Origin::Parameter && value.kind == format::Kind::Graph && !value.mapped &&
+        !putInCscOrder(at, given(gnnc_function_signature(function), "function")))
+      return false;
+  for (size_t at = 0; at < count; ++at)
+    if (const format::ValueT &value = *entry.values[at]; isDerivedGraph(value.origin)) {
+      values[at] = std::get<GraphRef>(values[value.source])->derived(lineageOf(value));
+      if (!measure(value, values[at]))
+        return false;
     }
-    require(sizes[number] == size, what, " ", size, ", but ", sizeOrigins[number], " ",
-            sizes[number]);
-  }
+  for (size_t at = 0; at < count; ++at)
+    if (const format::ValueT &value = *entry.values[at];
+        value.origin == Origin::Size && (value.extent >= 0 || sizes[-1 - value.extent] >= 0))
+      values[at] = static_cast<double>(sizeOf(value.extent));
+  return std::ranges::all_of(entry.conditions,
+                             [&](const format::Condition &each) { return holds(each); });
+}
 
-  void checkPlaceAndType(const format::ValueT &value, int place, gnnc_dtype_t dtype) const {
-    require(place == device, value.name, " is on ", deviceName(place), ", but the call is on ",
-            deviceName(device));
-    require(dtype == static_cast<gnnc_dtype_t>(value.element), value.name, " must be ",
-            format::describe(value.element).name, ", but is ", format::describe(dtype).name);
-  }
+void Invocation::bind(const gnnc_function_t *function) {
+  explains = true;
+  tellers.resize(sizes.size());
+  for (size_t at = 0; at < values.size(); ++at)
+    if (isSet(values[at]) && entry.values[at]->origin != Origin::Constant)
+      checkType(*entry.values[at], values[at]);
+  fits(function);
+}
 
-  Value accept(const format::ValueT &value, const Value &given) {
-    auto kind = static_cast<size_t>(value.kind);
-    require(given.index() == kind, value.name, " must be ", kKinds[kind], ", but is ",
-            kKinds[given.index()]);
-    if (const auto *graph = std::get_if<GraphRef>(&given))
-      return acceptGraph(value, *graph);
-    if (const auto *number = std::get_if<double>(&given)) {
-      require(value.element < format::Element::I32 ||
-                  (std::trunc(*number) == *number && std::abs(*number) <= 0x1p53),
-              value.name, " must be a whole number of at most 2^53, but is ", *number);
-      if (value.extent < 0) {
-        require(*number >= 0, value.name, " is ", *number, ", but must not be negative");
-        bindSize(value.extent, static_cast<int64_t>(*number), value.name + " is");
-      }
-      return given;
-    }
-    const auto &array = std::get<Array>(given);
-    checkPlaceAndType(value, array.device(), array.tensor().dtype);
-    require(array.shape().size() == value.shape.size(), value.name, " must have ",
-            value.shape.size(), " axes, but has ", array.shape().size());
-    for (size_t axis = 0; axis < value.shape.size(); ++axis)
-      bindSize(value.shape[axis], array.shape()[axis],
-               concat("axis ", axis, " of ", value.name, " is"));
-    return given;
-  }
-
-  GraphRef acceptGraph(const format::ValueT &value, const GraphRef &graph) {
-    checkPlaceAndType(value, graph->device(), graph->indexType());
-    for (size_t axis = 0; axis < 3; ++axis)
-      bindSize(value.shape[axis], graph->counts()[axis],
-               concat("the number of ", kCounted[axis], " of ", value.name, " is"));
-    if (value.mapped || value.origin != Origin::Parameter)
-      return graph;
-    require(!showsEdgeOrder(value) || graph->isInCscOrder(), stored.name, " has edge data, so the ",
-            "edges of ", value.name, " must be sorted by destination; or else compile it for a ",
-            "`mapped` graph");
-    return graph->renumbered();
-  }
-
-  /// Whether the caller passes or gets an array with an axis of this graph's edges.
-  bool showsEdgeOrder(const format::ValueT &graph) const {
-    auto isOnEdges = [&](const gnnc_parameter_t &each) {
-      return each.kind == GNNC_VALUE_ARRAY &&
-             std::count(each.shape, each.shape + each.rank, graph.shape[2]) > 0;
-    };
-    return std::any_of(entry.parameters, entry.parameters + entry.num_parameters, isOnEdges) ||
-           std::any_of(entry.results, entry.results + entry.num_results, isOnEdges);
-  }
-
-  GraphRef derivedGraph(const format::ValueT &value) const {
-    const Graph &source = *std::get<GraphRef>(values[value.source]);
-    switch (value.origin) {
-    case Origin::Reverse:
-      return source.reverse();
-    case Origin::RemoveLoops:
-      return source.withoutLoops();
-    case Origin::AddLoops:
-      return source.withLoops();
-    case Origin::KeptEdges:
-      return source.keptEdges(value.extent);
-    default:
-      return source.loopRows(value.extent, value.origin == Origin::LoopDestinations);
-    }
-  }
-
-  void check(const format::Condition &condition) const {
-    if (condition.test() == format::Test::AtMost) {
-      int64_t small = sizeOf(condition.a()), large = sizeOf(condition.b());
-      require(small <= large, stored.name, " takes ", small, " entries of an axis that has ",
-              large);
-      return;
-    }
-    const std::string &name = stored.values[condition.a()]->name;
-    if (const auto *number = std::get_if<double>(&values[condition.a()]))
-      require(*number >= 0 && *number <= 1, name, " is ", *number, ", but must be from 0 to 1");
-    else
-      require(std::get<GraphRef>(values[condition.a()])->isPooling(), name,
-              " must pool its sources: edge k must leave node k");
-  }
-
-  Value lookup(const format::ValueT &value) {
-    Array given = value.function.empty() ? std::get<Array>(values[value.source])
-                                         : call(unwrap(entry.findFunction(value.function)))[0];
-    std::vector<int64_t> ids = given.readIndices();
+void Invocation::complete(
+    const std::shared_ptr<Host> &host,
+    const std::function<const gnnc_function_t *(const std::string &)> &findFunction) {
+  for (size_t at = 0; at < values.size(); ++at) {
+    const format::ValueT &value = *entry.values[at];
+    if (value.origin == Origin::Size)
+      values[at] = static_cast<double>(sizeOf(value.extent));
+    if (value.origin != Origin::Lookup && value.origin != Origin::Check)
+      continue;
+    Array ids = value.function.empty() ? std::get<Array>(values[value.source])
+                                       : run(*host, findFunction(value.function), false)[0];
     if (value.origin == Origin::Check) {
-      require(std::ranges::count(ids, 0) == std::ssize(ids), value.message);
-      return 0.0;
+      require(std::ranges::all_of(host->read(ids), std::logical_not()), value.message);
+      continue;
     }
-    int64_t rows = sizeOf(value.shape[0]);
-    for (int64_t &id : ids) {
-      require(id >= -rows && id < rows, "index ", id, ", at position ", &id - ids.data(),
-              ", is out of bounds for an axis of size ", rows);
-      id += id < 0 ? rows : 0;
-    }
-    return accept(value, Graph::lookup(Array::ofIndices(device, given.tensor().dtype, ids), rows));
+    values[at] = Graph::lookup(host, ids, sizeOf(value.shape[0]));
+    checkType(value, values[at]);
+    measure(value, values[at]);
   }
+}
 
-  gnnc_tensor_t inputFor(const gnnc_port_t &port) {
-    Value &value = values[port.index];
-    if (auto *number = std::get_if<double>(&value))
-      return {number, GNNC_FLOAT64, 0};
-    if (const auto *array = std::get_if<Array>(&value))
-      return array->tensor();
-    const GraphRef &graph = std::get<GraphRef>(value);
-    return (port.reversed ? graph->reverse() : graph)->part(port.part).tensor();
-  }
+std::vector<int64_t> Invocation::sizesAt(std::span<const int64_t> places) const {
+  std::vector<int64_t> known(places.size());
+  std::ranges::transform(places, known.begin(), [&](int64_t place) {
+    return place < 0 || sizes[place] < 0 ? kUnknownSize : sizes[place];
+  });
+  return known;
+}
 
-  std::vector<Array> call(const Function &function) {
-    const gnnc_signature_t &signature = function.signature();
-    std::vector<int64_t> known;
-    for (const char *name : std::span(signature.size_names, signature.num_sizes)) {
-      auto found = std::ranges::find(stored.sizes, name);
-      known.push_back(found == stored.sizes.end() ? -1 : sizes[found - stored.sizes.begin()]);
-    }
-    std::vector<gnnc_tensor_t> inputs, outputs;
-    for (const gnnc_port_t &port : std::span(signature.inputs, signature.num_inputs)) {
-      inputs.push_back(inputFor(port));
-      // The lengths of a graph's own arrays are sizes too.
-      if (port.rank > 0 && port.shape[0] < 0 && known[-1 - port.shape[0]] < 0)
-        known[-1 - port.shape[0]] = inputs.back().shape[0];
-    }
-    for (int number = 0; number < signature.num_sizes; ++number)
-      require(known[number] >= 0, "no argument of ", stored.name, " tells the size ",
-              signature.size_names[number]);
-
-    std::vector<Array> results;
-    for (const gnnc_port_t &port : std::span(signature.outputs, signature.num_outputs)) {
-      std::vector<int64_t> shape(port.shape, port.shape + port.rank);
-      for (int64_t &extent : shape)
-        extent = extent >= 0 ? extent : known[-1 - extent];
-      outputs.push_back(results.emplace_back(device, port.dtype, shape).tensor());
-    }
-    Array workspace = Array::ofBytes(device, function.workspaceBytes(known.data()));
-    function.call({known.data(), inputs.data(), outputs.data()},
-                  {device, nullptr, workspace.tensor().data, workspace.bytes(), stored.tf32});
-    synchronize(device);
-    return results;
-  }
-
-  const Entry &entry;
-  const format::EntryT &stored;
-  int device;
-  std::vector<Value> values;
-  /// Negative until an argument has told it.
-  std::vector<int64_t> sizes;
-  std::vector<std::string> sizeOrigins;
-};
-
-} // namespace
-
-std::vector<Array> invoke(const Entry &entry, int device, std::span<const Value *const> arguments) {
-  return Invocation(entry, device).run(arguments);
+std::vector<Array> Invocation::run(Host &host, const gnnc_function_t *function, bool allowsTf32) {
+  Callee callee(function, allowsTf32);
+  std::vector<int64_t> known = sizesAt(callee.placesOfSizes(entry.sizes));
+  std::vector<Array> inputs = callee.inputsFrom(values, known);
+  return callee.launch(host, known, inputs);
 }
 
 } // namespace gnnc::runtime::run

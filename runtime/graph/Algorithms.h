@@ -298,6 +298,39 @@ void ramp(X &x, int64_t top, I *out, int64_t count) {
   x.forEach(count, [=] GNNC_ANYWHERE(int64_t i) { out[i] = lesser(i, top); });
 }
 
+template <typename X, typename I>
+void lookup(X &x, Csc<I> g, I *offsets, I *rows, int64_t *status) {
+  FirstFault fault{x.template scratch<Word>(1)};
+  x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { fault.clear(); });
+  x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
+    fault.reportIf(g.neighbours[i] < -g.numSrc || g.neighbours[i] >= g.numSrc,
+                   GNNC_FAULT_SOURCE_RANGE, i);
+  });
+  x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
+    bool valid = fault.isClear();
+    if (i < g.numEdges) {
+      rows[i] = valid ? g.neighbours[i] + (g.neighbours[i] < 0 ? g.numSrc : 0) : 0;
+      return;
+    }
+    fault.describe(status, g.neighbours);
+    offsets[0] = 0;
+    offsets[1] = valid ? g.numEdges : 0;
+  });
+}
+
+template <typename X, typename I>
+void cyclicLookup(X &x, Csc<I> g, I *offsets, I *rows) {
+  int64_t period = g.numDst > 0 ? g.numDst : 1, shift = period - g.numSrc % period;
+  x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
+    if (i < g.numEdges) {
+      rows[i] = (i + shift) % period;
+      return;
+    }
+    offsets[0] = 0;
+    offsets[1] = g.numEdges;
+  });
+}
+
 template <typename I, typename X>
 void runWithIndex(X &x, const Request &request) {
   const gnnc_graph_t &graph = request.graph;
@@ -331,6 +364,10 @@ void runWithIndex(X &x, const Request &request) {
     return removeLoops(x, g, csc(), out(3), words(4));
   case GNNC_DERIVE_RAMP:
     return ramp(x, g.numEdges, out(0), outputs[0].shape[0]);
+  case GNNC_DERIVE_LOOKUP:
+    return lookup(x, g, out(0), out(1), words(2));
+  case GNNC_DERIVE_CYCLIC_LOOKUP:
+    return cyclicLookup(x, g, out(0), out(1));
   case GNNC_DERIVE_BY_DETOURS:
     return sortByDetours(x, Table<I>{g.numSrc, g.numEdges, g.neighbours}, g.numDst, out(0));
   case GNNC_DERIVE_WITH_REVERSE:

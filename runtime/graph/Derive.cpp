@@ -7,6 +7,7 @@
 #include "driver/Context.h"
 #include "graph/CpuExecutor.h"
 #include "graph/GpuLibrary.h"
+#include "graph/Outputs.h"
 
 #include <vector>
 
@@ -18,53 +19,16 @@ constexpr int64_t kLargestCount = int64_t{1} << 40;
 constexpr int64_t kLargestCapacity = int64_t{1} << 30;
 constexpr int64_t kWidestTable = 1024;
 
-struct Expected {
-  gnnc_dtype_t dtype;
-  std::vector<int64_t> shape;
-};
-
-std::vector<Expected> expectedOutputs(gnnc_derivation_t derivation, const gnnc_graph_t &g,
-                                      int64_t chosenLength) {
-  auto indices = [&](auto... shape) { return Expected{g.index_type, {shape...}}; };
-  auto csc = [&](int64_t rows, int64_t edges, std::vector<Expected> rest = {}) {
-    rest.insert(rest.begin(), {indices(rows + 1), indices(edges), indices(edges)});
-    return rest;
-  };
-  Expected status{GNNC_INT64, {3}};
-  switch (derivation) {
-  case GNNC_DERIVE_CHECKED_COPY:
-    return {indices(g.num_dst + 1), indices(g.num_edges), indices(g.edge_ids ? g.num_edges : 0),
-            status};
-  case GNNC_DERIVE_FROM_EDGES:
-  case GNNC_DERIVE_FROM_SORTED_EDGES:
-    return csc(g.num_dst, g.num_edges, {status});
-  case GNNC_DERIVE_REVERSE:
-    return csc(g.num_src, g.num_edges);
-  case GNNC_DERIVE_EDGE_LIST:
-    return {indices(2, g.num_edges)};
-  case GNNC_DERIVE_DEGREES:
-    return {indices(g.num_dst)};
-  case GNNC_DERIVE_WORK_LIST:
+void checkLimits(gnnc_derivation_t derivation, const gnnc_graph_t &g, int64_t chosenLength) {
+  if (derivation == GNNC_DERIVE_WORK_LIST)
     require(chosenLength >= 0 && chosenLength < kLargestCapacity, "a work list cannot have ",
             chosenLength, " splits");
-    return {indices(g.num_dst + chosenLength, 4), indices(chosenLength, 4)};
-  case GNNC_DERIVE_ADD_LOOPS:
-    return csc(g.num_dst, g.num_edges + std::min(g.num_src, g.num_dst));
-  case GNNC_DERIVE_REMOVE_LOOPS:
-    return csc(g.num_dst, g.num_edges, {indices(g.num_edges), {GNNC_INT64, {1}}});
-  case GNNC_DERIVE_RAMP:
-    return {indices(chosenLength)};
-  case GNNC_DERIVE_BY_DETOURS:
-  case GNNC_DERIVE_WITH_REVERSE:
+  if (derivation == GNNC_DERIVE_BY_DETOURS || derivation == GNNC_DERIVE_WITH_REVERSE)
     require(g.num_edges <= kWidestTable && g.num_dst <= g.num_src, "a table has at most ",
             kWidestTable, " neighbours in a row, and no more destinations than sources");
-    if (derivation == GNNC_DERIVE_BY_DETOURS)
-      return {indices(g.num_dst, g.num_edges)};
+  if (derivation == GNNC_DERIVE_WITH_REVERSE)
     require(g.index_type == GNNC_INT64 || g.num_src * g.num_edges <= INT32_MAX,
             "a table of int32 may have at most 2^31 - 1 entries");
-    return {indices(g.num_src, g.num_edges)};
-  }
-  fail(GNNC_INVALID_ARGUMENT, "unknown derivation ", derivation);
 }
 
 void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
@@ -80,12 +44,18 @@ void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   for (int64_t count : {graph.num_src, graph.num_dst, graph.num_edges})
     checkCount(count);
 
-  std::vector<Expected> expected = expectedOutputs(derivation, graph, outputs.back().shape[0]);
+  int64_t chosenLength = outputs.back().shape[0];
+  checkLimits(derivation, graph, chosenLength);
+  std::vector expected =
+      graph::outputsOf<int64_t>(derivation, {graph.num_src, graph.num_dst, graph.num_edges},
+                                graph.edge_ids != nullptr, chosenLength);
+  require(!expected.empty(), "unknown derivation ", derivation);
   require(outputs.size() == expected.size(), "this derivation has ", expected.size(),
           " outputs, not ", outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index) {
     checkCount(expected[index].shape[0]);
-    checkTypeAndShape("an output", outputs[index], expected[index].dtype, expected[index].shape);
+    checkTypeAndShape("an output", outputs[index], expected[index].typeFor(graph.index_type),
+                      expected[index].shape);
   }
 }
 
@@ -129,7 +99,8 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   bool readsList =
       derivation == GNNC_DERIVE_FROM_EDGES || derivation == GNNC_DERIVE_FROM_SORTED_EDGES;
   bool readsCsc = !readsList && derivation < GNNC_DERIVE_RAMP;
-  bool readsTable = !readsList && derivation > GNNC_DERIVE_RAMP && graph.num_src > 0;
+  bool isOfTable = derivation == GNNC_DERIVE_BY_DETOURS || derivation == GNNC_DERIVE_WITH_REVERSE;
+  bool readsTable = (isOfTable && graph.num_src > 0) || derivation == GNNC_DERIVE_LOOKUP;
   checkInput(graph.offsets, readsCsc, "offsets");
   checkInput(graph.neighbours, (readsCsc || readsTable) && graph.num_edges > 0, "neighbours");
   checkInput(graph.edge_ids, false, "edge_ids");

@@ -128,8 +128,8 @@ def test_an_edit_that_torch_does_not_count_is_seen_on_the_host():
 
 @pytest.mark.usefixtures("_either_test_of_edits")
 def test_lookups_are_kept_as_long_as_their_indices(device, monkeypatch):
-    checks, checked = [], lookups.checked
-    monkeypatch.setattr(lookups, "checked", lambda *a: checks.append(1) or checked(*a))
+    checks, checked = [], lookups.graph_of
+    monkeypatch.setattr(lookups, "graph_of", lambda *a: checks.append(1) or checked(*a))
     table, pairs = torch.ones(4, device=device), torch.tensor([[0, 1], [2, 3]], device=device)
     staged = gnnc.jit(lambda table, pairs: table[pairs[1] - 1])
     gc.collect()

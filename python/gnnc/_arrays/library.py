@@ -30,8 +30,10 @@ class ArrayLibrary(ABC):
     is_torch = False
     is_jax = False
     is_traced = False
+    is_real = True
+    """Whether the runtime is given its arrays' memory. If not, a framework records each step."""
     is_native = False
-    """Whether native code can read and make its arrays."""
+    """Whether native code can read and make its arrays without Python's help."""
 
     def __init__(self, device: int) -> None:
         self.device = device
@@ -61,10 +63,6 @@ class ArrayLibrary(ABC):
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]: ...
 
     @abstractmethod
-    def span(self, count: Size, dtype: DType) -> Array:
-        """`[0, count]`, without a copy from the host."""
-
-    @abstractmethod
     def adopt(self, array: Array) -> Array:
         """A constant of any library and device as an array that this backend can run on."""
 
@@ -75,8 +73,13 @@ class ArrayLibrary(ABC):
     def library_device(self) -> Any:
         return self.label
 
-    def address_of(self, array: Array) -> int:
-        return self.view(array)[0]
+    def describe(self, array: Array) -> View:
+        """`view`; or if the library lends no memory, one that has only the dtype and shape."""
+        return self.view(array)
+
+    def number_of(self, number: Any) -> float:
+        """A number that the library may hold as an array."""
+        return float(number)
 
     def setting(self) -> tuple[Any, ...]:
         """All that a trace can learn from its backend."""

@@ -38,10 +38,6 @@ class CupyBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array.get())
 
-    def span(self, count: Size, dtype: DType) -> Array:
-        with cupy.cuda.Device(self.device):
-            return cupy.arange(2, dtype=dtype) * count
-
     def adopt(self, array: Array) -> Array:
         owner = backend_of(array)
         if owner.device == self.device:

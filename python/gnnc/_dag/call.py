@@ -1,24 +1,22 @@
 """A call of a compiled function, as a node."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, cast
 
 from .. import _native
-from .._arrays.exchange import export_like
 from .._arrays.library import Array
 from .._base.imported import imported_torch
 from .._jit.function import JitFunction
 from .._jit.method import JitMethod
-from .._load.artifact import Artifact
+from .._jit.recipe import Recipe
+from .._load.artifact import LoadedFunction
 from .._runtime import doubts as _doubts
 from .._runtime.backend import NUMPY, Backend, backend_of
 from .._runtime.call import run
-from .._runtime.entry import Entry, Origin
+from .._runtime.entry import Origin
 from .._runtime.programs import Executable, Part
-from .._trace.record.dims import Dim
-from .._trace.record.tracer import RandomKey, SizeHolder, Tracer
+from .._trace.record.tracer import Tracer
 from .memory import Memory
 from .operations import Operation
 
@@ -26,13 +24,9 @@ from .operations import Operation
 class _Planner:
     """Stands in for a backend, and makes a DAG where that would run the function."""
 
-    def __init__(self) -> None:
-        self.memories: list[Memory] = []
-
-    def replacing(self, backend: Backend) -> Backend:
+    def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.stream, self.is_transient = backend.stream, backend.is_transient
-        return cast(Backend, self)
+        self.memories: list[Memory] = []
 
     def runner(self, executable: Executable) -> None:
         return None
@@ -48,8 +42,7 @@ class _Planner:
         _doubts.settle(backend, doubts)
         if executable.is_interpreted:
             raise ValueError("the reference target is interpreted, and has no DAG")
-        layouts, workspace_bytes = executable.needs(tuple(sizes))
-        outputs = [backend.empty(shape, dtype) for dtype, _, shape, _ in layouts]
+        outputs = [backend.empty(port.shape_for(sizes), port.dtype) for port in executable.outputs]
         # A table is in host memory, and is read only now.
         views = [
             NUMPY.view(value)
@@ -58,9 +51,11 @@ class _Planner:
             for port, value in zip(executable.inputs, inputs, strict=True)
         ]
         results = [self._lend(value, "a result", is_written=True) for value in outputs]
-        context, workspace = backend._context(0, workspace_bytes, executable.allows_tf32)
-        if workspace is not None:
-            self._lend(workspace, "the workspace", is_written=False)
+        address, workspace_bytes = 0, executable.native.workspace(sizes)
+        if workspace_bytes:
+            workspace = backend.empty((-(-workspace_bytes // 8),), "int64")
+            address = self._lend(workspace, "the workspace", is_written=False)[0]
+        context = backend.device, 0, address, workspace_bytes, executable.allows_tf32
         try:
             self.dag = _native.function_dag(executable.native, sizes, views, results, context)
         except ValueError as error:
@@ -83,36 +78,26 @@ _INDEXES = (
 )
 
 
-def _plan_traced(
-    function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any], planner: _Planner
-) -> Any:
-    (specialization, backend, arguments, sizes), foreign = function._prepare(args, kwargs, {})
-    target = function._target_for(backend)
-    late = {
-        type(recipe)
-        for recipe, early in zip(specialization.implied, specialization.early.values(), strict=True)
-        if early is None and not isinstance(recipe, (Dim, SizeHolder))
-    }
-    if late or specialization.checks:
-        raise ValueError(f"{function._name} {_DRAWS_KEY if RandomKey in late else _INDEXES}")
-    specialization.complete(arguments, sizes, backend, target)
-    executable = specialization.compilation(arguments, backend, target).forward
-    results = run(planner.replacing(backend), executable, arguments, sizes)
-    if foreign is not None:
-        results = [export_like(foreign, result) for result in results]
-    return specialization.structure_results(results)
-
-
-def _plan_loaded(
-    artifact: Artifact, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], planner: _Planner
-) -> Any:
-    def stand_in(entry: Entry, backend: Backend) -> Backend:
-        late = {value.origin for value in entry.values} & {Origin.KEY, Origin.LOOKUP, Origin.CHECK}
-        if late:
-            raise ValueError(f"{name} {_DRAWS_KEY if Origin.KEY in late else _INDEXES}")
-        return planner.replacing(backend)
-
-    return artifact._call(name, args, kwargs, stand_in)
+def _plan(
+    function: JitFunction | LoadedFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[str, _Planner, Any]:
+    """The function's name, its DAG and its result."""
+    recipe: Recipe
+    if isinstance(function, JitFunction):
+        (recipe, backend, arguments, sizes), foreign = function._prepare(args, kwargs, {})
+        name, target = function._name, function._target_for(backend)
+        executable = recipe.compilation(arguments, backend, target).forward
+    else:
+        recipe, arguments, sizes, foreign = function._prepare(args, kwargs)
+        name, backend, executable = recipe.entry.name, recipe.backend, recipe.main
+    origins = {value.origin for value in recipe.entry.values}
+    if origins & {Origin.KEY, Origin.LOOKUP, Origin.CHECK, Origin.PREPARED}:
+        raise ValueError(f"{name} {_DRAWS_KEY if Origin.KEY in origins else _INDEXES}")
+    recipe.refuse_effects(name, "a DAG")
+    recipe.complete(arguments, sizes, backend, executable.target)
+    planner = _Planner(backend)
+    results = run(cast(Backend, planner), executable, arguments, sizes)
+    return name, planner, recipe.finish(arguments, results, foreign)
 
 
 class Call(Operation):
@@ -126,18 +111,10 @@ class Call(Operation):
         owner: Any = function
         if isinstance(function, JitMethod):
             owner, args = function.__func__, (function.__self__, *args)
-        elif isinstance(function, functools.partial):  # as `artifact[name]` is
-            owner = getattr(function.func, "__self__", None)
-
-        planner = _Planner()
+        if not isinstance(owner, (JitFunction, LoadedFunction)):
+            raise TypeError(f"{function!r} is not compiled; pass gnnc.jit(function)")
         with torch.no_grad() if (torch := imported_torch()) else nullcontext():
-            if isinstance(owner, JitFunction):
-                name, result = owner._name, _plan_traced(owner, args, kwargs, planner)
-            elif isinstance(owner, Artifact):
-                name = owner._named(*getattr(function, "args", [None]))
-                result = _plan_loaded(owner, name, args, kwargs, planner)
-            else:
-                raise TypeError(f"{function!r} is not compiled; pass gnnc.jit(function)")
+            name, planner, result = _plan(owner, args, kwargs)
         self.result = result
         """What the function returns. Its arrays hold nothing until a launch."""
         # An artifact holds the Python functions that its host calls are bound to.

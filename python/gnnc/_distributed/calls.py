@@ -64,7 +64,7 @@ class _Call:
             results = self._run(team, step, {value: values[value] for value in step.operands})
             values = {value: x for value, x in values.items() if last_use.get(value) is not step}
             values.update(zip(step.results, results, strict=True))
-        return self._trace.structure_results([values[value] for value in self._split.results])
+        return self._trace.finish(self._arguments, [values[at] for at in self._split.results])
 
     def _first_values(self, team: Team) -> dict[int, Any]:
         trace, arguments, target = self._trace, self._arguments, self._target

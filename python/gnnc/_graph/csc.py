@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from .. import _native
 from .._arrays.exchange import accept_array, is_from_jax, is_jax, is_torch
 from .._arrays.library import Array
-from .._arrays.sizes import Size, smaller
+from .._arrays.sizes import Size
 from .._base.current_trace import state as _tracing
 from .._base.dtypes import INDICES
 from .._base.hooks import Hook
@@ -16,7 +17,9 @@ from .._base.imported import imported_torch
 from .._runtime.backend import Backend, backend_of, place_of
 from .._runtime.derivations import UNSORTED, Counts, describe_fault
 from .._runtime.doubts import settle
+from .._runtime.entry import GRAPH_METHODS, Origin
 from .._runtime.programs import Part
+from . import recorded
 from .deferred import traceable
 from .message_passing import MessagePassing
 from .topology import Topology
@@ -227,22 +230,13 @@ class CscGraph(MessagePassing, Topology):
         """The same edges, in the same order, each pointing the other way."""
         if _tracing.tracer:
             return self._stand_in().reverse()
-
-        return self._cached_graph("reverse", lambda: self._reversed(self._derive("reverse")))
+        return self._derived_graph(Origin.REVERSE, 0)
 
     def remove_self_loops(self) -> "CscGraph":
         """Without the edges from a node to itself. Counting them synchronises, once."""
         if _tracing.tracer:
             return self._stand_in().remove_self_loops()
-
-        def make() -> CscGraph:
-            offsets, *edges, count = self._derive("remove_loops")
-            count = self._backend().read_count(count, self.num_edges)
-            indices, ids, kept = [array[:count] for array in edges]
-            arrays = [offsets, indices, ids][: len(self._arrays)]
-            return self._child(arrays, self._num_src, (self.num_edges, kept))
-
-        return self._cached_graph("remove_self_loops", make)
+        return self._derived_graph(Origin.REMOVE_LOOPS, 0)
 
     def add_self_loops(self, replace: bool = False) -> "CscGraph":
         """With one more edge from each node to itself, numbered last. `replace` first removes any
@@ -251,10 +245,7 @@ class CscGraph(MessagePassing, Topology):
             return self._stand_in().add_self_loops(replace)
         if replace:
             return self.remove_self_loops().add_self_loops()
-        return self._cached_graph(
-            "add_self_loops",
-            lambda: self._child(self._derive("add_loops"), self._num_src, (self.num_edges, None)),
-        )
+        return self._derived_graph(Origin.ADD_LOOPS, 0)
 
     def by_community(self) -> "CscGraph":
         """The same graph, whose rows kernels visit community by community. Results keep their
@@ -266,10 +257,12 @@ class CscGraph(MessagePassing, Topology):
         def make() -> CscGraph:
             twin = self._child(self._arrays, self._num_src)
             twin._is_pooling, twin._groups = self._is_pooling, find_communities.get()(self)
-            twin._cached("reverse", lambda: twin._reversed(self.reverse()._arrays))
+            twin._derived["reverse"] = recorded.reversed_graph(twin, self.reverse()._arrays)
             return twin.prepare()
 
-        return self if self._groups or not self.num_edges else self._cached_graph("ordered", make)
+        if self._groups or not self.num_edges:
+            return self
+        return cast(CscGraph, self._cached("ordered", make))
 
     def prepare(self) -> "CscGraph":
         """Makes now all that forward and backward kernels could need of this graph, and returns it.
@@ -281,13 +274,16 @@ class CscGraph(MessagePassing, Topology):
         for graph in (self, self.reverse()):
             graph._part(Part.ITEMS)
             graph._part(Part.DEGREES)
+        if self._backend().is_real:
+            self._show_kept()
         return self
 
     with_reverse_csc = prepare
 
     @property
     def has_reverse_csc(self) -> bool:
-        return "reverse" in self._derived
+        kept = self._handle.kept_graphs() if self._backend().is_real else ()
+        return "reverse" in self._derived or (Origin.REVERSE, 0) in kept
 
     def _adopt(self, arrays: list[Array], num_src: Size) -> None:
         if is_jax(arrays[0]):
@@ -296,13 +292,10 @@ class CscGraph(MessagePassing, Topology):
         self._num_src = num_src
         self._is_pooling = False
         self._doubts = []
-        # For each change of the edges since the first graph: their number before it, and the old
-        # ids of those kept, or None if loops were added.
-        self._lineage: list[tuple[Size, Array]] = []
+        self._lineage = []
         # If rows are visited by community: the group of each source, and of each destination.
         self._groups: tuple[Array, ...] = ()
         self._start_keeping()
-        self._is_trimmed = False
 
     def _validate(self) -> None:
         """Replaces its arrays by checked copies."""
@@ -340,21 +333,76 @@ class CscGraph(MessagePassing, Topology):
         child._lineage = [*self._lineage, *change]
         return child
 
-    def _reversed(self, arrays: list[Array]) -> "CscGraph":
-        graph = self._child(arrays, self.num_dst_nodes)
-        graph._groups = self._groups[::-1]
-        # A twin rather than this graph itself, which would make a cycle that delays freeing.
-        graph._derived["reverse"] = self._child(self._arrays, self._num_src)
+    def _new_handle(self, *_: Any) -> _native.Graph:
+        backend = self._backend()
+        if not backend.is_real:
+            index = backend.dtype_of(self.offsets, "the graph")
+            return super()._new_handle(index, len(self._arrays) == 3)
+        handle = _native.Graph.of_arrays(
+            backend.host,
+            self._arrays,
+            self._num_src,
+            self._lineage,
+            self._groups,
+            self._is_transient,
+        )
+        # What a compiled function made, or `by_community`.
+        for part, name in recorded.ARRAY_NAMES.items():
+            if name in self._derived:
+                handle.adopt_arrays(part, self._derived[name])
+        for origin, name in GRAPH_METHODS.items():
+            if name in self._derived:
+                handle.adopt_graph(origin, self._derived[name]._handle)
+        return handle
+
+    def _twin_of(self, handle: _native.Graph, is_pooling: bool = False) -> "CscGraph":
+        """For a graph that the runtime has made from this one."""
+        arrays, num_src, lineage, groups, is_transient = handle.contents()
+        graph = _new_graph(arrays, num_src)
+        graph._lineage, graph._groups, graph._is_transient = lineage, groups, is_transient
+        graph._doubts, graph._is_pooling, graph._handle = self._doubts, is_pooling, handle
+        handle.set_twin(graph, self._doubts, is_pooling)
         return graph
 
-    def _cached_graph(self, name: str, make: Callable[[], "CscGraph"]) -> "CscGraph":
-        graph: CscGraph = self._cached(name, make)
+    def _show_kept(self) -> None:
+        """Lists what the runtime keeps in `_derived`, where torch.compile can see it."""
+        for part, arrays in self._handle.kept_arrays():
+            self._derived[recorded.ARRAY_NAMES[part]] = arrays
+        for lineage in self._handle.kept_graphs():
+            self._derived_graph(*lineage)._show_kept()
+
+    def _derived_graph(self, origin: int, age: int) -> "CscGraph":
+        if not self._backend().is_real:
+            return cast(CscGraph, recorded.derived_graph(self, origin, age))
+        handle = self._handle.derived(origin, age)
+        graph: CscGraph | None = handle.twin()
+        if graph is None:
+            graph = self._twin_of(handle)
+            graph._show_kept()  # for a reversed graph, that reversing it again restores this one
+            if graph._is_transient == self._is_transient:
+                self._derived[recorded.graph_name(origin, age)] = graph
         return graph
+
+    def _kept_edges(self, step: int) -> "CscGraph":
+        """The lookup of the edges that a step of the lineage kept, among those before it."""
+        return self._derived_graph(Origin.KEPT_EDGES, len(self._lineage) - 1 - step)
+
+    def _loop_rows(self, step: int, for_each_dst: bool) -> "CscGraph":
+        """The lookup of each loop that a step added, in a table with a row for each such loop, or
+        for each destination."""
+        origin = Origin.LOOP_DESTINATIONS if for_each_dst else Origin.LOOP_ROWS
+        return self._derived_graph(origin, len(self._lineage) - 1 - step)
 
     def _caching(self, transient: bool) -> "CscGraph":
         if transient == self._is_transient:
             return self
-        copy = CscGraph._from_state(self._state())
+        backend = self._backend()
+        if not backend.is_real:
+            copy = CscGraph._from_state(self._state())
+        elif backend.is_transient() != self._is_transient:
+            copy = self._twin_of(self._handle.copy(), self._is_pooling)
+        else:
+            return self  # its library is not the one that is traced or captured
         copy._original = self
         return copy
 
@@ -362,66 +410,13 @@ class CscGraph(MessagePassing, Topology):
         return (self.reverse() if is_reversed else self)._part(part)
 
     def _part(self, part: Part) -> Array:
-        if part <= Part.EDGE_IDS:
-            # The reverse of a reversed graph is the first one, which may be in CSC order.
-            if part == Part.EDGE_IDS and len(self._arrays) == 2:
-                return self._cached("ids", lambda: [self._ramp(self.num_edges, self.num_edges)])[0]
-            return self._arrays[part - Part.OFFSETS]
-        if part == Part.SOURCES and len(self._arrays) == 2:
-            return self._arrays[1]
-        if part >= Part.SOURCES:
-            ends = self._cached("edge_list", lambda: self._derive("edge_list"))[0]
-            return ends[int(part - Part.SOURCES)]
-        if part == Part.DEGREES:
-            return self._cached("degrees", lambda: self._derive("degrees"))[0]
-        return self._cached("work_list", self._work_list)[part - Part.ITEMS]
+        if self._backend().is_real:
+            return self._handle.part(part, False)
+        return recorded.part(self, part)
 
-    def _work_list(self) -> list[Array]:
-        items, splits = self._derive("work_list")
-        if self._groups and not self._backend().is_transient():
-            items = order_by_community.get()(items, self._groups[1], self.num_edges)
-        return [items, splits]
-
-    def _trim_work_lists(self) -> None:
-        """Where no row is cut into chunks, drops the room for them, and so the launches that would
-        join them. Finding that out synchronises, once."""
-        if self._is_trimmed or self._is_transient:
-            return
-        for graph in (self, self.reverse()):
-            items, splits = graph._part(Part.ITEMS), graph._part(Part.SPLITS)
-            if splits.shape[0] and self._backend().to_numpy(splits[0])[0] < 0:
-                graph._derived["work_list"] = [items[: graph.num_dst_nodes], splits[:0]]
-                graph._ports.clear()
-        self._ports.clear()
-        self._is_trimmed = True
-
-    def _ramp(self, length: Size, top: Size) -> Array:
-        return self._backend().derive("ramp", self._arrays[:1], Counts(0, length, top))[0]
-
-    def _edges_after(self, step: int) -> Size:
-        return self._lineage[step + 1][0] if step + 1 < len(self._lineage) else self.num_edges
-
-    def _lookup(self, ids: Array, rows: Size) -> "CscGraph":
-        backend = self._backend()
-        offsets = backend.span(ids.shape[0], backend.dtype_of(ids, "the graph"))
-        return _new_graph([offsets, ids], rows)
-
-    def _kept_edges(self, step: int) -> "CscGraph":
-        """The lookup of the edges that a step of the lineage kept, among those before it."""
-        before, kept = self._lineage[step]
-        return self._cached_graph(f"kept{step}", lambda: self._lookup(kept, before))
-
-    def _loop_rows(self, step: int, for_each_dst: bool) -> "CscGraph":
-        """The lookup of each loop that a step added, in a table with a row for each such loop, or
-        for each destination. Older edges are spread over the rows, so that none is a hub."""
-
-        def make() -> CscGraph:
-            before, after = self._lineage[step][0], self._edges_after(step)
-            loops = smaller(self._num_src, self.num_dst_nodes)
-            ids = (self._ramp(after, after) - before) % loops
-            return self._lookup(ids, self.num_dst_nodes if for_each_dst else loops)
-
-        return self._cached_graph(f"loops{step}{for_each_dst}", make)
+    def _unrelated(self, arrays: list[Array], num_src: Size) -> "CscGraph":
+        """A graph that inherits nothing."""
+        return _new_graph(arrays, num_src)
 
     def _state(self) -> dict[str, Any]:
         """The graph as plain containers of arrays and numbers."""

@@ -1,6 +1,5 @@
 """Checks arrays of indices, and keeps the graphs that stand for them."""
 
-import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -11,12 +10,11 @@ from .._arrays.devices import CPU
 from .._arrays.exchange import is_torch
 from .._arrays.library import Array
 from .._arrays.sizes import Size, is_known
-from .._base.dtypes import DType
 from .._base.hooks import Hook
 from .._errors import OutOfBoundsError
 from .._runtime.backend import Backend, backend_of
 from .._runtime.derivations import Counts
-from .._runtime.doubts import LOOKUP, Doubt, Witness
+from .._runtime.doubts import LOOKUP, Witness
 from .csc import CscGraph, _new_graph
 from .topology import Topology
 
@@ -25,35 +23,13 @@ _MOST_FOR_ONE_SOURCE = 8
 jax_lookup: Hook[Callable[[Sequence[Any], Hashable, Callable[[], Array], Size], CscGraph]] = Hook()
 
 
-@functools.lru_cache(maxsize=16)
-def _shared_span(backend: Backend, count: int, dtype: DType) -> Array:
-    """Saves a kernel for each batch. Any stream may use it, since it has been waited for."""
-    span = backend.span(count, dtype)
-    backend.to_numpy(span)
-    return span
-
-
-def checked(backend: Backend, ids: Array, rows: Size) -> tuple[list[Array], list[Doubt]]:
-    """The offsets and indices of the lookup. A wrong index that cannot be waited for makes every
-    index 0."""
-    count, can_wait = ids.shape[0], not backend.is_transient()
-    span = _shared_span if can_wait else type(backend).span
-    offsets, counts = span(backend, count, backend.dtype_of(ids, "ids")), Counts(rows, 1, count)
-    if can_wait:
-        *arrays, status = backend.derive("checked_copy", [offsets, ids], counts)
-        if not backend.to_numpy(status)[0]:
-            return arrays[:2], []
-    wrapped = backend.copy(ids)
-    wrapped += (ids < 0) * rows
-    arrays, doubts = backend.derive_checked("checked_copy", [offsets, wrapped], counts, LOOKUP)
-    return arrays[:2], doubts
-
-
 def graph_of(ids: Array, rows: Size) -> CscGraph:
     backend = backend_of(ids)
     if is_known(rows == 0) and is_known(ids.shape[0] > 0):
         raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
-    arrays, doubts = checked(backend, backend.contiguous(ids), rows)
+    # A wrong index that cannot be waited for makes every index 0.
+    counts = Counts(rows, 1, ids.shape[0])
+    arrays, doubts = backend.derive_checked("lookup", [backend.contiguous(ids)], counts, LOOKUP)
     graph = _new_graph(arrays, rows)
     graph._doubts = doubts
     return graph

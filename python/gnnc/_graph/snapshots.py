@@ -10,6 +10,7 @@ from .._arrays.library import Array
 from .._arrays.sizes import Size
 from .._base.current_trace import state as _tracing
 from .._runtime.backend import Backend
+from .._runtime.entry import GRAPH_METHODS
 from .._runtime.programs import Part
 from .csc import CscGraph, _refuse_inside_jit
 from .topology import Topology
@@ -143,7 +144,7 @@ class Snapshots(Topology):
     def _adopt(self, graphs: Sequence[CscGraph], model: CscGraph) -> None:
         """`model` stands for the graphs if there are none."""
         self._graphs, self._model = tuple(graphs), graphs[0] if graphs else model
-        self._arrays = []
+        self._arrays, self._lineage = [], []
         self._doubts = [doubt for graph in graphs for doubt in graph._doubts]
         self._edge_counts = [graph._counts().edges for graph in graphs]
         self._table = np.array([0, *itertools.accumulate(self._edge_counts)], np.int64)
@@ -179,6 +180,9 @@ class Snapshots(Topology):
             for name, value in self._derived.items()
         }
         return copy
+
+    def _derived_graph(self, origin: int, _age: int) -> "Snapshots":
+        return self._each(GRAPH_METHODS[origin])
 
     def _each(self, method: str) -> "Snapshots":
         """The snapshots that this method of each graph gives."""
@@ -233,9 +237,6 @@ class Snapshots(Topology):
         unused[:] = -1
         unused[:, 1:3] = 0
         return backend.concat([p for each in lists for p in (each[:length], unused[len(each) :])])
-
-    def _trim_work_lists(self) -> None:
-        """Packing does this."""
 
 
 def _new_snapshots(graphs: Sequence[CscGraph], model: CscGraph) -> Snapshots:

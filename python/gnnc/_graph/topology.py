@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+from .. import _native
 from .._arrays.library import Array
 from .._arrays.sizes import Size
-from .._runtime.backend import Backend
+from .._base.dtypes import CODES, DType
+from .._runtime.backend import NUMPY, Backend
 from .._runtime.doubts import Doubt
+from .._runtime.entry import GRAPH_METHODS, Origin
 from .._runtime.programs import Part
 
 
@@ -17,6 +20,10 @@ class Topology:
     _arrays: list[Array]
     _doubts: list[Doubt]
     """Shared with the graphs that are derived from it."""
+    _lineage: list[tuple[Size, Array]]
+    """For each change of the edges since the first graph: their number before it, and the old ids
+    of those kept, or None if loops were added."""
+    _is_pooling = False
     _padding: Any = None
     """Only a graph that JAX has traced has any."""
 
@@ -38,14 +45,34 @@ class Topology:
     def _oriented_part(self, part: Part, is_reversed: bool) -> Array:
         raise NotImplementedError
 
+    def _derived_graph(self, origin: int, age: int) -> Any:
+        """The graph for a value of an entry, whose extent is `age`."""
+        graph: Any = self
+        if origin in GRAPH_METHODS:
+            return getattr(graph, GRAPH_METHODS[origin])()
+        step = len(self._lineage) - 1 - age
+        if origin == Origin.KEPT_EDGES:
+            return graph._kept_edges(step)
+        return graph._loop_rows(step, origin == Origin.LOOP_DESTINATIONS)
+
     def _start_keeping(self) -> None:
         self._original: Self | None = None  # of a copy that `_caching` made
         self._derived: dict[str, Any] = {}
-        # For each derived entry, the streams that may use it, beginning with the one that made it.
-        self._streams: dict[str, list[int]] = {}
-        # The results of `_port` and `_derived_by`, where native code finds them.
-        self._ports: dict[tuple[Any, ...], Any] = {}
         self._is_transient = self._backend().is_transient()
+
+    @functools.cached_property
+    def _handle(self) -> _native.Graph:
+        """It as the runtime's graph, which keeps its arrays and lets any stream use them."""
+        handle = self._new_handle()
+        handle.set_twin(self, getattr(self, "_doubts", []), self._is_pooling)
+        return handle
+
+    def _new_handle(self, index: DType = "int64", is_mapped: bool = True) -> _native.Graph:
+        """One that asks this object for what it has not seen yet."""
+        backend = self._backend()
+        host = (backend if backend.is_real else NUMPY).host
+        counts = self._counts()
+        return _native.Graph.supplied(host, CODES[index], counts, is_mapped, self._is_transient)
 
     @functools.cached_property
     def _known_kind(self) -> tuple[Any, ...]:
@@ -58,30 +85,19 @@ class Topology:
 
     def _cached(self, name: str, make: Callable[[], Any]) -> Any:
         """What is made under tracing or capture is kept only by a graph made there too."""
-        backend = self._backend()
-        if name not in self._derived:
-            value = make()
-            transient = backend.is_transient()
-            if transient == self._is_transient:
-                self._derived[name] = value
-                if backend.device >= 0 and not transient:
-                    self._streams[name] = [backend.stream()]
-            return value
-
-        value = self._derived[name]
-        streams = None if backend.is_traced else self._streams.get(name)
-        if streams and backend.stream() not in streams and not backend.is_transient():
-            backend.wait_for(streams[0], value._arrays if isinstance(value, Topology) else value)
-            streams.append(backend.stream())
+        if name in self._derived:
+            return self._derived[name]
+        value = make()
+        if self._backend().is_transient() == self._is_transient:
+            self._derived[name] = value
         return value
 
-    def _port(self, part: Part, is_reversed: bool, stream: int) -> Array:
-        """`_oriented_part`, in one look-up once it has been used on `stream`."""
-        array = self._ports.get((part, is_reversed, stream))
-        if array is None:
-            array = self._ports[part, is_reversed, stream] = self._oriented_part(part, is_reversed)
-        return array
+    def _port(self, part: Part, is_reversed: bool) -> Array:
+        if self._backend().is_real:
+            return self._handle.part(part, is_reversed)
+        return self._oriented_part(part, is_reversed)
 
-    def _derived_by(self, derive: Callable[[Self], Any], key: tuple[str, int]) -> Any:
-        """`key` is the name of `derive`, and the current stream."""
-        return self._ports.setdefault(key, derive(self))
+    def _trim_work_lists(self) -> None:
+        """Not under tracing, where their shapes must not depend on the data."""
+        if self._backend().is_real:
+            self._handle.trim_work_lists()

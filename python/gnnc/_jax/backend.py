@@ -12,7 +12,7 @@ import numpy as np
 from .._arrays.devices import CPU
 from .._arrays.library import Array, View
 from .._arrays.sizes import Size
-from .._base.dtypes import DType
+from .._base.dtypes import CODES, DType
 from .._runtime.backend import Backend, backend_of
 from .._runtime.derivations import Counts
 from .._runtime.doubts import Doubt
@@ -56,6 +56,7 @@ class JaxBackend(Backend):
     """A tracer has no device, so this one is only the likeliest. Lowering has the last word."""
 
     is_jax = True
+    is_real = False
 
     def __init__(self, device: Any, is_committed: bool) -> None:
         on_gpu = device.platform != "cpu"
@@ -77,6 +78,17 @@ class JaxBackend(Backend):
     def view(self, array: Array) -> View:
         raise TypeError("XLA does not lend its memory, so this cannot be done with JAX arrays")
 
+    def describe(self, array: Array) -> View:
+        return 0, CODES[self.dtype_of(array, "an array")], array.shape, (0,) * array.ndim
+
+    def number_of(self, number: Any) -> float:
+        if is_traced(number):
+            raise TypeError(
+                "a loaded function reads its numbers on the host, so they cannot be traced by JAX; "
+                "name them in jax.jit's static_argnames"
+            )
+        return float(number)
+
     def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
         return jnp.zeros(*narrowed(shape, dtype))
 
@@ -91,9 +103,6 @@ class JaxBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array)
-
-    def span(self, count: Size, dtype: DType) -> Array:
-        return jnp.array([0, count], narrowed((), dtype).dtype)
 
     def adopt(self, array: Array) -> Array:
         """One that JAX would narrow stays on the host."""

@@ -133,11 +133,6 @@ ad.primitive_jvps[_run_p] = _refuse_derivative
 
 
 def _host_words(port: Port, value: Any) -> list[int]:
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(
-            "a loaded function reads its numbers on the host, so they cannot be traced by JAX; "
-            "name them in jax.jit's static_argnames"
-        )
     words = np.asarray(value, numpy_dtype(port.dtype)).reshape(-1).view(np.int64)
     return [len(words), *words.tolist()]
 

@@ -16,6 +16,7 @@ from .._graph.csc import CscGraph, _new_graph
 from .._runtime.backend import Backend
 from .._runtime.derivations import Counts
 from .._runtime.doubts import Doubt, describe
+from .._runtime.entry import Origin
 from .._runtime.programs import Part
 from .backend import at_once, jax_backend, placement
 from .padding import Padding, clamp
@@ -83,6 +84,11 @@ class JaxGraph(CscGraph):
     def _all_doubts(self) -> list[Doubt]:
         return [*self._doubts, self._padding.doubt] if self._padding else self._doubts
 
+    def _derived_graph(self, origin: int, age: int) -> Any:
+        return (
+            self._unpadded() if origin == Origin.UNPADDED else super()._derived_graph(origin, age)
+        )
+
     def _unpadded(self) -> CscGraph:
         def make() -> CscGraph:
             twin = self._child(self._arrays, self._num_src)
@@ -90,7 +96,7 @@ class JaxGraph(CscGraph):
             twin._is_pooling = self._is_pooling
             return twin
 
-        return self._cached_graph("unpadded", make) if self._padding else self
+        return cast(CscGraph, self._cached("unpadded", make)) if self._padding else self
 
     def _child(self, arrays: list[Array], num_src: Size, *change: tuple[Size, Array]) -> CscGraph:
         child = super()._child(arrays, num_src, *change)
@@ -132,14 +138,8 @@ class JaxGraph(CscGraph):
         """A tracer that was made further in, as in the body of a loop, must not get out."""
         return not self._is_transient or self._made_in == get_opaque_trace_state()
 
-    def _port(self, part: Part, is_reversed: bool, stream: int) -> Array:
-        return self._oriented_part(part, is_reversed)
-
-    def _trim_work_lists(self) -> None:
-        """Their shapes would then depend on the data, and XLA would compile for each graph."""
-
     def _walked(self) -> list[Array]:
-        work_list = self._cached("work_list", self._work_list)
+        work_list = self._cached("work_list", lambda: self._derive("work_list"))
         return [*work_list, self._part(Part.DEGREES), *self._arrays]
 
 

@@ -13,7 +13,7 @@ from .._arrays.library import Array
 from .._graph import lookups
 from .._graph.csc import CscGraph, _new_graph
 from .._graph.topology import Topology
-from .._jit.preparation import Sizes, Stage
+from .._jit.preparation import Sizes, TracedStage
 from . import calls
 from .backend import at_once, placement, to_jax
 from .primitives import is_traced
@@ -44,11 +44,11 @@ def lookup(
     return graph or kept.keep(part, None, make())
 
 
-_stages: "weakref.WeakKeyDictionary[Stage, calls.Function]" = weakref.WeakKeyDictionary()
+_stages: "weakref.WeakKeyDictionary[TracedStage, calls.Function]" = weakref.WeakKeyDictionary()
 
 
 def staged_lookup(
-    stage: Stage, rows: int, arguments: list[Any], sizes: Sizes, target: str
+    stage: TracedStage, rows: int, arguments: list[Any], sizes: Sizes, target: str
 ) -> CscGraph:
     """The lookup of the indices that `stage` computes. To XLA it is a program of its own."""
     if stage not in _stages:

@@ -28,7 +28,7 @@ class Packed:
     table: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     _doubts = ()
 
-    def _port(self, part: Part, is_reversed: bool, _stream: int) -> Array:
+    def _port(self, part: Part, is_reversed: bool) -> Array:
         return np.array(self.table) if part == Part.TABLE else self.parts[part, is_reversed]
 
 

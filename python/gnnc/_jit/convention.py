@@ -4,7 +4,7 @@ import collections
 import inspect
 import itertools
 import json
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,22 +96,27 @@ def write(
     )
 
 
-def _builder(tree: Tree) -> Callable[[Sequence[Any]], Any]:
-    """Makes the result from the function's arrays."""
+def _read_result(tree: Tree, leaves: list[int | None]) -> pytrees.Structure:
     if not isinstance(tree, dict):
-        return lambda arrays: None if tree is None else arrays[tree]
-    parts, keys = [_builder(item) for item in tree["items"]], [*map(_read_key, tree["keys"])]
+        leaves.append(tree)
+        return None
+    children = tuple(_read_result(item, leaves) for item in tree["items"])
+    keys = tuple(map(_read_key, tree["keys"]))
     kind: Any = _CONTAINERS.get(tree["type"])
-    if kind is dict:
-        return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
-    if kind is None:
-        named: Any = collections.namedtuple(tree["type"], keys, rename=True)  # type: ignore[misc]
-        kind = named._make
-    return lambda arrays: kind([part(arrays) for part in parts])
+    kind = kind or collections.namedtuple(tree["type"], keys, rename=True)  # type: ignore[misc]
+    if kind not in (tuple, list) and len(keys) != len(children):
+        raise ValueError("each item must have a key")
+    return kind, keys, children
 
 
-def _match(tree: Tree, given: Any, path: str, found: list[Any]) -> None:
-    """Appends the arrays, numbers and graphs in `given`, in the order of the export."""
+def _has_values(tree: Tree) -> bool:
+    return not isinstance(tree, dict) or any(map(_has_values, tree.get("items", ())))
+
+
+def _match(tree: Tree, given: Any, path: str, found: list[Any]) -> bool:
+    """Appends the arrays, numbers and graphs in `given`, in the order of the export. Says whether
+    that is their order in `given`."""
+    is_in_order = True
     if not isinstance(tree, dict):
         found.append(given)
     elif "static" in tree:
@@ -127,8 +132,10 @@ def _match(tree: Tree, given: Any, path: str, found: list[Any]) -> None:
             raise TypeError(f"{path} must be a dict with the keys {keys}")
         if not is_dict and not (isinstance(given, (tuple, list)) and len(given) == len(items)):
             raise TypeError(f"{path} must be a tuple or a list of {len(items)}")
+        is_in_order = not is_dict or list(given) == keys
         for key, item in zip(keys, items, strict=True):
-            _match(item, given[key], f"{path}[{key!r}]", found)
+            is_in_order &= _match(item, given[key], f"{path}[{key!r}]", found)
+    return is_in_order
 
 
 class Convention:
@@ -147,26 +154,26 @@ class Convention:
                         for each in fields["parameters"]
                     ]
                 )
-                self.structure_results = _builder(fields["result"])
+                self.static = {name for name, tree in self._trees.items() if not _has_values(tree)}
+                leaves: list[int | None] = []
+                self.returned = _read_result(fields["result"], leaves), [n is None for n in leaves]
+                numbers = [number for number in leaves if number is not None]
+                if numbers != list(range(len(numbers))):
+                    raise ValueError("the results must be in order")
         except (AttributeError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise ValueError("the artifact's description of its call is malformed") from error
         if version != VERSION:
             raise ValueError(
                 f"the artifact describes its call in version {version}; this gnnc reads {VERSION}"
             )
-        kinds = [parameter.kind for parameter in self.signature.parameters.values()]
-        is_positional = all(kind < _Parameter.VAR_POSITIONAL for kind in kinds)
-        self._positional_count = len(kinds) if is_positional else None
 
-    def flatten(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        if not kwargs and len(args) == self._positional_count:
-            bound = dict(zip(self._trees, args, strict=True))
-        else:
-            bound = self._bind(name, args, kwargs)
-        found: list[Any] = []
-        for parameter, tree in self._trees.items():
-            _match(tree, bound[parameter], parameter, found)
-        return found
+    def flatten(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], bool]:
+        """The entry's parameters, and whether the call has them in that order."""
+        bound, found = self._bind(name, args, kwargs), list[Any]()
+        in_order = [_match(tree, bound[each], each, found) for each, tree in self._trees.items()]
+        return found, all(in_order)
 
     def _bind(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -11,7 +11,6 @@ from typing import Any, overload
 
 from .. import _native
 from .._arrays.devices import CPU
-from .._arrays.exchange import export_like
 from .._base import pytrees
 from .._base.current_trace import state as _tracing
 from .._base.hooks import Hook
@@ -28,7 +27,7 @@ from .compilation import Compilation
 from .dispatch import Call, Route, Traces, bind, find_call, remember
 from .first_call import specialize
 from .method import JitMethod, Jitted
-from .plans import can_plan, make_plan
+from .plans import Layout, can_plan, layout_of, make_plan
 from .reach import reach
 from .specialization import Specialization
 
@@ -89,7 +88,7 @@ class JitFunction(Jitted):
             raise ValueError(
                 f"static_argnames has {sorted(unknown)}, which {self._name} does not take"
             )
-        self._layouts: dict[tuple[Any, ...], tuple[tuple[int, bool], ...]] = {}
+        self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._traces = Traces()
         self._token = f"{self._name}#{next(_tokens)}"
         _functions[self._token] = self
@@ -103,10 +102,13 @@ class JitFunction(Jitted):
         if _tracing.tracer is not None:
             with using_backend(self._backend):
                 return self._function(*args, **kwargs)
-        result = _native.call_by_plan(self, args, kwargs)
-        if result is None and call_if_partitioned:
+        result = _native.call_by_plan(
+            self._traces.routes, self._layouts, self._target, self._function, args, kwargs
+        )
+        if result is NotImplemented and call_if_partitioned:
             result = call_if_partitioned(self, args, kwargs)
-        return self._call(args, kwargs, {}) if result is None else result
+            result = NotImplemented if result is None else result
+        return self._call(args, kwargs, {}) if result is NotImplemented else result
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.__class__ = _Bindable
@@ -178,18 +180,6 @@ class JitFunction(Jitted):
             )
         return backend.gpu_target() if on_gpu else self._target or "cpu"
 
-    def _learn_layout(self, spelling: tuple[Any, ...]) -> None:
-        """For a number of positional arguments and some keywords: their order in the signature,
-        and which are static. Binding them at each call would take as long as all its checks."""
-        count, *keywords = spelling
-        places = {keyword: at for at, keyword in enumerate(keywords, count)}
-        bound = self._signature.bind(*range(count), **places).arguments
-        self._layouts[spelling] = tuple(
-            (at, name in self._static)
-            for name, each in bound.items()
-            for at in pytrees.leaves_of(each)
-        )
-
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> tuple[Call, Any]:
@@ -201,8 +191,9 @@ class JitFunction(Jitted):
     ) -> tuple[Call, Any, Route | None]:
         """`_prepare`, and the route by which a call with these arguments finds its traces."""
         if (spelling := (len(args), *kwargs)) not in self._layouts:
-            self._learn_layout(spelling)
-        key, values, roots = _native.fingerprint(self, args, kwargs) or (None, [], [])
+            self._layouts[spelling] = layout_of(self._signature, spelling, self._static)
+        taken = _native.fingerprint(self._layouts, self._target, self._function, args, kwargs)
+        key, values, roots = taken or (None, [], [])
         route = self._traces.routes.get(key)
         if route and (call := find_call(*route[:2], values, roots, substitutes)):
             return call, None, route
@@ -255,8 +246,9 @@ class JitFunction(Jitted):
         specialization, backend, arguments, sizes = call
         target = self._target_for(backend)
         if backend.is_jax:
+            specialization.refuse_effects(self._name, "JAX")
             arrays = call_by_jax.get()(call, target, bool(self._target))
-            return specialization.structure_results(arrays)
+            return specialization.finish(arguments, arrays)
         backend.refuse_tangents(arguments)
         plans = specialization.plans
         if (
@@ -271,14 +263,13 @@ class JitFunction(Jitted):
         results: Iterable[Any]
         if compilation.differentiable:
             results = specialization.applying(compilation)(backend, arguments, sizes)
+            foreign = None  # which could not take a gradient
         elif backend.is_traced:
             with backend.without_gradients():
                 results = run(backend, compilation.forward, arguments, sizes)
         else:
             results = run(backend, compilation.forward, arguments, sizes)
-            if foreign is not None:
-                results = [export_like(foreign, result) for result in results]
-        return specialization.structure_results(results)
+        return specialization.finish(arguments, results, None if backend.is_traced else foreign)
 
 
 class _Bindable(JitFunction):

@@ -1,11 +1,12 @@
-"""Plans, by which native code repeats what `JitFunction._call` did, for calls of the same kind.
+"""Plans, by which native code repeats what Python did, for calls of the same kind.
 
-A plan is made for one trace and one fingerprint. So the types, devices and modes of its calls are
-settled, and it checks what remains: the trace's guards, and the shapes.
+A plan is made for one recipe and one fingerprint. So the types, devices and modes of its calls are
+settled, and it checks what remains: a trace's guards, and the entry.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -13,56 +14,94 @@ from .. import _native
 from .._arrays.exchange import is_torch
 from .._arrays.library import Array
 from .._base import pytrees
-from .._graph.csc import CscGraph
-from .._graph.snapshots import Snapshots
+from .._graph import native
 from .._runtime.backend import Backend
 from .._runtime.call import run
 from .._trace.record.tracer import Captured
 from .method import JitMethod
 from .preparation import Sizes
+from .recipe import Recipe
 from .specialization import Specialization
 
 # Runs a program natively if it can, and else through Python.
 Variant = tuple[_native.Runner | None, Callable[[list[Any], Sizes], Sequence[Array]]]
+# Each argument's position in a call and whether it is static, in the order of the signature.
+Layout = tuple[tuple[int, bool], ...]
 
 
-class _Source(IntEnum):
-    LATE = 0
-    CAPTURED = 1
-    CONSTANT = 2
-    DERIVED = 3
+class Source(IntEnum):
+    """Of one of a program's arguments. It comes with a number, and with a constant or None."""
+
+    MADE = 0
+    GIVEN = 1
+    CAPTURED = 2
+    CONSTANT = 3
 
 
-class _Description(NamedTuple):
-    """The callables take the trace first, which would be in a cycle if its plans held it."""
+class Description(NamedTuple):
+    """Most callables take the recipe first, which would be in a cycle if its plans held it."""
 
-    device: int
-    guards: _native.Guards
-    implied: tuple[tuple[_Source, int, str, Any], ...]
-    size_names: tuple[str, ...]
-    required: list[int]  # the value that each size must have, or -1
-    patterns: list[list[int]]  # each argument's shape, where -1 - i stands for size number i
-    satisfies: Callable[[Specialization, list[Any], Sizes], bool] | None
-    complete: Callable[[Specialization, list[Any], Sizes], None] | None
-    allows_tf32: Callable[[], bool] | None
-    learnable: list[int]
-    # By whether TF32 is allowed, and then whether each learnable argument needs a gradient.
-    variants: dict[tuple[bool, ...], Variant]
-    choose: Callable[[Specialization, tuple[bool, ...]], Variant]
+    host: _native.Host
+    entry: _native.Entry | None
+    sources: tuple[tuple[Source, int, Any], ...]
+    looped: list[int]
+    complete: Callable[[Any, list[Any], Sizes], None] | None
+    finish: Callable[[Any, list[Any], Sequence[Array]], Any] | None
     structure: pytrees.Structure
     is_none: tuple[bool, ...]
+    # By whether TF32 is allowed, and then whether each learnable argument needs a gradient.
+    variants: dict[tuple[bool, ...], Variant]
+    choose: Callable[[Any, tuple[bool, ...]], Variant] | None = None
+    allows_tf32: Callable[[], bool] | None = None
+    learnable: Sequence[int] = ()
+    guards: _native.Guards | None = None
+    replay: Callable[[list[Any]], bool] | None = None
+    satisfies: Callable[[Any, list[Any], Sizes], bool] | None = None
+    function: _native.Function | None = None  # if it may take graphs only in CSC order
 
 
-def _implied(trace: Specialization, position: int, value: Any) -> tuple[_Source, int, str, Any]:
+def layout_of(
+    signature: inspect.Signature, spelling: tuple[Any, ...], static: Container[str]
+) -> Layout:
+    """For a number of positional arguments and some keywords. Binding them at each call would take
+    as long as all its checks."""
+    count, *keywords = spelling
+    places = {keyword: at for at, keyword in enumerate(keywords, count)}
+    bound = signature.bind(*range(count), **places).arguments
+    return tuple(
+        (at, name in static) for name, each in bound.items() for at in pytrees.leaves_of(each)
+    )
+
+
+def plan_of(recipe: Recipe, backend: Backend, target: str, **fields: Any) -> _native.Plan:
+    """`fields` are those of a `Description` from `variants` on, and `sources`."""
+
+    def complete(recipe: Recipe, arguments: list[Any], sizes: Sizes) -> None:
+        recipe.complete(arguments, sizes, backend, target)
+
+    return _native.Plan(
+        Description(
+            host=backend.host,
+            entry=recipe.native,
+            looped=recipe.looped_graphs,
+            complete=complete if recipe.is_incomplete else None,
+            finish=Recipe.finish if recipe.effects else None,
+            structure=recipe.result_structure,
+            is_none=tuple(recipe.is_none),
+            **fields,
+        )
+    )
+
+
+def _source(trace: Specialization, position: int, value: Any) -> tuple[Source, int, Any]:
+    if position not in trace.early:
+        return Source.GIVEN, position, None
     recipe = trace.early[position]
-    if recipe is None:
-        return _Source.LATE, 0, "", None
     if not isinstance(recipe, Captured):
-        graph, derive = recipe
-        return _Source.DERIVED, graph, repr(derive), derive
+        return Source.MADE, 0, None
     if trace.watch.is_constant(recipe.number):
-        return _Source.CONSTANT, 0, "", value
-    return _Source.CAPTURED, recipe.number, "", None
+        return Source.CONSTANT, 0, value
+    return Source.CAPTURED, recipe.number, None
 
 
 def can_plan(trace: Specialization, backend: Backend) -> bool:
@@ -73,46 +112,35 @@ def make_plan(
     trace: Specialization, backend: Backend, target: str, arguments: list[Any]
 ) -> _native.Plan:
     """`arguments` are those of a call that the trace fits."""
-    named = [size for shape in trace.shapes for size in shape if isinstance(size, str)]
-    names = tuple(dict.fromkeys([*named, *(s for s in trace.required if isinstance(s, str))]))
     learnable = [at for at in trace.learnable(backend) if is_torch(arguments[at])]
     variants: dict[tuple[bool, ...], Variant] = {}
-
-    def complete(trace: Specialization, arguments: list[Any], sizes: Sizes) -> None:
-        trace.complete(arguments, sizes, backend, target)
 
     def choose(trace: Specialization, key: tuple[bool, ...]) -> Variant:
         tf32, *needs_gradient = key
         learned = tuple(at for at, needs in zip(learnable, needs_gradient, strict=True) if needs)
         compilation = trace.variant(target, tf32, learned)
+        variant: Variant
         if compilation.differentiable:
-            variants[key] = None, functools.partial(trace.applying(compilation), backend)
+            variant = None, functools.partial(trace.applying(compilation), backend)
         else:
             forward = compilation.forward
-            variants[key] = backend.runner(forward), functools.partial(run, backend, forward)
-        return variants[key]
+            variant = backend.runner(forward), functools.partial(run, backend, forward)
+        return variants.setdefault(key, variant)
 
-    return _native.Plan(
-        _Description(
-            device=backend.device,
-            guards=trace.watch.guards,
-            implied=tuple(_implied(trace, at, arguments[at]) for at in trace.early),
-            size_names=names,
-            required=[trace.required.get(name, -1) for name in names],
-            patterns=[
-                [-1 - names.index(size) if isinstance(size, str) else size for size in shape]
-                for shape in trace.shapes
-            ],
-            satisfies=Specialization.satisfies if trace.is_conditional else None,
-            complete=complete if trace.is_incomplete else None,
-            allows_tf32=backend.allows_tf32 if trace.can_use_tf32(target) else None,
-            learnable=learnable,
-            variants=variants,
-            choose=choose,
-            structure=trace.result_structure,
-            is_none=tuple(trace.is_none),
-        )
+    return plan_of(
+        trace,
+        backend,
+        target,
+        sources=tuple(_source(trace, at, value) for at, value in enumerate(arguments)),
+        variants=variants,
+        choose=choose,
+        allows_tf32=backend.allows_tf32 if trace.can_use_tf32(target) else None,
+        learnable=learnable,
+        guards=trace.watch.guards,
+        replay=trace.tape.replay if trace.tape else None,
+        satisfies=Specialization.satisfies if trace.other_conditions else None,
     )
 
 
-_native.connect_types(CscGraph, Snapshots, JitMethod)
+native.connect()
+_native.connect_method_type(JitMethod)

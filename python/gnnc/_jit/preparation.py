@@ -1,8 +1,8 @@
 """What runs just before a program: its lookups, its random key and the checks of its data."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,9 @@ from .._runtime.backend import Backend
 from .._runtime.call import run
 from .._runtime.doubts import CHECKS, NO_COUNTS, LateFault
 from .._runtime.programs import Executable, Part
-from .._trace.record.dims import Dim
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
-from .._trace.record.tracer import Prepared, RandomKey, SizeHolder, checkpoints_for
+from .._trace.record.tracer import Prepared, SizeHolder, checkpoints_for
 from .compilation import Compilation
 
 Sizes = dict[Any, Size]
@@ -26,8 +25,21 @@ Sizes = dict[Any, Size]
 Maker = Callable[[list[Any], Sizes, Backend, str], Any]
 
 
+class Stage(ABC):
+    """A function that computes indices from a program's arguments, before that program runs."""
+
+    @abstractmethod
+    def on(self, target: str) -> Executable: ...
+
+    def lookup(
+        self, rows: Size, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+    ) -> CscGraph:
+        """Of its indices, in a table with this many rows."""
+        return _computed_lookup(self.on(target), rows, arguments, sizes, backend)
+
+
 @dataclass(eq=False)
-class Stage:
+class TracedStage(Stage):
     """The function `name`, which computes `value` of `program` from the arguments at `read`."""
 
     program: Program
@@ -40,20 +52,22 @@ class Stage:
     def on(self, target: str) -> Executable:
         return self.holders[target].stage(self.name)
 
+    def lookup(
+        self, rows: Size, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+    ) -> CscGraph:
+        if backend.is_jax:
+            return jax_staged_lookup.get()(self, rows, arguments, sizes, target)
+        return super().lookup(rows, arguments, sizes, backend, target)
 
-jax_staged_lookup: Hook[Callable[[Stage, Size, list[Any], Sizes, str], CscGraph]] = Hook()
+
+jax_staged_lookup: Hook[Callable[[TracedStage, Size, list[Any], Sizes, str], CscGraph]] = Hook()
 
 
-def maker_of(program: Program, recipe: Dim | Prepared | RandomKey | SizeHolder) -> Maker:
+def maker_of(program: Program, recipe: Prepared | SizeHolder) -> Maker:
     if isinstance(recipe, Prepared):
         return lambda arguments, *_: recipe.make(*(arguments[at] for at in recipe.sources))
-    if isinstance(recipe, SizeHolder):
-        steps = program.size_of(recipe.steps) if recipe.steps else None
-        return functools.partial(_size_holder, program.size_of(recipe.size), steps)
-    if isinstance(recipe, RandomKey):
-        return lambda arguments, sizes, backend, target: backend.random_key()
-    size = program.size_of(recipe)
-    return lambda arguments, sizes, backend, target: sizes.get(size, size)
+    steps = program.size_of(recipe.steps) if recipe.steps else None
+    return functools.partial(_size_holder, program.size_of(recipe.size), steps)
 
 
 def _size_holder(
@@ -83,7 +97,7 @@ def given_lookup(
     return graph._caching(backend.is_transient())
 
 
-def computed_lookup(
+def _computed_lookup(
     executable: Executable, rows: Size, arguments: list[Any], sizes: Sizes, backend: Backend
 ) -> CscGraph:
     """The lookup of the indices that `executable` computes."""
@@ -106,49 +120,29 @@ def computed_lookup(
     return graph
 
 
+def staged_lookup(
+    stage: Stage, rows: str | int, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
+) -> CscGraph:
+    return stage.lookup(sizes.get(rows, rows), arguments, sizes, backend, target)
+
+
 def enforce_check(
-    executable: Executable, error: str, arguments: list[Any], sizes: Sizes, backend: Backend
+    stage: Stage, error: str, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
 ) -> None:
-    """`executable` gives one index, which is 0 unless the call must raise `error`."""
+    """`stage` gives one index, which is 0 unless the call must raise `error`."""
     earlier = sizes.pop(CHECKS, [])
     if backend.is_transient():
         status = backend.empty((3,), "int64")
         with backend.without_gradients():
-            status[:] = run(backend, executable, arguments, sizes)[0]
+            status[:] = run(backend, stage.on(target), arguments, sizes)[0]
         doubts = [(status, error, NO_COUNTS)]
     else:
         # As a lookup in a table of one row, so that a GPU is not waited for while the data stay.
-        with reported_as(error):
-            doubts = computed_lookup(executable, 1, arguments, sizes, backend)._doubts
+        try:
+            doubts = stage.lookup(1, arguments, sizes, backend, target)._doubts
+        except LateFault:
+            raise
+        except OutOfBoundsError:
+            raise ValueError(error) from None
     if earlier or doubts:
         sizes[CHECKS] = [*earlier, *doubts]
-
-
-@contextlib.contextmanager
-def reported_as(error: str) -> Iterator[None]:
-    try:
-        yield
-    except LateFault:
-        raise
-    except OutOfBoundsError:
-        raise ValueError(error) from None
-
-
-def staged_lookup(
-    stage: Stage, rows: str | int, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
-) -> CscGraph:
-    """Indices that the function computes are made first, by the part of it that they need."""
-    count = sizes.get(rows, rows)
-    if backend.is_jax:
-        return jax_staged_lookup.get()(stage, count, arguments, sizes, target)
-    return computed_lookup(stage.on(target), count, arguments, sizes, backend)
-
-
-def staged_check(
-    stage: Stage, error: str, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
-) -> None:
-    if backend.is_jax:
-        with reported_as(error):
-            staged_lookup(stage, 1, arguments, sizes, backend, target)
-    else:
-        enforce_check(stage.on(target), error, arguments, sizes, backend)

@@ -1,24 +1,25 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from .._arrays.sizes import is_known
 from .._base import pytrees
 from .._base.hooks import Hook
-from .._base.locations import Location, point_at
+from .._base.locations import Location
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
 from .._runtime.programs import Executable
-from .._runtime.summary import MadeLookup, summarize
+from .._runtime.summary import summarize
 from .._trace.record.dims import Dim
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
 from .._trace.record.tracer import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
 from .compilation import Compilation
-from .preparation import Maker, Sizes, Stage, given_lookup, maker_of, staged_check, staged_lookup
+from .entry_writer import Condition, Demands, EntryWriter
+from .preparation import Maker, Sizes, TracedStage, given_lookup, maker_of
+from .recipe import Effects, Recipe, bind_recorded
 from .watch import Constant, Watch
 
 # Runs a program on its arguments, so that torch's autograd can differentiate it.
@@ -31,7 +32,14 @@ def _with_gradient(compilation: Compilation) -> Apply:
     return functools.partial(apply_with_autograd.get(), compilation)
 
 
-class Specialization:
+def _hold(conditions: Sequence[Condition], arguments: list[Any], sizes: Sizes) -> bool:
+    return all(
+        holds(sizes.get(first, first) if is_size else arguments[first], sizes.get(second, second))
+        for is_size, first, second, holds in conditions
+    )
+
+
+class Specialization(Recipe):
     def __init__(
         self,
         tracer: Tracer,
@@ -39,22 +47,23 @@ class Specialization:
         returned: tuple[pytrees.Structure, list[bool]],
         differentiable: tuple[int, ...],
         watch: Watch,
+        effects: Effects | None = None,
+        effect_count: int = 0,
     ) -> None:
-        """`returned` is the structure of the result, and which of its leaves are None."""
+        """`returned` is the structure of the function's result, and which of its leaves are None.
+        The program's last `effect_count` results are not among those, and go to `effects`."""
+        super().__init__(returned, effects, effect_count)
         self.watch = watch
-        self.plans: dict[int, _native.Plan] = {}
-        """By the number of a route."""
         self.autocast = tracer.backend.autocast_dtype()
         self._program = program
-        self.program, self.implied, self.checks = program, tracer.implied, tracer.checks
-        self.result_structure, self.is_none = returned
+        self.program, self.implied = program, tracer.implied
         self._differentiable = differentiable
         self.staged = tracer.staged_results()
         self.summary, *others = summarize(program.text(staged=self.staged))
         self.needs_gpu = any(each.needs_gpu for each in (self.summary, *others))
         self._reaching = set(self.summary.reaching)
         self._read_by = {each.name: each.read for each in others}
-        self._stages: list[Stage] = []
+        self._stages: dict[str, TracedStage] = {}
         self.stage_holders: dict[str, Compilation] = {}
         """By target, the first variant. The stages run from its artifact."""
         self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
@@ -62,129 +71,98 @@ class Specialization:
         self._applied: dict[Compilation, Apply] = {}
 
         size_of = program.size_of
-        dims = [dim for node, _ in program.arguments for dim in node.dims]
-        self.required = {size_of(dim): dim.observe() for dim in dims if dim.root.is_observed}
-        self.shapes = [tuple(map(size_of, node.dims)) for node, _ in program.arguments]
-        self.lengths = {position: size_of(dim) for position, dim in tracer.lengths.items()}
-        self.conditions: list[tuple[bool, Any, str | int, Callable[[Any, Any], bool]]] = [
-            (True, size_of(first), size_of(second), holds)
+        self._conditions = [
+            Condition(True, size_of(first), size_of(second), holds)
             if isinstance(first, Dim)
-            else (False, first, size_of(second), holds)
+            else Condition(False, first, size_of(second), holds)
             for first, second, holds in tracer.conditions
         ]
-        self._tape = tracer.tape if tracer.tape.values else None
-        self.is_conditional = bool(self.conditions or self.lengths or self._tape)
-        """Whether `satisfies` has anything to do."""
-
-        # Some arguments decide whether a call fits. The others fit by construction, and are made
-        # only once the call is certain, since they draw random numbers or launch kernels.
-        self.early: dict[int, Any] = {}
-        self._late: list[tuple[int | None, Maker, Location | None]] = []
-        self._captured: list[int] = []
-        lookups = {each.argument: each for each in self.summary.lookups}
-        for position, recipe in enumerate(tracer.implied, len(self.shapes) - len(tracer.implied)):
-            if isinstance(recipe, (Dim, Lookup, Prepared, RandomKey, SizeHolder)):
-                location = recipe.location if isinstance(recipe, (Lookup, RandomKey)) else None
-                make = (
-                    self._lookup_maker(recipe, lookups[position])
-                    if isinstance(recipe, Lookup)
-                    else maker_of(program, recipe)
-                )
-                self._late.append((position, make, location))
-                self.shapes[position] = ()
-                self.early[position] = None
-            elif isinstance(recipe, Number):
-                self.early[position] = Captured(len(watch.names) + recipe.number)
-            else:
-                self.early[position] = recipe
-            if isinstance(recipe, Captured) and position in self._reaching:
-                self._captured.append(position)
-        for check, name in zip(tracer.checks, self.summary.checks, strict=True):
-            make = functools.partial(staged_check, self._stage(check.faults, name), check.error)
-            self._late.append((None, make, check.location))
-        self._looped_graphs = [
+        self.other_conditions = [each for each in self._conditions if not each.is_in_entry]
+        self.demands = Demands(
+            program, self.summary, tracer.implied, tracer.lengths, self._conditions, tracer.checks
+        )
+        self.tape = tracer.tape if tracer.tape.values else None
+        first_implied = len(program.arguments) - len(tracer.implied)
+        self.early: dict[int, Any] = {
+            at: Captured(len(watch.names) + each.number) if isinstance(each, Number) else each
+            for at, each in enumerate(tracer.implied, first_implied)
+        }
+        """By position, the recipe of each argument that the caller does not pass."""
+        self._captured = [
+            at
+            for at, each in enumerate(tracer.implied, first_implied)
+            if isinstance(each, Captured) and at in self._reaching
+        ]
+        self.looped_graphs = [
             at
             for at, (node, _) in enumerate(program.arguments)
             if self.summary.has_scan and node.is_graph and not node.is_lookup
         ]
-        self.is_incomplete = bool(self._late or self._looped_graphs)
 
-    def _lookup_maker(self, recipe: Lookup, made: MadeLookup) -> Maker:
-        rows = self._program.size_of(recipe.rows)
-        if made.source is not None:
-            return functools.partial(given_lookup, made.source, made.row, rows)
-        return functools.partial(staged_lookup, self._stage(recipe.ids, str(made.function)), rows)
-
-    def _stage(self, value: Node, name: str) -> Stage:
-        stage = Stage(self._program, value, name, self._read_by[name], self.stage_holders)
-        self._stages.append(stage)
-        return stage
+    def _write_entry(self, given: Sequence[Any]) -> _native.Entry:
+        """At the first call, since it depends on where the graphs came from."""
+        program, makers, values = self._program, dict[int, Maker](), dict[str, Node]()
+        locations: dict[int, Location | None] = {}
+        for at, recipe in self.early.items():
+            if isinstance(recipe, (Prepared, SizeHolder)):
+                makers[at] = maker_of(program, recipe)
+            elif isinstance(recipe, (Lookup, RandomKey)):
+                locations[at] = recipe.location
+        for at, source, row, function in self.summary.lookups:
+            if source is None:
+                values[str(function)] = self.early[at].ids
+            else:  # even one row of an argument needs no kernel here
+                rows = program.size_of(self.early[at].rows)
+                makers[at] = functools.partial(given_lookup, source, row, rows)
+        checks = zip(self.demands.checks, self.summary.checks, strict=True)
+        for at, (check, name) in enumerate(checks, len(program.arguments)):
+            values[name], locations[at] = check.faults, check.location
+        self._stages = {
+            name: TracedStage(program, value, name, self._read_by[name], self.stage_holders)
+            for name, value in values.items()
+        }
+        entry = EntryWriter(self.demands, given).entry()
+        return self._follow(entry, self._stages, makers, locations)
 
     def drop_idle_gradients(self) -> None:
         """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
         self._differentiable = tuple(at for at in self._differentiable if at in self._reaching)
 
+    def parameters(self, values: list[Any], captured: Sequence[Any]) -> list[Any]:
+        """The program's arguments, with None for those that the entry makes."""
+        early = self.early.values()
+        return values + [captured[r.number] if isinstance(r, Captured) else None for r in early]
+
     def bind(
         self, values: list[Any], captured: Sequence[Any], backend: Backend
     ) -> tuple[list[Any], Sizes] | None:
         """The program's arguments, short of those that `complete` makes, and its named sizes; or
-        None if the shapes do not fit."""
-        transient = backend.is_transient()
-        arguments = [v._caching(transient) if isinstance(v, Topology) else v for v in values]
-        sizes: Sizes = dict(self.required)
-        for position, pattern in enumerate(self.shapes):
-            if position == len(arguments):
-                recipe, value = self.early.get(position), None
-                if isinstance(recipe, Captured):
-                    value = captured[recipe.number]
-                    if isinstance(value, Topology):
-                        value = value._caching(transient)
-                    elif isinstance(value, Constant):
-                        value = value.on(backend)
-                elif recipe is not None:
-                    value = recipe[1](arguments[recipe[0]])
-                arguments.append(value)
-            if not pattern:
-                continue
-            value = arguments[position]
-            shape = value._counts() if isinstance(value, Topology) else value.shape
-            for wanted, size in zip(pattern, shape, strict=True):
-                known = wanted if type(wanted) is int else sizes.setdefault(wanted, size)
-                # A size that only the device knows is taken to match; the runtime checks it again.
-                if known != size if type(known) is type(size) is int else is_known(known != size):
-                    return None
-        return (arguments, sizes) if self.satisfies(arguments, sizes) else None
+        None if they do not fit."""
+        arguments, transient = self.parameters(values, captured), backend.is_transient()
+        for position, value in enumerate(arguments):
+            if isinstance(value, Topology):
+                arguments[position] = value._caching(transient)
+            elif isinstance(value, Constant):
+                arguments[position] = value.on(backend)
+        if self.tape and not self.tape.replay(arguments):
+            return None
+        interpreter = self.native or self._write_entry(arguments)
+        if backend.is_real:
+            sizes, conditions = interpreter.bind(arguments, None), self.other_conditions
+        else:
+            sizes, conditions = bind_recorded(self.entry, arguments), self._conditions
+        if sizes is None or not _hold(conditions, arguments, sizes):
+            return None
+        return arguments, sizes
 
     def satisfies(self, arguments: list[Any], sizes: Sizes) -> bool:
-        """It also fills in the numbers that the function computes from floats that vary, and adds
-        to `sizes` the lengths that int arguments give."""
-        if self._tape and not self._tape.replay(arguments):
-            return False
-        for position, wanted in self.lengths.items():
-            given = arguments[position]
-            length = int(given) if isinstance(given, float) else given
-            known = wanted if isinstance(wanted, int) else sizes.setdefault(wanted, length)
-            if is_known(length < 0) or is_known(known != length):
-                return False
-        for is_size, first, second, holds in self.conditions:
-            left = sizes.get(first, first) if is_size else arguments[first]
-            if not holds(left, sizes.get(second, second)):
-                return False
-        return True
+        """Tests the conditions that an entry cannot state."""
+        return _hold(self.other_conditions, arguments, sizes)
 
     def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
         if self._stages and target not in self.stage_holders and not backend.is_jax:
             self.compilation(arguments, backend, target)
-        for position, make, location in self._late:
-            try:
-                made = make(arguments, sizes, backend, target)
-            except ValueError as error:
-                point_at(error, location)
-                raise
-            if position is not None:
-                arguments[position] = made
-        for position in self._looped_graphs:
-            arguments[position]._trim_work_lists()
+        super().complete(arguments, sizes, backend, target)
 
     def can_use_tf32(self, target: str) -> bool:
         return self.summary.has_float32_product and target not in ("cpu", "reference")
@@ -216,11 +194,4 @@ class Specialization:
 
     def stages(self, target: str) -> list[Executable]:
         """What computes or checks indices before the function runs, once that has a variant."""
-        return [stage.on(target) for stage in self._stages]
-
-    def structure_results(self, results: Iterable[Any]) -> Any:
-        arrays = iter(results)
-        if self.result_structure is None:
-            return next(arrays)
-        leaves = (None if is_none else next(arrays) for is_none in self.is_none)
-        return pytrees.unflatten(self.result_structure, leaves)
+        return [stage.on(target) for stage in self._stages.values()]

@@ -35,6 +35,7 @@ class Bindings:
                 raise TypeError(
                     f"{name!r} must be bound to a function, a gnnc.dag.Event or a gnnc.io.ArrayFile"
                 )
+        self.calls_python = any(map(callbacks.runs_python, self._hosts.values()))
 
     def apply(self, function: _native.Function, device: int) -> None:
         for name, pointer in self._hosts.items():

@@ -10,18 +10,16 @@ from .. import _native
 from .._arrays.devices import CPU
 from .._arrays.exchange import is_jax, is_torch
 from .._arrays.library import Array, ArrayLibrary, View, view_at
-from .._arrays.sizes import Size
-from .._base.dtypes import CODES, DType, numpy_dtype
+from .._arrays.sizes import Size, smaller
+from .._base.dtypes import DType, numpy_dtype
 from .._base.hooks import Hook
 from .._base.imported import imported_torch
 from .._base.nvidia import add_nvidia_folders
 from . import autotuning
 from . import doubts as _doubts
-from .derivations import DERIVATIONS, Counts, first_array_of, outputs_of
+from .derivations import DERIVATIONS, Counts, first_array_of
 from .doubts import Doubt
 from .programs import Executable
-
-Context = tuple[int, int, int, int, bool]  # gnnc_context_t
 
 
 @functools.cache
@@ -37,8 +35,16 @@ def _copy(array: Array) -> Array:
     return backend_of(array).copy(array)
 
 
-def _foreign_view(value: Any) -> View | float:
-    return float(value) if isinstance(value, (int, float)) else backend_of(value).view(value)
+def _describe(array: Array) -> tuple[int, View]:
+    backend = backend_of(array)
+    return backend.device, backend.describe(array)
+
+
+def _to_numpy(array: Array) -> np.ndarray[Any, Any]:
+    return backend_of(array).to_numpy(array)
+
+
+_native.connect_arrays(_describe, _copy, _to_numpy, _doubts.before_call, smaller)
 
 
 class Backend(ArrayLibrary):
@@ -47,30 +53,20 @@ class Backend(ArrayLibrary):
     def gpu_target(self) -> str:
         return _gpu_target(self.device)
 
-    def _context(
-        self, stream: int, workspace_bytes: int, allow_tf32: bool = False
-    ) -> tuple[Context, Array]:
-        """The runtime's context, and the workspace, which must be kept until the call returns."""
-        workspace, address = None, 0
-        if workspace_bytes:
-            workspace = self.empty((-(-workspace_bytes // 8),), "int64")
-            address = self.address_of(workspace)
-        return (self.device, stream, address, workspace_bytes, allow_tf32), workspace
+    @functools.cached_property
+    def host(self) -> _native.Host:
+        """Its allocator and its current stream, for the runtime. Only a real backend has one."""
+        return _native.Host(self)
 
     def runner(self, executable: Executable) -> _native.Runner | None:
-        """What does the work of `_call.run` natively, if anything can."""
+        """What calls `executable` on real arrays, unless it has yet to be tuned."""
         executable = executable.tuned or executable
-        if not self.is_native or executable.source_to_tune:
-            return None
+        return self._runner(executable) if self.is_real and not executable.source_to_tune else None
+
+    def _runner(self, executable: Executable) -> _native.Runner:
         if self not in executable.runners:
-            # NumPy's bfloat16 comes from another package.
-            can_allocate = self.is_torch or all(p.dtype != "bfloat16" for p in executable.outputs)
-            executable.runners[self] = (
-                _native.Runner(
-                    executable.native, self.is_torch, self.device, executable.allows_tf32, _copy
-                )
-                if can_allocate and not executable.is_interpreted
-                else None
+            executable.runners[self] = _native.Runner(
+                executable.native, self.host, executable.allows_tf32, executable.is_interpreted
             )
         return executable.runners[self]
 
@@ -97,39 +93,8 @@ class Backend(ArrayLibrary):
 
         program.tuned = autotuning.tuned(program, source, sizes, repeat)
 
-    def _launch(
-        self,
-        executable: Executable,
-        sizes: list[Size],
-        inputs: list[Any],
-        copied: tuple[int, ...] = (),
-    ) -> list[Array]:
-        """An input whose layout the kernels cannot read is copied."""
-        view, owns, empty, address_of = self.view, self.owns, self.empty, self.address_of
-        views = [view(value) if owns(value) else _foreign_view(value) for value in inputs]
-        layouts, workspace_bytes = executable.needs(tuple(sizes))
-        outputs = [empty(shape, dtype) for dtype, _, shape, _ in layouts]
-        results = [
-            (address_of(output), code, shape, strides)
-            for output, (_, code, shape, strides) in zip(outputs, layouts, strict=True)
-        ]
-        native = executable.native
-        if executable.is_interpreted:
-            refused = native.interpret(sizes, views, results)
-        else:
-            context, _workspace = self._context(
-                self.stream(), workspace_bytes, executable.allows_tf32
-            )
-            refused = native.call(sizes, views, results, context)
-        if refused is None:
-            return outputs
-
-        del outputs
-        original = inputs[refused]
-        if refused in copied:
-            raise ValueError(f"an array of shape {tuple(original.shape)} does not fit its program")
-        inputs = [*inputs[:refused], _copy(original), *inputs[refused + 1 :]]
-        return self._launch(executable, sizes, inputs, (*copied, refused))
+    def _launch(self, executable: Executable, sizes: list[Size], inputs: list[Any]) -> list[Array]:
+        return self._runner(executable).launch(sizes, inputs)
 
     def derive_checked(
         self, derivation: str, arrays: list[Array], counts: Counts, subject: str
@@ -148,24 +113,8 @@ class Backend(ArrayLibrary):
 
     def derive(self, derivation: str, arrays: list[Array], counts: Counts) -> list[Array]:
         """`arrays` are contiguous: offsets, neighbours and perhaps ids, or one list or table."""
-        index = self.dtype_of(arrays[0], "the graph")
-        specs = outputs_of(derivation, counts, index, len(arrays) == 3, self.device != CPU)
-        addresses = [self.address_of(array) for array in arrays]
-        addresses = [*[0] * first_array_of(derivation), *addresses, 0, 0, 0]
-        graph = (CODES[index], *counts, *addresses[:4])
         code = DERIVATIONS.index(derivation)
-        if self.is_native:
-            layouts = [(shape, CODES[dtype]) for shape, dtype in specs]
-            if made := _native.graph_derive_new(code, graph, layouts, self.is_torch, self.device):
-                return made
-
-        outputs = [self.empty(shape, dtype) for shape, dtype in specs]
-        views = [self.view(output) for output in outputs]
-        context, _workspace = self._context(
-            self.stream(), _native.graph_workspace(code, graph, views, self.device)
-        )
-        _native.graph_derive(code, graph, views, context)
-        return outputs
+        return self.host.derive(code, arrays, first_array_of(derivation), counts)
 
 
 class NumpyBackend(Backend):
@@ -189,9 +138,6 @@ class NumpyBackend(Backend):
 
     def concat(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays)
-
-    def span(self, count: Size, dtype: DType) -> Array:
-        return np.array([0, count], dtype)
 
     def adopt(self, array: Array) -> Array:
         owner = backend_of(array)

@@ -14,14 +14,14 @@ def run(
 ) -> list[Array]:
     """The graphs among `arguments` must have been through `CscGraph._caching`."""
     runner = backend.runner(executable)
-    if runner and (outputs := runner.run(arguments, sizes)) is not None:
-        return outputs
+    if runner:
+        return runner.run(arguments, sizes)
 
+    # As `Callee::inputsFrom` in the runtime, for a framework that records the call.
     known = [sizes.get(name) for name in executable.size_names]
     inputs = [arguments[port.argument] for port in executable.inputs]
-    stream = backend.stream()
     for position, port in executable.graph_ports:
-        array = inputs[position] = inputs[position]._port(port.part, port.reversed, stream)
+        array = inputs[position] = inputs[position]._port(port.part, port.reversed)
         # The lengths of a graph's own arrays are sizes too.
         if port.shape[0] < 0 and known[-1 - port.shape[0]] is None:
             known[-1 - port.shape[0]] = array.shape[0]

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from .._arrays.sizes import Size, smaller
+from .. import _native
+from .._arrays.sizes import Size
 from .._base.dtypes import DType
 
 # In the order of gnnc_derivation_t.
@@ -19,8 +20,11 @@ DERIVATIONS = (
     "by_detours",
     "with_reverse",
     "from_sorted_edges",
+    "lookup",
+    "cyclic_lookup",
 )
-_FIRST_ARRAYS = {"from_edges": 3, "from_sorted_edges": 3, "by_detours": 1, "with_reverse": 1}
+_OF_EDGES = ("from_edges", "from_sorted_edges")
+_OF_NEIGHBOURS = ("by_detours", "with_reverse", "lookup")
 SOURCE_RANGE, UNSORTED = 4, 8  # of gnnc_graph_fault_t
 
 
@@ -30,43 +34,16 @@ class Counts(NamedTuple):
     edges: Size
 
 
-def _split_capacity(edges: Size, on_gpu: bool) -> Size:
-    # A GPU wants chunks of 64 edges until there are enough to fill it, and then longer ones, up to
-    # 2,048. The 2 keeps the size from being 0 or 1, which torch.compile would specialise on.
-    return edges // 2048 + (smaller(edges // 64, 11_000) if on_gpu else 0) + 2
-
-
 def first_array_of(derivation: str) -> int:
     """Which of the arrays of a gnnc_graph_t is the first that it is given."""
-    return _FIRST_ARRAYS.get(derivation, 0)
+    return 3 if derivation in _OF_EDGES else 1 if derivation in _OF_NEIGHBOURS else 0
 
 
 def outputs_of(
     derivation: str, counts: Counts, index: DType, has_ids: bool, on_gpu: bool
 ) -> list[tuple[tuple[Size, ...], DType]]:
-    src, dst, edges = counts
-    shapes: list[tuple[Size, ...]] = [(dst + 1,), (edges,), (edges,)]
-    words: list[tuple[Size, ...]] = []
-    if derivation == "checked_copy":
-        shapes[2], words = (edges if has_ids else 0,), [(3,)]
-    elif derivation in ("from_edges", "from_sorted_edges"):
-        words = [(3,)]
-    elif derivation == "reverse":
-        shapes[0] = (src + 1,)
-    elif derivation == "edge_list":
-        shapes = [(2, edges)]
-    elif derivation in ("degrees", "ramp"):
-        shapes = [(dst,)]
-    elif derivation in ("by_detours", "with_reverse"):
-        shapes = [(dst, edges)]
-    elif derivation == "work_list":
-        capacity = _split_capacity(edges, on_gpu)
-        shapes = [(dst + capacity, 4), (capacity, 4)]
-    elif derivation == "add_loops":
-        shapes[1] = shapes[2] = (edges + smaller(src, dst),)
-    else:
-        shapes, words = [*shapes, (edges,)], [(1,)]
-    return [(shape, index) for shape in shapes] + [(shape, "int64") for shape in words]
+    outputs = _native.outputs_of_derivation(DERIVATIONS.index(derivation), counts, has_ids, on_gpu)
+    return [(shape, "int64" if is_words else index) for shape, is_words in outputs]
 
 
 def describe_fault(status: list[int], counts: Counts, given: str) -> str | None:

@@ -43,9 +43,7 @@ def describe(words: Sequence[int], subject: str, counts: Sequence[int]) -> str |
     if subject in ("indices", "edge_index", "batch"):
         return describe_fault(list(words), Counts(*counts), subject)
     if subject == LOOKUP:
-        # A negative index was counted from the end before it was checked.
-        index = value - counts[0] if value < 0 else value
-        return f"index {index}, at position {at}, is out of bounds for an axis of size {counts[0]}"
+        return f"index {value}, at position {at}, is out of bounds for an axis of size {counts[0]}"
     return subject
 
 
@@ -78,9 +76,7 @@ def before_call(backend: ArrayLibrary, doubts: Sequence[Doubt]) -> None:
 
 def after_call(backend: ArrayLibrary, doubts: Sequence[Doubt], results: Sequence[Array]) -> None:
     if doubts and backend.device >= 0:
-        listed = [(backend.view(status), *rest) for status, *rest in doubts]
-        views = [backend.view(result) for result in results]
-        _native.enforce_doubts(listed, views, backend.device, backend.stream())
+        _native.enforce_doubts(list(doubts), list(results), backend.device, backend.stream())
 
 
 def check() -> None:
@@ -121,5 +117,4 @@ class Witness:
     def _digest(self, tensors: Sequence[Array], records: bool) -> None:
         device, stream = self._backend.device, self._backend.stream()
         for tensor, digest in zip(tensors, self._digests, strict=True):
-            array = tensor if type(tensor) is type(digest) else self._backend.view(tensor)
-            _native.digest(array, digest, records, device, stream)
+            _native.digest(tensor, digest, records, device, stream)

@@ -1,4 +1,4 @@
-"""An artifact's recipe for a call. runtime/format/Artifact.fbs says what each field means."""
+"""The recipe for a call. runtime/format/Artifact.fbs says what each field means."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -24,6 +24,13 @@ class Origin(IntEnum):
     LOOP_DESTINATIONS = 9
     LOOKUP = 10
     CHECK = 11
+    # No artifact has the rest.
+    RENUMBERED = 12
+    """The same edges, numbered in CSC order, for a graph that is not `mapped`."""
+    UNPADDED = 13
+    """A graph that JAX has traced, for a program that takes no mask of the edges."""
+    SIZE_HOLDER = 14
+    PREPARED = 15
 
 
 class Test(IntEnum):
@@ -37,6 +44,7 @@ GRAPH_METHODS: dict[int, str] = {
     Origin.REMOVE_LOOPS: "remove_self_loops",
     Origin.ADD_LOOPS: "add_self_loops",
 }
+DERIVED_GRAPHS = frozenset({*range(Origin.REVERSE, Origin.LOOKUP), Origin.UNPADDED})
 
 
 class Value(NamedTuple):
@@ -60,3 +68,7 @@ class Entry(NamedTuple):
     values: Sequence[Value]
     conditions: Sequence[tuple[int, int, int]]
     tf32: bool
+
+    def size_at(self, extent: int) -> str | int:
+        """A size's name, or a fixed size."""
+        return extent if extent >= 0 else self.sizes[-1 - extent]

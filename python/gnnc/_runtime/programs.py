@@ -1,6 +1,5 @@
 """Compiles programs, through the caches in memory and on disk."""
 
-import functools
 import os
 import threading
 from collections.abc import Sequence
@@ -9,10 +8,8 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._base.dtypes import CODES, DTYPES, DType
+from .._base.dtypes import DTYPES, DType
 from .._base.locations import note_diagnosed_lines
-
-Layout = tuple[DType, int, tuple[int, ...], tuple[int, ...]]  # and its code, shape and strides
 
 
 class Part(IntEnum):
@@ -61,24 +58,11 @@ class Executable:
             (i, port) for i, port in enumerate(self.inputs) if port.part > Part.SCALAR
         ]
         self.graph_arguments = sorted({port.argument for _, port in self.graph_ports})
-        self.runners: dict[Any, _native.Runner | None] = {}  # by backend
-        self.needs = functools.lru_cache(maxsize=8)(self._needs)
+        self.runners: dict[Any, _native.Runner] = {}  # by backend
         self.name = name
         self.source_to_tune: str | None = None
         self.tuned: Executable | None = None
         """What eager calls run in its place, once one of them has timed `source_to_tune`."""
-
-    def _needs(self, sizes: tuple[int, ...]) -> tuple[list[Layout], int]:
-        """How the outputs lie in memory, and the bytes of workspace."""
-        layouts = []
-        for port in self.outputs:
-            shape = port.shape_for(sizes)
-            strides, step = [], 1
-            for size in shape[::-1]:
-                strides.append(step)
-                step *= size or 1
-            layouts.append((port.dtype, CODES[port.dtype], shape, tuple(strides[::-1])))
-        return layouts, 0 if self.is_interpreted else self.native.workspace(sizes)
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,6 @@ class TorchBackend(Backend):
     def library_device(self) -> Any:
         return self.torch_device
 
-    def address_of(self, array: Array) -> int:
-        return array.data_ptr()
-
     def empty(self, shape: tuple[Size, ...], dtype: DType) -> Array:
         return torch.empty(size=shape, dtype=_TORCH_DTYPES[dtype], device=self.torch_device)
 
@@ -76,12 +73,6 @@ class TorchBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array.numpy(force=True))
-
-    def span(self, count: Size, dtype: DType) -> Array:
-        options = {"dtype": _TORCH_DTYPES[dtype], "device": self.torch_device}
-        if type(count) is int and count > 0:
-            return torch.arange(0, count + 1, count, **options)
-        return torch.arange(2, **options) * count
 
     def adopt(self, array: Array) -> Array:
         if not self.owns(array):
@@ -138,7 +129,7 @@ class TracedBackend(TorchBackend):
 
     precedence = 2
     is_traced = True
-    is_native = False
+    is_real = is_native = False
 
     def gpu_target(self) -> str:
         return super().gpu_target() if torch.cuda.is_available() else "sm_80"

@@ -178,7 +178,13 @@ typedef enum gnnc_derivation {
   GNNC_DERIVE_WITH_REVERSE,
   /* As GNNC_DERIVE_FROM_EDGES, in a fraction of its time, for edges in the order of their
    * destinations. If they are valid but not in that order, the fault is GNNC_FAULT_UNSORTED. */
-  GNNC_DERIVE_FROM_SORTED_EDGES
+  GNNC_DERIVE_FROM_SORTED_EDGES,
+  /* These two give offsets [2] and neighbours [E] of a lookup: a graph with one destination, whose
+   * sources are the rows of a table. The first reads only `neighbours`, as E indices from -N to
+   * N - 1, and gives a status too. The second reads nothing, and has (i - N) mod M at position i.
+   */
+  GNNC_DERIVE_LOOKUP,
+  GNNC_DERIVE_CYCLIC_LOOKUP
 } gnnc_derivation_t;
 
 typedef enum gnnc_graph_fault {

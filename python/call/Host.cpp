@@ -1,0 +1,192 @@
+#include "Host.h"
+
+#include "Graphs.h"
+#include "cpu/OpenMP.h"
+#include "format/Elements.h"
+#include "graph/Outputs.h"
+
+#include <algorithm>
+#include <pybind11/numpy.h>
+
+namespace gnnc::python {
+namespace {
+
+/// What `gnnc._runtime.backend` has connected, for arrays of any library.
+struct ArrayHooks {
+  py::handle describe, copy, toNumPy, raiseFaults, smaller;
+} arrayHooks;
+
+/// An int, or one of torch's symbols.
+struct AnySize {
+  explicit AnySize(int64_t size) : value(py::int_(size)) {}
+  explicit AnySize(py::object value) : value(std::move(value)) {}
+  AnySize operator+(const AnySize &other) const { return AnySize(value + other.value); }
+  AnySize operator/(const AnySize &other) const {
+    return AnySize(owned(PyNumber_FloorDivide(value.ptr(), other.value.ptr())));
+  }
+  friend AnySize smaller(const AnySize &a, const AnySize &b) {
+    return AnySize(invoke(arrayHooks.smaller, a.value, b.value));
+  }
+
+  py::object value;
+};
+
+/// Each output's shape, and whether it is int64 for any index type.
+py::list outputsOfDerivation(int number, const py::tuple &counted, bool hasIds, bool onGpu) {
+  auto derivation = static_cast<gnnc_derivation_t>(number);
+  auto [src, dst, edges] = fieldsOf<3>(counted);
+  runtime::graph::Counts<AnySize> counts{AnySize(shared(src)), AnySize(shared(dst)),
+                                         AnySize(shared(edges))};
+  py::list outputs;
+  for (const auto &output :
+       outputsOf(derivation, counts, hasIds, usualLength(derivation, counts, onGpu))) {
+    py::list shape;
+    for (const AnySize &size : output.shape)
+      shape.append(size.value);
+    outputs.append(py::make_tuple(py::tuple(shape), output.isWords));
+  }
+  return outputs;
+}
+
+/// `arrays` are those of a gnnc_graph_t, from number `first` on.
+py::list deriveArrays(Host &host, int derivation, const py::list &arrays, size_t first,
+                      const std::array<int64_t, 3> &counts) {
+  std::array<const void *, 4> addresses{};
+  for (py::handle array : arrays)
+    addresses.at(first++) = borrow(array).tensor().data;
+  gnnc_graph_t graph{borrow(arrays[0]).tensor().dtype,
+                     counts[0],
+                     counts[1],
+                     counts[2],
+                     addresses[0],
+                     addresses[1],
+                     addresses[2],
+                     addresses[3]};
+  py::list outputs;
+  for (const run::Array &output : host.derive(static_cast<gnnc_derivation_t>(derivation), graph))
+    outputs.append(ownerOf(output));
+  return outputs;
+}
+
+ArrayView viewOf(py::handle array) {
+  ArrayView view;
+  if (readArray(array, view))
+    return view;
+  py::object described = invoke(arrayHooks.describe, array);
+  auto [device, fields] = fieldsOf<2>(described);
+  return {{false, static_cast<int>(toInteger(device))}, toTensor(fields)};
+}
+
+} // namespace
+
+std::shared_ptr<void> referenceTo(py::object value) {
+  return std::shared_ptr<PyObject>(value.release().ptr(), Py_DecRef);
+}
+
+run::Array borrow(py::handle array, const ArrayView &view) {
+  return {view.place.device, view.tensor, {std::shared_ptr<void>(), array.ptr()}};
+}
+
+run::Array borrow(py::handle array) { return borrow(array, viewOf(array)); }
+
+run::Array hold(py::object array) {
+  ArrayView view = viewOf(array);
+  return {view.place.device, view.tensor, referenceTo(std::move(array))};
+}
+
+py::object objectOf(const run::Array &array) {
+  py::object owner = ownerOf(array);
+  gnnc_tensor_t whole = viewOf(owner).tensor;
+  const gnnc_tensor_t &part = array.tensor();
+  if (part.rank < whole.rank) {
+    int64_t rowBytes = part.shape[0] * format::describe(part.dtype).bytes,
+            offset = static_cast<char *>(part.data) - static_cast<char *>(whole.data);
+    return owner[py::int_(rowBytes ? offset / rowBytes : 0)];
+  }
+  if (part.rank > 0 && part.shape[0] < whole.shape[0])
+    return owner[py::slice(0, part.shape[0], 1)];
+  return owner;
+}
+
+run::Array copyOf(const run::Array &array) {
+  return hold(invoke(arrayHooks.copy, objectOf(array)));
+}
+
+Host::Host(py::object given)
+    : run::Host(given.attr("device").cast<int>()), backend(std::move(given)),
+      isTorch(backend.attr("is_torch").cast<bool>()),
+      isNative(backend.attr("is_native").cast<bool>()) {}
+
+run::Array Host::allocate(gnnc_dtype_t dtype, std::span<const int64_t> shape) {
+  // NumPy's bfloat16 comes from another package.
+  if (!isNative || (!isTorch && dtype == GNNC_BFLOAT16) || !isCurrentDevice(device))
+    return hold(backend.attr("empty")(py::tuple(py::cast(std::vector(shape.begin(), shape.end()))),
+                                      format::describe(dtype).name));
+  gnnc_tensor_t tensor{nullptr, dtype, static_cast<int>(shape.size())};
+  std::ranges::copy(shape, tensor.shape);
+  py::object array = python::allocate({isTorch, device}, tensor);
+  return {device, tensor, referenceTo(std::move(array))};
+}
+
+void Host::perform(const std::function<void()> &work) {
+  runtime::openmp::Sharing threads(isTorch && device == GNNC_DEVICE_CPU);
+  // If a signal stopped the work, its handler's exception is thrown in place of the work's.
+  std::exception_ptr failure = withoutGil([&]() -> std::exception_ptr {
+    try {
+      work();
+      return nullptr;
+    } catch (const std::exception &) {
+      return std::current_exception();
+    }
+  });
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+std::vector<int64_t> Host::read(const run::Array &indices) {
+  py::array_t<int64_t, py::array::c_style | py::array::forcecast> words =
+      invoke(arrayHooks.toNumPy, objectOf(indices));
+  return {words.data(), words.data() + words.size()};
+}
+
+void *Host::stream() {
+  static const py::handle name = interned("stream");
+  if (device == GNNC_DEVICE_CPU)
+    return nullptr;
+  return toPointer(isNative ? currentStream(device) : invokeMethod(backend, name));
+}
+
+bool Host::isCapturing() {
+  static const py::handle name = interned("is_transient");
+  return isNative ? python::isCapturing(device) : isTrue(invokeMethod(backend, name));
+}
+
+void Host::waitFor(void *maker, std::span<const run::Array> arrays) {
+  py::list objects;
+  for (const run::Array &array : arrays)
+    objects.append(ownerOf(array));
+  backend.attr("wait_for")(reinterpret_cast<uintptr_t>(maker), objects);
+}
+
+run::Array Host::orderByGroup(const run::Array &items, const run::Array &groups, int64_t edges) {
+  return hold(orderByCommunity(objectOf(items), objectOf(groups), edges));
+}
+
+void Host::raiseFaults(const py::list &doubts) const {
+  invoke(arrayHooks.raiseFaults, backend, doubts);
+}
+
+void bindHosts(py::module_ &m) {
+  // Leaked, since a call may come from a finaliser while the interpreter ends.
+  m.def("connect_arrays", [](py::object describe, py::object copy, py::object toNumPy,
+                             py::object raiseFaults, py::object smaller) {
+    arrayHooks = {describe.release(), copy.release(), toNumPy.release(), raiseFaults.release(),
+                  smaller.release()};
+  });
+  m.def("outputs_of_derivation", outputsOfDerivation);
+  py::class_<Host, std::shared_ptr<Host>>(m, "Host")
+      .def(py::init<py::object>())
+      .def("derive", deriveArrays);
+}
+
+} // namespace gnnc::python

@@ -1,0 +1,133 @@
+"""An entry, and what Python adds to the runtime's interpreter of entries.
+
+The runtime binds sizes, derives graphs and calls. Python makes the values that need the framework:
+its generator for a key, and its record of edits to keep a lookup.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .. import _native
+from .._arrays.exchange import export_like
+from .._arrays.sizes import is_known
+from .._base import pytrees
+from .._base.locations import Location, point_at
+from .._graph.topology import Topology
+from .._runtime.backend import Backend
+from .._runtime.entry import DERIVED_GRAPHS, Entry, Origin, Value
+from .preparation import Maker, Sizes, Stage, enforce_check, given_lookup, staged_lookup
+
+# The structure of a result, and which of its leaves are None.
+Returned = tuple[pytrees.Structure, Sequence[bool]]
+# Repeats a function's edits in place, given a program's arguments and its last results.
+Effects = Callable[[list[Any], list[Any]], None]
+
+
+class Recipe:
+    """What a trace and a loaded function have in common."""
+
+    entry: Entry
+    native: _native.Entry | None = None
+
+    def __init__(
+        self, returned: Returned, effects: Effects | None = None, effect_count: int = 0
+    ) -> None:
+        self.plans: dict[int, _native.Plan] = {}
+        """By the number of a route."""
+        self.result_structure, self.is_none = returned
+        self.effects, self._effect_count = effects, effect_count
+        self.looped_graphs: list[int] = []
+        """The positions of the graphs that a scan may walk."""
+
+    def _follow(
+        self,
+        entry: Entry,
+        stages: Mapping[str, Stage],
+        makers: Mapping[int, Maker],
+        locations: Mapping[int, Location | None],
+    ) -> _native.Entry:
+        """`makers` replace the usual ones. Like `locations`, they are by position."""
+        late = [
+            (at, value.origin, maker, locations.get(at))
+            for at, value in enumerate(entry.values)
+            if (maker := makers.get(at) or _maker_of(entry, value, stages))
+        ]
+        self.entry, self._late = entry, late
+        self.is_incomplete = any(origin != Origin.SIZE for _, origin, _, _ in late)
+        """Whether `complete` makes more than the runtime does."""
+        self.native = _native.Entry(entry)
+        return self.native
+
+    def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
+        """Makes what fits by construction. That draws random numbers or launches kernels, so it
+        waits until the call is certain."""
+        for position, origin, make, location in self._late:
+            try:
+                made = make(arguments, sizes, backend, target)
+            except ValueError as error:
+                point_at(error, location)
+                raise
+            if origin != Origin.CHECK:
+                arguments[position] = made
+        for position in self.looped_graphs:
+            arguments[position]._trim_work_lists()
+
+    def finish(self, arguments: list[Any], results: Iterable[Any], foreign: Any = None) -> Any:
+        """The function's result, in the library of `foreign` if that is given."""
+        if self.effects:
+            results = list(results)
+            own = len(results) - self._effect_count
+            self.effects(arguments, results[own:])
+            del results[own:]
+        if foreign is not None:
+            results = [export_like(foreign, result) for result in results]
+        arrays = iter(results)
+        leaves = (None if is_none else next(arrays) for is_none in self.is_none)
+        return pytrees.unflatten(self.result_structure, leaves)
+
+    def refuse_effects(self, name: str, user: str) -> None:
+        if self.effects:
+            raise TypeError(
+                f"{name} edits an argument or a captured array in place, which {user} cannot "
+                "repeat; return the new value instead"
+            )
+
+
+def _maker_of(entry: Entry, value: Value, stages: Mapping[str, Stage]) -> Maker | None:
+    if value.origin == Origin.KEY:
+        return lambda arguments, sizes, backend, target: backend.random_key()
+    if value.origin == Origin.SIZE:
+        size = entry.size_at(value.extent)
+        return lambda arguments, sizes, backend, target: sizes.get(size, size)
+    if value.origin == Origin.CHECK:
+        return functools.partial(enforce_check, stages[value.function], value.message)
+    if value.origin != Origin.LOOKUP:
+        return None
+    rows = entry.size_at(value.shape[0])
+    if value.function:
+        return functools.partial(staged_lookup, stages[value.function], rows)
+    return functools.partial(given_lookup, value.source, None, rows)
+
+
+def bind_recorded(entry: Entry, arguments: list[Any]) -> Sizes | None:
+    """`_native.Entry.bind` for fake tensors and JAX's tracers, short of the conditions."""
+    sizes: Sizes = {name: n for name, n in zip(entry.sizes, entry.fixed, strict=True) if n >= 0}
+    for position, value in enumerate(entry.values[: len(arguments)]):
+        if value.origin in DERIVED_GRAPHS:
+            arguments[position] = arguments[value.source]._derived_graph(value.origin, value.extent)
+        given, extents = arguments[position], value.shape
+        if value.origin == Origin.PARAMETER and value.extent < 0:
+            extents, shape = [value.extent], [int(given) if isinstance(given, float) else given]
+            if is_known(shape[0] < 0):
+                return None
+        elif given is None or not extents:
+            continue
+        else:
+            shape = given._counts() if isinstance(given, Topology) else given.shape
+        for extent, size in zip(extents, shape, strict=True):
+            known = extent if extent >= 0 else sizes.setdefault(entry.sizes[-1 - extent], size)
+            # A size that only the device knows is taken to match; the runtime checks it again.
+            if known != size if type(known) is type(size) is int else is_known(known != size):
+                return None
+    return sizes

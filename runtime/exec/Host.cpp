@@ -1,0 +1,52 @@
+#include "exec/Host.h"
+
+#include "graph/Derive.h"
+#include "graph/Outputs.h"
+
+#include <array>
+
+namespace gnnc::runtime::run {
+namespace {
+
+class RuntimeHost final : public Host {
+public:
+  using Host::Host;
+
+  Array allocate(gnnc_dtype_t dtype, std::span<const int64_t> shape) override {
+    return {device, dtype, shape};
+  }
+  void perform(const std::function<void()> &work) override {
+    work();
+    synchronize(device);
+  }
+  std::vector<int64_t> read(const Array &indices) override { return indices.readIndices(); }
+};
+
+} // namespace
+
+std::shared_ptr<Host> Host::ofRuntime(int device) { return std::make_shared<RuntimeHost>(device); }
+
+Array Host::lendWorkspace(gnnc_context_t &context, size_t bytes) {
+  if (bytes == 0)
+    return {};
+  Array words = allocate(GNNC_INT64, std::array{static_cast<int64_t>((bytes + 7) / 8)});
+  context.workspace = words.tensor().data;
+  context.workspace_bytes = bytes;
+  return words;
+}
+
+std::vector<Array> Host::derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph) {
+  graph::Counts<int64_t> counts{graph.num_src, graph.num_dst, graph.num_edges};
+  int64_t length = graph::usualLength(derivation, counts, device != GNNC_DEVICE_CPU);
+  std::vector<Array> outputs;
+  std::vector<gnnc_tensor_t> views;
+  for (const auto &output : outputsOf(derivation, counts, graph.edge_ids != nullptr, length))
+    views.push_back(
+        outputs.emplace_back(allocate(output.typeFor(graph.index_type), output.shape)).tensor());
+  gnnc_context_t context{device, stream()};
+  Array workspace = lendWorkspace(context, derivationWorkspace(derivation, graph, views, device));
+  perform([&] { runtime::derive(derivation, graph, views, context); });
+  return outputs;
+}
+
+} // namespace gnnc::runtime::run
