@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import _cupy, _jax, _old_pickles, _torch  # noqa: F401  (they register themselves)
+from . import _cupy, _jax, _old_pickles, _pyg, _torch  # noqa: F401  (they register themselves)
 from ._base.public_names import publish as _publish
 from ._graph.csc import CscGraph
 from ._graph.snapshots import Snapshots

@@ -186,14 +186,10 @@ def _resets_a_counter(layer, _x, y):
         (lambda _, x, y: (y, "name"), "returns a str"),
         (lambda _, x, y: Reversal.apply(y), "cannot be traced"),
         (lambda _, x, y: y * (random.random() < 2), "draws random numbers"),
-        (_edits_a_view, "after editing another view"),
-        (_edits_a_buffer, "edits a parameter, a buffer or a constant"),
         (_logs, "changes the contents of log"),
         (_catches, "a tensor's values (test_pyg_custom.py:"),
         (_catches_for_a_parameter, "torch's cumsum cannot be traced"),
-        (_edits_under_no_grad, "under no_grad"),
-        (_edits_through_einsum, "after editing another view"),
-        (_resets_a_counter, "both updates and replaces its buffer steps"),
+        (_resets_a_counter, "changes its attribute steps"),
         (lambda _, x, y: (y[None] * 2).squeeze_(0), "changes a tensor's shape in place"),
         (lambda _, x, y: collections.OrderedDict(y=y), "of type OrderedDict"),
     ],
@@ -203,6 +199,14 @@ def test_only_what_cannot_be_traced_is_left_to_pyg(forward, reason):
     for x in X, -X:
         both.agree(x, EDGES, how=reason)
         assert states(both.fast)[0].startswith(PARTLY)
+
+
+@pytest.mark.parametrize(
+    "forward", [_edits_a_view, _edits_a_buffer, _edits_under_no_grad, _edits_through_einsum]
+)
+def test_edits_reach_views_and_buffers(forward):
+    both = twins(custom(forward)).agree(X, EDGES).agree(-X, EDGES)
+    assert_close(both.fast.average, both.plain.average)
 
 
 def _takes_roots(_layer, x, y):

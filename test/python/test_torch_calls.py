@@ -240,16 +240,14 @@ def test_autocast_may_change_inside_the_function(is_outside):
     [
         (lambda x: torch.sort(x), TypeError, "torch's sort cannot be traced; use max or argmax"),
         (lambda x: torch.cumprod(x, 0), TypeError, "or call it outside the function"),
-        (lambda x: torch.index_add(x, 0, x.long(), x), TypeError, "such as g.sum"),
+        (lambda x: torch.index_add(x, 0, x.long(), x), ValueError, "must have one axis"),
         (lambda x: torch.where(x > 0), TypeError, "would depend on the data"),
-        (lambda x: torch.exp(x, out=x), TypeError, "use its result"),
         (lambda x: torch.round(x, decimals=1), TypeError, "with the option 'decimals'"),
         (lambda x: torch.linalg.norm(x, 2), ValueError, "matrix norm"),
         (lambda x: torch.arange(x.size(0)), TypeError, r"write int\(size\)"),
         (lambda x: F.softmax(x), ValueError, "pass dim="),
         (lambda x: F.one_hot(x.long()), ValueError, "needs num_classes"),
         (lambda x: F.layer_norm(x, (5,)), ValueError, r"ends in \[5\]"),
-        (lambda x: F.batch_norm(x, x[0], x[1], training=True), ValueError, "running statistics"),
     ],
 )
 def test_mistakes_are_explained(function, error, message):

@@ -13,6 +13,7 @@ Location = tuple[str, int]
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _LAYERS = (f"{_PACKAGE}_ops{os.sep}formulas", f"{_PACKAGE}nn{os.sep}")
+_LIBRARIES = {"torch", "numpy", "cupy", "jax", "jaxlib", "gnnc", *sys.stdlib_module_names}
 
 
 def is_layer(filename: str) -> bool:
@@ -22,6 +23,18 @@ def is_layer(filename: str) -> bool:
 def is_gnnc(filename: str) -> bool:
     """The layers are written as a user would write them, and count as the user's."""
     return filename.startswith(_PACKAGE) and not is_layer(filename)
+
+
+def is_library(package: str) -> bool:
+    return package in _LIBRARIES
+
+
+def asking_package() -> str:
+    """The package whose code has asked the caller, a method of a stand-in, for an answer."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_name in ("__instancecheck__", "isscalar") and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _is_users(frame: FrameType) -> bool:

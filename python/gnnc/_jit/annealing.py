@@ -39,6 +39,7 @@ class Annealing:
         self._constants: frozenset[float] = frozenset()
         self._changed: set[Hashable] = set()
         self._pinned: set[Hashable] = set()
+        self._last_changes: set[str] = set()
         self.is_for_floats = False
         """Whether the last trace was made for new values of floats that cannot be fetched."""
 
@@ -50,7 +51,7 @@ class Annealing:
     ) -> _Result:
         """`walk` finds what the function can reach, and `passed` has, by name, the arguments to
         treat as captured floats."""
-        steps = walk() if self._values else ()
+        steps = walk()
         found = _numbers_among(steps)
         values = passed | {key: step.value for key, step in found.items()}
         new = {key for key, value in values.items() if self._values.get(key, value) != value}
@@ -72,6 +73,7 @@ class Annealing:
                 {key: slots[key] for key in varying.intersection(slots)},
                 self._constants if lifts and changed - varying else None,
                 walk,
+                steps,
             )
             try:
                 result = attempt(floats)
@@ -83,12 +85,26 @@ class Annealing:
             else:
                 if not floats.pinned:
                     break
+                floats.undo()
             pinned |= floats.pinned
             varying -= floats.pinned
 
+        changes = {change for change, may_go_on in floats.unrepeated if may_go_on}
+        # A change that follows from another number's new value may yet be the last.
+        names = {
+            str(key[0] if isinstance(key, tuple) else key).removeprefix("self.") for key in new
+        }
+        is_own = all(any(change.endswith(name) for change in changes) for name in names)
+        if is_own and (repeated := changes & self._last_changes):
+            floats.undo()
+            raise TypeError(
+                f"{min(repeated)} at each call, but a jit function's Python code runs only while "
+                "it is traced; do that outside the function and pass the value in, or keep the "
+                "state in a tensor and edit that in place"
+            )
+        self._last_changes = changes
         self.is_for_floats = {isinstance(values[key], int) for key in new - varying} == {False}
         self._pinned |= pinned
         self._constants |= floats.constants
-        reached = _numbers_among(floats.steps)
-        self._values |= passed | {key: step.value for key, step in reached.items()}
+        self._values |= values
         return result

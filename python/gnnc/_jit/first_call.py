@@ -1,7 +1,9 @@
 """Traces a function for the arguments of one call."""
 
 import contextlib
-from collections.abc import Callable, Container, Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._arrays.exchange import is_torch
@@ -13,20 +15,30 @@ from .._base.locations import note_raising_line
 from .._graph.snapshots import Snapshots
 from .._graph.topology import Topology
 from .._runtime.backend import backend_of
-from .._trace.arrays.value import Traced, as_array
+from .._trace.arrays import session
+from .._trace.arrays.value import Traced, as_array, stand_in_for_input
 from .._trace.graphs.graph import TracedGraph
 from .._trace.graphs.padded_graph import PaddedGraph
 from .._trace.graphs.snapshots import TracedSnapshots
 from .._trace.record.dims import Dim, hint_of
-from .._trace.record.refusals import JAX_TAKES_NO_STAND_INS, SIZE_IS_NO_INT, is_raised_by_jax
+from .._trace.record.refusals import (
+    JAX_TAKES_NO_STAND_INS,
+    SIZE_IS_NO_INT,
+    is_raised_by_jax,
+    watching_clocks,
+)
 from .._trace.record.tracer import Tracer
 from .arguments import Arguments, Leaf, Static, common_backend, placement_of
-from .reach import Step
+from .effects import Effects
+from .reach import Step, names_used
 from .slots import Floats
 from .specialization import Specialization
+from .surroundings import Saved, Snapshot, contents_of
 from .watch import Constant, Usage, Watch
 
 capturing_tensors: Hook[Callable[[], contextlib.AbstractContextManager[None]]] = Hook()
+# For what a function can reach, lets it call the graph layers of another library.
+taking_layers: Hook[Callable[[Sequence[Step]], contextlib.AbstractContextManager[None]]] = Hook()
 
 
 def _as_result(path: str, leaf: Any) -> Traced:
@@ -60,7 +72,7 @@ def _stand_in(leaf: Leaf, tracer: Tracer, floats: Floats) -> Any:
         Dim(hint_of(size), f"axis {axis} of {leaf.name}")
         for axis, size in enumerate(leaf.value.shape)
     ]
-    return Traced(tracer.argument(leaf.name, dims, leaf.kind[0]))
+    return stand_in_for_input(leaf.value, tracer.argument(leaf.name, dims, leaf.kind[0]))
 
 
 def _capturing() -> contextlib.AbstractContextManager[None]:
@@ -69,15 +81,39 @@ def _capturing() -> contextlib.AbstractContextManager[None]:
     return capturing_tensors.get()()
 
 
+def _containers_in(tree: Any, path: str) -> Iterator[tuple[Any, Saved]]:
+    if isinstance(tree, (list, dict)):
+        yield tree, contents_of(tree, path)
+    if isinstance(tree, (tuple, list, dict)):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _containers_in(item, f"{path}[{key!r}]")
+
+
+def _run(body: Callable[[dict[str, Any]], Any], arguments: Arguments, leaves: list[Any]) -> Any:
+    """The function gets containers of its own, so the caller would not see what it puts there."""
+    remaining = iter(leaves)
+    trees = {name: pytrees.unflatten(tree, remaining) for name, tree in arguments.structures}
+    given = [each for name, tree in trees.items() for each in _containers_in(tree, name)]
+    returned = body(trees)
+    kept = {id(container) for container, _ in _containers_in(returned, "")}
+    for container, saved in given:
+        if saved.is_changed() and id(container) not in kept and not arguments.backend.is_jax:
+            raise TypeError(
+                f"{saved.change}, an argument, where the caller would not see it; edit its arrays "
+                "in place, as with -=, or return it, or change a copy of it"
+            )
+    return returned
+
+
 def specialize(
     name: str,
     walk: Callable[[Container[int]], Sequence[Step]],
-    body: Callable[[list[Any]], Any],
+    body: Callable[[dict[str, Any]], Any],
     arguments: Arguments,
     substitutes: Mapping[int, Any],
     floats: Floats,
 ) -> tuple[Specialization, list[Any]]:
-    """`body` calls the function with stand-ins for the leaves of `arguments`, and `walk` is `reach`
+    """`body` calls the function with stand-ins for `arguments`, by name, and `walk` is `reach`
     for it. The list is as `Watch.read` gives it."""
     inputs = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
     arrays = {
@@ -91,28 +127,40 @@ def specialize(
     default_float: DType = "float64" if has_double else "float32"
     backend, ones_stretch, is_first_guess = arguments.backend, False, True
     time_axes: set[tuple[str, int]] = set()
+    snapshot, names = Snapshot(floats.steps), names_used(floats.steps)
+    floats.undo = snapshot.restore
 
     while True:
         tracer = Tracer(
             default_float, backend, ones_stretch, substitutes, _graph_stand_in, time_axes
         )
         try:
-            with floats.standing_in(tracer), _capturing(), tracer.activated():
-                returned = body([_stand_in(leaf, tracer, floats) for leaf in arguments.leaves])
-                leaves: list[tuple[str, Any]] = []
-                structure = pytrees.flatten(returned, "the result", leaves)
-                results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
-            if not results:
+            with session.begun(substitutes) as now, _capturing(), tracer.activated():
+                with floats.standing_in(tracer), taking_layers.get()(floats.steps):
+                    given = [_stand_in(leaf, tracer, floats) for leaf in arguments.leaves]
+                    with watching_clocks(names):
+                        returned = _run(body, arguments, given)
+                    leaves: list[tuple[str, Any]] = []
+                    structure = pytrees.flatten(returned, "the result", leaves)
+                    results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
+                effects = Effects(now, len(inputs))
+                effects.add(snapshot.assignments(), snapshot.other_changes())
+            if not results and not effects.results:
                 raise TypeError(f"{name} returns no array")
-            program = tracer.finish(name, results)
+            for dim in itertools.chain(*now.read_sizes.values()):
+                dim.observe()
+            program = tracer.finish(name, results + effects.results)
             usage = Usage(
                 tracer.captured,
                 tracer.constants,
                 tracer.inspected,
                 tracer.has_numpy_constants,
                 tracer.numbers,
+                floats.read | floats.unwatched.difference(map(id, tracer.captured)),
+                effects.replaced,
             )
         except Exception as error:
+            snapshot.restore()
             tensor = next(filter(is_torch, tracer.captured), None)
             if tensor is not None and not backend.is_torch:
                 backend = backend_of(tensor)
@@ -133,8 +181,14 @@ def specialize(
 
         # Before a scan, `xs[0]` could not know that it should leave the length open.
         if not time_axes and (time_axes := tracer.fixed_time_axes()):
+            snapshot.restore()
             continue
-        watch = Watch(floats.marked(walk(set(map(id, usage.captured)))), usage)
+        steps, wanted = floats.steps, set(map(id, usage.captured))
+        if wanted.difference(usage.constants, (id(step.value) for step in steps)):
+            steps = walk(wanted)
+        watch = Watch(floats.marked(steps), usage)
+        watch.can_hold &= not effects.unrepeated
+        floats.unrepeated = effects.unrepeated
         captured = watch.as_traced(usage.captured)
         live = [
             (path, value)
@@ -148,6 +202,12 @@ def specialize(
         guess = tracer.default_float, tracer.backend.setting()
         if is_first_guess and guess != (default_float, backend.setting()):
             is_first_guess = False
+            snapshot.restore()
             continue
         shape = structure, [leaf is None for _, leaf in leaves]
-        return Specialization(tracer, program, shape, differentiable, watch), captured
+        count = len(effects.results)
+        trace = Specialization(
+            tracer, program, shape, differentiable, watch, effects or None, count
+        )
+        trace.with_gradient = functools.partial(effects.keeping_old_values, trace.with_gradient)
+        return trace, captured

@@ -11,7 +11,6 @@ from typing import Any, overload
 
 from .. import _native
 from .._arrays.devices import CPU
-from .._base import pytrees
 from .._base.current_trace import state as _tracing
 from .._base.hooks import Hook
 from .._base.imported import imported_torch
@@ -222,11 +221,7 @@ class JitFunction(Jitted):
     ) -> tuple[Specialization, list[Any]]:
         """For a call that fits no earlier trace. This also explains shapes that are wrong."""
 
-        def body(leaves: list[Any]) -> Any:
-            remaining = iter(leaves)
-            trees = {
-                name: pytrees.unflatten(tree, remaining) for name, tree in arguments.structures
-            }
+        def body(trees: Any) -> Any:
             rebuilt = inspect.BoundArguments(self._signature, trees)
             with using_backend(self._backend):
                 return self._function(*rebuilt.args, **rebuilt.kwargs)

@@ -9,18 +9,21 @@ import dis
 import enum
 import functools
 import numbers
+import random
 import sys
 import types
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from .._arrays.exchange import is_jax
 from .._base.imported import imported_torch
-from .._base.locations import is_gnnc, is_layer
+from .._base.locations import is_gnnc, is_layer, is_library
 from .._graph.topology import Topology
+from .._trace.arrays.value import Traced
 from .method import METHODS, Jitted
 
-_LIBRARIES = {"torch", "numpy", "cupy", "jax", "gnnc", *sys.stdlib_module_names}
 _LAYERS = ("gnnc._ops.formulas.", "gnnc.nn.")  # which count as the user's
 _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -34,12 +37,26 @@ _REFLECTION = {
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _CONTAINERS = (tuple, list, dict, collections.deque, types.MappingProxyType)
 _WRAPPERS = (collections.UserDict, collections.UserList, collections.ChainMap)
+_GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# Beyond this length, a container of plain values is compared as a whole.
 _LONGEST_CONTAINER = 256
-_MOST_STEPS = 20_000
+_MOST_STEPS = 500_000
+_DEEPEST = 4
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 Way = Literal["root", "fixed", "attribute", "item"]
 Role = Literal[
-    "passage", "plain", "number", "container", "namespace", "object", "array", "graph", "repeat"
+    "passage",
+    "plain",
+    "number",
+    "table",
+    "container",
+    "namespace",
+    "object",
+    "array",
+    "graph",
+    "repeat",
 ]
 
 
@@ -52,6 +69,8 @@ class Step(NamedTuple):
     role: Role
     value: Any
     name: str
+    depth: int = 0
+    """How far it lies inside the variables of an installed package, or 0 if it is the user's."""
 
 
 def is_plain(value: object) -> bool:
@@ -70,8 +89,8 @@ def follow(parent: Any, way: Way, key: Any) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals that it loads, and every name that it may use for an attribute."""
-    loaded = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    """The globals that it uses, and every name that it may use for an attribute."""
+    loaded = [op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL")]
     names = {*code.co_names, *(c for c in code.co_consts if isinstance(c, str) and len(c) < 80)}
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
@@ -83,18 +102,43 @@ def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
 
 def _is_library(module: object) -> bool:
     name = str(module)
-    return name.partition(".")[0] in _LIBRARIES and not f"{name}.".startswith(_LAYERS)
+    return is_library(name.partition(".")[0]) and not f"{name}.".startswith(_LAYERS)
 
 
-def _is_installed(code: types.CodeType) -> bool:
-    return "-packages" in code.co_filename or is_layer(code.co_filename)
+def _is_installed(filename: str) -> bool:
+    return "-packages" in filename or is_layer(filename)
 
 
 def is_users_function(value: object) -> bool:
     """Neither a library's nor an installed package's."""
     if not isinstance(value, types.FunctionType):
         return False
-    return not (_is_library(value.__globals__.get("__name__")) or _is_installed(value.__code__))
+    return not (
+        _is_library(value.__globals__.get("__name__")) or _is_installed(value.__code__.co_filename)
+    )
+
+
+def names_used(steps: Sequence[Step]) -> set[str]:
+    """By the code among `steps`, other than that of Python and of the array libraries."""
+    functions = {step.value for step in steps if isinstance(step.value, types.FunctionType)}
+    own = (each for each in functions if not _is_library(each.__globals__.get("__name__")))
+    names: set[str] = set().union(*(names_in(function.__code__)[1] for function in own))
+    return names | {"next" for step in steps if step.value is next}
+
+
+def is_module(value: object) -> bool:
+    torch = imported_torch()
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def _is_constant(value: object) -> bool:
+    return is_plain(value) or (type(value) is tuple and all(map(_is_constant, value)))
+
+
+def _is_table(container: Any) -> bool:
+    if type(container) not in (tuple, list, dict) or len(container) <= _LONGEST_CONTAINER:
+        return False
+    return all(map(_is_constant, container.values() if type(container) is dict else container))
 
 
 def _is_definition(value: object) -> bool:
@@ -107,14 +151,14 @@ def _role_of(value: Any) -> Role:
     if isinstance(value, Topology):
         return "graph"
     if isinstance(value, _CONTAINERS):
-        return "container"
+        return "table" if _is_table(value) else "container"
     kind = type(value)
-    if kind.__module__.startswith("gnnc._trace"):
+    if isinstance(value, Traced) or kind.__module__.startswith("gnnc._trace.graphs"):
         return "passage"  # a stand-in that the function has stored
     if hasattr(kind, "__dlpack__") or is_jax(value):
         return "array"
     # These are made anew where they are used, so only what they hold counts.
-    if isinstance(value, (*METHODS, functools.partial, Jitted)):
+    if isinstance(value, (*METHODS, functools.partial, property, Jitted)):
         return "passage"
     return "object"
 
@@ -131,11 +175,23 @@ class _Walk:
         self._wanted = wanted
         self._seen: set[int] = set()
         self._methods: set[tuple[type, str]] = set()
+        self._has_modules = False
         torch = imported_torch()
         self._module_type = torch.nn.Module if torch else None
 
-    def add(self, parent: int, way: Way, key: Any, value: Any, name: str, role: Any = None) -> int:
-        self.steps.append(Step(parent, way, key, role or _role_of(value), value, name))
+    def add(
+        self,
+        parent: int,
+        way: Way,
+        key: Any,
+        value: Any,
+        name: str,
+        role: Any = None,
+        is_installed: bool | None = None,
+    ) -> int:
+        depth = self.steps[parent].depth if parent >= 0 else 0
+        depth = depth + bool(depth) if is_installed is None else int(is_installed)
+        self.steps.append(Step(parent, way, key, role or _role_of(value), value, name, depth))
         return len(self.steps) - 1
 
     def run(self) -> None:
@@ -145,7 +201,12 @@ class _Walk:
             if id(step.value) in self._seen:
                 if step.role in ("container", "array", "graph") or not _has_identity(step):
                     self.steps[at] = step._replace(role="repeat")
-            elif len(self.steps) < _MOST_STEPS:
+            elif len(self.steps) > _MOST_STEPS:
+                raise ValueError(
+                    f"a jit function can reach over {_MOST_STEPS} Python objects, such as "
+                    f"{step.name}, and each call would check them all; pass what it needs as arrays"
+                )
+            elif step.role != "table" and (step.depth < _DEEPEST or _is_definition(step.value)):
                 self._seen.add(id(step.value))
                 self._expand(at, step)
 
@@ -156,7 +217,7 @@ class _Walk:
         return at
 
     def _attributes(self, at: int, names: Iterable[str]) -> None:
-        _, _, _, _, owner, path = self.steps[at]
+        owner, path = self.steps[at].value, self.steps[at].name
         for name in names:
             self.add(at, "attribute", name, getattr(owner, name), f"{path}.{name}")
 
@@ -169,40 +230,50 @@ class _Walk:
             self._function(at, value)
         elif isinstance(value, METHODS):
             self._attributes(at, ("__self__", "__func__"))
+        elif isinstance(value, types.BuiltinMethodType) or type(value).__name__.startswith(
+            "cython"
+        ):
+            if isinstance(getattr(value, "__self__", None), (*_CONTAINERS, *_GENERATORS)):
+                self._attributes(at, ["__self__"])
+        elif isinstance(value, property):
+            self._attributes(at, ["fget"])
         elif isinstance(value, functools.partial):
             self._attributes(at, ("func", "args", "keywords"))
         elif isinstance(value, Jitted):
             self._attributes(at, ["_function"])
         elif isinstance(value, types.ModuleType):
             if not _is_library(value.__name__):
-                self._attributes(at, [name for name in vars(value) if name in self.names])
+                is_installed = _is_installed(str(getattr(value, "__file__", "")))
+                for name, member in vars(value).items():
+                    if name in self.names:
+                        self.add(
+                            at, "attribute", name, member, f"{step.name}.{name}", None, is_installed
+                        )
         elif isinstance(value, type):
             self._class(at, value, ())
         elif _role_of(value) == "object":
             self._instance(at, value)
 
     def _items(self, at: int, container: Any, path: str) -> None:
-        is_short = len(container) <= _LONGEST_CONTAINER
         for key, item in (
             container.items() if isinstance(container, Mapping) else enumerate(container)
         ):
-            if is_short or id(item) in self._wanted or (type(key) is str and key in self.names):
-                self.add(at, "item", key, item, f"{path}[{key!r}]")
+            self.add(at, "item", key, item, f"{path}[{key!r}]")
 
     def _function(self, at: int, function: types.FunctionType) -> None:
         code = function.__code__
         loaded, names = names_in(code)
-        is_library = _is_library(function.__globals__.get("__name__"))
+        is_foreign = _is_library(function.__globals__.get("__name__"))
         if not is_gnnc(code.co_filename):
             # torch reflects only on its own containers, which are always searched in full.
-            self.names |= names - _REFLECTION if is_library else names
+            self.names |= names - _REFLECTION if is_foreign else names
         for index, (name, cell) in enumerate(
             zip(code.co_freevars, function.__closure__ or (), strict=True)
         ):
             if name != "__class__" and not is_gnnc(code.co_filename) and cell != types.CellType():
                 holder = self._through(at, ("attribute", "__closure__"), ("item", index))
                 self.add(holder, "attribute", "cell_contents", cell.cell_contents, name)
-        if is_library:
+        if is_foreign:
             return
         self._attributes(at, list(self._named(vars(function))))
         for defaults in ("__defaults__", "__kwdefaults__"):
@@ -212,14 +283,23 @@ class _Walk:
         holder = self._through(at, ("attribute", "__globals__"))
         # gnnc stands in for some of PyG's functions, and so must see when one is patched.
         is_pyg = str(function.__globals__.get("__name__")).startswith("torch_geometric.")
+        is_installed = _is_installed(code.co_filename)
         for name in loaded:
             if name in function.__globals__:
                 value = function.__globals__[name]
                 is_settled = isinstance(value, types.ModuleType) or (
-                    _is_installed(code) and _is_definition(value)
+                    is_installed and _is_definition(value)
                 )
                 is_settled &= not (is_pyg and isinstance(value, types.FunctionType))
-                self.add(holder, "item", name, value, name, "passage" if is_settled else None)
+                self.add(
+                    holder,
+                    "item",
+                    name,
+                    value,
+                    name,
+                    "passage" if is_settled else None,
+                    is_installed,
+                )
 
     def _instance(self, at: int, instance: Any) -> None:
         own = getattr(instance, "__dict__", {})
@@ -238,13 +318,18 @@ class _Walk:
             self._class(at, type(instance), own)
             return
 
+        if not self._has_modules:
+            self._has_modules = True
+            for name in _GLOBAL_HOOKS:
+                hooks = getattr(sys.modules[self._module_type.__module__], name)
+                self.add(-1, "fixed", hooks, hooks, name)
         self.names.add("forward")
-        path, tables = self.steps[at].name, ("_parameters", "_buffers", "_modules")
+        path = self.steps[at].name
         internal = _module_internals(self._module_type)
         self._attributes(at, [name for name in self._named(own) if name not in internal])
         self._attributes(at, _HOOKS)
         is_open = hasattr(type(instance), "__getitem__") or not self.names.isdisjoint(_REFLECTION)
-        for table in tables:
+        for table in MODULE_TABLES:
             if is_open:
                 holder = self.add(at, "attribute", table, own[table], "", "container")
             elif self.names.isdisjoint(own[table]):
@@ -268,12 +353,12 @@ class _Walk:
         """The named methods and class attributes of step `at`, which is `kind` or an instance."""
         owner, found = self.steps[at].value, set()
         for base in kind.__mro__:
-            is_library = _is_library(base.__module__)
-            if base is self._module_type or (is_library and "torch.nn" not in base.__module__):
+            is_foreign = _is_library(base.__module__)
+            if base is self._module_type or (is_foreign and "torch.nn" not in base.__module__):
                 continue
             for name, member in vars(base).items():
                 # Only a class can be made to run its constructor.
-                is_built = owner is kind and not is_library
+                is_built = owner is kind and not is_foreign
                 if not (is_built if name in _CONSTRUCTORS else name in self.names):
                     continue
                 method = getattr(member, "fget", None) or getattr(member, "__func__", member)
@@ -282,11 +367,11 @@ class _Walk:
                 if isinstance(member, types.MemberDescriptorType):
                     if owner is not kind and hasattr(owner, name):
                         self._attributes(at, [name])
-                elif isinstance(member, types.FunctionType) and not is_library:
+                elif isinstance(member, (types.FunctionType, property)) and not is_foreign:
                     self._method(base if name in found else kind, name)
                 elif is_descriptor and callable(method):
                     self.add(-1, "fixed", method, method, name, "passage")
-                elif not (is_library or is_descriptor or is_hidden):
+                elif not (is_foreign or is_descriptor or is_hidden):
                     self._attributes(at, [name])
                 found.add(name)
 

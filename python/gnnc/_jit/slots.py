@@ -1,6 +1,8 @@
-"""Puts stand-ins in the variables, attributes and items where a function will find its floats."""
+"""Puts stand-ins in the variables, attributes and items where a function will find its floats and
+its NumPy arrays."""
 
 import functools
+import itertools
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -8,7 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._trace.arrays.varying import MATH, VaryingFloat, plain_value
+import numpy as np
+
+from .._trace.arrays.varying import MATH, ORIGINAL_MATH, VaryingFloat
+from .._trace.arrays.watched import Watched, watching
 from .._trace.record.tracer import Tracer
 from .arguments import Leaf
 from .reach import Step
@@ -22,6 +27,14 @@ class Slot(NamedTuple):
     identity: Hashable
     get: Callable[[], Any]
     put: Callable[[Any], None]
+
+
+def original_of(value: Any) -> Any:
+    """What a stand-in in a slot has replaced, or else `value` itself."""
+    kind = type(value)
+    if kind is VaryingFloat or kind is Watched:
+        return value._value if kind is VaryingFloat else value._plain
+    return ORIGINAL_MATH.get(id(value), value)
 
 
 def _item(holder: Any, key: Any) -> Slot:
@@ -76,10 +89,19 @@ class Floats:
     """If given, every other float that meets an array is lifted out of the program."""
     walk: Callable[[], Sequence[Step]] = tuple
     """Finds what the function can reach."""
+    steps: Sequence[Step] = ()
+    """What that found before the trace."""
 
     pinned: set[Hashable] = field(default_factory=set)
     constants: set[float] = field(default_factory=set)
-    steps: Sequence[Step] = ()
+    read: set[int] = field(default_factory=set)
+    """The ids of the NumPy arrays whose contents Python may have seen."""
+    unwatched: set[int] = field(default_factory=set)
+    """The ids of those that no stand-in can replace, such as the items of a tuple."""
+    unrepeated: list[tuple[str, bool]] = field(default_factory=list)
+    """As in `Effects`."""
+    undo: Callable[[], Any] = tuple
+    """Takes those changes back."""
     _fetched: dict[Hashable, Fetched] = field(default_factory=dict)
 
     def argument(self, leaf: Leaf, tracer: Tracer) -> Any:
@@ -105,22 +127,34 @@ class Floats:
             keys = frozenset(k for k, each in self.slots.items() if each.identity == slot.identity)
             yield slot, VaryingFloat(tracer.tape, value, keys, functools.partial(enter, fetched))
 
+    def _watched(self) -> Iterator[tuple[Slot, Any]]:
+        watchers: dict[int, Watched] = {}
+        for step in self.steps:
+            array = step.value
+            if type(array) is not np.ndarray:
+                continue
+            if not (slot := slot_of(self.steps, step)):
+                self.unwatched.add(id(array))
+            elif slot.get() is array:
+                note = functools.partial(self.read.add, id(array))
+                yield slot, watchers.setdefault(id(array), watching(array, note))
+
     @contextmanager
     def standing_in(self, tracer: Tracer) -> Iterator[None]:
         self.pinned, self._fetched = tracer.tape.pinned, {}
         self.constants = tracer.floats = set(self.known or ())
         tracer.lifts_floats = self.known is not None
-        if not self.slots and not any(self.arguments.values()):
-            yield
-            return
-        steps, replaced = self.walk(), []
+        steps, replaced = self.steps, []
+        has_floats = self.slots or any(self.arguments.values())
         with _lock:
             uses_of_math = [
                 (slot, MATH[id(step.value)])
                 for step in steps
-                if id(step.value) in MATH and (slot := slot_of(steps, step))
+                if has_floats and id(step.value) in MATH and (slot := slot_of(steps, step))
             ]
-            for slot, stand_in in [*self._stand_ins(tracer), *uses_of_math]:
+            for slot, stand_in in itertools.chain(
+                self._stand_ins(tracer), uses_of_math, self._watched()
+            ):
                 replaced.append((slot, slot.get(), stand_in))
                 slot.put(stand_in)
         try:
@@ -131,19 +165,24 @@ class Floats:
                     slot.put(original)
                 elif isinstance(stand_in, VaryingFloat):
                     stand_in._pinned()  # it was assigned to, and perhaps read again
-            self._remove_stored(tracer)
+            if replaced:
+                self._remove_stored(tracer)
 
     def _remove_stored(self, tracer: Tracer) -> None:
         """The function may have kept a stand-in, as in `self.last = self.rate`."""
         steps = self.walk()
         for step in steps:
-            value = plain_value(step.value, tracer.tape)
-            if value is not step.value and (slot := slot_of(steps, step)):
-                slot.put(value)
+            value, kind = step.value, type(step.value)
+            is_ours = (kind is VaryingFloat and value._tape is tracer.tape) or (
+                kind is Watched and getattr(value._note_read, "func", None) == self.read.add
+            )
+            if is_ours and kind is VaryingFloat:
+                value._pinned()  # or a later call would not store its new value
+            if is_ours and (slot := slot_of(steps, step)):
+                slot.put(original_of(value))
 
     def marked(self, steps: Sequence[Step]) -> Sequence[Step]:
-        """The steps after the trace, with the role "number" for the floats that vary."""
-        self.steps = steps
+        """With the role "number" for the floats that vary."""
 
         def mark(step: Step) -> Step:
             slot = slot_of(steps, step) if isinstance(step.value, float) else None

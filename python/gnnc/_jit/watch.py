@@ -1,8 +1,9 @@
 """At each call, fetches what a trace captured, and checks the rest of what it could have read."""
 
+import copy
 import operator
 import weakref
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -20,8 +21,8 @@ from .reach import Step, pruned
 # satisfy a predicate.
 Test = tuple[Literal["is", "referent", "equal", "type", "length", "keys", "array", "holds"], Any]
 
-# NumPy's own arithmetic is invisible to a trace. Arrays up to this size, such as a list of
-# coefficients, are compared at each call even where nothing suggests that they were used.
+# C code, such as `np.asarray`, can read an array without a sign. Arrays up to this size are
+# compared at each call even where nothing suggests that they were used.
 _SMALL_BYTES = 4096
 
 
@@ -52,10 +53,14 @@ class Usage(NamedTuple):
     """What a trace did with real arrays and graphs; as in `Tracer`."""
 
     captured: Sequence[Any]
-    constants: Container[int]
+    constants: Collection[int]
     inspected: Container[tuple[int, bool]]
     has_numpy_constants: bool
     numbers: Sequence[Any] = ()
+    read: Container[int] = ()
+    """The ids of the NumPy arrays whose contents Python may have seen."""
+    replaced: Container[int] = ()
+    """The ids of values that the function assigns others in place of."""
 
 
 def _is_same(value: Any) -> Test:
@@ -191,6 +196,8 @@ class Watch:
         value = step.value
         if step.role == "plain":
             return [("equal", value)]
+        if step.role == "table":
+            return [("equal", copy.copy(value))]
         if step.role == "number":
             return [("type", type(value.value))]
         if step.role == "container":
@@ -216,8 +223,11 @@ class Watch:
         if is_torch(value) and was_asked_for_grad:
             needed = value.requires_grad
             tests.append(("holds", lambda other: other.requires_grad == needed))
+        is_suspect = not is_captured and id(value) not in usage.replaced
         if isinstance(value, np.ndarray) and (
-            self._needs_contents or (not is_captured and value.nbytes <= _SMALL_BYTES)
+            self._needs_contents
+            or id(value) in usage.read
+            or (is_suspect and value.nbytes <= _SMALL_BYTES)
         ):
             tests.append(_has_contents(value))
             self.compared.append(step.name)

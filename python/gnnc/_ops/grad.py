@@ -1,5 +1,6 @@
 """`gnnc.grad` and `gnnc.value_and_grad`."""
 
+import copy
 import functools
 import inspect
 import weakref
@@ -100,8 +101,8 @@ def _gradient(
         leaves: list[tuple[str, Any]] = []
         structure = pytrees.flatten(args[position], f"argument {position}", leaves)
         varied[position] = pytrees.unflatten(structure, iter([_variable(*leaf) for leaf in leaves]))
-    # `f` gets containers of its own, in case it edits them.
-    chosen = pytrees.map_leaves(lambda leaf: leaf, tuple(varied[at] for at in positions))
+    # `f` gets containers and arrays of its own, in case it edits them.
+    chosen = pytrees.map_leaves(copy.copy, tuple(varied[at] for at in positions))
 
     with Tracer.current().differentiating():
         returned = f(*varied, **kwargs)

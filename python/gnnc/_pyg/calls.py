@@ -11,10 +11,11 @@ from torch_geometric import EdgeIndex
 from .._base.dtypes import DType
 from .._graph.csc import CscGraph
 from .graphs import INDEX_TYPES, is_edge_list
-from .session import Refusal
+from .refusal import Refusal
 
 Key = int | str  # an argument's position or keyword
 
+METHODS = ("forward", "propagate", "edge_updater")
 CACHE = "_cached_edge_index"
 """Where a layer with `cached=True` keeps its first graph, and that graph's weights."""
 WEIGHTS = " weights"
@@ -94,6 +95,24 @@ def _node_inputs(
             yield name[:-2], (target if name[-1] == "i" else 1 - target,)
 
 
+def count_nodes(
+    layer: Any, method: str, tensors: dict[Any, Any], names: dict[Key, str], counts: list[Any]
+) -> list[tuple[Key, int | None, int]]:
+    """Fills in the `counts` that are None, and gives the tensors that have them as in `Form`."""
+    nodes = []
+    for key, rows in _node_inputs(layer, method, tensors, names):
+        value = tensors[key]
+        is_pair = type(value) in (tuple, list)
+        for row in (0, 1)[: len(value)] if is_pair else rows:
+            x = value[row] if is_pair else value
+            if isinstance(x, torch.Tensor) and x.ndim:
+                count = x.shape[node_axis(layer, x.ndim)]
+                if counts[row] is None or counts[row] == count:
+                    counts[row] = count
+                    nodes.append((key, row if is_pair else None, row))
+    return nodes
+
+
 def _values_of(matrix: Any) -> torch.Tensor:
     if matrix.layout is not torch.sparse_coo or matrix.is_coalesced():
         return matrix.values()
@@ -153,17 +172,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     else:
         counts, weights = [edges.shape[1], edges.shape[0]], _values_of(edges)
 
-    nodes = []
-    for key, rows in _node_inputs(layer, method, tensors, names):
-        value = tensors[key]
-        is_pair = type(value) in (tuple, list)
-        for row in (0, 1)[: len(value)] if is_pair else rows:
-            x = value[row] if is_pair else value
-            if _is_dense(x) and x.ndim:
-                count = x.shape[node_axis(layer, x.ndim)]
-                if counts[row] in (None, count):
-                    counts[row] = count
-                    nodes.append((key, row if is_pair else None, row))
+    nodes = count_nodes(layer, method, tensors, names, counts)
     if counts == [None, None]:
         raise Refusal("its arguments do not say how many nodes there are")
     tensors.update(floats)

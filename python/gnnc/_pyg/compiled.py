@@ -1,7 +1,9 @@
 """Runs a method of a layer as a compiled function, or says why not."""
 
 import functools
+import gc
 import re
+import threading
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -15,9 +17,11 @@ from .._graph.csc import CscGraph
 from .._jit.function import JitFunction
 from .._jit.reach import reach
 from .._jit.watch import Usage, Watch
-from . import calls, effects, graphs, hooks, session, stages, tracing
+from .._trace.arrays import session
+from . import calls, graphs, hooks, stages, tracing
 from .calls import Call, Form
-from .session import Refusal
+from .edits import Uses
+from .refusal import Refusal
 
 # A trace costs as much as hundreds of calls. A method is given up once it has needed this many,
 # where each call that needs none forgives a part of one. A trace for a new float does not count.
@@ -35,6 +39,15 @@ class _History:
 _histories: "weakref.WeakKeyDictionary[Any, dict[str, _History]]" = weakref.WeakKeyDictionary()
 
 
+class _LastTrace(threading.local):
+    session: Any = None
+    is_annealing = False
+    """Whether it was made for a new value of a float."""
+
+
+_last = _LastTrace()
+
+
 def forget(layer: Any) -> None:
     _histories.pop(layer, None)
 
@@ -47,8 +60,15 @@ def _history(layer: Any, method: str) -> _History:
 def conv(layer: Any, g: Any, tensors: dict[calls.Key, Any], form: tuple[Any, ...]) -> Any:
     known = Form(*form)
     _history(layer, known.method).traces += 1
-    session.state.is_annealing = False
+    _last.session, _last.is_annealing = session.current(), False
     return tracing.trace(layer, g, tensors, known)
+
+
+def _is_any_kept(references: list["weakref.ref[Any]"]) -> bool:
+    def is_any_alive() -> bool:
+        return any(reference() is not None for reference in references)
+
+    return is_any_alive() and (gc.collect(), is_any_alive())[1]
 
 
 class _Function(JitFunction):
@@ -59,11 +79,15 @@ class _Function(JitFunction):
             trace, captured = super()._trace(arguments, substitutes, annealing)
         except Exception as error:  # the layer's own code may raise anything
             raise Refusal(_reason(error)) from error
+        finally:
+            ended, _last.session = _last.session, None
+        if _is_any_kept(ended.stand_ins):
+            raise Refusal("it keeps a tensor somewhere other than in an attribute")
         trace.drop_idle_gradients()
-        uses, session.state.finished = session.state.finished, None
-        assert uses
+        edited = trace.effects.edited_nodes if trace.effects else set()
+        uses = Uses(ended.products, ended.statistics | edited)
         trace.with_gradient = functools.partial(stages.with_gradient, uses)
-        session.state.is_annealing = annealing.is_for_floats
+        _last.is_annealing = annealing.is_for_floats
         return trace, captured
 
 
@@ -89,6 +113,7 @@ def _is_intercepted() -> bool:
 def _reason(error: Exception) -> str:
     """With its line, and without the tracer's advice, which is for authors of `jit` functions."""
     reason = re.split("; |\n", str(error))[0] or f"its trace raised {type(error).__name__}"
+    reason = reason.replace(" layer.", " ")
     place = re.match(r"at .*?([^/]+:\d+)", "".join(getattr(error, "__notes__", ())[:1]))
     return f"{reason} ({place[1]})" if place else reason
 
@@ -123,7 +148,7 @@ def _graph(layer: Any, call: Call) -> CscGraph:
             edges = torch.zeros(2, invalid.num_edges, dtype=torch.int32, device=call.edges.device)
             g = oriented(CscGraph.from_edges(edges, call.counts))
             function._compilation((layer, g, call.tensors, tuple(call.form)), {})
-        except (Refusal, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise Untraceable(layer, call, error) from error
         raise
 
@@ -148,16 +173,13 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     g = _graph(layer, call)
     traces = history.traces
     try:
-        result, changes = function(layer, g, call.tensors, tuple(call.form))
+        return function(layer, g, call.tensors, tuple(call.form))
     except OutOfBoundsError:
         raise  # PyG would fail too, and on a GPU less gracefully
-    except (Refusal, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise Untraceable(layer, call, error) from error
     finally:
         if history.traces == traces:
             history.debt = max(history.debt - _FORGIVEN, 0)
-        elif not session.state.is_annealing:
+        elif not _last.is_annealing:
             history.debt += 1
-    if changes:
-        effects.repeat(layer, changes)
-    return result

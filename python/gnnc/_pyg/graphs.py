@@ -12,7 +12,7 @@ from .._base.dtypes import DType
 from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
 from .._runtime.backend import backend_of
 from .._runtime.doubts import Witness
-from .session import Refusal
+from .refusal import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
 

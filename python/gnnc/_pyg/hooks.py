@@ -8,7 +8,7 @@ import torch
 from torch.nn.modules import module as modules
 from torch.nn.utils import parametrize
 
-from . import session
+from .refusal import is_accelerating, refuse
 
 _OF_MODULES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _OF_LAYERS = tuple(
@@ -33,14 +33,14 @@ def has_any(module: Any) -> bool:
 
 
 def _refuse(module: Any, _inputs: Any) -> None:
-    if not session.is_tracing():
+    if not is_accelerating():
         return
     if parametrize._cache_enabled and isinstance(module, parametrize.ParametrizationList):
-        session.refuse("its parametrizations are being cached")
+        refuse("its parametrizations are being cached")
     if obstacle(module) or has_any(module):
         is_lazy = any(map(torch.nn.parameter.is_lazy, module._parameters.values()))
         problem = "is not initialised yet" if is_lazy else "has a hook"
-        session.refuse(f"a {type(module).__name__} in it {problem}")
+        refuse(f"a {type(module).__name__} in it {problem}")
 
 
 @contextmanager

@@ -18,11 +18,11 @@ from torch.nn.utils import parametrize
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from .._base.current_trace import state as _tracing
-from . import compiled, models, session
+from . import compiled, models
+from .calls import METHODS
 from .hooks import obstacle
-from .session import Refusal
+from .refusal import Refusal, is_accelerating, refuse
 
-_METHODS = ("forward", "propagate", "edge_updater")
 _WHOLE_GRAPH = "torch.compile or torch.export needs one whole graph"
 
 # For each method that the last call reached: None if it was compiled, or else why it was not.
@@ -63,8 +63,8 @@ def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 @torch.compiler.disable(reason="an accelerated layer keeps its graph, and so runs by itself")
 def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if _tracing.tracer is not None:
-        if session.is_tracing() and (hindrance := obstacle(layer)):
-            session.refuse(f"a {type(layer).__name__} in it runs in PyG, since {hindrance}")
+        if is_accelerating() and (hindrance := obstacle(layer)):
+            refuse(f"a {type(layer).__name__} in it runs in PyG, since {hindrance}")
         return _fall_back(layer, method, args, kwargs, None)
     if isinstance(layer, BasicGNN):
         return _call_model(layer, args, kwargs)
@@ -96,7 +96,7 @@ def _can_break_graph() -> bool:
 def _note_whole_graph(identity: int) -> None:
     for layer in list(_outcomes):
         if id(layer) == identity:
-            _outcomes[layer] = dict.fromkeys(_METHODS[:2], _WHOLE_GRAPH)
+            _outcomes[layer] = dict.fromkeys(METHODS[:2], _WHOLE_GRAPH)
 
 
 def _accelerated_method(kind: type, method: str) -> Any:
@@ -138,7 +138,7 @@ def _as_original(self: Any) -> Any:
 
 @functools.cache
 def _accelerated_class(kind: type, is_strict: bool) -> type:
-    methods = {name: _accelerated_method(kind, name) for name in _METHODS if hasattr(kind, name)}
+    methods = {name: _accelerated_method(kind, name) for name in METHODS if hasattr(kind, name)}
     if "propagate" in methods:  # PyG goes back to this one after an explanation
         methods["_jinja_propagate"] = methods["propagate"]
     members = {

@@ -6,7 +6,7 @@ import torch
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from . import compiled, graphs
-from .session import Refusal
+from .refusal import Refusal
 
 _NODES, _EDGES = "num_sampled_nodes_per_hop", "num_sampled_edges_per_hop"
 

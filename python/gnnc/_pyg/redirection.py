@@ -6,9 +6,10 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from . import session
+from .._trace.arrays import session
+from .._trace.record.tracer import Tracer
 from .digests import digest
-from .session import Refusal
+from .refusal import Refusal
 
 lock = threading.RLock()
 """One thread traces at a time."""
@@ -61,7 +62,7 @@ def _chooser(function: Any, replacement: Callable[..., Any]) -> Callable[..., An
     noting = session.noting_failure(replacement)
 
     def choose(*args: Any, **kwargs: Any) -> Any:
-        result = noting(*args, **kwargs) if session.is_tracing() else NotImplemented
+        result = noting(*args, **kwargs) if Tracer.is_active() else NotImplemented
         return original(*args, **kwargs) if result is NotImplemented else result
 
     return choose

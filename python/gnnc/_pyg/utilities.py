@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch_geometric import utils
+from torch_geometric.inspector import Inspector
 from torch_geometric.nn import (
     FastRGCNConv,
     MeanAggregation,
@@ -19,19 +20,28 @@ from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.utils import sparse
 from torch_geometric.utils._trim_to_layer import TrimToLayer
 
+from .._base.dtypes import FLOATS
+from .._jit.surroundings import CACHES
 from .._ops import formulas
 from .._trace.arrays import creation, reductions
-from .._trace.arrays.value import Traced
+from .._trace.arrays.value import Traced, TracedSize, as_array, captured
+from .._trace.calls.dispatch import as_autocast_widens
+from .._trace.graphs.ends import End
+from .._trace.graphs.from_indices import checked_end_of
 from .._trace.graphs.graph import TracedGraph
 from .._trace.record.dims import normalize_axis
-from . import hooks, operations, scatter
+from . import hooks
 from .redirection import Replacement
-from .session import Refusal, is_users
-from .stand_ins import Adjacency, Count, Edges, StandIn, require_equal, unwrap, wrap
+from .refusal import Refusal, is_users
+from .stand_ins import Adjacency, Edges, edges_of, given_count, require_equal
 
+CACHES.append(Inspector)
 REPLACEMENTS: list[Replacement] = []
 
 _STAGES = ("message", "aggregate", "update")
+_REDUCERS = {"add": "sum", "amax": "max", "amin": "min"} | {
+    name: name for name in ("sum", "mean", "max", "min")
+}
 
 
 def _replaces(
@@ -47,52 +57,75 @@ def _replaces(
     return register
 
 
-def _graph_of(edge_index: Any) -> Any:
-    if not isinstance(edge_index, (Edges, Adjacency)):
-        raise Refusal("it passes messages along edges that it computes or holds itself")
-    return edge_index.graph
+def _edges(edge_index: Any, num_nodes: Any = None) -> Any:
+    edges = edge_index if isinstance(edge_index, Adjacency) else edges_of(edge_index, num_nodes)
+    if edges is None:
+        raise Refusal(
+            "it derives a graph from edges that it computes, or whose nodes it has not counted; "
+            "derive that graph outside the function"
+        )
+    return edges
+
+
+def _end(index: Any, count: Any, purpose: str) -> End:
+    end: End | None = as_array(index).facts.get("end")
+    if end is None:
+        return checked_end_of(as_array(index), given_count(count, purpose))
+    require_equal(count, end.nodes, purpose)
+    return end
+
+
+def _reduced(end: End, name: str, messages: Any, axis: int) -> Traced:
+    x = as_array(messages)
+    if name not in _REDUCERS:
+        raise Refusal(f"gnnc has no reduction {name!r}")
+    if x.node.dtype not in FLOATS and (name == "mean" or x.node.dtype == "bool"):
+        raise Refusal(f"it takes the {name} of {x.node.dtype} values")
+    total: Traced = end.reduce(_REDUCERS[name], x, axis).astype(x.node.dtype)
+    return total
 
 
 @_replaces(MessagePassing, "_check_input", "84471fa0aca9")
 def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
-    _graph_of(edge_index)
-    if isinstance(edge_index, Adjacency) or edge_index.sized is None:
+    edges = None if isinstance(edge_index, Adjacency) else edges_of(edge_index)
+    if edges is None or edges.sized is None:
+        if edges is not None:  # so that the gathers and the reduction that follow use the graph
+            listed = edge_index if isinstance(edge_index, Traced) else captured(edge_index)
+            listed.facts["rows"] = edges.rows
         return NotImplemented
-    ends = [scatter.end_of(row) for row in edge_index]
-    return [Count(e.nodes) if k else None for e, k in zip(ends, edge_index.sized, strict=True)]
+    return [
+        TracedSize(e.nodes) if k else None for e, k in zip(edges.rows, edges.sized, strict=True)
+    ]
 
 
 @_replaces(MessagePassing, "_set_size", "d25e50ce2aff")
 def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
-    x = unwrap(src)
+    x = as_array(src)
     nodes = x.dims[normalize_axis(self.node_dim, x.ndim)]
     if size[dim] is not None:
         require_equal(size[dim], nodes, "propagate")
-    size[dim] = Count(nodes)
+    size[dim] = TracedSize(nodes)
 
 
 @_replaces(utils, "scatter", "0e59d4db42fb")
 def _scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Any:
-    end = scatter.end_of(index)
-    require_equal(dim_size, end.nodes, "scatter")
-    return wrap(scatter.reduce(end, reduce, unwrap(src), dim))
+    return _reduced(_end(index, dim_size, "scatter"), reduce, src, dim)
 
 
 @_replaces(utils, "softmax", "7df36dfd32cd")
 def _softmax(
     src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
 ) -> Any:
-    graph, end = scatter.end_of(index)
     if ptr is not None:
         raise Refusal("it gives softmax a ptr of its own")
-    return wrap(graph._softmax(operations.as_autocast_widens(unwrap(src)), dim, None, end))
+    graph, end = as_array(index).facts.get("end") or _end(index, num_nodes, "softmax")
+    return graph._softmax(as_autocast_widens(as_array(src)), dim, None, end)
 
 
 @_replaces(utils, "degree", "05ad091a25d2")
 def _degree(index: Any, num_nodes: Any = None, dtype: Any = None) -> Any:
-    end = scatter.end_of(index)
-    require_equal(num_nodes, end.nodes, "degree")
-    return wrap(end.graph._degree(end.name).astype(dtype or torch.get_default_dtype()))
+    graph, end = _end(index, num_nodes, "degree")
+    return graph._degree(end).astype(dtype or torch.get_default_dtype())
 
 
 @_replaces(utils, "one_hot", "e6094eba12c2")
@@ -104,14 +137,14 @@ def _one_hot(index: Any, num_classes: Any = None, dtype: Any = None) -> Any:
 
 @_replaces(utils, "spmm", "1db501e0331a")
 def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
-    g, x = _graph_of(src), unwrap(other)
+    x = as_array(other)
     if not isinstance(src, Adjacency) or (x.ndim, src.weights.ndim) != (2, 1):
         raise Refusal("it calls spmm with other than a sparse and a dense matrix")
-    weights = src.weights if reduce in ("sum", "add") else src.entries()[1].array
+    weights = src.weights if reduce in ("sum", "add") else src.values()
     if dtype := x.tracer.backend.autocast_dtype():
         x = x.astype(dtype)
-    messages = (weights[:, None] * g.src(x)).astype(x.node.dtype)
-    return wrap(getattr(g, "sum" if reduce == "add" else reduce)(messages))
+    messages = (weights[:, None] * src.graph.src(x)).astype(x.node.dtype)
+    return getattr(src.graph, "sum" if reduce == "add" else reduce)(messages)
 
 
 @_replaces(utils, "to_edge_index", "b85c003ddee6")
@@ -121,19 +154,19 @@ def _to_edge_index(adj: Any) -> Any:
 
 @_replaces(sparse, "set_sparse_value", "d332fb2ce05c")
 def _set_sparse_value(adj: Any, value: Any) -> Any:
-    return Adjacency(_graph_of(adj), value, adj.is_merged)
+    return Adjacency(adj.graph, value, adj.is_merged)
 
 
 def _carried(graph: Any, derived: Any, edge_attr: Any, fill: Any = 1.0) -> Any:
-    return None if edge_attr is None else derived.edge_data(graph.edge(unwrap(edge_attr)), fill)
+    return None if edge_attr is None else derived.edge_data(graph.edge(edge_attr), fill)
 
 
 @_replaces(utils, "remove_self_loops", "cba85ca2a1a1")
 def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
-    g = _graph_of(edge_index)
-    loopless = g.remove_self_loops()
-    if isinstance(edge_index, Edges):
-        return edge_index.of(loopless), wrap(_carried(g, loopless, edge_attr))
+    edges = _edges(edge_index)
+    g, loopless = edges.graph, edges.graph.remove_self_loops()
+    if isinstance(edges, Edges):
+        return edges.tensor(loopless), _carried(g, loopless, edge_attr)
     assert edge_attr is None
     return Adjacency(loopless, _carried(g, loopless, edge_index.weights), is_loopless=True), None
 
@@ -142,9 +175,9 @@ def _loop_fill(edges: Edges, edge_attr: Any, fill_value: Any) -> Any:
     if edge_attr is None or fill_value is None:
         return 1
     if isinstance(fill_value, str):
-        return scatter.reduce(scatter.end_of(edges.row(1)), fill_value, unwrap(edge_attr), 0)
-    fill = unwrap(fill_value)
-    return fill.astype(unwrap(edge_attr).node.dtype) if isinstance(fill, Traced) else fill
+        return _reduced(edges.rows[1], fill_value, edge_attr, 0)
+    is_array = isinstance(fill_value, torch.Tensor)
+    return as_array(fill_value).astype(edge_attr.dtype) if is_array else fill_value
 
 
 def _require_loop_count(graph: Any, num_nodes: Any) -> None:
@@ -152,7 +185,7 @@ def _require_loop_count(graph: Any, num_nodes: Any) -> None:
     if num_nodes is None:
         raise Refusal("it adds self loops without giving num_nodes")
     count = min(num_nodes) if isinstance(num_nodes, (tuple, list)) else num_nodes
-    if count != min(map(Count, graph.node.dims[:2])):
+    if count != min(map(TracedSize, graph.node.dims[:2])):
         raise Refusal("it adds self loops to only some nodes")
 
 
@@ -160,12 +193,12 @@ def _require_loop_count(graph: Any, num_nodes: Any) -> None:
 def _add_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
-    g = _graph_of(edge_index)
-    looped = g.add_self_loops()
-    if isinstance(edge_index, Edges):
+    edges = _edges(edge_index, num_nodes)
+    g, looped = edges.graph, edges.graph.add_self_loops()
+    if isinstance(edges, Edges):
         _require_loop_count(g, num_nodes)
-        fill = _loop_fill(edge_index, edge_attr, fill_value)
-        return edge_index.of(looped), wrap(_carried(g, looped, edge_attr, fill))
+        fill = _loop_fill(edges, edge_attr, fill_value)
+        return edges.tensor(looped), _carried(g, looped, edge_attr, fill)
     assert edge_attr is None
     fill = _loop_fill(Edges(g, False, "int64"), edge_index.weights, fill_value)
     weights = _carried(g, looped, edge_index.weights, fill)
@@ -176,16 +209,17 @@ def _add_self_loops(
 def _add_remaining_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
-    g = _graph_of(edge_index)
+    edges = _edges(edge_index, num_nodes)
+    g = edges.graph
     _require_loop_count(g, num_nodes)
     looped = g.add_self_loops(replace=True)
     if edge_attr is None:
-        return edge_index.of(looped), None
-    weights = g.edge(unwrap(edge_attr))
+        return edges.tensor(looped), None
+    weights = g.edge(edge_attr)
     if weights.ndim != 1:
         raise Refusal("it keeps the features of existing self loops")
-    fill = formulas.loop_weights(g, weights, _loop_fill(edge_index, edge_attr, fill_value))
-    return edge_index.of(looped), wrap(looped.edge_data(weights, fill))
+    fill = formulas.loop_weights(g, weights, _loop_fill(edges, edge_attr, fill_value))
+    return edges.tensor(looped), looped.edge_data(weights, fill)
 
 
 @_replaces(gcn_conv, "gcn_norm", "5fc8c4369264")
@@ -199,22 +233,21 @@ def _gcn_norm(
     dtype: Any = None,
 ) -> Any:
     """Unlike PyG's, this counts edges in integers, and its gradient at a degree of 0 is 0."""
-    sources, destinations, _ = _graph_of(edge_index).node.dims
+    sources, destinations, _ = _edges(edge_index, num_nodes).graph.node.dims
     sources.join(destinations, "gcn_norm")
     is_sparse, fill = isinstance(edge_index, Adjacency), 2.0 if improved else 1.0
     if is_sparse:
         if add_self_loops:
             edge_index, _ = _add_self_loops(edge_index, None, fill)
-        weight, end = edge_index.weights, "dst"
+        weight, (g, end) = edge_index.weights, (edge_index.graph, "dst")
     else:
         if add_self_loops:
             edge_index, edge_weight = _add_remaining_self_loops(
                 edge_index, edge_weight, fill, num_nodes
             )
-        weight = unwrap(edge_weight)
-        end = scatter.end_of(edge_index.row(int(flow == "source_to_target"))).name
+        weight = edge_weight
+        g, end = _edges(edge_index, num_nodes).rows[flow == "source_to_target"]
 
-    g = edge_index.graph
     scale = formulas.inverse(g._degree(end, weight), 0.5)
     if weight is None:
         norm = (g.src(scale) * g.dst(scale)).astype(dtype or torch.get_default_dtype())
@@ -222,7 +255,7 @@ def _gcn_norm(
         norm = g.src(scale) * weight * g.dst(scale)
     if is_sparse:
         return Adjacency(g, norm, edge_index.is_merged), None
-    return edge_index, wrap(norm)
+    return edge_index, norm
 
 
 @_replaces(utils, "get_laplacian", "32c93eb2cf6e")
@@ -238,8 +271,8 @@ def _get_laplacian(
         return NotImplemented
     edges, weight = _remove_self_loops(edge_index, edge_weight)
     if weight is None:
-        weight = wrap(creation.full(edges.row(0).shape, 1, dtype or torch.get_default_dtype()))
-    return _add_self_loops(edges, -weight, _scatter(weight, edges.row(0), 0, num_nodes), num_nodes)
+        weight = creation.full(edges[0].shape, 1, dtype or torch.get_default_dtype())
+    return _add_self_loops(edges, -weight, _scatter(weight, edges[0], 0, num_nodes), num_nodes)
 
 
 @_replaces(TrimToLayer, "forward", "1124a199add1")
@@ -251,7 +284,7 @@ def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e:
         return x, edges, e
     g = graphs[layer - 1]
     g.node.dims[0].join(g.node.dims[1], "trimming")
-    return x[: g.num_dst_nodes], edges.of(g), None if e is None else e[: g.num_edges]
+    return x[: g.num_dst_nodes], _edges(edges).tensor(g), None if e is None else e[: g.num_edges]
 
 
 def _stages_of(kind: type) -> list[tuple[type, str]]:
@@ -269,15 +302,18 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
         and not (hooks.obstacle(self) or hooks.has_any(self.aggr_module))
         and type(self.aggr_module) in (MeanAggregation, SumAggregation)
         and self.flow == "source_to_target"
-        and isinstance(edge_index, Edges)
-        and isinstance(sources, StandIn)
+        and isinstance(sources, torch.Tensor)
         and sources.is_floating_point()
+        and not isinstance(edge_index, Adjacency)
+        and (edges := edges_of(edge_index))
+        and not edges.is_flipped
     ):
         return NotImplemented
-    kinds, *parameters = unwrap((edge_type, self.weight, self.comp, self.root, self.bias))
+    given = edge_type, self.weight, self.comp, self.root, self.bias
+    kinds, *parameters = (x if x is None else as_array(x) for x in given)
     reductions.require(kinds >= 0, "an edge_type is negative")
     aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
-    return wrap(formulas.rgcn(edge_index.graph, unwrap(x), kinds, *parameters, aggr))
+    return formulas.rgcn(edges.graph, x, kinds, *parameters, aggr)
 
 
 @_replaces(RGCNConv, "forward", "76f8ea1e44ad", _stages_of(RGCNConv))

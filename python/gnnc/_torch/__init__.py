@@ -11,6 +11,7 @@ from .._jit.first_call import capturing_tensors
 from .._jit.function import call_under_dynamo
 from .._jit.specialization import apply_with_autograd
 from .._runtime.backend import torch_backends
+from .._trace.arrays.value import tensor_class
 
 
 @torch_backends.register
@@ -25,6 +26,13 @@ def _capturing_tensors() -> Callable[..., Any]:
     from .capture import capturing
 
     return capturing
+
+
+@tensor_class.register
+def _tensor_class() -> Any:
+    from .stand_in import TracedTensor
+
+    return TracedTensor
 
 
 @apply_with_autograd.register

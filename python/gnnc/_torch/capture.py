@@ -3,8 +3,11 @@
 Run eagerly, `self.weight * 2` would be computed once, and have no gradient.
 """
 
+import functools
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._base import pytrees
+from .._trace.arrays import session
 from .._trace.arrays.shaping import may_count_rows
 from .._trace.arrays.value import Traced, TracedSize
+from .._trace.calls import torch_calls
 from .._trace.record.tracer import Tracer
 
 # What these give depends on no tensor's contents.
@@ -29,7 +34,7 @@ _METADATA = {
     *("new_zeros", "new_ones", "new_full", "new_empty"),
 }
 # As a constant, one of these would be stored and copied for each count of nodes or edges.
-_CONSTRUCTORS = ("zeros", "ones", "full")
+_CONSTRUCTORS = ("zeros", "ones", "full", "empty", "new_zeros", "new_ones", "new_full", "new_empty")
 _RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
     *("normal", "bernoulli", "multinomial", "poisson", "uniform", "random", "exponential"),
@@ -42,6 +47,27 @@ def _is_count(size: Any) -> bool:
     return isinstance(size, TracedSize) and may_count_rows(size.dim)
 
 
+def _restores_grad_mode(caller: FrameType) -> bool:
+    """Whether it ends a block such as `no_grad`, rather than choosing a mode itself."""
+    frames = filter(None, (caller, caller.f_back))
+    return any(frame.f_code.co_name == "__exit__" for frame in frames)
+
+
+def _base_of(tensor: Any) -> int:
+    return session.current().constant_views.get(id(tensor), (id(tensor),))[0]
+
+
+def _is_live(tensor: Any) -> bool:
+    """Whether its contents may differ between calls."""
+    is_constant = id(tensor) in Tracer.current().constants
+    return not is_constant or _base_of(tensor) in session.current().edited
+
+
+def _has_been_used(constant: Any) -> bool:
+    bases = (_base_of(array) for _, array, _ in session.current().inputs.values())
+    return _base_of(constant) in bases
+
+
 class _Capturing(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -49,57 +75,78 @@ class _Capturing(TorchFunctionMode):
         kwargs = kwargs or {}
         if not Tracer.is_active():
             return function(*args, **kwargs)
-        tracer, name = Tracer.current(), getattr(function, "__name__", "")
-        access = name if name in ("__get__", "__set__") else None
-        if access:
-            name = getattr(function.__self__, "__name__", "")
-        if name.removesuffix("_") in _RANDOM:
-            raise TypeError(
-                f"torch's {name} would draw once, while the function is traced; "
-                "use dropout, or draw outside the jit function and pass the result in"
-            )
+        caller = sys._getframe(1)
+        # torch's parser has read each size, but only hands it on.
+        session.current().read_sizes.pop((caller.f_code, caller.f_lasti), None)
+        return _call(function, args, kwargs, caller)
 
-        leaves = pytrees.leaves_of((args, kwargs))
-        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        live = [tensor for tensor in tensors if id(tensor) not in tracer.constants]
-        tracer.inspected.update((id(tensor), name == "requires_grad") for tensor in live)
-        if live and (access == "__set__" or kwargs.get("inplace")):
-            raise TypeError(f"a jit function cannot edit a tensor that it captures, as {name} does")
-        is_sized_by_count = name in _CONSTRUCTORS and any(map(_is_count, leaves))
-        if is_sized_by_count or any(isinstance(leaf, Traced) for leaf in leaves):
-            # Left to itself, torch would take a traced index for a sequence.
-            return Traced.__torch_function__(function, (Traced,), args, kwargs)
-        if name in _METADATA or not (live or "dropout" in name):
-            tracer.has_numpy_constants |= any(
-                isinstance(leaf, (np.ndarray, np.generic)) for leaf in leaves
-            )
-            return _make_constants(tracer, function, args, kwargs)
 
-        args, kwargs = pytrees.map_leaves(
-            lambda leaf: Traced(tracer.capture(leaf)) if isinstance(leaf, torch.Tensor) else leaf,
-            (args, kwargs),
+@session.noting_failure
+def _call(function: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
+    tracer, name = Tracer.current(), getattr(function, "__name__", "")
+    if name == "__get__":
+        name = getattr(function.__self__, "__name__", "")
+    if name.removesuffix("_") in _RANDOM:
+        raise TypeError(
+            f"torch's {name} would draw once, while the function is traced; "
+            "use dropout, or draw outside the jit function and pass the result in"
         )
-        if not access:
-            return Traced.__torch_function__(function, (Traced,), args, kwargs)
-        if name == "data":
-            return Traced.__torch_function__(torch.Tensor.detach, (Traced,), args, {})
-        if not hasattr(args[0], name):
-            raise TypeError(f"a jit function cannot read a tensor's {name}; pass it as an argument")
-        return getattr(args[0], name)
+    now = session.current()
+    turns_on = name == "_set_grad_enabled" and args[0] and not _restores_grad_mode(caller)
+    if turns_on and now.follows_torch and not now.is_in_call:
+        # One trace serves every mode, so under `no_grad` its results would have no gradient.
+        raise TypeError("it turns gradients on")
+
+    leaves = pytrees.leaves_of((args, kwargs))
+    real = [x for x in leaves if isinstance(x, torch.Tensor) and not isinstance(x, Traced)]
+    live = list(filter(_is_live, real))
+    tracer.inspected.update((id(tensor), name == "requires_grad") for tensor in live)
+    is_traced = (
+        any(isinstance(leaf, Traced) for leaf in leaves)
+        or (name in _CONSTRUCTORS and any(map(_is_count, leaves)))
+        or (name not in _METADATA and (live or "dropout" in name))
+        or (real and torch_calls.is_edit(function, kwargs) and _has_been_used(real[0]))
+    )
+    if is_traced:
+        return torch_calls.call(function, args, kwargs)
+    tracer.has_numpy_constants |= any(isinstance(leaf, (np.ndarray, np.generic)) for leaf in leaves)
+    return _make_constants(function, args, kwargs)
 
 
-def _make_constants(tracer: Tracer, function: Any, args: Any, kwargs: Any) -> Any:
+def _memory_of(tensor: Any) -> int:
+    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else id(tensor)
+
+
+def _traced_view(function: Any, args: Any, kwargs: Any, place: int) -> Any:
+    with session.calling(is_in_call=False), torch.enable_grad():
+        return pytrees.leaves_of(torch_calls.call(function, args, kwargs, keeps_real=False))[place]
+
+
+def _make_constants(function: Any, args: Any, kwargs: Any) -> Any:
+    tracer, now = Tracer.current(), session.current()
     # The trace outlives whatever fake tensors or recording surround this call.
     with _disable_current_modes():
         result = function(*args, **kwargs)
-    for leaf in pytrees.leaves_of(result):
-        if isinstance(leaf, torch.Tensor):
+    source = args[0] if args and id(args[0]) in tracer.constants else None
+    for place, leaf in enumerate(pytrees.leaves_of(result)):
+        if isinstance(leaf, torch.Tensor) and id(leaf) not in tracer.constants:
             tracer.constants[id(leaf)] = leaf
+            now.constant_scopes[id(leaf)] = tracer.scopes[-1] if tracer.scopes else None
+            if source is not None and _memory_of(leaf) == _memory_of(source):
+                as_view = functools.partial(_traced_view, function, args, kwargs, place)
+                now.constant_views[id(leaf)] = _base_of(source), functools.cache(as_view)
     return result
+
+
+def _hiding_saved_tensors() -> AbstractContextManager[Any]:
+    """A checkpoint in the function saves its stand-ins, which hooks around it must not get."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: None)
 
 
 @contextmanager
 def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
-    with torch.inference_mode(False), torch.enable_grad(), _Capturing():
+    with torch.inference_mode(False), torch.enable_grad(), _hiding_saved_tensors(), _Capturing():
         yield

@@ -107,13 +107,15 @@ def _make_plan(token: str, *handles: Any) -> tuple[str, tuple[tuple[Any, ...], .
     roots = [(function._name, function._function), *((type(o).__name__, o) for o in objects)]
     steps = []
     reached = [s if _can_guard(s) else s._replace(role="passage") for s in reach(roots, ())]
-    for parent, way, key, role, value, name in pruned(reached):
+    for parent, way, key, role, value, name, _ in pruned(reached):
         if way == "fixed":
             key = f"at{id(value)}"
             setattr(_fixed, key, (value,))  # bare, it would be taken for a descriptor
         if role == "plain" and type(value) not in _LITERALS:
             role = "object"
-        expected = value if role == "plain" else len(value) if role == "container" else None
+        expected = (
+            value if role in ("plain", "table") else len(value) if role == "container" else None
+        )
         steps.append((parent, way, key, role, expected, name))
     name = str(next(_numbers))
     _plans[name] = _Plan(token, list(map(_reference, objects)), tuple(steps))
@@ -135,7 +137,7 @@ def _reachable(steps: tuple[tuple[Any, ...], ...], roots: list[Any]) -> list[Any
         if role in ("array", "graph"):
             found.append(value)
         elif (
-            (role == "plain" and value != expected and expected == expected)
+            (role in ("plain", "table") and value != expected and expected == expected)
             or (role == "container" and len(value) != expected)
             or (role == "object" and isinstance(value, torch.Tensor))
         ):

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..._arrays.exchange import has_dlpack
 from ..record.dims import Dim, broadcast, normalize_axes, normalize_axis
+from ..record.refusals import SELECTS_BY_MASK
 from ..record.tracer import Tracer
-from . import creation, elementwise, lookup, reductions, reshaping, shaping
-from .value import Traced, TracedSize, as_array
+from . import creation, elementwise, lookup, reductions, reshaping, session, shaping
+from .value import Link, Traced, TracedSize, as_array
 
-_WHOLE = slice(None)
+WHOLE = slice(None)
 _NEEDED = "the length that an index needs"
 
 
@@ -20,7 +21,15 @@ def _prefix(x: Traced, axis: int, length: Dim) -> Traced:
     if length.root is whole.root:
         return x
     Tracer.current().require_at_most(length, whole, "the index")
-    return shaping.resize(x, axis, length, shortens=True)
+
+    def read(old: Traced) -> Traced:
+        return shaping.resize(old, axis, length, shortens=True)
+
+    def write(old: Traced, part: Traced) -> Traced:
+        is_inside = creation.positions(old, axis) < TracedSize(length).as_count()
+        return elementwise.where(is_inside, shaping.resize(part, axis, whole), old)
+
+    return read(x).viewing(Link(x, read, write), x.eager_strides)
 
 
 def _select(x: Traced, axis: int, chosen: Sequence[int]) -> Traced:
@@ -32,14 +41,32 @@ def _select(x: Traced, axis: int, chosen: Sequence[int]) -> Traced:
         else:
             runs.append([position, 1])
     shaping.check_pieces(len(runs), "this index")
-    return shaping.concat([shaping.cut(x, axis, *run) for run in runs or [[0, 0]]], axis)
+
+    def read(whole: Traced) -> Traced:
+        return shaping.concat([shaping.cut(whole, axis, *run) for run in runs or [[0, 0]]], axis)
+
+    def write(whole: Traced, part: Traced) -> Traced:
+        done = 0
+        for start, length in runs:
+            whole = shaping.spliced(whole, axis, start, shaping.cut(part, axis, done, length))
+            done += length
+        return whole
+
+    strides = list(x.eager_strides)
+    strides[axis] *= chosen[1] - chosen[0] if len(chosen) > 1 else 1
+    return read(x).viewing(Link(x, read, write), tuple(strides))
 
 
 def _every_nth(x: Traced, axis: int, run: range) -> Traced:
     """As the first column of a matrix that has one row for each step."""
     x = shaping.cut(x, axis, run.start, run[-1] + 1 - run.start)
-    x = shaping.resize(x, axis, Dim.fixed(len(run) * run.step))
-    rows = reshaping.unflatten(x, axis, [len(run), run.step])
+    longer = Dim.fixed(len(run) * run.step)
+
+    def read(whole: Traced) -> Traced:
+        return shaping.resize(whole, axis, longer)
+
+    link = Link(x, read, lambda whole, part: shaping.resize(part, axis, whole.dims[axis], True))
+    rows = reshaping.unflatten(read(x).viewing(link, x.eager_strides), axis, [len(run), run.step])
     return shaping.squeeze(shaping.cut(rows, axis + 1, 0, 1), axis + 1)
 
 
@@ -78,6 +105,18 @@ def _position(dim: Dim, entry: Any) -> int:
     return position % size
 
 
+def _counted_from_end(x: Traced, axis: int, position: int) -> Traced:
+    with session.calling():
+        chosen = creation.positions(x, axis) == TracedSize(x.dims[axis]).at_run_time() + position
+        result = reductions.pick(x, chosen, axis)
+    link = Link(
+        x,
+        lambda whole: reductions.pick(whole, chosen, axis),
+        lambda whole, part: elementwise.where(chosen, shaping.expand_dims(part, axis), whole),
+    )
+    return result.viewing(link, x.eager_strides[:axis] + x.eager_strides[axis + 1 :])
+
+
 def _element(x: Traced, axis: int, entry: Any) -> Traced:
     position, dim = shaping.as_int(entry, "an index"), x.dims[axis]
     # Another number of steps must not compile anew.
@@ -86,27 +125,23 @@ def _element(x: Traced, axis: int, entry: Any) -> Traced:
         _check_position(dim, dim.root.hint, position)
     if is_time and position < 0:
         Tracer.current().require_at_most(Dim.fixed(-position, _NEEDED), dim, "the index")
-        wanted = TracedSize(dim).at_run_time() + position
-        return reductions.pick(x, creation.positions(x, axis) == wanted, axis)
+        return _counted_from_end(x, axis, position)
     if (is_time or dim.is_dynamic) and position >= 0:
         x = _prefix(x, axis, Dim.fixed(position + 1, _NEEDED))
     return shaping.squeeze(shaping.cut(x, axis, _position(x.dims[axis], position), 1), axis)
 
 
-def _as_index_array(entry: Any) -> Traced:
+def as_index_array(entry: Any) -> Traced:
     ids = as_array(entry)
     if ids.node.dtype == "bool":
-        raise TypeError(
-            "indexing with a mask would give a shape that depends on the data; use gnnc.where, or "
-            "where= on a reduction"
-        )
+        raise TypeError(SELECTS_BY_MASK)
     if ids.node.dtype == "uint8" and Tracer.current().backend.is_torch:
         raise TypeError("torch takes an index of uint8 for a mask; convert it to int32 or int64")
     return creation.as_indices(ids, "indexing")
 
 
 def take(table: Any, indices: Any, axis: Any = 0) -> Traced:
-    x, ids = as_array(table), _as_index_array(indices)
+    x, ids = as_array(table), as_index_array(indices)
     axis = normalize_axis(axis, x.ndim)
     result = Traced(lookup.take(x, ids, axis).node, x.weak)
     if ids.ndim and axis == 0:
@@ -114,7 +149,7 @@ def take(table: Any, indices: Any, axis: Any = 0) -> Traced:
     return result
 
 
-def _checked(ids: Traced, dim: Dim) -> Traced:
+def checked(ids: Traced, dim: Dim) -> Traced:
     """`ids`, after the check of their range that a lookup makes."""
     return take(creation.iota(dim), ids)
 
@@ -131,7 +166,7 @@ def _take_together(x: Traced, indices: dict[int, Traced]) -> Traced:
     result = shaping.padded(result, before=rank - indices[looked_up].ndim)
     for axis in searched:
         x.dims[axis].width("a second index array")
-        ids = shaping.padded(_checked(indices[axis], x.dims[axis]), after=result.ndim - rank)
+        ids = shaping.padded(checked(indices[axis], x.dims[axis]), after=result.ndim - rank)
         result = reductions.pick(result, ids == creation.positions(result, rank), rank)
     return result
 
@@ -153,17 +188,17 @@ def _take_all(x: Traced, indices: dict[int, Traced], stays_in_place: bool) -> Tr
     return shaping.arrange(result, [*others[:place], *range(at, at + rank), *others[place:]])
 
 
-def _is_array(entry: Any) -> bool:
+def is_array(entry: Any) -> bool:
     return isinstance(entry, Traced) or has_dlpack(entry)
 
 
-def _entries(x: Traced, key: Any) -> list[Any]:
+def entries_of(x: Traced, key: Any) -> list[Any]:
     """One entry for each axis of `x`, and None for each new axis."""
     entries = list(key) if isinstance(key, tuple) else [key]
     for entry in entries:
         is_int = hasattr(entry, "__index__") and not isinstance(entry, bool)
         is_basic = is_int or entry is None or entry is Ellipsis or isinstance(entry, slice)
-        if not (is_basic or _is_array(entry) or isinstance(entry, list)):
+        if not (is_basic or is_array(entry) or isinstance(entry, list)):
             raise TypeError(
                 f"cannot index with {type(entry).__name__}; use ints, slices, None, ... and "
                 "integer arrays"
@@ -172,7 +207,7 @@ def _entries(x: Traced, key: Any) -> list[Any]:
     unnamed = x.ndim - sum(e is not None and e is not Ellipsis for e in entries)
     if unnamed < 0 or len(dots) > 1:
         raise IndexError(f"too many indices for an array with {x.ndim} axes")
-    entries[dots[0] : dots[0] + 1] = [_WHOLE] * unnamed
+    entries[dots[0] : dots[0] + 1] = [WHOLE] * unnamed
     return entries
 
 
@@ -181,9 +216,18 @@ def _is_one_run(flags: Sequence[bool]) -> bool:
     return not at or at[-1] - at[0] < len(at)
 
 
-def index(x: Traced, key: Any) -> Traced:
-    entries = _entries(x, key)
-    is_many = [_is_array(entry) or isinstance(entry, list) for entry in entries]
+def is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and all(
+        each is None for each in (entry.start, entry.stop, entry.step)
+    )
+
+
+def _are_many(entries: Sequence[Any]) -> list[bool]:
+    return [is_array(entry) or isinstance(entry, list) for entry in entries]
+
+
+def check_order(entries: Sequence[Any]) -> None:
+    is_many = _are_many(entries)
     is_advanced = [entry is not None and not isinstance(entry, slice) for entry in entries]
     if any(is_many) and is_many != is_advanced and not _is_one_run(is_advanced):
         raise IndexError(
@@ -191,6 +235,11 @@ def index(x: Traced, key: Any) -> Traced:
             "index array; index in two steps"
         )
 
+
+def index(x: Traced, key: Any) -> Traced:
+    entries = entries_of(x, key)
+    check_order(entries)
+    is_many = _are_many(entries)
     indices: dict[int, Traced] = {}
     axis = 0
     for entry in entries:
@@ -198,8 +247,8 @@ def index(x: Traced, key: Any) -> Traced:
             x = shaping.expand_dims(x, axis)
         elif isinstance(entry, slice):
             x = _slice(x, axis, entry)
-        elif _is_array(entry):
-            indices[axis] = _as_index_array(entry)
+        elif is_array(entry):
+            indices[axis] = as_index_array(entry)
         elif isinstance(entry, list):
             if sum(is_many) > 1:
                 raise TypeError("a list cannot be one of several index arrays; pass an array")
@@ -213,7 +262,7 @@ def index(x: Traced, key: Any) -> Traced:
 
 def along(x: Traced, axis: Any, entry: Any) -> Traced:
     """`x` indexed along one axis."""
-    return index(x, (*[_WHOLE] * normalize_axis(axis, x.ndim), entry))
+    return index(x, (*[WHOLE] * normalize_axis(axis, x.ndim), entry))
 
 
 def flip(value: Any, axis: Any = None) -> Traced:
@@ -224,12 +273,12 @@ def flip(value: Any, axis: Any = None) -> Traced:
 
 
 def take_along_axis(value: Any, indices: Any, axis: Any = -1) -> Traced:
-    x, ids = as_array(value), _as_index_array(indices)
+    x, ids = as_array(value), as_index_array(indices)
     if ids.ndim != x.ndim:
         raise ValueError(f"the indices need as many axes as {x.shape}, but have shape {ids.shape}")
     axis = normalize_axis(axis, x.ndim)
     x.dims[axis].width("taking along an axis")
     spread = shaping.expand_dims(shaping.moveaxis(x, axis, -1), axis)
-    wanted = shaping.padded(_checked(ids, x.dims[axis]), after=1)
+    wanted = shaping.padded(checked(ids, x.dims[axis]), after=1)
     chosen = elementwise.compare("eq", wanted, creation.iota(x.dims[axis]))
     return reductions.pick(spread, chosen, x.ndim)

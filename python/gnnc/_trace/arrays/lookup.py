@@ -46,8 +46,14 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
         return take(table, ids[None], axis)[_at(axis, 0)]
     if ids.ndim > 1:
         return _take_each(table, ids, axis)
+    return gather(graph_of(ids, table.dims[axis]), table, axis)
 
-    tracer, rows, count = Tracer.current(), table.dims[axis], ids.dims[0]
+
+def graph_of(ids: Traced, rows: Dim) -> Node:
+    """`ids` has one axis."""
+    if ids.node.changes_with_step or Tracer.current().is_in_pair:
+        raise ValueError("these indices must be the same at each step; use index_add instead")
+    tracer, count = Tracer.current(), ids.dims[0]
     # Another number of indices must not compile anew, wherever their axis ends up.
     count.root.is_batch = True
     key = ids.node, rows.root
@@ -56,7 +62,7 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
         tracer.place_before_scans(ids.node)
         recipe = Lookup(ids.node, rows, in_traced_function())
         tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
-    return gather(tracer.lookups[key], table, axis)
+    return tracer.lookups[key]
 
 
 def _search(table: Traced, ids: Traced, axis: int) -> Traced:

@@ -61,13 +61,12 @@ def _masked(x: Traced, where: Any, fill: float) -> Traced:
     return Traced(strong.node, x.weak)
 
 
-def _count(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
+def count_of(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
     if where is not None:
         return sum(_mask_for(x, where), axes, keepdims)
     count: Any = 1
     for dim in (x.dims[each] for each in axes):
-        size = TracedSize(dim)
-        count = count * (int(size) if dim.root.is_width else size.at_run_time())
+        count = count * TracedSize(dim).as_count()
     return count
 
 
@@ -81,7 +80,7 @@ def mean(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None
     x = elementwise.as_float(as_array(value))
     axes = normalize_axes(axis, x.ndim)
     total = collapse("sum", _masked(x, where, 0), axes, keepdims, computed_in(x.node.dtype))
-    count = _count(x, axes, keepdims, where)
+    count = count_of(x, axes, keepdims, where)
     if where is not None:
         count = elementwise.arithmetic("maximum", count, 1)
     return elementwise.convert(Traced(total.node) / count, x.node.dtype, x.weak)
@@ -147,7 +146,7 @@ def _spread(kind: str, value: Any, axis: Any, keepdims: bool, where: Any, ddof: 
     shifted = _masked(x - elementwise.stop_gradient(mean(x, axes, True, where)), where, 0)
     deviation = shifted - mean(shifted, axes, True, where)
     total = sum(deviation * deviation, axes, keepdims, where)
-    count = _count(x, axes, keepdims, where)
+    count = count_of(x, axes, keepdims, where)
     variance = total / elementwise.arithmetic("maximum", count - ddof, 0 if where is None else 1)
     if kind == "var":
         return restore(variance)

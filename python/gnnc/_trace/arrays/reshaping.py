@@ -86,7 +86,7 @@ def reshape(value: Any, shape: Any) -> Traced:
     dims = _resolve(x.dims, entries)
     if dims is None:
         raise ValueError(f"cannot reshape {x.shape} to {tuple(sizes)}")
-    return shaping.emit("gnn.reshape {0}", x, dims)
+    return shaping.with_axes(x, dims)
 
 
 def regroup(x: Traced, start: int, stop: int, sizes: Sequence[Any]) -> Traced:
@@ -94,7 +94,7 @@ def regroup(x: Traced, start: int, stop: int, sizes: Sequence[Any]) -> Traced:
     dims = _resolve(x.dims[start:stop], [_entry(size) for size in sizes])
     if dims is None:
         raise ValueError(f"cannot reshape the axes {x.shape[start:stop]} to {tuple(sizes)}")
-    return shaping.emit("gnn.reshape {0}", x, [*x.dims[:start], *dims, *x.dims[stop:]])
+    return shaping.with_axes(x, [*x.dims[:start], *dims, *x.dims[stop:]])
 
 
 def flatten(x: Traced, start_dim: Any = 0, end_dim: Any = -1) -> Traced:

@@ -10,11 +10,13 @@ from typing import Any
 from ..._base.dtypes import DType
 from ..record.dims import Dim, normalize_axes, normalize_axis
 from ..record.tracer import Tracer
-from . import elementwise
-from .value import Traced, TracedSize, as_array
+from . import elementwise, layouts, session
+from .value import Guess, Link, Traced, TracedSize, as_array, refusing
 
 # Each piece is an operation of its own, so many of them would take long to compile.
 MAX_PIECES = 256
+
+_OVERLAPPING = "an expanded array cannot be edited, since its elements share memory; clone it"
 
 
 def emit(template: str, x: Traced, dims: Sequence[Dim], dtype: DType | None = None) -> Traced:
@@ -68,7 +70,36 @@ def arrange(x: Traced, sources: Sequence[int | None]) -> Traced:
         return x
     axes = [sources.index(axis) for axis in range(x.ndim)]
     dims = [Dim.fixed(1) if axis is None else x.dims[axis] for axis in sources]
-    return emit(f"gnn.broadcast {{0}} axes {axes}", x, dims)
+
+    def write(_whole: Traced, part: Traced) -> Traced:
+        new = [at for at, axis in enumerate(sources) if axis is None]
+        ordered = arrange(part, [*axes, *new])
+        return with_axes(ordered, x.dims) if new else ordered
+
+    link = Link(x, lambda whole: arrange(whole, sources), write)
+    strides = tuple(1 if axis is None else x.eager_strides[axis] for axis in sources)
+    return emit(f"gnn.broadcast {{0}} axes {axes}", x, dims).viewing(link, strides)
+
+
+def with_axes(x: Traced, dims: Sequence[Dim]) -> Traced:
+    """The same elements in another shape."""
+    result = emit("gnn.reshape {0}", x, dims)
+    if not (viewing := session.current().viewing):
+        return result
+    link = Link(x, lambda whole: with_axes(whole, dims), lambda _, part: with_axes(part, x.dims))
+    strides = layouts.reshaped(x.dims, x.eager_strides, dims)
+    if viewing == "always" or not layouts.merges_axes(x.dims, dims):
+        return result.viewing(link, strides)
+    is_copy = x.has_layout and strides is None
+    return result if is_copy else result.viewing(link, strides, Guess(x.has_layout))
+
+
+def contiguous(x: Traced) -> Traced:
+    result = x.copied()
+    if not x.has_layout or layouts.is_contiguous(x.dims, x.eager_strides):
+        link = Link(x, lambda whole: whole, lambda _, part: part)
+        result.viewing(link, layouts.row_major(x.dims), Guess(x.has_layout)).has_layout = True
+    return result
 
 
 def padded(x: Traced, before: int = 0, after: int = 0) -> Traced:
@@ -113,7 +144,7 @@ def squeeze(value: Any, axis: Any = None) -> Traced:
     for each in dropped:
         x.dims[each].width("squeeze")
     kept = [dim for each, dim in enumerate(x.dims) if each not in dropped]
-    return emit("gnn.reshape {0}", x, kept) if dropped else x
+    return with_axes(x, kept) if dropped else x
 
 
 def stretch(x: Traced, dims: Sequence[Dim], purpose: str) -> Traced:
@@ -130,7 +161,14 @@ def stretch(x: Traced, dims: Sequence[Dim], purpose: str) -> Traced:
             own.join(wanted, purpose)
     if [dim.root for dim in dims] == [dim.root for dim in x.dims]:
         return x
-    return emit(f"gnn.broadcast {{0}} axes {list(range(extra, len(dims)))}", x, dims)
+    result = emit(f"gnn.broadcast {{0}} axes {list(range(extra, len(dims)))}", x, dims)
+    if not session.current().viewing:
+        return result
+    kept = {own.root: stride for own, stride in zip(x.dims, x.eager_strides, strict=True)}
+    is_spread = any(dim.root not in kept and not dim.can_stretch for dim in dims)
+    write = refusing(_OVERLAPPING) if is_spread else lambda _, part: with_axes(part, x.dims)
+    link = Link(x, lambda whole: stretch(whole, dims, purpose), write)
+    return result.viewing(link, tuple(kept.get(dim.root, int(dim.can_stretch)) for dim in dims))
 
 
 def broadcast_to(value: Any, shape: Any) -> Traced:
@@ -149,7 +187,23 @@ def broadcast_to(value: Any, shape: Any) -> Traced:
 def cut(x: Traced, axis: int, start: int, length: int) -> Traced:
     x.dims[axis].width("a slice")
     dims = replaced(x.dims, axis, Dim.fixed(length, "a slice's length"))
-    return emit(f"gnn.slice {{0}} axis {axis} from {start}", x, dims)
+
+    def read(whole: Traced) -> Traced:
+        return emit(f"gnn.slice {{0}} axis {axis} from {start}", whole, dims)
+
+    link = Link(x, read, lambda whole, part: spliced(whole, axis, start, part))
+    return read(x).viewing(link, x.eager_strides)
+
+
+def spliced(whole: Traced, axis: int, start: int, part: Traced) -> Traced:
+    """`whole`, with `part` in place of what begins at `start`."""
+    size, end = whole.dims[axis].width("a slice"), start + part.dims[axis].width("a slice")
+    before, after = (
+        [cut(whole, axis, a, b - a)] if a < b else [] for a, b in [(0, start), (end, size)]
+    )
+    joined = concat([*before, part, *after], axis)
+    joined.dims[axis].join(whole.dims[axis], "an edit")
+    return joined
 
 
 def resize(x: Traced, axis: int, size: Dim, shortens: bool = False) -> Traced:

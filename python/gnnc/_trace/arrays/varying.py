@@ -160,6 +160,9 @@ _math = types.ModuleType("math")
 vars(_math).update({name: _TAPING.get(id(each), each) for name, each in vars(math).items()})
 MATH: dict[int, Any] = {id(math): _math, **_TAPING}
 """By id, what takes the place of `math` and of its functions, which would pin their operands."""
+ORIGINAL_MATH = {
+    id(MATH[id(each)]): each for each in (math, *vars(math).values()) if id(each) in MATH
+}
 
 
 def as_float_operand(number: Any) -> Traced | float:
@@ -173,8 +176,3 @@ def as_float_operand(number: Any) -> Traced | float:
         return Traced(tracer.number_argument(constant), weak=True)
     tracer.floats.add(constant)
     return constant
-
-
-def plain_value(value: Any, tape: Tape) -> Any:
-    """Of a stand-in on this tape, and otherwise `value` itself."""
-    return value._value if isinstance(value, VaryingFloat) and value._tape is tape else value

@@ -6,13 +6,13 @@ from typing import Any
 
 from ..._base.dtypes import FLOATS
 from ..._graph.csc import CscGraph
-from ..arrays import creation, shaping
 from ..arrays.value import Traced, TracedSize
 from ..record.dims import Dim
 from ..record.refusals import UnsupportedAttribute
 from ..record.tracer import Derived
 from . import edge_data, edge_reductions
 from .argument import DST, EDGES, SRC, GraphArgument
+from .ends import edge_list
 
 
 class TracedGraph(GraphArgument):
@@ -45,11 +45,7 @@ class TracedGraph(GraphArgument):
 
     @property
     def edge_index(self) -> Traced:
-        ends = (("src", SRC), ("dst", DST))
-        nodes = [
-            (end, creation.iota(self.node.dims[count], self.node.dtype)) for end, count in ends
-        ]
-        return shaping.stack([self._gather(end, ids, 0) for end, ids in nodes])
+        return edge_list(self, self.node.dtype)
 
     def __getattr__(self, name: str) -> Any:
         raise UnsupportedAttribute(

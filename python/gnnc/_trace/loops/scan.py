@@ -78,7 +78,7 @@ def _trace(
     tracer = Tracer.current()
     initial = [carry.initial for carry in carries.values()]
     with tracer.inside(scope):
-        # The step gets stand-ins of its own, since `inplace=True` changes one.
+        # The step gets stand-ins of its own, since it may edit them.
         before = [tracer.local(x.dims, x.node.dtype) for x in initial]
         returned = step(with_arrays(state_tree, map(_like, initial, before)), inputs.sliced(scope))
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:

@@ -79,13 +79,17 @@ class Dim:
         root.is_width = True
         return root.hint
 
-    def observe(self) -> int:
-        root = self.root
+    def peek(self) -> int:
+        """The size in the call being traced. The caller must see to other calls."""
         self.require_even("Python code")
-        if root.hint is None:
+        if self.root.hint is None:
             raise ValueError(f"{self.origin} is not known until the graph has been computed")
-        root.is_observed = True
-        return root.hint
+        return self.root.hint
+
+    def observe(self) -> int:
+        size = self.peek()
+        self.root.is_observed = True
+        return size
 
     def differs_from(self, other: "Dim") -> bool:
         hints = self.root.hint, other.root.hint
@@ -166,6 +170,8 @@ def normalize_axis(axis: Any, rank: int) -> int:
 
 def normalize_axes(axis: Any, rank: int) -> list[int]:
     """One axis, several, or all for None, in increasing order."""
+    if rank == 0 and isinstance(axis, int) and axis in (0, -1):  # as in torch and NumPy
+        return []
     given = range(rank) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]
     axes = sorted(normalize_axis(each, rank) for each in given)
     if len(set(axes)) < len(axes):

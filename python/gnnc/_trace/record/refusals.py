@@ -5,17 +5,32 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 from typing import Any
 
-from ..._base.locations import traced_frames
+from ..._base.current_trace import state
+from ..._base.locations import is_library, traced_frames
 
 _FUNCTION_MODULE = "torch.autograd.function"
+_CLOCKS = {"now", "utcnow", "today"} | {
+    clock + unit for clock in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
+}
+# These may ask the system for random bytes.
+_SEEDED = {"urandom", "default_rng", "RandomState", "SystemRandom", "secrets", "uuid4"}
 
 NO_VALUE = (
-    "a traced value has no contents while the function is traced. Use gnnc.where instead of a "
-    "Python branch, or, if it is a number that was passed in, name it in static_argnames"
+    "a traced value has no contents, so Python cannot depend on a tensor's values; use gnnc.where "
+    "instead of a branch, or, if it is a number that was passed in, name it in static_argnames"
+)
+SELECTS_BY_MASK = (
+    "it selects by a mask, which would give a shape that depends on the data; use gnnc.where, or "
+    "where= on a reduction"
+)
+UNKNOWN_LAYOUT = (
+    "an array was edited, and whether that reaches its reshaped or contiguous form, or the other "
+    "way round, depends on a layout that a trace does not know; write .view(...) for a view, or "
+    ".clone() or .copy() for a copy"
 )
 SIZE_IS_NO_INT = (
     "a traced size is not a Python int; write int(size), which ties the trace to that size, or use "
@@ -30,9 +45,7 @@ _ADVICE = {
     ("item", "tolist", "numpy", "cpu", "equal", "allclose"): (
         "a traced value has no contents yet, so return it and look at it outside the function"
     ),
-    ("scatter", "scatter_add", "scatter_reduce", "index_add", "index_put", "bincount", "at"): (
-        "make a gnnc.CscGraph of the indices, and use a reduction such as g.sum"
-    ),
+    ("bincount", "at"): "use index_add, scatter_reduce or a graph's reductions",
     ("nonzero", "masked_select", "unique", "argwhere"): (
         "its shape would depend on the data; use gnnc.where, or where= on a reduction"
     ),
@@ -60,10 +73,6 @@ def advice_for(name: str) -> str:
             return advice
     if name in ("__bool__", "__int__", "__float__", "__index__"):
         return NO_VALUE
-    if name == "__setitem__":
-        return "a traced array cannot be edited, so build a new one with gnnc.where"
-    if name.endswith("_") and not name.endswith("__"):
-        return f"a traced array cannot be edited, so write x = x.{name[:-1]}(...)"
     return (
         "write it with operators and gnnc's functions, or call it outside the function and pass "
         "its result in"
@@ -121,8 +130,44 @@ def refuse_custom_backward() -> None:
                 )
 
 
+def _refuse_clock(frame: FrameType, function: Any) -> None:
+    name, owner = function.__name__, getattr(function.__self__, "__name__", "")
+    if name == "urandom":
+        is_users = not any("importlib" in each.f_code.co_filename for each in traced_frames())
+    else:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_users = (
+            name in _CLOCKS and owner in ("time", "datetime", "date") and not is_library(package)
+        )
+    if is_users:
+        what = "draws random numbers from the system" if name == "urandom" else "reads the clock"
+        raise TypeError(
+            f"it {what}, which only the trace would do; do that outside the jit function, and pass "
+            "the value in"
+        )
+
+
 @contextmanager
-def watching_custom_functions() -> Iterator[None]:
+def _profiling(watch: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    """Unless a real profiler is at work, which is not written in Python."""
+    enclosing = sys.getprofile()
+
+    def both(frame: FrameType, event: str, argument: Any) -> None:
+        if enclosing:
+            enclosing(frame, event, argument)
+        watch(frame, event, argument)
+
+    if enclosing is not None and not inspect.isfunction(enclosing):
+        yield
+        return
+    sys.setprofile(both)
+    try:
+        yield
+    finally:
+        sys.setprofile(enclosing)
+
+
+def watching_custom_functions() -> AbstractContextManager[None]:
     """Where `apply` has no frame, nothing else would show a `forward` that returns its input."""
 
     def watch(frame: FrameType, event: str, _argument: Any) -> None:
@@ -130,14 +175,18 @@ def watching_custom_functions() -> Iterator[None]:
             refuse_custom_backward()
 
     module = sys.modules.get(_FUNCTION_MODULE)
-    if module is None or inspect.ismethod(module.Function.apply) or sys.getprofile() is not None:
-        yield
-        return
-    sys.setprofile(watch)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
+    has_frame = module is None or inspect.ismethod(module.Function.apply)
+    return nullcontext() if has_frame else _profiling(watch)
+
+
+def watching_clocks(names: set[str]) -> AbstractContextManager[None]:
+    """It slows a trace, and so watches only if the function's code `names` a clock or a seed."""
+
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call" and state.tracer is not None:
+            _refuse_clock(frame, function)
+
+    return nullcontext() if names.isdisjoint(_CLOCKS | _SEEDED) else _profiling(watch)
 
 
 def is_raised_by_jax(error: Exception) -> bool:

@@ -13,23 +13,27 @@ from typing import Any
 
 from ..._arrays.exchange import has_dlpack
 from ..._base.dtypes import FLOATS, requested
-from ..record.dims import normalize_axis
-from . import (
+from ..arrays import (
     activations,
     creation,
     division,
+    edits,
     elementwise,
     indexing,
     products,
     reductions,
     reshaping,
+    session,
     shaping,
 )
-from .value import Extremes, Traced, TracedSize, as_array, as_operand
+from ..arrays.value import Extremes, Traced, TracedSize, as_array, as_operand
+from ..record.dims import normalize_axis
+from . import scatter, selecting
 
 _Method = Callable[..., Any]
 
 _NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+TORCH_KEYWORDS = {numpy: torch for torch, numpy in _NUMPY_KEYWORDS.items()}
 
 
 def _either_spelling(function: _Method) -> _Method:
@@ -124,13 +128,10 @@ def spread_as_numpy(
 def _spread(function: _Method) -> _Method:
     def method(x: Traced, *args: Any, **options: Any) -> Any:
         has_flag = len(args) > 1 or any(isinstance(arg, bool) for arg in args)
-        if has_flag or options.keys() & {"dim", "keepdim", "unbiased", "correction"}:
-            return spread_as_torch(function, x, *args, **options)
-        if x.tracer.backend.is_torch and not options.keys() & {"ddof", "where"}:
-            raise TypeError(
-                f"x.{function.__name__}() divides by n - 1 in torch, and by n in NumPy; say which, "
-                "with correction=1 or correction=0"
-            )
+        is_torch = x.tracer.backend.is_torch and not options.keys() & {"ddof", "where"}
+        if has_flag or is_torch or options.keys() & {"dim", "keepdim", "unbiased", "correction"}:
+            renamed = {TORCH_KEYWORDS.get(name, name): value for name, value in options.items()}
+            return spread_as_torch(function, x, *args, **renamed)
         return spread_as_numpy(function, x, *args, **options)
 
     return method
@@ -255,19 +256,20 @@ METHODS: dict[str, _Method] = {
     "type": astype,
     "type_as": lambda x, other: astype(x, other.dtype),
     **{name: _converter(dtype) for name, dtype in _TYPE_METHODS.items()},
+    "is_complex": lambda x: False,
     "is_floating_point": lambda x: x.node.dtype in FLOATS,
-    "detach": elementwise.stop_gradient,
-    "contiguous": lambda x, **_layout: x,
+    "detach": edits.detach,
+    "contiguous": lambda x, **_layout: shaping.contiguous(x),
     **dict.fromkeys(("clone", "copy"), _copy),
     # Shapes
     "size": _size,
-    "dim": lambda x: x.ndim,
-    "numel": lambda x: math.prod(x.shape),
+    **dict.fromkeys(("dim", "ndimension"), lambda x: x.ndim),
+    "numel": lambda x: x.shape[0] if x.ndim == 1 else math.prod(x.shape),
     "reshape": _reshape,
     "view": _reshape,
     **dict.fromkeys(("reshape_as", "view_as"), lambda x, other: _reshape(x, tuple(other.shape))),
     "flatten": reshaping.flatten,
-    "ravel": lambda x: reshaping.flatten(x),
+    "ravel": lambda x: reshaping.flatten(shaping.contiguous(x)),
     "unflatten": _either_spelling(reshaping.unflatten),
     "squeeze": _either_spelling(shaping.squeeze),
     "unsqueeze": _either_spelling(shaping.expand_dims),
@@ -284,14 +286,23 @@ METHODS: dict[str, _Method] = {
     "repeat_interleave": _either_spelling(reshaping.repeat),
     "split": _either_spelling(shaping.split_by_size),
     "chunk": _either_spelling(shaping.chunk),
-    "unbind": _either_spelling(shaping.unbind),
+    "unbind": _either_spelling(selecting.unbind),
     # Indexing
     "narrow": _narrow,
     "select": lambda x, dim, index: indexing.along(x, dim, index),
-    "index_select": lambda x, dim, index: indexing.take(x, index, dim),
+    "index_select": selecting.index_select,
     "gather": _gather,
     "take_along_dim": lambda x, indices, dim: indexing.take_along_axis(x, indices, dim),
-    "flip": lambda x, *axes, dims=None: indexing.flip(x, shaping.as_shape(axes) or dims),
+    "flip": selecting.flip,
+    # Scatters
+    "index_add": scatter.index_add,
+    "index_copy": lambda x, dim, index, source: scatter.by_index(x, dim, index, source, "set"),
+    "index_fill": lambda x, dim, index, value: scatter.by_index(x, dim, index, value, "set"),
+    "index_reduce": scatter.by_index,
+    "index_put": scatter.index_put,
+    "scatter": scatter.scatter,
+    "scatter_add": lambda x, dim, index, src: scatter.scatter_reduce(x, dim, index, src, "sum"),
+    "scatter_reduce": scatter.scatter_reduce,
     # Reductions
     "sum": _either_spelling(reductions.sum),
     "mean": _either_spelling(reductions.mean),
@@ -336,12 +347,62 @@ METHODS: dict[str, _Method] = {
     "where": lambda x, condition, other: elementwise.where(condition, x, other),
     "masked_fill": _masked_fill,
     "lerp": lambda x, end, weight: x + weight * (end - x),
+    "addcmul": lambda x, tensor1, tensor2, value=1: x + value * as_array(tensor1) * tensor2,
+    "addcdiv": lambda x, tensor1, tensor2, value=1: x + value * as_array(tensor1) / tensor2,
     "isnan": elementwise.isnan,
     "isinf": elementwise.isinf,
     "isfinite": elementwise.isfinite,
     "nan_to_num": elementwise.nan_to_num,
     # New arrays
-    "new_zeros": _new_filled(0),
+    **dict.fromkeys(("new_zeros", "new_empty"), _new_filled(0)),
     "new_ones": _new_filled(1),
     "new_full": _new_full,
 }
+_ONLY_IN_PLACE: dict[str, _Method] = {
+    "zero": lambda x: creation.full_like(x, 0),
+    "fill": lambda x, value: edits.fitted(value, x),
+    "copy": lambda x, src, non_blocking=False: edits.fitted(src, x),
+}
+
+
+def named(name: str, is_in_place: bool) -> _Method | None:
+    """For a method in place, the function that gives what it writes."""
+    return (is_in_place and _ONLY_IN_PLACE.get(name)) or METHODS.get(name)
+
+
+def _true_divide(x: Any, divisor: Any) -> Traced:
+    """On a GPU torch multiplies by a number's reciprocal, which is cheaper."""
+    is_by_number = type(divisor) in (int, float) and divisor and session.current().follows_torch
+    if is_by_number and x.is_cuda and x.node.dtype in FLOATS:
+        return elementwise.arithmetic("mul", x, 1 / divisor)
+    return elementwise.arithmetic("div", x, divisor)
+
+
+def _flipped(function: _Method) -> _Method:
+    return lambda x, other: function(other, x)
+
+
+BINARY: dict[str, _Method] = {
+    **{name: functools.partial(elementwise.arithmetic, name) for name in ("add", "sub", "mul")},
+    **{name: functools.partial(elementwise.bitwise, name) for name in ("and", "or", "xor")},
+    "truediv": _true_divide,
+    "floordiv": functools.partial(division.floored, "//"),
+    "mod": functools.partial(division.floored, "%"),
+    "pow": elementwise.power,
+    "matmul": products.matmul,
+    "lshift": functools.partial(elementwise.shift, "left"),
+    "rshift": functools.partial(elementwise.shift, "right"),
+}
+OPERATORS: dict[str, _Method] = {
+    **BINARY,
+    **{f"r{name}": _flipped(function) for name, function in BINARY.items()},
+    **{name: METHODS[name] for name in (*_COMPARISONS, "neg", "abs")},
+    "pos": as_array,
+    "invert": elementwise.invert,
+    "getitem": selecting.get,
+    "setitem": scatter.assign,
+    "T": shaping.transpose,
+    "mT": lambda x: shaping.swapaxes(x, -2, -1),
+    "data": edits.detach,
+}
+"""By the names of their special methods, without the underscores."""

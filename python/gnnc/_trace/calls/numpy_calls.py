@@ -6,19 +6,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..record.refusals import advice_for, call_or_explain
-from . import (
+from ..arrays import (
     creation,
     division,
+    edits,
     elementwise,
     indexing,
-    methods,
     products,
     reductions,
     reshaping,
     shaping,
 )
-from .value import as_array
+from ..arrays.value import Traced, as_array
+from ..record.refusals import advice_for
+from . import dispatch, methods, scatter
 
 _SAME_AS_METHOD = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
@@ -90,7 +91,11 @@ def _calls() -> dict[str, Callable[..., Any]]:
         "flip": indexing.flip,
         "take": _take,
         "take_along_axis": indexing.take_along_axis,
-        "zeros_like": lambda x, dtype=None: creation.full_like(x, 0, dtype),
+        **dict.fromkeys(
+            ("zeros_like", "empty_like"), lambda x, dtype=None: creation.full_like(x, 0, dtype)
+        ),
+        "copyto": edits.overwrite,
+        "add.at": scatter.add_at,
         "ones_like": lambda x, dtype=None: creation.full_like(x, 1, dtype),
         "full_like": creation.full_like,
         "shape": lambda x: x.shape,
@@ -99,11 +104,19 @@ def _calls() -> dict[str, Callable[..., Any]]:
 
 
 def call(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
-    if "out" in options:
+    out = options.pop("out", None)
+    target = args[0] if name in ("copyto", "add.at") else out[0] if type(out) is tuple else out
+    if target is not None and not isinstance(target, Traced):
         raise TypeError(
-            f"numpy.{name} cannot write a traced value into an array; write a = a + b, not a += b"
+            f"numpy.{name} cannot write a traced value into an array of NumPy's; write a = a + b, "
+            "or pass that array in, or make it with gnnc.zeros"
         )
     if name not in _calls():
         advice = advice_for(name.rpartition(".")[2])
         raise TypeError(f"numpy.{name} cannot be traced; {advice}")
-    return call_or_explain(f"numpy.{name}", _calls()[name], args, options)
+    result = dispatch.call(name, f"numpy.{name}", _calls()[name], args, options)
+    return (
+        result
+        if out is None
+        else dispatch.call_in_place(name, "out=", lambda _: result, [target], {})
+    )

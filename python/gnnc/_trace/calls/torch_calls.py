@@ -8,25 +8,26 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.imported import imported_torch
-from ..record.refusals import advice_for, call_or_explain
-from ..record.tracer import Tracer
-from . import (
+from ..arrays import (
     activations,
     creation,
     dropout,
     elementwise,
-    methods,
     products,
     reductions,
     reshaping,
+    session,
     shaping,
-    torch_layers,
 )
-from .value import Traced, as_array
+from ..arrays.value import Traced, as_array, captured
+from ..record.refusals import advice_for, refuse_custom_backward
+from ..record.tracer import Tracer
+from . import dispatch, methods, selecting, torch_layers
 
 _Handler = Callable[..., Any]
 
@@ -51,11 +52,6 @@ _SYNONYMS = {
     "divide": "div",
     "true_divide": "div",
 }
-_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
-_OPERATORS = (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
-    *("lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "getitem"),
-)
 
 
 def _on_array(method: _Handler) -> _Handler:
@@ -133,6 +129,7 @@ def _cross(input: Any, other: Any, dim: int = -1) -> Any:
     return shaping.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
 
 
+@functools.cache
 def _tensor_methods() -> dict[str, _Handler]:
     """As a traced array's, but with torch's meaning where NumPy has another."""
     partial = functools.partial
@@ -166,10 +163,7 @@ def _functions() -> dict[str, _Handler]:
     }
     return {
         **{f"nn.functional.{name}": handler for name, handler in functional.items()},
-        **dict.fromkeys(
-            ("cat", "concat", "concatenate"),
-            lambda tensors, dim=0: shaping.concat(tensors, dim),
-        ),
+        **dict.fromkeys(("cat", "concat", "concatenate"), selecting.concat),
         "stack": lambda tensors, dim=0: shaping.stack(tensors, dim),
         "gru_cell": torch_layers.gru_cell,
         "einsum": products.einsum,
@@ -177,11 +171,11 @@ def _functions() -> dict[str, _Handler]:
         "tile": lambda input, dims: reshaping.tile(input, dims),
         "addmm": _addmm,
         "dropout": lambda input, p, train: dropout.dropout(input, p, train),
-        "zeros": _filled(0),
+        **dict.fromkeys(("zeros", "empty"), _filled(0)),
         "ones": _filled(1),
         "full": _full,
         "as_tensor": lambda data, dtype=None, device=None: data.to(dtype=dtype),
-        "zeros_like": _filled_like(0),
+        **dict.fromkeys(("zeros_like", "empty_like"), _filled_like(0)),
         "ones_like": _filled_like(1),
         "full_like": lambda input, fill_value, dtype=None, device=None: creation.full_like(
             input, fill_value, dtype
@@ -192,50 +186,99 @@ def _functions() -> dict[str, _Handler]:
         "cross": lambda input, other, dim: _cross(input, other, dim),
         "special.expit": activations.sigmoid,
         "special.erf": activations.erf,
+        "numel": lambda input: methods.METHODS["numel"](input),
         "pow": lambda input, exponent: elementwise.power(input, exponent),
     }
 
 
+def method_named(name: str, is_in_place: bool) -> _Handler | None:
+    """A traced array's own methods take NumPy's spellings too."""
+    own, torchs = methods.named(name, is_in_place), _tensor_methods().get(name)
+    is_torchs = session.current().follows_torch and own is methods.METHODS.get(name)
+    return torchs if is_torchs else own or torchs
+
+
 @functools.cache
 def _handlers() -> dict[Any, _Handler]:
-    torch = imported_torch()
-    on_tensor = _tensor_methods()
-    handlers = {
-        getattr(library, name): _on_array(method)
-        # PyG wraps some of torch's functions, and the wrappers call the originals.
-        for library in (torch, torch._C._VariableFunctions)
-        for name, method in on_tensor.items()
-        if inspect.isroutine(getattr(library, name, None))
-    }
-    for name in _OPERATORS:
-        on_tensor[f"__{name}__"] = getattr(operator, f"__{name}__")
-        if hasattr(Traced, f"__r{name}__"):
-            on_tensor[f"__r{name}__"] = getattr(Traced, f"__r{name}__")
-    on_tensor["__iter__"] = iter
-    for name, method in on_tensor.items():
-        if hasattr(torch.Tensor, name):
-            handlers[getattr(torch.Tensor, name)] = _on_array(method)
-    for name in ("T", "mT"):
-        handlers[getattr(torch.Tensor, name).__get__] = _on_array(operator.attrgetter(name))
+    """A function in place has the handler that gives what it writes."""
+    torch, handlers = imported_torch(), {}
+    # PyG wraps some of torch's functions, and the wrappers call the originals.
+    for library in (torch, torch._C._VariableFunctions, torch.Tensor, torch.nn.functional):
+        for name in dir(library):
+            pure = name.removesuffix("_")
+            method = _tensor_methods().get(pure)
+            if name != pure and (method is None or pure == "copy"):
+                method = methods.named(pure, True)
+            if method and inspect.isroutine(function := getattr(library, name)):
+                handlers[function] = _on_array(method)
     for name, handler in _functions().items():
         handlers[operator.attrgetter(name)(torch)] = handler
+        library, _, last = f"torch.{name}".rpartition(".")
+        if in_place := getattr(sys.modules[library], f"{last}_", None):
+            handlers[in_place] = handler
     return handlers
 
 
-def can_trace(function: Any) -> bool:
-    return function in _handlers()
+def _as_stand_ins(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_stand_ins, value))
+    is_real = isinstance(value, imported_torch().Tensor) and not isinstance(value, Traced)
+    return captured(value) if is_real else value
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name = getattr(function, "__name__", str(function))
-    if not can_trace(function):
+@functools.cache
+def _operators() -> dict[Any, str]:
+    tensor, names = imported_torch().Tensor, (name for name in vars(Traced) if name[:2] == "__")
+    return {getattr(tensor, n): n for n in names if inspect.isroutine(getattr(tensor, n, None))}
+
+
+def _name_of(function: Any) -> str:
+    """Some of a tensor's operators bear the names of methods."""
+    return _operators().get(function) or getattr(function, "__name__", str(function))
+
+
+def is_edit(function: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether it writes to its first argument."""
+    name = _name_of(function)
+    if name.startswith("__"):
+        return name in ("__setitem__", "__set__") or (
+            name[2] == "i" and name[3:-2] in methods.BINARY
+        )
+    return name.endswith("_") or bool(kwargs.get("inplace"))
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = _name_of(function)
+    if name in ("__get__", "__set__"):
+        return (getattr if name == "__get__" else setattr)(
+            args[0], function.__self__.__name__, *args[1:]
+        )
+    if name.startswith("__") and name in vars(Traced) and not kwargs:
+        return getattr(Traced, name)(*args)
+    if function not in _handlers():
+        refuse_custom_backward()
         raise TypeError(f"torch's {name} cannot be traced; {advice_for(name)}")
     # torch's Python wrappers pass on every option, including those that nobody set.
-    options = {_ALIASES.get(key, key): value for key, value in kwargs.items() if value is not None}
-    if "out" in options:
-        raise TypeError(f"torch's {name} cannot be traced with out=; use its result instead")
-    is_in_place = options.pop("inplace", False)
-    result = call_or_explain(f"torch's {name}", _handlers()[function], args, options)
-    if is_in_place and isinstance(args[0], Traced):
-        args[0].node, args[0].weak = result.node, result.weak
-    return result
+    options = {
+        methods.TORCH_KEYWORDS.get(key, key): value
+        for key, value in kwargs.items()
+        if value is not None and key != "inplace"
+    }
+    run = dispatch.call_in_place if is_edit(function, kwargs) else dispatch.call
+    return run(name.removesuffix("_"), f"torch's {name}", _handlers()[function], args, options)
+
+
+@session.noting_failure
+def call(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], keeps_real: bool = True
+) -> Any:
+    """Where eager torch would return the real tensor that it was given, so by default does this."""
+    options = dict(kwargs)
+    out = options.pop("out", None)
+    first = dispatch.editable(args[0]) if is_edit(function, options) else None
+    operands = _as_stand_ins(tuple(args) if first is None else (first, *args[1:]))
+    result = _call(function, operands, {key: _as_stand_ins(each) for key, each in options.items()})
+    if out is not None:
+        dispatch.call_in_place("out", "out=", lambda _: result, [dispatch.editable(out)], {})
+        return out
+    return args[0] if keeps_real and args and result is operands[0] else result

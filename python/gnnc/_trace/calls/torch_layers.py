@@ -6,8 +6,20 @@ import math
 from typing import Any
 
 from ..._base.dtypes import FLOATS
-from . import activations, creation, elementwise, indexing, products, reductions, reshaping, shaping
-from .value import Traced, as_array
+from ..arrays import (
+    activations,
+    creation,
+    edits,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    reshaping,
+    session,
+    shaping,
+)
+from ..arrays.value import Traced, as_array, recording_gradients
+from .dispatch import editable
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Traced:
@@ -149,15 +161,21 @@ def batch_norm(
     eps: Any = 1e-5,
 ) -> Traced:
     x, restore = elementwise.widened(input)
-    if training and (running_mean is not None or running_var is not None):
-        raise ValueError(
-            "a traced batch norm cannot update its running statistics; use eval mode or "
-            "track_running_stats=False, or call it outside the function"
-        )
-    if training:
-        mean, variance = moments(x, [axis for axis in range(x.ndim) if axis != 1])
-    else:
-        mean, variance = _by_channel(running_mean, x), _by_channel(running_var, x)
+    if not training:
+        statistics = [as_array(each) for each in (running_mean, running_var)]
+        session.current().statistics.update(each.node for each in statistics)
+        return restore(normalized(x, *(_by_channel(s, x) for s in statistics), eps, weight, bias))
+    axes = [axis for axis in range(x.ndim) if axis != 1]
+    mean, variance = moments(x, axes)
+    is_checked = running_mean is not None or session.current().follows_torch
+    if is_checked and x.ndim == 2 and x.shape[0] <= 1:
+        raise ValueError("a batch norm needs at least two rows to train")
+    if running_mean is not None:
+        count = reductions.count_of(x, axes, False, None)
+        for buffer, now in (running_mean, mean), (running_var, variance * (count / (count - 1))):
+            statistic, old = reductions.sum(elementwise.stop_gradient(now), axes), editable(buffer)
+            with recording_gradients(False):
+                edits.overwrite(old, old + momentum * (statistic - old))
     return restore(normalized(x, mean, variance, eps, weight, bias))
 
 

@@ -1,0 +1,1 @@
+"""What the operators, methods and library calls of a traced function mean."""

@@ -1,0 +1,99 @@
+"""`x[key]` and its kin, which keep track of graphs' edges and of what was gathered along them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..arrays import indexing, session, shaping
+from ..arrays.value import Traced, as_array, records_gradients
+from ..graphs.ends import End, edge_list, end_numbers
+from ..graphs.from_indices import known_end
+from ..record.dims import normalize_axis
+from . import scatter
+
+
+# The compiler moves a linear map from edges to nodes through gathers and concatenations, but not
+# through an index, which layers with towers or heads put between them. So `x[:, i]` is taken from
+# what `x` was gathered or joined from.
+class _Gathered(NamedTuple):
+    end: End
+    rows: Traced
+    axis: int
+
+
+class _Joined(NamedTuple):
+    parts: list[_Gathered | _Joined | Traced]
+    axis: int
+
+
+def _from_origin(x: _Gathered | _Joined | Traced, axis: int, position: int) -> Traced | None:
+    """None if `axis` is one that was gathered or joined along."""
+    if isinstance(x, Traced):
+        return indexing.along(x, axis, position)
+    if axis == x.axis:
+        return None
+    along = x.axis - (axis < x.axis)
+    if isinstance(x, _Gathered):
+        return x.end.gather(indexing.along(x.rows, axis, position), along)
+    parts = [_from_origin(part, axis, position) for part in x.parts]
+    return None if any(part is None for part in parts) else shaping.concat(parts, along)
+
+
+def concat(tensors: Any, dim: Any = 0) -> Traced:
+    result = shaping.concat(tensors, dim)
+    parts = [as_array(x) for x in tensors]
+    if records_gradients() and any("origin" in x.facts for x in parts):
+        origins = [x.facts.get("origin") or x.copied() for x in parts]
+        result.facts["origin"] = _Joined(origins, normalize_axis(dim, result.ndim))
+    return result
+
+
+def index_select(x: Traced, dim: Any, index: Any) -> Traced:
+    axis = normalize_axis(dim, x.ndim)
+    if not (end := known_end(index, x.dims[axis])):
+        return indexing.take(x, index, axis)
+    result = end.gather(x, axis).copied()
+    if records_gradients():  # or else what is taken from its origin would have a gradient
+        result.facts["origin"] = _Gathered(end, x.copied(), axis)
+    return result
+
+
+def is_basic(key: Any) -> bool:
+    """Whether eager code gives a view."""
+    entries = key if isinstance(key, tuple) else [key]
+    return not any(isinstance(entry, list) or indexing.is_array(entry) for entry in entries)
+
+
+def get(x: Traced, key: Any) -> Traced:
+    if scatter.is_mask(key):
+        return scatter.selection(x, as_array(key))
+    entries = indexing.entries_of(x, key)
+    chosen = [at for at, each in enumerate(entries) if not indexing.is_whole(each)]
+    axis, entry = (chosen[0], entries[chosen[0]]) if len(chosen) == 1 else (0, None)
+    if isinstance(entry, Traced) and known_end(entry, x.dims[axis]):
+        return index_select(x, axis, entry)
+    result, known = indexing.index(x, key), None
+    if type(entry) is int:
+        with session.calling():
+            if axis == 0 and "rows" in x.facts:
+                known = end_numbers(x.facts["rows"][entry], x.node.dtype)
+            elif "origin" in x.facts:
+                known = _from_origin(x.facts["origin"], axis, entry)
+    if known is not None:
+        result.become(known, len(result.memory.edits))
+        result.facts.update(known.facts)
+    return result
+
+
+def unbind(x: Traced, axis: Any = 0, purpose: str = "unbind") -> tuple[Traced, ...]:
+    if "rows" in x.facts and normalize_axis(axis, x.ndim) == 0:
+        return get(x, 0), get(x, 1)
+    return shaping.unbind(x, axis, purpose)
+
+
+def flip(x: Traced, *axes: Any, dims: Any = None, axis: Any = None) -> Traced:
+    chosen = shaping.as_shape(axes) or (axis if dims is None else dims)
+    if "rows" in x.facts and shaping.as_shape([chosen]) == [0] and not session.current().viewing:
+        first, _ = x.facts["rows"]
+        return edge_list(first.graph, x.node.dtype, first.name == "src")
+    return indexing.flip(x, chosen)
