@@ -1,4 +1,5 @@
-// gnnc._native: the two C APIs, thinly, and warm calls. Anything slow runs without the GIL.
+// gnnc._native: the two C APIs, thinly, and the runtime's interpreter. Anything slow runs without
+// the GIL.
 
 #include "Artifact.h"
 #include "Dag.h"

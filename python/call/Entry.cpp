@@ -43,6 +43,12 @@ Entry::Entry(const EntryFields &fields) : stored(entryOf(fields)) {
     sizeNames.push_back(py::str(name));
 }
 
+run::Invocation Entry::begin() const {
+  run::Invocation call(stored);
+  call.graphOfEdges = keptGraphOfEdges;
+  return call;
+}
+
 py::dict Entry::publish(const run::Invocation &call, const py::list &arguments) const {
   for (size_t at = 0; at < arguments.size(); ++at) {
     const format::ValueT &value = *stored.values[at];
@@ -50,7 +56,8 @@ py::dict Entry::publish(const run::Invocation &call, const py::list &arguments) 
     const auto *graph = std::get_if<run::GraphRef>(&call.values[at]);
     if (number && value.origin == format::Origin::Size)
       arguments[at] = static_cast<int64_t>(*number);
-    else if (graph && run::isDerivedGraph(value.origin))
+    else if (graph &&
+             (run::isDerivedGraph(value.origin) || value.origin == format::Origin::FromEdges))
       arguments[at] = twinOf(**graph, arguments[value.source], run::lineageOf(value));
     else if (graph && !value.mapped)
       arguments[at] = twinOf(**graph, arguments[at], {run::Lineage::kRenumbered});
@@ -65,7 +72,7 @@ py::dict Entry::publish(const run::Invocation &call, const py::list &arguments) 
 /// With a function it raises, rather than give None, if the arguments do not fit.
 static py::object bindArguments(const Entry &entry, const py::list &arguments,
                                 const Function *function) {
-  run::Invocation call(entry.stored);
+  run::Invocation call = entry.begin();
   for (size_t at = 0; at < arguments.size(); ++at)
     call.values.at(at) = valueOf(PyList_GET_ITEM(arguments.ptr(), at));
   if (function)

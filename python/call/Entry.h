@@ -22,6 +22,7 @@ class Entry {
 public:
   explicit Entry(const EntryFields &fields);
 
+  run::Invocation begin() const;
   /// Writes the values that binding has made into `arguments`, and gives the sizes by name.
   py::dict publish(const run::Invocation &call, const py::list &arguments) const;
 

@@ -7,22 +7,54 @@ namespace {
 
 /// `gnnc._graph.native.Hooks`, which says what these are.
 struct GraphHooks {
-  py::handle topology, graph, snapshots, kindOf, handleOf, derive, partOf, orderByCommunity;
+  py::handle topology, graph, snapshots, kindOf, handleOf, derive, partOf, show, ofEdges,
+      orderByCommunity;
 } graphHooks;
 
-/// Null if it has none, or if that has been freed.
-py::object findTwin(const run::Topology &graph) {
-  py::object twin = graph.twin ? invoke(referent(graph.twin)) : py::none();
-  return twin.is_none() ? py::object() : twin;
-}
-
-void setTwin(run::Topology &graph, py::handle twin) {
-  graph.twin = referenceTo(owned(PyWeakref_NewRef(twin.ptr(), nullptr)));
+py::list objectsOf(std::span<const run::Array> arrays) {
+  py::list objects;
+  for (const run::Array &array : arrays)
+    objects.append(objectOf(array));
+  return objects;
 }
 
 py::object deriveInPython(py::handle source, run::Lineage lineage) {
   return invoke(graphHooks.derive, source, py::int_(static_cast<int>(lineage.origin)),
                 py::int_(lineage.age));
+}
+
+/// A twin that is `shown` lists what the runtime keeps, since torch.compile sees only Python.
+class Twin final : public run::Observer {
+public:
+  Twin(py::handle twin, bool isShown)
+      : reference(owned(PyWeakref_NewRef(twin.ptr(), nullptr))), isShown(isShown) {}
+
+  /// Null if it has been freed.
+  py::object get() const {
+    py::object twin = invoke(reference);
+    return twin.is_none() ? py::object() : twin;
+  }
+  void hasKept(gnnc_part_t part, std::span<const run::Array> arrays) override {
+    if (py::object twin = get(); twin && isShown)
+      invoke(graphHooks.show, twin, py::int_(static_cast<int>(part)), objectsOf(arrays));
+  }
+  void hasDerived(run::Lineage lineage) override {
+    if (py::object twin = get(); twin && isShown)
+      deriveInPython(twin, lineage);
+  }
+
+private:
+  py::object reference;
+  bool isShown;
+};
+
+py::object findTwin(const run::Topology &graph) {
+  return graph.observer ? static_cast<const Twin &>(*graph.observer).get() : py::object();
+}
+
+/// The reference keeps `twin` alive, and that keeps its handle.
+run::GraphRef graphWithTwin(const py::object &twin) {
+  return {referenceTo(twin), graphOf(twin).get()};
 }
 
 /// One whose twin makes its arrays and derived graphs: snapshots, a partition, or a graph of JAX.
@@ -44,9 +76,7 @@ public:
 
 private:
   void makeGraph(Kept &made) override {
-    py::object twin = deriveInPython(supplier(), made.lineage);
-    // The reference keeps the twin alive, and that keeps its handle.
-    made.graph = {referenceTo(twin), graphOf(twin).get()};
+    made.graph = graphWithTwin(deriveInPython(supplier(), made.lineage));
   }
 
   py::object supplier() const {
@@ -64,13 +94,6 @@ std::vector<run::Array> holdAll(const py::sequence &arrays) {
   for (const auto &array : arrays)
     held.push_back(hold(array));
   return held;
-}
-
-py::list objectsOf(std::span<const run::Array> arrays) {
-  py::list objects;
-  for (const run::Array &array : arrays)
-    objects.append(objectOf(array));
-  return objects;
 }
 
 run::GraphRef newGraph(std::shared_ptr<Host> host, const py::sequence &arrays, int64_t sources,
@@ -97,8 +120,10 @@ py::tuple contentsOf(run::Topology &graph) {
 void connectGraphs(const py::object &hooks) {
   // Leaked, since a call may come from a finaliser while the interpreter ends.
   auto keep = [&](const char *name) { return py::object(hooks.attr(name)).release(); };
-  graphHooks = {keep("topology"),  keep("graph"),  keep("snapshots"), keep("kind_of"),
-                keep("handle_of"), keep("derive"), keep("part_of"),   keep("order_by_community")};
+  graphHooks = {keep("topology"),          keep("graph"),     keep("snapshots"),
+                keep("kind_of"),           keep("handle_of"), keep("derive"),
+                keep("part_of"),           keep("show"),      keep("of_edges"),
+                keep("order_by_community")};
 }
 
 } // namespace
@@ -116,6 +141,11 @@ run::GraphRef graphOf(py::handle graph) {
 py::object twinOf(const run::Topology &graph, const py::object &source, run::Lineage lineage) {
   py::object twin = findTwin(graph);
   return twin ? twin : deriveInPython(source, lineage);
+}
+
+run::GraphRef keptGraphOfEdges(const run::Array &edges, int64_t sources, int64_t destinations) {
+  return graphWithTwin(
+      invoke(graphHooks.ofEdges, ownerOf(edges), py::int_(sources), py::int_(destinations)));
 }
 
 run::Value valueOf(py::handle value) {
@@ -150,7 +180,7 @@ void bindGraphs(py::module_ &m) {
                   })
       .def("set_twin",
            [](Topology &self, py::handle twin, py::list doubts, bool isPooling) {
-             setTwin(self, twin);
+             self.observer = std::make_unique<Twin>(twin, dynamic_cast<run::Graph *>(&self));
              self.doubts = referenceTo(std::move(doubts));
              if (isPooling)
                self.assumePooling();
@@ -178,20 +208,12 @@ void bindGraphs(py::module_ &m) {
                lineages.append(py::make_tuple(static_cast<int>(origin), age));
              return lineages;
            })
-      .def("kept_arrays",
-           [](Topology &self) {
-             py::list lists;
-             for (const auto &[part, arrays] : self.keptArrays())
-               lists.append(py::make_tuple(static_cast<int>(part), objectsOf(arrays)));
-             return lists;
-           })
       .def("adopt_arrays",
            [](Topology &self, int part, const py::sequence &arrays) {
              asGraph(self).adopt(static_cast<gnnc_part_t>(part), holdAll(arrays));
            })
       .def("adopt_graph", [=](Topology &self, int origin, const run::GraphRef &graph) {
-        asGraph(*graph);
-        asGraph(self).adopt(lineageOf(origin, 0), graph);
+        asGraph(self).adopt(lineageOf(origin, 0), {graph, &asGraph(*graph)});
       });
 }
 

@@ -16,6 +16,9 @@ run::GraphRef graphOf(py::handle graph);
 /// The Python object for `graph`, which was derived from the Python object `source`.
 py::object twinOf(const run::Topology &graph, const py::object &source, run::Lineage lineage);
 
+/// For `Invocation::graphOfEdges`. Python keeps the graph while the edges stay as they are.
+run::GraphRef keptGraphOfEdges(const run::Array &edges, int64_t sources, int64_t destinations);
+
 /// None, a number, a graph, or an array, which it borrows.
 run::Value valueOf(py::handle value);
 

@@ -184,6 +184,15 @@ void bindHosts(py::module_ &m) {
                   smaller.release()};
   });
   m.def("outputs_of_derivation", outputsOfDerivation);
+  m.def("graph_workspace",
+        [](int derivation, const py::tuple &fields, const py::list &outputs, int device) {
+          gnnc_graph_t graph = toGraph(fields);
+          Tensors out(outputs);
+          size_t bytes = 0;
+          check(gnnc_graph_workspace(static_cast<gnnc_derivation_t>(derivation), &graph,
+                                     out.tensors.data(), out.size(), device, &bytes));
+          return bytes;
+        });
   py::class_<Host, std::shared_ptr<Host>>(m, "Host")
       .def(py::init<py::object>())
       .def("derive", deriveArrays);

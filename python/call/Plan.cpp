@@ -163,7 +163,7 @@ py::object Plan::call(py::handle owner, const Fingerprint &given) {
   py::list arguments = noneList(sources.size());
   if (!gather(given, arguments) || (!replay.is_none() && !isTrue(invoke(replay, arguments))))
     return {};
-  run::Invocation call(entry->stored);
+  run::Invocation call = entry->begin();
   for (size_t at = 0; at < sources.size(); ++at)
     if (!readPlainValue(PyList_GET_ITEM(arguments.ptr(), at), call.values.at(at)))
       return {};

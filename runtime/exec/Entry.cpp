@@ -1,6 +1,7 @@
 #include "exec/Entry.h"
 
 #include "exec/Function.h"
+#include "exec/Graph.h"
 #include "exec/Invocation.h"
 
 #include <algorithm>
@@ -104,7 +105,10 @@ bool Entry::isValid(const format::ValueT &value, size_t position) const {
   case Origin::KeptEdges:
   case Origin::LoopRows:
   case Origin::LoopDestinations:
-    return isGraph && source && source->kind == Kind::Graph && source->origin < Origin::KeptEdges;
+    return isGraph && source && source->kind == Kind::Graph &&
+           (source->origin < Origin::KeptEdges || source->origin == Origin::FromEdges);
+  case Origin::FromEdges:
+    return isGraph && source && source->kind == Kind::Array && source->origin <= Origin::Constant;
   case Origin::Lookup:
     return isGraph && (value.function.empty() ? source && source->kind == Kind::Array &&
                                                     source->origin != Origin::Check
@@ -116,10 +120,11 @@ bool Entry::isValid(const format::ValueT &value, size_t position) const {
 }
 
 bool Entry::isValid(const format::Condition &condition) const {
-  if (condition.test() == format::Test::AtMost)
+  if (condition.test() > format::Test::MAX)
+    return false;
+  if (comparesSizes(condition.test()))
     return isExtent(condition.a()) && isExtent(condition.b());
-  if (condition.test() > format::Test::MAX ||
-      static_cast<size_t>(condition.a()) >= stored.values.size())
+  if (static_cast<size_t>(condition.a()) >= stored.values.size())
     return false;
   const format::ValueT &value = *stored.values[condition.a()];
   return value.origin <= Origin::Size &&
@@ -169,8 +174,9 @@ std::vector<Array> invoke(const Entry &entry, int device, std::span<const Value 
       call.values[position] = *arguments.front();
       arguments = arguments.subspan(1);
     }
-  call.bind(entry.function);
   std::shared_ptr<Host> host = Host::ofRuntime(device);
+  call.graphOfEdges = std::bind_front(Graph::fromEdges, host);
+  call.bind(entry.function);
   call.complete(host, [&](const std::string &name) { return entry.findFunction(name); });
   return call.run(*host, entry.function, stored.tf32);
 }

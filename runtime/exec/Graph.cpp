@@ -47,6 +47,19 @@ GraphRef Graph::fromHost(int device, const gnnc_graph_t &graph) {
   return std::make_shared<Graph>(Host::ofRuntime(device), Contents{graph.num_src, std::move(csc)});
 }
 
+GraphRef Graph::fromEdges(const std::shared_ptr<Host> &host, const Array &edges, int64_t sources,
+                          int64_t destinations) {
+  const gnnc_tensor_t &list = edges.tensor();
+  require(list.rank == 2 && list.shape[0] == 2 && hasLayout(list, 1, 0),
+          "a list of edges must be contiguous, with the shape [2, E]");
+  gnnc_graph_t graph{list.dtype, sources, destinations, list.shape[1]};
+  graph.edge_list = list.data;
+  std::vector<Array> csc = host->derive(GNNC_DERIVE_FROM_EDGES, graph);
+  reportFault(host->read(csc.back()), graph);
+  csc.pop_back();
+  return std::make_shared<Graph>(host, Contents{sources, std::move(csc)});
+}
+
 /// Offsets, neighbours and a status.
 static std::vector<Array> deriveLookup(Host &host, const Array &ids, int64_t rows) {
   const gnnc_tensor_t &given = ids.tensor();
@@ -137,7 +150,7 @@ void Graph::adopt(gnnc_part_t part, std::vector<Array> arrays) {
   replace({part, {}, std::move(arrays)});
 }
 
-void Graph::adopt(Lineage lineage, GraphRef graph) {
+void Graph::adopt(Lineage lineage, std::shared_ptr<Graph> graph) {
   replace({GNNC_PART_DATA, lineage, {}, std::move(graph)});
 }
 

@@ -29,7 +29,10 @@ public:
 
   /// Checks and copies a graph in host memory.
   static GraphRef fromHost(int device, const gnnc_graph_t &graph);
-  /// The graph that looks up `ids` in a table with this many rows. It waits for their check.
+  // These two take an array on the host's device, and wait for its check.
+  static GraphRef fromEdges(const std::shared_ptr<Host> &host, const Array &edges, int64_t sources,
+                            int64_t destinations);
+  /// The graph that looks up `ids` in a table with this many rows.
   static GraphRef lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows);
 
   Array part(gnnc_part_t part) override;
@@ -40,7 +43,7 @@ public:
   std::shared_ptr<Graph> copy();
   /// Keeps what was derived elsewhere, and is ready for any stream.
   void adopt(gnnc_part_t part, std::vector<Array> arrays);
-  void adopt(Lineage lineage, GraphRef graph);
+  void adopt(Lineage lineage, std::shared_ptr<Graph> graph);
 
   const Contents contents;
 

@@ -34,7 +34,7 @@ bool Invocation::expect(bool condition, const Parts &...parts) const {
 int64_t Invocation::sizeOf(int64_t extent) const {
   if (extent >= 0)
     return extent;
-  require(sizes[-1 - extent] >= 0, "no argument of ", entry.name, " tells the size ",
+  require(isKnown(extent), "no argument of ", entry.name, " tells the size ",
           entry.sizes[-1 - extent]);
   return sizes[-1 - extent];
 }
@@ -121,10 +121,15 @@ bool Invocation::putInCscOrder(size_t position, const gnnc_signature_t &signatur
 }
 
 bool Invocation::holds(const format::Condition &condition) const {
-  if (condition.test() == format::Test::AtMost) {
-    int64_t small = sizeOf(condition.a()), large = sizeOf(condition.b());
-    return expect(small <= large, entry.name, " takes ", small, " entries of an axis that has ",
-                  large);
+  using format::Test;
+  if (Test test = condition.test(); comparesSizes(test)) {
+    int64_t a = sizeOf(condition.a()), b = sizeOf(condition.b());
+    if (test == Test::AtMost)
+      return expect(a <= b, entry.name, " takes ", a, " entries of an axis that has ", b);
+    bool isOrder = test == Test::Below || test == Test::NotBelow, found = isOrder ? a < b : a == b;
+    return expect(found == (test == Test::Below || test == Test::Equal), entry.name,
+                  " compares two sizes, and was exported for the other outcome than that ", a,
+                  found ? " is " : " is not ", isOrder ? "below " : "", b);
   }
   const std::string &name = entry.values[condition.a()]->name;
   const Value &value = values[condition.a()];
@@ -133,6 +138,33 @@ bool Invocation::holds(const format::Condition &condition) const {
   const auto *graph = std::get_if<GraphRef>(&value);
   return expect(graph && (*graph)->isPooling(), name,
                 " must pool its sources: edge k must leave node k");
+}
+
+/// Tests the conditions on the sizes that are known so far.
+bool Invocation::sizesAllow() const {
+  return std::ranges::all_of(entry.conditions, [&](const format::Condition &each) {
+    return !comparesSizes(each.test()) || !isKnown(each.a()) || !isKnown(each.b()) || holds(each);
+  });
+}
+
+bool Invocation::makeGraphs() {
+  for (size_t at = 0; at < values.size(); ++at) {
+    const format::ValueT &value = *entry.values[at];
+    if (isDerivedGraph(value.origin)) {
+      values[at] = std::get<GraphRef>(values[value.source])->derived(lineageOf(value));
+    } else if (value.origin == Origin::FromEdges) {
+      // Edges that are right for another entry must not be refused by this one's counts.
+      if (!sizesAllow())
+        return false;
+      values[at] = graphOfEdges(std::get<Array>(values[value.source]), sizeOf(value.shape[0]),
+                                sizeOf(value.shape[1]));
+    } else {
+      continue;
+    }
+    if (!measure(value, values[at]))
+      return false;
+  }
+  return true;
 }
 
 bool Invocation::fits(const gnnc_function_t *function) {
@@ -148,15 +180,11 @@ bool Invocation::fits(const gnnc_function_t *function) {
         value.origin == Origin::Parameter && value.kind == format::Kind::Graph && !value.mapped &&
         !putInCscOrder(at, given(gnnc_function_signature(function), "function")))
       return false;
-  for (size_t at = 0; at < count; ++at)
-    if (const format::ValueT &value = *entry.values[at]; isDerivedGraph(value.origin)) {
-      values[at] = std::get<GraphRef>(values[value.source])->derived(lineageOf(value));
-      if (!measure(value, values[at]))
-        return false;
-    }
+  if (!makeGraphs())
+    return false;
   for (size_t at = 0; at < count; ++at)
     if (const format::ValueT &value = *entry.values[at];
-        value.origin == Origin::Size && (value.extent >= 0 || sizes[-1 - value.extent] >= 0))
+        value.origin == Origin::Size && isKnown(value.extent))
       values[at] = static_cast<double>(sizeOf(value.extent));
   return std::ranges::all_of(entry.conditions,
                              [&](const format::Condition &each) { return holds(each); });

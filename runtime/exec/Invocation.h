@@ -17,6 +17,10 @@ inline bool isDerivedGraph(format::Origin origin) {
   return origin >= format::Origin::Reverse && origin <= format::Origin::LoopDestinations;
 }
 
+inline bool comparesSizes(format::Test test) {
+  return test != format::Test::Probability && test != format::Test::Pooling;
+}
+
 inline Lineage lineageOf(const format::ValueT &derived) {
   return {derived.origin, derived.origin >= format::Origin::KeptEdges ? derived.extent : 0};
 }
@@ -47,6 +51,8 @@ public:
   std::vector<Value> values;
   /// The entry's.
   std::vector<int64_t> sizes;
+  /// Gives the graph of a list of edges, with these counts of sources and destinations.
+  std::function<GraphRef(const Array &, int64_t, int64_t)> graphOfEdges;
 
 private:
   /// An axis of a value, or one of a graph's counts.
@@ -60,8 +66,11 @@ private:
   bool bindSize(Axis axis, int64_t extent, int64_t size);
   bool measure(const format::ValueT &value, const Value &given);
   bool holds(const format::Condition &condition) const;
+  bool sizesAllow() const;
+  bool makeGraphs();
   void checkType(const format::ValueT &value, const Value &given) const;
   bool putInCscOrder(size_t position, const gnnc_signature_t &signature);
+  bool isKnown(int64_t extent) const { return extent >= 0 || sizes[-1 - extent] >= 0; }
   int64_t sizeOf(int64_t extent) const;
 
   bool explains = false;

@@ -46,7 +46,14 @@ std::shared_ptr<const Topology::Kept> Topology::keep(Kept made, bool replaces) {
   return fresh;
 }
 
-void Topology::replace(Kept made) { keep(std::move(made), /*replaces=*/true); }
+void Topology::announce(const Kept &made) const {
+  if (observer && made.graph)
+    observer->hasDerived(made.lineage);
+  else if (observer)
+    observer->hasKept(made.part, made.arrays);
+}
+
+void Topology::replace(Kept made) { announce(*keep(std::move(made), /*replaces=*/true)); }
 
 Topology::Kept Topology::madeNow(gnnc_part_t part, Lineage lineage) {
   Kept made{part, lineage};
@@ -63,7 +70,9 @@ Array Topology::keptArray(gnnc_part_t part, size_t index,
   made.arrays = make();
   if (host->isCapturing() != isTransient)
     return made.arrays[index];
-  return keep(std::move(made), /*replaces=*/false)->arrays[index];
+  std::shared_ptr<const Kept> fresh = keep(std::move(made), /*replaces=*/false);
+  announce(*fresh);
+  return fresh->arrays[index];
 }
 
 GraphRef Topology::derived(Lineage lineage) {
@@ -73,7 +82,9 @@ GraphRef Topology::derived(Lineage lineage) {
   makeGraph(made);
   if (host->isCapturing() != isTransient)
     return made.graph;
-  return keep(std::move(made), /*replaces=*/false)->graph;
+  std::shared_ptr<const Kept> fresh = keep(std::move(made), /*replaces=*/false);
+  announce(*fresh);
+  return fresh->graph;
 }
 
 std::vector<Lineage> Topology::keptGraphs() {
@@ -83,15 +94,6 @@ std::vector<Lineage> Topology::keptGraphs() {
     if (each->graph)
       lineages.push_back(each->lineage);
   return lineages;
-}
-
-std::vector<std::pair<gnnc_part_t, std::vector<Array>>> Topology::keptArrays() {
-  std::lock_guard lock(changing);
-  std::vector<std::pair<gnnc_part_t, std::vector<Array>>> lists;
-  for (const std::shared_ptr<const Kept> &each : kept)
-    if (!each->graph)
-      lists.emplace_back(each->part, each->arrays);
-  return lists;
 }
 
 void Topology::copyFrom(Topology &other, const std::function<GraphRef(const GraphRef &)> &copy) {

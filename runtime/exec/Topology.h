@@ -23,6 +23,15 @@ struct Lineage {
   bool operator==(const Lineage &) const = default;
 };
 
+/// Hears of what a graph has made and will keep.
+class GNNC_SHARED Observer {
+public:
+  virtual ~Observer() = default;
+  /// `part` is the first that the arrays hold.
+  virtual void hasKept(gnnc_part_t part, std::span<const Array> arrays) = 0;
+  virtual void hasDerived(Lineage lineage) = 0;
+};
+
 /// What a function needs of a graph, or of a sequence of graphs. Its arrays and the graphs that are
 /// derived from it are made on first use, and kept for any thread and any stream.
 ///
@@ -50,18 +59,16 @@ public:
   bool isPooling();
   void assumePooling() { pooling = Fact::True; }
 
-  /// For a host that shows them to a framework's tracer.
   std::vector<Lineage> keptGraphs();
-  std::vector<std::pair<gnnc_part_t, std::vector<Array>>> keptArrays();
 
   const std::shared_ptr<Host> host;
   const gnnc_dtype_t indexType;
   /// The sizes in its MLIR type, of which the first three are sources, destinations and edges.
   const std::vector<int64_t> counts;
   const bool isTransient;
-  /// For the host: the checks of this graph that the device has yet to settle, which derived graphs
-  /// share; and its own object for this graph.
-  std::shared_ptr<void> doubts, twin;
+  /// The host's record of the checks that the device has yet to settle. Derived graphs share it.
+  std::shared_ptr<void> doubts;
+  std::unique_ptr<Observer> observer;
 
 protected:
   /// Some arrays, by the first part that they hold; or else a graph and its own arrays.
@@ -92,6 +99,7 @@ private:
   /// `find`, for use on the current stream.
   std::shared_ptr<const Kept> use(gnnc_part_t part, Lineage lineage);
   std::shared_ptr<const Kept> keep(Kept made, bool replaces);
+  void announce(const Kept &made) const;
   bool isRamp(std::atomic<Fact> &fact, gnnc_part_t part);
 
   /// It is never held while the host is called, which may wait for a lock of its own.

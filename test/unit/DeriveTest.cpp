@@ -100,3 +100,28 @@ TEST(Derive, WrongArgumentsAreRefused) {
   EXPECT_TRUE(failsWith(deriveOnCpu(GNNC_DERIVE_DEGREES, graph, {one.view()}),
                         GNNC_INVALID_ARGUMENT, "offsets is null"));
 }
+
+TEST(Derive, ALookupCountsFromTheEndAndNamesAWrongIndex) {
+  std::vector<int32_t> ids = {2, -3, -1, 0};
+  gnnc_graph_t given{GNNC_INT32, 3, 1, 4, nullptr, ids.data()};
+  Array<int32_t> offsets{{}, {2}}, rows{{}, {4}};
+  Array<int64_t> status{{}, {3}};
+  ASSERT_OK(deriveOnCpu(GNNC_DERIVE_LOOKUP, given, {offsets.view(), rows.view(), status.view()}));
+  EXPECT_EQ(offsets.elements, (std::vector<int32_t>{0, 4}));
+  EXPECT_EQ(rows.elements, (std::vector<int32_t>{2, 0, 2, 0}));
+  EXPECT_EQ(status.elements[0], GNNC_FAULT_NONE);
+
+  ids[2] = -4;
+  ASSERT_OK(deriveOnCpu(GNNC_DERIVE_LOOKUP, given, {offsets.view(), rows.view(), status.view()}));
+  EXPECT_EQ(status.elements, (std::vector<int64_t>{GNNC_FAULT_SOURCE_RANGE, 2, -4}));
+  EXPECT_EQ(offsets.elements, (std::vector<int32_t>{0, 0}));
+  EXPECT_EQ(rows.elements, (std::vector<int32_t>{0, 0, 0, 0}));
+}
+
+TEST(Derive, ACyclicLookupReachesItsFirstRowAtTheShift) {
+  Array<int64_t> offsets{{}, {2}}, rows{{}, {7}};
+  ASSERT_OK(
+      deriveOnCpu(GNNC_DERIVE_CYCLIC_LOOKUP, {GNNC_INT64, 4, 3, 7}, {offsets.view(), rows.view()}));
+  EXPECT_EQ(offsets.elements, (std::vector<int64_t>{0, 7}));
+  EXPECT_EQ(rows.elements, (std::vector<int64_t>{2, 0, 1, 2, 0, 1, 2}));
+}

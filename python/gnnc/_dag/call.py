@@ -91,7 +91,7 @@ def _plan(
         recipe, arguments, sizes, foreign = function._prepare(args, kwargs)
         name, backend, executable = recipe.entry.name, recipe.backend, recipe.main
     origins = {value.origin for value in recipe.entry.values}
-    if origins & {Origin.KEY, Origin.LOOKUP, Origin.CHECK, Origin.PREPARED}:
+    if origins & {Origin.KEY, Origin.LOOKUP, Origin.CHECK, Origin.FROM_EDGES, Origin.PREPARED}:
         raise ValueError(f"{name} {_DRAWS_KEY if Origin.KEY in origins else _INDEXES}")
     recipe.refuse_effects(name, "a DAG")
     recipe.complete(arguments, sizes, backend, executable.target)

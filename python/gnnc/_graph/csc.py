@@ -14,6 +14,7 @@ from .._base.current_trace import state as _tracing
 from .._base.dtypes import INDICES
 from .._base.hooks import Hook
 from .._base.imported import imported_torch
+from .._errors import OutOfBoundsError
 from .._runtime.backend import Backend, backend_of, place_of
 from .._runtime.derivations import UNSORTED, Counts, describe_fault
 from .._runtime.doubts import settle
@@ -274,16 +275,13 @@ class CscGraph(MessagePassing, Topology):
         for graph in (self, self.reverse()):
             graph._part(Part.ITEMS)
             graph._part(Part.DEGREES)
-        if self._backend().is_real:
-            self._show_kept()
         return self
 
     with_reverse_csc = prepare
 
     @property
     def has_reverse_csc(self) -> bool:
-        kept = self._handle.kept_graphs() if self._backend().is_real else ()
-        return "reverse" in self._derived or (Origin.REVERSE, 0) in kept
+        return "reverse" in self._derived
 
     def _adopt(self, arrays: list[Array], num_src: Size) -> None:
         if is_jax(arrays[0]):
@@ -364,12 +362,9 @@ class CscGraph(MessagePassing, Topology):
         handle.set_twin(graph, self._doubts, is_pooling)
         return graph
 
-    def _show_kept(self) -> None:
-        """Lists what the runtime keeps in `_derived`, where torch.compile can see it."""
-        for part, arrays in self._handle.kept_arrays():
-            self._derived[recorded.ARRAY_NAMES[part]] = arrays
-        for lineage in self._handle.kept_graphs():
-            self._derived_graph(*lineage)._show_kept()
+    def _show(self, part: int, arrays: list[Array]) -> None:
+        """`_derived` lists what the runtime keeps, so that torch.compile finds it too."""
+        self._derived[recorded.ARRAY_NAMES[part]] = arrays
 
     def _derived_graph(self, origin: int, age: int) -> "CscGraph":
         if not self._backend().is_real:
@@ -378,7 +373,8 @@ class CscGraph(MessagePassing, Topology):
         graph: CscGraph | None = handle.twin()
         if graph is None:
             graph = self._twin_of(handle)
-            graph._show_kept()  # for a reversed graph, that reversing it again restores this one
+            for lineage in handle.kept_graphs():  # a reversed graph comes with its own reverse
+                graph._derived_graph(*lineage)
             if graph._is_transient == self._is_transient:
                 self._derived[recorded.graph_name(origin, age)] = graph
         return graph
@@ -500,7 +496,7 @@ def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
             made.clear()  # so that the sort can have their memory
             made.extend(backend.derive("from_edges", [edges], counts)[:3])
         elif problem := describe_fault(words, counts, given):
-            raise ValueError(problem)
+            raise OutOfBoundsError(problem)
         return _new_graph(_read_only(made), counts.src)
 
     return finish

@@ -1,5 +1,6 @@
-"""Checks arrays of indices, and keeps the graphs that stand for them."""
+"""Checks arrays of indices and lists of edges, and keeps the graphs that stand for them."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from .._errors import OutOfBoundsError
 from .._runtime.backend import Backend, backend_of
 from .._runtime.derivations import Counts
 from .._runtime.doubts import LOOKUP, Witness
+from .._runtime.programs import Part
 from .csc import CscGraph, _new_graph
 from .topology import Topology
 
@@ -36,7 +38,7 @@ def graph_of(ids: Array, rows: Size) -> CscGraph:
 
 
 class _Kept:
-    """The lookups made from some arrays and graphs, for as long as all of those live."""
+    """The graphs made from some arrays and graphs, for as long as all of those live."""
 
     def __init__(self, key: tuple[int, ...], owners: Sequence[Any]) -> None:
         kept = _kept
@@ -79,24 +81,64 @@ def _versions(sources: Sequence[Any]) -> Hashable | None:
 def lookup(
     backend: Backend, sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: Size
 ) -> CscGraph:
-    """The graph of `ids()`, which depend only on `recipe` and on the arrays and graphs `sources`.
-
-    It is kept, with the reversed graph that gradients walk. Memory on the host is compared to see
-    if it is still right. A GPU's would take a synchronisation, so there torch's versions tell, and
-    the device verifies what they may have missed.
-    """
+    """The graph of `ids()`, which depend only on `recipe` and on the arrays and graphs
+    `sources`."""
     if backend.is_jax:
         return jax_lookup.get()(sources, recipe, ids, rows)
+    return _kept_graph(
+        backend, sources, (recipe, rows), ids, lambda array: graph_of(array, rows), _is_lookup_of
+    )
+
+
+def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
+    """`CscGraph.from_edges`, for a function that is given the list at each call."""
+    backend, counts = backend_of(edges), (sources, destinations)
+    if backend.is_jax:
+        return CscGraph.from_edges(edges, counts)._unpadded()
+    # Unlike their check, the sorting of the edges is not waited for, so it serves one stream.
+    recipe, make = (
+        (counts, backend.stream()),
+        functools.partial(CscGraph.from_edges, num_nodes=counts),
+    )
+    return _kept_graph(backend, [edges], recipe, lambda: edges, make, _has_edges)
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    return np.array_equal(backend_of(a).to_numpy(a), backend_of(b).to_numpy(b))
+
+
+def _is_lookup_of(graph: CscGraph, ids: Array) -> bool:
+    return _are_equal(graph.indices, ids)
+
+
+def _has_edges(graph: CscGraph, edges: Array) -> bool:
+    return all(map(_are_equal, map(graph._part, (Part.SOURCES, Part.DESTINATIONS)), edges))
+
+
+def _kept_graph(
+    backend: Backend,
+    sources: Sequence[Any],
+    recipe: Hashable,
+    compute: Callable[[], Array],
+    make: Callable[[Array], CscGraph],
+    is_of: Callable[[CscGraph, Array], bool],
+) -> CscGraph:
+    """`make(compute())`, which is kept, with all that it derives.
+
+    Memory on the host is compared to see if the graph is still right. A GPU's would take a
+    synchronisation, so there torch's versions tell, and the device verifies what they may have
+    missed.
+    """
     on_host = backend.device == CPU
     if not sources or backend.is_transient():
-        return graph_of(ids(), rows)
+        return make(compute())
     versions = () if on_host else _versions(sources)
     if versions is None:
-        return graph_of(ids(), rows)
+        return make(compute())
 
     arrays = [source for source in sources if not isinstance(source, Topology)]
     views = [backend_of(array).view(array) for array in arrays]
-    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, rows, *views)
+    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, *views)
     (known, witness), graph = kept.graphs.get(part, ((None, None), None))
     if (
         graph is not None
@@ -108,9 +150,7 @@ def lookup(
 
     # Checking the indices waits for these digests too, so any stream may verify them later.
     witness = None if on_host else Witness(backend, arrays)
-    array = ids()
-    if graph is not None and on_host:
-        to_numpy = backend_of(array).to_numpy
-        if np.array_equal(to_numpy(array), graph._backend().to_numpy(graph.indices)):
-            return graph
-    return kept.keep(part, (versions, witness), graph_of(array, rows))
+    array = compute()
+    if graph is not None and on_host and is_of(graph, array):
+        return graph
+    return kept.keep(part, (versions, witness), make(array))

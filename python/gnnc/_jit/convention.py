@@ -103,7 +103,7 @@ def _read_result(tree: Tree, leaves: list[int | None]) -> pytrees.Structure:
     children = tuple(_read_result(item, leaves) for item in tree["items"])
     keys = tuple(map(_read_key, tree["keys"]))
     kind: Any = _CONTAINERS.get(tree["type"])
-    kind = kind or collections.namedtuple(tree["type"], keys, rename=True)  # type: ignore[misc]
+    kind = kind or collections.namedtuple(tree["type"], keys, rename=True)
     if kind not in (tuple, list) and len(keys) != len(children):
         raise ValueError("each item must have a key")
     return kind, keys, children

@@ -1,5 +1,6 @@
 """Writes the entry of a trace."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from .._runtime.entry import GRAPH_METHODS, Entry, Kind, Origin, Test, Value
 from .._runtime.summary import Summary
 from .._trace.record.dims import Dim
 from .._trace.record.program import Program
+from .._trace.record.requests import Comparison, FromEdges
 from .._trace.record.tracer import (
     Captured,
     Check,
@@ -31,6 +33,15 @@ _ORIGINS: dict[type, Origin] = {
 }
 _OF_METHODS = {method: origin for origin, method in GRAPH_METHODS.items()}
 _OF_METHODS["_unpadded"] = Origin.UNPADDED
+# The tests for the outcomes False and True, and whether they take the sizes the other way round.
+_COMPARISONS: dict[Any, tuple[Test, Test, bool]] = {
+    operator.lt: (Test.NOT_BELOW, Test.BELOW, False),
+    operator.gt: (Test.NOT_BELOW, Test.BELOW, True),
+    operator.ge: (Test.BELOW, Test.NOT_BELOW, False),
+    operator.le: (Test.BELOW, Test.NOT_BELOW, True),
+    operator.eq: (Test.UNEQUAL, Test.EQUAL, False),
+    operator.ne: (Test.EQUAL, Test.UNEQUAL, False),
+}
 
 
 class Condition(NamedTuple):
@@ -43,7 +54,7 @@ class Condition(NamedTuple):
 
     @property
     def is_in_entry(self) -> bool:
-        return self.holds is is_at_most
+        return self.holds is is_at_most or isinstance(self.holds, Comparison)
 
 
 class Demands(NamedTuple):
@@ -94,11 +105,7 @@ class EntryWriter:
         for check, stage in zip(demands.checks, demands.summary.checks, strict=True):
             value = Value("", Origin.CHECK, Kind.NUMBER, CODES["float64"], function=stage)
             self.values.append(value._replace(message=storable(check.error)))
-        self.conditions: list[tuple[int, int, int]] = [
-            (Test.AT_MOST, self.extent_of(each.first), self.extent_of(each.second))
-            for each in demands.conditions
-            if each.is_in_entry
-        ]
+        self.conditions = [self._test(each) for each in demands.conditions if each.is_in_entry]
 
     def entry(self, tf32: bool = False) -> Entry:
         name = storable(self._program.name)
@@ -106,6 +113,14 @@ class EntryWriter:
 
     def extent_of(self, size: str | int) -> int:
         return -1 - self._numbers[size] if isinstance(size, str) else size
+
+    def _test(self, condition: Condition) -> tuple[int, int, int]:
+        a, b = self.extent_of(condition.first), self.extent_of(condition.second)
+        if not isinstance(condition.holds, Comparison):
+            return Test.AT_MOST, a, b
+        if_false, if_true, is_swapped = _COMPARISONS[condition.holds.compare]
+        test = if_true if condition.holds.outcome else if_false
+        return (test, b, a) if is_swapped else (test, a, b)
 
     def _tell_size(self, position: int, size: str | int) -> None:
         """Makes an int parameter give a size. Only one with a name can be checked."""
@@ -120,6 +135,9 @@ class EntryWriter:
             return {"origin": _ORIGINS[type(recipe)]}
         if isinstance(recipe, Dim):
             return {"origin": Origin.SIZE, "extent": self.extent_of(self._program.size_of(recipe))}
+        if isinstance(recipe, FromEdges):
+            self.changes[len(self.values)] = 0, 0
+            return {"origin": Origin.FROM_EDGES, "source": recipe.position}
         if isinstance(recipe, Lookup):
             made = self._lookups[len(self.values)]
             where = {"function": made.function} if made.function else {"source": made.source}

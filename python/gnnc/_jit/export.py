@@ -93,6 +93,8 @@ class _StoredEntry(EntryWriter):
             self._set(at, recipe.origin)
         elif value.origin in (Origin.KEY, Origin.LOOKUP):
             self._set(at, "key" if value.origin == Origin.KEY else "the indices")
+        elif value.origin == Origin.FROM_EDGES:
+            self._set(at, f"the graph of {parent}")
         elif value.origin in GRAPH_METHODS:
             self._set(at, f"{parent}.{GRAPH_METHODS[value.origin]}()")
         elif Origin.KEPT_EDGES <= value.origin <= Origin.LOOP_DESTINATIONS:

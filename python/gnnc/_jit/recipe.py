@@ -10,9 +10,10 @@ from typing import Any
 
 from .. import _native
 from .._arrays.exchange import export_like
-from .._arrays.sizes import is_known
+from .._arrays.sizes import Size, is_known
 from .._base import pytrees
 from .._base.locations import Location, point_at
+from .._graph.lookups import graph_of_edges
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
 from .._runtime.entry import DERIVED_GRAPHS, Entry, Origin, Value
@@ -116,7 +117,11 @@ def bind_recorded(entry: Entry, arguments: list[Any]) -> Sizes | None:
     for position, value in enumerate(entry.values[: len(arguments)]):
         if value.origin in DERIVED_GRAPHS:
             arguments[position] = arguments[value.source]._derived_graph(value.origin, value.extent)
+        elif value.origin == Origin.FROM_EDGES:
+            counts = [sizes.get(size, size) for size in map(entry.size_at, value.shape[:2])]
+            arguments[position] = graph_of_edges(arguments[value.source], *counts)
         given, extents = arguments[position], value.shape
+        shape: Sequence[Size]
         if value.origin == Origin.PARAMETER and value.extent < 0:
             extents, shape = [value.extent], [int(given) if isinstance(given, float) else given]
             if is_known(shape[0] < 0):

@@ -24,19 +24,24 @@ class Origin(IntEnum):
     LOOP_DESTINATIONS = 9
     LOOKUP = 10
     CHECK = 11
+    FROM_EDGES = 12
     # No artifact has the rest.
-    RENUMBERED = 12
+    RENUMBERED = 13
     """The same edges, numbered in CSC order, for a graph that is not `mapped`."""
-    UNPADDED = 13
+    UNPADDED = 14
     """A graph that JAX has traced, for a program that takes no mask of the edges."""
-    SIZE_HOLDER = 14
-    PREPARED = 15
+    SIZE_HOLDER = 15
+    PREPARED = 16
 
 
 class Test(IntEnum):
     AT_MOST = 0
     PROBABILITY = 1
     POOLING = 2
+    BELOW = 3
+    NOT_BELOW = 4
+    EQUAL = 5
+    UNEQUAL = 6
 
 
 GRAPH_METHODS: dict[int, str] = {
