@@ -1,4 +1,4 @@
-"""Reductions over a partition's nodes and edges inside `jit`, against eager torch on one process."""
+"""Reductions over a partition's nodes and edges inside `jit`, against eager torch."""
 
 import math
 
@@ -91,7 +91,7 @@ FUNCTIONS = [
 
 
 def derivatives(function, g, x, w, order, ranks=1, total=lambda x: x):
-    """A result that all ranks have counts once, so each takes its share of that part of the loss."""
+    """Each rank takes its share of the loss from a result that all of them have."""
     results = list(function(g, x, w))
     has_rows = [y.ndim == 2 and y.shape[0] == len(x) and y.shape != w.shape for y in results]
     loss = sum(

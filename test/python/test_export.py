@@ -386,6 +386,34 @@ def test_loading_a_program_of_several_functions(compiled, device):
         program["total"](g)
 
 
+STAGED = """
+!ids = tensor<?xi64, ["k"]>
+!lookup = !gnn.graph<i64, lookup, ["n", 1, "k"]>
+func.func @evens(%table: tensor<?xf32, ["n"]>, %ids: !ids, %faults: tensor<1xi32>, %rows: !lookup)
+    -> (tensor<?xf32, ["k"]>, !ids {gnn.indices_of = 3}, tensor<1xi32> {gnn.check = "at fault"}) {
+  %twice = gnn.map %ids : (!ids) -> !ids {
+  ^bb0(%id: i64):
+    %sum = arith.addi %id, %id : i64
+    gnn.yield %sum : i64
+  }
+  %y = gnn.gather src %rows, %table : !lookup, tensor<?xf32, ["n"]> -> tensor<?xf32, ["k"]>
+  return %y, %twice, %faults : tensor<?xf32, ["k"]>, !ids, tensor<1xi32>
+}
+"""
+
+
+def test_a_written_program_may_compute_indices_and_check_its_data(tmp_path):
+    path = tmp_path / "staged.gnnc"
+    finished = tool("gnn-compile", "-", "--target=cpu", "-o", path, input=STAGED)
+    assert finished.returncode == 0, finished.stderr
+    program, table, ids = gnnc.load(path), np.arange(7, dtype="float32"), np.array([3, 0, -1])
+    np.testing.assert_array_equal(program(table, ids, np.int32([0])), table[2 * ids])
+    with pytest.raises(ValueError, match="at fault"):
+        program(table, ids, np.int32([1]))
+    with pytest.raises(ValueError, match="out of bounds"):
+        program(table, ids + 1, np.int32([0]))
+
+
 def test_gnn_run_reads_what_scipy_writes(compiled, device, tmp_path):
     matrix = scipy.sparse.random(12, 12, 0.3, random_state=0)
     mtx, x, y = tmp_path / "graph.mtx", tmp_path / "x.npy", tmp_path / "y.npy"

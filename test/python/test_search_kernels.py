@@ -144,6 +144,30 @@ def test_a_traced_filter_may_look_up_rows_columns_and_lookups(target):
     assert recall("sqeuclidean", queries, index.dataset, result, allowed) == 1
 
 
+def test_a_traced_filter_may_look_up_views_of_arrays(target):
+    index, queries = problem(4, 60)
+    table = np.random.default_rng(2).normal(size=(60, 3, 2)).astype("float32")
+    held, columns = (on(device_of(target), each) for each in (table, table[:, :, 1].T.copy()))
+
+    def allows(_, row):
+        return held[:, :, 0][row].sum() + columns.T[row].sum() + held[:, 1, 1][row] > 0
+
+    allowed = np.tile(table.sum((1, 2)) + table[:, 1, 1] > 0, (3, 1))
+    result = search_on(target, index, queries, 60, allows, algo="single_cta")
+    assert recall("sqeuclidean", queries, index.dataset, result, allowed) == 1
+
+
+def test_a_metric_that_cannot_be_a_body_is_refused_at_its_line():
+    def metric(q, x):
+        mixed = x @ np.eye(4, dtype="float32")
+        return (q * mixed).sum()
+
+    index, queries = problem(4, metric=metric)
+    with pytest.raises(ValueError, match="a metric computes a matrix for one row") as caught:
+        search_on("reference", index, queries, 3)
+    assert "mixed = x @ np.eye" in caught.value.__notes__[0]
+
+
 @pytest.mark.parametrize("count", [0, 1, 4])
 def test_a_traced_filter_may_use_any_number_of_elements_and_every_other_one(target, count):
     index, queries = problem(8, 60)

@@ -33,6 +33,14 @@ struct TableView {
     view.indices.resize(view.axes.size());
     return view;
   }
+
+  /// Whether it runs along an axis of the table other than the last, as no line can.
+  bool hasColumn() const {
+    Shape shape = shapeOf(table);
+    return llvm::any_of(axes, [&](std::optional<int64_t> axis) {
+      return axis && *axis + 1 < std::ssize(shape) && !shape[*axis].isOne();
+    });
+  }
 };
 
 SmallVector<int64_t> longAxesOf(Value tensor) {
@@ -59,7 +67,12 @@ public:
       return known;
     if (++depth > kMaxPairDepth)
       return refuse(tensor, "is too long");
-    std::optional<TableView> view = viewOf(tensor);
+    std::optional<TableView> view = viewOf(tensor, /*mayCopy=*/false);
+    auto readsColumn = [&] { return view && key.second == kWholeLine && view->hasColumn(); };
+    if (readsColumn())
+      view = viewOf(tensor, /*mayCopy=*/true);
+    if (readsColumn())
+      refuse(tensor, "reads a column of an array, rather than a row");
     Value value = hasFailed ? Value()
                   : view    ? read(tensor, *view, key.second)
                             : compute(tensor.getDefiningOp(), key.second);
@@ -148,29 +161,26 @@ private:
                                        size, terms);
   }
 
-  /// Nothing if `tensor` is to be computed in the body.
-  std::optional<TableView> viewOf(Value tensor) {
+  /// Nothing if `tensor` is to be computed in the body. With `mayCopy`, a view that is the same for
+  /// all pairs is a table of its own, which is made before the search.
+  std::optional<TableView> viewOf(Value tensor, bool mayCopy) {
     Operation *op = tensor.getDefiningOp();
     if (++depth > kMaxPairDepth)
       refuse(tensor, "is too long");
-    std::optional<TableView> view = op && !hasFailed ? viewThrough(op) : std::nullopt;
+    bool looksThrough = op && !hasFailed && (!mayCopy || isInside(tensor));
+    std::optional<TableView> view = looksThrough ? viewThrough(op, mayCopy) : std::nullopt;
     --depth;
-    // Lines run along a table's last axis, so one that does not is copied before the search.
-    if (SmallVector<int64_t> line = longAxesOf(tensor);
-        view && !isInside(tensor) && !line.empty() &&
-        view->axes[line.back()] != std::ssize(view->indices) - 1)
-      view.reset();
     // A map without axes costs less than a kernel of its own, and may be a constant.
     if (view || isInside(tensor) || (isa_and_nonnull<MapOp>(op) && shapeOf(tensor).empty()))
       return view;
     return TableView::whole(tensor);
   }
 
-  std::optional<TableView> viewThrough(Operation *op) {
+  std::optional<TableView> viewThrough(Operation *op, bool mayCopy) {
     if (!isa<FetchOp, SliceOp, ReshapeOp, BroadcastOp, StopGradientOp>(op))
       return std::nullopt;
     Value input = op->getOperand(0), result = op->getResult(0);
-    std::optional<TableView> view = viewOf(input);
+    std::optional<TableView> view = viewOf(input, mayCopy);
     if (auto fetch = dyn_cast<FetchOp>(op))
       return viewOfFetch(fetch, view);
     if (!view)
@@ -222,8 +232,6 @@ private:
         indices.push_back(element(index.first, position));
       else if (fixed != kWholeLine)
         indices.push_back(arith::ConstantIntOp::create(b, b.getI64Type(), fixed));
-      else if (axis + 1 < shape.size())
-        return refuse(tensor, "reads a column of an array, rather than a row");
     }
     if (hasFailed)
       return {};
