@@ -79,14 +79,14 @@ bool Division::isPartial(Operation *op) const {
     return dividedAxesOf(op->getOperand(0)).size() == 1;
   // Pooling: the rows of all ranks go to the same groups.
   auto reduce = dyn_cast<ReduceOp>(op);
-  return !origins.contains(use->graph) && isDivided(shapeOf(use->graph)[kEdgeAxis]) &&
+  return !origins.contains(outermost(use->graph)) && isDivided(shapeOf(use->graph)[kEdgeAxis]) &&
          !(reduce && picksOne(reduce.getReducer()));
 }
 
 bool Division::mixesRows(Operation *op) const {
   SmallVector<Extent> walked;
   if (std::optional<GraphUse> use = GraphUse::of(op)) {
-    if (origins.contains(use->graph))
+    if (origins.contains(outermost(use->graph)))
       return false;
     walked.push_back(shapeOf(use->graph)[isa<GatherOp>(op) ? nodeAxis(use->end) : kEdgeAxis]);
   }
