@@ -25,7 +25,13 @@ _COMMON = {
             "{a}[{key}] += 1",
             "{a}[{key}] *= {b}[{key2}] + 0",
         ),
-        *("{a}[{a} > 0] = -0.5", "{a}[{a} < 0] += 2", "{a}[[2, 0]] = 1.5", "{a}[..., ids] = 0.25"),
+        *(
+            "{a}[{a} > 0] = -0.5",
+            "{a}[{a} < 0] += 2",
+            "{a}[..., {a}[0] > 0] = 0.1",
+            "{a}[[2, 0]] = 1.5",
+            "{a}[..., ids] = 0.25",
+        ),
         *("{a}[ids[:2]] += 1", "for each in [{a}, {b}]: each += 1", "for row in {a}: row *= 2"),
     ],
 }
@@ -110,6 +116,10 @@ def program(seed, library, length=12):
         text = template.format(a=a, b=b, key=key, key2=key2, shape=rng.choice(_SHAPES))
         new = [] if kind == "edit" else [f"v{len(names)}"]
         text = f"{new[0]} = {text}" if new else text
+        # Few calls take an array without axes, and those on NumPy's scalars edit nothing.
+        is_scalar = any(not x.ndim for x in function_of(statements, [a, b])(*inputs(library)))
+        if (is_scalar and "(" in template) or "..., ..." in text:
+            continue
         if not new and (
             _overlaps(template, statements, names, library, a, b)
             or any(_is_expanded(statements, library, each) for each in (a, b))

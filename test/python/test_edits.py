@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 from eager import assert_matches_eager, normal
-from support import assert_close, device_of
+from support import device_of
 from torch import nn
+from torch.testing import assert_close
 
 EDGES = torch.tensor([[0, 1, 2, 0, 4, 4], [1, 2, 0, 2, 2, 1]])
 

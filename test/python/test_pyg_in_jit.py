@@ -24,7 +24,8 @@ class Jitted(torch.nn.Module):
 def assert_agree(plain, fast, device, *args):
     actual = outcome(fast, args, {}, device, torch.float64)
     expected = outcome(plain, args, {}, "cpu", torch.float64)
-    assert_close(list(actual.values()), list(expected.values()))
+    for got, wanted in zip(actual.values(), expected.values(), strict=True):
+        assert_close(got, wanted)
 
 
 def both(make, device):
@@ -66,7 +67,7 @@ class Classifier(torch.nn.Module):
     def forward(self, x, edge_index, batch):
         looped, _ = utils.add_self_loops(edge_index, num_nodes=x.size(0))
         x = self.second(self.first(x, looped).relu_(), edge_index.flip(0))
-        x += self.third(x, self.held)
+        x += self.third(x * 2, self.held)
         return pyg.global_mean_pool(x, batch, 3), pyg.global_max_pool(x, batch, 3)
 
 

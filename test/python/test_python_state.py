@@ -16,7 +16,7 @@ from support import assert_close
 from torch import nn
 
 X = torch.arange(4.0)
-_last = None
+_COUNT, _last = np.zeros(1), None
 
 
 @pytest.mark.parametrize("value", [X, X.numpy(), X[0], 2.5, 3], ids=lambda x: type(x).__name__)
@@ -64,7 +64,7 @@ def _set_global():
             _counting(),
             _set_global,
             [1.0, 2.0, 3.0].pop,
-            lambda held=np.zeros(1): np.add(held, 1, out=held),
+            lambda: np.add(_COUNT, 1, out=_COUNT),
         ),
     ],
 )
@@ -169,12 +169,12 @@ def test_captured_numbers_are_those_of_each_call():
 
 
 def test_an_array_that_only_meets_traced_values_is_not_compared():
-    w = np.ones((2, 4, 4), "f4")
-    f = gnnc.jit(lambda x: w[0].T @ x * w.shape[0])
+    w = np.ones((200, 4, 4), "f4")
+    f = gnnc.jit(lambda x: w[0].T @ x * w.shape[1])
     f(X.numpy())
     traces = [list(each) for each in f._traces._by_key.values()]
     w *= 2
-    assert f(X.numpy()).tolist() == [24] * 4
+    assert f(X.numpy()).tolist() == [48] * 4
     assert traces == list(f._traces._by_key.values())
 
 

@@ -123,7 +123,9 @@ def names_used(steps: Sequence[Step]) -> set[str]:
     functions = {step.value for step in steps if isinstance(step.value, types.FunctionType)}
     own = (each for each in functions if not _is_library(each.__globals__.get("__name__")))
     names: set[str] = set().union(*(names_in(function.__code__)[1] for function in own))
-    return names | {"next" for step in steps if step.value is next}
+    return names | {
+        s.value.__name__ for s in steps if isinstance(s.value, types.BuiltinFunctionType)
+    }
 
 
 def is_module(value: object) -> bool:

@@ -95,8 +95,9 @@ def _reference(value: Any) -> Callable[[], Any]:
 
 def _can_guard(step: Step) -> bool:
     """Counting an object's attributes is left to eager calls. And Dynamo cannot look at the
-    `tuple.__new__` that the methods of a named tuple hold."""
-    return step.role != "namespace" and step.value is not tuple.__new__
+    `tuple.__new__` that the methods of a named tuple hold, nor at an `autograd.Function`."""
+    is_function = isinstance(step.value, type) and issubclass(step.value, torch.autograd.Function)
+    return step.role != "namespace" and step.value is not tuple.__new__ and not is_function
 
 
 @torch.compiler.assume_constant_result

@@ -86,8 +86,14 @@ def _viewing(name: str, args: Sequence[Any], arrays: Sequence[Traced]) -> sessio
 def is_immutable(x: Traced) -> bool:
     """Numbers, NumPy's scalars and JAX's arrays are."""
     backend = x.tracer.backend
-    is_scalar = not (backend.is_torch or x.is_cuda or x.dims or x.memory.is_callers)
+    is_scalar = not (backend.is_torch or x.is_cuda or x.dims or x.link or x.memory.is_callers)
     return x.is_number or backend.is_jax or is_scalar
+
+
+def _is_numpy_scalar(name: str, args: Sequence[Any], result: Traced) -> bool:
+    if name != "getitem" or result.dims or is_torch(result) or result.is_cuda:
+        return False
+    return not any(entry is Ellipsis for entry in (args[1] if type(args[1]) is tuple else args[1:]))
 
 
 def _note_product(name: str, operands: Sequence[Any], result: Traced) -> None:
@@ -150,7 +156,7 @@ def call(
                 _note_line(result, first)
             if name in _PRODUCTS and len(args) > 1:
                 _note_product(name, args[:2], result)
-            if viewing and is_immutable(result):
+            if viewing and (is_immutable(first) or _is_numpy_scalar(name, args, result)):
                 viewing = None
         if viewing:
             return result

@@ -158,7 +158,8 @@ def selection(x: Traced, mask: Traced) -> Traced:
 def _masked(old: Traced, axis: int, mask: Traced, value: Any) -> Traced:
     whole, chosen = getattr(value, "facts", {}).get("selection", (None, None))
     new = whole if chosen is mask.node and axis == 0 else as_array(value)
-    after = old.ndim - axis - mask.ndim
+    if (after := old.ndim - axis - mask.ndim) < 0:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {old.shape}")
     if new is not whole and not all(dim.can_stretch for dim in new.dims[: new.ndim - after]):
         raise TypeError(SELECTS_BY_MASK)
     for own, its in zip(old.dims[axis:], mask.dims, strict=False):
@@ -168,7 +169,12 @@ def _masked(old: Traced, axis: int, mask: Traced, value: Any) -> Traced:
 
 def assign(x: Traced, key: Any, value: Any, reduce: str = "set") -> None:
     """`x[key] = value`."""
-    entries = indexing.entries_of(x, key)
+    if is_mask(key):
+        return edits.overwrite(x, _masked(x.copied(), 0, as_array(key), value))
+    given: list[Any] = []
+    for entry in key if isinstance(key, tuple) else [key]:  # a mask may span several axes
+        given += [entry, *[indexing.WHOLE] * (entry.ndim - 1 if is_mask(entry) else 0)]
+    entries = indexing.entries_of(x, tuple(given))
     arrays = [at for at, entry in enumerate(entries) if indexing.is_array(entry)]
     if len(arrays) + sum(isinstance(entry, list) for entry in entries) > 1:
         raise TypeError("an assignment can be traced with one index array at most; use scatter")
@@ -196,7 +202,7 @@ def assign(x: Traced, key: Any, value: Any, reduce: str = "set") -> None:
                 new = shaping.expand_dims(shaping.padded(new, old.ndim - 1 - new.ndim), axis)
             end = end_of(indexing.as_index_array(ids), old.dims[axis])
             value = _at_end(_REDUCERS[reduce], old, axis, end, new, True)
-    edits.overwrite(part, value)
+    return edits.overwrite(part, value)
 
 
 def add_at(x: Traced, key: Any, value: Any) -> None:
