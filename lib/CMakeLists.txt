@@ -87,6 +87,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Block/RowAccess.cpp
   Kernels/Block/Segments.cpp
   Kernels/Block/SharedTiles.cpp
+  Kernels/Block/SharedWeight.cpp
   Kernels/Block/Shares.cpp
   Kernels/Block/Sweeps.cpp
   Kernels/Block/TileRows.cpp

@@ -58,20 +58,6 @@ static llvm::Value *multiplyPairs(llvm::IRBuilder<> &b, llvm::CallInst &call) {
   return total;
 }
 
-/// Rounds to the nearest, and then steps back if that went away from 0.
-static llvm::Value *multiplyAddTowardsZero(llvm::IRBuilder<> &b, llvm::CallInst &call) {
-  auto wide = llvm::map_to_vector(
-      call.args(), [&](llvm::Value *each) { return b.CreateFPExt(each, b.getDoubleTy()); });
-  llvm::Value *exact = b.CreateFAdd(b.CreateFMul(wide[0], wide[1]), wide[2]);
-  llvm::Value *nearest = b.CreateFPTrunc(exact, call.getType());
-  llvm::Value *back =
-      b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, b.CreateFPExt(nearest, b.getDoubleTy()));
-  llvm::Value *isTooFar =
-      b.CreateFCmpOGT(back, b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, exact));
-  llvm::Value *bits = b.CreateBitCast(nearest, b.getInt32Ty());
-  return b.CreateBitCast(b.CreateSub(bits, b.CreateZExt(isTooFar, b.getInt32Ty())), call.getType());
-}
-
 /// The four results of the instruction that the warp has just run together, from `getter`.
 static llvm::Value *collectResults(llvm::IRBuilder<> &b, llvm::CallInst &call, StringRef getter) {
   llvm::Value *results = llvm::PoisonValue::get(call.getType());
@@ -173,8 +159,6 @@ static llvm::Value *emulate(llvm::CallInst &call, unsigned clusterBlocks) {
     return b.CreateFDiv(call.getArgOperand(0), call.getArgOperand(1));
   case llvm::Intrinsic::nvvm_sqrt_approx_f:
     return b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, call.getArgOperand(0));
-  case llvm::Intrinsic::nvvm_fma_rz_f:
-    return multiplyAddTowardsZero(b, call);
   case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32:
     return multiplyFragments(b, call, "gnnc_simt_multiply");
   case llvm::Intrinsic::nvvm_mma_m16n8k16_row_col_bf16:

@@ -80,6 +80,34 @@ def test_an_edge_network_of_any_width(target, dtype, widths):
     assert_matches_reference(edge_network, target, *arguments)
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32", "split"])
+def test_sizes_that_change_at_every_call(target, precision):
+    def network(g, x, e, w1, w2):
+        return g.sum(((e @ w1).relu() @ w2 + g.src(x)).abs())
+
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    rng, compiled = np.random.default_rng(0), gnnc.jit(network, target=target)
+    weights = sparse_weight(rng, 136, 32, dtype), sparse_weight(rng, 32, 70, dtype)
+    sizes = [(37, 300), (5, 129), (90, 0), (20, 128), (37, 300)]
+    for nodes, edges in sizes + ([(3000, 40_000), (700, 17_001)] if target == "cuda" else []):
+        g = gnnc.CscGraph.from_edges(rng.integers(0, nodes, (2, edges)), nodes)
+        arrays = (
+            *(values(rng, *shape, dtype=dtype) for shape in [(nodes, 70), (edges, 136)]),
+            *weights,
+        )
+        expected = results_and_gradients(network, "reference", (g, *arrays), torch.float64)
+        placed = [each.to(device_of(target)) for each in arrays]
+        with tf32_allowed(precision != "split"):
+            with torch.no_grad():
+                assert "reductions: 1" in block_summaries(network, g, *arrays)[0]
+                inferred = compiled(g.to(device_of(target)), *placed)
+            result = compiled(g.to(device_of(target)), *placed)
+            seed = values(np.random.default_rng(0), *result.shape, dtype=dtype, grad=False)
+            actual = result, *torch.autograd.grad(result, placed, seed.to(result.device))
+        for got, wanted in zip((inferred, *actual), (expected[0], *expected), strict=True):
+            assert_close(got.detach().cpu(), wanted)
+
+
 @pytest.mark.parametrize("edges", [0, 1, 127, 128, 129, 1100])
 def test_any_number_of_tiles(target, edges):
     rng = np.random.default_rng(edges)

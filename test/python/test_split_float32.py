@@ -70,22 +70,86 @@ def test_infinities_nan_and_the_largest_numbers(target):
     torch.testing.assert_close(result, expected, rtol=1e-6, atol=1e-5, equal_nan=True)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-34, 1e-36, 1e-37])
-def test_tiny_numbers_keep_their_bits(target, scale):
-    tiny, large = normal(0, 64, 64) * scale, normal(1, 64, 64) * 1e25
-    for x, weight in [(tiny, large), (large, tiny)]:
-        (result,) = results_and_gradients(product, target, (x, weight))
-        exact = x.double() @ weight.double()
+# Which of the rows, the weight and the seed are the factors in each of the three products.
+FACTORS = [(0, 1), (2, 1), (0, 2)]
+
+
+def ours_and_exact(target, number, *arrays):
+    """The product, the rows' gradient or the weight's gradient."""
+    x, weight, seed = (each.to(device_of(target), copy=True) for each in arrays)
+    inputs = [x.requires_grad_(number == 1), weight.requires_grad_(number == 2)]
+    result = gnnc.jit(product, target=target)(*inputs)
+    if number > 0:
+        (result,) = torch.autograd.grad(result, inputs[number - 1], seed)
+    x, weight, seed = (each.double() for each in arrays)
+    return result.cpu(), [x @ weight, seed @ weight.T, x.T @ seed][number]
+
+
+@pytest.mark.parametrize(
+    ("scale", "large"),
+    [
+        *((scale, 1e25) for scale in (1e-30, 1e-34, 1e-36, 1e-37, 1e-38, 1e-40, 1e-43)),
+        (1e-43, 1e36),
+    ],
+)
+def test_tiny_numbers_keep_their_bits(target, scale, large):
+    for number, (left, right) in enumerate(FACTORS):
+        for tiny, other in [(left, right), (right, left)]:
+            arrays = [
+                normal(seed, *shape) for seed, shape in enumerate([(32, 64), (64, 64), (32, 64)])
+            ]
+            arrays[tiny] *= scale
+            arrays[other] *= large
+            result, exact = ours_and_exact(target, number, *arrays)
+            assert (result - exact).norm() <= 4e-7 * exact.norm()
+
+
+@pytest.mark.parametrize("greatest", [20, 127])
+def test_every_exponent_in_one_row(target, greatest):
+    """The other factor picks single elements, so no larger neighbour hides a tiny one's error."""
+
+    def spread(*shape):
+        generator = torch.Generator().manual_seed(0)
+        exponents = torch.randint(-149, greatest, shape, generator=generator)
+        return ((1 + torch.rand(shape, generator=generator)) * 2.0 ** exponents.double()).float()
+
+    rows = 3000 if target == "cuda" else 40
+    shapes = [(rows, 100), (100, 70), (rows, 70)]
+    kernels = block_summaries(
+        product, *(normal(0, *shape).requires_grad_() for shape in shapes[:2])
+    )
+    assert len(kernels) == 3
+    for number, (left, right) in enumerate(FACTORS):
+        for wide, picking in [(left, right), (right, left)]:
+            arrays = [normal(0, *shape) for shape in shapes]
+            arrays[wide] = spread(*shapes[wide])
+            arrays[picking] = torch.eye(*shapes[picking]) * 1234567.8
+            result, exact = ours_and_exact(target, number, *arrays)
+            torch.testing.assert_close(result, exact.float(), rtol=1e-6, atol=4 * 2.0**-149)
+
+
+@pytest.mark.parametrize("scale", [1e11, 1e12, 1e18])
+def test_large_sums_do_not_overflow_early(target, scale):
+    arrays = [normal(seed, rows, 64) * scale for seed, rows in enumerate([130, 64, 130])]
+    for number in range(3):
+        result, exact = ours_and_exact(target, number, *arrays)
         assert (result - exact).norm() <= 4e-7 * exact.norm()
 
 
-@pytest.mark.parametrize("scale", [1e-38, 1e-40, 1e-43])
-def test_subnormal_numbers_lose_at_most_three_bits(target, scale):
-    tiny, large = normal(0, 64, 64) * scale, torch.eye(64) * 2.0**80
-    for x, weight in [(tiny, large), (large, tiny)]:
-        (result,) = results_and_gradients(product, target, (x, weight))
-        error = (result.double() / 2.0**80 - tiny.double()).abs()
-        assert error[tiny.abs() < torch.finfo(torch.float32).tiny].max() < 8 * 2.0**-149
+def test_infinities_and_nan_in_the_gradient_of_a_weight(target):
+    x, weight, seed = normal(0, 150, 70), normal(1, 70, 50), normal(2, 150, 50)
+    x[1, 3], x[140, 69], seed[1, 7], seed[149, 49] = torch.inf, torch.nan, 0, -torch.inf
+    result, _ = ours_and_exact(target, 2, x, weight, seed)
+    expected = (x.double()[:, :, None] * seed.double()[:, None]).sum(0).float()
+    torch.testing.assert_close(result, expected, rtol=1e-6, atol=2e-5, equal_nan=True)
+
+
+def test_a_row_that_is_not_finite_changes_no_bit_of_another(target):
+    x, weight = normal(0, 40, 64), normal(1, 64, 64)
+    (before,) = results_and_gradients(product, target, (x, weight))
+    x[0, 0] = torch.nan
+    (after,) = results_and_gradients(product, target, (x, weight))
+    assert torch.equal(before[1:], after[1:])
 
 
 def test_an_edge_network(target):

@@ -90,6 +90,9 @@ public:
   void loopWhile(function_ref<Flag()> condition, function_ref<void()> body);
   Values fold(Index begin, Index end, Index step, ArrayRef<Value> initial,
               function_ref<Values(Index, ArrayRef<Value>)> body);
+  /// A `fold` for a path that is seldom taken, which ptxas is told not to unroll.
+  Values foldCompactly(Index begin, Index end, ArrayRef<Value> initial,
+                       function_ref<Values(Index, ArrayRef<Value>)> body);
 
   void setBlockThreads(int64_t threads) { blockThreads = threads; }
   /// Limits a GPU kernel's registers, so that a multiprocessor holds this many blocks. 0 is no

@@ -56,6 +56,8 @@ public:
     k.fitBlocks(plan.blocksPerMultiprocessor);
     k.avoidCalls();
     shared = k.sharedMemory(k.ops().getI8Type(), plan.sharedBytes);
+    if (plan.rows.tile.isSplit && !plan.weights.empty())
+      thread.stash = SharedWeight::makeStash(thread, op);
     shares.forEach(k, [&](const Share &share) { emitShare(share); });
     k.launch(shares.blocks, summary());
 
@@ -199,7 +201,8 @@ private:
     waitForSlots();
     fillSlots(/*isOfNextTile=*/true, parity ^ 1, [](const Slot &slot) { return slot.copies == 2; });
 
-    TileValues values(thread, plan);
+    std::array<Flag, 2> areReal = {rows->isReal(0), rows->isReal(1)};
+    TileValues values(thread, plan, areReal);
     auto row = [&](Value result, int64_t half) { return access(result, half); };
     auto slot = [&](Value tensor) { return slotOf(tensor, parity); };
     auto vector = [&](Value tensor) {
@@ -209,7 +212,6 @@ private:
       return SharedWeight(thread, product, sharedAt(*plan.placeOfWeight(product)));
     };
     auto total = [&](Value sum) -> Total & { return *totals[sum]; };
-    std::array<Flag, 2> areReal = {rows->isReal(0), rows->isReal(1)};
     for (auto [number, sweep] : llvm::enumerate(plan.sweeps)) {
       thread.zero = zeroFor(position, number);
       values.beginSweep({slot, vector, weight});

@@ -53,16 +53,16 @@ Value TileThread::asBits(Value words) const {
                                  words);
 }
 
-Values TileThread::partsOf(Value words) const {
+Values TileThread::partsOf(Value words, bool replaceWords) const {
   if (!tile.isSplit)
     return {tile.isTf32() ? asWords(roundForTf32(k, asBits(words))) : words};
-  return llvm::map_to_vector(splitForTf32(k, asBits(words)),
+  return llvm::map_to_vector((replaceWords ? splitReversibly : splitForTf32)(k, asBits(words)),
                              [&](Value part) { return asWords(part); });
 }
 
 Values TileThread::asFactor(Value words) const {
   if (tile.isTf32())
-    return partsOf(words);
+    return partsOf(words, /*replaceWords=*/true);
   return {
       arith::XOrIOp::create(k.ops(), words, k.splat(k.fromIndex(zero, k.ops().getI32Type()), 4))};
 }

@@ -25,8 +25,9 @@ struct TileThread {
   Value asWords(Value bits) const;
   /// The inverse of `asWords`.
   Value asBits(Value words) const;
-  /// Words as the tensor cores should get them: one part, or a high and a low one.
-  Values partsOf(Value words) const;
+  /// Words as the tensor cores should get them: one part, or a high and a low one. If
+  /// `replaceWords`, the words will not be kept, so the parts must be able to give them back.
+  Values partsOf(Value words, bool replaceWords) const;
 
   /// The same as a product's left factor, in registers of their own.
   ///
@@ -45,6 +46,8 @@ struct TileThread {
   /// In a sweep, a 0 that LLVM and ptxas cannot tell from any multiple of 16. Without it in each
   /// address, they would keep in registers what the plan means to be read or computed again.
   Index zero;
+  /// Room on the stack for the left factor of any split product of the kernel.
+  Value stash;
 };
 
 } // namespace mlir::gnn

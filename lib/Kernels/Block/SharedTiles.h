@@ -4,43 +4,14 @@
 #define GNNC_LIB_KERNELS_BLOCK_SHAREDTILES_H
 
 #include "RowAccess.h"
-#include "Warpgroups.h"
 
 namespace mlir::gnn {
 
-/// The words of one group of a product's left factor: for each of a thread's two rows, their parts.
-using FactorGroup = std::array<Values, 2>;
+/// All 32 banks once. It holds the 8 x 8 matrix of 16-bit elements that `ldmatrix` reads.
+constexpr int64_t kLineBytes = 128, kPiece = TileShape::kPieceBytes, kWordBytes = 4;
 
-/// The weight of a product.
-///
-/// A tensor core gives a lane two adjacent columns of eight, but a lane's piece is 16 bytes of
-/// adjacent columns. So the weight's columns and rows are permuted to make the one into the other,
-/// and a product's result is the next one's factor without leaving its registers.
-class SharedWeight {
-public:
-  SharedWeight(const TileThread &thread, LinearOp product, Value start);
-
-  /// All threads of the block copy it from global memory, and pad it with zeros.
-  void fill(const Layout &layout) const;
-
-  /// The pieces of this thread's two rows in each of `count` groups of the product, from `first`
-  /// on.
-  SmallVector<std::array<Value, 2>> multiply(ArrayRef<FactorGroup> factor, int64_t first,
-                                             int64_t count) const;
-
-private:
-  void put(Value words, Index octet, int64_t group) const;
-  /// As `multiplyByWarpgroup`, with the instructions that every GPU has.
-  Values multiplyByWarp(ArrayRef<ProductStep> steps, const SharedFactor &right, int64_t sets) const;
-
-  const TileThread &thread;
-  Value weight;
-  int64_t rows, columns, groupsAcross;
-  bool transposed;
-  SharedFactor placed;
-  /// The low parts of a split weight follow the high ones, at this distance.
-  int64_t partBytes;
-};
+/// Each lane names one row of four matrices, and gets a word of each.
+Values loadMatrices(KernelBuilder &k, Value row, bool transposed);
 
 /// A row of floats that all rows share, in float32.
 class SharedVector {

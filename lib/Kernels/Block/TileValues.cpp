@@ -40,7 +40,7 @@ void TileValues::multiply(LinearOp product, int64_t group) {
   int64_t count =
       std::min(TileShape::kGroupsAtOnce, thread.tile.groupsOf(columnsOf(product)) - first);
   for (std::array<Value, 2> halves :
-       memory.weight(product).multiply(factors.at(product.getInput()), first, count)) {
+       memory.weight(product).multiply(factors.at(product.getInput()), areReal, first, count)) {
     for (int64_t half : {0, 1})
       kept[{product, half, first}] = halves[half];
     ++first;

@@ -1,7 +1,7 @@
 #ifndef GNNC_LIB_KERNELS_BLOCK_TILEVALUES_H
 #define GNNC_LIB_KERNELS_BLOCK_TILEVALUES_H
 
-#include "SharedTiles.h"
+#include "SharedWeight.h"
 
 #include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
 
@@ -20,7 +20,8 @@ std::pair<Value, int64_t> findPiece(TileShape tile, Value value, int64_t group);
 /// The values of a block's body for one tile, each computed piece by piece when it is asked for.
 class TileValues {
 public:
-  TileValues(const TileThread &thread, const BlockPlan &plan) : thread(thread), plan(plan) {}
+  TileValues(const TileThread &thread, const BlockPlan &plan, std::array<Flag, 2> areReal)
+      : thread(thread), plan(plan), areReal(areReal) {}
 
   /// Forgets the pieces that the plan does not hold.
   void beginSweep(SweepMemory next);
@@ -50,6 +51,8 @@ private:
 
   const TileThread &thread;
   const BlockPlan &plan;
+  /// Whether the upper and the lower row exist.
+  std::array<Flag, 2> areReal;
   SweepMemory memory;
   DenseMap<Key, Value> kept, passing, widened;
   DenseMap<Value, SmallVector<FactorGroup>> factors;

@@ -11,6 +11,15 @@ constexpr int64_t kUnitSide = OuterTiling::kSide, kSetsInUnit = kUnitSide / 8;
 /// The elements that are joined together, which are a sector of each partial sum.
 constexpr int64_t kJoinedRun = 8;
 
+/// One of a thread's sums in a square: its sets of columns on both sides, and which of the two
+/// adjacent positions on the right. Sums are in the order of the instructions and their results.
+struct PlaceInSquare {
+  explicit PlaceInSquare(int64_t at)
+      : setDown(at / (4 * kSetsInUnit) * 2 + at / 2 % 2), setAcross(at / 4 % kSetsInUnit),
+        position(at % 2) {}
+  int64_t setDown, setAcross, position;
+};
+
 Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &shares)
     : thread(thread), shares(shares), shape{1, columnsOf(sum)}, partsInShare(TileShape::kWarps),
       result(std::move(result)) {
@@ -24,7 +33,7 @@ Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &s
     if (shares.areFew())
       tiling->slices = 1;
     partsInShare = tiling->slices;
-    count = tiling->registers() * thread.tile.factorParts();
+    count = tiling->registers();
   }
   Type f32 = thread.k.ops().getF32Type();
   sums.assign(count, thread.k.constant(f32, 0));
@@ -60,25 +69,34 @@ Index Total::firstUnit(int64_t side) const {
   return place % tiling->warps[side] * tiling->units[side];
 }
 
-void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
-  KernelBuilder &k = thread.k;
-  // A square past the edge repeats the last one, and is never stored.
-  std::array<SmallVector<Index>, 2> units;
+Total::Units Total::units() const {
+  Units own;
   for (int64_t side : {0, 1})
     for (int64_t unit : llvm::seq(tiling->units[side]))
-      units[side].push_back(min(firstUnit(side) + unit, padded[side] / kUnitSide - 1));
-  int64_t steps = left.steps() / tiling->slices;
-  Index firstStep = slice() % tiling->slices * steps;
+      own[side].push_back(min(firstUnit(side) + unit, padded[side] / kUnitSide - 1));
+  return own;
+}
+
+std::pair<Index, int64_t> Total::stepsIn(const SharedRows &rows) const {
+  int64_t steps = rows.steps() / tiling->slices;
+  return {slice() % tiling->slices * steps, steps};
+}
+
+Values Total::multiplyTile(const SharedRows &left, const SharedRows &right,
+                           ArrayRef<Value> initial) const {
+  KernelBuilder &k = thread.k;
+  Units own = units();
+  auto [firstStep, steps] = stepsIn(left);
 
   // Were this loop unrolled, ptxas would put its products off, and spill their factors meanwhile.
-  sums = k.fold(0, thread.zero + steps, 1, sums, [&](Index turn, ArrayRef<Value> before) {
+  return k.fold(0, thread.zero + steps, 1, initial, [&](Index turn, ArrayRef<Value> before) {
     Index step = firstStep + turn;
     auto lefts = llvm::map_to_vector<2>(
-        units[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
+        own[0], [&](Index unit) { return left.loadTransposed(step, unit, /*isLeft=*/true); });
     auto rights = llvm::map_to_vector<2>(
-        units[1], [&](Index unit) { return right.loadTransposed(step, unit, /*isLeft=*/false); });
+        own[1], [&](Index unit) { return right.loadTransposed(step, unit, /*isLeft=*/false); });
     Values after(before);
-    size_t at = 0, half = after.size() / 2;
+    size_t at = 0;
     Values zeros(4, k.constant(k.ops().getF32Type(), 0));
     for (const auto &a : lefts) {
       for (const auto &b : rights) {
@@ -96,16 +114,100 @@ void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
               continue;
             }
             // Tensor cores round their sums towards 0, which over many rows would add up.
-            for (auto [offset, term] : llvm::enumerate(multiply(0, 0, zeros)))
+            Values mixed = multiply(1, 0, multiply(0, 1, zeros));
+            for (auto [offset, term] : llvm::enumerate(multiply(0, 0, mixed)))
               after[at + offset] = k.add(before[at + offset], term);
-            llvm::copy(multiply(1, 0, multiply(0, 1, before.slice(half + at, 4))),
-                       &after[half + at]);
           }
         }
       }
     }
     return after;
   });
+}
+
+Values Total::multiplyInFloat32(const SharedRows &left, const SharedRows &right) const {
+  KernelBuilder &k = thread.k;
+  Units own = units();
+  auto [firstStep, steps] = stepsIn(left);
+  Values zeros(sums.size(), k.constant(k.ops().getF32Type(), 0));
+  return k.foldCompactly(
+      0, thread.zero + steps * kOctetRows, zeros, [&](Index turn, ArrayRef<Value> before) {
+        Index row = firstStep * kOctetRows + turn;
+        // A position's piece holds its column of each set.
+        auto load = [&](const SharedRows &rows, Index unit, Index position) {
+          return k.elementsOf(
+              thread.asBits(rows.loadPiece(row, unit * (kUnitSide / kSetsInUnit) + position)));
+        };
+        Values after;
+        for (Index down : own[0]) {
+          Values lefts = load(left, down, thread.quad);
+          for (Index across : own[1]) {
+            Index first = thread.laneInQuad * 2;
+            std::array rights = {load(right, across, first), load(right, across, first + 1)};
+            for (int64_t at : llvm::seq(kUnitSide)) {
+              auto [setDown, setAcross, position] = PlaceInSquare(at);
+              after.push_back(
+                  k.multiplyAdd(lefts[setDown], rights[position][setAcross], before[after.size()]));
+            }
+          }
+        }
+        return after;
+      });
+}
+
+static Value sumOf(KernelBuilder &k, ArrayRef<Value> terms) {
+  return k.combineElements(Reducer::Sum, k.vectorFrom(terms));
+}
+
+Value Total::sumWithoutPadding(ArrayRef<Value> terms) const {
+  KernelBuilder &k = thread.k;
+  auto ifReal = [&](Value term, int64_t side, Index unit, int64_t set, Index position) {
+    if (shape[side] == padded[side])
+      return term;
+    Index first = unit * kUnitSide + thread.zero;
+    Flag isReal = first + SharedRows::columnOf(thread.tile, set, position) < shape[side];
+    return isReal.select(term, k.constant(term.getType(), 0));
+  };
+  Units own = units();
+  Values rowSums;
+  for (Index down : own[0]) {
+    std::array<Values, kSetsInUnit> rows;
+    for (Index across : own[1]) {
+      for (int64_t at : llvm::seq(kUnitSide)) {
+        auto [setDown, setAcross, position] = PlaceInSquare(at);
+        rows[setDown].push_back(
+            ifReal(terms.consume_front(), 1, across, setAcross, thread.laneInQuad * 2 + position));
+      }
+    }
+    for (int64_t set : llvm::seq(kSetsInUnit))
+      rowSums.push_back(ifReal(sumOf(k, rows[set]), 0, down, set, thread.quad));
+  }
+  return sumOf(k, rowSums);
+}
+
+Flag Total::hasOverflowed(ArrayRef<Value> terms) const {
+  KernelBuilder &k = thread.k;
+  auto isLost = [&](Value sum) { return !Flag(k.ops(), isFinite(k, sum)); };
+  Value sum = sumOf(k, terms);
+  // A slot's padding may hold anything, but leaving it out costs more than the sum does.
+  if (shape != padded)
+    sum = k.choose(isLost(sum), [&] { return Values{sumWithoutPadding(terms)}; }, sum)[0];
+  return isLost(sum);
+}
+
+void Total::addOuterProducts(const SharedRows &left, const SharedRows &right) {
+  if (!thread.tile.isSplit) {
+    sums = multiplyTile(left, right, sums);
+    return;
+  }
+  KernelBuilder &k = thread.k;
+  Type f32 = k.ops().getF32Type();
+  Values terms = multiplyTile(left, right, Values(sums.size(), k.constant(f32, 0)));
+  Flag isLost = hasOverflowed(terms);
+  terms = k.choose(isLost, [&] { return multiplyInFloat32(left, right); }, terms);
+  Value one = k.constant(f32, 1), scale = isLost.select(one, k.constant(f32, kUnscaling));
+  for (auto [sum, term] : llvm::zip_equal(sums, terms))
+    sum = k.multiplyAdd(term, scale, sum);
 }
 
 void Total::storePartialSums(const Share &share) const {
@@ -121,10 +223,7 @@ void Total::storePartialSums(const Share &share) const {
       buffer.store(sum, {{part, 0, thread.columnIn(static_cast<int64_t>(group)) + within}});
     return;
   }
-  Values whole(ArrayRef(sums).take_front(tiling->registers()));
-  for (auto [sum, mixed] : llvm::zip(whole, ArrayRef(sums).drop_front(whole.size())))
-    sum = joinSplitSums(k, sum, mixed);
-  ArrayRef<Value> rest = whole;
+  ArrayRef<Value> rest = sums;
   for (int64_t down : llvm::seq(tiling->units[0])) {
     for (int64_t across : llvm::seq(tiling->units[1])) {
       Index top = (firstUnit(0) + down) * kUnitSide, left = (firstUnit(1) + across) * kUnitSide;
@@ -133,13 +232,11 @@ void Total::storePartialSums(const Share &share) const {
       Flag isNeeded = own < partsInShare, isInside = isNeeded & (top < padded[0]);
       k.when(isInside & (left < padded[1]), [&] {
         Buffer square = buffer.from({{part, row, column}});
-        // The sums come in the order of `addOuterProducts`, and then of the instruction's results.
         std::map<std::pair<int64_t, int64_t>, Value> placed;
         for (int64_t at : llvm::seq(kUnitSide)) {
-          int64_t setDown = at / (4 * kSetsInUnit) * 2 + at / 2 % 2,
-                  setAcross = at / 4 % kSetsInUnit;
+          auto [setDown, setAcross, position] = PlaceInSquare(at);
           placed[{*SharedRows::columnOf(tile, setDown, 0).constant(),
-                  *SharedRows::columnOf(tile, setAcross, at % 2).constant()}] = rest[at];
+                  *SharedRows::columnOf(tile, setAcross, position).constant()}] = rest[at];
         }
         int64_t adjacent = tile.isTf32() ? 4 : 2;
         Values run;

@@ -16,8 +16,7 @@ class Total {
 public:
   Total(const TileThread &thread, Value sum, Layout result, const Shares &shares);
 
-  /// This thread's running sums, which the kernel's loop carries. Split products have two halves:
-  /// the sums of the high parts, and then the mixed ones.
+  /// This thread's running sums, which the kernel's loop carries.
   Values sums;
 
   /// Adds the sum of this thread's pieces of a group.
@@ -34,6 +33,20 @@ private:
   Index slice() const;
   /// The first of this warp's squares along one side of an outer product.
   Index firstUnit(int64_t side) const;
+  /// This warp's squares along each side. One past the edge repeats the last, and is never stored.
+  using Units = std::array<SmallVector<Index>, 2>;
+  Units units() const;
+  /// This warp's first step along a tile's rows, and how many it takes.
+  std::pair<Index, int64_t> stepsIn(const SharedRows &rows) const;
+  /// `initial`, plus this warp's share of a tile's products. Those of split factors keep their
+  /// scale.
+  Values multiplyTile(const SharedRows &left, const SharedRows &right,
+                      ArrayRef<Value> initial) const;
+  /// The same from zeros, and with no scale. It is slow, but right for all numbers.
+  Values multiplyInFloat32(const SharedRows &left, const SharedRows &right) const;
+  /// Whether one of this thread's sums for a tile, other than those of padding, is not finite.
+  Flag hasOverflowed(ArrayRef<Value> terms) const;
+  Value sumWithoutPadding(ArrayRef<Value> terms) const;
   /// The runs of adjacent elements that one matrix's result is joined in.
   int64_t runsOfMatrix() const;
   void joinRun(KernelBuilder &k, Index number, int64_t lanes) const;

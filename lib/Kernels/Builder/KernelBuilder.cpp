@@ -320,6 +320,18 @@ Values KernelBuilder::fold(Index begin, Index end, Index step, ArrayRef<Value> i
   return loop.getResults();
 }
 
+Values KernelBuilder::foldCompactly(Index begin, Index end, ArrayRef<Value> initial,
+                                    function_ref<Values(Index, ArrayRef<Value>)> body) {
+  Values results = fold(begin, end, 1, initial, body);
+  MLIRContext *context = builder.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(context, /*disable=*/builder.getBoolAttr(true), {}, {}, {},
+                                         {}, {}, {});
+  results[0].getDefiningOp()->setAttr(
+      "loop_annotation", LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, never, {}, {}, {}, {},
+                                                       {}, {}, {}, {}, {}, {}, {}));
+  return results;
+}
+
 void KernelBuilder::launch(Index blocks, const Twine &summary) {
   LLVM::ReturnOp::create(builder, ValueRange());
   ModuleOp kernels = program.kernelModule(gpu);

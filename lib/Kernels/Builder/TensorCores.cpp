@@ -15,26 +15,25 @@ Value roundForTf32(KernelBuilder &k, Value value) {
   return k.multiplyAdd(value, k.constant(value.getType(), kHalfPlace), value);
 }
 
-/// The low part is scaled up, so that it keeps its bits where the number is tiny.
-constexpr double kLowScale = 0x1p10;
-
-std::array<Value, 2> splitForTf32(KernelBuilder &k, Value value) {
-  constexpr int64_t kTf32Bits = -(1 << 13);
-  Value half = k.constant(k.ops().getF32Type(), kHalfPlace);
-  // Rounded towards 0, the largest number stays finite.
-  real::Real whole{&k, value},
-      bits = real::Real{
-          &k, k.forEachElement(value, [&](Value each) {
-            return k.callIntrinsic("llvm.nvvm.fma.rz.f", each.getType(), {each, half, each});
-          })}.bits();
-  real::Real high = whole.withBits(bits.apply<arith::AndIOp>(bits.constant(kTf32Bits)));
-  return {high.value, ((whole - high) * kLowScale).value};
+SplitParts splitForTf32(KernelBuilder &k, Value value) {
+  // A number is rounded to TF32's 11 bits when it is added to 2^13 times itself.
+  constexpr double kShifted = kSplitScale * 0x1p13;
+  real::Real whole{&k, value}, high = whole.times(-kShifted, whole * (kShifted + kSplitScale));
+  return {high.value, whole.times(kSplitScale, -high).value};
 }
 
-Value joinSplitSums(KernelBuilder &k, Value high, Value mixed) {
-  // An infinity has NaN for its low part, and the product of the high parts is then right as it is.
-  real::Real large{&k, high}, small{&k, mixed}, both = small.times(1 / kLowScale, large);
-  return large.but(small.abs().is(arith::CmpFPredicate::OLT, real::kInfinity), both).value;
+SplitParts splitReversibly(KernelBuilder &k, Value value) {
+  auto [high, low] = splitForTf32(k, value);
+  return {high, real::Real{&k, value}.but(isFinite(k, high), {&k, low}).value};
+}
+
+Value unsplit(KernelBuilder &k, SplitParts parts) {
+  real::Real high{&k, parts[0]}, low{&k, parts[1]}, whole = (high + low) * (1 / kSplitScale);
+  return low.but(isFinite(k, high.value), whole).value;
+}
+
+Value isFinite(KernelBuilder &k, Value value) {
+  return real::Real{&k, value}.abs().is(arith::CmpFPredicate::OLT, real::kInfinity);
 }
 
 Values callForFourResults(KernelBuilder &k, StringRef intrinsic, Type each, ValueRange operands) {
