@@ -2,6 +2,7 @@
 
 #include "base/Library.h"
 #include "base/Tensor.h"
+#include "gnnc/run.h"
 
 #include <algorithm>
 #include <cerrno>
