@@ -215,7 +215,7 @@ def _call_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, op: _Call) 
     if op.saves_for:
         results += (outputs if forward == op else bind(_call_p, op, operands))[count:]
 
-    kept = {*compilation.kept, *compilation.graphs}
+    kept = {*compilation.kept, *compilation.non_arrays}
     values = [value if at in kept else None for at, value in enumerate([*arguments, *outputs])]
     residuals, structure = jax.tree.flatten((values[: len(arguments)], values[len(arguments) :]))
     varying = tuple(index for index, varies in enumerate(compilation.is_varying) if varies)
