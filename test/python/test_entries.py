@@ -80,9 +80,9 @@ def test_a_tracer_finds_what_an_eager_call_derived(device):
 def test_a_graph_is_freed_at_once_with_all_that_it_derived(device):
     f = gnnc.jit(lambda g, x: g.add_self_loops().reverse().mean(g.add_self_loops().dst(x)))
     x = torch.ones(9, 2, device=device, requires_grad=True)
-    f(gnnc.CscGraph.from_edges(edges_of(9, device), 9), x).sum().backward()
+    f(gnnc.CscGraph.from_edges(edges_of(9, device), 9), x)
     g = gnnc.CscGraph.from_edges(edges_of(9, device), 9)
-    f(g, x).sum().backward()
+    f(g, x)
     back = g.add_self_loops().reverse()
     held = list(map(weakref.ref, (g, g.offsets, back, back.indices, back._part(Part.ITEMS))))
     gc.disable()

@@ -1,6 +1,5 @@
 """Checks arrays of indices and lists of edges, and keeps the graphs that stand for them."""
 
-import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -66,15 +65,19 @@ def _owner_of(source: Any) -> Any:
     return source._base if is_torch(source) and source._base is not None else source
 
 
-def _versions(sources: Sequence[Any]) -> Hashable | None:
+def _backend_for(array: Array, likely: Backend) -> Backend:
+    """A call's arrays are mostly of its own library, which is quicker to ask."""
+    return likely if likely.owns(array) else backend_of(array)
+
+
+def _versions(backend: Backend, arrays: Sequence[Array]) -> Hashable | None:
     """None if an edit might go unseen. Parameters are often edited through `.data`."""
     versions = []
-    for source in sources:
-        if not isinstance(source, Topology):
-            version = backend_of(source).version_of(source)
-            if version is None or source.is_floating_point():
-                return None
-            versions.append(version)
+    for array in arrays:
+        version = _backend_for(array, backend).version_of(array)
+        if version is None or array.is_floating_point():
+            return None
+        versions.append(version)
     return tuple(versions)
 
 
@@ -85,9 +88,7 @@ def lookup(
     `sources`."""
     if backend.is_jax:
         return jax_lookup.get()(sources, recipe, ids, rows)
-    return _kept_graph(
-        backend, sources, (recipe, rows), ids, lambda array: graph_of(array, rows), _is_lookup_of
-    )
+    return _kept_graph(backend, sources, recipe, ids, rows, graph_of, _is_lookup_of)
 
 
 def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
@@ -96,23 +97,22 @@ def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
     if backend.is_jax:
         return CscGraph.from_edges(edges, counts)._unpadded()
     # Unlike their check, the sorting of the edges is not waited for, so it serves one stream.
-    recipe, make = (
-        (counts, backend.stream()),
-        functools.partial(CscGraph.from_edges, num_nodes=counts),
-    )
-    return _kept_graph(backend, [edges], recipe, lambda: edges, make, _has_edges)
+    recipe, make = backend.stream(), CscGraph.from_edges
+    return _kept_graph(backend, [edges], recipe, lambda: edges, counts, make, _has_edges)
 
 
-def _are_equal(a: Array, b: Array) -> bool:
-    return np.array_equal(backend_of(a).to_numpy(a), backend_of(b).to_numpy(b))
+def _are_equal(backend: Backend, a: Array, b: Array) -> bool:
+    to_numpy = _backend_for(a, backend).to_numpy
+    return np.array_equal(to_numpy(a), to_numpy(b))
 
 
-def _is_lookup_of(graph: CscGraph, ids: Array) -> bool:
-    return _are_equal(graph.indices, ids)
+def _is_lookup_of(backend: Backend, graph: CscGraph, ids: Array) -> bool:
+    return _are_equal(backend, graph.indices, ids)
 
 
-def _has_edges(graph: CscGraph, edges: Array) -> bool:
-    return all(map(_are_equal, map(graph._part, (Part.SOURCES, Part.DESTINATIONS)), edges))
+def _has_edges(backend: Backend, graph: CscGraph, edges: Array) -> bool:
+    ends = graph._part(Part.SOURCES), graph._part(Part.DESTINATIONS)
+    return _are_equal(backend, ends[0], edges[0]) and _are_equal(backend, ends[1], edges[1])
 
 
 def _kept_graph(
@@ -120,10 +120,11 @@ def _kept_graph(
     sources: Sequence[Any],
     recipe: Hashable,
     compute: Callable[[], Array],
-    make: Callable[[Array], CscGraph],
-    is_of: Callable[[CscGraph, Array], bool],
+    counts: Any,
+    make: Callable[[Array, Any], CscGraph],
+    is_of: Callable[[Backend, CscGraph, Array], bool],
 ) -> CscGraph:
-    """`make(compute())`, which is kept, with all that it derives.
+    """`make(compute(), counts)`, which is kept, with all that it derives.
 
     Memory on the host is compared to see if the graph is still right. A GPU's would take a
     synchronisation, so there torch's versions tell, and the device verifies what they may have
@@ -131,14 +132,14 @@ def _kept_graph(
     """
     on_host = backend.device == CPU
     if not sources or backend.is_transient():
-        return make(compute())
-    versions = () if on_host else _versions(sources)
-    if versions is None:
-        return make(compute())
-
+        return make(compute(), counts)
     arrays = [source for source in sources if not isinstance(source, Topology)]
-    views = [backend_of(array).view(array) for array in arrays]
-    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, *views)
+    versions = () if on_host else _versions(backend, arrays)
+    if versions is None:
+        return make(compute(), counts)
+
+    views = [_backend_for(array, backend).view(array) for array in arrays]
+    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, counts, *views)
     (known, witness), graph = kept.graphs.get(part, ((None, None), None))
     if (
         graph is not None
@@ -151,6 +152,6 @@ def _kept_graph(
     # Checking the indices waits for these digests too, so any stream may verify them later.
     witness = None if on_host else Witness(backend, arrays)
     array = compute()
-    if graph is not None and on_host and is_of(graph, array):
+    if graph is not None and on_host and is_of(backend, graph, array):
         return graph
-    return kept.keep(part, (versions, witness), make(array))
+    return kept.keep(part, (versions, witness), make(array, counts))
