@@ -158,6 +158,7 @@ def specialize(
                 tracer.numbers,
                 floats.read | floats.unwatched.difference(map(id, tracer.captured)),
                 effects.replaced,
+                bool(effects),
             )
         except Exception as error:
             snapshot.restore()

@@ -43,6 +43,8 @@ _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _LONGEST_CONTAINER = 256
 _MOST_STEPS = 500_000
 _DEEPEST = 4
+CACHES: list[type] = []
+"""The classes whose instances only keep what they have found out."""
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 Way = Literal["root", "fixed", "attribute", "item"]
@@ -390,12 +392,18 @@ def _module_internals(module_type: type) -> frozenset[str]:
     return frozenset(vars(module_type())) - {"training"}
 
 
+_MOST_REMEMBERED = 256
+_names_found: dict[tuple[Any, ...], set[str]] = {}
+
+
 def reach(
     roots: Sequence[tuple[str, Any]], classes: Iterable[type], wanted: Container[int] = ()
 ) -> list[Step]:
     """Each step comes after its parent. `classes` are those of the named tuples that were passed,
     and `wanted` has the ids of values that are worth a longer search."""
-    names = set(_IMPLICIT_NAMES)
+    # The names that such roots led to before spare most of the rounds. More do no harm.
+    kinds = tuple(getattr(root, "__code__", None) or id(type(root)) for _, root in roots)
+    names = set(_names_found.get(kinds, _IMPLICIT_NAMES))
     while True:
         known, walk = len(names), _Walk(names, wanted)
         for number, (name, root) in enumerate(roots):
@@ -404,6 +412,9 @@ def reach(
             walk.add(-1, "fixed", kind, kind, kind.__name__, "passage")
         walk.run()
         if len(names) == known:
+            if len(_names_found) > _MOST_REMEMBERED:
+                _names_found.clear()
+            _names_found[kinds] = names
             return walk.steps
 
 

@@ -15,11 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._trace.arrays.watched import MOST_WRITABLE_BYTES
-from .reach import MODULE_TABLES, Step, is_module, names_used
+from .reach import CACHES, MODULE_TABLES, Step, is_module, names_used
 from .slots import Slot, original_of, slot_of
 
-CACHES: list[type] = []
-"""The classes whose instances only keep what they have found out."""
 ABSENT = object()
 
 _CONTAINERS = (list, dict, set, collections.deque)

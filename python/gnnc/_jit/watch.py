@@ -14,7 +14,7 @@ from .._arrays.exchange import accept_array, is_jax, is_torch
 from .._arrays.library import Array
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
-from .reach import Step, pruned
+from .reach import CACHES, Step, is_module, is_users_function, pruned
 
 # A value must be this object; be what this weak reference leads to; have the type of this value and
 # equal it; have this type, length or keys; fit `describe_array`'s result, or else a predicate; or
@@ -61,6 +61,7 @@ class Usage(NamedTuple):
     """The ids of the NumPy arrays whose contents Python may have seen."""
     replaced: Container[int] = ()
     """The ids of values that the function assigns others in place of."""
+    has_effects: bool = True
 
 
 def _is_same(value: Any) -> Test:
@@ -152,6 +153,12 @@ class Watch:
         self.can_hold = not (self._needs_contents and any(map(_is_cupy, arrays)))
         """False if only a synchronisation could tell whether the trace is stale, or if JAX has
         computed a part of it, and must see that again in order to transform it."""
+        self.is_structural = not (
+            usage.has_effects
+            or self._needs_identity
+            or any(is_users_function(s.value) for s in reached)
+        )
+        """Whether it takes any module that is built alike. A user's code might tell them apart."""
         self.can_hold &= not any(map(_belongs_to_jax, loose))
 
         self.names = [
@@ -204,6 +211,12 @@ class Watch:
             return _has_layout(value)
         if step.role == "namespace":
             return [("length", len(value))]
+        if (
+            step.role == "object"
+            and self.is_structural
+            and (is_module(value) or type(value) in CACHES)
+        ):
+            return [("type", type(value))]
         if step.role == "object":
             return [_is_same(value)]
         if step.role not in ("array", "graph"):

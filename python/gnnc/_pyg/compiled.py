@@ -1,5 +1,6 @@
 """Runs a method of a layer as a compiled function, or says why not."""
 
+import copy
 import functools
 import gc
 import re
@@ -14,6 +15,7 @@ import torch
 from .._base import pytrees
 from .._errors import OutOfBoundsError
 from .._graph.csc import CscGraph
+from .._jit.dispatch import find_call
 from .._jit.function import JitFunction
 from .._jit.reach import reach
 from .._jit.watch import Usage, Watch
@@ -73,8 +75,25 @@ def _is_any_kept(references: list["weakref.ref[Any]"]) -> bool:
 
 class _Function(JitFunction):
     _compiles_floats_in = True
+    # By the class of a layer and the kind of a call. A heterogeneous model has many alike.
+    _last_traces: "weakref.WeakValueDictionary[Hashable, Any]" = weakref.WeakValueDictionary()
 
     def _trace(self, arguments: Any, substitutes: Any, annealing: Any = None) -> Any:
+        layer, *others = arguments.leaves
+        kinds = type(layer.value), *arguments.structures, *(leaf.kind for leaf in others)
+        key = *kinds, arguments.backend.setting()
+        roots = [self._function, *(value for _, value in arguments.objects)]
+        twin = self._last_traces.get(key)
+        if twin and find_call([twin], arguments.leader, arguments.values, roots, substitutes):
+            trace = copy.copy(twin)
+            trace.plans, trace._applied = {}, {}  # each layer learns which of its inputs are edited
+            return trace, trace.watch.read(roots)
+        trace, captured = self._trace_anew(arguments, substitutes, annealing)
+        if trace.watch.is_structural and trace.watch.can_hold:
+            self._last_traces[key] = trace
+        return trace, captured
+
+    def _trace_anew(self, arguments: Any, substitutes: Any, annealing: Any) -> Any:
         try:
             trace, captured = super()._trace(arguments, substitutes, annealing)
         except Exception as error:  # the layer's own code may raise anything

@@ -38,9 +38,11 @@ def _checked(replacements: Sequence[Replacement], reached: Container[int]) -> di
         # After a patch, other modules may still hold the original.
         current = getattr(each.owner, each.name, None)
         for function in {id(f): f for f in (each.original, current) if f is not None}.values():
+            if id(function) not in reached:
+                continue
             if each.digest_of(function) == each.known:
                 known[function] = each.function
-            elif id(function) in reached:
+            else:
                 name = f"{each.owner.__name__.rpartition('.')[2]}.{each.name}"
                 raise Refusal(
                     f"PyG's {name}, or code that it calls, is patched or of a version that gnnc "

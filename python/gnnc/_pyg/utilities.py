@@ -21,7 +21,7 @@ from torch_geometric.utils import sparse
 from torch_geometric.utils._trim_to_layer import TrimToLayer
 
 from .._base.dtypes import FLOATS
-from .._jit.surroundings import CACHES
+from .._jit.reach import CACHES
 from .._ops import formulas
 from .._trace.arrays import creation, reductions
 from .._trace.arrays.value import Traced, TracedSize, as_array, captured

@@ -109,6 +109,8 @@ def _contract(a: _Factor, b: _Factor, needed: _Labels, purpose: str) -> _Factor:
     if not summed or summed != shared or is_stretched or not a_free or not b_free:
         return _multiply_and_sum(a, b, kept, summed)
     if _sums_over_rows(inner, [*a_free, *b_free]):
+        for dim in filter(shaping.may_count_rows, inner):
+            dim.root.is_batch = True  # although the transpose has made it a later axis
         return _outer_sum(a, b, summed)
     # In `x @ x.T` both factors hold the rows, which may yet turn out to be nodes.
     is_gram = a_free[0].root is b_free[0].root and shaping.may_count_rows(a_free[0])
