@@ -9,7 +9,9 @@ ROOT = Path(__file__).parents[2]
 # Each may include those before it. "." stands for the files beside the folders.
 ORDERS = {
     "runtime": "include format base cpu driver task cuda dag graph io exec api",
-    "lib/Dialect/GNN/Transforms": ". Scan Blocks Rewrite Autodiff Fusion Schedule",
+    "lib/Dialect/GNN/Transforms": (
+        ". Scan Blocks Rewrite Autodiff Fusion Schedule Search Stages Partition"
+    ),
     "lib/Kernels": "Builder Rows Products Block Search .",
 }
 

@@ -23,8 +23,10 @@ static Value withoutGradient(Builder &b, Value tensor) {
 /// Shares keep their compute type, so that only the total is rounded.
 static Value poolOverRanks(Builder &b, ReduceOp op) {
   RankedTensorType type = op.getResult().getType();
-  Value total = sumOverRanks(b, buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(),
-                                            op.getInput(), op.getAxis(), computeTypeOf(type)));
+  Value share = buildReduce(b, Reducer::Sum, op.getEnd(), op.getGraph(), op.getInput(),
+                            op.getAxis(), computeTypeOf(type));
+  share.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  Value total = sumOverRanks(b, share);
   if (op.getReducer() == Reducer::Sum)
     return buildConversion(b, total, type);
   Value counts = sumOverRanks(b, buildDegree(b, op.getEnd(), op.getGraph()));
