@@ -170,6 +170,7 @@ def test_what_needs_other_ranks_rows_is_refused(setup):
         (across, lambda g, x: hop(g, x) + whole[: g.num_dst_nodes]),
         (across, lambda g, x: pool.max(pool.src(hop(g, x)))),
         (across, lambda g, x: gnnc.scan(lambda h, row: (h + row, h), 0.0 * x.sum(0), hop(g, x))[1]),
+        ("on this rank and for", lambda g, x: hop(g, x) * (2 if x.shape[0] == NODES else 1)),
         ("as in len", lambda g, x: hop(g, x) / len(x)),
         ("use torch's autograd", gnnc.grad(lambda g, x: hop(g, x).sum(), 1)),
         (

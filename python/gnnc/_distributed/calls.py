@@ -50,6 +50,7 @@ class _Call:
         if trace not in _layouts:
             _layouts[trace] = Layout(trace, arguments)
         self._trace, self._layout, self._backend = trace, _layouts[trace], backend
+        self._layout.check_comparisons(arguments, sizes)
         self._split = self._layout.split
         self._arguments, self._sizes = arguments, sizes
         self._target = function._target_for(backend)

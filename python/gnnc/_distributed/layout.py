@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._jit.preparation import Sizes
 from .._jit.specialization import Specialization
 from .._jit.splitting import Piece, Split
 from .._runtime.summary import summarize
 from .._trace.record.dims import Dim
 from .._trace.record.program import quote
+from .._trace.record.requests import Comparison
 from .part import Part
 
 
@@ -40,6 +42,15 @@ class Layout:
                 "a count of a partition's nodes or edges is used as a Python int, as in len(x), "
                 "and would be this rank's; use x.shape[0] or g.num_dst_nodes without converting it"
             )
+        self._names = {program.size_of(dim) for dim in divided}
+        self._axes = {
+            program.size_of(d): (at, axis) for at in parts for axis, d in enumerate(nodes[at].dims)
+        }
+        self._comparisons = [
+            each
+            for each in trace.demands.conditions
+            if isinstance(each.holds, Comparison) and self._names & {each.first, each.second}
+        ]
         recipes = enumerate(trace.implied, len(nodes) - len(trace.implied))
         counts = [at for at, each in recipes if isinstance(each, Dim) and each.root in divided]
 
@@ -61,3 +72,21 @@ class Layout:
         pieces = [step for step in self.split.steps if isinstance(step, Piece)]
         self.counts = [at for at in counts if any(at in each.summary.read for each in pieces)]
         """The arguments that are a number of nodes or edges, and are read."""
+
+    def check_comparisons(self, arguments: Sequence[Any], sizes: Sizes) -> None:
+        """The function compared this rank's counts, and must have gone the whole graph's way."""
+
+        def whole(size: str | int) -> Any:
+            if size not in self._axes:
+                return None if size in self._names else sizes.get(size, size)
+            at, axis = self._axes[size]
+            return arguments[at].edges.total if axis == 2 else arguments[at].nodes.total
+
+        for _, first, second, holds in self._comparisons:
+            counts = whole(first), whole(second)
+            if None in counts or not holds(*counts):
+                raise ValueError(
+                    "a comparison of a count of a partition's nodes or edges may come out "
+                    "differently on this rank and for the whole graph; compare its num_nodes or "
+                    "num_edges outside the jit function"
+                )
