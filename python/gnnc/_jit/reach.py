@@ -115,9 +115,9 @@ def is_users_function(value: object) -> bool:
     """Neither a library's nor an installed package's."""
     if not isinstance(value, types.FunctionType):
         return False
-    return not (
-        _is_library(value.__globals__.get("__name__")) or _is_installed(value.__code__.co_filename)
-    )
+    module = str(value.__globals__.get("__name__"))
+    is_pygs = module.startswith("torch_geometric.")  # some of which it generates in other folders
+    return not (is_pygs or _is_library(module) or _is_installed(value.__code__.co_filename))
 
 
 def names_used(steps: Sequence[Step]) -> set[str]:
@@ -401,8 +401,13 @@ def reach(
 ) -> list[Step]:
     """Each step comes after its parent. `classes` are those of the named tuples that were passed,
     and `wanted` has the ids of values that are worth a longer search."""
-    # The names that such roots led to before spare most of the rounds. More do no harm.
-    kinds = tuple(getattr(root, "__code__", None) or id(type(root)) for _, root in roots)
+    # The names that the same method of such modules led to spare most of the rounds.
+    code, others = getattr(roots[0][1], "__code__", None), [root for _, root in roots[1:]]
+    kinds = (
+        (code, *map(id, map(type, others)))
+        if code and others and all(map(is_module, others))
+        else ()
+    )
     names = set(_names_found.get(kinds, _IMPLICIT_NAMES))
     while True:
         known, walk = len(names), _Walk(names, wanted)
@@ -414,7 +419,8 @@ def reach(
         if len(names) == known:
             if len(_names_found) > _MOST_REMEMBERED:
                 _names_found.clear()
-            _names_found[kinds] = names
+            if kinds:
+                _names_found[kinds] = names
             return walk.steps
 
 

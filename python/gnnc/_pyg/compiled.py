@@ -48,6 +48,8 @@ class _LastTrace(threading.local):
 
 
 _last = _LastTrace()
+# By the class of a layer and the kind of a call. A heterogeneous model has many that are alike.
+_last_traces: "weakref.WeakValueDictionary[Hashable, Any]" = weakref.WeakValueDictionary()
 
 
 def forget(layer: Any) -> None:
@@ -75,22 +77,20 @@ def _is_any_kept(references: list["weakref.ref[Any]"]) -> bool:
 
 class _Function(JitFunction):
     _compiles_floats_in = True
-    # By the class of a layer and the kind of a call. A heterogeneous model has many alike.
-    _last_traces: "weakref.WeakValueDictionary[Hashable, Any]" = weakref.WeakValueDictionary()
 
     def _trace(self, arguments: Any, substitutes: Any, annealing: Any = None) -> Any:
         layer, *others = arguments.leaves
         kinds = type(layer.value), *arguments.structures, *(leaf.kind for leaf in others)
         key = *kinds, arguments.backend.setting()
         roots = [self._function, *(value for _, value in arguments.objects)]
-        twin = self._last_traces.get(key)
+        twin = _last_traces.get(key)
         if twin and find_call([twin], arguments.leader, arguments.values, roots, substitutes):
             trace = copy.copy(twin)
             trace.plans, trace._applied = {}, {}  # each layer learns which of its inputs are edited
             return trace, trace.watch.read(roots)
         trace, captured = self._trace_anew(arguments, substitutes, annealing)
         if trace.watch.is_structural and trace.watch.can_hold:
-            self._last_traces[key] = trace
+            _last_traces[key] = trace
         return trace, captured
 
     def _trace_anew(self, arguments: Any, substitutes: Any, annealing: Any) -> Any:
