@@ -162,9 +162,8 @@ def test_a_metric_that_cannot_be_a_body_is_refused_at_its_line():
         mixed = x @ np.eye(4, dtype="float32")
         return (q * mixed).sum()
 
-    index, queries = problem(4, metric=metric)
     with pytest.raises(ValueError, match="a metric computes a matrix for one row") as caught:
-        search_on("reference", index, queries, 3)
+        problem(4, metric=metric)
     assert "mixed = x @ np.eye" in caught.value.__notes__[0]
 
 
