@@ -83,8 +83,6 @@ class Compilation:
     @functools.cached_property
     def non_arrays(self) -> list[int]:
         """The arguments that are graphs or numbers."""
-        if self.program.has_numbers_in_memory:
-            return self.graphs
         nodes = enumerate(node for node, _ in self.program.arguments)
         return self.graphs + [at for at, node in nodes if node.is_by_value]
 
