@@ -9,9 +9,8 @@ from .._base.dtypes import DType, computed_in, requested
 from .._jit.function import jit
 from .._trace.arrays import elementwise
 from .._trace.arrays.scalar import Scalar
-from .._trace.arrays.value import Traced, as_array, as_operand
+from .._trace.arrays.value import Traced, as_operand
 from .._trace.record.program import MLIR_TYPES, quote
-from .._trace.record.tracer import Tracer
 
 _MOST_CHARACTERS = 1 << 20
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -19,8 +18,8 @@ _DEFINITION = re.compile(r"__device__\b[^;{}()=]{0,200}?(\w+)\s*\(")
 
 
 def _quoted(text: str) -> str:
-    """Braces and % mean something to the code that puts a program's text together."""
-    return re.sub("[{}%]", lambda found: f"\\{ord(found[0]):02X}", quote(text))
+    """Braces mean something to the code that puts a program's text together."""
+    return re.sub("[{}]", lambda found: f"\\{ord(found[0]):02X}", quote(text))
 
 
 def _checked_name(name: Any, what: str) -> str:
@@ -47,13 +46,6 @@ class CudaFunction:
     def _text(self, operands: str) -> str:
         partials = f" partials [{', '.join(map(quote, self.partials))}]" if self.partials else ""
         return f'gnn.extern "{self.name}"({operands}) from {_quoted(self.source)}{partials}'
-
-    def _test_pair(self, query: Traced, row: Traced, *arrays: Any) -> Traced:
-        """As a search's filter, which gets pointers to the arrays."""
-        nodes = [as_array(each).node for each in (query, row, *arrays)]
-        for dim in (dim for node in nodes for dim in node.dims):
-            dim.root.is_batch = True
-        return Traced(Tracer.current().operation(self._text("{all}"), nodes, (), "bool"))
 
 
 @jit

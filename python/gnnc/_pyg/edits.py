@@ -9,7 +9,7 @@ and from then on only those, and the few whose copy takes no more memory.
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from .._jit.compilation import Compilation
 from .._jit.preparation import Sizes
 from .._runtime.backend import Backend
 from .._runtime.programs import Part
+from .._runtime.summary import summarize
 from .._torch import autograd
 from .._trace.record.operations import Node
 
@@ -39,6 +40,15 @@ class Uses:
     """torch too saves the first of a pair, if the second needs a gradient."""
     statistics: set[Node] = field(default_factory=set)
     """A batch norm's. torch's own kernel updates these without a new version."""
+
+
+def saved_by_torch(uses: Uses, compilation: Compilation) -> set[Node]:
+    products = [(node, other) for node, other in uses.products if other.scope is None]
+    if not products:
+        return set()
+    others = replace(compilation.program, results=[other for _, other in products])
+    is_varying = summarize(others.text(set(compilation.differentiable)))[0].is_varying
+    return {node for (node, _), varies in zip(products, is_varying, strict=True) if varies}
 
 
 def _witness(tensor: Tensor) -> Tensor:
@@ -62,19 +72,18 @@ def _has_rows_of_nodes(node: Node) -> bool:
 class Editable:
     """Runs a compilation that has a gradient. Numbers are positions among its arguments."""
 
-    def __init__(self, compilation: Compilation, uses: Uses) -> None:
+    def __init__(self, compilation: Compilation, saved: set[Node], statistics: set[Node]) -> None:
+        """`saved` is what torch would save too, and `statistics` is as in `Uses`."""
         self._compilation = compilation
         nodes = [node for node, _ in compilation.program.arguments]
-        varying = compilation.program.varying_with(compilation.differentiable)
-        saved_by_torch = {node for node, other in uses.products if other in varying}
         inputs = compilation.backward().inputs
         self._read = {port.argument for port in inputs if port.part == Part.DATA}
         kept = [at for at in compilation.kept if at < len(nodes)]
-        self._editable = [at for at in kept if nodes[at] not in saved_by_torch]
+        self._editable = [at for at in kept if nodes[at] not in saved]
         self._features = [
             at for at in self._editable if at in self._read and _has_rows_of_nodes(nodes[at])
         ]
-        self._edited = frozenset(at for at in kept if nodes[at] in uses.statistics)
+        self._edited = frozenset(at for at in kept if nodes[at] in statistics)
         results = range(len(compilation.program.results))
         self._saved_results = [at for at in results if len(nodes) + at in compilation.kept]
         self._has_trained = self._has_higher_orders = False

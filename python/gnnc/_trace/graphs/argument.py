@@ -63,9 +63,9 @@ class GraphArgument(MessagePassing):
             dim.root.is_batch = True
         return x, axis
 
-    def _emit(self, op: str, x: Traced, axis: int, count: int) -> Traced:
+    def _emit(self, op: str, x: Traced, axis: int, count: int, attributes: str = "") -> Traced:
         dims = [*x.dims[:axis], self.node.dims[count], *x.dims[axis + 1 :]]
-        template = f"{op} {{all}} axis {axis} : {{types}} -> {{r}}"
+        template = f"{op} {{all}} axis {axis}{attributes} : {{types}} -> {{r}}"
         return Traced(
             self._active().operation(template, [self.node, x.node], dims, x.node.dtype), x.weak
         )
@@ -84,7 +84,10 @@ class GraphArgument(MessagePassing):
         count = SRC if end == "src" else DST
         is_mean = reducer == "mean"
         terms = elementwise.as_float(edges) if is_mean else reductions.reducible(reducer, edges)
-        result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count)
+        tracer = self._active()
+        tracer.cudnn_requests += tracer.asks_for_cudnn
+        attributes = ' {{gnn.backend = "cudnn"}}' * tracer.asks_for_cudnn
+        result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count, attributes)
         if is_mean or reducer == "sum":
             return result
         return elementwise.convert(result, edges.node.dtype, edges.weak)

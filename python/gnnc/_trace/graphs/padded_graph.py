@@ -30,13 +30,13 @@ class PaddedGraph(TracedGraph):
             return mask
         return is_real if mask is None else mask & is_real
 
-    def _emit(self, op: str, x: Traced, axis: int, count: int) -> Traced:
+    def _emit(self, op: str, x: Traced, axis: int, count: int, attributes: str = "") -> Traced:
         """cuDNN takes no mask, so it gets a graph whose padding makes the results NaN."""
         if not self._active().asks_for_cudnn:
-            return super()._emit(op, x, axis, count)
+            return super()._emit(op, x, axis, count, attributes)
         plain = self._child("unpadded()", Derived("_unpadded"), {0: 0, 1: 1, 2: 2})
         plain.node.is_mapped = self.node.is_mapped
-        return plain._emit(op, x, axis, count)
+        return plain._emit(op, x, axis, count, attributes)
 
     def _aggregate(self, reducer: str, messages: Any, axis: int, where: Any) -> Traced:
         return super()._aggregate(reducer, messages, axis, self._only_real(where, messages, axis))

@@ -49,10 +49,6 @@ class Operation(NamedTuple):
     sizes: Sequence[Dim] = ()
     blocks: tuple[int, ...] = ()  # the checkpointed blocks around it, from the outermost in
 
-    @property
-    def kind(self) -> str:
-        return self.template.partition(" ")[0]
-
 
 class Loop(NamedTuple):
     """The rest of a `gnn.scan`. Its operations know the operands as `parameters`."""

@@ -3,12 +3,12 @@
 import functools
 import itertools
 import textwrap
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..._base.dtypes import FLOATS, DType
+from ..._base.dtypes import DType
 from .dims import Dim
-from .operations import Loop, Node, Operation, sources_of
+from .operations import Loop, Node, Operation
 
 MLIR_TYPES: dict[DType, str] = {
     "float16": "f16",
@@ -33,32 +33,6 @@ def quote(text: str) -> str:
         + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw)
         + '"'
     )
-
-
-def _varying_with(nodes: Iterable[Node], operations: Sequence[Operation]) -> set[Node]:
-    found = set(nodes)
-    for op in operations:
-        if op.kind != "gnn.stop_gradient" and not found.isdisjoint(op.operands):
-            results = _varying_results(op, op.loop, found) if op.loop else op.results
-            found.update(result for result in results if result.dtype in FLOATS)
-    return found
-
-
-def _varying_results(op: Operation, loop: Loop, varying: set[Node]) -> list[Node]:
-    inputs = {
-        p for p, operand in zip(loop.parameters, op.operands, strict=True) if operand in varying
-    }
-    while True:
-        inside = _varying_with(inputs, loop.operations)
-        carried = {
-            c for c, after in zip(loop.carries, loop.yielded, strict=False) if after in inside
-        }
-        if carried <= inputs:
-            break
-        inputs |= carried
-    # After no steps, a carry is its initial value.
-    sources = [*loop.carries, *loop.yielded[len(loop.carries) :]]
-    return [result for result, source in zip(op.results, sources, strict=True) if source in inside]
 
 
 def gradient_template(outputs: int, variables: int) -> str:
@@ -89,13 +63,6 @@ class Program:
     def size_of(self, dim: Dim) -> str | int:
         """A dynamic axis's name, or a static one's size."""
         return self.size_names.get(dim.root) or dim.observe()
-
-    def sources_of(self, nodes: Iterable[Node]) -> set[Node]:
-        return sources_of(nodes, self.operations)
-
-    def varying_with(self, arguments: Iterable[int]) -> set[Node]:
-        """The values through which a gradient can reach these arguments."""
-        return _varying_with((self.arguments[at][0] for at in arguments), self.operations)
 
     def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
         """Takes a cotangent for each of these results as well, and returns the gradients of these

@@ -259,9 +259,6 @@ class Tracer:
     ) -> list[Node]:
         """One operation with several results."""
         refuse_custom_backward()
-        if self.asks_for_cudnn and template.startswith("gnn.reduce") and not operands[0].is_lookup:
-            template = template.replace(" : ", ' {{gnn.backend = "cudnn"}} : ', 1)
-            self.cudnn_requests += 1
         results = self._append(template, operands, types, region, loop, sizes)
         if _is_inside_no_grad():
             stop = "gnn.stop_gradient {0} : {t0} -> {r}"
