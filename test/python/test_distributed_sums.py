@@ -19,7 +19,7 @@ from distributed_support import (
     small_edges,
     small_graphs,
 )
-from gnnc.distributed import Partition, all_sum, explain
+from gnnc.distributed import Partition, all_sum, explain, sum_gradients
 from support import assert_close, values
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -216,3 +216,45 @@ def test_sums_that_do_not_depend_on_each_other_share_a_cut(setup):
         "sum float32[]",
         "centred_stage1",
     ]
+
+
+class NormalisedLayers(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear = torch.nn.Linear(4, 4, dtype=torch.float64)
+        self.before, self.after = (torch.nn.BatchNorm1d(4, dtype=torch.float64) for _ in range(2))
+
+    def forward(self, g, x):
+        return self.after(hop(g, self.linear(self.before(x)).tanh()))
+
+
+@on_each_rank(FOUR)
+def test_batch_norms_train_with_the_statistics_of_all_nodes(setup):
+    _, g = small_graphs()
+    eager, model = NormalisedLayers(), NormalisedLayers()
+    compiled = gnnc.jit(lambda g, x: model(g, x), target="reference")
+    rng = np.random.default_rng(0)
+    for _ in range(2):
+        x = values(rng, NODES, 4, dtype=torch.float64, grad=False)
+        expected, actual = eager(EagerGraph(), x), compiled(g, x[g.nodes])
+        (expected.sin().sum() + actual.sin().sum()).backward()
+        assert_close(actual.detach(), expected.detach()[g.nodes], 1e-10)
+    sum_gradients(model.parameters())
+    for own, wanted in zip(model.parameters(), eager.parameters(), strict=True):
+        assert_close(own.grad, wanted.grad, 1e-10)
+    for own, wanted in zip(model.buffers(), eager.buffers(), strict=True):
+        assert_close(own, wanted, 1e-10)
+
+
+@on_each_rank(FOUR)
+def test_index_add_sums_the_rows_of_all_ranks(setup):
+    _, g = small_graphs()
+    x = values(np.random.default_rng(0), NODES, 3, dtype=torch.float64, grad=False)
+    batch = torch.arange(NODES) % 5
+
+    def pooled(g, x, batch):
+        return x.new_ones(6, 3).index_add(0, batch, hop(g, x))
+
+    actual = gnnc.jit(pooled, target="reference")(g, x[g.nodes], batch[g.nodes])
+    assert_close(actual, pooled(EagerGraph(), x, batch), 1e-10)

@@ -6,6 +6,8 @@ from typing import Any
 
 class _State(threading.local):
     tracer: Any = None
+    is_on_partition = False
+    """Whether the call is one rank's, whose arrays may hold only some of the rows."""
 
 
 state = _State()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._base import pytrees
+from .._base.current_trace import state
 from .._jit.compilation import Compilation
 from .._jit.function import JitFunction
 from .._jit.method import JitMethod
@@ -43,7 +44,11 @@ class _Call:
         args, kwargs = pytrees.map_leaves(
             lambda leaf: leaf._part if isinstance(leaf, Partition) else leaf, (args, kwargs)
         )
-        (trace, backend, arguments, sizes), _ = function._prepare(args, kwargs, {})
+        state.is_on_partition = True
+        try:
+            (trace, backend, arguments, sizes), _ = function._prepare(args, kwargs, {})
+        finally:
+            state.is_on_partition = False
         if backend.is_traced:
             raise TypeError("a partition needs real tensors, without a subclass or a dispatch mode")
         backend.refuse_tangents(arguments)
@@ -82,6 +87,11 @@ class _Call:
             self._sizes[f"part{origin}.wide"] = len(nodes.ids) + len(nodes.boundary_ids)
 
         values = dict(enumerate(x.local if isinstance(x, Part) else x for x in arguments))
+        # A gradient reads what the arguments held before the function's edits.
+        edited = getattr(trace.effects, "edited_nodes", ()) if torch.is_grad_enabled() else ()
+        for at, (node, _) in enumerate(trace.program.arguments):
+            if node in edited and isinstance(values[at], torch.Tensor):
+                values[at] = values[at].clone()
         for value, at, of_edges in self._split.ids:
             ids = arguments[at].edges.ids if of_edges else arguments[at].nodes.ids
             values[value] = ids.to(getattr(torch, self._split.nodes[value].dtype))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..._base.current_trace import state
 from ..._base.dtypes import FLOATS
 from ..arrays import (
     activations,
@@ -168,7 +169,7 @@ def batch_norm(
     axes = [axis for axis in range(x.ndim) if axis != 1]
     mean, variance = moments(x, axes)
     is_checked = running_mean is not None or session.current().follows_torch
-    if is_checked and x.ndim == 2 and x.shape[0] <= 1:
+    if is_checked and not state.is_on_partition and x.ndim == 2 and x.shape[0] <= 1:
         raise ValueError("a batch norm needs at least two rows to train")
     if running_mean is not None:
         count = reductions.count_of(x, axes, False, None)
