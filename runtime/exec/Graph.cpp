@@ -30,13 +30,6 @@ Graph::Graph(std::shared_ptr<Host> host, Contents own, bool isTransient)
       contents(std::move(own)) {}
 
 GraphRef Graph::fromHost(int device, const gnnc_graph_t &graph) {
-  require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
-          "a graph's index type must be int32 or int64");
-  int64_t largest = graph.index_type == GNNC_INT32 ? INT32_MAX - 1 : int64_t{1} << 40;
-  for (int64_t count : {graph.num_src, graph.num_dst, graph.num_edges})
-    require(count >= 0 && count <= largest, "with this index type a graph can count from 0 to ",
-            largest, ", but this one needs ", count);
-
   std::vector<Array> csc =
       Host::ofRuntime(GNNC_DEVICE_CPU)
           ->derive(graph.offsets ? GNNC_DERIVE_CHECKED_COPY : GNNC_DERIVE_FROM_EDGES, graph);

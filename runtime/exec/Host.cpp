@@ -36,6 +36,7 @@ Array Host::lendWorkspace(gnnc_context_t &context, size_t bytes) {
 }
 
 std::vector<Array> Host::derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph) {
+  checkCounts(graph);
   graph::Counts<int64_t> counts{graph.num_src, graph.num_dst, graph.num_edges};
   int64_t length = graph::usualLength(derivation, counts, device != GNNC_DEVICE_CPU);
   std::vector<Array> outputs;

@@ -31,19 +31,16 @@ void checkLimits(gnnc_derivation_t derivation, const gnnc_graph_t &g, int64_t ch
             "a table of int32 may have at most 2^31 - 1 entries");
 }
 
+void checkCount(gnnc_dtype_t indexType, int64_t count) {
+  int64_t largest = indexType == GNNC_INT32 ? INT32_MAX : kLargestCount;
+  require(count >= 0 && count <= largest, "a graph with ",
+          indexType == GNNC_INT32 ? "int32" : "int64", " indices can count from 0 to ", largest,
+          ", but this one needs ", count);
+}
+
 void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                  std::span<const gnnc_tensor_t> outputs) {
-  require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
-          "a graph's index type must be int32 or int64");
-  int64_t largest = graph.index_type == GNNC_INT32 ? INT32_MAX : kLargestCount;
-  auto checkCount = [&](int64_t count) {
-    require(count >= 0 && count <= largest, "a graph with ",
-            graph.index_type == GNNC_INT32 ? "int32" : "int64", " indices can count from 0 to ",
-            largest, ", but this one needs ", count);
-  };
-  for (int64_t count : {graph.num_src, graph.num_dst, graph.num_edges})
-    checkCount(count);
-
+  checkCounts(graph);
   int64_t chosenLength = outputs.back().shape[0];
   checkLimits(derivation, graph, chosenLength);
   std::vector expected =
@@ -53,7 +50,7 @@ void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   require(outputs.size() == expected.size(), "this derivation has ", expected.size(),
           " outputs, not ", outputs.size());
   for (size_t index = 0; index < outputs.size(); ++index) {
-    checkCount(expected[index].shape[0]);
+    checkCount(graph.index_type, expected[index].shape[0]);
     checkTypeAndShape("an output", outputs[index], expected[index].typeFor(graph.index_type),
                       expected[index].shape);
   }
@@ -79,6 +76,13 @@ size_t runRequest(const graph::Request &request, int device) {
 }
 
 } // namespace
+
+void checkCounts(const gnnc_graph_t &graph) {
+  require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
+          "a graph's index type must be int32 or int64");
+  for (int64_t count : {graph.num_src, graph.num_dst, graph.num_edges})
+    checkCount(graph.index_type, count);
+}
 
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {

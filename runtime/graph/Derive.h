@@ -7,6 +7,9 @@
 
 namespace gnnc::runtime {
 
+/// Throws unless the graph's index type can hold its counts.
+void checkCounts(const gnnc_graph_t &graph);
+
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device);
 
