@@ -86,7 +86,9 @@ class _Call:
             nodes = arguments[origin].nodes
             self._sizes[f"part{origin}.wide"] = len(nodes.ids) + len(nodes.boundary_ids)
 
-        values = dict(enumerate(x.local if isinstance(x, Part) else x for x in arguments))
+        values: dict[int, Any] = dict(
+            enumerate(x.local if isinstance(x, Part) else x for x in arguments)
+        )
         # A gradient reads what the arguments held before the function's edits.
         edited = getattr(trace.effects, "edited_nodes", ()) if torch.is_grad_enabled() else ()
         for at, (node, _) in enumerate(trace.program.arguments):

@@ -112,8 +112,8 @@ class Effects:
         return bool(self._edits or self._attributes)
 
     def add(self, assignments: Sequence[Assignment], changes: Sequence[Saved]) -> None:
-        for each in changes:
-            self._add_unrepeated(each.change, each.contents(), True)
+        for saved in changes:
+            self._add_unrepeated(saved.change, saved.contents(), True)
         for each in assignments:
             leaves: list[tuple[str, Any]] = []
             structure = pytrees.flatten(each.new, each.name, leaves)

@@ -16,6 +16,7 @@ from .._base import pytrees
 from .._errors import OutOfBoundsError
 from .._graph.csc import CscGraph
 from .._jit.dispatch import find_call
+from .._jit.effects import Effects
 from .._jit.function import JitFunction
 from .._jit.reach import reach
 from .._jit.watch import Usage, Watch
@@ -81,7 +82,7 @@ class _Function(JitFunction):
     def _trace(self, arguments: Any, substitutes: Any, annealing: Any = None) -> Any:
         layer, *others = arguments.leaves
         kinds = type(layer.value), *arguments.structures, *(leaf.kind for leaf in others)
-        key = *kinds, arguments.backend.setting()
+        key: Any = *kinds, arguments.backend.setting()
         roots = [self._function, *(value for _, value in arguments.objects)]
         twin = _last_traces.get(key)
         if twin and find_call([twin], arguments.leader, arguments.values, roots, substitutes):
@@ -103,7 +104,7 @@ class _Function(JitFunction):
         if _is_any_kept(ended.stand_ins):
             raise Refusal("it keeps a tensor somewhere other than in an attribute")
         trace.drop_idle_gradients()
-        edited = trace.effects.edited_nodes if trace.effects else set()
+        edited = trace.effects.edited_nodes if isinstance(trace.effects, Effects) else set()
         uses = Uses(ended.products, ended.statistics | edited)
         trace.with_gradient = functools.partial(stages.with_gradient, uses)
         _last.is_annealing = annealing.is_for_floats

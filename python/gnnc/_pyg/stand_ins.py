@@ -90,7 +90,7 @@ def edges_of(edge_index: Any, num_nodes: Any = None) -> Edges | None:
     known = [shaping.dim_of(count, "a graph") for count in counts if count is not None]
     is_list = listed.ndim == 2 and listed.node.dtype in ("int32", "int64")
     graph = graph_from(listed, known[0], known[-1]) if known and is_list else None
-    return graph and Edges(graph, False, listed.node.dtype)
+    return Edges(graph, False, listed.node.dtype) if graph else None
 
 
 class Adjacency(TracedTensor):

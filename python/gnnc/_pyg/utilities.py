@@ -309,8 +309,7 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
         and not edges.is_flipped
     ):
         return NotImplemented
-    given = edge_type, self.weight, self.comp, self.root, self.bias
-    kinds, *parameters = (x if x is None else as_array(x) for x in given)
+    kinds, parameters = as_array(edge_type), (self.weight, self.comp, self.root, self.bias)
     reductions.require(kinds >= 0, "an edge_type is negative")
     aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
     return formulas.rgcn(edges.graph, x, kinds, *parameters, aggr)

@@ -17,7 +17,7 @@ def _refuse(name: str, problem: str = "") -> Any:
     raise TypeError(f"{problem}; {advice_for(name)}")
 
 
-class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
+class TracedTensor(Traced, torch.Tensor):
     layout = torch.strided
     is_sparse = is_nested = is_meta = is_quantized = is_mkldnn = False
 

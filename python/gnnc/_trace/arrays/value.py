@@ -299,7 +299,8 @@ def _size_comparison(compare: Callable[[Any, Any], Any]) -> Any:
         if not any(map(counts_rows.get(), dims)):
             return compare(*(dim.observe() for dim in dims))
         outcome = compare(*(dim.peek() for dim in dims))
-        Tracer.current().conditions.append((*dims, Comparison(compare, outcome)))
+        holds: Any = Comparison(compare, outcome)
+        Tracer.current().conditions.append((*dims, holds))
         return outcome
 
     return method

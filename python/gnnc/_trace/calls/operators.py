@@ -67,7 +67,10 @@ def _items(x: Traced) -> Iterator[Traced]:
         raise TypeError("only an axis of fixed width can be iterated over; use a reduction")
     if x.ndim == 1 and not x.tracer.backend.is_torch:  # NumPy gives scalars
         return iter([each.copied() for each in shaping.unbind(x, 0, "iteration")])
-    return iter(dispatch.call("iter", "iteration", selecting.unbind, (x, 0, "iteration"), {}))
+    rows: list[Traced] = dispatch.call(
+        "iter", "iteration", selecting.unbind, (x, 0, "iteration"), {}
+    )
+    return iter(rows)
 
 
 def _array_ufunc(_x: Traced, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:

@@ -165,7 +165,8 @@ def batch_norm(
     if not training:
         statistics = [as_array(each) for each in (running_mean, running_var)]
         session.current().statistics.update(each.node for each in statistics)
-        return restore(normalized(x, *(_by_channel(s, x) for s in statistics), eps, weight, bias))
+        mean, variance = (_by_channel(each, x) for each in statistics)
+        return restore(normalized(x, mean, variance, eps, weight, bias))
     axes = [axis for axis in range(x.ndim) if axis != 1]
     mean, variance = moments(x, axes)
     is_checked = running_mean is not None or session.current().follows_torch

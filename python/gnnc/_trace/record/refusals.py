@@ -152,7 +152,7 @@ def _profiling(watch: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
     """Unless a real profiler is at work, which is not written in Python."""
     enclosing = sys.getprofile()
 
-    def both(frame: FrameType, event: str, argument: Any) -> None:
+    def both(frame: FrameType, event: Any, argument: Any) -> None:
         if enclosing:
             enclosing(frame, event, argument)
         watch(frame, event, argument)
