@@ -11,6 +11,7 @@ from .._runtime.summary import summarize
 from .._trace.record.dims import Dim
 from .._trace.record.program import quote
 from .._trace.record.requests import Comparison
+from .._trace.record.tracer import Derived
 from .part import Part
 
 
@@ -26,8 +27,8 @@ class Layout:
         is derived from."""
         for at in range(len(nodes)):
             recipe = trace.early.get(at)
-            if type(recipe) is tuple and recipe[0] in self.origins:
-                self.origins[at] = self.origins[recipe[0]]
+            if isinstance(recipe, Derived) and recipe.source in self.origins:
+                self.origins[at] = self.origins[recipe.source]
             elif at in parts:
                 self.origins[at] = at
 
@@ -51,7 +52,7 @@ class Layout:
             for each in trace.demands.conditions
             if isinstance(each.holds, Comparison) and self._names & {each.first, each.second}
         ]
-        recipes = enumerate(trace.implied, len(nodes) - len(trace.implied))
+        recipes = trace.early.items()
         counts = [at for at, each in recipes if isinstance(each, Dim) and each.root in divided]
 
         marks = [[each] for _, each in program.arguments]

@@ -12,6 +12,7 @@ from .._graph.csc import CscGraph
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
 from .._runtime.derivations import Counts
+from .._runtime.entry import GRAPH_METHODS, Origin
 from .._search.arrays import making_lasting_arrays
 from .routes import Boundary
 from .team import Team, Tensor
@@ -81,8 +82,6 @@ class Part(Topology):
     The compiler then puts `local` in its place.
     """
 
-    _is_pooling = False
-
     def __init__(self, local: CscGraph, nodes: Nodes, edges: Edges, far_end: str = "src") -> None:
         self.local, self.nodes, self.edges = local, nodes, edges
         self.far_end = far_end
@@ -116,11 +115,11 @@ class Part(Topology):
         child: Part = self._derived[method]
         return child
 
-    def _kept_edges(self, step: int) -> CscGraph:
-        return self.local._kept_edges(step)
-
-    def _loop_rows(self, step: int, _for_each_dst: bool) -> CscGraph:
-        return self.local._loop_rows(step, for_each_dst=False)
+    def _derived_graph(self, origin: int, age: int) -> Any:
+        if origin in GRAPH_METHODS:
+            return getattr(self, GRAPH_METHODS[origin])()
+        is_for_loops = origin != Origin.KEPT_EDGES
+        return self.local._derived_graph(Origin.LOOP_ROWS if is_for_loops else origin, age)
 
     def _trim_work_lists(self) -> None:
         """Only a graph that a scan walks gains by it, and a part is never one."""

@@ -379,16 +379,6 @@ class CscGraph(MessagePassing, Topology):
                 self._derived[recorded.graph_name(origin, age)] = graph
         return graph
 
-    def _kept_edges(self, step: int) -> "CscGraph":
-        """The lookup of the edges that a step of the lineage kept, among those before it."""
-        return self._derived_graph(Origin.KEPT_EDGES, len(self._lineage) - 1 - step)
-
-    def _loop_rows(self, step: int, for_each_dst: bool) -> "CscGraph":
-        """The lookup of each loop that a step added, in a table with a row for each such loop, or
-        for each destination."""
-        origin = Origin.LOOP_DESTINATIONS if for_each_dst else Origin.LOOP_ROWS
-        return self._derived_graph(origin, len(self._lineage) - 1 - step)
-
     def _caching(self, transient: bool) -> "CscGraph":
         if transient == self._is_transient:
             return self

@@ -10,7 +10,7 @@ from .._arrays.library import Array
 from .._arrays.sizes import Size
 from .._base.current_trace import state as _tracing
 from .._runtime.backend import Backend
-from .._runtime.entry import GRAPH_METHODS
+from .._runtime.entry import GRAPH_METHODS, Origin
 from .._runtime.programs import Part
 from .csc import CscGraph, _refuse_inside_jit
 from .topology import Topology
@@ -182,10 +182,7 @@ class Snapshots(Topology):
         return copy
 
     def _derived_graph(self, origin: int, _age: int) -> "Snapshots":
-        return self._each(GRAPH_METHODS[origin])
-
-    def _each(self, method: str) -> "Snapshots":
-        """The snapshots that this method of each graph gives."""
+        method = GRAPH_METHODS[origin]
 
         def make() -> Snapshots:
             graphs = [getattr(graph, method)() for graph in self._graphs]
@@ -198,7 +195,7 @@ class Snapshots(Topology):
         if part == Part.TABLE:
             return self._table
         if is_reversed:
-            return self._each("reverse")._oriented_part(part, False)
+            return self._derived_graph(Origin.REVERSE, 0)._oriented_part(part, False)
         if part in (Part.ITEMS, Part.SPLITS):
             return self._cached("work_list", self._packed_work_list)[part - Part.ITEMS]
         return self._cached(Part(part).name, lambda: [self._packed(part)])[0]

@@ -10,7 +10,6 @@ from .._arrays.sizes import Size
 from .._base.dtypes import CODES, DType
 from .._runtime.backend import NUMPY, Backend
 from .._runtime.doubts import Doubt
-from .._runtime.entry import GRAPH_METHODS, Origin
 from .._runtime.programs import Part
 
 
@@ -47,13 +46,7 @@ class Topology:
 
     def _derived_graph(self, origin: int, age: int) -> Any:
         """The graph for a value of an entry, whose extent is `age`."""
-        graph: Any = self
-        if origin in GRAPH_METHODS:
-            return getattr(graph, GRAPH_METHODS[origin])()
-        step = len(self._lineage) - 1 - age
-        if origin == Origin.KEPT_EDGES:
-            return graph._kept_edges(step)
-        return graph._loop_rows(step, origin == Origin.LOOP_DESTINATIONS)
+        raise NotImplementedError
 
     def _start_keeping(self) -> None:
         self._original: Self | None = None  # of a copy that `_caching` made

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._base.dtypes import CODES
-from .._graph.topology import Topology
-from .._runtime.entry import GRAPH_METHODS, Entry, Kind, Origin, Test, Value
+from .._runtime.entry import Entry, Kind, Origin, Test, Value
 from .._runtime.summary import Summary
 from .._trace.record.dims import Dim
 from .._trace.record.program import Program
@@ -31,8 +30,6 @@ _ORIGINS: dict[type, Origin] = {
     RandomKey: Origin.KEY,
     SizeHolder: Origin.SIZE_HOLDER,
 }
-_OF_METHODS = {method: origin for origin, method in GRAPH_METHODS.items()}
-_OF_METHODS["_unpadded"] = Origin.UNPADDED
 # The tests for the outcomes False and True, and whether they take the sizes the other way round.
 _COMPARISONS: dict[Any, tuple[Test, Test, bool]] = {
     operator.lt: (Test.NOT_BELOW, Test.BELOW, False),
@@ -73,10 +70,9 @@ def storable(text: str) -> str:
 
 
 class EntryWriter:
-    """What the function captures is a parameter here, and no value has a name yet. `given` are the
-    parameters of any call that the trace serves, by position."""
+    """What the function captures is a parameter here, and no value has a name yet."""
 
-    def __init__(self, demands: Demands, given: Sequence[Any]) -> None:
+    def __init__(self, demands: Demands) -> None:
         program = self._program = demands.program
         nodes = [node for node, _ in program.arguments]
         observed = {d.root: d.observe() for n in nodes for d in n.dims if d.root.is_observed}
@@ -85,12 +81,6 @@ class EntryWriter:
         self.fixed = [fixed.get(size, -1) for size in self.sizes]
         self._numbers = {size: number for number, size in enumerate(self.sizes)}
         self._lookups = {each.argument: each for each in demands.summary.lookups}
-        self.changes = {
-            at: (len(graph._lineage),) * 2
-            for at, graph in enumerate(given)
-            if isinstance(graph, Topology)
-        }
-        """For each graph: how many changes of its edges came before the function, and in all."""
 
         self.values: list[Value] = []
         recipes = [*[None] * (len(nodes) - len(demands.implied)), *demands.implied]
@@ -136,23 +126,10 @@ class EntryWriter:
         if isinstance(recipe, Dim):
             return {"origin": Origin.SIZE, "extent": self.extent_of(self._program.size_of(recipe))}
         if isinstance(recipe, FromEdges):
-            self.changes[len(self.values)] = 0, 0
             return {"origin": Origin.FROM_EDGES, "source": recipe.position}
         if isinstance(recipe, Lookup):
             made = self._lookups[len(self.values)]
             where = {"function": made.function} if made.function else {"source": made.source}
             return {"origin": Origin.LOOKUP, **where}
-        return self._derivation(*recipe)
-
-    def _derivation(self, source: int, derived: Derived) -> dict[str, Any]:
-        before, total = self.changes[source]
-        # Snapshots call a method of each of their graphs.
-        origin = _OF_METHODS.get(derived.args[0] if derived.method == "_each" else derived.method)
-        if origin is not None:
-            is_change = origin in (Origin.REMOVE_LOOPS, Origin.ADD_LOOPS)
-            self.changes[len(self.values)] = before, total + is_change
-            return {"origin": origin, "source": source}
-        step, *for_each_dst = derived.args
-        origin = Origin.LOOP_DESTINATIONS if any(for_each_dst) else Origin.LOOP_ROWS
-        origin = Origin.KEPT_EDGES if derived.method == "_kept_edges" else origin
-        return {"origin": origin, "source": source, "extent": total - 1 - step}
+        assert isinstance(recipe, Derived)
+        return {"origin": recipe.origin, "source": recipe.source, "extent": recipe.age}

@@ -18,16 +18,11 @@ from .._base.imported import imported_torch
 from .._graph.csc import CscGraph
 from .._runtime import programs
 from .._runtime.backend import Backend, backend_of
-from .._runtime.entry import GRAPH_METHODS, Origin, Test
+from .._runtime.entry import DERIVED_GRAPHS, GRAPH_METHODS, Origin, Test
 from .._trace.arrays import dropout
 from .._trace.graphs import edge_data
 from .._trace.record.dims import Dim
-from .._trace.record.tracer import (
-    Captured,
-    Prepared,
-    SizeHolder,
-    Tracer,
-)
+from .._trace.record.tracer import Captured, Prepared, SizeHolder, Tracer
 from . import convention
 from .arguments import Arguments, Static, common_backend, placement_of
 from .entry_writer import Condition, EntryWriter, storable
@@ -58,7 +53,7 @@ class _StoredEntry(EntryWriter):
                 "an artifact cannot take Snapshots; export the step, and call it in a loop"
             )
         given = trace.parameters(arguments.values, captured)
-        super().__init__(trace.demands, given)
+        super().__init__(trace.demands)
         self.constants: list[tuple[int, Sequence[int], bytes]] = []
 
         leaves = [leaf for leaf in arguments.leaves if not isinstance(leaf.kind, Static)]
@@ -66,7 +61,7 @@ class _StoredEntry(EntryWriter):
             self._set(at, leaf.name, **{"element": CODES["int64"]} if leaf.kind == "int" else {})
             if isinstance(leaf.value, CscGraph) and leaf.value._is_pooling:
                 self.conditions.insert(0, (Test.POOLING, at, 0))
-        for at, recipe in enumerate(trace.implied, len(leaves)):
+        for at, recipe in enumerate(trace.demands.implied, len(leaves)):
             if isinstance(recipe, Captured):
                 self._store(at, trace.watch.names[recipe.number], given[at])
             else:
@@ -98,7 +93,7 @@ class _StoredEntry(EntryWriter):
         elif value.origin in GRAPH_METHODS:
             self._set(at, f"{parent}.{GRAPH_METHODS[value.origin]}()")
         elif Origin.KEPT_EDGES <= value.origin <= Origin.LOOP_DESTINATIONS:
-            self._check_step(value.source, self.changes[value.source][1] - 1 - value.extent)
+            self._check_age(value.source, value.extent)
             self._set(at, f"{parent}.edge_data")
         else:
             self._refuse(_UNCHECKABLE)
@@ -128,8 +123,16 @@ class _StoredEntry(EntryWriter):
         self.constants += [(element, tuple(array.shape), _bytes_of(array)) for array in arrays]
         self._set(at, name, origin=Origin.CONSTANT, constants=list(numbers), extent=extent)
 
-    def _check_step(self, graph: int, step: int) -> None:
-        if step < self.changes[graph][0]:
+    def _changes_inside(self, graph: int) -> int:
+        """How often the function itself has changed the edges on the way to this graph."""
+        value = self.values[graph]
+        if value.origin not in DERIVED_GRAPHS:
+            return 0
+        is_change = value.origin in (Origin.REMOVE_LOOPS, Origin.ADD_LOOPS)
+        return self._changes_inside(value.source) + is_change
+
+    def _check_age(self, graph: int, age: int) -> None:
+        if age >= self._changes_inside(graph):
             self._refuse(
                 f"{self.values[graph].name}.edge_data carries data over from a graph that the "
                 "function is not given; add or remove the self loops inside the function"
@@ -141,7 +144,7 @@ class _StoredEntry(EntryWriter):
         if holds is dropout.is_probability:
             self.conditions.append((Test.PROBABILITY, condition.first, 0))
         elif isinstance(holds, functools.partial) and holds.func is edge_data.comes_from:
-            self._check_step(condition.first, *holds.args)
+            self._check_age(condition.first, *holds.args)
         elif holds is not edge_data.has_loop_rows:  # which the shape of its lookup implies
             self._refuse(_UNCHECKABLE)
 

@@ -42,7 +42,7 @@ class Description(NamedTuple):
     """Most callables take the recipe first, which would be in a cycle if its plans held it."""
 
     host: _native.Host
-    entry: _native.Entry | None
+    entry: _native.Entry
     sources: tuple[tuple[Source, int, Any], ...]
     looped: list[int]
     complete: Callable[[Any, list[Any], Sizes], None] | None

@@ -29,7 +29,7 @@ class Recipe:
     """What a trace and a loaded function have in common."""
 
     entry: Entry
-    native: _native.Entry | None = None
+    native: _native.Entry
 
     def __init__(
         self, returned: Returned, effects: Effects | None = None, effect_count: int = 0
@@ -47,7 +47,7 @@ class Recipe:
         stages: Mapping[str, Stage],
         makers: Mapping[int, Maker],
         locations: Mapping[int, Location | None],
-    ) -> _native.Entry:
+    ) -> None:
         """`makers` replace the usual ones. Like `locations`, they are by position."""
         late = [
             (at, value.origin, maker, locations.get(at))
@@ -58,7 +58,6 @@ class Recipe:
         self.is_incomplete = any(origin != Origin.SIZE for _, origin, _, _ in late)
         """Whether `complete` makes more than the runtime does."""
         self.native = _native.Entry(entry)
-        return self.native
 
     def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
         """Makes what fits by construction. That draws random numbers or launches kernels, so it

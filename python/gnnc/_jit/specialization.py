@@ -1,10 +1,9 @@
 """One trace of a function, and how another call's values become the arguments of its program."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .. import _native
 from .._base import pytrees
 from .._base.hooks import Hook
 from .._base.locations import Location
@@ -55,15 +54,12 @@ class Specialization(Recipe):
         super().__init__(returned, effects, effect_count)
         self.watch = watch
         self.autocast = tracer.backend.autocast_dtype()
-        self._program = program
-        self.program, self.implied = program, tracer.implied
+        self.program = program
         self._differentiable = differentiable
         self.staged = tracer.staged_results()
         self.summary, *others = summarize(program.text(staged=self.staged))
         self.needs_gpu = any(each.needs_gpu for each in (self.summary, *others))
         self._reaching = set(self.summary.reaching)
-        self._read_by = {each.name: each.read for each in others}
-        self._stages: dict[str, TracedStage] = {}
         self.stage_holders: dict[str, Compilation] = {}
         """By target, the first variant. The stages run from its artifact."""
         self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
@@ -98,10 +94,11 @@ class Specialization(Recipe):
             for at, (node, _) in enumerate(program.arguments)
             if self.summary.has_scan and node.is_graph and not node.is_lookup
         ]
+        self._write_entry({each.name: each.read for each in others})
 
-    def _write_entry(self, given: Sequence[Any]) -> _native.Entry:
-        """At the first call, since it depends on where the graphs came from."""
-        program, makers, values = self._program, dict[int, Maker](), dict[str, Node]()
+    def _write_entry(self, read_by: Mapping[str, Sequence[int]]) -> None:
+        """`read_by` has the arguments that each stage reads."""
+        program, makers, values = self.program, dict[int, Maker](), dict[str, Node]()
         locations: dict[int, Location | None] = {}
         for at, recipe in self.early.items():
             if isinstance(recipe, (Prepared, SizeHolder)):
@@ -118,11 +115,10 @@ class Specialization(Recipe):
         for at, (check, name) in enumerate(checks, len(program.arguments)):
             values[name], locations[at] = check.faults, check.location
         self._stages = {
-            name: TracedStage(program, value, name, self._read_by[name], self.stage_holders)
+            name: TracedStage(program, value, name, read_by[name], self.stage_holders)
             for name, value in values.items()
         }
-        entry = EntryWriter(self.demands, given).entry()
-        return self._follow(entry, self._stages, makers, locations)
+        self._follow(EntryWriter(self.demands).entry(), self._stages, makers, locations)
 
     def drop_idle_gradients(self) -> None:
         """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
@@ -146,9 +142,8 @@ class Specialization(Recipe):
                 arguments[position] = value.on(backend)
         if self.tape and not self.tape.replay(arguments):
             return None
-        interpreter = self.native or self._write_entry(arguments)
         if backend.is_real:
-            sizes, conditions = interpreter.bind(arguments, None), self.other_conditions
+            sizes, conditions = self.native.bind(arguments, None), self.other_conditions
         else:
             sizes, conditions = bind_recorded(self.entry, arguments), self._conditions
         if sizes is None or not _hold(conditions, arguments, sizes):
@@ -181,7 +176,7 @@ class Specialization(Recipe):
         compilation = self._compilations.get((target, tf32, learned))
         if compilation is None:
             differentiable = self._differentiable + learned
-            compilation = Compilation(self._program, differentiable, target, tf32, self.staged)
+            compilation = Compilation(self.program, differentiable, target, tf32, self.staged)
             self.stage_holders.setdefault(target, compilation)
             self._compilations[target, tf32, learned] = compilation
         return compilation

@@ -74,7 +74,7 @@ class LoadedRecipe(Recipe):
             for value in values
         ]
         stages = {name: _LoadedStage(executable) for name, executable in executables.items()}
-        self._interpreter = self._follow(entry, stages, {}, {})
+        self._follow(entry, stages, {}, {})
 
     def bind(self, leaves: Sequence[Leaf]) -> tuple[list[Any], Sizes]:
         """The function's arguments, short of those that `complete` makes, and its sizes."""
@@ -86,7 +86,7 @@ class LoadedRecipe(Recipe):
             arguments[at] = self._accept(entry.values[at], leaf)
         transient = self.backend.is_transient()
         arguments = [x._caching(transient) if isinstance(x, CscGraph) else x for x in arguments]
-        sizes = self._interpreter.bind(arguments, self.main.native)
+        sizes = self.native.bind(arguments, self.main.native)
         assert sizes is not None, "with a function, the interpreter raises instead"
         if not self.backend.is_torch and any(v.origin == Origin.KEY for v in entry.values):
             raise ValueError(

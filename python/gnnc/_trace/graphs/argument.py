@@ -6,15 +6,39 @@ from typing import Any
 from ..._graph.csc import CscGraph
 from ..._graph.message_passing import MessagePassing
 from ..arrays import elementwise, reductions
-from ..arrays.value import Traced, as_array
+from ..arrays.value import Traced, TracedSize, as_array
 from ..record.dims import Dim, hint_of, normalize_axis
+from ..record.operations import Node
 from ..record.tracer import Tracer
 
 SRC, DST, EDGES = range(3)
 _COUNTED = ("source nodes", "destination nodes", "edges")
 
 
-class GraphArgument(MessagePassing):
+class Counted:
+    """The counts of a traced graph, or of a sequence of them."""
+
+    node: Node
+    _tracer: Tracer
+
+    @property
+    def num_src_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[SRC])
+
+    @property
+    def num_dst_nodes(self) -> TracedSize:
+        return TracedSize(self.node.dims[DST])
+
+    @property
+    def num_edges(self) -> TracedSize:
+        return TracedSize(self.node.dims[EDGES])
+
+    @property
+    def device(self) -> str:
+        return self._tracer.backend.label
+
+
+class GraphArgument(Counted, MessagePassing):
     """The part of `TracedGraph` that its operations of several steps are written with."""
 
     def __init__(

@@ -8,6 +8,7 @@ from typing import Any
 from ..._arrays.sizes import is_known, smaller
 from ..._base.dtypes import FLOATS
 from ..._graph.csc import CscGraph
+from ..._runtime.entry import Origin
 from ..arrays import elementwise, lookup
 from ..arrays.value import Operand, Traced, TracedSize, as_array, as_operand
 from ..record.dims import Dim, hint_of
@@ -26,17 +27,17 @@ def edge_data(graph: GraphArgument, e: Any, fill: Any) -> Traced:
         if lineage[step][1] is None:
             data = _with_loops(graph, step, data, fill)
         else:
-            recipe = graph._position, Derived("_kept_edges", (step,))
-            kept = lookup.declare(
-                f"{graph._name}.kept({step})",
-                data.dims[0],
-                _edges_before(graph, step + 1),
-                graph.node.dtype,
-                recipe,
-            )
+            recipe = Derived(graph._position, Origin.KEPT_EDGES, _age(graph._example, step))
+            name, after = f"{graph._name}.kept({step})", _edges_before(graph, step + 1)
+            kept = lookup.declare(name, data.dims[0], after, graph.node.dtype, recipe)
             data = lookup.gather(kept, data, 0)
     result: Traced = graph._edge(data, 0)
     return result
+
+
+def _age(graph: CscGraph, step: int) -> int:
+    """How many steps of the lineage came after this one."""
+    return len(graph._lineage) - 1 - step
 
 
 def _edges_before(graph: GraphArgument, step: int) -> Dim:
@@ -62,12 +63,14 @@ def _first_step(graph: GraphArgument, data: Traced) -> int:
             f"{graph._name}.edge_data needs one row for each edge of a graph that it came from "
             f"({counts}), but has shape {data.shape}"
         )
-    graph._active().conditions.append((graph._position, rows, functools.partial(comes_from, found)))
+    holds = functools.partial(comes_from, _age(graph._example, found))
+    graph._active().conditions.append((graph._position, rows, holds))
     return found
 
 
-def comes_from(step: int, graph: CscGraph, rows: Any) -> bool:
-    return _earliest_with(graph, hint_of(rows)) == step
+def comes_from(age: int, graph: CscGraph, rows: Any) -> bool:
+    step = _earliest_with(graph, hint_of(rows))
+    return step is not None and _age(graph, step) == age
 
 
 def _earliest_with(graph: CscGraph, edges: int | None) -> int | None:
@@ -142,6 +145,6 @@ def _loop_rows(graph: GraphArgument, step: int, rows: Dim, edges: Dim) -> Any:
         )
     graph._active().conditions.append((graph._position, rows, has_loop_rows))
     # A bipartite graph may have fewer loops than destinations, and takes a row for either.
-    for_each_dst = rows.root.hint == hint_of(dst)
-    recipe = graph._position, Derived("_loop_rows", (step, for_each_dst))
+    origin = Origin.LOOP_DESTINATIONS if rows.root.hint == hint_of(dst) else Origin.LOOP_ROWS
+    recipe = Derived(graph._position, origin, _age(graph._example, step))
     return lookup.declare(f"{graph._name}.loops({step})", rows, edges, graph.node.dtype, recipe)

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..._base.dtypes import FLOATS
 from ..._graph.csc import CscGraph
-from ..arrays.value import Traced, TracedSize
+from ..._runtime.entry import GRAPH_METHODS, Origin
+from ..arrays.value import Traced
 from ..record.dims import Dim
 from ..record.refusals import UnsupportedAttribute
 from ..record.tracer import Derived
@@ -22,26 +23,10 @@ class TracedGraph(GraphArgument):
         self, example: CscGraph, name: str, family: str, shared: Mapping[int, Dim] | None = None
     ) -> None:
         super().__init__(example, name, family, shared)
-        self._children: dict[str, TracedGraph] = {}
+        self._children: dict[Origin, TracedGraph] = {}
 
     def __repr__(self) -> str:
         return f"TracedGraph({self._name})"
-
-    @property
-    def num_src_nodes(self) -> TracedSize:
-        return TracedSize(self.node.dims[SRC])
-
-    @property
-    def num_dst_nodes(self) -> TracedSize:
-        return TracedSize(self.node.dims[DST])
-
-    @property
-    def num_edges(self) -> TracedSize:
-        return TracedSize(self.node.dims[EDGES])
-
-    @property
-    def device(self) -> str:
-        return self._tracer.backend.label
 
     @property
     def edge_index(self) -> Traced:
@@ -54,33 +39,32 @@ class TracedGraph(GraphArgument):
         )
 
     def reverse(self) -> "TracedGraph":
-        return self._child("reverse()", Derived("reverse"), {SRC: DST, DST: SRC, EDGES: EDGES})
+        return self._child(Origin.REVERSE, {SRC: DST, DST: SRC, EDGES: EDGES})
 
     def remove_self_loops(self) -> "TracedGraph":
-        return self._child(
-            "remove_self_loops()", Derived("remove_self_loops"), {SRC: SRC, DST: DST}
-        )
+        return self._child(Origin.REMOVE_LOOPS, {SRC: SRC, DST: DST})
 
     def add_self_loops(self, replace: bool = False) -> "TracedGraph":
         if replace:
             return self.remove_self_loops().add_self_loops()
-        return self._child("add_self_loops()", Derived("add_self_loops"), {SRC: SRC, DST: DST})
+        return self._child(Origin.ADD_LOOPS, {SRC: SRC, DST: DST})
 
-    def _child(self, call: str, make: Derived, shared: dict[int, int]) -> "TracedGraph":
+    def _child(self, origin: Origin, shared: dict[int, int]) -> "TracedGraph":
         """`shared` maps each count of the child to the count of this graph that it equals."""
-        if call not in self._children:
+        if origin not in self._children:
             with self._active().paused():
-                example = make(self._example)
-            self._tracer.implied.append((self._position, make))
+                example = self._example._derived_graph(origin, 0)
+            self._tracer.implied.append(Derived(self._position, origin))
             dims = {theirs: self.node.dims[ours] for theirs, ours in shared.items()}
             kind = type(self) if example._padding else TracedGraph
-            child = kind(example, f"{self._name}.{call}", self._family, dims)
+            method = "unpadded" if origin == Origin.UNPADDED else GRAPH_METHODS[origin]
+            child = kind(example, f"{self._name}.{method}()", self._family, dims)
             # Whether the example has a map can depend on how it was made, so a trace must not.
-            child.node.is_mapped = call != "remove_self_loops()" or self.node.is_mapped
+            child.node.is_mapped = origin != Origin.REMOVE_LOOPS or self.node.is_mapped
             kept = len(child._edge_axes) - (EDGES not in shared)
             child._edge_axes[:kept] = self._edge_axes
-            self._children[call] = child
-        return self._children[call]
+            self._children[origin] = child
+        return self._children[origin]
 
     def _in_trace(self) -> "TracedGraph":
         self._active()

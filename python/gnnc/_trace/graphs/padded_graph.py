@@ -3,8 +3,9 @@
 import operator
 from typing import Any
 
+from ..._runtime.entry import Origin
 from ..arrays.value import Traced
-from ..record.tracer import Derived, Prepared
+from ..record.tracer import Prepared
 from . import edge_reductions
 from .graph import TracedGraph
 
@@ -34,7 +35,7 @@ class PaddedGraph(TracedGraph):
         """cuDNN takes no mask, so it gets a graph whose padding makes the results NaN."""
         if not self._active().asks_for_cudnn:
             return super()._emit(op, x, axis, count, attributes)
-        plain = self._child("unpadded()", Derived("_unpadded"), {0: 0, 1: 1, 2: 2})
+        plain = self._child(Origin.UNPADDED, {0: 0, 1: 1, 2: 2})
         plain.node.is_mapped = self.node.is_mapped
         return plain._emit(op, x, axis, count, attributes)
 

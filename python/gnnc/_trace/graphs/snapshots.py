@@ -4,17 +4,19 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ..._graph.snapshots import Snapshots, WithEdges
-from ..arrays.value import Traced, TracedSize, as_array
+from ..._runtime.entry import GRAPH_METHODS, Origin
+from ..arrays.value import Traced, as_array
 from ..record.dims import Dim
 from ..record.refusals import UnsupportedAttribute
 from ..record.tracer import Derived, Scope, Tracer
 from . import edge_data
+from .argument import Counted
 from .graph import TracedGraph
 
 SRC, DST, EDGES, STEPS, EDGES_OF_ONE = range(5)
 
 
-class TracedSnapshots:
+class TracedSnapshots(Counted):
     """An argument. Sequences derived from it become further arguments, as graphs do."""
 
     def __init__(
@@ -22,7 +24,7 @@ class TracedSnapshots:
     ) -> None:
         """`shared` has the counts that are those of the sequence that this one is derived from."""
         self._example, self._name, self._family = example, name, family
-        self._children: dict[str, TracedSnapshots] = {}
+        self._children: dict[Origin, TracedSnapshots] = {}
         self._tracer = Tracer.current()
         self._position = len(self._tracer.arguments)
 
@@ -47,22 +49,6 @@ class TracedSnapshots:
     def __repr__(self) -> str:
         return f"TracedSnapshots({self._name})"
 
-    @property
-    def num_src_nodes(self) -> TracedSize:
-        return TracedSize(self.node.dims[SRC])
-
-    @property
-    def num_dst_nodes(self) -> TracedSize:
-        return TracedSize(self.node.dims[DST])
-
-    @property
-    def num_edges(self) -> TracedSize:
-        return TracedSize(self.node.dims[EDGES])
-
-    @property
-    def device(self) -> str:
-        return self._tracer.backend.label
-
     def with_edges(self, data: Any) -> WithEdges:
         return WithEdges(self, data)
 
@@ -86,19 +72,18 @@ class TracedSnapshots:
             raise TypeError("traced snapshots were kept from another call of a jit function")
         return self
 
-    def _each(self, method: str, shared: Mapping[int, int]) -> "TracedSnapshots":
+    def _child(self, origin: Origin, shared: Mapping[int, int]) -> "TracedSnapshots":
         """`shared` is as in `TracedGraph._child`."""
-        if method not in self._children:
-            make = Derived("_each", (method,))
+        if origin not in self._children:
             with self._tracer.paused():
-                example = make(self._example)
-            self._tracer.implied.append((self._position, make))
+                example = self._example._derived_graph(origin, 0)
+            self._tracer.implied.append(Derived(self._position, origin))
             kept = (STEPS, EDGES_OF_ONE) if EDGES in shared else (STEPS,)
             counts = {**shared, **{count: count for count in kept}}
             dims = {theirs: self.node.dims[ours] for theirs, ours in counts.items()}
-            name = f"{self._name}.{method}()"
-            self._children[method] = TracedSnapshots(example, name, self._family, dims)
-        return self._children[method]
+            name = f"{self._name}.{GRAPH_METHODS[origin]}()"
+            self._children[origin] = TracedSnapshots(example, name, self._family, dims)
+        return self._children[origin]
 
 
 class TracedSnapshot(TracedGraph):
@@ -114,13 +99,13 @@ class TracedSnapshot(TracedGraph):
         dims = [sequence.node.dims[count] for count in (SRC, DST, EDGES_OF_ONE)]
         self.node = self._tracer.slice_of(sequence.node, dims, scope)
 
-    def _child(self, call: str, make: Derived, shared: dict[int, int]) -> TracedGraph:
+    def _child(self, origin: Origin, shared: dict[int, int]) -> TracedGraph:
         self._active().check_visible(self.node)
-        if call not in self._children:
-            unlooped = {"add_self_loops": self, "reverse": self._unlooped}.get(make.method)
-            sequence = self.sequence._each(make.method, shared)
-            self._children[call] = TracedSnapshot(sequence, self.scope, unlooped)
-        return self._children[call]
+        if origin not in self._children:
+            unlooped = {Origin.ADD_LOOPS: self, Origin.REVERSE: self._unlooped}.get(origin)
+            sequence = self.sequence._child(origin, shared)
+            self._children[origin] = TracedSnapshot(sequence, self.scope, unlooped)
+        return self._children[origin]
 
     def _edge_data(self, e: Any, fill: Any) -> Traced:
         data, edges = as_array(e), self.node.dims[EDGES]

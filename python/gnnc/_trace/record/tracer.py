@@ -20,6 +20,7 @@ from ..._base.imported import imported_torch
 from ..._base.locations import Location, in_traced_function
 from ..._graph.topology import Topology
 from ..._runtime.backend import Backend, backend_of
+from ..._runtime.entry import Origin
 from .checkpoints import open_blocks
 from .dims import Dim, hint_of
 from .operations import Loop, Node, Operation, needed_for, walk
@@ -100,13 +101,12 @@ class Scope:
 
 
 class Derived(NamedTuple):
-    """Makes a graph by calling a method of another."""
+    """An argument that is made from the graph at `source`. A lookup that carries edge data across
+    one change of that graph's edges has an `age`: the number of changes since."""
 
-    method: str
-    args: tuple[Any, ...] = ()
-
-    def __call__(self, graph: Topology) -> Any:
-        return getattr(graph, self.method)(*self.args)
+    source: int
+    origin: Origin
+    age: int = 0
 
 
 def is_at_most(small: Any, large: Any) -> bool:
@@ -146,8 +146,8 @@ class Tracer:
         self.arguments: list[tuple[Node, str]] = []
         self.implied: list[Any] = []
         """How to make each argument after the caller's own, from those before it: a `Dim` for its
-        size, a `Captured`, a `Number`, a `Lookup`, a `Prepared`, a `RandomKey`, a `SizeHolder`, or
-        (position of a graph, `Derived`)."""
+        size, a `Captured`, a `Number`, a `Lookup`, a `Prepared`, a `RandomKey`, a `SizeHolder`, a
+        `FromEdges` or a `Derived`."""
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
