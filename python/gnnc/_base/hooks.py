@@ -1,5 +1,7 @@
 """How a module uses something from a higher one, which it may not import."""
 
+import functools
+import importlib
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -16,3 +18,7 @@ class Hook(Generic[Provided]):
 
     def register(self, fetch: Callable[[], Provided]) -> None:
         self.get = fetch
+
+    def register_name(self, module: str, name: str) -> None:
+        """Has `module` imported at the first `get`. Not for a hook that Dynamo must trace."""
+        self.get = functools.cache(lambda: getattr(importlib.import_module(module), name))

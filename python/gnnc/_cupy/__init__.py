@@ -6,10 +6,4 @@ from typing import Any
 
 from .._runtime.backend import cupy_backends
 
-
-@cupy_backends.register
-@functools.cache
-def _cupy_backends() -> Callable[..., Any]:
-    from .backend import cupy_backend
-
-    return cupy_backend
+cupy_backends.register_name("gnnc._cupy.backend", "cupy_backend")

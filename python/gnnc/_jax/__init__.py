@@ -15,74 +15,12 @@ from .._jit.function import call_by_jax
 from .._jit.preparation import jax_staged_lookup
 from .._runtime.backend import jax_backends
 
-
-@plain_jax_array.register
-@functools.cache
-def _plain_jax_array() -> Callable[..., Any]:
-    from .backend import plain_array
-
-    return plain_array
-
-
-@jax_backends.register
-@functools.cache
-def _jax_backends() -> Callable[..., Any]:
-    from .backend import jax_backend
-
-    return jax_backend
-
-
-@jax_graph_class.register
-@functools.cache
-def _jax_graph_class() -> Any:
-    from .graph import JaxGraph
-
-    return JaxGraph
-
-
-@from_jax_edges.register
-@functools.cache
-def _from_jax_edges() -> Callable[..., Any]:
-    from .graph import from_edges
-
-    return from_edges
-
-
-@move_by_jax.register
-@functools.cache
-def _move_by_jax() -> Callable[..., Any]:
-    from .graph import moved
-
-    return moved
-
-
-@jax_lookup.register
-@functools.cache
-def _jax_lookup() -> Callable[..., Any]:
-    from .lookups import lookup
-
-    return lookup
-
-
-@jax_staged_lookup.register
-@functools.cache
-def _jax_staged_lookup() -> Callable[..., Any]:
-    from .lookups import staged_lookup
-
-    return staged_lookup
-
-
-@leaf_for_jax.register
-@functools.cache
-def _leaf_for_jax() -> Callable[..., Any]:
-    from .entry import converted
-
-    return converted
-
-
-@call_by_jax.register
-@functools.cache
-def _call_by_jax() -> Callable[..., Any]:
-    from .entry import run
-
-    return run
+plain_jax_array.register_name("gnnc._jax.backend", "plain_array")
+jax_backends.register_name("gnnc._jax.backend", "jax_backend")
+jax_graph_class.register_name("gnnc._jax.graph", "JaxGraph")
+from_jax_edges.register_name("gnnc._jax.graph", "from_edges")
+move_by_jax.register_name("gnnc._jax.graph", "moved")
+jax_lookup.register_name("gnnc._jax.lookups", "lookup")
+jax_staged_lookup.register_name("gnnc._jax.lookups", "staged_lookup")
+leaf_for_jax.register_name("gnnc._jax.entry", "converted")
+call_by_jax.register_name("gnnc._jax.entry", "run")

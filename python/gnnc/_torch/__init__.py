@@ -1,7 +1,7 @@
 """Tensors, autograd and torch.compile.
 
 This file registers them with the lower layers. The others import torch, and wait until it is used.
-Dynamo traces these functions, so they keep no state.
+Dynamo traces the two functions, so they keep no state.
 """
 
 from collections.abc import Callable
@@ -13,33 +13,16 @@ from .._jit.specialization import apply_with_autograd
 from .._runtime.backend import torch_backends
 from .._trace.arrays.value import tensor_class
 
+capturing_tensors.register_name("gnnc._torch.capture", "capturing")
+tensor_class.register_name("gnnc._torch.stand_in", "TracedTensor")
+apply_with_autograd.register_name("gnnc._torch.autograd", "apply")
+
 
 @torch_backends.register
 def _torch_backends() -> Callable[..., Any]:
     from .backend import torch_backend
 
     return torch_backend
-
-
-@capturing_tensors.register
-def _capturing_tensors() -> Callable[..., Any]:
-    from .capture import capturing
-
-    return capturing
-
-
-@tensor_class.register
-def _tensor_class() -> Any:
-    from .stand_in import TracedTensor
-
-    return TracedTensor
-
-
-@apply_with_autograd.register
-def _apply_with_autograd() -> Callable[..., Any]:
-    from .autograd import apply
-
-    return apply
 
 
 @call_under_dynamo.register
