@@ -1,5 +1,7 @@
 """gnnc compiles computation on graphs into fused, repeatable CPU and GPU kernels."""
 
+# ruff: noqa: F403, F405  (the array functions are listed once, in `__all__`)
+
 import importlib
 from typing import TYPE_CHECKING
 
@@ -13,69 +15,7 @@ from ._ops.agg_simple import agg_simple, is_gnn_agg_simple_available
 from ._ops.checkpoint import checkpoint
 from ._ops.cuda_function import CudaFunction as CudaFunction
 from ._ops.cuda_function import cuda_function
-from ._ops.functions import (
-    abs,
-    arange,
-    argmax,
-    argmin,
-    broadcast_to,
-    ceil,
-    clip,
-    concat,
-    cos,
-    dropout,
-    einsum,
-    elu,
-    erf,
-    exp,
-    expand_dims,
-    expm1,
-    floor,
-    full,
-    full_like,
-    gelu,
-    isfinite,
-    isinf,
-    isnan,
-    leaky_relu,
-    log,
-    log1p,
-    log_sigmoid,
-    log_softmax,
-    logsumexp,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    norm,
-    one_hot,
-    ones,
-    ones_like,
-    relu,
-    reshape,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    silu,
-    sin,
-    softmax,
-    softplus,
-    split,
-    sqrt,
-    square,
-    stack,
-    stop_gradient,
-    sum,
-    take,
-    take_along_axis,
-    tanh,
-    transpose,
-    where,
-    zeros,
-    zeros_like,
-)
+from ._ops.functions import *
 from ._ops.grad import grad, value_and_grad
 from ._ops.scan import scan
 from ._runtime.doubts import check

@@ -1,9 +1,9 @@
 """Array functions. Inside `jit` they are traced, and outside it each is compiled on its own."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._jit.function import jit
+from .._jit.function import JitFunction, jit
 from .._trace.arrays import (
     activations,
     creation,
@@ -372,3 +372,7 @@ def arange(start: Any, stop: Any = None, step: int = 1, dtype: Any = None) -> An
 def one_hot(ids: Any, num_classes: Any, dtype: Any = None) -> Any:
     """A new last axis, with 1 at each index. An index that is out of range gives only zeros."""
     return creation.one_hot(ids, num_classes, dtype)
+
+
+if not TYPE_CHECKING:  # a type checker could not evaluate this, and would find no names
+    __all__ = [name for name, value in globals().items() if isinstance(value, JitFunction)]
