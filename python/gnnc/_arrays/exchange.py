@@ -74,6 +74,13 @@ def import_array(value: object, name: str) -> Array | None:
     raise TypeError(f"{name} is a GPU array of {type(value)}; to use it, install CuPy or torch")
 
 
+def required_array(value: object, name: str) -> Array:
+    """`import_array`, where nothing else will do."""
+    if (array := import_array(value, name)) is None:
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    return array
+
+
 def export_like(original: Any, result: Array) -> Any:
     """`result` in the library of `original`, from which `import_array` had to convert."""
     if hasattr(original, "__array_namespace__"):

@@ -11,6 +11,7 @@ from .. import _native
 from .._arrays.devices import CPU, label_of
 from .._arrays.exchange import is_torch
 from .._arrays.library import Array
+from .._base.dtypes import name_of
 from .._base.imported import imported_torch
 from .._runtime import callbacks
 from .._runtime.callbacks import c_string
@@ -155,17 +156,13 @@ class Copy(Operation):
             end.nbytes if isinstance(end, Symbol) else end.array.nbytes for end in (to, origin)
         ]
         if isinstance(to, Memory) and isinstance(origin, Memory):
-            kinds = [f"{_dtype_name(end.array)}{list(end.array.shape)}" for end in (to, origin)]
+            kinds = [f"{name_of(end.array.dtype)}{list(end.array.shape)}" for end in (to, origin)]
         else:
             kinds = [f"{size} bytes" for size in sizes]
         if kinds[0] != kinds[1]:
             raise ValueError(f"destination is {kinds[0]}, but source is {kinds[1]}")
         super().__init__("copy", label, pointees=(to, origin))
         self._params.copy(to.address, origin.address, sizes[0])
-
-
-def _dtype_name(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
 
 
 class Fill(Operation):
@@ -183,7 +180,7 @@ class Fill(Operation):
         unit = bits[:4]
         if len(unit) not in (1, 2, 4) or bits != unit * (len(bits) // len(unit)):
             raise ValueError(
-                f"a fill repeats 1, 2 or 4 bytes, which cannot make {value} of {_dtype_name(array)}"
+                f"a fill repeats 1, 2 or 4 bytes, which cannot make {value} of {name_of(array.dtype)}"
                 "; use a Copy or a kernel"
             )
         super().__init__("fill", label, pointees=[to])

@@ -122,14 +122,8 @@ class _Call:
                 continue
             compilation = step.compilation(varying, self._target, self._tf32)
             varying.update(step.varying_results(compilation))
-            passes = {"forward": compilation.forward}
-            if compilation.differentiable:
-                passes["backward"] = compilation.backward()
-            for title, executable in passes.items():
-                notes = executable.native.notes() or ["no per-edge tensor is stored"]
-                lines.append(f"{step.program.name}, {title}, on {self._target}:")
-                told = executable.steps + notes * (self._target != "reference")
-                lines += [f"  {line}" for line in told]
+            for title, executable in compilation.passes():
+                lines += executable.explained(f"{step.program.name}, {title}")
         return "\n".join(lines)
 
 

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._arrays.exchange import import_array
+from .._arrays.exchange import required_array
 from .._base.current_trace import state as _tracing
 from .._graph.csc import _count, _refuse_inside_jit
 from .._graph.message_passing import MessagePassing
@@ -16,8 +16,7 @@ from .team import Team, Tensor
 
 
 def _as_rows(value: Any, name: str) -> Tensor:
-    if (array := import_array(value, name)) is None:
-        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    array = required_array(value, name)
     if array.ndim == 0:
         raise ValueError(f"{name} must have an axis of rows, but has no axes")
     return as_tensor(array)

@@ -79,6 +79,14 @@ def _count(value: Any, name: str) -> Size:
     return value
 
 
+def node_counts(num_nodes: Any) -> tuple[Size, Size]:
+    """Of sources and of destinations."""
+    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+    if len(pair) != 2:
+        raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
+    return _count(pair[0], "num_nodes"), _count(pair[1], "num_nodes")
+
+
 def _read_only(arrays: list[Array]) -> list[Array]:
     if not is_torch(arrays[0]) and isinstance(arrays[0], np.ndarray):
         for array in arrays:
@@ -461,11 +469,8 @@ def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> Pendi
     edges = _index_array(edge_index, "edge_index", 2)
     if edges.shape[0] != 2:
         raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
-    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-    if len(pair) != 2:
-        raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
-    counts = Counts(_count(pair[0], "num_nodes"), _count(pair[1], "num_nodes"), edges.shape[1])
-    return _begin_sorting(edges, counts, "edge_index")
+    src, dst = node_counts(num_nodes)
+    return _begin_sorting(edges, Counts(src, dst, edges.shape[1]), "edge_index")
 
 
 def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:

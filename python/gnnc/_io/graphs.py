@@ -14,7 +14,7 @@ from .._arrays.library import Array
 from .._base.dtypes import DTYPES, DType, requested
 from .._base.progress import Progress
 from .._errors import FormatError
-from .._graph.csc import CscGraph, _count
+from .._graph.csc import CscGraph, node_counts
 from .._runtime.backend import NUMPY
 from .arrays import Loader, Options, choice, loading
 from .places import Path, backend_for, native_path
@@ -30,15 +30,6 @@ class GraphData:
     node_ids: Any = None
     """If it was relabelled, what each node was called: a NumPy array of int64, or of objects that
     are strings."""
-
-
-def _counts(num_nodes: Any) -> tuple[int, int] | None:
-    if num_nodes is None:
-        return None
-    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-    if len(pair) != 2:
-        raise ValueError(f"num_nodes must be an int or (sources, destinations), not {num_nodes}")
-    return _count(pair[0], "num_nodes"), _count(pair[1], "num_nodes")
 
 
 def _columns(columns: Sequence[int] | None) -> list[int]:
@@ -95,7 +86,7 @@ def read_graph(
     backend, name = backend_for(device), os.fsdecode(path)
     chosen = bool(undirected), bool(relabel), choice(header, "header"), _columns(columns)
     index_code, weight_code, num_src, num_dst, parts = _native.open_graph(
-        native_path(path), _counts(num_nodes), *chosen
+        native_path(path), None if num_nodes is None else node_counts(num_nodes), *chosen
     )
     *csc, sources, destinations, weights, numbers, names = parts
     index = DTYPES[index_code]

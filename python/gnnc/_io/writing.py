@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _native
 from .._arrays.devices import CPU
-from .._arrays.exchange import import_array, is_torch
+from .._arrays.exchange import is_torch, required_array
 from .._arrays.library import Array, View
 from .._base.dtypes import CODES
 from .._base.progress import Progress, reporting
@@ -22,9 +22,7 @@ _COMPRESSIONS = ("auto", None, "gzip", "zstd")  # gnnc_compression_t
 
 
 def _on_host(value: Any, name: str) -> Array:
-    array = import_array(value, name)
-    if array is None:
-        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    array = required_array(value, name)
     if is_torch(array):
         array = array.detach().cpu().resolve_neg()
     elif not isinstance(array, np.ndarray) or backend_of(array).device != CPU:

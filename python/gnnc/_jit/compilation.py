@@ -62,6 +62,11 @@ class Compilation:
             self._backwards[unused] = self._load("_backward", unused)
         return self._backwards[unused]
 
+    def passes(self) -> list[tuple[str, Executable]]:
+        """Forward, and backward if there is one, each with its title."""
+        backward = [("backward", self.backward())] if self.differentiable else []
+        return [("forward", self.forward), *backward]
+
     @functools.cached_property
     def shaping_gradient(self) -> set[int]:
         """The arguments that the gradient depends on."""

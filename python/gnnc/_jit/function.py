@@ -45,17 +45,6 @@ def find(token: str) -> "JitFunction":
     return _functions[token]
 
 
-def _parts_of(
-    specialization: Specialization, compilation: Compilation
-) -> list[tuple[str, programs.Executable]]:
-    """The programs that a call runs, each with a title."""
-    parts = [("indices", stage) for stage in specialization.stages(compilation.target)]
-    parts.append(("forward", compilation.forward))
-    if compilation.differentiable:
-        parts.append(("backward", compilation.backward()))
-    return parts
-
-
 class JitFunction(Jitted):
     """A function that is traced, compiled and cached for each kind of call."""
 
@@ -133,20 +122,12 @@ class JitFunction(Jitted):
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels and library calls that these arguments would run, one on each line, and the
         per-edge tensors that would be stored, each with the reason."""
-        specialization, compilation = self._compilation(args, kwargs)
-        target = compilation.target
-        lines = []
-        for title, executable in _parts_of(specialization, compilation):
-            notes = executable.native.notes() or ["no per-edge tensor is stored"]
-            steps = (executable.tuned or executable).steps
-            lines.append(f"{self._name}, {title}, on {target}:")
-            lines += [f"  {line}" for line in steps + notes * (target != "reference")]
-        return "\n".join(lines)
+        parts = self._parts(args, kwargs)
+        return "\n".join(line for title, each in parts for line in each.explained(title))
 
     def draw(self, /, *args: Any, **kwargs: Any) -> Drawing:
         """The DAG of steps that these arguments would run. A notebook shows it as a picture."""
-        parts = _parts_of(*self._compilation(args, kwargs))
-        return draw_parts([(f"{self._name}, {title}", each) for title, each in parts])
+        return draw_parts(self._parts(args, kwargs))
 
     def export(
         self,
@@ -169,6 +150,14 @@ class JitFunction(Jitted):
         (specialization, backend, arguments, _), _ = self._prepare(args, kwargs, {})
         target = self._target_for(backend)
         return specialization, specialization.compilation(arguments, backend, target)
+
+    def _parts(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[tuple[str, programs.Executable]]:
+        """The programs that a call runs, each with a title."""
+        specialization, compilation = self._compilation(args, kwargs)
+        parts = [("indices", stage) for stage in specialization.stages(compilation.target)]
+        return [(f"{self._name}, {title}", each) for title, each in parts + compilation.passes()]
 
     def _target_for(self, backend: Backend) -> str:
         on_gpu = backend.device != CPU

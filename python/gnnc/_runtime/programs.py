@@ -64,6 +64,12 @@ class Executable:
         self.tuned: Executable | None = None
         """What eager calls run in its place, once one of them has timed `source_to_tune`."""
 
+    def explained(self, title: str) -> list[str]:
+        """Its lines in `explain`."""
+        notes = self.native.notes() or ["no per-edge tensor is stored"]
+        lines = (self.tuned or self).steps + notes * (not self.is_interpreted)
+        return [f"{title}, on {self.target}:", *(f"  {line}" for line in lines)]
+
 
 @dataclass(frozen=True)
 class Stats:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.exchange import import_array, is_torch
+from .._arrays.exchange import is_torch, required_array
 from .._arrays.library import Array
 from .._base.current_trace import state as _tracing
 from .._base.dtypes import DType, name_of
@@ -35,9 +35,7 @@ def making_lasting_arrays() -> Iterator[None]:
 
 
 def as_real_array(value: Any, name: str) -> Array:
-    array = import_array(value, name)
-    if array is None:
-        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    array = required_array(value, name)
     return array.detach() if is_torch(array) else array
 
 
