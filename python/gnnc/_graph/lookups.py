@@ -39,7 +39,7 @@ def graph_of(ids: Array, rows: Size) -> CscGraph:
 class _Kept:
     """The graphs made from some arrays and graphs, for as long as all of those live."""
 
-    def __init__(self, key: tuple[int, ...], owners: Sequence[Any]) -> None:
+    def __init__(self, key: Hashable, owners: Sequence[Any]) -> None:
         kept = _kept
         self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
         self.graphs: dict[Hashable, tuple[Any, CscGraph]] = {}
@@ -50,11 +50,12 @@ class _Kept:
         return graph
 
 
-_kept: dict[tuple[int, ...], _Kept] = {}
+_kept: dict[Hashable, _Kept] = {}
 
 
-def kept_for(owners: Sequence[Any]) -> _Kept:
-    key = tuple(map(id, owners))
+def kept_for(owners: Sequence[Any], purpose: str = "") -> _Kept:
+    """The graphs for one `purpose` do not crowd out those for another."""
+    key = purpose, *map(id, owners)
     return _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
 
 

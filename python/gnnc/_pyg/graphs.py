@@ -1,8 +1,7 @@
 """The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
 
 import contextlib
-import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,13 +9,13 @@ from torch_geometric import EdgeIndex
 
 from .._base.dtypes import DType
 from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
+from .._graph.lookups import kept_for
 from .._runtime.backend import backend_of
 from .._runtime.doubts import Witness
 from .refusal import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
 
-_MOST_FOR_ONE_TENSOR = 8
 _LARGEST_INT32 = 2**31 - 1
 
 
@@ -28,17 +27,12 @@ class InvalidEdges(IndexError, ValueError):
         self.num_edges = num_edges
 
 
-class _Entry(NamedTuple):
-    graph: CscGraph
+class _Evidence(NamedTuple):
     versions: tuple[int, ...] | None
     # Either the GPU verifies that the indices are the same, or the host compares them with copies.
     witness: Witness | None
     copies: list[torch.Tensor]
     stream: int
-
-
-# By the id of a tensor, and then by the view of it and the counts of nodes.
-_kept: dict[int, tuple[weakref.ref[Any], dict[Hashable, _Entry]]] = {}
 
 
 def is_edge_list(tensor: torch.Tensor) -> bool:
@@ -48,13 +42,6 @@ def is_edge_list(tensor: torch.Tensor) -> bool:
 
 def is_captured(edges: torch.Tensor) -> bool:
     return edges.is_cuda and torch.cuda.is_current_stream_capturing()
-
-
-def _entries_of(owner: torch.Tensor) -> dict[Hashable, _Entry]:
-    key, kept = id(owner), _kept
-    if key not in kept:
-        kept[key] = weakref.ref(owner, lambda _: kept.pop(key, None)), {}
-    return kept[key][1]
 
 
 def _indices_of(edges: Any) -> list[torch.Tensor]:
@@ -123,30 +110,22 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     versions = (edges._version, last._version) if has_versions else None
     # A slice is a new tensor each time, so it counts as a part of its base.
     base = edges._base if last is edges else None
-    entries = _entries_of(edges if base is None else base)
+    kept = kept_for([edges if base is None else base], "PyG")
     key = last.data_ptr(), last.shape, last.stride(), last.dtype, counts
     stream = torch._C._cuda_getCurrentRawStream(edges.device.index) if is_cuda else 0
-    entry = entries.get(key)
+    known, graph = kept.graphs.get(key, (None, None))
     if (
-        entry is not None
-        and (entry.versions, entry.stream) == (versions, stream)
+        graph is not None
+        and (known.versions, known.stream) == (versions, stream)
         and (
-            entry.witness.vouches(indices, entry.graph._doubts)
-            if entry.witness
-            else all(map(torch.equal, entry.copies, indices))
+            known.witness.vouches(indices, graph._doubts)
+            if known.witness
+            else all(map(torch.equal, known.copies, indices))
         )
     ):
-        return lambda: entry.graph
+        return lambda: graph
 
     pending = _make(_edge_list(edges, indices), counts)
     witness = Witness(backend_of(last), indices) if has_versions else None
     copies = [] if has_versions else [each.clone() for each in indices]
-
-    def keep() -> CscGraph:
-        graph = pending()
-        entries[key] = _Entry(graph, versions, witness, copies, stream)
-        for old in list(entries)[:-_MOST_FOR_ONE_TENSOR]:
-            entries.pop(old, None)
-        return graph
-
-    return keep
+    return lambda: kept.keep(key, _Evidence(versions, witness, copies, stream), pending())
