@@ -180,8 +180,8 @@ class Fill(Operation):
         unit = bits[:4]
         if len(unit) not in (1, 2, 4) or bits != unit * (len(bits) // len(unit)):
             raise ValueError(
-                f"a fill repeats 1, 2 or 4 bytes, which cannot make {value} of {name_of(array.dtype)}"
-                "; use a Copy or a kernel"
+                f"a fill repeats 1, 2 or 4 bytes, which cannot make {value} of "
+                f"{name_of(array.dtype)}; use a Copy or a kernel"
             )
         super().__init__("fill", label, pointees=[to])
         pattern = int.from_bytes(unit, sys.byteorder)

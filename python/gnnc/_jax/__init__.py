@@ -3,10 +3,6 @@
 This file registers them with the lower layers. The others import JAX, and wait until it is used.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
 from .._arrays.exchange import plain_jax_array
 from .._graph.csc import from_jax_edges, jax_graph_class, move_by_jax
 from .._graph.lookups import jax_lookup

@@ -1,8 +1,5 @@
 """gnnc's public functions and transformations, which are built on `jit`."""
 
-from collections.abc import Callable
-from typing import Any
-
 from .._graph.csc import find_communities, order_by_community
 
 find_communities.register_name("gnnc._ops.communities", "find_groups")

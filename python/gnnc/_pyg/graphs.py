@@ -116,6 +116,7 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     known, graph = kept.graphs.get(key, (None, None))
     if (
         graph is not None
+        and known
         and (known.versions, known.stream) == (versions, stream)
         and (
             known.witness.vouches(indices, graph._doubts)

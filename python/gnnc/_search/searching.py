@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._arrays.exchange import export_like, import_array, is_jax, is_torch
+from .._arrays.exchange import export_like, import_array, is_jax, is_torch, required_array
 from .._base.current_trace import state as _tracing
 from .._runtime.backend import backend_of
 from .._trace.arrays.value import Traced
@@ -65,8 +65,7 @@ def search(
 ) -> tuple[Any, Any]:
     k, contents = checked_int(k, "k", 1, MOST_LISTED), index._contents
     if _tracing.tracer is None:
-        if (array := import_array(queries, "queries")) is None:
-            raise TypeError(f"queries must be an array, not {type(queries).__name__}")
+        array = required_array(queries, "queries")
         contents = index._contents_on(backend_of(array))
     targets = None
     if outputs[0] is not None or outputs[1] is not None:

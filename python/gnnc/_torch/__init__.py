@@ -1,7 +1,7 @@
 """Tensors, autograd and torch.compile.
 
 This file registers them with the lower layers. The others import torch, and wait until it is used.
-Dynamo traces the two functions, so they keep no state.
+Dynamo traces the functions below, so they keep no state.
 """
 
 from collections.abc import Callable
