@@ -84,7 +84,7 @@ def _plan(
     """The function's name, its DAG and its result."""
     recipe: Recipe
     if isinstance(function, JitFunction):
-        (recipe, backend, arguments, sizes), foreign = function._prepare(args, kwargs, {})
+        (recipe, backend, arguments, sizes), foreign, _ = function._prepare(args, kwargs, {})
         name, target = function._name, function._target_for(backend)
         executable = recipe.compilation(arguments, backend, target).forward
     else:

@@ -46,7 +46,7 @@ class _Call:
         )
         state.is_on_partition = True
         try:
-            (trace, backend, arguments, sizes), _ = function._prepare(args, kwargs, {})
+            (trace, backend, arguments, sizes), _, _ = function._prepare(args, kwargs, {})
         finally:
             state.is_on_partition = False
         if backend.is_traced:

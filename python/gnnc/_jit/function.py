@@ -147,7 +147,7 @@ class JitFunction(Jitted):
     def _compilation(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialization, Compilation]:
-        (specialization, backend, arguments, _), _ = self._prepare(args, kwargs, {})
+        (specialization, backend, arguments, _), _, _ = self._prepare(args, kwargs, {})
         target = self._target_for(backend)
         return specialization, specialization.compilation(arguments, backend, target)
 
@@ -170,14 +170,9 @@ class JitFunction(Jitted):
 
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
-    ) -> tuple[Call, Any]:
-        """The call, and an argument whose library the results must be converted to, if any."""
-        return self._route(args, kwargs, substitutes)[:2]
-
-    def _route(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> tuple[Call, Any, Route | None]:
-        """`_prepare`, and the route by which a call with these arguments finds its traces."""
+        """The call; an argument whose library the results must be converted to, if any; and the
+        route by which a call with these arguments finds its traces."""
         if (spelling := (len(args), *kwargs)) not in self._layouts:
             self._layouts[spelling] = layout_of(self._signature, spelling, self._static)
         taken = _native.fingerprint(self._layouts, self._target, self._function, args, kwargs)
@@ -226,7 +221,7 @@ class JitFunction(Jitted):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> Any:
         """`substitutes` has, by id, what torch.compile passes in place of captured values."""
-        call, foreign, route = self._route(args, kwargs, substitutes)
+        call, foreign, route = self._prepare(args, kwargs, substitutes)
         specialization, backend, arguments, sizes = call
         target = self._target_for(backend)
         if backend.is_jax:

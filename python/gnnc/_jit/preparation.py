@@ -35,7 +35,24 @@ class Stage(ABC):
         self, rows: Size, arguments: list[Any], sizes: Sizes, backend: Backend, target: str
     ) -> CscGraph:
         """Of its indices, in a table with this many rows."""
-        return _computed_lookup(self.on(target), rows, arguments, sizes, backend)
+        executable = self.on(target)
+        sources, recipe = {}, [executable.handle, *map(sizes.get, executable.size_names)]
+        for port in executable.inputs:
+            if port.part == Part.SCALAR:
+                recipe.append(arguments[port.argument])
+            else:
+                sources[port.argument] = arguments[port.argument]
+
+        def compute() -> Any:
+            with backend.without_gradients():
+                return run(backend, executable, arguments, sizes)[0]
+
+        graph = lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)
+        if backend.is_transient():
+            # Indices that come from an invalid graph are as doubtful as it is.
+            inherited = [d for at in executable.graph_arguments for d in arguments[at]._doubts]
+            graph._doubts = [*inherited, *graph._doubts]
+        return graph
 
 
 @dataclass(eq=False)
@@ -95,29 +112,6 @@ def given_lookup(
     ids = arguments[position] if row is None else arguments[position][row]
     graph = lookups.lookup(backend, [ids], None, lambda: ids, sizes.get(rows, rows))
     return graph._caching(backend.is_transient())
-
-
-def _computed_lookup(
-    executable: Executable, rows: Size, arguments: list[Any], sizes: Sizes, backend: Backend
-) -> CscGraph:
-    """The lookup of the indices that `executable` computes."""
-    sources, recipe = {}, [executable.handle, *map(sizes.get, executable.size_names)]
-    for port in executable.inputs:
-        if port.part == Part.SCALAR:
-            recipe.append(arguments[port.argument])
-        else:
-            sources[port.argument] = arguments[port.argument]
-
-    def compute() -> Any:
-        with backend.without_gradients():
-            return run(backend, executable, arguments, sizes)[0]
-
-    graph = lookups.lookup(backend, list(sources.values()), tuple(recipe), compute, rows)
-    if backend.is_transient():
-        # Indices that come from an invalid graph are as doubtful as it is.
-        inherited = [d for at in executable.graph_arguments for d in arguments[at]._doubts]
-        graph._doubts = [*inherited, *graph._doubts]
-    return graph
 
 
 def staged_lookup(

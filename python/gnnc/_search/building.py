@@ -50,13 +50,13 @@ def checked_rows(dataset: Any, name: str, metric: Metric, traversal: str) -> Arr
     return rows
 
 
-def as_ids(ids: Any, name: str = "ids") -> HostArray:
-    given = on_host(as_real_array(ids, name)) if has_dlpack(ids) else np.asarray(ids)
+def as_ids(ids: Any) -> HostArray:
+    given = on_host(as_real_array(ids, "ids")) if has_dlpack(ids) else np.asarray(ids)
     if given.size and given.dtype.kind not in "iu":
-        raise TypeError(f"{name} must be integers, not {given.dtype}")
+        raise TypeError(f"ids must be integers, not {given.dtype}")
     if given.size and not 0 <= given.min() <= given.max() < 2**63:
         wrong = given.min() if given.min() < 0 else given.max()
-        raise ValueError(f"{name} has {wrong}, but an id must be from 0 to 2^63 - 1")
+        raise ValueError(f"ids has {wrong}, but an id must be from 0 to 2^63 - 1")
     return given.astype(np.int64)
 
 
