@@ -42,8 +42,10 @@ def summed(edges, x):
 
 def all_that_derives(g):
     h = g.add_self_loops(replace=True).add_self_loops()
-    graphs = [g, g.reverse(), g.reverse().reverse(), h, h.reverse(), h._kept_edges(0)]
-    graphs += [h._loop_rows(step, each) for step in (1, 2) for each in (False, True)]
+    graphs = [g, g.reverse(), g.reverse().reverse(), h, h.reverse()]
+    graphs.append(h._derived_graph(Origin.KEPT_EDGES, 2))
+    for origin in (Origin.LOOP_ROWS, Origin.LOOP_DESTINATIONS):
+        graphs += [h._derived_graph(origin, age) for age in (0, 1)]
     graphs.append(g._derived_graph(Origin.RENUMBERED, 0))
     parts = sorted({*Part} - {Part.DATA, Part.SCALAR, Part.RESULT, Part.TABLE})
     return [(tuple(each._counts()), [each._part(part) for part in parts]) for each in graphs]
