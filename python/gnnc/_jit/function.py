@@ -45,17 +45,6 @@ def find(token: str) -> "JitFunction":
     return _functions[token]
 
 
-def _parts_of(
-    specialization: Specialization, compilation: Compilation
-) -> list[tuple[str, programs.Executable]]:
-    """The programs that a call runs, each with a title."""
-    parts = [("indices", stage) for stage in specialization.stages(compilation.target)]
-    parts.append(("forward", compilation.forward))
-    if compilation.differentiable:
-        parts.append(("backward", compilation.backward()))
-    return parts
-
-
 class JitFunction(Jitted):
     """A function that is traced, compiled and cached for each kind of call."""
 
@@ -133,20 +122,12 @@ class JitFunction(Jitted):
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels and library calls that these arguments would run, one on each line, and the
         per-edge tensors that would be stored, each with the reason."""
-        specialization, compilation = self._compilation(args, kwargs)
-        target = compilation.target
-        lines = []
-        for title, executable in _parts_of(specialization, compilation):
-            notes = executable.native.notes() or ["no per-edge tensor is stored"]
-            steps = (executable.tuned or executable).steps
-            lines.append(f"{self._name}, {title}, on {target}:")
-            lines += [f"  {line}" for line in steps + notes * (target != "reference")]
-        return "\n".join(lines)
+        parts = self._parts(args, kwargs)
+        return "\n".join(line for title, each in parts for line in each.explained(title))
 
     def draw(self, /, *args: Any, **kwargs: Any) -> Drawing:
         """The DAG of steps that these arguments would run. A notebook shows it as a picture."""
-        parts = _parts_of(*self._compilation(args, kwargs))
-        return draw_parts([(f"{self._name}, {title}", each) for title, each in parts])
+        return draw_parts(self._parts(args, kwargs))
 
     def export(
         self,
@@ -166,9 +147,17 @@ class JitFunction(Jitted):
     def _compilation(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialization, Compilation]:
-        (specialization, backend, arguments, _), _ = self._prepare(args, kwargs, {})
+        (specialization, backend, arguments, _), _, _ = self._prepare(args, kwargs, {})
         target = self._target_for(backend)
         return specialization, specialization.compilation(arguments, backend, target)
+
+    def _parts(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[tuple[str, programs.Executable]]:
+        """The programs that a call runs, each with a title."""
+        specialization, compilation = self._compilation(args, kwargs)
+        parts = [("indices", stage) for stage in specialization.stages(compilation.target)]
+        return [(f"{self._name}, {title}", each) for title, each in parts + compilation.passes()]
 
     def _target_for(self, backend: Backend) -> str:
         on_gpu = backend.device != CPU
@@ -181,14 +170,9 @@ class JitFunction(Jitted):
 
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
-    ) -> tuple[Call, Any]:
-        """The call, and an argument whose library the results must be converted to, if any."""
-        return self._route(args, kwargs, substitutes)[:2]
-
-    def _route(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> tuple[Call, Any, Route | None]:
-        """`_prepare`, and the route by which a call with these arguments finds its traces."""
+        """The call; an argument whose library the results must be converted to, if any; and the
+        route by which a call with these arguments finds its traces."""
         if (spelling := (len(args), *kwargs)) not in self._layouts:
             self._layouts[spelling] = layout_of(self._signature, spelling, self._static)
         taken = _native.fingerprint(self._layouts, self._target, self._function, args, kwargs)
@@ -237,7 +221,7 @@ class JitFunction(Jitted):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], substitutes: Mapping[int, Any]
     ) -> Any:
         """`substitutes` has, by id, what torch.compile passes in place of captured values."""
-        call, foreign, route = self._route(args, kwargs, substitutes)
+        call, foreign, route = self._prepare(args, kwargs, substitutes)
         specialization, backend, arguments, sizes = call
         target = self._target_for(backend)
         if backend.is_jax:
