@@ -1,6 +1,7 @@
 """Edits in place reach arguments and buffers, and scatters are reductions."""
 
 import copy
+import types
 
 import gnnc
 import numpy as np
@@ -93,6 +94,43 @@ def test_an_edit_of_memory_that_two_inputs_share_is_refused(array):
         with pytest.raises(ValueError, match="shares memory"):
             double(a, b)
     assert array.tolist() == [0, 2, 4, 3, 4, 5]
+
+
+def test_other_ways_for_inputs_to_share_memory():
+    add, x, w = gnnc.jit(lambda a, b: a.add_(1) + b), torch.ones(2, 4), np.ones(4)
+    assert add(x[:, :2], x[:, 2:]).sum() == 12
+    held = types.SimpleNamespace(a=torch.ones(4), b=torch.ones(4))
+    captured = gnnc.jit(lambda: held.a.add_(1) * held.b)
+    captured()
+    held.b = held.a.view(4)
+    for call in (
+        captured,
+        lambda: add(x, torch.from_numpy(x.numpy())),
+        lambda: gnnc.jit(lambda a: np.add(a, 1, out=a) + w * 2)(w),
+        lambda: torch.compile(add, backend="aot_eager", fullgraph=True)(x, x.view(2, 4)),
+    ):
+        with pytest.raises(Exception, match="shares memory"):
+            call()
+
+
+def test_edits_that_torch_does_not_count_leave_an_earlier_backward_alone():
+    model, x = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 2)), torch.randn(5, 4)
+    earlier = model(x).sum()
+    gnnc.jit(lambda x: model[1].weight.data.mul_(1).sum() + model(x))(x)
+    earlier.backward()
+    assert model[0].num_batches_tracked == 2
+
+
+@pytest.mark.parametrize("position", [1, -1, torch.tensor(2)])
+def test_a_row_at_a_position_that_is_passed_is_a_view(position):
+    def f(x, at):
+        row = x[at]
+        x[:, 0] *= 2
+        row += x[:, at].sum()
+        return row
+
+    ours, theirs = (normal(3, 4).detach() for _ in range(2))
+    assert_close((gnnc.jit(f)(ours, position), ours), (f(theirs, position), theirs))
 
 
 def test_a_reshape_is_a_view_only_of_a_contiguous_argument():

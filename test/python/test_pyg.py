@@ -91,7 +91,8 @@ def test_training_gives_the_same_weights_and_statistics(device):
         (lambda: pyg.GAT(WIDTH, 4, 2, heads=2, jk="max", flow="target_to_source"), True),
         (lambda: pyg.GCN(WIDTH, 4, 2, 3, norm="layer_norm"), True),
         (lambda: pyg.GCN(WIDTH, 4, 2, cached=True), False),
-        (lambda: pyg.GraphSAGE(WIDTH, 4, 2, norm="graph_norm"), False),
+        (lambda: pyg.GraphSAGE(WIDTH, 4, 2, norm="graph_norm"), True),
+        (lambda: pyg.GraphSAGE(WIDTH, 4, 2, norm="instance_norm"), False),
     ],
 )
 def test_a_ready_made_model_is_one_program_or_else_one_for_each_layer(device, make, is_whole):

@@ -1,5 +1,6 @@
 """What a jit function does in Python means what it means eagerly, or is refused."""
 
+import contextlib
 import datetime
 import itertools
 import numbers
@@ -19,7 +20,9 @@ X = torch.arange(4.0)
 _COUNT, _last = np.zeros(1), None
 
 
-@pytest.mark.parametrize("value", [X, X.numpy(), X[0], 2.5, 3], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize(
+    "value", [X, nn.Parameter(X), X.numpy(), X[0], 2.5, 3], ids=lambda x: type(x).__name__
+)
 def test_tests_of_type(value):
     kinds = (torch.Tensor, nn.Parameter, np.ndarray, float, int, numbers.Real, tuple)
 
@@ -124,6 +127,85 @@ def test_an_attribute_is_assigned_at_each_call(array):
     assert traces == list(Cell.__call__._traces._by_key.values())
 
 
+def test_state_that_is_made_at_the_first_call_keeps_each_update():
+    def momentum(table, held):
+        def f(x):
+            table.setdefault("m", torch.zeros(4)).mul_(0.9).add_(x)
+            held.total = torch.zeros(4) if held.total is None else held.total
+            held.total += x
+            return table["m"] + held.total
+
+        return f
+
+    plain, fast = (momentum({}, types.SimpleNamespace(total=None)) for _ in range(2))
+    fast = gnnc.jit(fast)
+    for _ in range(4):
+        assert_close(fast(X), plain(X))
+
+
+def test_assignments_and_caches_that_settle():
+    g, module, cache = gnnc.CscGraph.from_edges(np.array([[0], [1]]), 4), nn.Module(), {}
+
+    @gnnc.jit
+    def f(g, x):
+        module.g, module.x, module.shape, module.mask = g, x, x.shape, torch.ones(1)
+        module.act = lambda y: y * module.mask
+        if (width := int(x.shape[1])) not in cache:
+            cache[width] = np.arange(width, dtype="f4")
+        return module.act(module.g.dst(x)) + cache[width]
+
+    for width in 2, 3, 4, 4, 4, 2:
+        assert f(g, x := torch.ones(4, width)).tolist() == [[*range(1, width + 1)]]
+        assert (module.g is g, module.x is x, module.shape) == (True, True, (4, width))
+
+
+def test_the_state_behind_methods_is_that_of_each_call():
+    class Switch:
+        is_on = True
+
+        def __bool__(self):
+            return self.is_on
+
+    optimizer, switch = torch.optim.SGD([nn.Parameter(X)], 1.0), Switch()
+    schedule, batches = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5), iter([1])
+
+    def f(x, takes=False):
+        scale = schedule.get_last_lr()[0] * (2 if switch else 3) * (1 + torch.is_grad_enabled())
+        return x * (next(batches) if takes else scale)
+
+    compiled = gnnc.jit(f)
+    for step in range(4):
+        with torch.set_grad_enabled(step != 2):
+            assert_close(compiled(X), f(X))
+        optimizer.step(), schedule.step()
+        switch.is_on = step > 0
+    assert list(batches) == [1]
+
+
+def test_a_step_cannot_count_in_python_or_in_a_constant():
+    def run(make, advance):
+        def f(xs):
+            held = make()
+            return gnnc.scan(lambda h, x: (h + x + advance(held), None), xs[0], xs)
+
+        gnnc.jit(f)(X)
+
+    with pytest.raises(TypeError, match="runs many times"):
+        run(list, lambda held: held.append(1) or len(held))
+    with pytest.raises(TypeError, match="runs many times"):
+        run(lambda: torch.zeros(()), lambda held: held.add_(1))
+
+
+def test_a_function_that_catches_the_tracers_error_is_refused():
+    def f(x):
+        with contextlib.suppress(TypeError):
+            return x * float(x.sum())
+        return x
+
+    with pytest.raises(TypeError, match="no contents"):
+        gnnc.jit(f)(X)
+
+
 def test_hooks():
     linear, seen = nn.Linear(4, 1), []
     f = gnnc.jit(lambda x: linear(x))
@@ -159,6 +241,10 @@ def test_captured_numbers_are_those_of_each_call():
         (lambda x: x if table[1:].max() > 8 else -x, lambda: table.fill(9)),
         (lambda x: x * weights * weights[:2].item(1), lambda: weights.fill(7)),
         (lambda x: x * float(nested[0][1, 2]), lambda: nested[0].fill(7)),
+        (
+            lambda x: weights.fill(7) or x * weights + len(rates),
+            lambda: (weights.fill(5), rates.append(1.0)),
+        ),
         (lambda x: x * rates[5], lambda: rates.__setitem__(5, 7.0)),
         (lambda x: x * objects[280].rate, lambda: setattr(objects[280], "rate", 7.0)),
     ]:

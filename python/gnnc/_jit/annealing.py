@@ -40,6 +40,7 @@ class Annealing:
         self._changed: set[Hashable] = set()
         self._pinned: set[Hashable] = set()
         self._last_changes: set[str] = set()
+        self._shapes: Any = None
         self.is_for_floats = False
         """Whether the last trace was made for new values of floats that cannot be fetched."""
 
@@ -90,19 +91,17 @@ class Annealing:
             varying -= floats.pinned
 
         changes = {change for change, may_go_on in floats.unrepeated if may_go_on}
-        # A change that follows from another number's new value may yet be the last.
-        names = {
-            str(key[0] if isinstance(key, tuple) else key).removeprefix("self.") for key in new
-        }
-        is_own = all(any(change.endswith(name) for change in changes) for name in names)
-        if is_own and (repeated := changes & self._last_changes):
+        # A change that follows from new sizes or from another number's value may yet be the last.
+        names = (str(key[0] if isinstance(key, tuple) else key) for key in new)
+        is_own = all(any(c.endswith(name.removeprefix("self.")) for c in changes) for name in names)
+        if is_own and floats.shapes == self._shapes and (repeated := changes & self._last_changes):
             floats.undo()
             raise TypeError(
                 f"{min(repeated)} at each call, but a jit function's Python code runs only while "
                 "it is traced; do that outside the function and pass the value in, or keep the "
                 "state in a tensor and edit that in place"
             )
-        self._last_changes = changes
+        self._last_changes, self._shapes = changes, floats.shapes
         self.is_for_floats = {isinstance(values[key], int) for key in new - varying} == {False}
         self._pinned |= pinned
         self._constants |= floats.constants

@@ -1,9 +1,9 @@
 """What a function does besides returning. The trace returns it too, and each call repeats it."""
 
-import itertools
 import numbers
+import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.exchange import is_torch
@@ -16,10 +16,12 @@ from .._trace.arrays.value import Traced, TracedSize, as_array, is_contiguous
 from .._trace.graphs.graph import TracedGraph
 from .._trace.record.dims import Dim
 from .._trace.record.operations import Node
+from .._trace.record.tracer import Tracer
 from .compilation import Compilation
+from .overlaps import Overlaps
 from .reach import is_plain
 from .specialization import Apply
-from .surroundings import ABSENT, Assignment, Saved
+from .surroundings import Assignment, Saved
 
 _KEEPS_TRACED = (
     "{}, and would leave a traced value there, which has no contents; return the value, or assign "
@@ -30,13 +32,18 @@ _KEEPS_TRACED = (
 class _Edit(NamedTuple):
     position: int
     has_history: bool
+    is_counted: bool
+
+
+class _Argument(NamedTuple):
+    position: int
 
 
 class _Attribute(NamedTuple):
-    owner: "weakref.ref[Any]"
+    owner: Callable[[], Any]
     name: str
     structure: pytrees.Structure
-    leaves: list[Any]  # with `Node` in place of each of the program's results
+    leaves: list[Any]  # constants, `_Argument`s, and `Node` for each of the program's results
 
 
 def _holds_traced(tree: Any) -> bool:
@@ -53,32 +60,37 @@ def require_plain_containers(tree: Any) -> None:
             require_plain_containers(item)
 
 
-def _extent(array: Any) -> tuple[int, int]:
-    """The addresses of its first byte, and after its last."""
-    address, _, shape, strides = backend_of(array).view(array)
-    reaches = [
-        (size - 1) * stride * array.itemsize for size, stride in zip(shape, strides, strict=True)
-    ]
-    end = address + sum(max(each, 0) for each in reaches) + array.itemsize
-    return address + sum(min(each, 0) for each in reaches), end if all(shape) else 0
+def _is_alike(old: Any, new: Any) -> bool:
+    """Whether an assignment has changed nothing that the next call could tell."""
+    if type(old) is not type(new):
+        return False
+    if isinstance(old, tuple):
+        return len(old) == len(new) and all(map(_is_alike, old, new))
+    if isinstance(old, types.FunctionType):
+        return old.__code__ is new.__code__
+    if is_torch(old) and id(new) in Tracer.current().constants:
+        with Tracer.current().paused():
+            return (old.dtype, old.device) == (
+                new.dtype,
+                new.device,
+            ) and old.tolist() == new.tolist()
+    return old is new or (is_plain(old) and bool(old == new))
 
 
-def _overlap(a: Any, b: Any) -> bool:
-    if a is b or backend_of(a).is_traced:
-        return a is b
-    (start, end), (other_start, other_end) = _extent(a), _extent(b)
-    return max(start, other_start) < min(end, other_end)
-
-
-def _memory_of(array: Any) -> int:
-    """Arrays for which it differs cannot overlap."""
-    return int(array.untyped_storage()._cdata) if is_torch(array) else 0
+def _reference(owner: Any) -> Callable[[], Any]:
+    return weakref.ref(owner) if type(owner).__weakrefoffset__ else lambda: owner
 
 
 class Effects:
     """Made inside the trace, once the function has returned."""
 
-    def __init__(self, session: Session, first_captured: int) -> None:
+    def __init__(
+        self,
+        session: Session,
+        first_captured: int,
+        assignments: Sequence[Assignment],
+        changes: Sequence[Saved],
+    ) -> None:
         self.results: list[Node] = []
         """They follow the function's own."""
         self.unrepeated: list[tuple[str, bool]] = []
@@ -89,61 +101,74 @@ class Effects:
         self.edited_nodes: set[Node] = set()
         self._edits: list[_Edit] = []
         self._attributes: list[_Attribute] = []
-        self._follows_torch = session.follows_torch
+        self._session = session
+        for saved in changes:
+            self._add_unrepeated(saved.change, saved.contents(), True)
+        for each in assignments:
+            self._add_assignment(each)
+        del self._session
 
+        # A constant that the function has edited may be among what it has stored.
+        self.escaped = session.edited if self.unrepeated else set()
         inputs = [
-            (node, at, x) for node, (at, _, x) in session.inputs.items() if x.memory.is_callers
+            (node, at, x)
+            for node, (at, array, x) in session.inputs.items()
+            if x.memory.is_callers or id(array) in self.escaped
         ]
         for node, position, x in inputs:
             if x.memory.edits:
                 value = as_array(x) if x.memory.has_history else elementwise.stop_gradient(x)
                 self.results.append(value.node)
-                self._edits.append(_Edit(position, x.memory.has_history))
+                self._edits.append(_Edit(position, x.memory.has_history, x.memory.is_counted))
                 self.edited_nodes.add(node)
         if session.relies_on_layout:
-            conditions = inputs[0][2].tracer.conditions if inputs else []
-            conditions += [(at, Dim.fixed(1), is_contiguous) for _, at, x in inputs if x.has_layout]
-        # Two captured arrays are compared only once, since a model has many.
-        self._suspects = [at for _, at, _ in inputs]
-        edits_passed = any(edit.position < first_captured for edit in self._edits)
-        self._later_suspects = [at for at in self._suspects if edits_passed or at < first_captured]
+            dense = [(at, Dim.fixed(1), is_contiguous) for _, at, x in inputs if x.has_layout]
+            Tracer.current().conditions += dense
+        self.overlaps = Overlaps(
+            [edit.position for edit in self._edits],
+            [at for _, at, _ in inputs if at < first_captured],
+            [at for _, at, _ in inputs if at >= first_captured],
+        )
 
     def __bool__(self) -> bool:
         return bool(self._edits or self._attributes)
 
-    def add(self, assignments: Sequence[Assignment], changes: Sequence[Saved]) -> None:
-        for saved in changes:
-            self._add_unrepeated(saved.change, saved.contents(), True)
-        for each in assignments:
-            leaves: list[tuple[str, Any]] = []
-            structure = pytrees.flatten(each.new, each.name, leaves)
-            values = [int(x) if isinstance(x, TracedSize) else x for _, x in leaves]
-            is_result = any(isinstance(x, Traced) for x in values)
-            can_repeat = (
-                (is_result or (self._follows_torch and structure is None))
-                and each.new is not ABSENT
-                and type(each.owner).__weakrefoffset__
-                and all(isinstance(x, Traced) or is_plain(x) for x in values)
-            )
-            if not can_repeat:
-                is_counted = isinstance(each.new, numbers.Number) and not isinstance(each.new, bool)
-                self._add_unrepeated(
-                    f"it changes its attribute {each.name}",
-                    each.new,
-                    is_counted or not is_plain(each.new),
-                )
-                continue
-            require_plain_containers(each.new)
+    def _as_kept(self, leaf: Any) -> Any:
+        if isinstance(leaf, TracedSize):
+            return int(leaf)
+        if type(leaf) is TracedGraph:
+            return _Argument(leaf._position)
+        if isinstance(leaf, Traced) and leaf.memory.is_callers and leaf.link is None:
+            return next(_Argument(at) for at, _, x in self._session.inputs.values() if x is leaf)
+        is_edited = id(leaf) in self._session.edited and id(leaf) in Tracer.current().constants
+        return as_array(leaf) if is_edited else leaf
+
+    def _add_assignment(self, assignment: Assignment) -> None:
+        owner, attribute, name, old, new, undo = assignment
+        leaves: list[tuple[str, Any]] = []
+        structure = pytrees.flatten(new, name, leaves)
+        values = [self._as_kept(leaf) for _, leaf in leaves]
+        varies = [isinstance(each, (Traced, _Argument)) for each in values]
+        if any(isinstance(leaf, TracedSize) for _, leaf in leaves) and not any(varies):
+            setattr(owner, attribute, new := pytrees.unflatten(structure, iter(values)))
+        is_plain_tree = all(flag or is_plain(x) for flag, x in zip(varies, values, strict=True))
+        if is_plain_tree and (any(varies) or (self._session.follows_torch and structure is None)):
+            require_plain_containers(new)
             self.results += [as_array(x).node for x in values if isinstance(x, Traced)]
             kept = [Node if isinstance(x, Traced) else x for x in values]
-            self._attributes.append(
-                _Attribute(weakref.ref(each.owner), each.attribute, structure, kept)
+            self._attributes.append(_Attribute(_reference(owner), attribute, structure, kept))
+            self.replaced.add(id(old))
+            undo()
+        elif _is_alike(old, new) and not self._session.follows_torch:
+            undo()
+        else:
+            is_count = isinstance(new, numbers.Number) and not isinstance(new, bool)
+            self._add_unrepeated(
+                f"it changes its attribute {name}", new, is_count or not is_plain(new)
             )
-            self.replaced.add(id(each.old))
-            each.undo()
 
     def _add_unrepeated(self, change: str, contents: Any, may_go_on: bool) -> None:
-        if self._follows_torch:
+        if self._session.follows_torch:
             raise TypeError(change)
         if _holds_traced(contents):
             raise TypeError(_KEEPS_TRACED.format(change))
@@ -163,44 +188,41 @@ class Effects:
         return apply_to_copies if copied else apply
 
     def __call__(self, arguments: list[Any], results: Sequence[Any]) -> None:
-        if self._attributes and results and backend_of(results[0]).is_traced:
+        if self._attributes and any(backend_of(x).is_traced for x in filter(is_torch, arguments)):
             raise TypeError(
                 f"a jit function assigns to the attribute {self._attributes[0].name}, which "
                 "torch.compile would do only once; return the value, or edit a buffer in place"
             )
+        remaining = iter(results)
+        values = [
+            [
+                next(remaining)
+                if x is Node
+                else arguments[x.position]
+                if type(x) is _Argument
+                else x
+                for x in attribute.leaves
+            ]
+            for attribute in self._attributes
+        ]
         if self._edits:
-            self._refuse_overlaps(arguments)
-            self._write(arguments, results)
-        remaining = itertools.islice(results, len(self._edits), None)
-        for owner, name, structure, leaves in self._attributes:
-            values = (next(remaining) if leaf is Node else leaf for leaf in leaves)
-            setattr(owner(), name, pytrees.unflatten(structure, values))
+            self.overlaps.refuse(arguments)
+            self._write(arguments, remaining)
+        for (owner, name, structure, _), leaves in zip(self._attributes, values, strict=True):
+            setattr(owner(), name, pytrees.unflatten(structure, iter(leaves)))
 
-    def _refuse_overlaps(self, arguments: list[Any]) -> None:
-        """The trace took each of its inputs for memory of its own."""
-        edited: dict[int, list[int]] = {}
-        for position, _ in self._edits:
-            edited.setdefault(_memory_of(arguments[position]), []).append(position)
-        for at in self._suspects:
-            for position in edited.get(_memory_of(arguments[at]), ()):
-                if at != position and _overlap(arguments[at], arguments[position]):
-                    raise ValueError(
-                        "a jit function edits an array that shares memory with another of its "
-                        "inputs, which would miss the edit; pass a copy as one of them"
-                    )
-        self._suspects = self._later_suspects
-
-    def _write(self, arguments: list[Any], results: Sequence[Any]) -> None:
+    def _write(self, arguments: list[Any], results: Iterable[Any]) -> None:
         """Tensors of one type that autograd does not follow share a kernel."""
         groups: dict[Any, list[tuple[Any, Any]]] = {}
-        for (position, has_history), new in zip(self._edits, results, strict=False):
+        for (position, has_history, is_counted), new in zip(self._edits, results, strict=True):
             target = arguments[position]
             if not is_torch(target):
                 target[...] = backend_of(target).adopt(new.detach() if is_torch(new) else new)
             elif has_history and (target.requires_grad or new.requires_grad):
                 target.copy_(new)
             else:
-                groups.setdefault(target.dtype, []).append((target, new))
+                hides = not (is_counted or backend_of(target).is_traced)
+                groups.setdefault(target.dtype, []).append((target.data if hides else target, new))
         for group in groups.values():
             with imported_torch().no_grad():
                 imported_torch()._foreach_copy_(*zip(*group, strict=True))

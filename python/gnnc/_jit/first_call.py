@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,13 +17,20 @@ from .._graph.snapshots import Snapshots
 from .._graph.topology import Topology
 from .._runtime.backend import backend_of
 from .._trace.arrays import session
-from .._trace.arrays.value import Traced, as_array, stand_in_for_input
+from .._trace.arrays.value import (
+    Traced,
+    as_array,
+    recording_gradients,
+    records_gradients,
+    stand_in_for_input,
+)
 from .._trace.graphs.graph import TracedGraph
 from .._trace.graphs.padded_graph import PaddedGraph
 from .._trace.graphs.snapshots import TracedSnapshots
 from .._trace.record.dims import Dim, hint_of
 from .._trace.record.refusals import (
     JAX_TAKES_NO_STAND_INS,
+    NO_VALUE,
     SIZE_IS_NO_INT,
     is_raised_by_jax,
     watching_clocks,
@@ -30,7 +38,7 @@ from .._trace.record.refusals import (
 from .._trace.record.tracer import Tracer
 from .arguments import Arguments, Leaf, Static, common_backend, placement_of
 from .effects import Effects
-from .reach import Step, names_used
+from .reach import Step, is_users_function, names_in, names_used
 from .slots import Floats
 from .specialization import Specialization
 from .surroundings import Saved, Snapshot, contents_of
@@ -81,6 +89,13 @@ def _capturing() -> contextlib.AbstractContextManager[None]:
     return capturing_tensors.get()()
 
 
+def _sizes_of(value: Any) -> Sequence[Any]:
+    sizes: Sequence[Any] = (
+        value._counts() if isinstance(value, Topology) else getattr(value, "shape", ())
+    )
+    return sizes
+
+
 def _containers_in(tree: Any, path: str) -> Iterator[tuple[Any, Saved]]:
     if isinstance(tree, (list, dict)):
         yield tree, contents_of(tree, path)
@@ -95,6 +110,9 @@ def _run(body: Callable[[dict[str, Any]], Any], arguments: Arguments, leaves: li
     trees = {name: pytrees.unflatten(tree, remaining) for name, tree in arguments.structures}
     given = [each for name, tree in trees.items() for each in _containers_in(tree, name)]
     returned = body(trees)
+    failure = session.current().failure
+    if isinstance(failure, TypeError) and str(failure) == NO_VALUE:
+        raise failure  # which the function has caught, and gone a way that eager code would not
     kept = {id(container) for container, _ in _containers_in(returned, "")}
     for container, saved in given:
         if saved.is_changed() and id(container) not in kept and not arguments.backend.is_jax:
@@ -129,6 +147,14 @@ def specialize(
     time_axes: set[tuple[str, int]] = set()
     snapshot, names = Snapshot(floats.steps), names_used(floats.steps)
     floats.undo = snapshot.restore
+    floats.shapes = [tuple(map(hint_of, _sizes_of(leaf.value))) for leaf in inputs]
+    # Other traces serve every mode.
+    asks = any(
+        "is_grad_enabled" in names_in(s.value.__code__)[1]
+        for s in floats.steps
+        if is_users_function(s.value)
+    )
+    gradient_mode = records_gradients() if asks else None
 
     while True:
         tracer = Tracer(
@@ -138,13 +164,13 @@ def specialize(
             with session.begun(substitutes) as now, _capturing(), tracer.activated():
                 with floats.standing_in(tracer), taking_layers.get()(floats.steps):
                     given = [_stand_in(leaf, tracer, floats) for leaf in arguments.leaves]
-                    with watching_clocks(names):
+                    with watching_clocks(names), recording_gradients(gradient_mode is not False):
                         returned = _run(body, arguments, given)
                     leaves: list[tuple[str, Any]] = []
                     structure = pytrees.flatten(returned, "the result", leaves)
                     results = [_as_result(*leaf).node for leaf in leaves if leaf[1] is not None]
-                effects = Effects(now, len(inputs))
-                effects.add(snapshot.assignments(), snapshot.other_changes())
+                changes = snapshot.assignments(), snapshot.other_changes()
+                effects = Effects(now, len(inputs), *changes)
             if not results and not effects.results:
                 raise TypeError(f"{name} returns no array")
             for dim in itertools.chain(*now.read_sizes.values()):
@@ -152,13 +178,14 @@ def specialize(
             program = tracer.finish(name, results + effects.results)
             usage = Usage(
                 tracer.captured,
-                tracer.constants,
+                tracer.constants.keys() - effects.escaped,
                 tracer.inspected,
                 tracer.has_numpy_constants,
                 tracer.numbers,
                 floats.read | floats.unwatched.difference(map(id, tracer.captured)),
                 effects.replaced,
                 bool(effects),
+                gradient_mode,
             )
         except Exception as error:
             snapshot.restore()
@@ -190,6 +217,8 @@ def specialize(
         watch = Watch(floats.marked(steps), usage)
         watch.can_hold &= not effects.unrepeated
         floats.unrepeated = effects.unrepeated
+        seen = {id(step.value): step.value for step in steps if id(step.value) in floats.read}
+        effects.overlaps.read_by_python = [weakref.ref(each) for each in seen.values()]
         captured = watch.as_traced(usage.captured)
         live = [
             (path, value)

@@ -27,6 +27,10 @@ from .method import METHODS, Jitted
 _LAYERS = ("gnnc._ops.formulas.", "gnnc.nn.")  # which count as the user's
 _IMPLICIT_NAMES = ("__call__", "__getattr__", "__getitem__", "__iter__", "__len__")
 _CONSTRUCTORS = ("__init__", "__post_init__")
+_NEVER_IMPLIED = {
+    f"__{name}__"
+    for name in ("repr", "str", "del", "setattr", "delattr", "getstate", "setstate", "reduce")
+}
 # Code that uses one of these may reach attributes that it does not name.
 _LOOKUPS = {"getattr", "vars", "__dict__", "asdict", "astuple"}
 _REFLECTION = {
@@ -240,7 +244,7 @@ class _Walk:
             if isinstance(getattr(value, "__self__", None), (*_CONTAINERS, *_GENERATORS)):
                 self._attributes(at, ["__self__"])
         elif isinstance(value, property):
-            self._attributes(at, ["fget"])
+            self._attributes(at, ["fget", *["fset"] * is_users_function(value.fset)])
         elif isinstance(value, functools.partial):
             self._attributes(at, ("func", "args", "keywords"))
         elif isinstance(value, Jitted):
@@ -320,6 +324,7 @@ class _Walk:
             elif "__wrapped__" in own:
                 self._attributes(at, ["__wrapped__"])
             self._class(at, type(instance), own)
+            self._behind_methods(at, own)
             return
 
         if not self._has_modules:
@@ -345,6 +350,23 @@ class _Walk:
                     self.add(holder, "item", name, value, f"{path}.{name}")
         self._class(at, type(instance), own)
 
+    def _behind_methods(self, at: int, own: Mapping[str, Any]) -> None:
+        """The attributes that a library's object reads in the named methods, as a scheduler does
+        its rate. Loggers are left out, since they compute nothing."""
+        kind, path = type(self.steps[at].value), self.steps[at].name
+        if not _is_library(kind.__module__) or kind.__module__.startswith(("logging", "gnnc")):
+            return
+        members = {name: each for base in kind.__mro__[::-1] for name, each in vars(base).items()}
+        names = [name for name in members if name in self.names and name[:2] != "__"]
+        for name in names:  # which grow meanwhile
+            function = getattr(members.get(name), "fget", members.get(name))
+            if isinstance(function, types.FunctionType):
+                names += names_in(function.__code__)[1].difference(names)
+        for name in own:
+            if name in names and name not in self.names and not callable(own[name]):
+                step = self.add(at, "attribute", name, own[name], f"{path}.{name}")
+                self.steps[step] = self.steps[step]._replace(depth=max(self.steps[step].depth, 2))
+
     def _named(self, attributes: dict[str, Any]) -> Iterator[str]:
         reflects = not self.names.isdisjoint(_REFLECTION)
         looks_up = not self.names.isdisjoint(_LOOKUPS)
@@ -363,7 +385,10 @@ class _Walk:
             for name, member in vars(base).items():
                 # Only a class can be made to run its constructor.
                 is_built = owner is kind and not is_foreign
-                if not (is_built if name in _CONSTRUCTORS else name in self.names):
+                is_implied = (
+                    name[:2] == "__" and name not in _NEVER_IMPLIED and is_users_function(member)
+                )
+                if not (is_built if name in _CONSTRUCTORS else is_implied or name in self.names):
                     continue
                 method = getattr(member, "fget", None) or getattr(member, "__func__", member)
                 is_descriptor = hasattr(type(member), "__get__")

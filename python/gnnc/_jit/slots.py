@@ -2,6 +2,7 @@
 its NumPy arrays."""
 
 import functools
+import io
 import itertools
 import threading
 import types
@@ -12,11 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._trace.arrays.session import noting_failure
 from .._trace.arrays.varying import MATH, ORIGINAL_MATH, VaryingFloat
 from .._trace.arrays.watched import Watched, watching
 from .._trace.record.tracer import Tracer
 from .arguments import Leaf
-from .reach import Step
+from .reach import Step, is_module
 from .watch import Fetched
 
 # Two threads must not both take a slot.
@@ -29,10 +31,40 @@ class Slot(NamedTuple):
     put: Callable[[Any], None]
 
 
+class _Paused:
+    """Stands for an iterator, which only the trace would advance."""
+
+    def __init__(self, plain: Any, name: str) -> None:
+        self._plain, self._name = plain, name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain, name)
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        if Tracer.is_active():
+            refuse_iterator(self._name)
+        return next(self._plain)
+
+
+@noting_failure
+def refuse_iterator(name: str) -> None:
+    raise TypeError(
+        f"it takes values from {name}, which only the trace would do; take them outside the jit "
+        "function, and pass them in"
+    )
+
+
+def is_iterator(value: Any) -> bool:
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not is_module(value)
+
+
 def original_of(value: Any) -> Any:
     """What a stand-in in a slot has replaced, or else `value` itself."""
     kind = type(value)
-    if kind is VaryingFloat or kind is Watched:
+    if kind in (VaryingFloat, Watched, _Paused):
         return value._value if kind is VaryingFloat else value._plain
     return ORIGINAL_MATH.get(id(value), value)
 
@@ -102,6 +134,8 @@ class Floats:
     """As in `Effects`."""
     undo: Callable[[], Any] = tuple
     """Takes those changes back."""
+    shapes: Any = None
+    """Of the arguments."""
     _fetched: dict[Hashable, Fetched] = field(default_factory=dict)
 
     def argument(self, leaf: Leaf, tracer: Tracer) -> Any:
@@ -131,6 +165,9 @@ class Floats:
         watchers: dict[int, Watched] = {}
         for step in self.steps:
             array = step.value
+            is_paused = step.role == "object" and step.depth <= 1 and is_iterator(array)
+            if is_paused and (slot := slot_of(self.steps, step)) and slot.get() is array:
+                yield slot, _Paused(array, step.name)
             if type(array) is not np.ndarray:
                 continue
             if not (slot := slot_of(self.steps, step)):
@@ -178,7 +215,7 @@ class Floats:
             )
             if is_ours and kind is VaryingFloat:
                 value._pinned()  # or a later call would not store its new value
-            if is_ours and (slot := slot_of(steps, step)):
+            if (is_ours or kind is _Paused) and (slot := slot_of(steps, step)):
                 slot.put(original_of(value))
 
     def marked(self, steps: Sequence[Step]) -> Sequence[Step]:

@@ -5,7 +5,6 @@ The function's Python code runs only while it is traced. So no later call would 
 
 import collections
 import contextlib
-import io
 import pickle
 import random
 import types
@@ -16,7 +15,7 @@ import numpy as np
 
 from .._trace.arrays.watched import MOST_WRITABLE_BYTES
 from .reach import CACHES, MODULE_TABLES, Step, is_module, names_used
-from .slots import Slot, original_of, slot_of
+from .slots import Slot, is_iterator, original_of, refuse_iterator, slot_of
 
 ABSENT = object()
 
@@ -72,7 +71,8 @@ def _variable(slot: Slot, name: str) -> Saved:
     before = original_of(slot.get())
 
     def is_changed() -> bool:
-        return original_of(slot.get()) is not before
+        now = original_of(slot.get())
+        return now is not before and not (type(now) is type(before) is float and now == before)
 
     return Saved(f"it assigns to {name}", is_changed, lambda: slot.put(before), slot.get)
 
@@ -83,7 +83,7 @@ def _generator(name: str, get: Callable[[], Any], put: Callable[[Any], Any]) -> 
     return Saved(change, lambda: pickle.dumps(get()) != pickled, lambda: put(before))
 
 
-def _state_of(value: Any, name: str, names: set[str]) -> Iterator[Saved]:
+def _state_of(value: Any, name: str) -> Iterator[Saved]:
     if isinstance(value, _CONTAINERS):
         yield contents_of(value, name)
     elif type(value) is np.ndarray:
@@ -94,24 +94,13 @@ def _state_of(value: Any, name: str, names: set[str]) -> Iterator[Saved]:
                 lambda: value.tobytes() != before.tobytes(),
                 lambda: np.copyto(value, before),
             )
-    elif value is random or type(value) is random.Random:
+    elif type(value) is random.Random:
         yield _generator(name, value.getstate, value.setstate)
-    elif value is np.random or isinstance(value, np.random.RandomState):
+    elif isinstance(value, np.random.RandomState):
         yield _generator(name, value.get_state, value.set_state)
-    elif value is np and "random" in names:
-        yield from _state_of(np.random, "np.random", names)
     elif isinstance(value, np.random.Generator):
         bits = value.bit_generator
         yield _generator(name, lambda: bits.state, lambda state: setattr(bits, "state", state))
-    elif isinstance(value, random.SystemRandom) or (
-        isinstance(value, Iterator)
-        and names & {"next", "__next__"}
-        and not isinstance(value, io.IOBase)
-    ):
-        raise TypeError(
-            f"its code reaches {name}, which would give a new value only while it is traced; take "
-            "that value outside the jit function, and pass it in"
-        )
 
 
 class Snapshot:
@@ -119,19 +108,32 @@ class Snapshot:
         self._tables: list[tuple[Any, str, dict[str, Any], dict[str, Any]]] = []
         self._saved: list[Saved] = []
         names, seen = names_used(steps), set()
+        if "random" in names or any(
+            step.value is random or step.value is np.random for step in steps
+        ):
+            self._saved.append(_generator("random", random.getstate, random.setstate))
+            self._saved.append(_generator("np.random", np.random.get_state, np.random.set_state))
         for step in steps:
             parent = steps[step.parent] if step.parent >= 0 else None
             name = step.name.removeprefix("self.")
             if not parent or step.depth > 1 or isinstance(parent.value, tuple(CACHES)):
                 continue
-            is_variable = parent.key == "__globals__" or isinstance(parent.value, _SCOPES)
-            if is_variable and (slot := slot_of(steps, step)):
+            # An object's own attributes are compared as a table.
+            table = (
+                () if isinstance(parent.value, _SCOPES) else getattr(parent.value, "__dict__", ())
+            )
+            is_variable = parent.key == "__globals__" or (
+                step.way == "attribute" and step.key not in table
+            )
+            if name and is_variable and (slot := slot_of(steps, step)):
                 self._saved.append(_variable(slot, name))
+            elif "next" in names and is_iterator(step.value) and not slot_of(steps, step):
+                refuse_iterator(name)
             if step.role == "namespace":
                 self._add_attributes(parent.value, parent.name)
             elif name and id(step.value) not in seen:
                 seen.add(id(step.value))
-                self._saved += _state_of(step.value, name, names)
+                self._saved += _state_of(step.value, name)
 
     def _add_attributes(self, owner: Any, name: str) -> None:
         own = vars(owner)

@@ -14,6 +14,7 @@ from .._arrays.exchange import accept_array, is_jax, is_torch
 from .._arrays.library import Array
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
+from .._trace.arrays.value import records_gradients
 from .reach import CACHES, Step, is_module, is_users_function, pruned
 
 # A value must be this object; be what this weak reference leads to; have the type of this value and
@@ -62,6 +63,8 @@ class Usage(NamedTuple):
     replaced: Container[int] = ()
     """The ids of values that the function assigns others in place of."""
     has_effects: bool = True
+    gradient_mode: bool | None = None
+    """Whether torch recorded gradients, if the function may have asked."""
 
 
 def _is_same(value: Any) -> Test:
@@ -188,9 +191,11 @@ class Watch:
             )
             for step in steps
         ]
+        if (mode := usage.gradient_mode) is not None:
+            tested.append((-1, "fixed", None, (("holds", lambda _: records_gradients() == mode),)))
         repeats = [(at, found[id(s.value)]) for at, s in enumerate(steps) if s.role == "repeat"]
         self.guards = _native.Guards((tuple(tested), repeats, tuple(self._sources)))
-        self.is_idle = not steps and not self._sources
+        self.is_idle = not tested and not self._sources
         self.has_constants = bool(made)
         live = {i: v for i, v in enumerate(usage.captured) if id(v) not in made_ids}
         self.has_foreign = any(

@@ -1,6 +1,5 @@
 """`gnnc.grad` and `gnnc.value_and_grad`."""
 
-import copy
 import functools
 import inspect
 import weakref
@@ -102,7 +101,9 @@ def _gradient(
         structure = pytrees.flatten(args[position], f"argument {position}", leaves)
         varied[position] = pytrees.unflatten(structure, iter([_variable(*leaf) for leaf in leaves]))
     # `f` gets containers and arrays of its own, in case it edits them.
-    chosen = pytrees.map_leaves(copy.copy, tuple(varied[at] for at in positions))
+    chosen = pytrees.map_leaves(
+        lambda x: x if x is None else x.copied(), tuple(varied[at] for at in positions)
+    )
 
     with Tracer.current().differentiating():
         returned = f(*varied, **kwargs)

@@ -1,15 +1,44 @@
 """`gnnc.scan`."""
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
 from typing import Any
 
+from .._base import pytrees
 from .._base.imported import imported_torch
 from .._jit.function import jit
+from .._jit.reach import is_plain, reach
+from .._jit.surroundings import Snapshot
+from .._trace.arrays.value import Traced
 from .._trace.loops import scan as traced
 
-_compiled = jit(traced.scan)
+
+@jit
+@functools.wraps(traced.scan)
+def _compiled(step: Any, *others: Any) -> Any:
+    return traced.scan(functools.partial(_step_once, step) if callable(step) else step, *others)
+
+
+def _step_once(step: Any, *inputs: Any) -> Any:
+    """A step is traced once for all rounds. So it may fill a cache, but not count or draw."""
+    for _ in range(2):
+        snapshot = Snapshot(reach([("the step", step)], ()))
+        result = step(
+            *pytrees.map_leaves(lambda x: x.copied() if isinstance(x, Traced) else x, inputs)
+        )
+        changes = [each.change for each in snapshot.other_changes()]
+        changes += [
+            f"it assigns to {each.name}"
+            for each in snapshot.assignments()
+            if is_plain(each.new) and not (is_plain(each.old) and each.old == each.new)
+        ]
+        if not changes:
+            return result
+    raise TypeError(
+        f"the step of a scan runs many times, but {changes[0]} only once; carry that in the state"
+    )
 
 
 def _is_local(step: Any) -> bool:

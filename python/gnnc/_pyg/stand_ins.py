@@ -142,6 +142,7 @@ def require_equal(size: Any, dim: Dim, purpose: str) -> None:
 def given_count(size: Any, purpose: str) -> Dim:
     if size is None:
         raise Refusal(
-            f"{purpose} is not given the number of nodes, and would find it from the indices"
+            f"{purpose} is not given the number of nodes, and would find it from the indices; pass "
+            "size, dim_size, batch_size or num_nodes"
         )
     return shaping.dim_of(size, purpose)

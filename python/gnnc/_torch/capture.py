@@ -64,6 +64,12 @@ def _is_live(tensor: Any) -> bool:
 
 
 def _has_been_used(constant: Any) -> bool:
+    """Or comes from outside the step of a scan, which would edit it many times."""
+    scopes = Tracer.current().scopes
+    if session.current().constant_scopes.get(_base_of(constant)) is not (
+        scopes[-1] if scopes else None
+    ):
+        return True
     bases = (_base_of(array) for _, array, _ in session.current().inputs.values())
     return _base_of(constant) in bases
 

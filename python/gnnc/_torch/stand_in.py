@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
+from .._base.locations import asking_package, is_library
 from .._trace.arrays import session
 from .._trace.arrays.value import Traced
+from .._trace.record.dims import Dim
 from .._trace.record.refusals import advice_for, refuse_custom_backward
 
 
@@ -32,6 +34,18 @@ class TracedTensor(Traced, torch.Tensor):
     @property
     def is_cpu(self) -> bool:
         return not self.is_cuda
+
+    @property
+    def _is_param(self) -> bool:
+        """What `isinstance(x, Parameter)` asks. One trace otherwise serves both kinds of input."""
+        given = [(at, x) for at, x, own in session.current().inputs.values() if own is self]
+        if not given or is_library(asking_package()):
+            return False
+        answer = isinstance(given[0][1], torch.nn.Parameter)
+        self.tracer.conditions.append(
+            (given[0][0], Dim.fixed(1), lambda x, _: isinstance(x, torch.nn.Parameter) == answer)
+        )
+        return answer
 
     def get_device(self) -> int:
         return self.tracer.backend.device

@@ -21,8 +21,10 @@ def _unrecorded(new: Traced, old: Traced) -> Traced:
     return elementwise.convert(elementwise.stop_gradient(new) - zero, new.node.dtype, new.weak)
 
 
-def detach(x: Traced) -> Traced:
-    link = Link(x, elementwise.stop_gradient, lambda old, new: _unrecorded(new, old), True)
+def detach(x: Traced, is_counted: bool = True) -> Traced:
+    link = Link(
+        x, elementwise.stop_gradient, lambda old, new: _unrecorded(new, old), True, is_counted
+    )
     return elementwise.stop_gradient(x).copied().viewing(link, x.eager_strides)
 
 
@@ -48,7 +50,7 @@ def fitted(value: Any, old: Traced) -> Traced:
     return shaping.stretch(new, old.dims, "an edit in place")
 
 
-def overwrite(target: Traced, value: Any) -> None:
+def overwrite(target: Traced, value: Any, is_counted: bool = True) -> None:
     memory, scopes, is_recorded = target.memory, Tracer.current().scopes, records_gradients()
     if memory.refusal:
         raise TypeError(memory.refusal)
@@ -62,8 +64,10 @@ def overwrite(target: Traced, value: Any) -> None:
         changes = [(target, new)]
         while link := changes[-1][0].link:
             is_recorded &= not link.is_detached
+            is_counted &= link.is_counted
             changes.append((link.parent, link.write(link.parent.present(), changes[-1][1])))
         for each, its_value in changes[::-1]:
             each.become(its_value, len(memory.edits) + 1)
     memory.edits.append(target.guesses)
     memory.has_history |= is_recorded
+    memory.is_counted |= is_counted

@@ -58,6 +58,8 @@ class Link(NamedTuple):
     read: Callable[["Traced"], "Traced"]
     write: Callable[["Traced", "Traced"], "Traced"]
     is_detached: bool = False
+    is_counted: bool = True
+    """Whether an edit through it gives the tensor a new version, unlike one through `.data`."""
 
 
 class Guess:
@@ -77,6 +79,8 @@ class Memory:
         """For each edit, the guesses between the base and the view that it was made through."""
         self.has_history = False
         """Whether autograd has recorded an edit."""
+        self.is_counted = False
+        """Whether an edit has given it a new version."""
         self.is_callers = False
         self.refusal: str | None = None
         """Why it cannot be edited."""
@@ -256,7 +260,13 @@ class Traced:
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _any
         __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _any
 
-    __bool__ = __int__ = __float__ = session.noting_failure(refusing(NO_VALUE))
+    def __bool__(self) -> NoReturn:
+        error = TypeError(NO_VALUE)
+        if not is_library(asking_package()):  # which may only be probing
+            session.note_failure(error)
+        raise error
+
+    __int__ = __float__ = __bool__
     __index__ = refusing(NO_VALUE)
     __array__ = refusing(
         "a traced value cannot become a NumPy array; use gnnc.take(table, ids) to index a captured "

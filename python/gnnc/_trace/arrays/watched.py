@@ -25,7 +25,7 @@ class Watched(np.ndarray[Any, Any]):
         self._note_read = getattr(source, "_note_read", lambda: None)
 
     def __getattribute__(self, name: str) -> Any:
-        if name.startswith("_") or name in _METADATA:
+        if name.startswith("_") or name in _METADATA or not hasattr(np.ndarray, name):
             return super().__getattribute__(name)
         if callable(getattr(np.ndarray, name, None)):
             return lambda *args, **options: _apply(
@@ -48,18 +48,25 @@ def watching(array: np.ndarray[Any, Any], note_read: Callable[[], None]) -> Watc
 
 
 def _apply(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    watched = [leaf for leaf in pytrees.leaves_of((args, options)) if type(leaf) is Watched]
-    outputs = pytrees.leaves_of(options.get("out"))
-    if any(type(each) is Watched and not each.flags.writeable for each in outputs):
-        raise ValueError("output array is read-only")
-    args, options = pytrees.map_leaves(
-        lambda leaf: leaf._plain if type(leaf) is Watched else leaf, (args, options)
-    )
+    leaves = pytrees.leaves_of((args, options))
+    watched = [leaf for leaf in leaves if type(leaf) is Watched]
+    is_traced = any(hasattr(leaf, "tracer") for leaf in leaves)
+
+    def plain(leaf: Any) -> Any:
+        if type(leaf) is not Watched:
+            return leaf
+        return (
+            leaf._plain if is_traced or leaf.flags.writeable else np.ndarray.view(leaf, np.ndarray)
+        )
+
+    args, options = pytrees.map_leaves(plain, (args, options))
     result = function(*args, **options)
     for each in watched:
+        if "out" in options:
+            each._note_read()
         if type(result) is np.ndarray and np.may_share_memory(result, each._plain):
             return each if result is each._plain else watching(result, each._note_read)
-    if not hasattr(result, "tracer"):
+    if not is_traced:
         for each in watched:
             each._note_read()
     return result
@@ -69,6 +76,17 @@ def _special(name: str) -> Any:
     return lambda *args: _apply(getattr(np.ndarray, name), *args)
 
 
-for _name in ("getitem", "contains", "bool", "int", "float", "index", "repr", "str", "format"):
+for _name in (
+    "getitem",
+    "setitem",
+    "contains",
+    "bool",
+    "int",
+    "float",
+    "index",
+    "repr",
+    "str",
+    "format",
+):
     setattr(Watched, f"__{_name}__", _special(f"__{_name}__"))
 Watched.__iter__ = lambda self: (self[at] for at in range(len(self)))  # type: ignore[method-assign]

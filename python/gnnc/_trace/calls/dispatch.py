@@ -32,7 +32,7 @@ _VIEWS = {
 _VIEWS_IF_POSSIBLE = {"reshape", "reshape_as", "ravel", "contiguous"}
 # Where these have nothing to do, torch returns the tensor itself.
 _CONVERSIONS = {
-    *("to", "type", "type_as", "as_tensor", "dropout", "pos", "cpu", "cuda"),
+    *("to", "type", "type_as", "as_tensor", "dropout", "pos", "cpu"),
     *("half", "bfloat16", "float", "double", "bool", "int", "long"),
 }
 # Their results are contiguous. Those of other calls may keep an operand's order of axes.
@@ -47,9 +47,7 @@ _WIDENED = {
 }
 # Each saves either operand for the other's gradient.
 _PRODUCTS = {"linear", "matmul", "mm", "mul", "rmatmul", "rmul"}
-_RESHAPES_IN_PLACE = (
-    "it changes a tensor's shape in place, which cannot be traced; write x = x.{}(...)"
-)
+_VIEWS_IN_PLACE = "it changes a tensor's {} in place, which cannot be traced; write x = x.{}(...)"
 
 
 def as_autocast_widens(x: Any) -> Any:
@@ -187,7 +185,7 @@ def call_in_place(
     as `+=` makes a new array instead."""
     target, *others = args
     if name in _VIEWS:
-        raise TypeError(_RESHAPES_IN_PLACE.format(name))
+        raise TypeError(_VIEWS_IN_PLACE.format("history" if name == "detach" else "shape", name))
     if "selection" in target.facts and not any(getattr(each, "ndim", 0) for each in others):
         whole, mask = target.facts["selection"]
         target.facts["selection"] = call(name, label, handler, [whole, *others], options), mask

@@ -69,6 +69,12 @@ def _to(x: Traced, *targets: Any, dtype: Any = None, **_placement: Any) -> Trace
     return x if dtype is None else astype(x, dtype)
 
 
+def _on_cpu(x: Traced) -> Traced:
+    if x.is_cuda:
+        raise TypeError("a jit function runs on one device; return the value, and move it outside")
+    return x
+
+
 def extreme_as_torch(
     reducer: str, x: Traced, dim: Any = None, keepdim: bool = False, other: Any = None
 ) -> Any:
@@ -94,7 +100,9 @@ def _extreme(reducer: str) -> _Method:
         axis = args[0] if args else options.get("axis")
         if x.tracer.backend.is_torch and isinstance(axis, int) and "where" not in options:
             keepdim = result.ndim == x.ndim
-            result.as_pair = functools.partial(extreme_as_torch, reducer, _copy(x), axis, keepdim)
+            result.as_pair = functools.cache(
+                functools.partial(extreme_as_torch, reducer, _copy(x), axis, keepdim)
+            )
         return result
 
     return method
@@ -253,6 +261,7 @@ METHODS: dict[str, _Method] = {
     # Types and placement
     "astype": astype,
     "to": _to,
+    "cpu": _on_cpu,
     "type": astype,
     "type_as": lambda x, other: astype(x, other.dtype),
     **{name: _converter(dtype) for name, dtype in _TYPE_METHODS.items()},
@@ -403,6 +412,6 @@ OPERATORS: dict[str, _Method] = {
     "setitem": scatter.assign,
     "T": shaping.transpose,
     "mT": lambda x: shaping.swapaxes(x, -2, -1),
-    "data": edits.detach,
+    "data": lambda x: edits.detach(x, is_counted=False),
 }
 """By the names of their special methods, without the underscores."""

@@ -36,7 +36,7 @@ def _augmented(name: str) -> Any:
 
 def _set_data(x: Traced, value: Any) -> None:
     with recording_gradients(False):
-        edits.overwrite(x, value)
+        edits.overwrite(x, value, is_counted=False)
 
 
 def _attribute(x: Traced, name: str) -> Any:
@@ -92,7 +92,7 @@ _MEMBERS: dict[str, Any] = {
     "__getitem__": _item,
     "__iter__": session.noting_failure(_items),
     "__hash__": object.__hash__,
-    "__copy__": Traced.copied,
+    "__copy__": lambda x: x.view_as(x) if x.tracer.backend.is_torch else x.copied(),
     "__deepcopy__": lambda x, _memo: x.copied(),
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda _x, function, _types, args, options: numpy_calls.call(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..arrays import indexing, session, shaping
-from ..arrays.value import Traced, as_array, records_gradients
+from ..arrays.value import Link, Traced, as_array, records_gradients
 from ..graphs.ends import End, edge_list, end_numbers
 from ..graphs.from_indices import known_end
 from ..record.dims import normalize_axis
@@ -61,7 +61,28 @@ def index_select(x: Traced, dim: Any, index: Any) -> Traced:
 def is_basic(key: Any) -> bool:
     """Whether eager code gives a view."""
     entries = key if isinstance(key, tuple) else [key]
-    return not any(isinstance(entry, list) or indexing.is_array(entry) for entry in entries)
+    arrays = (as_array(entry) for entry in entries if indexing.is_array(entry))
+    is_listed = any(isinstance(entry, list) for entry in entries)
+    return not is_listed and not any(ids.ndim or ids.node.dtype == "bool" for ids in arrays)
+
+
+def _at_run_time(x: Traced, entries: list[Any]) -> Traced:
+    """The view at positions that only a call knows."""
+    key = tuple(as_array(each).copied() if indexing.is_array(each) else each for each in entries)
+
+    def write(whole: Traced, part: Traced) -> Traced:
+        scatter.assign(whole, key, part)
+        return whole
+
+    with session.calling():
+        result = indexing.index(x, key).copied()
+    strides, kept = iter(x.eager_strides), []
+    for entry in entries:
+        stride = 1 if entry is None else next(strides)
+        kept += [stride * (getattr(entry, "step", 1) or 1)] * (
+            entry is None or type(entry) is slice
+        )
+    return result.viewing(Link(x, lambda whole: indexing.index(whole, key), write), tuple(kept))
 
 
 def get(x: Traced, key: Any) -> Traced:
@@ -72,6 +93,8 @@ def get(x: Traced, key: Any) -> Traced:
     axis, entry = (chosen[0], entries[chosen[0]]) if len(chosen) == 1 else (0, None)
     if isinstance(entry, Traced) and known_end(entry, x.dims[axis]):
         return index_select(x, axis, entry)
+    if session.current().viewing and any(map(indexing.is_array, entries)):
+        return _at_run_time(x, entries)
     result, known = indexing.index(x, key), None
     if type(entry) is int:
         with session.calling():

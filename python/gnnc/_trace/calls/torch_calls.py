@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..._arrays.exchange import is_torch
 from ..._base.imported import imported_torch
 from ..arrays import (
     activations,
@@ -275,7 +276,8 @@ def call(
     """Where eager torch would return the real tensor that it was given, so by default does this."""
     options = dict(kwargs)
     out = options.pop("out", None)
-    first = dispatch.editable(args[0]) if is_edit(function, options) else None
+    is_in_place = is_edit(function, options) and args and is_torch(args[0])
+    first = dispatch.editable(args[0]) if is_in_place else None
     operands = _as_stand_ins(tuple(args) if first is None else (first, *args[1:]))
     result = _call(function, operands, {key: _as_stand_ins(each) for key, each in options.items()})
     if out is not None:

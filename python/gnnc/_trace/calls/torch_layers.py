@@ -177,7 +177,7 @@ def batch_norm(
         for buffer, now in (running_mean, mean), (running_var, variance * (count / (count - 1))):
             statistic, old = reductions.sum(elementwise.stop_gradient(now), axes), editable(buffer)
             with recording_gradients(False):
-                edits.overwrite(old, old + momentum * (statistic - old))
+                edits.overwrite(old, old + momentum * (statistic - old), is_counted=False)
     return restore(normalized(x, mean, variance, eps, weight, bias))
 
 

@@ -18,6 +18,7 @@ _CLOCKS = {"now", "utcnow", "today"} | {
 }
 # These may ask the system for random bytes.
 _SEEDED = {"urandom", "default_rng", "RandomState", "SystemRandom", "secrets", "uuid4"}
+_SEEDING = {"manual_seed", "seed"}
 
 NO_VALUE = (
     "a traced value has no contents, so Python cannot depend on a tensor's values; use gnnc.where "
@@ -42,7 +43,7 @@ JAX_TAKES_NO_STAND_INS = (
 )
 
 _ADVICE = {
-    ("item", "tolist", "numpy", "cpu", "equal", "allclose"): (
+    ("item", "tolist", "numpy", "equal", "allclose"): (
         "a traced value has no contents yet, so return it and look at it outside the function"
     ),
     ("bincount", "at"): "use index_add, scatter_reduce or a graph's reductions",
@@ -55,6 +56,7 @@ _ADVICE = {
     ("rand_like", "randn_like", "bernoulli"): (
         "use gnnc.dropout, or draw the numbers outside the function and pass them in"
     ),
+    ("detach_",): "write x = x.detach()",
     ("requires_grad",): "one trace serves calls with and without gradients, so pass a bool",
     ("take",): "use x[ids] or gnnc.take",
     ("dot",): "use @ or gnnc.einsum",
@@ -132,6 +134,10 @@ def refuse_custom_backward() -> None:
 
 def _refuse_clock(frame: FrameType, function: Any) -> None:
     name, owner = function.__name__, getattr(function.__self__, "__name__", "")
+    if name in _SEEDING and type(function.__self__).__module__.startswith("torch"):
+        raise TypeError(
+            "it seeds torch's generator, which only the trace would do; do that outside"
+        )
     if name == "urandom":
         is_users = not any("importlib" in each.f_code.co_filename for each in traced_frames())
     else:
@@ -186,7 +192,7 @@ def watching_clocks(names: set[str]) -> AbstractContextManager[None]:
         if event == "c_call" and state.tracer is not None:
             _refuse_clock(frame, function)
 
-    return nullcontext() if names.isdisjoint(_CLOCKS | _SEEDED) else _profiling(watch)
+    return nullcontext() if names.isdisjoint(_CLOCKS | _SEEDED | _SEEDING) else _profiling(watch)
 
 
 def is_raised_by_jax(error: Exception) -> bool:
