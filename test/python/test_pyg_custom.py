@@ -274,7 +274,6 @@ def _counts_in_a_closure():
 @pytest.mark.parametrize(
     ("make", "advance"),
     [
-        (lambda: types.SimpleNamespace(calls=0), _counts_in_an_object),
         (_counts_in_a_closure, lambda held: held()),
         (lambda: {"log": []}, lambda held: held["log"].append(0) or len(held["log"])),
         (collections.deque, lambda held: held.append(0) or len(held)),
@@ -293,6 +292,15 @@ def test_python_state_advances_once_at_each_call(make, advance):
         model.held = make()
     for _ in range(3):
         both.agree(X, EDGES, how="runs in PyG")
+
+
+def test_a_number_in_an_object_is_assigned_at_each_call():
+    both = twins(custom(lambda layer, _x, y: y * _counts_in_an_object(layer.held)))
+    for model in both:
+        model.held = types.SimpleNamespace(calls=0)
+    for _ in range(3):
+        both.agree(X, EDGES)
+    assert both.fast.held.calls == 3
 
 
 def test_lists_outside_the_layer_get_real_tensors():

@@ -1,5 +1,6 @@
 """What a function does besides returning. The trace returns it too, and each call repeats it."""
 
+import collections
 import numbers
 import types
 import weakref
@@ -46,7 +47,7 @@ class _Attribute(NamedTuple):
     leaves: list[Any]  # constants, `_Argument`s, and `Node` for each of the program's results
 
 
-def _holds_traced(tree: Any) -> bool:
+def holds_traced(tree: Any) -> bool:
     leaves = pytrees.leaves_of(tree)
     return any(isinstance(x, (Traced, TracedGraph)) for x in leaves)
 
@@ -75,6 +76,11 @@ def _is_alike(old: Any, new: Any) -> bool:
                 new.device,
             ) and old.tolist() == new.tolist()
     return old is new or (is_plain(old) and bool(old == new))
+
+
+def _is_recorded(arguments: list[Any]) -> bool:
+    tensor = next(filter(is_torch, arguments), None)
+    return tensor is not None and backend_of(tensor).is_traced
 
 
 def _reference(owner: Any) -> Callable[[], Any]:
@@ -170,7 +176,7 @@ class Effects:
     def _add_unrepeated(self, change: str, contents: Any, may_go_on: bool) -> None:
         if self._session.follows_torch:
             raise TypeError(change)
-        if _holds_traced(contents):
+        if holds_traced(contents):
             raise TypeError(_KEEPS_TRACED.format(change))
         self.unrepeated.append((change, may_go_on))
 
@@ -188,7 +194,7 @@ class Effects:
         return apply_to_copies if copied else apply
 
     def __call__(self, arguments: list[Any], results: Sequence[Any]) -> None:
-        if self._attributes and any(backend_of(x).is_traced for x in filter(is_torch, arguments)):
+        if self._attributes and _is_recorded(arguments):
             raise TypeError(
                 f"a jit function assigns to the attribute {self._attributes[0].name}, which "
                 "torch.compile would do only once; return the value, or edit a buffer in place"
@@ -213,16 +219,22 @@ class Effects:
 
     def _write(self, arguments: list[Any], results: Iterable[Any]) -> None:
         """Tensors of one type that autograd does not follow share a kernel."""
-        groups: dict[Any, list[tuple[Any, Any]]] = {}
+        torch, is_traced = (
+            imported_torch(),
+            backend_of(arguments[self._edits[0].position]).is_traced,
+        )
+        groups: dict[Any, tuple[list[Any], list[Any]]] = collections.defaultdict(lambda: ([], []))
         for (position, has_history, is_counted), new in zip(self._edits, results, strict=True):
             target = arguments[position]
-            if not is_torch(target):
+            if torch is None or not isinstance(target, torch.Tensor):
                 target[...] = backend_of(target).adopt(new.detach() if is_torch(new) else new)
             elif has_history and (target.requires_grad or new.requires_grad):
                 target.copy_(new)
             else:
-                hides = not (is_counted or backend_of(target).is_traced)
-                groups.setdefault(target.dtype, []).append((target.data if hides else target, new))
-        for group in groups.values():
-            with imported_torch().no_grad():
-                imported_torch()._foreach_copy_(*zip(*group, strict=True))
+                targets, values = groups[target.dtype]
+                targets.append(target if is_counted or is_traced else target.data)
+                values.append(new)
+        if groups:
+            with torch.no_grad():
+                for group in groups.values():
+                    torch._foreach_copy_(*group)

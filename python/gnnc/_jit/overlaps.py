@@ -46,19 +46,18 @@ class Overlaps:
         self.read_by_python: list[weakref.ref[Any]] = []
         self._edited, self._passed, self._captured = edited, passed, captured
         self._edits_passed = not set(edited).isdisjoint(passed)
-        self._compared: list[int] = []
+        self._settled: tuple[list[int] | None, dict[int, list[int]]] = None, {}
 
     def refuse(self, arguments: list[Any]) -> None:
         # A model captures many arrays, so those are compared with each other only when they change.
-        captured = [id(arguments[at]) for at in self._captured]
-        is_settled = captured == self._compared and not self._edits_passed
-        suspects = [
-            (at, arguments[at]) for at in (*self._passed, *(() if is_settled else self._captured))
-        ]
+        captured, checked = [id(arguments[at]) for at in self._captured], [*self._passed]
+        known, edited = self._settled
+        if captured != known:
+            checked, edited = [*checked, *self._captured], {}
+            for position in self._edited:
+                edited.setdefault(_storage_of(arguments[position]), []).append(position)
+        suspects = [(at, arguments[at]) for at in checked]
         suspects += [(-1, array) for each in self.read_by_python if (array := each()) is not None]
-        edited: dict[int, list[int]] = {}
-        for position in self._edited:
-            edited.setdefault(_storage_of(arguments[position]), []).append(position)
         for at, array in suspects:
             for position in edited.get(_storage_of(array), ()):
                 if at != position and _overlap(array, arguments[position]):
@@ -66,4 +65,5 @@ class Overlaps:
                         "a jit function edits an array that shares memory with another of its "
                         "inputs, which would miss the edit; pass a copy as one of them"
                     )
-        self._compared = captured
+        if not self._edits_passed:
+            self._settled = captured, edited

@@ -426,13 +426,11 @@ def reach(
 ) -> list[Step]:
     """Each step comes after its parent. `classes` are those of the named tuples that were passed,
     and `wanted` has the ids of values that are worth a longer search."""
-    # The names that the same method of such modules led to spare most of the rounds.
+    # The names that one method of modules built alike has led to spare most of the rounds.
     code, others = getattr(roots[0][1], "__code__", None), [root for _, root in roots[1:]]
-    kinds = (
-        (code, *map(id, map(type, others)))
-        if code and others and all(map(is_module, others))
-        else ()
-    )
+    kinds: tuple[Any, ...] = ()
+    if code and others and all(map(is_module, others)):
+        kinds = code, *(id(type(part)) for module in others for part in module.modules())
     names = set(_names_found.get(kinds, _IMPLICIT_NAMES))
     while True:
         known, walk = len(names), _Walk(names, wanted)
@@ -445,7 +443,7 @@ def reach(
             if len(_names_found) > _MOST_REMEMBERED:
                 _names_found.clear()
             if kinds:
-                _names_found[kinds] = names
+                _names_found.setdefault(kinds, names)
             return walk.steps
 
 

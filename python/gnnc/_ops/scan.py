@@ -8,6 +8,7 @@ from typing import Any
 
 from .._base import pytrees
 from .._base.imported import imported_torch
+from .._jit.effects import holds_traced
 from .._jit.function import jit
 from .._jit.reach import is_plain, reach
 from .._jit.surroundings import Snapshot
@@ -28,7 +29,9 @@ def _step_once(step: Any, *inputs: Any) -> Any:
         result = step(
             *pytrees.map_leaves(lambda x: x.copied() if isinstance(x, Traced) else x, inputs)
         )
-        changes = [each.change for each in snapshot.other_changes()]
+        changes = [
+            each.change for each in snapshot.other_changes() if not holds_traced(each.contents())
+        ]
         changes += [
             f"it assigns to {each.name}"
             for each in snapshot.assignments()
