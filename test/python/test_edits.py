@@ -144,6 +144,15 @@ def test_a_reshape_is_a_view_only_of_a_contiguous_argument():
         clear(torch.ones(3, 3).T)
 
 
+def test_a_reshape_that_copies_does_so_only_for_contiguous_arguments(tmp_path):
+    f, x = gnnc.jit(lambda x: x.T.contiguous().add_(1)), torch.ones(3, 3)
+    assert (f(x).sum(), x.sum()) == (18, 9)
+    with pytest.raises(TypeError, match="depends on a layout"):
+        f(x.T)
+    f.export(tmp_path / "f.gnnc", x)
+    assert gnnc.load(tmp_path / "f.gnnc")(x).sum() == 18
+
+
 def test_where_eager_code_has_no_edit_an_operator_makes_a_new_array():
     @gnnc.jit
     def f(x, n, ids):

@@ -1,10 +1,13 @@
 """What a jit function does in Python means what it means eagerly, or is refused."""
 
+import array
 import contextlib
+import contextvars
 import datetime
 import itertools
 import numbers
 import os
+import queue
 import random
 import time
 import types
@@ -107,8 +110,8 @@ def test_what_is_set_up_at_the_first_call_is_kept():
         assert_close(f(X), X * scale + torch.tensor(held.table))
 
 
-@pytest.mark.parametrize("array", [X, X.numpy()], ids=["torch", "numpy"])
-def test_an_attribute_is_assigned_at_each_call(array):
+@pytest.mark.parametrize("x", [X, X.numpy()], ids=["torch", "numpy"])
+def test_an_attribute_is_assigned_at_each_call(x):
     class Cell:
         state = None
 
@@ -120,8 +123,8 @@ def test_an_attribute_is_assigned_at_each_call(array):
 
     cell = Cell()
     for calls in range(1, 6):
-        assert cell(array).tolist() == (2 * calls * array).tolist()
-        assert type(cell.state) is type(cell.last["twice"]) is type(array)
+        assert cell(x).tolist() == (2 * calls * x).tolist()
+        assert type(cell.state) is type(cell.last["twice"]) is type(x)
         if calls == 3:
             traces = [list(each) for each in Cell.__call__._traces._by_key.values()]
     assert traces == list(Cell.__call__._traces._by_key.values())
@@ -206,6 +209,20 @@ def test_a_function_that_catches_the_tracers_error_is_refused():
         gnnc.jit(f)(X)
 
 
+def test_a_queue_and_an_edit_of_a_constant_through_numpy_are_refused():
+    def edit(x):
+        view = (constant := torch.zeros(4)).numpy()
+        y = constant + x
+        view[0] = 5
+        return y
+
+    (waiting := queue.SimpleQueue()).put(2)
+    for f, message in (edit, "edited in place"), (lambda x: x * waiting.get(), "from waiting"):
+        with pytest.raises(TypeError, match=message):
+            gnnc.jit(f)(X)
+    assert waiting.qsize() == 1
+
+
 def test_hooks():
     linear, seen = nn.Linear(4, 1), []
     f = gnnc.jit(lambda x: linear(x))
@@ -235,6 +252,7 @@ def test_a_container_that_is_passed_cannot_be_changed_unseen():
 
 def test_captured_numbers_are_those_of_each_call():
     table, weights, nested = np.ones(2000), np.ones(4, "f4"), (np.ones((3, 900)),)
+    packed, context = array.array("d", [1]), contextvars.ContextVar("rate")
     rates, objects = [1.0] * 300, [types.SimpleNamespace(rate=1.0) for _ in range(300)]
     for read, change in [
         (lambda x: x * float(table[0]), lambda: table.fill(7)),
@@ -245,6 +263,9 @@ def test_captured_numbers_are_those_of_each_call():
             lambda x: weights.fill(7) or x * weights + len(rates),
             lambda: (weights.fill(5), rates.append(1.0)),
         ),
+        (lambda x: x * float(np.asarray(table)[3]), lambda: table.fill(2)),
+        (lambda x: x * packed[0], lambda: packed.__setitem__(0, 7)),
+        (lambda x: x * context.get(1), lambda: context.set(7)),
         (lambda x: x * rates[5], lambda: rates.__setitem__(5, 7.0)),
         (lambda x: x * objects[280].rate, lambda: setattr(objects[280], "rate", 7.0)),
     ]:

@@ -127,7 +127,7 @@ class Effects:
                 self.results.append(value.node)
                 self._edits.append(_Edit(position, x.memory.has_history, x.memory.is_counted))
                 self.edited_nodes.add(node)
-        if session.relies_on_layout:
+        if session.relies_on_layout or any(memory.edits for memory in session.copies):
             dense = [(at, Dim.fixed(1), is_contiguous) for _, at, x in inputs if x.has_layout]
             Tracer.current().conditions += dense
         self.overlaps = Overlaps(

@@ -20,6 +20,7 @@ from .._runtime import programs
 from .._runtime.backend import Backend, backend_of
 from .._runtime.entry import DERIVED_GRAPHS, GRAPH_METHODS, Origin, Test
 from .._trace.arrays import dropout
+from .._trace.arrays.value import is_contiguous
 from .._trace.graphs import edge_data
 from .._trace.record.dims import Dim
 from .._trace.record.tracer import Captured, Prepared, SizeHolder, Tracer
@@ -145,7 +146,8 @@ class _StoredEntry(EntryWriter):
             self.conditions.append((Test.PROBABILITY, condition.first, 0))
         elif isinstance(holds, functools.partial) and holds.func is edge_data.comes_from:
             self._check_age(condition.first, *holds.args)
-        elif holds is not edge_data.has_loop_rows:  # which the shape of its lookup implies
+        # The shape of a lookup implies the first. An artifact treats all inputs as contiguous.
+        elif holds not in (edge_data.has_loop_rows, is_contiguous):
             self._refuse(_UNCHECKABLE)
 
 

@@ -18,11 +18,13 @@ from .._trace.arrays.varying import MATH, ORIGINAL_MATH, VaryingFloat
 from .._trace.arrays.watched import Watched, watching
 from .._trace.record.tracer import Tracer
 from .arguments import Leaf
-from .reach import Step, is_module
+from .reach import Step, is_module, names_used
 from .watch import Fetched
 
 # Two threads must not both take a slot.
 _lock = threading.Lock()
+# These read an array's memory without asking its stand-in.
+_UNWRAPPING = ("asarray", "array", "ascontiguousarray", "frombuffer", "memoryview", "bytes")
 
 
 class Slot(NamedTuple):
@@ -129,7 +131,7 @@ class Floats:
     read: set[int] = field(default_factory=set)
     """The ids of the NumPy arrays whose contents Python may have seen."""
     unwatched: set[int] = field(default_factory=set)
-    """The ids of those that no stand-in can replace, such as the items of a tuple."""
+    """The ids of those that may be read past a stand-in, such as the items of a tuple."""
     unrepeated: list[tuple[str, bool]] = field(default_factory=list)
     """As in `Effects`."""
     undo: Callable[[], Any] = tuple
@@ -163,6 +165,7 @@ class Floats:
 
     def _watched(self) -> Iterator[tuple[Slot, Any]]:
         watchers: dict[int, Watched] = {}
+        may_unwrap = not names_used(self.steps).isdisjoint(_UNWRAPPING)
         for step in self.steps:
             array = step.value
             is_paused = step.role == "object" and step.depth <= 1 and is_iterator(array)
@@ -170,9 +173,10 @@ class Floats:
                 yield slot, _Paused(array, step.name)
             if type(array) is not np.ndarray:
                 continue
-            if not (slot := slot_of(self.steps, step)):
+            slot = slot_of(self.steps, step)
+            if not slot or may_unwrap:
                 self.unwatched.add(id(array))
-            elif slot.get() is array:
+            if slot and slot.get() is array:
                 note = functools.partial(self.read.add, id(array))
                 yield slot, watchers.setdefault(id(array), watching(array, note))
 

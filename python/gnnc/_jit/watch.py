@@ -3,7 +3,9 @@
 import copy
 import operator
 import weakref
+from array import array as PackedArray
 from collections.abc import Collection, Container, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -208,8 +210,11 @@ class Watch:
         value = step.value
         if step.role == "plain":
             return [("equal", value)]
-        if step.role == "table":
+        if step.role == "table" or isinstance(value, (PackedArray, bytearray)):
             return [("equal", copy.copy(value))]
+        if isinstance(value, ContextVar):
+            held = value.get(None)
+            return [("is", value), ("holds", lambda variable: variable.get(None) is held)]
         if step.role == "number":
             return [("type", type(value.value))]
         if step.role == "container":

@@ -36,6 +36,8 @@ class Session:
     """The ids of the captured arrays that have been edited."""
     relies_on_layout: bool = False
     """Whether an edit has passed through a view that only contiguous inputs give."""
+    copies: list[Any] = field(default_factory=list)
+    """The memories on both sides of each reshape that copies, but might not for other inputs."""
     substitutes: Mapping[int, Any] = field(default_factory=dict)
     """By id, what torch.compile passes in place of captured values."""
     graphs: dict[Any, Any] = field(default_factory=dict)

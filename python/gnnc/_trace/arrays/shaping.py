@@ -90,8 +90,10 @@ def with_axes(x: Traced, dims: Sequence[Dim]) -> Traced:
     strides = layouts.reshaped(x.dims, x.eager_strides, dims)
     if viewing == "always" or not layouts.merges_axes(x.dims, dims):
         return result.viewing(link, strides)
-    is_copy = x.has_layout and strides is None
-    return result if is_copy else result.viewing(link, strides, Guess(x.has_layout))
+    if x.has_layout and strides is None:
+        session.current().copies += [x.memory, result.memory]
+        return result
+    return result.viewing(link, strides, Guess(x.has_layout))
 
 
 def contiguous(x: Traced) -> Traced:
@@ -99,6 +101,8 @@ def contiguous(x: Traced) -> Traced:
     if not x.has_layout or layouts.is_contiguous(x.dims, x.eager_strides):
         link = Link(x, lambda whole: whole, lambda _, part: part)
         result.viewing(link, layouts.row_major(x.dims), Guess(x.has_layout)).has_layout = True
+    elif session.current().viewing:
+        session.current().copies += [x.memory, result.memory]
     return result
 
 

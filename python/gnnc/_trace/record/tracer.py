@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import zlib
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -390,8 +391,13 @@ class Tracer:
         with self.paused():
             if isinstance(array, np.ndarray):
                 contents: int | None = zlib.crc32(array.tobytes())
+            elif id(array) not in self.constants:
+                contents = None
+            elif array.is_cpu:  # which NumPy can edit without a new version
+                storage = array.untyped_storage()
+                contents = zlib.crc32(ctypes.string_at(storage.data_ptr(), storage.nbytes()))
             else:
-                contents = array._version if id(array) in self.constants else None
+                contents = array._version
         if self._contents.setdefault(id(array), contents) != contents:
             raise TypeError(
                 "an array was edited in place after the jit function had used it; edit a copy"
