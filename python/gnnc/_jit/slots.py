@@ -4,6 +4,7 @@ its NumPy arrays."""
 import functools
 import io
 import itertools
+import queue
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -34,12 +35,14 @@ class Slot(NamedTuple):
 
 
 class _Paused:
-    """Stands for an iterator, which only the trace would advance."""
+    """Stands for an iterator or a queue, which only the trace would advance."""
 
     def __init__(self, plain: Any, name: str) -> None:
         self._plain, self._name = plain, name
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("get", "get_nowait") and Tracer.is_active():
+            refuse_iterator(self._name)
         return getattr(self._plain, name)
 
     def __iter__(self) -> Any:
@@ -168,7 +171,8 @@ class Floats:
         may_unwrap = not names_used(self.steps).isdisjoint(_UNWRAPPING)
         for step in self.steps:
             array = step.value
-            is_paused = step.role == "object" and step.depth <= 1 and is_iterator(array)
+            is_source = is_iterator(array) or isinstance(array, (queue.Queue, queue.SimpleQueue))
+            is_paused = step.role == "object" and step.depth <= 1 and is_source
             if is_paused and (slot := slot_of(self.steps, step)) and slot.get() is array:
                 yield slot, _Paused(array, step.name)
             if type(array) is not np.ndarray:

@@ -6,7 +6,6 @@ The function's Python code runs only while it is traced. So no later call would 
 import collections
 import contextlib
 import pickle
-import queue
 import random
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +20,6 @@ from .slots import Slot, is_iterator, original_of, refuse_iterator, slot_of
 ABSENT = object()
 
 _CONTAINERS = (list, dict, set, collections.deque)
-_QUEUES = (queue.Queue, queue.SimpleQueue)
 _SCOPES = (types.CellType, types.ModuleType, type)
 
 
@@ -129,8 +127,7 @@ class Snapshot:
             )
             if name and is_variable and (slot := slot_of(steps, step)):
                 self._saved.append(_variable(slot, name))
-            is_drawn = "next" in names and is_iterator(step.value) and not slot_of(steps, step)
-            if is_drawn or (isinstance(step.value, _QUEUES) and names & {"get", "get_nowait"}):
+            if "next" in names and is_iterator(step.value) and not slot_of(steps, step):
                 refuse_iterator(name)
             if step.role == "namespace":
                 self._add_attributes(parent.value, parent.name)
