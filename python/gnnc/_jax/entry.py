@@ -14,12 +14,13 @@ from .._jit.arguments import Leaf, Static
 from .._jit.dispatch import Call
 from .._jit.specialization import Specialization
 from .._runtime.backend import Backend
+from .._trace.record.program import Contents
 from . import calls
 from .backend import to_jax
 from .graph import in_jax
 from .snapshots import on_host
 
-_functions: "weakref.WeakKeyDictionary[Specialization, calls.Function]" = (
+_functions: "weakref.WeakKeyDictionary[Specialization, dict[Contents, calls.Function]]" = (
     weakref.WeakKeyDictionary()
 )
 
@@ -54,8 +55,12 @@ def run(call: Call, target: str, is_required: bool) -> list[Array]:
     trace, backend, arguments, sizes = call
     if target == "reference":
         raise ValueError("target='reference' is interpreted outside XLA; pass it NumPy arrays")
-    if trace not in _functions:
-        _functions[trace] = calls.function_of(trace.program)
+    known, contents = (
+        _functions.setdefault(trace, {}),
+        trace.tables.contents(arguments, backend, {}),
+    )
+    if contents not in known:
+        known[contents] = calls.function_of(trace.program.assuming(contents))
     trace.complete(arguments, sizes, backend, target)
     tf32 = trace.can_use_tf32(target) and backend.allows_tf32()
-    return calls.apply(_functions[trace], calls.Target(target, tf32, is_required), arguments, sizes)
+    return calls.apply(known[contents], calls.Target(target, tf32, is_required), arguments, sizes)

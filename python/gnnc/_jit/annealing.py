@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from .reach import Step, is_users_function, names_in
 from .slots import Floats, slot_of
+from .tables import History
 
 _Result = TypeVar("_Result")
 
@@ -41,6 +42,7 @@ class Annealing:
         self._pinned: set[Hashable] = set()
         self._last_changes: set[str] = set()
         self._shapes: Any = None
+        self.tables: History = {}
         self.is_for_floats = False
         """Whether the last trace was made for new values of floats that cannot be fetched."""
 

@@ -210,7 +210,8 @@ def export(
     # Nothing is traced again for a graph whose edges come in another order.
     for node, _ in trace.program.arguments:
         node.is_mapped = node.is_graph and not node.is_lookup
-    program = replace(trace.program)  # which prints its text anew
+    stored = trace.tables.stored(trace.parameters(arguments.values, captured), backend)
+    program = replace(trace.program.assuming(stored))  # which prints its text anew
     call = convention.write(function._signature, arguments, trace.result_structure, trace.is_none)
     # By default, an artifact also runs on later GPUs.
     names = names or [re.sub(r"(sm_\d+)a", r"\1", function._target_for(backend))]

@@ -147,9 +147,9 @@ class JitFunction(Jitted):
     def _compilation(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialization, Compilation]:
-        (specialization, backend, arguments, _), _, _ = self._prepare(args, kwargs, {})
+        (specialization, backend, arguments, sizes), _, _ = self._prepare(args, kwargs, {})
         target = self._target_for(backend)
-        return specialization, specialization.compilation(arguments, backend, target)
+        return specialization, specialization.compilation(arguments, backend, target, sizes)
 
     def _parts(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -192,6 +192,7 @@ class JitFunction(Jitted):
         if not call:
             annealing = self._traces.annealing(arguments)
             specialization, captured = self._trace(arguments, substitutes, annealing)
+            specialization.tables.history = annealing.tables
             call = bind(specialization, leader, values, captured, substitutes)
             assert call, "a trace fits the arguments that it was made from"
             remember(candidates, call, roots)
@@ -238,7 +239,7 @@ class JitFunction(Jitted):
         ):
             plans[route.number] = make_plan(specialization, backend, target, arguments)
         specialization.complete(arguments, sizes, backend, target)
-        compilation = specialization.compilation(arguments, backend, target)
+        compilation = specialization.compilation(arguments, backend, target, sizes)
         results: Iterable[Any]
         if compilation.differentiable:
             results = specialization.applying(compilation)(backend, arguments, sizes)

@@ -6,6 +6,7 @@ settled, and it checks what remains: a trace's guards, and the entry.
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -115,11 +116,23 @@ def make_plan(
     learnable = [at for at in trace.learnable(backend) if is_torch(arguments[at])]
     variants: dict[tuple[bool, ...], Variant] = {}
 
+    def by_tables(
+        trace: Specialization, tf32: bool, learned: tuple[int, ...], given: list[Any], sizes: Sizes
+    ) -> Sequence[Array]:
+        contents = trace.tables.contents(given, backend, sizes)
+        compilation = trace.variant(target, tf32, learned, contents)
+        if compilation.differentiable:
+            return trace.applying(compilation)(backend, given, sizes)
+        return run(backend, compilation.forward, given, sizes)
+
     def choose(trace: Specialization, key: tuple[bool, ...]) -> Variant:
         tf32, *needs_gradient = key
         learned = tuple(at for at, needs in zip(learnable, needs_gradient, strict=True) if needs)
-        compilation = trace.variant(target, tf32, learned)
         variant: Variant
+        if trace.tables:
+            variant = None, functools.partial(by_tables, weakref.proxy(trace), tf32, learned)
+            return variants.setdefault(key, variant)
+        compilation = trace.variant(target, tf32, learned)
         if compilation.differentiable:
             variant = None, functools.partial(trace.applying(compilation), backend)
         else:

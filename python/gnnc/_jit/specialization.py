@@ -13,12 +13,13 @@ from .._runtime.programs import Executable
 from .._runtime.summary import summarize
 from .._trace.record.dims import Dim
 from .._trace.record.operations import Node
-from .._trace.record.program import Program
+from .._trace.record.program import Contents, Program
 from .._trace.record.tracer import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
 from .compilation import Compilation
 from .entry_writer import Condition, Demands, EntryWriter
 from .preparation import Maker, Sizes, TracedStage, given_lookup, maker_of
 from .recipe import Effects, Recipe, bind_recorded
+from .tables import Tables
 from .watch import Constant, Watch
 
 # Runs a program on its arguments, so that torch's autograd can differentiate it.
@@ -62,7 +63,7 @@ class Specialization(Recipe):
         self._reaching = set(self.summary.reaching)
         self.stage_holders: dict[str, Compilation] = {}
         """By target, the first variant. The stages run from its artifact."""
-        self._compilations: dict[tuple[str, bool, tuple[int, ...]], Compilation] = {}
+        self._compilations: dict[tuple[str, bool, tuple[int, ...], Contents], Compilation] = {}
         self.with_gradient: Callable[[Compilation], Apply] = _with_gradient
         self._applied: dict[Compilation, Apply] = {}
 
@@ -95,6 +96,20 @@ class Specialization(Recipe):
             if self.summary.has_scan and node.is_graph and not node.is_lookup
         ]
         self._write_entry({each.name: each.read for each in others})
+        # All variants share the stages of the first, so a stage must read its tables.
+        self.tables = self._tables_among(
+            set(tracer.possible_tables(program)).difference(*(each.read for each in others))
+        )
+
+    def _tables_among(self, positions: set[int]) -> Tables:
+        """A matrix that is passed is more likely data, such as a diagonal cell."""
+        captured = {at: self.early[at].number for at in positions if at in self.early}
+        passed = [
+            at for at in positions - {*captured} if len(self.program.arguments[at][0].dims) > 2
+        ]
+        watch = self.watch
+        constants = {at: watch.constant(n) for at, n in captured.items() if watch.is_constant(n)}
+        return Tables(self.program, sorted([*captured, *passed]), passed, constants)
 
     def _write_entry(self, read_by: Mapping[str, Sequence[int]]) -> None:
         """`read_by` has the arguments that each stage reads."""
@@ -156,7 +171,7 @@ class Specialization(Recipe):
 
     def complete(self, arguments: list[Any], sizes: Sizes, backend: Backend, target: str) -> None:
         if self._stages and target not in self.stage_holders and not backend.is_jax:
-            self.compilation(arguments, backend, target)
+            self.compilation(arguments, backend, target, sizes)
         super().complete(arguments, sizes, backend, target)
 
     def can_use_tf32(self, target: str) -> bool:
@@ -166,19 +181,28 @@ class Specialization(Recipe):
         """The captured arguments that get a gradient if they require one."""
         return self._captured if self._captured and backend.records_gradients() else ()
 
-    def compilation(self, arguments: list[Any], backend: Backend, target: str) -> Compilation:
+    def compilation(
+        self, arguments: list[Any], backend: Backend, target: str, sizes: Sizes | None = None
+    ) -> Compilation:
+        """Given the `sizes` of a call, it may hold only for what the tables contain now."""
         learnable = self.learnable(backend)
         learned = [at for at in learnable if getattr(arguments[at], "requires_grad", False)]
         tf32 = self.can_use_tf32(target) and backend.allows_tf32()
-        return self.variant(target, tf32, tuple(learned))
+        contents = () if sizes is None else self.tables.contents(arguments, backend, sizes)
+        return self.variant(target, tf32, tuple(learned), contents)
 
-    def variant(self, target: str, tf32: bool, learned: tuple[int, ...]) -> Compilation:
-        compilation = self._compilations.get((target, tf32, learned))
+    def variant(
+        self, target: str, tf32: bool, learned: tuple[int, ...], contents: Contents = ()
+    ) -> Compilation:
+        compilation = self._compilations.get((target, tf32, learned, contents))
         if compilation is None:
-            differentiable = self._differentiable + learned
-            compilation = Compilation(self.program, differentiable, target, tf32, self.staged)
+            differentiable, program = (
+                self._differentiable + learned,
+                self.program.assuming(contents),
+            )
+            compilation = Compilation(program, differentiable, target, tf32, self.staged)
             self.stage_holders.setdefault(target, compilation)
-            self._compilations[target, tf32, learned] = compilation
+            self._compilations[target, tf32, learned, contents] = compilation
         return compilation
 
     def applying(self, compilation: Compilation) -> Apply:

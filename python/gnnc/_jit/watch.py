@@ -264,6 +264,9 @@ class Watch:
     def is_constant(self, number: int) -> bool:
         return isinstance(self._sources[number][1], Constant)
 
+    def constant(self, number: int) -> Array:
+        return self._sources[number][1].array
+
     def as_traced(self, captured: Sequence[Any]) -> list[Any]:
         """What `read` would return at the moment of the trace."""
         pairs = zip(self._sources, [*captured, *self._numbers], strict=True)

@@ -26,9 +26,10 @@ CHECKS = "#checks"
 NO_COUNTS = (0, 0, 0)
 
 _STALE = (
-    "a tensor of indices, edges, labels or edge weights was written in a way that torch does not "
-    "count (through .data, by another library or by a CUDA graph's replay), after gnnc had "
-    "prepared it; call torch.autograd.graph.increment_version(tensor) after such a write"
+    "a tensor of indices, edges, labels or edge weights, or a sparse table, was written in a way "
+    "that torch does not count (through .data, by another library or by a CUDA graph's replay), "
+    "after gnnc had prepared it; call torch.autograd.graph.increment_version(tensor) after such a "
+    "write, and capture again any CUDA graph that uses the table"
 )
 
 

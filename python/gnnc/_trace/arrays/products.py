@@ -95,6 +95,7 @@ def _multiply_and_sum(a: _Factor, b: _Factor, kept: _Labels, summed: _Labels) ->
 
 def _contract(a: _Factor, b: _Factor, needed: _Labels, purpose: str) -> _Factor:
     """Sums over the labels that are not `needed`. Their order says which factor holds the rows."""
+    Tracer.current().factors.update((a.array.node, b.array.node))
     a, b = a.summed_except([*needed, *b.labels]), b.summed_except([*needed, *a.labels])
     shared = [label for label in a.labels if label in b.labels]
     summed = [label for label in shared if label not in needed]

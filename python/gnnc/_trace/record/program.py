@@ -24,6 +24,9 @@ MLIR_TYPES: dict[DType, str] = {
 
 BY_VALUE = "gnn.by_value"
 
+# The positions of the arguments that a program is compiled for, each with its bytes.
+Contents = tuple[tuple[int, bytes], ...]
+
 
 def quote(text: str) -> str:
     """An MLIR string. The text is the user's, and must stay text."""
@@ -63,6 +66,14 @@ class Program:
     def size_of(self, dim: Dim) -> str | int:
         """A dynamic axis's name, or a static one's size."""
         return self.size_names.get(dim.root) or dim.observe()
+
+    def assuming(self, contents: Contents) -> "Program":
+        arguments = list(self.arguments)
+        for at, table in contents:
+            node, marks = arguments[at]
+            attribute = f'gnn.contents = dense<"0x{table.hex()}"> : {self._type(node)}'
+            arguments[at] = node, f"{marks}, {attribute}"
+        return replace(self, arguments=arguments) if contents else self
 
     def pullback(self, outputs: Sequence[int], variables: Sequence[int]) -> "Program":
         """Takes a cotangent for each of these results as well, and returns the gradients of these

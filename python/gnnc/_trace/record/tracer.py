@@ -30,6 +30,7 @@ from .refusals import refuse_custom_backward, watching_custom_functions
 from .tape import Tape
 
 MAX_RANK = 8
+MOST_TABLE_ELEMENTS = 4096
 
 
 class Captured(NamedTuple):
@@ -155,6 +156,8 @@ class Tracer:
         self.checks: list[Check] = []
         self.first_order_only: dict[Node, str] = {}
         """As in `Program`."""
+        self.factors: set[Node] = set()
+        """Those of `@` and `einsum`."""
         self.captured: list[Any] = []
         self.numbers: list[Any] = []
         """Run-time floats that the caller does not pass: each is `Fetched`, or else is fixed or
@@ -477,6 +480,23 @@ class Tracer:
                     names.setdefault(root, f"{letter}{count}")
         arguments, operations = self.arguments, self._operations
         return Program(name, arguments, operations, results, names, self.first_order_only)
+
+    def possible_tables(self, program: Program) -> list[int]:
+        """The small arguments of fixed shape that are factors, perhaps after views or scaling."""
+        factors = set(self.factors)
+        for op in reversed(list(walk(self._operations))):
+            arrays = [operand for operand in op.operands if operand.dims]
+            if len(arrays) == 1 and not factors.isdisjoint(op.results):
+                factors.update(arrays)
+        return [
+            at
+            for at, (node, _) in enumerate(self.arguments)
+            if node in factors
+            and node.dims
+            and node.dtype in ("float32", "float64")
+            and not any(dim.root in program.size_names for dim in node.dims)
+            and 0 < math.prod(dim.peek() for dim in node.dims) <= MOST_TABLE_ELEMENTS
+        ]
 
     def staged_results(self) -> list[tuple[Node, str]]:
         """The values that must be known before the program runs, each with its attribute."""
