@@ -34,6 +34,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Autodiff/ScalarDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/ScanDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/Singularities.cpp
+  Dialect/GNN/Transforms/Autodiff/Tangents.cpp
   Dialect/GNN/Transforms/Autodiff/TensorDerivatives.cpp
   Dialect/GNN/Transforms/Blanks.cpp
   Dialect/GNN/Transforms/Blocks/BlockDraft.cpp
@@ -83,6 +84,11 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Stages/ExposeResults.cpp
   Dialect/GNN/Transforms/Stages/StageIndices.cpp
   Dialect/GNN/Transforms/Storage.cpp
+  Dialect/GNN/Transforms/Unroll/Grouping.cpp
+  Dialect/GNN/Transforms/Unroll/Scalars.cpp
+  Dialect/GNN/Transforms/Unroll/UnrollSmallAxes.cpp
+  Dialect/GNN/Transforms/Unroll/UnrolledKernel.cpp
+  Dialect/GNN/Transforms/Unroll/Unrolling.cpp
   Dialect/GPUGraph/IR/Dialect.cpp
   Dialect/GPUGraph/IR/Ops.cpp
   Dialect/GPUGraph/Transforms/Flatten.cpp

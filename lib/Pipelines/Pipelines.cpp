@@ -119,6 +119,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     addRewrites(functions(), target);
     addDeferral(functions());
     addPlanning(functions(), target);
+    functions().addPass(createUnrollSmallAxesPass({.target = target.name()}));
     if (target.hasGpuKernels())
       functions().addPass(createFormBlocksPass({.sharedBytes = target.sharedBytes()}));
     // Expanding leaves transposed weights to hoist, and hoisting leaves sums with one more axis.

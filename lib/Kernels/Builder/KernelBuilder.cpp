@@ -1,5 +1,7 @@
 #include "gnnc/Kernels/KernelBuilder.h"
 
+#include "Warp.h"
+
 #include "gnnc/Dialect/GPUGraph/IR/KernelModule.h"
 
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
@@ -228,11 +230,7 @@ Value KernelBuilder::combineLanes(Reducer reducer, Value value, int64_t lanes) {
   if (lanes == 1)
     return value;
   // Groups of one warp walk rows of different lengths, so each names only its own lanes.
-  Type i32 = builder.getI32Type();
-  Value members = fromIndex((int64_t{1} << lanes) - 1, i32);
-  if (lanes < kWarpThreads)
-    members = arith::ShLIOp::create(builder, members,
-                                    fromIndex(threadId() % kWarpThreads / lanes * lanes, i32));
+  Value members = membersOfGroup(*this, lanes);
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2)
     value = combine(reducer, value, shuffleXor(value, members, distance));
   return value;

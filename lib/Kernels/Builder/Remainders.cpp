@@ -119,7 +119,7 @@ static QuarterTurns reduceLargeAngle(Real angle) {
   Real wide = angle.inDouble();
   Value zero = wide.constant(0).value;
   Values last =
-      k.fold(0, static_cast<int64_t>(digits), 1, {wide.value, zero, zero, zero}, addDigit);
+      k.foldCompactly(0, static_cast<int64_t>(digits), {wide.value, zero, zero, zero}, addDigit);
   Real rest = (Real{&k, last[2]} + Real{&k, last[3]}) * (std::numbers::pi / 2);
   return withinOneCircle({&k, last[1]}, rest, angle);
 }

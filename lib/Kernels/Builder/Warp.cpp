@@ -1,5 +1,6 @@
 #include "Warp.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::gnn {
@@ -43,6 +44,39 @@ void Warp::forEachLane(Word mask, function_ref<void(Word)> body) const {
                 rest.set(lanes & (lanes - 1));
                 body(lanes.lowestOne());
               });
+}
+
+Value membersOfGroup(KernelBuilder &k, int64_t lanes) {
+  Type i32 = k.ops().getI32Type();
+  Value members = k.fromIndex((int64_t{1} << lanes) - 1, i32);
+  if (lanes == kWarpThreads)
+    return members;
+  Value first = k.fromIndex(k.threadId() % kWarpThreads / lanes * lanes, i32);
+  return arith::ShLIOp::create(k.ops(), members, first);
+}
+
+SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, Values values,
+                                            Index lane, int64_t lanes, Value members) {
+  SmallVector<size_t> slots = llvm::to_vector(llvm::seq(values.size()));
+  SmallVector<Flag> isHere(values.size());
+  for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
+    size_t half = llvm::divideCeil(values.size(), 2);
+    Flag isLower = lane % (2 * distance) < distance, isUpper = !isLower;
+    for (size_t at : llvm::seq(half)) {
+      bool isAlone = at + half == values.size();
+      Value lower = values[at], upper = isAlone ? lower : values[at + half];
+      Value theirs = k.shuffleXor(isAlone ? lower : isLower.select(upper, lower), members, distance);
+      values[at] = k.combine(reducer, isAlone ? lower : isLower.select(lower, upper), theirs);
+    }
+    for (auto [slot, here] : llvm::zip_equal(slots, isHere)) {
+      here = here & (slot < half ? isLower : isUpper);
+      slot %= half;
+    }
+    values.truncate(half);
+  }
+  return llvm::map_to_vector(llvm::zip_equal(slots, isHere), [&](auto place) -> LaneTotal {
+    return {values[std::get<0>(place)], std::get<1>(place)};
+  });
 }
 
 } // namespace mlir::gnn

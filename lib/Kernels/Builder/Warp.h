@@ -31,6 +31,21 @@ private:
   Word ownLane;
 };
 
+/// The bits of the aligned group of `lanes` threads that this one is in.
+Value membersOfGroup(KernelBuilder &k, int64_t lanes);
+
+/// A value that has been combined over lanes, in those where `isHere` holds.
+struct LaneTotal {
+  Value value;
+  Flag isHere;
+};
+
+/// Combines each of `values` over a group of `lanes` threads, which `members` has the bits of. Two
+/// lanes that meet swap halves of their values, so this takes about one shuffle for each. The order
+/// of each sum is that of `KernelBuilder::combineLanes`.
+SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, Values values,
+                                            Index lane, int64_t lanes, Value members);
+
 } // namespace mlir::gnn
 
 #endif

@@ -1,9 +1,11 @@
 #include "BodyEmitter.h"
 
 #include "../Builder/Math.h"
+#include "../Builder/Warp.h"
 #include "WarpProduct.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace mlir::gnn {
 
@@ -12,7 +14,31 @@ constexpr int64_t kMatrixRegisters = 64;
 
 BodyEmitter::BodyEmitter(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
                          const AggregateMemory &memory, const Holding &holding, Index node)
-    : k(k), op(op), analysis(analysis), memory(memory), holding(holding), node(node) {}
+    : k(k), op(op), analysis(analysis), memory(memory), holding(holding), node(node) {
+  if (op.getScheduleAttr().getLanes() == 1 || analysis.openAxes() != 0 || analysis.hasProducts())
+    return;
+  for (auto [index, value] : llvm::enumerate(op.getYielded())) {
+    auto across = value.getDefiningOp<AcrossOp>();
+    AccessAttr write = op.getWrite(index);
+    AffineMap map = write.getMap();
+    if (across && across.getReducer() == Reducer::Sum &&
+        llvm::all_of(value.getUsers(), llvm::IsaPred<YieldOp>) &&
+        write.getPlace() != op.getFixedPlace() && map.getNumResults() > 0 &&
+        map.getResult(0) == k.ops().getAffineDimExpr(0) && axesOf(map) == analysis.outerAxes() &&
+        llvm::none_of(llvm::drop_begin(op.getSpaceShape()), std::mem_fn(&Extent::isDynamic)) &&
+        memory.results[index].element == value.getType() &&
+        (storedSums.empty() || value.getType() == op.getYielded()[storedSums[0]].getType()))
+      storedSums.push_back(index);
+  }
+  if (storedSums.size() == 1)
+    storedSums.clear();
+}
+
+bool BodyEmitter::isStoredSum(Value value) const {
+  return llvm::all_of(value.getUses(), [&](OpOperand &use) {
+    return isa<YieldOp>(use.getOwner()) && llvm::is_contained(storedSums, use.getOperandNumber());
+  });
+}
 
 SmallVector<Type> BodyEmitter::typesOf(Value value) const {
   return llvm::map_to_vector(holding.widthsOf(analysis.axes(value)), [&](int64_t width) {
@@ -70,7 +96,7 @@ void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, Array
   }
 }
 
-Value BodyEmitter::combineAcross(AcrossOp across, const Edge *edge) {
+Value BodyEmitter::combineOwn(AcrossOp across, const Edge *edge) {
   // Whole vectors of one width are combined first, so that few of them need to be taken apart.
   Reducer reducer = across.getReducer();
   AxisSet axes = axesOf(across.getAxes());
@@ -87,7 +113,43 @@ Value BodyEmitter::combineAcross(AcrossOp across, const Edge *edge) {
     Value scalar = k.combineElements(reducer, vector);
     total = total ? k.combine(reducer, total, scalar) : scalar;
   }
-  return k.combineLanes(reducer, total, op.getScheduleAttr().getLanes());
+  return total;
+}
+
+void BodyEmitter::storeSums(const Edge &edge) {
+  Builder &b = k.ops();
+  int64_t lanes = op.getScheduleAttr().getLanes();
+  Values own = llvm::map_to_vector(storedSums, [&](unsigned index) {
+    return combineOwn(op.getYielded()[index].getDefiningOp<AcrossOp>(), &edge);
+  });
+  Index lane = k.threadId() % lanes;
+  SmallVector<LaneTotal> totals =
+      combineEachOverLanes(k, Reducer::Sum, own, lane, lanes, membersOfGroup(k, lanes));
+
+  // Where a lane stores is the same for all edges, but for the row.
+  struct Target {
+    Value start;
+    Index pitch;
+    Flag exists = false;
+  };
+  llvm::SmallMapVector<Value, Target, 2> targets;
+  for (auto [index, total] : llvm::zip_equal(storedSums, totals)) {
+    const Layout &layout = memory.results[index];
+    Value start = Buffer(k, layout, op.getWrite(index).getMap(), /*writable=*/true)
+                      .addressOf(holding.piecesOf(0)[0].at(0));
+    Index pitch = k.parameter(layout.strides[0]);
+    Target &target = targets.try_emplace(total.value, Target{start, pitch}).first->second;
+    target.start = total.isHere.select(start, target.start);
+    target.pitch = select(total.isHere, pitch, target.pitch, b);
+    target.exists = target.exists | total.isHere;
+  }
+  for (const auto &[total, target] : targets) {
+    k.when(edge.valid & target.exists, [&] {
+      Value address = LLVM::GEPOp::create(b, target.start.getType(), total.getType(), target.start,
+                                          ValueRange((edge.id * target.pitch).value(b)));
+      LLVM::StoreOp::create(b, total, address, elementBytes(total.getType()));
+    });
+  }
 }
 
 void BodyEmitter::multiply(ProductOp product, MutableArrayRef<Edge> edges) {
@@ -108,7 +170,8 @@ void BodyEmitter::multiply(ProductOp product, MutableArrayRef<Edge> edges) {
 
 Values BodyEmitter::evaluate(Operation &inner, const Edge *edge) {
   if (auto across = dyn_cast<AcrossOp>(inner))
-    return {combineAcross(across, edge)};
+    return {k.combineLanes(across.getReducer(), combineOwn(across, edge),
+                           op.getScheduleAttr().getLanes())};
 
   Value result = inner.getResult(0);
   auto inputs = llvm::map_to_vector(inner.getOperands(), [&](Value operand) {
@@ -144,16 +207,68 @@ void BodyEmitter::prepareWalk() {
   evaluateFixed([&](Value value) { return analysis.feedsWalk(value); });
 }
 
+SmallVector<SmallVector<BlockArgument>>
+BodyEmitter::findAdjacent(ArrayRef<BlockArgument> arguments) const {
+  AggregateOp kernel = op;
+  auto isMovedBy = [&](BlockArgument first, int64_t distance, BlockArgument other) {
+    AccessAttr from = kernel.getRead(first.getArgNumber()), to = kernel.getRead(other.getArgNumber());
+    ArrayRef<AffineExpr> indices = from.getMap().getResults();
+    return kernel.getInputs()[first.getArgNumber()] == kernel.getInputs()[other.getArgNumber()] &&
+           from.getPlace() == to.getPlace() &&
+           indices.drop_back() == to.getMap().getResults().drop_back() &&
+           indices.back() + distance == to.getMap().getResults().back();
+  };
+  SmallVector<SmallVector<BlockArgument>> runs;
+  DenseSet<Value> taken;
+  for (int64_t bytes : {16, 8}) {
+    for (BlockArgument first : arguments) {
+      const Layout &layout = memory.inputs[first.getArgNumber()];
+      AffineMap map = kernel.getRead(first.getArgNumber()).getMap();
+      int64_t width = bytes / elementBytes(layout.element);
+      auto start = map.getNumResults() ? dyn_cast<AffineConstantExpr>(map.getResults().back()) : nullptr;
+      if (!k.onGpu() || !start || axesOf(map) != 0 || layout.element != first.getType() ||
+          !isa<FloatType>(layout.element) || width == 1 || start.getValue() % width != 0 ||
+          layout.alignment < bytes || taken.contains(first))
+        continue;
+      SmallVector<BlockArgument> run;
+      for (int64_t distance : llvm::seq(width))
+        for (BlockArgument other : arguments)
+          if (std::ssize(run) == distance && !taken.contains(other) && isMovedBy(first, distance, other))
+            run.push_back(other);
+      if (std::ssize(run) == width)
+        taken.insert_range(runs.emplace_back(run));
+    }
+  }
+  return runs;
+}
+
+Values BodyEmitter::loadAdjacent(ArrayRef<BlockArgument> elements, const Edge &edge) const {
+  AccessAttr read = AggregateOp(op).getRead(elements[0].getArgNumber());
+  SmallVector<AffineExpr> indices(read.getMap().getResults());
+  indices.back() = indices.back() + k.ops().getAffineDimExpr(1);
+  Buffer buffer(k, memory.inputs[elements[0].getArgNumber()],
+                AffineMap::get(2, 0, indices, k.ops().getContext()), /*writable=*/false);
+  int64_t width = std::ssize(elements);
+  return k.elementsOf(buffer.loadBits({{positionAt(read.getPlace(), &edge), 0}, width, width}));
+}
+
 void BodyEmitter::load(Edge &edge) {
   SmallVector<BlockArgument> arguments =
       llvm::filter_to_vector(op.getBody()->getArguments(),
                              [&](Value value) { return analysis.phase(value) == Phase::During; });
+  SmallVector<SmallVector<BlockArgument>> runs = findAdjacent(arguments);
   Values bits = k.choose(edge.valid, [&] {
+    DenseMap<Value, Value> adjacent;
+    for (ArrayRef<BlockArgument> run : runs)
+      for (auto [argument, element] : llvm::zip_equal(run, loadAdjacent(run, edge)))
+        adjacent[argument] = element;
     Values loaded;
     for (BlockArgument argument : arguments) {
       AccessAttr read = op.getRead(argument.getArgNumber());
-      Buffer buffer = input(argument.getArgNumber());
-      loaded.append(loadBits(buffer, read.getMap(), positionAt(read.getPlace(), &edge)));
+      if (Value element = adjacent.lookup(argument))
+        loaded.push_back(element);
+      else
+        loaded.append(loadBits(input(argument.getArgNumber()), read.getMap(), positionAt(read.getPlace(), &edge)));
     }
     return loaded;
   });
@@ -177,12 +292,15 @@ void BodyEmitter::compute(MutableArrayRef<Edge> edges) {
   for (Operation &inner : op.getBody()->without_terminator()) {
     if (auto product = dyn_cast<ProductOp>(inner))
       multiply(product, edges);
-    else if (analysis.phase(inner.getResult(0)) == Phase::During)
+    else if (analysis.phase(inner.getResult(0)) == Phase::During && !isStoredSum(inner.getResult(0)))
       for (Edge &edge : edges)
         edge.values.try_emplace(inner.getResult(0), evaluate(inner, &edge));
   }
   for (const Edge &edge : edges)
     storeResults(&edge);
+  if (!storedSums.empty())
+    for (const Edge &edge : edges)
+      storeSums(edge);
 }
 
 void BodyEmitter::prefetch(Index neighbour) {
@@ -204,7 +322,7 @@ void BodyEmitter::finish() {
 void BodyEmitter::storeResults(const Edge *edge) {
   for (auto [index, value] : llvm::enumerate(op.getYielded())) {
     AccessAttr write = op.getWrite(index);
-    if ((write.getPlace() == op.getFixedPlace()) == (edge == nullptr))
+    if ((write.getPlace() == op.getFixedPlace()) == (edge == nullptr) && !llvm::is_contained(storedSums, index))
       store(memory.results[index], write.getMap(), positionAt(write.getPlace(), edge),
             lookup(value, edge), edge ? edge->valid : Flag());
   }

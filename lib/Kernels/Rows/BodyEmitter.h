@@ -51,10 +51,16 @@ public:
 
 private:
   Buffer input(unsigned index) const;
+  /// Inputs that are adjacent elements of one row, which one access loads.
+  SmallVector<SmallVector<BlockArgument>> findAdjacent(ArrayRef<BlockArgument> arguments) const;
+  Values loadAdjacent(ArrayRef<BlockArgument> elements, const Edge &edge) const;
   Index positionAt(Place place, const Edge *edge) const;
   void evaluateFixed(function_ref<bool(Value)> isNeeded);
   Values evaluate(Operation &inner, const Edge *edge);
-  Value combineAcross(AcrossOp across, const Edge *edge);
+  /// What this thread alone contributes to `across`.
+  Value combineOwn(AcrossOp across, const Edge *edge);
+  bool isStoredSum(Value value) const;
+  void storeSums(const Edge &edge);
   void multiply(ProductOp product, MutableArrayRef<Edge> edges);
   void storeResults(const Edge *edge);
 
@@ -65,6 +71,9 @@ private:
   const Holding &holding;
   Index node;
   DenseMap<Value, Values> fixed;
+  /// The results for each edge that are sums over the lanes, and that nothing else reads. Each
+  /// lane finishes and stores some of them.
+  SmallVector<unsigned> storedSums;
 };
 
 } // namespace mlir::gnn

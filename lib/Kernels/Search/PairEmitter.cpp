@@ -1,6 +1,7 @@
 #include "PairEmitter.h"
 
 #include "../Builder/Math.h"
+#include "../Builder/Warp.h"
 #include "BytePatterns.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -204,22 +205,11 @@ Value PairEmitter::combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> 
   return k.combineElements(reducer, total);
 }
 
-/// Two lanes that meet swap halves of the rows, until each has one. So a lane ends with the total
-/// of the row that `ownRow` names, summed in the same order as if it were alone. All of a warp's
-/// lanes come here together.
+/// A lane ends with the total of the row that `ownRow` names. All of a warp's lanes come here
+/// together.
 Value PairEmitter::combineLanes(AlongOp op, Values parts) {
   Value all = k.constant(k.ops().getI32Type(), -1);
-  for (int64_t distance = schedule.lanes / 2; distance > 0; distance /= 2) {
-    size_t half = llvm::divideCeil(parts.size(), 2);
-    Flag isLower = parts.size() > 1 ? lane % (2 * distance) < distance : Flag();
-    for (size_t at : llvm::seq(half)) {
-      Value lower = parts[at], upper = parts[(at + half) % parts.size()];
-      Value theirs = k.shuffleXor(isLower.select(upper, lower), all, distance);
-      parts[at] = k.combine(op.getReducer(), isLower.select(lower, upper), theirs);
-    }
-    parts.truncate(half);
-  }
-  return parts[0];
+  return combineEachOverLanes(k, op.getReducer(), std::move(parts), lane, schedule.lanes, all)[0].value;
 }
 
 bool PairEmitter::feedsLine(Operation &op) const {

@@ -27,6 +27,11 @@ static LogicalResult verifyArgument(func::FuncOp function, BlockArgument argumen
   if (function.getArgAttr(index, kDifferentiableAttr) &&
       !isa<FloatType>(getElementTypeOrSelf(type)))
     return error() << "cannot be differentiable";
+  if (Attribute contents = function.getArgAttr(index, kContentsAttr)) {
+    auto floats = dyn_cast<DenseFPElementsAttr>(contents);
+    if (!floats || floats.getType() != type)
+      return error() << "needs dense floats of that type as its contents";
+  }
   return success();
 }
 

@@ -86,7 +86,7 @@ static bool feedsMemory(Value value, bool isCheapTable) {
     if (isa<LinearOp>(user))
       return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
     return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp, BlockOp,
-               CheckpointOp>(user) ||
+               AggregateOp, CheckpointOp>(user) ||
            isCudnnCall(user) || (isa<GatherOp>(user) && !isCheapTable);
   });
 }

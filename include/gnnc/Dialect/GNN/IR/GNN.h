@@ -35,6 +35,9 @@ constexpr StringLiteral kNameAttr = "gnn.name";
 constexpr StringLiteral kDifferentiableAttr = "gnn.differentiable";
 constexpr StringLiteral kByValueAttr = "gnn.by_value";
 
+/// On an argument whose elements are always these, so that kernels may leave out its zeros' terms.
+constexpr StringLiteral kContentsAttr = "gnn.contents";
+
 /// On an argument that is always contiguous, so that kernels need not take its strides.
 constexpr StringLiteral kContiguousAttr = "gnn.contiguous";
 

@@ -260,6 +260,22 @@ def ResolveSingularitiesPass : GNN_Pass<"gnn-resolve-singularities"> {
   }];
 }
 
+def UnrollSmallAxesPass : GNN_Pass<"gnn-unroll-small-axes"> {
+  let summary = "Give a thread one channel, with all its components in registers";
+  let description = [{
+    This takes the work around a contraction with a table whose `gnn.contents` are known, and around a
+    product that widens up to 32 numbers of each edge and ends only in sums. It writes each component
+    as scalar ops, without the terms that a table makes 0, so a NaN does not spread through those.
+
+    Reductions, sums over channels, outer sums and stored rows then share `gnn.aggregate` kernels, as
+    many as fit a thread's registers. Channels may lie on any axis, and parts of a row may have
+    different numbers of them.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"sm_80"}], "The target to schedule for">
+  ];
+}
+
 def FormBlocksPass : GNN_Pass<"gnn-form-blocks"> {
   let summary = "Group matrix products, and the work around them, into block kernels";
   let description = [{

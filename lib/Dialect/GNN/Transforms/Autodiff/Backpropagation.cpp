@@ -1,6 +1,7 @@
 #include "Backpropagation.h"
 
 #include "Influence.h"
+#include "Tangents.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 
@@ -116,7 +117,13 @@ std::optional<SmallVector<Value>> findCotangents(Builder &b, ValueRange outputs,
       cotangents.addSlice(slice, cotangent);
       continue;
     }
-    for (OpOperand &use : op->getOpOperands())
+    std::optional<FunctionsOfScalar> radial = FunctionsOfScalar::of(op, active, variables);
+    if (radial) {
+      cotangents.add(radial->scalar(), radial->pullback(b, cotangent));
+      for (Operation *skipped : radial->ops())
+        influence.reach(skipped);
+    }
+    for (OpOperand &use : op->getOpOperands().drop_front(radial ? 1 : 0))
       if (active.contains(use.get()))
         cotangents.add(use.get(), Influence::isAskedFor(use)
                                       ? influence.cotangentOf(use)

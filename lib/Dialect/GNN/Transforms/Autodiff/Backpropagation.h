@@ -12,6 +12,9 @@ namespace mlir::gnn {
 /// null if the result does not vary smoothly with that operand.
 Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangent);
 
+/// `factor` times the derivative of each element of `op` by its element of input number `operand`.
+Value scaleBySlope(Builder &b, MapOp op, unsigned operand, Value factor, Type type);
+
 /// The transpose of broadcasting a tensor of type `type` along `axes`.
 Value unbroadcast(Builder &b, Value cotangent, Type type, ArrayRef<int64_t> axes);
 

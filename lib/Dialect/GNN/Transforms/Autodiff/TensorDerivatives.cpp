@@ -43,17 +43,10 @@ static Value sweepScalars(Builder &b, ArrayRef<Operation *> ops, Value result, V
   return gradient ? gradient : buildFloat(b, input.getType(), 0);
 }
 
-static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
-  if (operand == 0 && Blanks::of(op))
-    return cotangent;
-  auto type = cast<RankedTensorType>(op.getInputs()[operand].getType());
-  bool broadcasts = shapeOf(type) != shapeOf(op.getResult());
-  Type fullType =
-      withElement(op.getType(), broadcasts ? computeTypeOf(type) : type.getElementType());
-
+Value scaleBySlope(Builder &b, MapOp op, unsigned operand, Value factor, Type type) {
   SmallVector<Value> inputs(op.getInputs());
-  inputs.append({op.getResult(), cotangent});
-  Value full = buildMap(b, fullType, inputs, [&](ValueRange elements) {
+  inputs.append({op.getResult(), factor});
+  return buildMap(b, type, inputs, [&](ValueRange elements) {
     IRMapping mapping;
     mapping.map(op.getBody()->getArguments(), elements.drop_back(2));
     SmallVector<Operation *> ops;
@@ -65,6 +58,16 @@ static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
       result.replaceAllUsesWith(elements.drop_back().back());
     return gradient;
   });
+}
+
+static Value pullback(Builder &b, MapOp op, unsigned operand, Value cotangent) {
+  if (operand == 0 && Blanks::of(op))
+    return cotangent;
+  auto type = cast<RankedTensorType>(op.getInputs()[operand].getType());
+  bool broadcasts = shapeOf(type) != shapeOf(op.getResult());
+  Type fullType =
+      withElement(op.getType(), broadcasts ? computeTypeOf(type) : type.getElementType());
+  Value full = scaleBySlope(b, op, operand, cotangent, fullType);
   return unbroadcast(b, full, type, trailingAxes(type.getRank(), op.getType().getRank()));
 }
 

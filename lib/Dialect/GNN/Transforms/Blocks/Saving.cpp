@@ -7,7 +7,7 @@
 namespace mlir::gnn {
 
 Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Value)> isRead)
-    : sharedBytes(sharedBytes) {
+    : sharedBytes(sharedBytes), unrolling(forward) {
   for (LinearOp product : forward.getOps<LinearOp>()) {
     if (!isTrained(product))
       continue;
@@ -23,12 +23,15 @@ Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Valu
 }
 
 bool Saving::saves(Value value) const {
+  if (unrolling.isComputedInPlace(value))
+    return false;
   auto found = decisions.find(value);
   return found == decisions.end() ? isWorthSaving(value) : found->second;
 }
 
 bool Saving::isTrained(Operation *op) const {
   return isa<LinearOp>(op) && !op->hasAttr(kFusedAttr) &&
+         !unrolling.isComputedInPlace(op->getResult(0)) &&
          rowsIfFusible(op, sharedBytes, /*withGradient=*/true);
 }
 

@@ -1,6 +1,8 @@
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_SAVING_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_SAVING_H
 
+#include "../Unroll/Unrolling.h"
+
 #include "gnnc/Dialect/GNN/IR/Block.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -25,6 +27,7 @@ private:
   void planAfter(LinearOp product, const BlockRows &rows, function_ref<bool(Value)> isRead);
 
   int64_t sharedBytes;
+  Unrolling unrolling;
   /// The exceptions to `isWorthSaving`.
   DenseMap<Value, bool> decisions;
 };

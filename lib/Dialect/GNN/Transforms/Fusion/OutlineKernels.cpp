@@ -121,11 +121,16 @@ private:
     };
     if (part.get().getDefiningOp<BlockOp>() && llvm::all_of(part.get().getUses(), takesAnyLayout))
       return;
+    if (part.get().getDefiningOp<AggregateOp>() && part.get().hasOneUse())
+      return;
     auto reshape = part.get().getDefiningOp<ReshapeOp>();
     Shape shape = shapeOf(part.get()), inner = reshape ? shapeOf(reshape.getInput()) : Shape();
     if (!reshape || inner.size() < axis ||
         !std::equal(inner.begin(), inner.begin() + axis, shape.begin()))
       return copy(part);
+    if (reshape.getInput().getDefiningOp<AggregateOp>() && reshape.getInput().hasOneUse() &&
+        reshape->hasOneUse())
+      return;
     Builder b(part.getOwner()->getLoc(), part.getOwner());
     Value written = buildCopy(b, reshape.getInput(), reshape.getInput().getType());
     part.set(ReshapeOp::create(b, reshape.getType(), written));

@@ -8,6 +8,8 @@ namespace {
 
 /// The instructions of a division or an elementary function.
 constexpr int64_t kFunctionInstructions = 8;
+/// Those of a sine or cosine, which no instruction of a GPU gives exactly enough.
+constexpr int64_t kSineInstructions = 60;
 
 /// What a thread holds of a value, as `ThreadMapping` deals it out.
 struct Share {
@@ -58,6 +60,8 @@ bool looksUpEdges(AggregateOp op) {
 int64_t instructionsPerElement(Operation &op) {
   if (isa<arith::ConstantOp>(op))
     return 0;
+  if (isa<math::SinOp, math::CosOp>(op))
+    return kSineInstructions;
   bool isSimple = isa<arith::ArithDialect>(op.getDialect()) || isa<math::AbsFOp>(op);
   return isSimple && !isa<arith::DivFOp>(op) ? 1 : kFunctionInstructions;
 }
