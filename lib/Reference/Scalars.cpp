@@ -49,6 +49,8 @@ Scalar evaluateScalar(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](math::Log1pOp) { return real(std::log1p(x())); })
       .Case([&](math::SinOp) { return real(std::sin(x())); })
       .Case([&](math::CosOp) { return real(std::cos(x())); })
+      .Case([&](math::AcosOp) { return real(std::acos(x())); })
+      .Case([&](math::Atan2Op) { return real(std::atan2(x(), y())); })
       .Case([&](math::TanhOp) { return real(std::tanh(x())); })
       .Case([&](math::ErfOp) { return real(std::erf(x())); })
       .Case([&](LogisticOp) { return real(1 / (1 + std::exp(-x()))); })

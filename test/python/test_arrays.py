@@ -331,7 +331,7 @@ def test_sums_of_integers_are_integers(target):
         (lambda g, x: g.offsets, TypeError, "a traced graph has no .offsets"),
         (lambda g, x: gnnc.norm(x, -1), ValueError, "write axis="),
         (lambda g, x: x @ x, ValueError, "@ needs equal sizes"),
-        (lambda g, x: gnnc.einsum("ii->i", x), ValueError, "repeats a letter"),
+        (lambda g, x: gnnc.einsum("ij->ii", x), ValueError, "repeats a letter"),
         (lambda g, x: gnnc.einsum("i->i", x), ValueError, "does not fit the shape"),
         (lambda g, x: gnnc.einsum("ij->k", x), ValueError, "which no operand has"),
         (lambda g, x: gnnc.einsum("nk,nk->n", x, g.src(x)), ValueError, "mixes the nodes and"),

@@ -129,7 +129,10 @@ def test_a_table_that_comes_to_need_a_gradient(device):
 
 def test_indices_follow_a_table():
     table, (x, _) = torch.eye(3), vectors()
-    function = lambda x: x.T[(x @ table).argmax(1)] + (x @ table).sum()
+
+    def function(x):
+        return x.T[(x @ table).argmax(1)] + (x @ table).sum()
+
     jitted = gnnc.jit(function)
     for _ in range(2):
         assert_close(jitted(x[:4]), function(x[:4]))

@@ -128,6 +128,32 @@ Real sine(Real x, int quarters) {
   return result.but(isNegative, -result);
 }
 
+/// Finds the angle to the nearest axis or diagonal, and reflects it into place.
+Real atan2(Real y, Real x) {
+  using std::numbers::pi;
+  Real height = y.abs(), width = x.abs();
+  Value isSteep = height.is(CmpFPredicate::OGT, width);
+  Real small = height.but(isSteep, width), large = width.but(isSteep, height);
+  Real slope = small / large;
+  slope = slope.but(small.is(CmpFPredicate::OEQ, large), 1);
+  slope = slope.but(large.is(CmpFPredicate::OEQ, 0), small);
+
+  Value isNearDiagonal = slope.is(CmpFPredicate::OGT, std::numbers::sqrt2 - 1);
+  Real below = slope + -1;
+  Real rest = slope.but(isNearDiagonal, below / (slope + 1));
+  Real angle =
+      rest * series(-(rest * rest), x.byPrecision(9, 20), [](int n) { return 1.0 / (2 * n + 1); });
+  angle = angle.but(isNearDiagonal, angle + pi / 4);
+  angle = angle.but(isSteep, -angle + pi / 2);
+  Value isLeft = x.constant(1).apply<math::CopySignOp>(x).is(CmpFPredicate::OLT, 0);
+  return angle.but(isLeft, -angle + pi).apply<math::CopySignOp>(y);
+}
+
+Real acos(Real x) {
+  Real above = x + 1;
+  return atan2((above * (-x + 1)).apply<math::SqrtOp>(), x);
+}
+
 /// Beyond 1, the polynomial is the binary logarithm of what erf x lacks of 1.
 Real fittedErf(Real x) {
   Real size = x.abs().atMost(4);
@@ -228,6 +254,8 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::Log1pOp) { return log1p(x); })
       .Case([&](math::SinOp) { return sine(x, 0); })
       .Case([&](math::CosOp) { return sine(x, 1); })
+      .Case([&](math::AcosOp) { return acos(x); })
+      .Case([&](math::Atan2Op) { return atan2(x, {&k, operands[1]}); })
       .Case([&](math::TanhOp) { return tanh(x); })
       .Case([&](math::ErfOp) { return x.hasApproximations() ? fittedErf(x) : erf(x); })
       .Case([&](math::PowFOp) { return pow(x, {&k, operands[1]}); })

@@ -47,10 +47,17 @@ def _is_on_host(array: Array) -> bool:
     return not is_torch(array) or bool(array.is_cpu)
 
 
+def _is_symbolic(array: Array, backend: Backend, is_constant: bool) -> bool:
+    """Whether a framework records the call, and will run it again on other contents."""
+    if backend.is_jax:
+        return isinstance(array, sys.modules["jax"].core.Tracer)
+    return backend.is_traced and not (is_constant and _is_on_host(array))
+
+
 def _is_readable(array: Array, is_passed: bool) -> bool:
-    """Whether an edit can be noticed without waiting for a GPU at each call."""
+    """Whether it needs no gradient, and an edit shows without waiting for a GPU at each call."""
     if is_torch(array):
-        return not array.is_meta and (array.is_cpu or not array.is_inference())
+        return not array.requires_grad and (array.is_cpu or not array.is_inference())
     if is_jax(array):  # which keeps a copy on the host once it has been read
         return backend_of(array).device == CPU or not is_passed
     return isinstance(array, np.ndarray)
@@ -106,11 +113,9 @@ class Tables:
             array = self._constants.get(at, arguments[at])
             if at in self._constants and at in self._accepted and is_torch(array):
                 found[at] = self._accepted[at]
-            elif (backend.is_traced and not (at in self._constants and _is_on_host(array))) or (backend.is_jax and isinstance(array, sys.modules["jax"].core.Tracer)):
+            elif _is_symbolic(array, backend, at in self._constants):
                 continue
-            elif getattr(array, "requires_grad", False) or not _is_readable(
-                array, at in self._passed
-            ):
+            elif not _is_readable(array, at in self._passed):
                 self._nodes.pop(at, None)
             elif _is_on_host(array):
                 found |= self._read(at, array)

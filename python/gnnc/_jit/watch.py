@@ -86,6 +86,9 @@ def _is_same(value: Any) -> Test:
 
 
 def _has_layout(container: Any) -> list[Test]:
+    if isinstance(container, tuple) and type(container).__len__ is not tuple.__len__:
+        length = tuple.__len__(container)  # e3nn's irreps refuse `len`
+        return [("type", type(container)), ("holds", lambda other: tuple.__len__(other) == length)]
     has_keys = isinstance(container, dict) and 0 < len(container) <= 256
     contents: Test = ("keys", tuple(container)) if has_keys else ("length", len(container))
     return [("type", type(container)), contents]

@@ -68,6 +68,23 @@ def cos(x: Any) -> Any:
 
 
 @jit
+def acos(x: Any) -> Any:
+    return activations.acos(x)
+
+
+@jit
+def atan2(y: Any, x: Any) -> Any:
+    """The angle of the point (x, y). Its gradient at the origin is 0."""
+    return activations.atan2(y, x)
+
+
+@jit
+def sinc(x: Any) -> Any:
+    """`sin(pi * x) / (pi * x)`, which is smooth at 0."""
+    return activations.sinc(x)
+
+
+@jit
 def tanh(x: Any) -> Any:
     return activations.tanh(x)
 
@@ -241,6 +258,12 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False, *, where: Any = None) 
 
 
 @jit(static_argnames="axis")
+def prod(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """Over axes that count neither nodes nor edges."""
+    return reductions.prod(x, axis, keepdims)
+
+
+@jit(static_argnames="axis")
 def mean(x: Any, axis: Any = None, keepdims: bool = False, *, where: Any = None) -> Any:
     return reductions.mean(x, axis, keepdims, where)
 
@@ -271,8 +294,19 @@ def argmin(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 @jit
 def einsum(equation: str, *operands: Any) -> Any:
-    """As NumPy's, except that no letter may repeat within one term."""
+    """As NumPy's. Of several operands, the two with the smallest product are multiplied first."""
     return products.einsum(equation, *operands)
+
+
+@jit(static_argnames="axes")
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    """Sums over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
+    return products.tensordot(a, b, axes)
+
+
+@jit(static_argnames="axis")
+def cross(a: Any, b: Any, axis: int = -1) -> Any:
+    return products.cross(a, b, axis)
 
 
 # Shapes and indices
@@ -297,6 +331,17 @@ def expand_dims(x: Any, axis: Any) -> Any:
 @jit(static_argnames="shape")
 def broadcast_to(x: Any, shape: Any) -> Any:
     return shaping.broadcast_to(x, shape)
+
+
+@jit
+def broadcast_arrays(*arrays: Any) -> Any:
+    return shaping.broadcast_arrays(*arrays)
+
+
+@jit(static_argnames=("offset", "axis1", "axis2"))
+def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    """The diagonal of two axes, as the last axis."""
+    return reductions.diagonal(x, offset, axis1, axis2)
 
 
 @jit(static_argnames="axis")

@@ -177,8 +177,8 @@ bool gnn::isScalarOp(Operation *op) {
              arith::XOrIOp, arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
              arith::ShRUIOp, math::CtPopOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp,
              math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp,
-             math::CosOp, math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp,
-             arith::RemFOp, SingularOp, InfluenceOp, ExternOp>(op);
+             math::CosOp, math::AcosOp, math::Atan2Op, math::TanhOp, math::ErfOp, math::PowFOp,
+             LogisticOp, SoftplusOp, arith::RemFOp, SingularOp, InfluenceOp, ExternOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

@@ -23,6 +23,7 @@ def _primitive(op: str) -> Callable[[Any], Traced]:
 exp, expm1 = _primitive("math.exp"), _primitive("math.expm1")
 log, log1p = _primitive("math.log"), _primitive("math.log1p")
 sin, cos = _primitive("math.sin"), _primitive("math.cos")
+acos = _primitive("math.acos")
 tanh, erf = _primitive("math.tanh"), _primitive("math.erf")
 sigmoid = _primitive("gnn.logistic")
 
@@ -37,6 +38,25 @@ def log10(x: Any) -> Traced:
 
 def tan(x: Any) -> Traced:
     return float_map("tan", lambda e: e.apply("math.sin") / e.apply("math.cos"), x)
+
+
+def atan2(y: Any, x: Any) -> Traced:
+    return float_map("atan2", lambda a, b: a.apply("math.atan2", b), y, x)
+
+
+def sinc(x: Any) -> Traced:
+    """Near 0 the quotient's derivatives would cancel, so a Taylor series takes over."""
+
+    def scalar(e: Scalar) -> Scalar:
+        angle = e * math.pi
+        is_near = angle.apply("math.absf") < 1
+        near, far = select(is_near, angle, e.like(0)), angle.unless(is_near, 1)
+        square, total = near * near, e.like(0)
+        for n in reversed(range(11 if e.dtype == "float64" else 7)):
+            total = total * square + (-1) ** n / math.factorial(2 * n + 1)
+        return select(is_near, total, far.apply("math.sin") / far)
+
+    return float_map("sinc", scalar, x)
 
 
 def square(x: Any) -> Traced:

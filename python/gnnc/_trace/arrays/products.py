@@ -1,4 +1,4 @@
-"""`@` and `einsum`. Both label their factors' axes, and contract two factors at a time."""
+"""`@`, `einsum` and their kin, which label their factors' axes and contract two at a time."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..._base.dtypes import FLOATS, DType, computed_in
-from ..record.dims import Dim, broadcast
-from ..record.tracer import Tracer
+from ..record.dims import Dim, broadcast, normalize_axis
+from ..record.tracer import MOST_TABLE_ELEMENTS, Tracer
 from . import elementwise, reductions, shaping
 from .value import Traced, as_array
 
@@ -179,10 +179,8 @@ def _parse(equation: Any, arrays: Sequence[Traced]) -> tuple[list[_Labels], _Lab
         letters = term.replace("...", "", 1)
         if not re.fullmatch("[A-Za-z]*", letters):
             raise ValueError(f"einsum's term {term!r} may hold only letters and one '...'")
-        if len(set(letters)) < len(letters):
-            raise ValueError(
-                f"einsum's term {term!r} repeats a letter; for a diagonal, multiply by an identity"
-            )
+    if len(set(output.replace("...", ""))) < len(output.replace("...", "")):
+        raise ValueError(f"einsum's result {output!r} repeats a letter")
     if len(terms) != len(arrays):
         raise ValueError(f"{equation!r} has {len(terms)} operands, but einsum got {len(arrays)}")
 
@@ -197,13 +195,41 @@ def _parse(equation: Any, arrays: Sequence[Traced]) -> tuple[list[_Labels], _Lab
     return list(map(_labels, terms, dots)), _labels(output, max(dots))
 
 
+def _on_diagonals(x: Traced, labels: _Labels) -> _Factor:
+    """With one axis for each label that repeats."""
+    for second, label in enumerate(labels):
+        if (first := labels.index(label)) < second:
+            x.dims[first].join(x.dims[second], f"einsum's repeated letter {label!r}")
+            rest = [each for at, each in enumerate(labels) if at not in (first, second)]
+            return _on_diagonals(reductions.diagonal(x, 0, first, second), [*rest, label])
+    return _Factor(x, labels)
+
+
+def _open_labels(factors: Sequence[_Factor]) -> set[Hashable]:
+    """Those that may count rows. The first axis of a small table does not."""
+    found: dict[Hashable, list[tuple[Dim, bool]]] = {}
+    for x, labels in factors:
+        size = math.prod(dim.root.hint or 1 for dim in x.dims)
+        is_table = x.ndim > 2 and _is_static(x.dims) and size <= MOST_TABLE_ELEMENTS
+        for label, dim in zip(labels, x.dims, strict=True):
+            if not (dim.can_stretch and dim.root.is_width):
+                found.setdefault(label, []).append((dim, is_table))
+    return {
+        label
+        for label, uses in found.items()
+        if all(shaping.may_count_rows(dim) for dim, _ in uses) and (len(uses) > 1 or not uses[0][1])
+    }
+
+
 def einsum(equation: Any, *operands: Any) -> Traced:
     given = [as_array(operand) for operand in shaping.as_shape(operands)]
     terms, output = _parse(equation, given)
-    if len(given) == 1 and len(output) == given[0].ndim:
-        return _Factor(given[0], terms[0]).arranged(output)
-    arrays, restore = _in_one_type(given)
-    factors = list(map(_Factor, arrays, terms))
+    factors = list(map(_on_diagonals, given, terms))
+    if len(factors) == 1 and len(output) == len(factors[0].labels):
+        return factors[0].arranged(output)
+    arrays, restore = _in_one_type([factor.array for factor in factors])
+    factors = [factor._replace(array=x) for factor, x in zip(factors, arrays, strict=True)]
+    rows = _open_labels(factors)
 
     def needed_after(pair: tuple[int, int]) -> list[Hashable]:
         others = [each for at, f in enumerate(factors) if at not in pair for each in f.labels]
@@ -217,7 +243,7 @@ def einsum(equation: Any, *operands: Any) -> Traced:
             for label, dim in zip(factors[at].labels, factors[at].array.dims, strict=True)
             if label in needed_after(pair)
         }
-        widths = [dim.root.hint or 1 for dim in dims.values() if not shaping.may_count_rows(dim)]
+        widths = [dim.root.hint or 1 for label, dim in dims.items() if label not in rows]
         return len(dims) - len(widths), math.prod(widths)
 
     while len(factors) > 1:
@@ -225,3 +251,32 @@ def einsum(equation: Any, *operands: Any) -> Traced:
         factors[first] = _contract(factors[first], factors[second], needed_after(pair), "einsum")
         del factors[second]
     return restore(factors[0].summed_except(output).arranged(output))
+
+
+def tensordot(left: Any, right: Any, axes: Any = 2) -> Traced:
+    a, b = as_array(left), as_array(right)
+    if not isinstance(axes, (tuple, list)):
+        if (count := shaping.as_int(axes, "tensordot")) < 0:
+            raise ValueError(f"tensordot cannot sum over {count} axes")
+        axes = [*range(-count, 0)], [*range(count)]
+    ours, theirs = (
+        [normalize_axis(axis, x.ndim) for axis in shaping.as_shape([each])]
+        for x, each in zip((a, b), axes, strict=True)
+    )
+    if not len(ours) == len(theirs) == len({*ours}) == len({*theirs}):
+        raise ValueError(f"tensordot must pair each axis once, but got {ours} and {theirs}")
+    b_labels = [*range(a.ndim, a.ndim + b.ndim)]
+    for own, other in zip(ours, theirs, strict=True):
+        a.dims[own].join(b.dims[other], "tensordot")
+        b_labels[other] = own
+    output = [label for label in (*range(a.ndim), *b_labels) if label not in ours]
+    (a, b), restore = _in_one_type([a, b])
+    first, second = _Factor(a, range(a.ndim)), _Factor(b, b_labels)
+    return restore(_contract(first, second, output, "tensordot").arranged(output))
+
+
+def cross(left: Any, right: Any, axis: Any = -1) -> Traced:
+    a, b = (shaping.unbind(as_array(x), axis, "cross") for x in (left, right))
+    if len(a) != 3 or len(b) != 3:
+        raise ValueError(f"cross needs axes of size 3, but has {len(a)} and {len(b)}")
+    return shaping.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axis)

@@ -13,7 +13,7 @@ from ..._base.locations import Location, in_traced_function
 from ..record.dims import normalize_axes, normalize_axis
 from ..record.tracer import Check, Tracer
 from . import activations, creation, elementwise, reshaping, shaping
-from .value import Traced, TracedSize, as_array
+from .value import Link, Traced, TracedSize, as_array
 
 
 def neutral(reducer: str, dtype: DType) -> float:
@@ -76,6 +76,23 @@ def sum(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None)
     return collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
 
 
+def prod(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:
+    """Multiplies halves, so that no derivative divides by an element."""
+    x = reducible("sum", as_array(value))
+    dtype, weak, axes = x.node.dtype, x.weak, normalize_axes(axis, x.ndim)
+    x = elementwise.convert(x, computed_in(dtype))
+    for each in axes:
+        size, odd = x.dims[each].width("prod"), []
+        if size == 0:
+            x = collapse("sum", x, [each], keepdims=True) + 1
+        while size > 1:
+            odd += [shaping.cut(x, each, size - 1, 1)] if size % 2 else []
+            size //= 2
+            x = shaping.cut(x, each, 0, size) * shaping.cut(x, each, size, size)
+        x = math.prod(odd, start=x)
+    return elementwise.convert(x if keepdims else shaping.squeeze(x, axes), dtype, weak)
+
+
 def mean(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
     x = elementwise.as_float(as_array(value))
     axes = normalize_axes(axis, x.ndim)
@@ -136,6 +153,32 @@ def pick(x: Traced, chosen: Traced, axis: int, keepdims: bool = False) -> Traced
         return any_of(x & chosen, axis, keepdims)
     only = elementwise.where(chosen, Traced(x.node), 0)
     return elementwise.convert(sum(only, axis, keepdims), x.node.dtype, x.weak)
+
+
+def diagonal(value: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
+    """It becomes the last axis."""
+    x, shift = as_array(value), shaping.as_int(offset, "diagonal")
+    axes = normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
+    if axes[0] == axes[1]:
+        raise ValueError(f"diagonal needs two axes, but was given axis {axes[0]} twice")
+    x = shaping.arrange(x, [*(each for each in range(x.ndim) if each not in axes), *axes])
+    if shift or x.dims[-2].root is not x.dims[-1].root:
+        rows, columns = (dim.width("diagonal") for dim in x.dims[-2:])
+        top, left = min(max(-shift, 0), rows), min(max(shift, 0), columns)
+        length = min(rows - top, columns - left)
+        x = shaping.cut(shaping.cut(x, x.ndim - 2, top, length), x.ndim - 1, left, length)
+
+    def is_on(square: Traced) -> Traced:
+        return creation.positions(square, x.ndim - 2) == creation.positions(square, x.ndim - 1)
+
+    def read(square: Traced) -> Traced:
+        return pick(square, is_on(square), x.ndim - 1)
+
+    def write(square: Traced, part: Traced) -> Traced:
+        return elementwise.where(is_on(square), shaping.padded(part, after=1), square)
+
+    *outer, down, across = x.eager_strides
+    return read(x).viewing(Link(x, read, write), (*outer, down + across))
 
 
 def _spread(kind: str, value: Any, axis: Any, keepdims: bool, where: Any, ddof: Any) -> Traced:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._base.dtypes import DType
-from ..record.dims import Dim, normalize_axes, normalize_axis
+from ..record.dims import Dim, broadcast, normalize_axes, normalize_axis
 from ..record.tracer import Tracer
 from . import elementwise, layouts, session
 from .value import Guess, Link, Traced, TracedSize, as_array, refusing
@@ -186,6 +186,12 @@ def broadcast_to(value: Any, shape: Any) -> Traced:
         for at, size in enumerate(sizes, -len(sizes))
     ]
     return stretch(x, dims, "broadcast_to")
+
+
+def broadcast_arrays(*values: Any) -> tuple[Traced, ...]:
+    arrays = [as_array(value) for value in values]
+    dims = broadcast([x.dims for x in arrays], "broadcasting", Tracer.current().ones_stretch)
+    return tuple(stretch(x, dims, "broadcasting") for x in arrays)
 
 
 def cut(x: Traced, axis: int, start: int, length: int) -> Traced:

@@ -28,6 +28,7 @@ _VIEWS = {
         "select",
         "iter",
     ),
+    *("diagonal", "linalg_diagonal", "broadcast_tensors", "broadcast_arrays"),
 }
 _VIEWS_IF_POSSIBLE = {"reshape", "reshape_as", "ravel", "contiguous"}
 # Where these have nothing to do, torch returns the tensor itself.
@@ -42,6 +43,7 @@ _SPREADING = {"repeat", "tile", "clone", *_CONVERSIONS}
 # On a GPU, torch's autocast computes and returns these in float32.
 _WIDENED = {
     *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "rpow", "rsqrt"),
+    *("acos", "prod"),
     *("reciprocal", "rtruediv", "tan", "softplus", "softmax", "log_softmax", "logsumexp"),
     *("sum", "norm", "normalize", "layer_norm", "group_norm", "cosine_similarity"),
 }

@@ -199,6 +199,18 @@ def _gather(x: Traced, dim: Any, index: Any) -> Traced:
     return indexing.take_along_axis(x, ids, axis)
 
 
+def _diagonal(x: Traced, *args: Any, **options: Any) -> Traced:
+    renamed = {name.replace("dim", "axis"): value for name, value in options.items()}
+    return reductions.diagonal(x, *args, **renamed)
+
+
+def _cross(x: Traced, other: Any, dim: Any = None) -> Traced:
+    """torch's default is the first axis of size 3."""
+    if dim is None:
+        dim = next((axis for axis, size in enumerate(x.shape) if size == 3), -1)
+    return products.cross(x, other, dim)
+
+
 def _masked_fill(x: Traced, mask: Any, value: Any) -> Traced:
     filled = elementwise.where(mask, elementwise.convert(as_operand(value), x.node.dtype), x)
     return Traced(filled.node, x.weak)
@@ -253,7 +265,7 @@ _TYPE_METHODS = {
 }
 _ACTIVATIONS = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square"),
-    *("sin", "cos", "tan", "tanh", "erf", "sigmoid", "relu"),
+    *("sin", "cos", "tan", "acos", "sinc", "tanh", "erf", "sigmoid", "relu"),
 )
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
@@ -302,6 +314,7 @@ METHODS: dict[str, _Method] = {
     "index_select": selecting.index_select,
     "gather": _gather,
     "take_along_dim": lambda x, indices, dim: indexing.take_along_axis(x, indices, dim),
+    "diagonal": _diagonal,
     "flip": selecting.flip,
     # Scatters
     "index_add": scatter.index_add,
@@ -314,6 +327,7 @@ METHODS: dict[str, _Method] = {
     "scatter_reduce": scatter.scatter_reduce,
     # Reductions
     "sum": _either_spelling(reductions.sum),
+    "prod": _either_spelling(reductions.prod),
     "mean": _either_spelling(reductions.mean),
     **{name: _extreme(name) for name in ("max", "min")},
     "amax": _either_spelling(functools.partial(reductions.extreme, "max")),
@@ -330,12 +344,15 @@ METHODS: dict[str, _Method] = {
     "logsumexp": _either_spelling(reductions.logsumexp),
     # Products
     **dict.fromkeys(("matmul", "mm", "bmm", "mv"), lambda x, other: products.matmul(x, other)),
+    "cross": _cross,
     "outer": lambda x, other: products.einsum("i,j->ij", x, other),
     # Elementwise
     **{name: getattr(activations, name) for name in _ACTIVATIONS},
     **{name: _binary(elementwise.compare, name) for name in _COMPARISONS},
     **{name: _binary(elementwise.arithmetic, name) for name in ("mul", "maximum", "minimum")},
     **{f"logical_{name}": _binary(elementwise.logical, name) for name in ("and", "or", "xor")},
+    **dict.fromkeys(("atan2", "arctan2"), lambda x, other: activations.atan2(x, other)),
+    "arccos": activations.acos,
     "logical_not": lambda x: ~astype(x, "bool"),
     "add": _add_scaled("add"),
     "sub": _add_scaled("sub"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..arrays import (
+    activations,
     creation,
     division,
     edits,
@@ -24,6 +25,7 @@ from . import dispatch, methods, scatter
 _SAME_AS_METHOD = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
     *("tanh", "sign", "floor", "ceil", "round", "isnan", "isinf", "isfinite", "logical_not"),
+    *("arccos", "sinc", "diagonal", "prod"),
     *("sum", "mean", "amax", "amin", "argmax", "argmin", "any", "all"),
     *("reshape", "ravel", "squeeze", "swapaxes", "moveaxis", "broadcast_to", "copy"),
 )
@@ -81,6 +83,10 @@ def _calls() -> dict[str, Callable[..., Any]]:
         "norm": reductions.vector_or_frobenius_norm,
         "matmul": products.matmul,
         "einsum": products.einsum,
+        "tensordot": products.tensordot,
+        "cross": lambda a, b, *, axis=-1: products.cross(a, b, axis),
+        "arctan2": activations.atan2,
+        "broadcast_arrays": shaping.broadcast_arrays,
         "concatenate": shaping.concat,
         "stack": shaping.stack,
         "split": shaping.split,

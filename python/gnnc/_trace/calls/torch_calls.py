@@ -123,13 +123,6 @@ def _linalg_norm(value: Any, ord: Any = None, dim: Any = None, keepdim: bool = F
     return reductions.vector_or_frobenius_norm(value, ord, dim, keepdim)
 
 
-def _cross(input: Any, other: Any, dim: int = -1) -> Any:
-    a, b = (shaping.unbind(as_array(x), dim) for x in (input, other))
-    if len(a) != 3 or len(b) != 3:
-        raise ValueError(f"cross needs axes of size 3, but has {len(a)} and {len(b)}")
-    return shaping.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
-
-
 @functools.cache
 def _tensor_methods() -> dict[str, _Handler]:
     """As a traced array's, but with torch's meaning where NumPy has another."""
@@ -183,8 +176,13 @@ def _functions() -> dict[str, _Handler]:
         ),
         "linalg.vector_norm": _vector_norm,
         "linalg.norm": _linalg_norm,
-        "linalg.cross": _cross,
-        "cross": lambda input, other, dim: _cross(input, other, dim),
+        "linalg.cross": lambda input, other, dim=-1: products.cross(input, other, dim),
+        "linalg.diagonal": lambda x, offset=0, dim1=-2, dim2=-1: reductions.diagonal(
+            x, offset, dim1, dim2
+        ),
+        "tensordot": lambda a, b, dims=2: products.tensordot(a, b, dims),
+        "broadcast_tensors": shaping.broadcast_arrays,
+        "special.sinc": activations.sinc,
         "special.expit": activations.sigmoid,
         "special.erf": activations.erf,
         "numel": lambda input: methods.METHODS["numel"](input),

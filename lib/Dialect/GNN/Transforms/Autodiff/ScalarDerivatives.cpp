@@ -73,6 +73,14 @@ Term powerPullback(Term g, math::PowFOp op, unsigned operand) {
   return g * (Term{g.b, math::PowFOp::create(*g.b, base.value, lower.value)} * exponent);
 }
 
+/// At the origin it is 0, as in torch.
+Term anglePullback(Term g, Term self, Term other) {
+  Term square = self * self;
+  Term total = square + other * other;
+  Value isAway = total.is(CmpFPredicate::UNE, g.constant(0));
+  return g * (other / total.where(isAway, g.constant(1))).where(isAway);
+}
+
 Term singularPullback(Term g, SingularOp op) {
   Term zero = g.constant(0);
   Value isUsed = g.is(CmpFPredicate::UNE, zero);
@@ -138,6 +146,11 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](math::Log1pOp) { return g / (self + 1); })
       .Case([&](math::SinOp) { return g * self.apply<math::CosOp>(); })
       .Case([&](math::CosOp) { return -(g * self.apply<math::SinOp>()); })
+      .Case([&](math::AcosOp) {
+        Term above = self + 1;
+        return -(g / (above * (-self + 1)).apply<math::SqrtOp>());
+      })
+      .Case([&](math::Atan2Op) { return anglePullback(operand == 0 ? g : -g, self, other); })
       .Case([&](math::TanhOp) { return g * (-(result * result) + 1); })
       .Case([&](math::ErfOp) {
         return g * ((-(self * self)).apply<math::ExpOp>() * (2 * std::numbers::inv_sqrtpi));
