@@ -311,6 +311,11 @@ class _Walk:
 
     def _instance(self, at: int, instance: Any) -> None:
         own = getattr(instance, "__dict__", {})
+        if is_module(instance) and isinstance(instance, imported_torch().jit.ScriptModule):
+            self.names |= _names_in_script(instance._c)  # which keeps the attributes in C++
+            self._attributes(at, [*_HOOKS, *sorted(filter(instance._c.hasattr, self.names))])
+            self._class(at, type(instance), own)
+            return
         if hasattr(instance, "__dict__"):
             # A new attribute may hide a method, or change what `hasattr` says.
             self.add(at, "attribute", "__dict__", own, "", "namespace")
@@ -410,6 +415,12 @@ class _Walk:
             self._methods.add((kind, name))
             holder = self.add(-1, "fixed", kind, kind, "", "passage")
             self.add(holder, "attribute", name, getattr(kind, name), f"{kind.__name__}.{name}")
+
+
+def _names_in_script(module: Any) -> set[str]:
+    """The attributes that the methods of a TorchScript module read."""
+    graphs = [module._get_method(name).graph for name in module._method_names()]
+    return {node.s("name") for each in graphs for node in each.findAllNodes("prim::GetAttr")}
 
 
 @functools.cache
