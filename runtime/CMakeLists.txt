@@ -62,12 +62,14 @@ add_library(gnnc_runtime_objects OBJECT
   exec/Host.cpp
   exec/Invocation.cpp
   exec/Module.cpp
+  exec/PointGraph.cpp
   exec/Rules.cpp
   exec/Steps.cpp
   exec/Topology.cpp
   exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp
+  graph/points/OnCpu.cpp
   task/Event.cpp
   task/LaunchMode.cpp
   task/Run.cpp
@@ -76,6 +78,10 @@ add_library(gnnc_runtime_objects OBJECT
 target_include_directories(gnnc_runtime_objects SYSTEM PRIVATE ${GNNC_EIGEN_INCLUDE})
 target_compile_definitions(gnnc_runtime_objects PRIVATE EIGEN_MPL2_ONLY)
 target_link_libraries(gnnc_runtime_objects PUBLIC gnnc_stateless)
+
+# A search needs the distance to a box rounded as that to a point is, so no product may be fused.
+set_source_files_properties(graph/points/OnCpu.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(gnnc_io_objects OBJECT
   io/Codecs.cpp
@@ -141,16 +147,28 @@ endif()
 
 # nvcc is called directly, since CMake's CUDA language does not accept the layout of NVIDIA's wheels.
 # Machine code serves Ampere to Hopper; the driver compiles the PTX for anything newer.
+set(nvcc ${GNNC_NVCC} -gencode=arch=compute_80,code=sm_80 "-gencode=arch=compute_90,code=[sm_90,compute_90]")
+function(gnnc_cuda_object source)
+  cmake_path(GET source STEM name)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${nvcc} -std=c++20 -O2 --extended-lambda -Xcompiler=-fPIC,-fvisibility=hidden -DCCCL_DISABLE_NVTX
+            -I${CMAKE_CURRENT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include ${ARGN}
+            -MMD -MF ${object}.d -c -o ${object} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+    DEPENDS ${source}
+    DEPFILE ${object}.d
+    VERBATIM)
+  set(cuda_objects ${cuda_objects} ${object} PARENT_SCOPE)
+endfunction()
+gnnc_cuda_object(graph/GpuExecutor.cu)
+gnnc_cuda_object(graph/points/OnGpu.cu --fmad=false)
 set(graph_cuda ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgnnc_graph_cuda.so)
 add_custom_command(
   OUTPUT ${graph_cuda}
-  COMMAND ${GNNC_NVCC} -std=c++20 -O2 --extended-lambda --shared -o ${graph_cuda}
-          -gencode=arch=compute_80,code=sm_80 "-gencode=arch=compute_90,code=[sm_90,compute_90]"
-          -Xcompiler=-fPIC,-fvisibility=hidden -Xlinker=--exclude-libs,ALL,--strip-all -DCCCL_DISABLE_NVTX
-          -I${CMAKE_CURRENT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include -L${GNNC_CUDA_ROOT}/lib
-          ${CMAKE_CURRENT_SOURCE_DIR}/graph/GpuExecutor.cu
-  DEPENDS graph/GpuExecutor.cu graph/Algorithms.h graph/Checks.h graph/Executor.h graph/NeighbourTables.h
-          include/gnnc/runtime.h include/gnnc/types.h
+  COMMAND ${nvcc} --shared -o ${graph_cuda} -Xlinker=--exclude-libs,ALL,--strip-all -L${GNNC_CUDA_ROOT}/lib
+          ${cuda_objects}
+  DEPENDS ${cuda_objects}
   VERBATIM)
 add_custom_target(gnnc_graph_cuda ALL DEPENDS ${graph_cuda})
 

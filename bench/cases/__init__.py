@@ -10,6 +10,7 @@ from . import (
     loads,
     meshes,
     models,
+    neighbours,
     recurrence,
     search,
     snapshots,
@@ -35,6 +36,7 @@ def all_cases(device: str, graph: str | None = None, small: bool = False) -> Cas
         # At their full size they are too large for a CPU.
         if small or device == "cuda":
             yield from applications.cases(device, small)
+    yield from neighbours.cases(device, small)
     yield from search.cases(device)
     yield from loads.cases(device)
     # These come last, since one of their peers can leave the CUDA context unusable.

@@ -2,6 +2,7 @@
 
 #include "Graphs.h"
 #include "cpu/OpenMP.h"
+#include "exec/PointGraph.h"
 #include "format/Elements.h"
 #include "graph/Outputs.h"
 
@@ -66,6 +67,45 @@ py::list deriveArrays(Host &host, int derivation, const py::list &arrays, size_t
   for (const run::Array &output : host.derive(static_cast<gnnc_derivation_t>(derivation), graph))
     outputs.append(ownerOf(output));
   return outputs;
+}
+
+template <typename Numbers>
+Numbers numbersOf(const py::object &array) {
+  if (array.is_none())
+    return {};
+  gnnc_tensor_t tensor = borrow(array).tensor();
+  return {tensor.data, format::describe(tensor.dtype).bytes == 8};
+}
+
+/// The arrays are contiguous, and as `PointSearch` describes them. `periodic` is a mask of axes, or
+/// an array. Returns a fault, its position and the graph's arrays.
+py::tuple joinPoints(Host &host, const py::object &points, const py::object &batch,
+                     std::optional<double> radius, std::optional<int64_t> most, bool hasLoops,
+                     const py::object &cells, const py::object &periodic) {
+  using namespace runtime::graph;
+  gnnc_tensor_t rows = borrow(points).tensor();
+  PointSearch search{rows.shape[0],
+                     rows.shape[1],
+                     numbersOf<Reals>(points),
+                     numbersOf<Integers>(batch),
+                     radius.value_or(-1),
+                     most.value_or(PointSearch::kAll),
+                     hasLoops,
+                     numbersOf<Reals>(cells)};
+  if (search.cells) {
+    gnnc_tensor_t lattices = borrow(cells).tensor();
+    search.isCellShared = lattices.rank == 2;
+    search.numCells = search.isCellShared ? 1 : lattices.shape[0];
+    if (py::isinstance<py::int_>(periodic))
+      search.periodicAxes = periodic.cast<unsigned>();
+    else
+      search.periodicByCell = static_cast<const bool *>(borrow(periodic).tensor().data);
+  }
+  run::PointGraph graph = run::joinPoints(host, search);
+  py::list arrays;
+  for (const run::Array &array : graph.arrays)
+    arrays.append(ownerOf(array));
+  return py::make_tuple(static_cast<int>(graph.fault), graph.faultPosition, arrays);
 }
 
 ArrayView viewOf(py::handle array) {
@@ -195,7 +235,8 @@ void bindHosts(py::module_ &m) {
         });
   py::class_<Host, std::shared_ptr<Host>>(m, "Host")
       .def(py::init<py::object>())
-      .def("derive", deriveArrays);
+      .def("derive", deriveArrays)
+      .def("join_points", joinPoints);
 }
 
 } // namespace gnnc::python

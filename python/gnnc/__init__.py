@@ -21,7 +21,7 @@ from ._ops.scan import scan
 from ._runtime.doubts import check
 from ._runtime.programs import Stats, stats
 from ._runtime.threads import get_num_threads, set_num_threads
-from ._search.point_graphs import knn_graph, radius_graph
+from ._search.point_graphs import knn_graph, periodic_radius_graph, radius_graph
 
 __version__ = "0.1.0"
 
@@ -79,6 +79,7 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "periodic_radius_graph",
     "radius_graph",
     "relu",
     "reshape",

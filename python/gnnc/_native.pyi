@@ -52,6 +52,17 @@ class Host:
     def derive(
         self, derivation: int, arrays: list[Any], first: int, counts: Sequence[int], /
     ) -> list[Any]: ...
+    def join_points(
+        self,
+        points: Any,
+        batch: Any,
+        radius: float | None,
+        most: int | None,
+        has_loops: bool,
+        cells: Any,
+        periodic: Any,
+        /,
+    ) -> tuple[int, int, list[Any]]: ...
 
 class Graph:
     @staticmethod

@@ -4,7 +4,12 @@ import gnnc
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from search_support import all_distances, clustered, on
+
+
+def host(array):
+    return array.numpy(force=True) if isinstance(array, torch.Tensor) else array
 
 
 def sources_of(graph):
@@ -49,6 +54,80 @@ def test_radius_graph_matches_brute_force(device, r, most):
     within = [np.flatnonzero(row < np.inf).tolist() for row in distances]
     graph = gnnc.radius_graph(on(device, x), r, on(device, batch), max_num_neighbors=most)
     assert sources_of(graph) == (nearest(distances, most) if most else within)
+
+
+def awkward_points(kind, width, count):
+    """Whole numbers, so that float32 computes their distances exactly, and many are tied."""
+    rng = np.random.default_rng(width)
+    side = round((4 * count) ** (1 / width)) + 1
+    x = rng.integers(-side // 2, side // 2 + 1, (count, width)).astype("float64")
+    if kind == "clumps":
+        x += rng.choice([-(2**20), 0, 0, 2**22], (count, 1))
+    if kind == "duplicates":
+        x[rng.random(count) < 0.4] = x[0]
+    if kind == "holes":
+        x[rng.random(count) < 0.3, width // 2] = np.nan
+    return x
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "dtype", "members", "loop"),
+    [
+        ("even", 3, "float32", None, False),
+        ("even", 1, "float64", "sorted", True),
+        ("even", 2, "float16", "shuffled", False),
+        ("clumps", 3, "float32", "shuffled", True),
+        ("clumps", 2, "float64", None, False),
+        ("duplicates", 3, "float32", None, True),
+        ("holes", 3, "float64", "sorted", False),
+        ("even", 4, "int8", "sorted", False),
+        ("duplicates", 37, "float32", "shuffled", True),
+        ("holes", 18, "float64", "sorted", False),
+        ("even", 131, "float32", None, False),
+    ],
+)
+def test_trees_and_tiles_match_brute_force(device, kind, width, dtype, members, loop):
+    """The lengths of the lists are on both sides of each at which the search changes its ways."""
+    x = awkward_points(kind, width, 1301)
+    batch = None
+    if members:
+        batch = np.random.default_rng(1).choice([0, 2, 3, 9], len(x), p=[0.1, 0.85, 0.048, 0.002])
+        batch = np.sort(batch) if members == "sorted" else batch.astype("int32")
+    distances = np.nan_to_num(apart(x, batch, loop), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    order = distances.argsort(1, kind="stable")
+    ranked = np.take_along_axis(distances, order, 1)
+    points, batch = on(device, x.astype(dtype)), None if batch is None else on(device, batch)
+
+    def assert_lists(graph, lists, kept):
+        np.testing.assert_array_equal(np.diff(host(graph.offsets), prepend=0), [0, *kept.sum(1)])
+        np.testing.assert_array_equal(host(graph.indices), lists[kept])
+
+    for k in (1, 20, 33, 70) if kind == "clumps" else (1, 20, 33, 70, 300):
+        graph = gnnc.knn_graph(points, k, batch, loop)
+        # float32 rounds the distances between clumps, which only the smallest member's lists hold.
+        if kind != "clumps" or batch is None:
+            assert_lists(graph, order[:, :k], ranked[:, :k] < np.inf)
+    numbers = np.broadcast_to(np.arange(len(x)), order.shape)
+    typical = ranked[np.isfinite(ranked[:, 280])]
+    for degree in (5, 50, 280):
+        r = np.sqrt(np.median(typical[:, degree]).round().clip(max=2**20) + 0.5)
+        assert_lists(gnnc.radius_graph(points, r, batch, loop), numbers, distances < r * r)
+        for most in (32, 100, 10**12):
+            graph = gnnc.radius_graph(points, r, batch, loop, most)
+            assert_lists(graph, order[:, :most], ranked[:, :most] < r * r)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_points_in_clumps_of_every_scale_match_scipy(device, dtype):
+    """Comparing all pairs, even of one clump or of the duplicates, would take minutes."""
+    rng = np.random.default_rng(0)
+    clumps = [scale * (3 + rng.normal(size=(20_000, 3))) for scale in (1e-12, -1e-3, 1, 1e9)]
+    spread = np.concatenate(clumps).astype(dtype)
+    x = np.concatenate([spread, np.full((200_000, 3), -1e12, dtype)])
+    found = host(gnnc.knn_graph(on(device, x), 4).indices).reshape(-1, 4)
+    lengths = np.linalg.norm(spread[found[: len(spread)]] - spread[:, None].astype(float), axis=2)
+    np.testing.assert_allclose(lengths, KDTree(spread).query(spread, 5)[0][:, 1:], rtol=1e-6)
+    assert (found[len(spread) + 4 :] == len(spread) + np.arange(4)).all()
 
 
 def test_an_approximate_graph_has_nearly_all_the_edges(device):
@@ -106,6 +185,34 @@ def test_no_points_one_point_and_points_that_are_not_finite(device):
             assert sources_of(graph) == [[]] * count
     x = on(device, np.float32([0, np.nan, 1, 3]))
     assert sources_of(gnnc.knn_graph(x, 3)) == [[2, 3], [], [0, 3], [2, 0]]
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_an_infinite_distance_is_last_and_beyond_any_radius(device, width):
+    x = on(device, np.float32([[0], [np.inf], [1], [np.inf], [np.nan]]).repeat(width, 1))
+    nearest_first = [[0, 2, 1, 3], [1, 0, 2], [2, 0, 1, 3], [3, 0, 2], [4]]
+    assert sources_of(gnnc.knn_graph(x, 5, loop=True)) == nearest_first
+    assert sources_of(gnnc.radius_graph(x, np.inf, loop=True)) == [[0, 2], [], [0, 2], [], []]
+    assert sources_of(gnnc.radius_graph(x, np.inf, None, True, 3)) == [[0, 2], [], [2, 0], [], []]
+    assert gnnc.radius_graph(x, 0, None, True, 3).num_edges == 0
+
+
+def test_strided_points_and_another_metric_with_a_batch(device):
+    x, batch = lattice_points()
+    points, members = on(device, x.T.copy()).T, on(device, batch.repeat(2))[::2]
+    for metric in ("sqeuclidean", "l1"):
+        graph = gnnc.knn_graph(points, 6, members, metric=metric)
+        assert sources_of(graph) == nearest(apart(x, batch, False, metric), 6)
+
+
+def test_torch_compile_leaves_the_search_to_run_by_itself(device):
+    def smooth(x):
+        graph = gnnc.radius_graph(2 * x, 3.0)
+        return graph.sum(graph.src(x))
+
+    x = lattice_points()[0]
+    result = torch.compile(smooth, backend="aot_eager")(torch.tensor(x, device=device))
+    np.testing.assert_array_equal(host(result), (apart(x, None, False) < 1.5**2) @ x)
 
 
 def test_bad_arguments_are_named():

@@ -1,12 +1,18 @@
-"""`knn_graph` and `radius_graph`."""
+"""`knn_graph`, `radius_graph` and `periodic_radius_graph`."""
 
+import functools
 import numbers
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from .._arrays.exchange import import_array
 from .._arrays.library import Array
+from .._base.imported import imported_torch
 from .._base.progress import silent
+from .._errors import OutOfBoundsError
 from .._graph.csc import CscGraph, _new_graph
 from .._jit.function import jit
 from .._ops import functions as fn
@@ -32,20 +38,44 @@ from .params import MOST_LISTED, checked_int, reranked_for
 from .space import Space
 
 _POINT_TYPES = (*VECTOR_TYPES, "bfloat16", "float64")
-_FIRST_PAGE = 32
+# In the order of `PointFault`, in runtime/graph/points/Search.h.
+_FAULTS = (
+    (OutOfBoundsError, "batch[{at}] is {member}, but must not be negative"),
+    (OutOfBoundsError, "batch[{at}] is {member}, but cell has shape {shape}"),
+    (ValueError, "{cell} holds NaN or infinity"),
+    (ValueError, "{cell} is singular: the rows of its periodic axes must be linearly independent"),
+    (
+        ValueError,
+        "{cell} is nearly singular, or too small for r = {r}, which spans too many images",
+    ),
+    (ValueError, "row {at} of x holds NaN or infinity"),
+    (ValueError, "row {at} of x is more than 10^9 cells from the origin"),
+)
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def _eager(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """The number of edges depends on the data, so the function is part of no compiled one."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        refuse_inside_jit(function.__name__)
+        run, torch = function, imported_torch()
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            run = torch.compiler.disable(function)
+        return run(*args, **kwargs)
+
+    return call
 
 
 @jit(static_argnames="k")
-def _neighbours(
-    x: Any, k: int, ranges: Any, batch: Any, loop: bool, metric: Metric, limit: Any, by_number: bool
-) -> Any:
-    """With a `limit`, only those nearer than that. `by_number` takes the first, not the nearest."""
-
+def _by_metric(x: Any, k: int, ranges: Any, batch: Any, loop: bool, metric: Metric) -> Any:
     def distance(query: Any, row: Any) -> Any:
         apart = measure(metric, x[query], x[row])
         # A point leads its own list, even among its duplicates.
-        key = 0.0 if by_number else fn.where(query == row, -np.inf, apart) if loop else apart
-        return key if limit is None else fn.where(apart < limit, key, np.nan)
+        return fn.where(query == row, -np.inf, apart) if loop else apart
 
     def allows(query: Any, row: Any) -> Any:
         return (loop or query != row) & (batch is None or batch[query] == batch[row])
@@ -61,9 +91,13 @@ def _neighbours(
     )[1]
 
 
-@jit
-def _as_int64(x: Any) -> Any:
-    return x.astype("int64")
+@jit(static_argnames="dtype")
+def _converted(x: Any, dtype: str) -> Any:
+    return x.astype(dtype)
+
+
+def _as_floats(x: Array) -> Array:
+    return x if dtype_of(x) in ("float32", "float64") else _converted(x, "float32")
 
 
 def _checked_batch(batch: Any, x: Array) -> Array:
@@ -76,14 +110,13 @@ def _checked_batch(batch: Any, x: Array) -> Array:
         raise ValueError(f"batch has shape {tuple(array.shape)}, but there are {len(x)} points")
     if (device := backend_of(array).label) != backend_of(x).label:
         raise ValueError(f"batch is on {device}, but x is on {backend_of(x).label}")
-    return moved(array, backend_of(x))
+    return backend_of(x).contiguous(moved(array, backend_of(x)))
 
 
 def _ranges(x: Array, batch: Array) -> Array:
     """From the first to the last point of each point's member of the batch."""
     ranges = backend_of(x).empty((len(x), 2), "int32")
-    if batch is None or len(x) == 0:
-        ranges[:, 0], ranges[:, 1] = 0, len(x)
+    if len(x) == 0:
         return ranges
     if (last := int(batch.max())) >= len(x) and batch.min() >= 0:
         names, places = np.unique(on_host(batch), return_inverse=True)
@@ -96,18 +129,79 @@ def _ranges(x: Array, batch: Array) -> Array:
 
 def _graph_of(lists: Array) -> CscGraph:
     exists = lists >= 0
-    ends = _as_int64(exists.sum(1).cumsum(0))
+    ends = _converted(exists.sum(1).cumsum(0), "int64")
     offsets = joined(like([0], "int64", lists), ends)
-    return _new_graph([offsets, _as_int64(lists[exists])], len(lists))
+    return _new_graph([offsets, _converted(lists[exists], "int64")], len(lists))
 
 
-def _checked_points(x: Any, loop: Any, name: str) -> Array:
-    refuse_inside_jit(name)
+def _checked_points(x: Any, loop: Any) -> Array:
     if not isinstance(loop, (bool, np.bool_)):
         raise TypeError(f"loop must be a bool, not {type(loop).__name__}")
     points = as_real_array(x, "x")
     points = as_vectors(points[:, None] if points.ndim == 1 else points, "x", _POINT_TYPES)
     return backend_of(points).contiguous(points)
+
+
+def _checked_radius(r: Any) -> float:
+    if isinstance(r, bool) or not isinstance(r, numbers.Real):
+        raise TypeError(f"r must be a number, not {type(r).__name__}")
+    if not r >= 0:
+        raise ValueError(f"r is {r}, but must not be negative")
+    return float(r)
+
+
+def _checked_cell(cell: Any, x: Array) -> Array:
+    backend, array = backend_of(x), import_array(cell, "cell")
+    if array is None or dtype_of(array) not in ("float32", "float64"):
+        array = np.asarray(cell if array is None else array.tolist(), "float64")
+    if array.ndim not in (2, 3) or tuple(array.shape[-2:]) != (3, 3) or (len(x) and not len(array)):
+        raise ValueError(f"cell must have shape [3, 3] or [B, 3, 3], but has {tuple(array.shape)}")
+    return backend.contiguous(moved(as_real_array(array, "cell"), backend))
+
+
+def _checked_pbc(pbc: Any, cell: Array) -> Any:
+    """A bit for each axis, or an array with a row for each cell."""
+    array = import_array(pbc, "pbc")
+    flags = np.asarray(pbc) if array is None else on_host(array)
+    if flags.dtype.kind not in "biu":
+        raise TypeError(f"pbc must hold bools, not {flags.dtype}")
+    if flags.ndim == 0:
+        return 0b111 if flags else 0
+    if flags.shape == (3,):
+        return sum(1 << axis for axis in range(3) if flags[axis])
+    if flags.shape != tuple(cell.shape[:-1]):
+        raise ValueError(
+            f"pbc has shape {flags.shape}; give one bool, three, or three for each cell"
+        )
+    return like(flags, "bool", cell)
+
+
+def _euclidean(
+    x: Array,
+    batch: Array,
+    r: float | None,
+    most: int | None,
+    loop: bool = False,
+    cell: Array = None,
+    pbc: Any = None,
+) -> tuple[CscGraph, Array]:
+    """The runtime's exact search. With a cell it also gives the shifts."""
+    backend = backend_of(x)
+    if not backend.is_real:
+        raise TypeError("neighbours cannot be found while torch traces; do that before the call")
+    if len(x) == 0:
+        arrays = [like([0], "int64", x), like([], "int64", x)]
+        return _new_graph(arrays, 0), backend.empty((0, 3), "int32")
+    fault, at, arrays = backend.host.join_points(
+        _as_floats(x), batch, r, most, bool(loop), cell, pbc
+    )
+    if fault:
+        error, message = _FAULTS[fault - 1]
+        shape = () if cell is None else tuple(cell.shape)
+        member = int(batch[at]) if error is OutOfBoundsError else None
+        name = f"cell[{at}]" if len(shape) == 3 else "cell"
+        raise error(message.format(at=at, member=member, cell=name, shape=shape, r=r))
+    return _new_graph(arrays[:2], len(x)), arrays[-1]
 
 
 def _approximate(x: Array, k: int, loop: bool, metric: Metric) -> Array:
@@ -121,6 +215,7 @@ def _approximate(x: Array, k: int, loop: bool, metric: Metric) -> Array:
     return side_by_side(own, lists) if loop else lists
 
 
+@_eager
 def knn_graph(
     x: Any,
     k: int,
@@ -136,40 +231,46 @@ def knn_graph(
     own neighbours. `exact=False` needs finite points, and finds nearly all neighbours, far sooner
     among many points; a batch is always searched exactly.
     """
-    points, metric = _checked_points(x, loop, "knn_graph"), checked_metric(metric)
+    points, metric = _checked_points(x, loop), checked_metric(metric)
     k, batch = checked_int(k, "k", 1, MOST_LISTED), _checked_batch(batch, points)
     check_type_for(metric, dtype_of(points), "x")
     if not exact:
         check_values(points, "x")
     if not exact and batch is None and len(points) > MOST_FOR_EXACT:
         return _graph_of(_approximate(points, k, bool(loop), metric))
+    if metric == "sqeuclidean":
+        return _euclidean(points, batch, None, k, loop)[0]
     ranges = None if batch is None else _ranges(points, batch)
-    return _graph_of(_neighbours(points, k, ranges, batch, loop, metric, None, False))
+    return _graph_of(_by_metric(points, k, ranges, batch, loop, metric))
 
 
+@_eager
 def radius_graph(
     x: Any, r: float, batch: Any = None, loop: bool = False, max_num_neighbors: int | None = None
 ) -> CscGraph:
     """The graph in which each point has edges from all that are less than `r` away, in the order of
     their numbers; or from the nearest `max_num_neighbors` of those, the nearest first."""
-    points = _checked_points(x, loop, "radius_graph")
-    batch = _checked_batch(batch, points)
-    if isinstance(r, bool) or not isinstance(r, numbers.Real):
-        raise TypeError(f"r must be a number, not {type(r).__name__}")
-    if not r >= 0:
-        raise ValueError(f"r is {r}, but must not be negative")
-    ranges, limit = _ranges(points, batch), float(r) * float(r)
-    if max_num_neighbors is not None:
-        k = checked_int(max_num_neighbors, "max_num_neighbors", 1, MOST_LISTED)
-        return _graph_of(_neighbours(points, k, ranges, batch, loop, "sqeuclidean", limit, False))
+    points, most = _checked_points(x, loop), max_num_neighbors
+    if most is not None:
+        most = min(checked_int(most, "max_num_neighbors", 1, sys.maxsize), len(points))
+    return _euclidean(points, _checked_batch(batch, points), _checked_radius(r), most, loop)[0]
 
-    # A page at a time: a point whose page is full goes on after the last that it found.
-    pages: list[Array] = []
-    while not pages or on_host((pages[-1][:, -1] >= 0).sum().reshape(1))[0]:
-        if pages:
-            last = pages[-1][:, -1]
-            ranges[:, 0] = last + 1
-            ranges[:, 1] *= last >= 0
-        k = min(_FIRST_PAGE << 2 * len(pages), MOST_LISTED // 2)
-        pages.append(_neighbours(points, k, ranges, batch, loop, "sqeuclidean", limit, True))
-    return _graph_of(side_by_side(*pages))
+
+@_eager
+def periodic_radius_graph(
+    x: Any, r: float, cell: Any, pbc: Any = True, batch: Any = None
+) -> tuple[CscGraph, Any]:
+    """The graph in which each point has edges from all periodic images that are less than `r` away,
+    and the int32 `shifts`, [E, 3], for which an edge's vector is `x[src] - x[dst] + shifts @ cell`.
+
+    The rows of `cell` are lattice vectors. It is [3, 3], or [B, 3, 3] with one for each member of
+    `batch`. `pbc` is a bool, one for each axis, or [B, 3]. Points need not be inside the cell, and
+    are joined to their own other images. Edges are ordered by destination, source and shift.
+    """
+    points = _checked_points(x, False)
+    if points.shape[1] != 3:
+        raise ValueError(f"x must have shape [points, 3], but has {tuple(x.shape)}")
+    batch, cell = _checked_batch(batch, points), _checked_cell(cell, points)
+    if batch is None and cell.ndim == 3 and len(cell) > 1:
+        raise ValueError(f"there are {len(cell)} cells, but no batch to say which a point is in")
+    return _euclidean(points, batch, _checked_radius(r), None, False, cell, _checked_pbc(pbc, cell))
