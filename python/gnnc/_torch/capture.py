@@ -155,6 +155,11 @@ def _hiding_saved_tensors() -> AbstractContextManager[Any]:
 @contextmanager
 def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
-    with torch.inference_mode(False), torch.enable_grad(), _hiding_saved_tensors(), _Capturing():
-        with script.intercepted():
-            yield
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        _hiding_saved_tensors(),
+        _Capturing(),
+        script.intercepted(),
+    ):
+        yield

@@ -18,9 +18,9 @@ from .._trace.record.tracer import Tracer
 _CALLABLES: tuple[Any, ...] = torch._C.ScriptMethod, torch._C.ScriptFunction
 # By the numbers that TorchScript has for them.
 _DTYPES = {
-    number: getattr(torch, name)
-    for number, name in enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])
-} | {11: torch.bool, 15: torch.bfloat16}
+    **dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64))),
+    **{5: torch.float16, 6: torch.float32, 7: torch.float64, 11: torch.bool, 15: torch.bfloat16},
+}
 _IGNORED = {"layout", "pin_memory", "memory_format", "non_blocking", "implicit"}
 
 
