@@ -26,8 +26,8 @@ from plotting import parse_with_plot
 from torch import Tensor, nn
 from torch.nn import functional
 
-CUTOFF = 4.2  # in ångströms
-NEIGHBOURS = 18  # within the cutoff, in the crystal
+CUTOFF = 4.8  # in ångströms
+NEIGHBOURS = 42  # within the cutoff, in the crystal
 WAVES = 6
 HARMONICS = o3.Irreps.spherical_harmonics(2)
 TIME_STEP = 2  # in femtoseconds
@@ -75,7 +75,7 @@ class Potential(nn.Module):
         vectors = g.src(positions) - g.dst(positions) + shifts.to(cell.dtype) @ cell
         reach = vectors.norm(dim=-1, keepdim=True) / CUTOFF
         # The basis fades out with its slope, so that no force jumps at the cutoff.
-        basis = 10 * self.waves * torch.sinc(self.waves * reach) * torch.cos(reach * math.pi / 2)
+        basis = 3 * self.waves * torch.sinc(self.waves * reach) * torch.cos(reach * math.pi / 2)
         directions = o3.spherical_harmonics(HARMONICS, vectors, True, "component")
         h = self.embedding.expand(positions.shape[0], -1)
         h = self.gate(self.first(g, h, directions, basis))
@@ -94,7 +94,7 @@ def predict(energy_of: Energy, atoms: Atoms, like: Tensor, trains: bool = False)
 
 
 class Learned(Calculator):
-    implemented_properties = ("energy", "forces", "stress")
+    implemented_properties = ("energy", "free_energy", "forces", "stress")
 
     def __init__(self, energy_of: Energy, like: Tensor) -> None:
         """`like` has the model's type and device."""
@@ -107,8 +107,8 @@ class Learned(Calculator):
         super().calculate(atoms, properties, changes)
         results = predict(self.energy_of, self.atoms, self.like)
         energy, forces, stress = (each.double().numpy(force=True) for each in results)
-        stress = full_3x3_to_voigt_6_stress(stress)
-        self.results = {"energy": float(energy), "forces": forces, "stress": stress}
+        self.results = dict.fromkeys(("energy", "free_energy"), float(energy))
+        self.results |= {"forces": forces, "stress": full_3x3_to_voigt_6_stress(stress)}
 
 
 def copper(repeats: int) -> Atoms:
@@ -134,12 +134,12 @@ def errors(energy_of: Energy, atoms: Atoms, like: Tensor, trains: bool = False) 
 
 def fit(model: Potential, energy_of: Energy, steps: int, rng: np.random.Generator) -> None:
     unseen, *crystals = (labelled(rng) for _ in range(17))
-    optimizer = torch.optim.Adam(model.parameters(), lr=2e-2)
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for step in range(steps):
         energy, forces, stress = errors(energy_of, crystals[step % 16], model.offset, trains=True)
         optimizer.zero_grad()
-        (energy + forces + 100 * stress).backward()
+        (energy + 10 * forces + 100 * stress).backward()
         optimizer.step()
         schedule.step()
         if step % 100 == 0 or step == steps - 1:
@@ -164,7 +164,7 @@ def plot(path: Path, energies: np.ndarray) -> None:
     figure = Figure(figsize=(8, 5), layout="constrained")
     parts, total = figure.subplots(2, sharex=True)
     parts.plot(times, np.c_[changes, changes.sum(1)], label=["potential", "kinetic", "total"])
-    parts.legend()
+    parts.legend(loc="right")
     total.plot(times, changes.sum(1), color="C2")
     total.set(xlabel="time (fs)", title="The total, magnified")
     figure.supylabel("change in energy (meV per atom)")
@@ -174,7 +174,7 @@ def plot(path: Path, energies: np.ndarray) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--steps", type=int, default=1000, help="of training")
+    parser.add_argument("--steps", type=int, default=600, help="of training")
     parser.add_argument("--moves", type=int, default=500, help="steps of the dynamics")
     options = parse_with_plot(parser, "dynamics.png")
     if min(options.steps, options.moves) < 1:

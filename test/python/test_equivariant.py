@@ -166,7 +166,7 @@ def test_the_example_learns_and_conserves_energy(dynamics, device, capsys, tmp_p
     torch.manual_seed(0)
     model = dynamics.Potential().to(device)
     jitted = gnnc.jit(model)
-    dynamics.fit(model, jitted, 150, np.random.default_rng(0))
+    dynamics.fit(model, jitted, 100, np.random.default_rng(0))
     first, *_, last = re.findall(r"force error ([\d.]+)%", capsys.readouterr().out)
     assert float(last) < min(float(first) / 3, 25)
 
@@ -174,7 +174,7 @@ def test_the_example_learns_and_conserves_energy(dynamics, device, capsys, tmp_p
     for energy_of in (jitted, in_torch(model)):
         atoms = dynamics.copper(2)
         atoms.calc = dynamics.Learned(energy_of, model.offset)
-        runs.append(dynamics.simulate(atoms, 60, np.random.default_rng(0)))
+        runs.append(dynamics.simulate(atoms, 40, np.random.default_rng(0)))
     ours, theirs = (np.ptp(energies.sum(1)) for energies in runs)
     assert ours < min(1.05 * theirs, np.ptp(runs[0][:, 1]) / 100)
     np.testing.assert_allclose(*runs, atol=1e-5)

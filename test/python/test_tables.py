@@ -139,6 +139,19 @@ def test_indices_follow_a_table():
         table.copy_(table.roll(1, 0))
 
 
+def test_tables_under_torch_compile():
+    module, (x, y) = Coupling(), vectors()
+
+    def function(x, y):
+        return module(x @ torch.eye(3), y @ torch.eye(3).roll(1, 0).T)
+
+    jitted = gnnc.jit(function)
+    compiled = torch.compile(lambda x, y: jitted(x, y), backend="aot_eager", fullgraph=True)
+    for _ in range(2):
+        assert_close(compiled(x, y), function(x, y))
+        module.table.neg_()
+
+
 def test_a_table_of_jax(sources):
     jax = pytest.importorskip("jax")
     table, x, y = (jax.numpy.asarray(each.numpy()) for each in (levi_civita(), *vectors()))

@@ -35,10 +35,14 @@ def _is_sparse(table: bytes, dtype: str, rank: int) -> bool:
     return bool(0 < np.count_nonzero(values) <= most and np.isfinite(values).all())
 
 
+def _is_plain_memory(tensor: Array) -> bool:
+    return bool(tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg())
+
+
 def _bytes_of(array: Array) -> bytes:
     if not is_torch(array):
         return np.asarray(array).tobytes()
-    if not (array.is_cpu and array.is_contiguous() and not array.is_neg()):
+    if not _is_plain_memory(array):
         array = array.detach().cpu().resolve_neg().contiguous()
     return ctypes.string_at(array.data_ptr(), array.nbytes)
 
@@ -51,13 +55,17 @@ def _is_symbolic(array: Array, backend: Backend, is_constant: bool) -> bool:
     """Whether a framework records the call, and will run it again on other contents."""
     if backend.is_jax:
         return isinstance(array, sys.modules["jax"].core.Tracer)
-    return backend.is_traced and not (is_constant and _is_on_host(array))
+    if not backend.is_traced:
+        return False
+    # Any operation on a constant would be recorded too, so it must be readable as it is.
+    return not (is_constant and (not is_torch(array) or _is_plain_memory(array)))
 
 
 def _is_readable(array: Array, is_passed: bool) -> bool:
     """Whether it needs no gradient, and an edit shows without waiting for a GPU at each call."""
     if is_torch(array):
-        return not array.requires_grad and (array.is_cpu or not array.is_inference())
+        is_watched = array.is_cpu or not array.is_inference()
+        return bool(is_watched and array.data_ptr() and not array.requires_grad)
     if is_jax(array):  # which keeps a copy on the host once it has been read
         return backend_of(array).device == CPU or not is_passed
     return isinstance(array, np.ndarray)
@@ -117,7 +125,7 @@ class Tables:
                 continue
             elif not _is_readable(array, at in self._passed):
                 self._nodes.pop(at, None)
-            elif _is_on_host(array):
+            elif _is_on_host(array) or (at in self._constants and not backend.is_transient()):
                 found |= self._read(at, array)
             else:
                 on_device[at] = array

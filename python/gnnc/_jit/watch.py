@@ -268,7 +268,8 @@ class Watch:
         return isinstance(self._sources[number][1], Constant)
 
     def constant(self, number: int) -> Array:
-        return self._sources[number][1].array
+        held: Any = self._sources[number][1]
+        return held.array
 
     def as_traced(self, captured: Sequence[Any]) -> list[Any]:
         """What `read` would return at the moment of the trace."""

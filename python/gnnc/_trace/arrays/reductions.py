@@ -169,7 +169,8 @@ def diagonal(value: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tra
         x = shaping.cut(shaping.cut(x, x.ndim - 2, top, length), x.ndim - 1, left, length)
 
     def is_on(square: Traced) -> Traced:
-        return creation.positions(square, x.ndim - 2) == creation.positions(square, x.ndim - 1)
+        row, column = (creation.positions(square, axis) for axis in (x.ndim - 2, x.ndim - 1))
+        return elementwise.compare("eq", row, column)
 
     def read(square: Traced) -> Traced:
         return pick(square, is_on(square), x.ndim - 1)
