@@ -21,7 +21,7 @@ from ._ops.scan import scan
 from ._runtime.doubts import check
 from ._runtime.programs import Stats, stats
 from ._runtime.threads import get_num_threads, set_num_threads
-from ._search.point_graphs import knn_graph, radius_graph
+from ._search.point_graphs import knn_graph, periodic_radius_graph, radius_graph
 
 __version__ = "0.1.0"
 
@@ -32,10 +32,13 @@ __all__ = [
     "Snapshots",
     "Stats",
     "abs",
+    "acos",
     "agg_simple",
     "arange",
     "argmax",
     "argmin",
+    "atan2",
+    "broadcast_arrays",
     "broadcast_to",
     "ceil",
     "check",
@@ -43,7 +46,9 @@ __all__ = [
     "clip",
     "concat",
     "cos",
+    "cross",
     "cuda_function",
+    "diagonal",
     "dropout",
     "einsum",
     "elu",
@@ -79,6 +84,8 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "periodic_radius_graph",
+    "prod",
     "radius_graph",
     "relu",
     "reshape",
@@ -90,6 +97,7 @@ __all__ = [
     "sign",
     "silu",
     "sin",
+    "sinc",
     "softmax",
     "softplus",
     "split",
@@ -102,6 +110,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "tensordot",
     "transpose",
     "value_and_grad",
     "where",

@@ -129,11 +129,27 @@ def test_a_table_that_comes_to_need_a_gradient(device):
 
 def test_indices_follow_a_table():
     table, (x, _) = torch.eye(3), vectors()
-    function = lambda x: x.T[(x @ table).argmax(1)] + (x @ table).sum()
+
+    def function(x):
+        return x.T[(x @ table).argmax(1)] + (x @ table).sum()
+
     jitted = gnnc.jit(function)
     for _ in range(2):
         assert_close(jitted(x[:4]), function(x[:4]))
         table.copy_(table.roll(1, 0))
+
+
+def test_tables_under_torch_compile():
+    module, (x, y) = Coupling(), vectors()
+
+    def function(x, y):
+        return module(x @ torch.eye(3), y @ torch.eye(3).roll(1, 0).T)
+
+    jitted = gnnc.jit(function)
+    compiled = torch.compile(lambda x, y: jitted(x, y), backend="aot_eager", fullgraph=True)
+    for _ in range(2):
+        assert_close(compiled(x, y), function(x, y))
+        module.table.neg_()
 
 
 def test_a_table_of_jax(sources):
