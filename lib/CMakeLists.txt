@@ -128,6 +128,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Rows/Accumulator.cpp
   Kernels/Rows/Aggregate.cpp
   Kernels/Rows/BodyEmitter.cpp
+  Kernels/Rows/EdgeScalars.cpp
   Kernels/Rows/SegmentFold.cpp
   Kernels/Rows/ThreadMapping.cpp
   Kernels/Rows/WarpProduct.cpp

@@ -5,6 +5,7 @@
 // stages fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit
 // for bit.
 
+#include "EdgeScalars.h"
 #include "SegmentFold.h"
 
 #include "gnnc/Dialect/GNN/IR/WalkForm.h"
@@ -257,8 +258,10 @@ private:
                         [&] { return accumulator.load(stage.statesIn, step.position); });
       });
     };
+    std::optional<EdgeScalars> staged =
+        stage.kind == "walk" ? EdgeScalars::of(k, op, analysis, memory) : std::nullopt;
     auto messages = [&](ArrayRef<Step> steps) {
-      return llvm::map_to_vector(visit(k, body, segment, steps),
+      return llvm::map_to_vector(visit(k, body, segment, steps, staged),
                                  [&](const Edge &edge) { return accumulator.message(edge); });
     };
     SegmentFold fold{k, segment, accumulator, onGpu ? joinUnroll(accumulator.stateElements()) : 1,
@@ -275,7 +278,7 @@ private:
           if (array)
             fold.indexArrays.push_back(*array);
     }
-    Values state = fold.emit();
+    Values state = staged ? foldInBatches(fold, *staged) : fold.emit(accumulator.initial());
     if (!op.writesFixedPlace())
       return;
     auto finish = [&] {
@@ -287,15 +290,40 @@ private:
            [&] { k.when(segment.isWhole, finish, store); });
   }
 
+  /// Folds as many edges at a time as there are lanes to stage their scalars.
+  Values foldInBatches(const SegmentFold &whole, EdgeScalars &staged) {
+    KernelBuilder &k = whole.k;
+    const Segment &segment = whole.segment;
+    const WalkArrays &graph = *memory.graph;
+    int64_t lanes = schedule.getLanes();
+    auto foldBatch = [&](Index first, ArrayRef<Value> state) {
+      Segment batch = segment;
+      batch.begin = first;
+      batch.end = min(first + lanes, segment.end);
+      Index position = first + k.threadId() % lanes;
+      position = min(position, batch.end - 1);
+      auto entryOf = [&](const std::optional<Layout> &array) {
+        return array ? k.toIndex(loadElement(k, *array, position)) : position;
+      };
+      Index id = entryOf(graph.edgeIds);
+      staged.stage(first, id, entryOf(graph.neighbours));
+      return SegmentFold{k, batch, whole.accumulator, whole.unroll, whole.messagesOf, whole.indexArrays, whole.readsAhead}.emit(state);
+    };
+    return k.fold(segment.begin, segment.end, lanes, whole.accumulator.initial(), foldBatch);
+  }
+
   /// Computes the messages of a batch. All its loads are issued before the first is used.
   SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, const Segment &segment,
-                          ArrayRef<Step> steps) {
+                          ArrayRef<Step> steps, const std::optional<EdgeScalars> &staged) {
     const std::optional<WalkArrays> &graph = memory.graph;
     SmallVector<Edge> edges;
     for (const Step &step : steps) {
       Edge &edge = edges.emplace_back();
       edge.valid = step.valid;
       edge.id = graph && graph->edgeIds ? k.toIndex(step.indices.back()) : step.position;
+      if (staged)
+        for (auto [input, scalar] : staged->load(step.position))
+          edge.values[input] = {scalar};
       if (!graph || !graph->neighbours)
         continue;
       edge.neighbour = k.toIndex(step.indices.front());

@@ -207,68 +207,17 @@ void BodyEmitter::prepareWalk() {
   evaluateFixed([&](Value value) { return analysis.feedsWalk(value); });
 }
 
-SmallVector<SmallVector<BlockArgument>>
-BodyEmitter::findAdjacent(ArrayRef<BlockArgument> arguments) const {
-  AggregateOp kernel = op;
-  auto isMovedBy = [&](BlockArgument first, int64_t distance, BlockArgument other) {
-    AccessAttr from = kernel.getRead(first.getArgNumber()), to = kernel.getRead(other.getArgNumber());
-    ArrayRef<AffineExpr> indices = from.getMap().getResults();
-    return kernel.getInputs()[first.getArgNumber()] == kernel.getInputs()[other.getArgNumber()] &&
-           from.getPlace() == to.getPlace() &&
-           indices.drop_back() == to.getMap().getResults().drop_back() &&
-           indices.back() + distance == to.getMap().getResults().back();
-  };
-  SmallVector<SmallVector<BlockArgument>> runs;
-  DenseSet<Value> taken;
-  for (int64_t bytes : {16, 8}) {
-    for (BlockArgument first : arguments) {
-      const Layout &layout = memory.inputs[first.getArgNumber()];
-      AffineMap map = kernel.getRead(first.getArgNumber()).getMap();
-      int64_t width = bytes / elementBytes(layout.element);
-      auto start = map.getNumResults() ? dyn_cast<AffineConstantExpr>(map.getResults().back()) : nullptr;
-      if (!k.onGpu() || !start || axesOf(map) != 0 || layout.element != first.getType() ||
-          !isa<FloatType>(layout.element) || width == 1 || start.getValue() % width != 0 ||
-          layout.alignment < bytes || taken.contains(first))
-        continue;
-      SmallVector<BlockArgument> run;
-      for (int64_t distance : llvm::seq(width))
-        for (BlockArgument other : arguments)
-          if (std::ssize(run) == distance && !taken.contains(other) && isMovedBy(first, distance, other))
-            run.push_back(other);
-      if (std::ssize(run) == width)
-        taken.insert_range(runs.emplace_back(run));
-    }
-  }
-  return runs;
-}
-
-Values BodyEmitter::loadAdjacent(ArrayRef<BlockArgument> elements, const Edge &edge) const {
-  AccessAttr read = AggregateOp(op).getRead(elements[0].getArgNumber());
-  SmallVector<AffineExpr> indices(read.getMap().getResults());
-  indices.back() = indices.back() + k.ops().getAffineDimExpr(1);
-  Buffer buffer(k, memory.inputs[elements[0].getArgNumber()],
-                AffineMap::get(2, 0, indices, k.ops().getContext()), /*writable=*/false);
-  int64_t width = std::ssize(elements);
-  return k.elementsOf(buffer.loadBits({{positionAt(read.getPlace(), &edge), 0}, width, width}));
-}
-
 void BodyEmitter::load(Edge &edge) {
   SmallVector<BlockArgument> arguments =
-      llvm::filter_to_vector(op.getBody()->getArguments(),
-                             [&](Value value) { return analysis.phase(value) == Phase::During; });
-  SmallVector<SmallVector<BlockArgument>> runs = findAdjacent(arguments);
+      llvm::filter_to_vector(op.getBody()->getArguments(), [&](Value value) {
+        return analysis.phase(value) == Phase::During && !edge.values.contains(value);
+      });
   Values bits = k.choose(edge.valid, [&] {
-    DenseMap<Value, Value> adjacent;
-    for (ArrayRef<BlockArgument> run : runs)
-      for (auto [argument, element] : llvm::zip_equal(run, loadAdjacent(run, edge)))
-        adjacent[argument] = element;
     Values loaded;
     for (BlockArgument argument : arguments) {
       AccessAttr read = op.getRead(argument.getArgNumber());
-      if (Value element = adjacent.lookup(argument))
-        loaded.push_back(element);
-      else
-        loaded.append(loadBits(input(argument.getArgNumber()), read.getMap(), positionAt(read.getPlace(), &edge)));
+      Buffer buffer = input(argument.getArgNumber());
+      loaded.append(loadBits(buffer, read.getMap(), positionAt(read.getPlace(), &edge)));
     }
     return loaded;
   });

@@ -28,7 +28,7 @@ public:
 
   /// Computes, ahead of the walk, what all its steps share.
   void prepareWalk();
-  /// Issues the loads of one step.
+  /// Issues the loads of one step, for the inputs that it does not have yet.
   void load(Edge &edge);
   /// Computes the messages of a batch of loaded steps, and stores their results.
   void compute(MutableArrayRef<Edge> edges);
@@ -51,9 +51,6 @@ public:
 
 private:
   Buffer input(unsigned index) const;
-  /// Inputs that are adjacent elements of one row, which one access loads.
-  SmallVector<SmallVector<BlockArgument>> findAdjacent(ArrayRef<BlockArgument> arguments) const;
-  Values loadAdjacent(ArrayRef<BlockArgument> elements, const Edge &edge) const;
   Index positionAt(Place place, const Edge *edge) const;
   void evaluateFixed(function_ref<bool(Value)> isNeeded);
   Values evaluate(Operation &inner, const Edge *edge);

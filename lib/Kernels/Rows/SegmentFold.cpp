@@ -37,8 +37,8 @@ Values SegmentFold::foldBatch(Index first, int64_t count, bool mayOverrun,
   return accumulator.absorb(carried.drop_back(carriedIndices), batch, equal(first, segment.begin));
 }
 
-Values SegmentFold::emit() const {
-  Values carried = accumulator.initial();
+Values SegmentFold::emit(ArrayRef<Value> initial) const {
+  Values carried(initial);
   size_t stateSize = carried.size();
   if (segment.isOneStep)
     return foldBatch(segment.begin, 1, false, carried);

@@ -38,8 +38,8 @@ struct SegmentFold {
   /// Whether the next batch's indices are loaded beside this one's rows. Not for a whole warp.
   bool readsAhead = false;
 
-  /// Returns the final state.
-  Values emit() const;
+  /// Returns the state after the segment.
+  Values emit(ArrayRef<Value> initial) const;
 
 private:
   Values loadIndices(Index first, int64_t count, bool mayOverrun) const;

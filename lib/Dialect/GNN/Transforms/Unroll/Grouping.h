@@ -36,7 +36,7 @@ struct Group {
 };
 
 /// A thread may use this many registers, by our count.
-constexpr int64_t kRegisterBudget = 200;
+constexpr int64_t kRegisterBudget = 240;
 
 /// The ops that compute `scalars`, in the order of their block.
 SmallVector<Operation *> coneOf(ArrayRef<Value> scalars);

@@ -124,7 +124,9 @@ private:
     int64_t bytes = elementBytes(first.scalar.getType()), together = 0;
     if (source.target.hasGpuKernels()) {
       vector = std::gcd(first.count, std::min(Device::kAccessBytes / bytes, tune("U_V", 4)));
-      while (vector > 1 && group.registers.with(vector, 1) > tune("U_R", 168))
+      const RegisterCount &count = group.registers;
+      bool sharesMost = count.loadedOnce > 2 * count.loadedOfEach;
+      while (vector > 1 && count.with(vector, 1) > (sharesMost && vector == 2 ? tune("U_S", 240) : tune("U_R", 168)))
         vector /= 2;
       together = vector * kWarpThreads;
     } else {
