@@ -25,8 +25,8 @@ PointGraph joinPoints(Host &host, const graph::PointSearch &search) {
     perform(Stage::Count);
   };
   count();
-  if (request.fault == PointFault::UnsortedMembers) {
-    request.sortsMembers = true;
+  if (request.fault == PointFault::HopeFailed) {
+    request.isHopeful = false;
     count();
   }
   if (request.fault != PointFault::None)

@@ -77,6 +77,13 @@ def test_members_of_a_batch_have_their_own_cells(device, kind):
     assert edges_of(*found) == sorted(expected)
 
 
+def test_an_atom_too_far_for_a_grid_changes_no_other_edge(device):
+    x, pbc = scattered(60, TRICLINIC), [True, True, False]
+    with_outlier = np.concatenate([x, [np.cross(*TRICLINIC[:2]) * 1e9]])
+    found = gnnc.periodic_radius_graph(on(device, with_outlier), 5.0, TRICLINIC, pbc)
+    assert edges_of(*found) == by_ase(x, 5.0, TRICLINIC, pbc)
+
+
 def test_atoms_on_the_faces_and_at_the_radius_itself(device):
     x = np.float32([*np.ndindex(3, 3, 3)]) - 1
     cell = [[3, 0, 0], [0, 3, 0], [0, 0, 3]]

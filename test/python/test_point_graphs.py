@@ -112,7 +112,7 @@ def test_trees_and_tiles_match_brute_force(device, kind, width, dtype, members, 
     for degree in (5, 50, 280):
         r = np.sqrt(np.median(typical[:, degree]).round().clip(max=2**20) + 0.5)
         assert_lists(gnnc.radius_graph(points, r, batch, loop), numbers, distances < r * r)
-        for most in (32, 100, 10**12):
+        for most in (1, 32, 100, 10**12):
             graph = gnnc.radius_graph(points, r, batch, loop, most)
             assert_lists(graph, order[:, :most], ranked[:, :most] < r * r)
 
@@ -128,6 +128,19 @@ def test_many_points_in_clumps_of_every_scale_match_scipy(device, dtype):
     lengths = np.linalg.norm(spread[found[: len(spread)]] - spread[:, None].astype(float), axis=2)
     np.testing.assert_allclose(lengths, KDTree(spread).query(spread, 5)[0][:, 1:], rtol=1e-6)
     assert (found[len(spread) + 4 :] == len(spread) + np.arange(4)).all()
+    # The duplicates are too far from the origin for a grid of one radius, and crowd another's cube.
+    for r in (1e-3, 1e5):
+        capped = gnnc.radius_graph(on(device, x), r, max_num_neighbors=4)
+        is_near = np.concatenate([lengths < r, np.ones((200_000, 4), bool)])
+        np.testing.assert_array_equal(host(capped.indices), found[is_near])
+
+
+def test_many_small_members_in_one_place_stay_apart(device):
+    x = np.random.default_rng(0).integers(-4, 4, (3000, 7, 3)).astype("float32")
+    is_near = (np.square(x[:, :, None] - x[:, None]).sum(3) < 16) & ~np.eye(7, dtype=bool)
+    member, target, source = np.nonzero(is_near)
+    graph = gnnc.radius_graph(on(device, x.reshape(-1, 3)), 4, on(device, np.arange(21_000) // 7))
+    np.testing.assert_array_equal(host(graph.edge_index), 7 * member + np.stack([source, target]))
 
 
 def test_an_approximate_graph_has_nearly_all_the_edges(device):

@@ -5,6 +5,7 @@
 // - `team.ballot(b)`: a bit for each lane whose `b` is true. `Team::count` and `Team::first` give
 //   how many bits are set, and the lowest.
 // - `team.least(key)`: over all lanes.
+// - `team.forEachIn(range, f)`: `f(position, exists)`, with the lanes sharing out all their ranges.
 // - `team.sort(keys, count)`.
 // - `team.keepLeast(keys, count, key, lanes)`: merges the `key` of some lanes into the sorted
 //   `keys`, and drops the greatest.
@@ -42,20 +43,21 @@ struct Keys {
   F reach;
   bool isRanked, hasLoops, hasRadius;
 
-  GNNC_ANYWHERE Word of(F squared, int32_t id, uint32_t image = 0) const {
-    if (!(squared <= reach))
-      return kNothing;
+  GNNC_ANYWHERE Word of(F squared, int32_t id) const {
     auto number = static_cast<uint32_t>(id);
     uint32_t rank = bitsOf<uint32_t>(static_cast<float>(squared)) + 1;
-    return Word{isRanked ? rank : number} << 32 | (isRanked ? number : image);
+    Word key = Word{isRanked ? rank : number} << 32 | number;
+    return squared <= reach ? key : kNothing;
   }
-  /// Of the point `id` as a neighbour of `query`. A loop leads its list, even among duplicates.
+  /// Of the point `id` as a neighbour of `query`.
   GNNC_ANYWHERE Word between(int32_t query, F squared, int32_t id) const {
-    if (id != query)
-      return of(squared, id);
-    return hasLoops && !isRanked ? of(squared, id) : kNothing;
+    return id != query || (hasLoops && !isRanked) ? of(squared, id) : kNothing;
   }
-  /// A ranked list gets its loop before the search, which would not reach a point that is NaN.
+  GNNC_ANYWHERE Word ofImage(int32_t query, F squared, int32_t id, uint32_t image) const {
+    bool isItself = id == query && image == Images::codeOf(0, 0, 0);
+    return squared <= reach && !isItself ? Word{static_cast<uint32_t>(id)} << 32 | image : kNothing;
+  }
+  /// A loop leads a ranked list, even among duplicates, and even for a point that is NaN.
   GNNC_ANYWHERE Word ofLeadingLoop(int32_t query, bool isFinite) const {
     bool isThere = hasLoops && isRanked && (!hasRadius || (isFinite && reach >= 0));
     return isThere ? static_cast<Word>(query) : kNothing;
@@ -77,7 +79,9 @@ struct Counting {
     GNNC_ANYWHERE bool selects() const { return false; }
   };
 
-  GNNC_ANYWHERE State begin(int32_t /*query*/, Word * /*room*/, int /*roomSize*/) const {
+  template <typename Team>
+  GNNC_IN_TEAM State begin(const Team & /*team*/, int32_t /*query*/, Word * /*room*/,
+                           int /*roomSize*/, bool /*prunes*/) const {
     return {*fault == kNothing ? kNothing : 0, 0};
   }
   template <typename Team>
@@ -107,42 +111,56 @@ struct Listing {
   struct State {
     Word limit;
     Word *keys;
-    int32_t length, filled;
+    /// The keys are sorted when they reach the capacity. If that is more than the length, the list
+    /// is then cut, and fills again.
+    int32_t length, capacity, filled;
     /// Whether there may be more candidates than the list holds.
     bool isCapped;
 
     GNNC_ANYWHERE bool selects() const { return isCapped; }
   };
 
-  GNNC_ANYWHERE State begin(int32_t query, Word *room, int roomSize) const {
+  /// A search that `prunes` by the limit needs it current. Any other is faster with few sorts.
+  template <typename Team>
+  GNNC_IN_TEAM State begin(const Team & /*team*/, int32_t query, Word *room, int roomSize,
+                           bool prunes) const {
     auto length = static_cast<int32_t>(starts[query + 1] - starts[query]);
-    return {length > 0 ? kNothing : 0, length <= roomSize ? room : sources + starts[query], length,
-            0, length == most};
+    bool isCapped = length == most;
+    bool defers = isCapped && !prunes && length <= Team::kLanes && 2 * Team::kLanes <= roomSize;
+    return {.limit = length > 0 ? kNothing : 0,
+            .keys = length <= roomSize ? room : sources + starts[query],
+            .length = length,
+            .capacity = defers ? 2 * Team::kLanes : length,
+            .filled = 0,
+            .isCapped = isCapped};
   }
 
   template <typename Team>
   GNNC_IN_TEAM void offer(const Team &team, State &state, Word key) const {
-    bool isWanted = key < state.limit;
-    unsigned lanes = team.ballot(isWanted);
-    if (lanes == 0)
-      return;
-    if (state.filled < state.length) {
-      int32_t at = state.filled + Team::count(lanes & ((1U << team.lane) - 1));
-      if (isWanted && at < state.length)
-        state.keys[at] = key;
-      state.filled += Team::count(lanes);
-      if (state.filled < state.length)
+    for (unsigned lanes; (lanes = team.ballot(key < state.limit)) != 0;) {
+      if (state.filled == state.capacity) {
+        team.keepLeast(state.keys, state.length, key, lanes);
+        state.limit = state.keys[state.length - 1];
         return;
-      team.sort(state.keys, state.length);
-      lanes = team.ballot(isWanted && at >= state.length);
+      }
+      int32_t at = state.filled + Team::count(lanes & ((1U << team.lane) - 1));
+      if (key < state.limit && at < state.capacity) {
+        state.keys[at] = key;
+        key = kNothing;
+      }
+      state.filled += Team::count(lanes);
+      if (state.filled < state.capacity)
+        return;
+      team.sort(state.keys, state.capacity);
+      state.filled = state.length;
+      state.limit = state.isCapped ? state.keys[state.length - 1] : 0;
     }
-    if (lanes != 0)
-      team.keepLeast(state.keys, state.length, key, lanes);
-    state.limit = state.isCapped ? state.keys[state.length - 1] : 0;
   }
 
   template <typename Team>
   GNNC_IN_TEAM void end(const Team &team, const State &state, int32_t query) const {
+    if (state.capacity > state.length)
+      team.sort(state.keys, state.filled);
     int64_t start = starts[query];
     if (team.lane == 0) {
       offsets[query + 1] = start + state.length;
@@ -155,10 +173,12 @@ struct Listing {
       Word key = at < state.filled ? state.keys[at] : 0;
       auto high = static_cast<uint32_t>(key >> 32), low = static_cast<uint32_t>(key);
       sources[start + at] = most == PointSearch::kAll ? high : low;
-      if (shifts)
-        for (int axis = 0; axis < 3; ++axis)
-          shifts[3 * (start + at) + axis] =
-              Images::along(axis, low) + wraps[query].cells[axis] - wraps[high].cells[axis];
+      if (!shifts)
+        continue;
+      Shift to = wraps[query], from = wraps[high];
+      for (int axis = 0; axis < 3; ++axis)
+        shifts[3 * (start + at) + axis] =
+            Images::along(axis, low) + to.cells[axis] - from.cells[axis];
     }
   }
 };

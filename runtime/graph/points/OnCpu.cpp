@@ -18,6 +18,11 @@ struct LoneThread {
   static int first(unsigned /*lanes*/) { return 0; }
   static Word least(Word key) { return key; }
   static void sync() {}
+  template <typename Function>
+  static void forEachIn(Range range, Function function) {
+    for (uint32_t position = range.begin; position < range.end; ++position)
+      function(position, true);
+  }
   [[gnu::noinline]] static void sort(Word *keys, int32_t count) { std::sort(keys, keys + count); }
   static void keepLeast(Word *keys, int32_t count, Word key, unsigned /*lanes*/) {
     int32_t at = count - 1;

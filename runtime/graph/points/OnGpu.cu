@@ -4,6 +4,7 @@
 #include "graph/points/Stages.h"
 
 #include <cub/device/device_merge_sort.cuh>
+#include <cuda_pipeline_primitives.h>
 
 namespace gnnc::runtime::graph {
 
@@ -22,6 +23,37 @@ struct Warp {
     unsigned high = __reduce_min_sync(kAll, own);
     return Word{high} << 32 |
            __reduce_min_sync(kAll, own == high ? static_cast<unsigned>(key) : ~0U);
+  }
+
+  /// Lays the ranges end to end. A lane finds the range of its place in that by counting how many
+  /// have begun. The position is 0 where none exists.
+  template <typename Function>
+  __device__ void forEachIn(Range range, Function function) const {
+    uint32_t length = range.end - range.begin, end = length;
+    unsigned filled = ballot(length > 0);
+    if (filled == 0)
+      return;
+    for (int stride = 1; stride < kLanes; stride *= 2) {
+      uint32_t before = __shfl_up_sync(kAll, end, stride);
+      end += lane >= stride ? before : 0;
+    }
+    uint32_t start = end - length, total = __shfl_sync(kAll, end, kLanes - 1);
+    // Lane i gets what turns a place into a position, for the i-th range that is not empty.
+    int source = 0;
+    for (int stride = kLanes / 2; stride > 0; stride /= 2)
+      source += count(filled << (kLanes - source - stride)) <= lane ? stride : 0;
+    uint32_t offset = __shfl_sync(kAll, range.begin - start, source);
+    if (length == 0)
+      start = total + kLanes;
+    int begun = -1;
+    for (uint32_t done = 0; done < total; done += kLanes) {
+      unsigned heads = __reduce_or_sync(kAll, start - done < kLanes ? 1U << (start - done) : 0);
+      uint32_t place = done + lane;
+      uint32_t position =
+          place + __shfl_sync(kAll, offset, begun + count(heads << (kLanes - 1 - lane)));
+      begun += count(heads);
+      function(place < total ? position : 0, place < total);
+    }
   }
 
   __device__ void sort(Word *keys, int32_t count) const {
@@ -126,20 +158,42 @@ struct Tile {
 
   /// The points' rows, and then the queries'. An odd pitch puts eight rows in different banks.
   Pack packs[kRows][kDepth / kPack + 1];
-  int32_t ids[kRows];
 
-  __device__ void load(const F *rows, int64_t width, int64_t firstAxis) {
-    constexpr int kStep = kTeamThreads / kDepth;
-    int axis = threadIdx.x % kDepth, firstRow = threadIdx.x / kDepth;
-    bool exists = firstAxis + axis < width;
-    const F *column = rows + firstAxis + axis;
-    F values[kRows / kStep];
+  /// Starts to copy a slice of the row `idAt(row)` into each row, in the widest pieces that it can.
+  template <typename IdAt>
+  __device__ void fetch(const F *rows, int64_t width, int64_t firstAxis, IdAt idAt) {
+    if (width % kPack == 0 && reinterpret_cast<uintptr_t>(rows) % sizeof(Pack) == 0)
+      fetchAs<Pack>(rows, width, firstAxis, idAt);
+    else
+      fetchAs<F>(rows, width, firstAxis, idAt);
+    __pipeline_commit();
+  }
+
+  template <typename Piece, typename IdAt>
+  __device__ void fetchAs(const F *rows, int64_t width, int64_t firstAxis, IdAt idAt) {
+    constexpr int kLength = sizeof(Piece) / sizeof(F), kPieces = kDepth / kLength;
+    constexpr int kStep = kTeamThreads / kPieces;
+    int piece = threadIdx.x % kPieces, firstRow = threadIdx.x / kPieces;
+    int64_t axis = firstAxis + piece * kLength;
+    auto target = [&](int row) { return reinterpret_cast<Piece *>(packs[row]) + piece; };
+    if (axis >= width) {
+      for (int row = firstRow; row < kRows; row += kStep)
+        *target(row) = {};
+      return;
+    }
+    constexpr int kAtOnce = 10;
+    static_assert(kRows % (kAtOnce * kStep) == 0);
+#pragma unroll 1
+    for (int row = firstRow; row < kRows; row += kAtOnce * kStep) {
+      int32_t ids[kAtOnce];
 #pragma unroll
-    for (int step = 0; step < kRows / kStep; ++step)
-      values[step] = exists ? __ldg(column + ids[firstRow + step * kStep] * width) : 0;
+      for (int step = 0; step < kAtOnce; ++step)
+        ids[step] = idAt(row + step * kStep);
 #pragma unroll
-    for (int step = 0; step < kRows / kStep; ++step)
-      packs[firstRow + step * kStep][axis / kPack].at[axis % kPack] = values[step];
+      for (int step = 0; step < kAtOnce; ++step)
+        __pipeline_memcpy_async(target(row + step * kStep), rows + ids[step] * width + axis,
+                                sizeof(Piece));
+    }
   }
 
   __device__ void addSquares(int depth, int firstQuery, int lane,
@@ -166,7 +220,7 @@ struct Tile {
 };
 
 template <typename Task>
-__global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4 ? 4 : 3)
     tileKernel(const __grid_constant__ Task task) {
   using F = typename Task::Real;
   using T = Tile<F>;
@@ -180,8 +234,6 @@ __global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4
   int live = lesser(T::kQueries, task.sorted.count - first);
   int firstOwn = threadIdx.x / Warp::kLanes * T::kOwnQueries;
   int endOwn = min(firstOwn + T::kOwnQueries, live);
-  if (threadIdx.x < T::kQueries)
-    tile.ids[T::kPoints + threadIdx.x] = task.idAt(first + min(int(threadIdx.x), live - 1));
   bool isWanting = false;
   for (int query = firstOwn; query < endOwn; ++query) {
     typename Task::Query own = task.begin(team, first + query, rooms[query], kRoom);
@@ -190,18 +242,33 @@ __global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4
       queries[query] = own;
   }
 
-  uint32_t end = task.sorted.rangeAt(first + live - 1).end;
-  for (uint32_t start = task.sorted.rangeAt(first).begin;
-       __syncthreads_or(isWanting) && start < end; start += T::kPoints) {
-    tile.ids[threadIdx.x] = task.idAt(min(start + threadIdx.x, end - 1));
+  uint32_t start = task.sorted.rangeAt(first).begin,
+           end = task.sorted.rangeAt(first + live - 1).end;
+  auto fetch = [&](uint32_t from, int64_t axis) {
+    tile.fetch(task.rows, task.width, axis, [&](int row) {
+      return task.idAt(row < T::kPoints ? min(from + row, end - 1)
+                                        : uint32_t(first) + min(row - T::kPoints, live - 1));
+    });
+  };
+  // Unsorted members may give any ranges, but then no query wants anything.
+  if (__syncthreads_or(isWanting))
+    fetch(start, 0);
+  for (; __syncthreads_or(isWanting) && start < end; start += T::kPoints) {
     F squared[T::kOwnQueries][T::kOwnPoints] = {};
     for (int64_t axis = 0; axis < task.width; axis += T::kDepth) {
-      __syncthreads();
-      tile.load(task.rows, task.width, axis);
+      __pipeline_wait_prior(0);
       __syncthreads();
       tile.addSquares(lesser(T::kDepth, task.width - axis), firstOwn, team.lane, squared);
+      __syncthreads();
+      // The next tile arrives while this one's distances are offered.
+      bool isLast = axis + T::kDepth >= task.width;
+      if (!isLast || start + T::kPoints < end)
+        fetch(isLast ? start + T::kPoints : start, isLast ? 0 : axis + T::kDepth);
     }
 
+    int32_t ids[T::kOwnPoints];
+    for (int point = 0; point < T::kOwnPoints; ++point)
+      ids[point] = task.idAt(min(start + point * Warp::kLanes + team.lane, end - 1));
     isWanting = false;
 #pragma unroll 1
     for (int query = firstOwn; query < endOwn; ++query) {
@@ -209,7 +276,7 @@ __global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4
 #pragma unroll
       for (int point = 0; point < T::kOwnPoints; ++point) {
         int row = point * Warp::kLanes + team.lane;
-        task.offer(team, own, start + row, tile.ids[row], squared[0][point]);
+        task.offer(team, own, start + row, ids[point], squared[0][point]);
         // Registers cannot be indexed, so the next query's move to the front.
 #pragma unroll
         for (int next = 1; next < T::kOwnQueries; ++next)
@@ -221,6 +288,7 @@ __global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4
         queries[query].state = own.state;
     }
   }
+  __pipeline_wait_prior(0);
   for (int query = firstOwn; query < endOwn; ++query)
     task.end(team, typename Task::Query(queries[query]));
 }

@@ -56,8 +56,8 @@ enum class PointFault : uint8_t {
   // At the position of a point.
   PointNotFinite,
   PointTooFar,
-  /// No fault of the caller's: the search has to be repeated with `sortsMembers`.
-  UnsortedMembers
+  /// No fault of the caller's: the search has to be repeated without `isHopeful`.
+  HopeFailed
 };
 
 /// The edges are first counted, which waits for the device, and then listed, with the same
@@ -67,7 +67,9 @@ struct PointRequest {
 
   PointSearch search;
   Stage stage = Stage::Measure;
-  bool sortsMembers = false;
+  /// Takes the quicker way that suits most points: a grid in space, and in many dimensions no sort
+  /// of the batch and no measuring to count the nearest.
+  bool isHopeful = true;
   void *stream = nullptr, *workspace = nullptr;
   /// Set by measuring.
   size_t workspaceBytes = 0;

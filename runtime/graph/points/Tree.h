@@ -1,4 +1,4 @@
-// The search in up to three dimensions.
+// The index for the nearest neighbours, and for whatever else does not suit a grid.
 //
 // Points are sorted by member, and then along a Z-order curve. Each run of `Team::kFan` points is a
 // node of level 1, each run of as many nodes is a node of the next level, and a node stores only
@@ -7,23 +7,12 @@
 #ifndef GNNC_RUNTIME_GRAPH_POINTS_TREE_H
 #define GNNC_RUNTIME_GRAPH_POINTS_TREE_H
 
-#include "graph/points/Lists.h"
+#include "graph/points/Space.h"
 
 #include <type_traits>
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): a GPU cannot index std::array.
 namespace gnnc::runtime::graph {
-
-template <typename F>
-struct alignas(16) Point {
-  F at[3];
-  int32_t id;
-};
-
-/// The positions of one member's points, once they are sorted.
-struct alignas(8) Range {
-  uint32_t begin, end;
-};
 
 /// By member, by Z-order and by number. It compares the coordinates' own bits, as if they were in
 /// fixed point. Codes on a grid would give one code to all of a clump that is far from an outlier.
@@ -101,38 +90,82 @@ struct alignas(16) Box {
   }
 };
 
-/// Points in the order of the search, which a search in many dimensions uses too.
+/// Points in the order of their members. A search in many dimensions uses only their numbers.
 template <typename F>
 struct SortedPoints {
   int64_t count;
+  Integers batch;
   Point<F> *points;
-  /// For each position, or null without a batch.
+  /// The member of each position, or null without a batch.
   Range *ranges;
+
+  template <typename X>
+  SortedPoints(X &x, const PointSearch &search)
+      : count(search.count), batch(search.batch), points(x.template scratch<Point<F>>(count)),
+        ranges(batch ? x.template scratch<Range>(count) : nullptr) {}
 
   GNNC_ANYWHERE Range rangeAt(int64_t position) const {
     return ranges ? ranges[position] : Range{0, static_cast<uint32_t>(count)};
   }
-};
 
-template <typename F, int kFanBits>
-struct Tree {
-  static constexpr int kFan = 1 << kFanBits, kLevels = 30 / kFanBits + 1;
-  SortedPoints<F> sorted;
-  Box<F> *boxes;
-  /// Where each level from 1 up begins among the boxes. The top one has at most `kFan` nodes.
-  uint32_t starts[kLevels];
-  int top;
+  struct FindRange {
+    SortedPoints sorted;
 
-  int64_t nodesAt(int level) const { return ((sorted.count - 1) >> kFanBits * level) + 1; }
+    GNNC_ANYWHERE void operator()(int64_t position) const {
+      sorted.ranges[position] = {farthest(position, -1), farthest(position, 1) + 1};
+    }
+    /// Doubles its stride while it stays in the member, so that a small member takes few steps.
+    GNNC_ANYWHERE uint32_t farthest(int64_t at, int64_t direction) const {
+      int64_t member = sorted.batch[sorted.points[at].id], stride = 1;
+      auto isInMember = [&](int64_t other) {
+        return other >= 0 && other < sorted.count &&
+               sorted.batch[sorted.points[other].id] == member;
+      };
+      for (; isInMember(at + direction * stride); stride *= 2)
+        at += direction * stride;
+      while (stride /= 2)
+        at += isInMember(at + direction * stride) ? direction * stride : 0;
+      return at;
+    }
+  };
 
   template <typename X>
-  Tree(X &x, SortedPoints<F> sorted) : sorted(sorted), starts{}, top(0) {
+  void build(X &x, bool sorts) const {
+    if (sorts)
+      x.sortWith(points, count, ZOrder<F>{batch});
+    if (batch)
+      x.forEach(count, FindRange{*this});
+  }
+};
+
+template <typename F, typename Team>
+struct Tree {
+  static constexpr bool kPrunes = true;
+  static constexpr int kBits = Team::kFanBits, kFan = 1 << kBits, kLevels = 30 / kBits + 1;
+  static constexpr int kEach = kFan / Team::kLanes;
+  static_assert(kEach == 1 || Team::kLanes == 1);
+
+  SortedPoints<F> sorted;
+  Box<F> *boxes;
+  /// Where each level from 1 up begins among the boxes. The highest has at most `kFan` nodes.
+  uint32_t starts[kLevels] = {};
+  int height = 0;
+
+  template <typename X>
+  Tree(X &x, const PointSearch &search) : sorted(x, search) {
     int64_t total = 0;
     do {
-      starts[++top] = total;
-      total += nodesAt(top);
-    } while (nodesAt(top) > kFan);
+      starts[++height] = total;
+      total += nodesAt(height);
+    } while (nodesAt(height) > kFan);
     boxes = x.template scratch<Box<F>>(total);
+  }
+
+  GNNC_ANYWHERE static int64_t countersToClear() { return 0; }
+  GNNC_ANYWHERE static void clear(int64_t /*counter*/) {}
+  GNNC_ANYWHERE bool add(Point<F> point, int64_t /*member*/) const {
+    sorted.points[point.id] = point;
+    return true;
   }
 
   template <typename Child>
@@ -148,85 +181,62 @@ struct Tree {
 
   template <typename X>
   void build(X &x) const {
+    sorted.build(x, /*sorts=*/true);
+    if (!boxes) // while the workspace is measured
+      return;
     x.forEach(nodesAt(1), Enclose<Point<F>>{sorted.points, sorted.count, boxes});
-    for (int level = 2; level <= top; ++level)
+    for (int level = 2; level <= height; ++level)
       x.forEach(nodesAt(level), Enclose<Box<F>>{boxes + starts[level - 1], nodesAt(level - 1),
                                                 boxes + starts[level]});
   }
-};
 
-/// Squared distances from a point. That to a box is rounded as those to its points are, so it never
-/// exceeds them.
-template <typename F, bool kIsPeriodic>
-struct Probe {
-  Point<F> query;
-  /// What is added to the other points, to make their image.
-  F translation[3];
-  uint32_t image;
+  GNNC_ANYWHERE Point<F> pointAt(int64_t position) const { return sorted.points[position]; }
 
-  GNNC_ANYWHERE F along(int axis, F coordinate) const {
-    F difference = coordinate - query.at[axis];
-    return kIsPeriodic ? difference + translation[axis] : difference;
-  }
-  GNNC_ANYWHERE static F squared(F x, F y, F z) { return x * x + y * y + z * z; }
-  GNNC_ANYWHERE F gap(int axis, const Box<F> &box) const {
-    F before = along(axis, box.low[axis]), after = along(axis, box.high[axis]);
-    F outside = before > 0 ? before : after < 0 ? after : 0;
-    // A flat box keeps a NaN, which prunes it if it is empty or at the query's own infinity.
-    return box.low[axis] < box.high[axis] ? outside : before;
-  }
-
-  GNNC_ANYWHERE Word bound(const Keys<F> &keys, const Box<F> &box) const {
-    return keys.of(squared(gap(0, box), gap(1, box), gap(2, box)), box.leastId);
-  }
-  GNNC_ANYWHERE Word key(const Keys<F> &keys, const Point<F> &p) const {
-    F distance = squared(along(0, p.at[0]), along(1, p.at[1]), along(2, p.at[2]));
-    if constexpr (!kIsPeriodic)
-      return keys.between(query.id, distance, p.id);
-    bool isItself = p.id == query.id && image == Images::codeOf(0, 0, 0);
-    return isItself ? kNothing : keys.of(distance, p.id, image);
-  }
-};
-
-/// A pass for the point at each position.
-template <typename F, bool kIsPeriodic, typename Team, typename Pass>
-struct TreeSearch {
-  static constexpr bool kNeedsRoom = Pass::kNeedsRoom;
-  static constexpr int kBits = Team::kFanBits, kFan = 1 << kBits, kEach = kFan / Team::kLanes;
-  static_assert(kEach == 1 || Team::kLanes == 1);
-
-  Tree<F, kBits> tree;
-  Keys<F> keys;
-  Pass pass;
-  const Lattice *lattices;
-  /// Absent if all points share a lattice.
-  Integers latticeOf;
-
-  GNNC_IN_TEAM void operator()(const Team &team, int64_t position, Word *room, int roomSize) const {
-    Probe<F, kIsPeriodic> probe{tree.sorted.points[position]};
-    const Point<F> &query = probe.query;
-    Range range = tree.sorted.rangeAt(position);
-    typename Pass::State state = pass.begin(query.id, room, roomSize);
-    Vector at{query.at[0], query.at[1], query.at[2]};
-    if constexpr (kIsPeriodic) {
-      if (state.limit != 0) {
-        const Lattice &lattice = lattices[latticeOf ? latticeOf[query.id] : 0];
-        Images images = lattice.imagesNear(at);
-        for (int32_t a = images.first[0]; a <= images.last[0]; ++a)
-          for (int32_t b = images.first[1]; b <= images.last[1]; ++b)
-            for (int32_t c = images.first[2]; c <= images.last[2]; ++c) {
-              Vector by = lattice.translation(a, b, c);
-              walk(team, {query, {by.x, by.y, by.z}, Images::codeOf(a, b, c)}, range, state);
-            }
+  /// Depth first, from the lowest level at which the member has at most `kFan` nodes.
+  template <typename Probe, typename State, typename Offer>
+  GNNC_IN_TEAM void walk(const Team &team, uint32_t own, const Probe &probe, const Keys<F> &keys,
+                         const State &state, Offer offer) const {
+    Range range = sorted.rangeAt(own);
+    auto measure = [&](int level, uint32_t first) {
+      Siblings nodes;
+      nodes.first = first;
+      uint32_t least = range.begin >> kBits * level, greatest = (range.end - 1) >> kBits * level;
+      for (int slot = 0; slot < kEach; ++slot) {
+        uint32_t node = first + slot + team.lane;
+        nodes.bounds[slot] = kNothing;
+        if (node >= least && node <= greatest)
+          nodes.bounds[slot] = bound(probe, keys, boxes[starts[level] + node]);
+        // Many boxes may hold the query, but its own is sure to have points near it.
+        if (node == own >> kBits * level)
+          nodes.bounds[slot] = 0;
       }
-    } else {
-      if (keys.hasLoops)
-        pass.offer(team, state,
-                   team.lane == 0 ? keys.ofLeadingLoop(query.id, at.isFinite()) : kNothing);
-      if (query.at[0] == query.at[0])
-        walk(team, probe, range, state);
+      return nodes;
+    };
+
+    int top = sorted.ranges ? 1 : height;
+    while (((range.end - 1) >> kBits * top) - (range.begin >> kBits * top) >= kFan)
+      ++top;
+    Siblings above[kLevels], nodes = measure(top, range.begin >> kBits * top);
+    for (int level = top; state.limit != 0;) {
+      int place = takeNext(team, nodes, state);
+      if (place < 0) {
+        if (level == top)
+          return;
+        nodes = above[++level];
+        continue;
+      }
+      uint32_t firstChild = (nodes.first + place) << kBits;
+      if (level > 1) {
+        above[level--] = nodes;
+        nodes = measure(level, firstChild);
+        continue;
+      }
+      for (int slot = 0; slot < kEach; ++slot) {
+        uint32_t position = firstChild + slot + team.lane;
+        bool isInMember = position >= range.begin && position < range.end;
+        offer(isInMember ? probe.key(keys, sorted.points[position]) : kNothing);
+      }
     }
-    pass.end(team, state, query.id);
   }
 
 private:
@@ -236,25 +246,25 @@ private:
     uint32_t first;
   };
 
-  GNNC_IN_TEAM Siblings measure(const Team &team, const Probe<F, kIsPeriodic> &probe, Range range,
-                                int level, uint32_t first) const {
-    Siblings nodes;
-    nodes.first = first;
-    uint32_t least = range.begin >> kBits * level, greatest = (range.end - 1) >> kBits * level;
-    const Box<F> *boxes = tree.boxes + tree.starts[level];
-    for (int slot = 0; slot < kEach; ++slot) {
-      uint32_t node = first + slot + team.lane;
-      nodes.bounds[slot] = kNothing;
-      if (node >= least && node <= greatest)
-        nodes.bounds[slot] = probe.bound(keys, Box<F>(boxes[node]));
+  int64_t nodesAt(int level) const { return ((sorted.count - 1) >> kBits * level) + 1; }
+
+  /// No point in the box has a lower key, since this is rounded as their distances are.
+  template <typename Probe>
+  GNNC_IN_TEAM static Word bound(const Probe &probe, const Keys<F> &keys, Box<F> box) {
+    F gaps[3];
+    for (int axis = 0; axis < 3; ++axis) {
+      F before = probe.along(axis, box.low[axis]), after = probe.along(axis, box.high[axis]);
+      F behind = after < 0 ? after : 0, outside = before > behind ? before : behind;
+      // A flat box keeps a NaN, which prunes it if it is empty or at the query's own infinity.
+      gaps[axis] = box.low[axis] < box.high[axis] ? outside : before;
     }
-    return nodes;
+    return keys.of(Probe::squared(gaps[0], gaps[1], gaps[2]), box.leastId);
   }
 
   /// Removes a node that may hold a wanted key, and returns its place or else -1. A list that
   /// selects takes the nearest, since that lowers its limit soonest.
-  GNNC_IN_TEAM static int takeNext(const Team &team, Siblings &nodes,
-                                   const typename Pass::State &state) {
+  template <typename State>
+  GNNC_IN_TEAM static int takeNext(const Team &team, Siblings &nodes, const State &state) {
     int slot = 0;
     Word best = nodes.bounds[0];
     for (int other = 1; other < kEach; ++other) {
@@ -269,38 +279,6 @@ private:
     if (team.lane == lane)
       nodes.bounds[slot] = kNothing;
     return slot + lane;
-  }
-
-  /// Depth first, from the lowest level at which the member has at most `kFan` nodes.
-  GNNC_IN_TEAM void walk(const Team &team, const Probe<F, kIsPeriodic> &probe, Range range,
-                         typename Pass::State &state) const {
-    int top = tree.sorted.ranges ? 1 : tree.top;
-    while (((range.end - 1) >> kBits * top) - (range.begin >> kBits * top) >= kFan)
-      ++top;
-    Siblings above[Tree<F, kBits>::kLevels];
-    Siblings nodes = measure(team, probe, range, top, range.begin >> kBits * top);
-    for (int level = top; state.limit != 0;) {
-      int place = takeNext(team, nodes, state);
-      if (place < 0) {
-        if (level == top)
-          return;
-        nodes = above[++level];
-        continue;
-      }
-      uint32_t firstChild = (nodes.first + place) << kBits;
-      if (level > 1) {
-        above[level--] = nodes;
-        nodes = measure(team, probe, range, level, firstChild);
-        continue;
-      }
-      for (int slot = 0; slot < kEach; ++slot) {
-        uint32_t position = firstChild + slot + team.lane;
-        Word key = kNothing;
-        if (position >= range.begin && position < range.end)
-          key = probe.key(keys, Point<F>(tree.sorted.points[position]));
-        pass.offer(team, state, key);
-      }
-    }
   }
 };
 
