@@ -104,6 +104,8 @@ def test_shifts_give_the_edges_vectors_and_the_stress(device):
     np.testing.assert_allclose(torch.autograd.grad(energy, cell)[0].cpu(), 2 * images.T @ vectors)
     of_ase = gnnc.periodic_radius_graph(atoms.positions, 4.0, atoms.cell, atoms.pbc)
     assert edges_of(*of_ase) == edges_of(graph, shifts)
+    byte_swapped = gnnc.periodic_radius_graph(x, 4.0, TRICLINIC.astype(">f8"))
+    assert edges_of(*byte_swapped) == edges_of(graph, shifts)
 
 
 def test_no_atoms(device):

@@ -218,6 +218,23 @@ def test_strided_points_and_another_metric_with_a_batch(device):
         assert sources_of(graph) == nearest(apart(x, batch, False, metric), 6)
 
 
+def test_an_exported_program_and_a_subclass_of_tensors_search_too(device):
+    class Edges(torch.nn.Module):
+        def forward(self, x, cell):
+            return gnnc.knn_graph(x, 3).indices, gnnc.periodic_radius_graph(x, 0.4, cell)[1]
+
+    class Marked(torch.Tensor):
+        pass
+
+    torch.manual_seed(0)
+    first, second = torch.rand(2, 30, 3, device=device)
+    cell = torch.eye(3, device=device)
+    expected = [each.tolist() for each in Edges()(second, cell)]
+    exported = torch.export.export(Edges(), (first, cell)).module()
+    for found in (exported(second, cell), Edges()(second.as_subclass(Marked), cell)):
+        assert [each.tolist() for each in found] == expected
+
+
 def test_torch_compile_leaves_the_search_to_run_by_itself(device):
     def smooth(x):
         graph = gnnc.radius_graph(2 * x, 3.0)
@@ -226,6 +243,21 @@ def test_torch_compile_leaves_the_search_to_run_by_itself(device):
     x = lattice_points()[0]
     result = torch.compile(smooth, backend="aot_eager")(torch.tensor(x, device=device))
     np.testing.assert_array_equal(host(result), (apart(x, None, False) < 1.5**2) @ x)
+
+
+@pytest.mark.gpu
+def test_a_search_uses_the_current_stream_and_refuses_a_capture():
+    x = lattice_points()[0]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        points = torch.zeros(x.shape, device="cuda")
+        ready = torch.tensor(x, device="cuda")
+        torch.cuda._sleep(10**7)
+        points.copy_(ready)
+        assert sources_of(gnnc.knn_graph(points, 3)) == nearest(apart(x, None, False), 3)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        points += 1
+        with pytest.raises(ValueError, match="while a CUDA graph is captured"):
+            gnnc.radius_graph(points, 1.0)
 
 
 def test_bad_arguments_are_named():

@@ -12,14 +12,15 @@ from .._arrays.exchange import import_array
 from .._arrays.library import Array
 from .._base.imported import imported_torch
 from .._base.progress import silent
-from .._errors import OutOfBoundsError
 from .._graph.csc import CscGraph, _new_graph
 from .._jit.function import jit
 from .._ops import functions as fn
 from .._runtime.backend import backend_of
 from .._trace.arrays import search as traced
 from .._trace.arrays.search import Plan
+from . import euclidean
 from .arrays import (
+    MOST_ROWS,
     VECTOR_TYPES,
     as_real_array,
     as_vectors,
@@ -38,19 +39,6 @@ from .params import MOST_LISTED, checked_int, reranked_for
 from .space import Space
 
 _POINT_TYPES = (*VECTOR_TYPES, "bfloat16", "float64")
-# In the order of `PointFault`, in runtime/graph/points/Search.h.
-_FAULTS = (
-    (OutOfBoundsError, "batch[{at}] is {member}, but must not be negative"),
-    (OutOfBoundsError, "batch[{at}] is {member}, but cell has shape {shape}"),
-    (ValueError, "{cell} holds NaN or infinity"),
-    (ValueError, "{cell} is singular: the rows of its periodic axes must be linearly independent"),
-    (
-        ValueError,
-        "{cell} is nearly singular, or too small for r = {r}, which spans too many images",
-    ),
-    (ValueError, "row {at} of x holds NaN or infinity"),
-    (ValueError, "row {at} of x is more than 10^9 cells from the origin"),
-)
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -96,21 +84,17 @@ def _converted(x: Any, dtype: str) -> Any:
     return x.astype(dtype)
 
 
-def _as_floats(x: Array) -> Array:
-    return x if dtype_of(x) in ("float32", "float64") else _converted(x, "float32")
-
-
 def _checked_batch(batch: Any, x: Array) -> Array:
     if batch is None:
         return None
     array = as_real_array(batch, "batch")
-    if dtype_of(array) not in ("int32", "int64"):
-        raise TypeError(f"batch has dtype {dtype_of(array)}; use int32 or int64")
+    if (dtype := backend_of(array).dtype_name(array)) not in ("int32", "int64"):
+        raise TypeError(f"batch has dtype {dtype}; use int32 or int64")
     if tuple(array.shape) != (len(x),):
         raise ValueError(f"batch has shape {tuple(array.shape)}, but there are {len(x)} points")
     if (device := backend_of(array).label) != backend_of(x).label:
         raise ValueError(f"batch is on {device}, but x is on {backend_of(x).label}")
-    return backend_of(x).contiguous(moved(array, backend_of(x)))
+    return moved(array, backend_of(x))
 
 
 def _ranges(x: Array, batch: Array) -> Array:
@@ -151,29 +135,29 @@ def _checked_radius(r: Any) -> float:
 
 
 def _checked_cell(cell: Any, x: Array) -> Array:
-    backend, array = backend_of(x), import_array(cell, "cell")
-    if array is None or dtype_of(array) not in ("float32", "float64"):
+    array = import_array(cell, "cell")
+    if array is None or backend_of(array).dtype_name(array) not in ("float32", "float64"):
         array = np.asarray(cell if array is None else array.tolist(), "float64")
     if array.ndim not in (2, 3) or tuple(array.shape[-2:]) != (3, 3) or (len(x) and not len(array)):
         raise ValueError(f"cell must have shape [3, 3] or [B, 3, 3], but has {tuple(array.shape)}")
-    return backend.contiguous(moved(as_real_array(array, "cell"), backend))
+    return moved(as_real_array(array, "cell"), backend_of(x))
 
 
-def _checked_pbc(pbc: Any, cell: Array) -> Any:
-    """A bit for each axis, or an array with a row for each cell."""
+def _checked_pbc(pbc: Any, cell: Array) -> tuple[int, Array]:
+    """A bit for each axis, or else an array with a row for each cell."""
     array = import_array(pbc, "pbc")
     flags = np.asarray(pbc) if array is None else on_host(array)
     if flags.dtype.kind not in "biu":
         raise TypeError(f"pbc must hold bools, not {flags.dtype}")
     if flags.ndim == 0:
-        return 0b111 if flags else 0
+        return 0b111 if flags else 0, None
     if flags.shape == (3,):
-        return sum(1 << axis for axis in range(3) if flags[axis])
+        return sum(1 << axis for axis in range(3) if flags[axis]), None
     if flags.shape != tuple(cell.shape[:-1]):
         raise ValueError(
             f"pbc has shape {flags.shape}; give one bool, three, or three for each cell"
         )
-    return like(flags, "bool", cell)
+    return 0, like(flags, "bool", cell)
 
 
 def _euclidean(
@@ -183,25 +167,16 @@ def _euclidean(
     most: int | None,
     loop: bool = False,
     cell: Array = None,
-    pbc: Any = None,
+    pbc: tuple[int, Array] = (0, None),
 ) -> tuple[CscGraph, Array]:
-    """The runtime's exact search. With a cell it also gives the shifts."""
-    backend = backend_of(x)
-    if not backend.is_real:
-        raise TypeError("neighbours cannot be found while torch traces; do that before the call")
-    if len(x) == 0:
-        arrays = [like([0], "int64", x), like([], "int64", x)]
-        return _new_graph(arrays, 0), backend.empty((0, 3), "int32")
-    fault, at, arrays = backend.host.join_points(
-        _as_floats(x), batch, r, most, bool(loop), cell, pbc
-    )
-    if fault:
-        error, message = _FAULTS[fault - 1]
-        shape = () if cell is None else tuple(cell.shape)
-        member = int(batch[at]) if error is OutOfBoundsError else None
-        name = f"cell[{at}]" if len(shape) == 3 else "cell"
-        raise error(message.format(at=at, member=member, cell=name, shape=shape, r=r))
-    return _new_graph(arrays[:2], len(x)), arrays[-1]
+    """With a cell it also gives the shifts."""
+    join = euclidean.join_points
+    if backend_of(x).is_traced:
+        from .euclidean_operator import join_points as join
+    if dtype_of(x) not in ("float32", "float64"):
+        x = _converted(x, "float32")
+    arrays = join(x, batch, r, most, bool(loop), cell, *pbc)
+    return _new_graph(arrays[:2], x.shape[0]), arrays[-1]
 
 
 def _approximate(x: Array, k: int, loop: bool, metric: Metric) -> Array:
@@ -252,7 +227,7 @@ def radius_graph(
     their numbers; or from the nearest `max_num_neighbors` of those, the nearest first."""
     points, most = _checked_points(x, loop), max_num_neighbors
     if most is not None:
-        most = min(checked_int(most, "max_num_neighbors", 1, sys.maxsize), len(points))
+        most = min(checked_int(most, "max_num_neighbors", 1, sys.maxsize), MOST_ROWS)
     return _euclidean(points, _checked_batch(batch, points), _checked_radius(r), most, loop)[0]
 
 

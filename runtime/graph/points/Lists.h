@@ -7,9 +7,12 @@
 // - `team.least(key)`: over all lanes.
 // - `team.forEachIn(range, f)`: `f(position, exists)`, with the lanes sharing out all their ranges.
 // - `team.sort(keys, count)`.
+// - `team.cut(keys, count)`: of two keys for each lane, moves the least `count` to the front, in
+// any
+//   order, and returns the greatest of those.
 // - `team.keepLeast(keys, count, key, lanes)`: merges the `key` of some lanes into the sorted
 //   `keys`, and drops the greatest.
-// All lanes see what those two write, and they see what any lane wrote before.
+// All lanes see what the last three write, and they see what any lane wrote before.
 
 #ifndef GNNC_RUNTIME_GRAPH_POINTS_LISTS_H
 #define GNNC_RUNTIME_GRAPH_POINTS_LISTS_H
@@ -111,8 +114,8 @@ struct Listing {
   struct State {
     Word limit;
     Word *keys;
-    /// The keys are sorted when they reach the capacity. If that is more than the length, the list
-    /// is then cut, and fills again.
+    /// The keys are sorted once they reach the capacity. But if that is more than the length, they
+    /// are only cut to the length and fill up again, until the end.
     int32_t length, capacity, filled;
     /// Whether there may be more candidates than the list holds.
     bool isCapped;
@@ -120,7 +123,7 @@ struct Listing {
     GNNC_ANYWHERE bool selects() const { return isCapped; }
   };
 
-  /// A search that `prunes` by the limit needs it current. Any other is faster with few sorts.
+  /// A search that `prunes` by the limit needs it current. Any other gains by cutting seldom.
   template <typename Team>
   GNNC_IN_TEAM State begin(const Team & /*team*/, int32_t query, Word *room, int roomSize,
                            bool prunes) const {
@@ -151,9 +154,13 @@ struct Listing {
       state.filled += Team::count(lanes);
       if (state.filled < state.capacity)
         return;
-      team.sort(state.keys, state.capacity);
       state.filled = state.length;
-      state.limit = state.isCapped ? state.keys[state.length - 1] : 0;
+      if (state.capacity > state.length) {
+        state.limit = team.cut(state.keys, state.length);
+      } else {
+        team.sort(state.keys, state.length);
+        state.limit = state.isCapped ? state.keys[state.length - 1] : 0;
+      }
     }
   }
 

@@ -24,6 +24,7 @@ struct LoneThread {
       function(position, true);
   }
   [[gnu::noinline]] static void sort(Word *keys, int32_t count) { std::sort(keys, keys + count); }
+  static Word cut(Word *keys, int32_t /*count*/) { return keys[0] = std::min(keys[0], keys[1]); }
   static void keepLeast(Word *keys, int32_t count, Word key, unsigned /*lanes*/) {
     int32_t at = count - 1;
     for (; at > 0 && keys[at - 1] > key; --at)

@@ -67,6 +67,35 @@ struct Warp {
     sync();
   }
 
+  /// Quickselect, with a bit for each key that may still be the last to stay.
+  __device__ Word cut(Word *keys, int32_t staying) const {
+    sync();
+    Word low = keys[lane], high = keys[kLanes + lane], pivot;
+    unsigned lowUpTo, highUpTo;
+    for (unsigned lowLeft = kAll, highLeft = kAll;;) {
+      bool isLow = lowLeft != 0;
+      pivot = __shfl_sync(kAll, isLow ? low : high, first(isLow ? lowLeft : highLeft));
+      highLeft &= isLow ? kAll : highLeft - 1;
+      lowLeft &= lowLeft - 1;
+      lowUpTo = ballot(low <= pivot);
+      highUpTo = ballot(high <= pivot);
+      int rank = count(lowUpTo) + count(highUpTo);
+      if (rank == staying)
+        break;
+      unsigned flip = rank < staying ? kAll : 0;
+      lowLeft &= lowUpTo ^ flip;
+      highLeft &= highUpTo ^ flip;
+    }
+    unsigned before = (1U << lane) - 1;
+    sync();
+    if (low <= pivot)
+      keys[count(lowUpTo & before)] = low;
+    if (high <= pivot)
+      keys[count(lowUpTo) + count(highUpTo & before)] = high;
+    sync();
+    return pivot;
+  }
+
   /// A key that is put into a sorted list leaves at each place the middle one of itself, what was
   /// there and what was before. So each lane takes one place, and a long list goes in pieces, from
   /// which the key that falls off the end is passed to the next.
