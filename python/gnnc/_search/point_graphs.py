@@ -129,7 +129,7 @@ def _checked_points(x: Any, loop: Any) -> Array:
 def _checked_radius(r: Any) -> float:
     if isinstance(r, bool) or not isinstance(r, numbers.Real):
         raise TypeError(f"r must be a number, not {type(r).__name__}")
-    if not r >= 0:
+    if not float(r) >= 0:
         raise ValueError(f"r is {r}, but must not be negative")
     return float(r)
 
