@@ -7,7 +7,6 @@
 
 #include <cmath>
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): a GPU cannot index std::array.
 namespace gnnc::runtime::graph {
 
 struct Vector {
@@ -20,7 +19,9 @@ struct Vector {
     return {y * v.z - z * v.y, z * v.x - x * v.z, x * v.y - y * v.x};
   }
   GNNC_ANYWHERE double length() const { return sqrt(dot(*this)); }
-  GNNC_ANYWHERE bool isFinite() const { return (x - x) + (y - y) + (z - z) == 0; }
+  GNNC_ANYWHERE bool isFinite() const {
+    return std::isfinite(x) && std::isfinite(y) && std::isfinite(z);
+  }
 };
 
 /// A whole number of cells along each axis.
@@ -145,6 +146,5 @@ private:
 };
 
 } // namespace gnnc::runtime::graph
-// NOLINTEND(modernize-avoid-c-arrays)
 
 #endif

@@ -43,7 +43,7 @@ struct PointSearch {
   const bool *periodicByCell = nullptr;
 };
 
-/// `_search/point_graphs.py` has their messages.
+/// `_search/euclidean.py` has their messages.
 enum class PointFault : uint8_t {
   None,
   // At the position of a point.

@@ -5,7 +5,6 @@
 
 #include "graph/points/Lists.h"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): a GPU cannot index std::array.
 namespace gnnc::runtime::graph {
 
 template <typename F>
@@ -78,7 +77,7 @@ struct SpaceSearch {
     } else {
       if (keys.hasLoops)
         offer(team.lane == 0 ? keys.ofLeadingLoop(query.id, query.vector().isFinite()) : kNothing);
-      if (state.limit != 0 && query.at[0] == query.at[0])
+      if (state.limit != 0 && !std::isnan(query.at[0]))
         index.walk(team, position, OwnProbe{query}, keys, state, offer);
     }
     pass.end(team, state, query.id);
@@ -86,6 +85,5 @@ struct SpaceSearch {
 };
 
 } // namespace gnnc::runtime::graph
-// NOLINTEND(modernize-avoid-c-arrays)
 
 #endif

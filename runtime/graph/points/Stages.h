@@ -69,7 +69,7 @@ struct Gather {
     Vector at{coordinate(0), coordinate(1), coordinate(2)};
     if (search.cells && member >= 0)
       wrap(id, search.isCellShared ? 0 : member, at);
-    if (at.x != at.x || at.y != at.y || at.z != at.z)
+    if (std::isnan(at.x) || std::isnan(at.y) || std::isnan(at.z))
       at = {NAN, NAN, NAN};
     // Adding 0 turns -0 into 0, which the sort would tell apart.
     if (!index.add({{F(at.x + 0), F(at.y + 0), F(at.z + 0)}, static_cast<int32_t>(id)}, member))

@@ -11,7 +11,6 @@
 
 #include <type_traits>
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): a GPU cannot index std::array.
 namespace gnnc::runtime::graph {
 
 /// By member, by Z-order and by number. It compares the coordinates' own bits, as if they were in
@@ -77,7 +76,7 @@ struct alignas(16) Box {
     Box box = of(children[0]);
     for (int64_t at = 1; at < count; ++at) {
       Box child = of(children[at]);
-      bool isEmpty = box.low[0] != box.low[0];
+      bool isEmpty = std::isnan(box.low[0]);
       for (int axis = 0; axis < 3; ++axis) {
         box.low[axis] =
             isEmpty || child.low[axis] < box.low[axis] ? child.low[axis] : box.low[axis];
@@ -283,6 +282,5 @@ private:
 };
 
 } // namespace gnnc::runtime::graph
-// NOLINTEND(modernize-avoid-c-arrays)
 
 #endif
