@@ -37,7 +37,7 @@ struct LoneThread {
 template <typename Task>
 struct Tiles {
   using F = typename Task::Real;
-  static constexpr int64_t kQueries = 32, kPoints = 128 / sizeof(F), kDepth = 128;
+  static constexpr int64_t kQueries = 64, kPoints = 128 / sizeof(F), kDepth = 128;
   using Row = std::array<F, kPoints>;
 
   const Task &task;
@@ -91,6 +91,7 @@ struct Tiles {
   }
 
   [[gnu::target("avx2")]] void runWithAvx2() { run(); }
+  [[gnu::target("avx512f")]] void runWithAvx512() { run(); }
 };
 
 class PointExecutor : public CpuExecutor {
@@ -132,10 +133,10 @@ public:
 
   template <typename Task>
   void compareInTiles(const Task &task) {
-    bool hasAvx2 = format::hostCpuLevel() >= 3;
+    unsigned level = format::hostCpuLevel();
     parallelFor(ceilDiv(task.sorted.count, Tiles<Task>::kQueries), [&](int64_t tile) {
       Tiles<Task> tiles{task, tile * Tiles<Task>::kQueries};
-      hasAvx2 ? tiles.runWithAvx2() : tiles.run();
+      level >= 4 ? tiles.runWithAvx512() : level == 3 ? tiles.runWithAvx2() : tiles.run();
     });
   }
 
