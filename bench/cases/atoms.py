@@ -1,4 +1,4 @@
-"""Force fields, in strict float32: PaiNN, MACE's convolution, and lists of neighbours."""
+"""Force fields, in strict float32: PaiNN and equivariant convolutions."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ import harmonics
 import torch
 import workloads
 from floors import Work
-from timing import Call, steady_ms
+from timing import Call
 from torch import nn
 
 from .base import Case, Cases, compiled, from_cotangents, sum_by
@@ -200,35 +200,11 @@ def _mace_convolution(highest: int, atoms: int, device: str) -> Case:
     return Case(ours, peers, work, {"atoms": atoms, "edges": count})
 
 
-def _neighbours(atoms: int, device: str) -> Case:
-    """All pairs within the cutoff, at the density of water. The sides compare their counts."""
-    density = 0.1
-    side = (atoms / density) ** (1 / 3)
-    torch.manual_seed(0)
-    points = side * torch.rand(atoms, 3, device=device)
-
-    def with_vesin() -> Call:
-        from vesin import NeighborList
-
-        finder, doubles = NeighborList(cutoff=CUTOFF, full_list=True), points.double()
-        box = side * torch.eye(3, device=device, dtype=torch.float64)
-        return lambda: len(finder.compute(doubles, box, periodic=False, quantities="ij")[0])
-
-    def ours() -> int:
-        return gnnc.radius_graph(points, CUTOFF, max_num_neighbors=96).num_edges
-
-    pairs = atoms * density * 4 / 3 * math.pi * CUTOFF**3
-    work = Work(memory=points.nbytes + 4 * pairs, gathers=pairs * points[0].nbytes)
-    return Case(ours, {"vesin": with_vesin}, work, {"atoms": atoms}, timer=steady_ms)
-
-
 def cases(device: str, small: bool) -> Cases:
     for name, make, atoms in (
         ("painn/forces", functools.partial(_painn, False), 8000),
         ("painn/train", functools.partial(_painn, True), 8000),
         ("mace-conv/medium", functools.partial(_mace_convolution, 1), 4096),
         ("mace-conv/large", functools.partial(_mace_convolution, 2), 4096),
-        ("neighbours/10k", _neighbours, 10_000),
-        ("neighbours/200k", _neighbours, 200_000),
     ):
         yield name, functools.partial(make, 60 if small else atoms, device)

@@ -112,7 +112,7 @@ def test_trees_and_tiles_match_brute_force(device, kind, width, dtype, members, 
     for degree in (5, 50, 280):
         r = np.sqrt(np.median(typical[:, degree]).round().clip(max=2**20) + 0.5)
         assert_lists(gnnc.radius_graph(points, r, batch, loop), numbers, distances < r * r)
-        for most in (32, 100, 10**12):
+        for most in (1, 32, 100, 10**12):
             graph = gnnc.radius_graph(points, r, batch, loop, most)
             assert_lists(graph, order[:, :most], ranked[:, :most] < r * r)
 
@@ -128,6 +128,19 @@ def test_many_points_in_clumps_of_every_scale_match_scipy(device, dtype):
     lengths = np.linalg.norm(spread[found[: len(spread)]] - spread[:, None].astype(float), axis=2)
     np.testing.assert_allclose(lengths, KDTree(spread).query(spread, 5)[0][:, 1:], rtol=1e-6)
     assert (found[len(spread) + 4 :] == len(spread) + np.arange(4)).all()
+    # The duplicates are too far from the origin for a grid of one radius, and crowd another's cube.
+    for r in (1e-3, 1e5):
+        capped = gnnc.radius_graph(on(device, x), r, max_num_neighbors=4)
+        is_near = np.concatenate([lengths < r, np.ones((200_000, 4), bool)])
+        np.testing.assert_array_equal(host(capped.indices), found[is_near])
+
+
+def test_many_small_members_in_one_place_stay_apart(device):
+    x = np.random.default_rng(0).integers(-4, 4, (3000, 7, 3)).astype("float32")
+    is_near = (np.square(x[:, :, None] - x[:, None]).sum(3) < 16) & ~np.eye(7, dtype=bool)
+    member, target, source = np.nonzero(is_near)
+    graph = gnnc.radius_graph(on(device, x.reshape(-1, 3)), 4, on(device, np.arange(21_000) // 7))
+    np.testing.assert_array_equal(host(graph.edge_index), 7 * member + np.stack([source, target]))
 
 
 def test_an_approximate_graph_has_nearly_all_the_edges(device):
@@ -205,6 +218,23 @@ def test_strided_points_and_another_metric_with_a_batch(device):
         assert sources_of(graph) == nearest(apart(x, batch, False, metric), 6)
 
 
+def test_an_exported_program_and_a_subclass_of_tensors_search_too(device):
+    class Edges(torch.nn.Module):
+        def forward(self, x, cell):
+            return gnnc.knn_graph(x, 3).indices, gnnc.periodic_radius_graph(x, 0.4, cell)[1]
+
+    class Marked(torch.Tensor):
+        pass
+
+    torch.manual_seed(0)
+    first, second = torch.rand(2, 30, 3, device=device)
+    cell = torch.eye(3, device=device)
+    expected = [each.tolist() for each in Edges()(second, cell)]
+    exported = torch.export.export(Edges(), (first, cell)).module()
+    for found in (exported(second, cell), Edges()(second.as_subclass(Marked), cell)):
+        assert [each.tolist() for each in found] == expected
+
+
 def test_torch_compile_leaves_the_search_to_run_by_itself(device):
     def smooth(x):
         graph = gnnc.radius_graph(2 * x, 3.0)
@@ -213,6 +243,21 @@ def test_torch_compile_leaves_the_search_to_run_by_itself(device):
     x = lattice_points()[0]
     result = torch.compile(smooth, backend="aot_eager")(torch.tensor(x, device=device))
     np.testing.assert_array_equal(host(result), (apart(x, None, False) < 1.5**2) @ x)
+
+
+@pytest.mark.gpu
+def test_a_search_uses_the_current_stream_and_refuses_a_capture():
+    x = lattice_points()[0]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        points = torch.zeros(x.shape, device="cuda")
+        ready = torch.tensor(x, device="cuda")
+        torch.cuda._sleep(10**7)
+        points.copy_(ready)
+        assert sources_of(gnnc.knn_graph(points, 3)) == nearest(apart(x, None, False), 3)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        points += 1
+        with pytest.raises(ValueError, match="while a CUDA graph is captured"):
+            gnnc.radius_graph(points, 1.0)
 
 
 def test_bad_arguments_are_named():

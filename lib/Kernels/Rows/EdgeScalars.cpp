@@ -55,9 +55,10 @@ std::optional<EdgeScalars> EdgeScalars::of(KernelBuilder &k, AggregateOp op,
 
   auto order = [&](BlockArgument input) {
     AccessAttr at = op.getRead(input.getArgNumber());
-    return std::tuple(tensors.at(op.getInputs()[input.getArgNumber()]), at.getPlace(), columnOf(at));
+    return std::tuple(tensors.at(op.getInputs()[input.getArgNumber()]), at.getPlace(), columnOf(at),
+                      input.getArgNumber());
   };
-  llvm::stable_sort(scalars.inputs, [&](auto a, auto b) { return order(a) < order(b); });
+  llvm::sort(scalars.inputs, [&](auto a, auto b) { return order(a) < order(b); });
   scalars.width = Device::kAccessBytes / elementBytes(scalars.element);
   // With an odd pitch, adjacent lanes write to different banks.
   scalars.pitch = llvm::divideCeilSigned(std::ssize(scalars.inputs), scalars.width) | 1;
@@ -127,9 +128,9 @@ DenseMap<Value, Value> EdgeScalars::load(Index position) const {
   Index thread = firstLane + (position - batchBegin);
   Values record;
   for (int64_t vector = 0; record.size() < inputs.size(); ++vector)
-    record.append(k->elementsOf(
-        LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(element, width),
-                             addressOf(thread, vector), Device::kAccessBytes)));
+    record.append(
+        k->elementsOf(LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(element, width),
+                                           addressOf(thread, vector), Device::kAccessBytes)));
   DenseMap<Value, Value> loaded;
   for (auto [input, scalar] : llvm::zip(inputs, record))
     loaded[input] = scalar;

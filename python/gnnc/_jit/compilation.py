@@ -10,6 +10,8 @@ from .._runtime.summary import summarize
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
 
+_MOST_BACKWARDS = 4
+
 
 class Compilation:
     """`differentiable` numbers the arguments that need a gradient, and `staged` is as for
@@ -30,18 +32,20 @@ class Compilation:
         self._shaping = summary.shaping if summary else []
         self._stages: dict[str, Executable] = {}
         self.differentiable = differentiable if any(self.is_varying) else ()
-        self._backwards: dict[tuple[int, ...], Executable] = {}
+        self._backwards: dict[tuple[tuple[int, ...], ...], Executable] = {}
         self._pullbacks: dict[tuple[tuple[int, ...], ...], Compilation] = {}
 
-    def source(self, unused: tuple[int, ...] = ()) -> str:
+    def source(self, unused: tuple[int, ...] = (), unwanted: tuple[int, ...] = ()) -> str:
         if self.differentiable:
             results = enumerate(self.program.results)
             unused += tuple(i for i, r in results if r.dtype in FLOATS and not self.is_varying[i])
-        return self.program.text(set(self.differentiable), unused, self.tf32, self._staged)
+        return self.program.text(
+            set(self.differentiable), unused, self.tf32, self._staged, unwanted
+        )
 
-    def _load(self, suffix: str, unused: tuple[int, ...] = ()) -> Executable:
+    def _load(self, suffix: str, *left_out: tuple[int, ...]) -> Executable:
         return programs.load(
-            self.source(unused), self.target, self.program.name + suffix, self.tf32
+            self.source(*left_out), self.target, self.program.name + suffix, self.tf32
         )
 
     @functools.cached_property
@@ -55,12 +59,17 @@ class Compilation:
             self._stages[name] = programs.load(self.source(), self.target, name, tf32=False)
         return self._stages[name]
 
-    def backward(self, unused: tuple[int, ...] = ()) -> Executable:
+    def backward(self, unused: tuple[int, ...] = (), unwanted: tuple[int, ...] = ()) -> Executable:
         """Takes the arguments, forward's outputs, and a cotangent for each floating-point result.
-        It reads none for the results in `unused`, yet fits the same forward."""
-        if unused not in self._backwards:
-            self._backwards[unused] = self._load("_backward", unused)
-        return self._backwards[unused]
+        It reads none for the results in `unused`, and gives no gradient for the arguments in
+        `unwanted`, yet fits the same forward."""
+        if (unused, unwanted) not in self._backwards:
+            self._backwards[unused, unwanted] = self._load("_backward", unused, unwanted)
+        return self._backwards[unused, unwanted]
+
+    def may_leave_out(self, unused: tuple[int, ...], unwanted: tuple[int, ...]) -> bool:
+        """A caller who asks for each gradient in turn should not wait for as many compilations."""
+        return (unused, unwanted) in self._backwards or len(self._backwards) < _MOST_BACKWARDS
 
     def passes(self) -> list[tuple[str, Executable]]:
         """Forward, and backward if there is one, each with its title."""

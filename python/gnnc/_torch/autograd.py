@@ -13,6 +13,9 @@ from .._runtime.call import run
 # From autograd's context and the positions of the saved tensors, to those tensors.
 Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]
 
+# Below this many nodes or edges, asking autograd what it wants takes longer than computing all.
+_LEAST_SIZE_TO_ASK = 8192
+
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
@@ -69,7 +72,13 @@ class _Differentiated(torch.autograd.Function):
         # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
         values += map(given.get, compilation.float_results)
         unused = tuple([index for index in compilation.float_results if index not in given])
-        return None, *run(backend, compilation.backward(unused), values, sizes)
+        is_large = not transient and max(sizes.values(), default=0) >= _LEAST_SIZE_TO_ASK
+        unwanted = _unwanted(ctx) if is_large else ()
+        if not unwanted or not compilation.may_leave_out(unused, unwanted):
+            return None, *run(backend, compilation.backward(unused), values, sizes)
+        gradients = iter(run(backend, compilation.backward(unused, unwanted), values, sizes))
+        inputs = compilation.differentiable
+        return None, *[None if position in unwanted else next(gradients) for position in inputs]
 
 
 # What `apply` adds to this serves only `torch.func`, and takes as long as the rest of it.
@@ -90,10 +99,23 @@ class _Undifferentiable(torch.autograd.Function):
 
 
 def _is_wanted(node: Any) -> bool:
+    if node is None:
+        return False
     try:
         return torch._C._will_engine_execute_node(node)
     except RuntimeError:
         return True  # torch declines to answer for a leaf that `autograd.grad` was asked about
+
+
+def _unwanted(ctx: Any) -> tuple[int, ...]:
+    """The arguments whose gradients autograd would drop, as it does a model's when it is asked for
+    forces. Data comes first and weights last, so if both ends are wanted, all are taken to be."""
+    inputs = ctx.call[0].differentiable
+    nodes = [node for node, _ in ctx.next_functions[-len(inputs) :]]
+    if _is_wanted(nodes[0]) and _is_wanted(nodes[-1]):
+        return ()
+    unwanted = tuple(at for at, node in zip(inputs, nodes, strict=True) if not _is_wanted(node))
+    return unwanted if len(unwanted) < len(inputs) else ()
 
 
 def _differentiable_gradients(

@@ -18,7 +18,13 @@ struct LoneThread {
   static int first(unsigned /*lanes*/) { return 0; }
   static Word least(Word key) { return key; }
   static void sync() {}
+  template <typename Function>
+  static void forEachIn(Range range, Function function) {
+    for (uint32_t position = range.begin; position < range.end; ++position)
+      function(position, true);
+  }
   [[gnu::noinline]] static void sort(Word *keys, int32_t count) { std::sort(keys, keys + count); }
+  static Word cut(Word *keys, int32_t /*count*/) { return keys[0] = std::min(keys[0], keys[1]); }
   static void keepLeast(Word *keys, int32_t count, Word key, unsigned /*lanes*/) {
     int32_t at = count - 1;
     for (; at > 0 && keys[at - 1] > key; --at)
@@ -31,7 +37,7 @@ struct LoneThread {
 template <typename Task>
 struct Tiles {
   using F = typename Task::Real;
-  static constexpr int64_t kQueries = 32, kPoints = 128 / sizeof(F), kDepth = 128;
+  static constexpr int64_t kQueries = 64, kPoints = 128 / sizeof(F), kDepth = 128;
   using Row = std::array<F, kPoints>;
 
   const Task &task;
@@ -85,6 +91,7 @@ struct Tiles {
   }
 
   [[gnu::target("avx2")]] void runWithAvx2() { run(); }
+  [[gnu::target("avx512f")]] void runWithAvx512() { run(); }
 };
 
 class PointExecutor : public CpuExecutor {
@@ -126,10 +133,10 @@ public:
 
   template <typename Task>
   void compareInTiles(const Task &task) {
-    bool hasAvx2 = format::hostCpuLevel() >= 3;
+    unsigned level = format::hostCpuLevel();
     parallelFor(ceilDiv(task.sorted.count, Tiles<Task>::kQueries), [&](int64_t tile) {
       Tiles<Task> tiles{task, tile * Tiles<Task>::kQueries};
-      hasAvx2 ? tiles.runWithAvx2() : tiles.run();
+      level >= 4 ? tiles.runWithAvx512() : level == 3 ? tiles.runWithAvx2() : tiles.run();
     });
   }
 

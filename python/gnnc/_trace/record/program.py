@@ -101,13 +101,15 @@ class Program:
         unused: Container[int] = (),
         tf32: bool = False,
         staged: Sequence[tuple[Node, str]] = (),
+        unwanted: Container[int] = (),
     ) -> str:
-        """Results numbered in `unused` get no cotangent. `staged` are further results, each with
-        its attribute."""
+        """Results in `unused` get no cotangent, and arguments in `unwanted` no gradient. `staged` are
+        further results, each with its attribute."""
         parameters = ", ".join(
             f"{node.name}: {self._type(node)} {{{marks}"
             + f", {BY_VALUE}" * (node.is_by_value and not self.has_numbers_in_memory)
             + ", gnn.differentiable" * (at in differentiable)
+            + ", gnn.no_gradient" * (at in unwanted)
             + "}"
             for at, (node, marks) in enumerate(self.arguments)
         )

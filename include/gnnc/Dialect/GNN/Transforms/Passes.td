@@ -307,7 +307,9 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
     each floating-point result. It returns a gradient for each differentiable argument.
 
     Values on edges are recomputed. `max` and `min` save their winners. The cotangent of a result
-    marked `gnn.no_cotangent` is not read, and the mark does not change `@f_forward`.
+    marked `gnn.no_cotangent` is not read, and the mark does not change `@f_forward`. Nor does
+    `gnn.no_gradient` on an argument, whose gradient `@f_backward` then leaves out. With that mark
+    only `@f_backward` remains.
 
     Where all the sums of one of backward's walks are linear in cotangents of the node that they go
     to, forward takes those sums without the cotangents, and backward needs no such walk.

@@ -17,6 +17,8 @@ namespace mlir::gnn {
 
 namespace {
 
+constexpr StringLiteral kNoGradientAttr = "gnn.no_gradient";
+
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
 public:
@@ -40,7 +42,10 @@ public:
       if (failed(buildBackward(name + "_backward", /*ignoreMarked=*/true)))
         return failure();
     }
+    bool isPartial = dropUnwantedGradients();
     updateSignatures();
+    if (isPartial)
+      forward.erase();
     return success();
   }
 
@@ -50,6 +55,15 @@ private:
 
   bool isMarked(unsigned result) {
     return forward.getResultAttr(result, kNoCotangentAttr) != nullptr;
+  }
+
+  bool dropUnwantedGradients() {
+    llvm::BitVector unwanted;
+    for (Value argument : differentiableArguments(forward))
+      unwanted.push_back(forward.getArgAttr(cast<BlockArgument>(argument).getArgNumber(),
+                                            kNoGradientAttr) != nullptr);
+    backward.front().getTerminator()->eraseOperands(unwanted);
+    return unwanted.any();
   }
 
   LogicalResult buildBackward(StringRef name, bool ignoreMarked) {
@@ -152,6 +166,7 @@ private:
     for (unsigned index : llvm::seq(backward.getNumArguments())) {
       if (index < arguments) {
         forward.removeArgAttr(index, kDifferentiableAttr);
+        forward.removeArgAttr(index, kNoGradientAttr);
         backward.setArgAttrs(index, forward.getArgAttrDict(index));
         continue;
       }

@@ -23,7 +23,8 @@ Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Valu
 }
 
 bool Saving::saves(Value value) const {
-  if (unrolling.isComputedInPlace(value))
+  // Backward may compute a narrow factor again as a slope, and should then multiply only once.
+  if (unrolling.isComputedInPlace(value) || unrolling.isNarrowFactor(value))
     return false;
   auto found = decisions.find(value);
   return found == decisions.end() ? isWorthSaving(value) : found->second;

@@ -21,9 +21,9 @@ constexpr int64_t kMaxDepth = 32;
 DenseElementsAttr contentsOf(Value tensor) {
   auto argument = dyn_cast<BlockArgument>(tensor);
   auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
-  return function ? function.getArgAttrOfType<DenseElementsAttr>(argument.getArgNumber(),
-                                                                 kContentsAttr)
-                  : nullptr;
+  return function
+             ? function.getArgAttrOfType<DenseElementsAttr>(argument.getArgNumber(), kContentsAttr)
+             : nullptr;
 }
 
 Value graphOfRows(Value tensor) {
@@ -85,8 +85,8 @@ static bool areOnEdges(Value rows) { return shapeOf(rows).size() == 2 && graphOf
 
 bool widensEdges(Operation *op) {
   auto linear = dyn_cast<LinearOp>(op);
-  return linear && hasRows(linear) && areOnEdges(linear) && widthOf(linear.getInput()) <= kMaxDepth &&
-         widthOf(linear) > widthOf(linear.getInput());
+  return linear && hasRows(linear) && areOnEdges(linear) &&
+         widthOf(linear.getInput()) <= kMaxDepth && widthOf(linear) > widthOf(linear.getInput());
 }
 
 /// The wide operand of a reduction or a total that a walk can take, or null.
@@ -131,6 +131,17 @@ Unrolling::Unrolling(func::FuncOp function) {
   listOutlets(body);
 }
 
+bool Unrolling::isNarrowFactor(Value tensor) const {
+  return tensor.getDefiningOp<MapOp>() && !isPinned(tensor.getDefiningOp()) &&
+         llvm::all_of(tensor.getUsers(),
+                      [&](Operation *user) {
+                        return widensEdges(user)
+                                   ? isMember(user->getResult(0)) && user->getOperand(0) == tensor
+                                   : walks.contains(user) || isa<MapOp>(user);
+                      }) &&
+         llvm::any_of(tensor.getUsers(), widensEdges);
+}
+
 void Unrolling::findTables(Block &body) {
   for (Value argument : body.getArguments()) {
     if (contentsOf(argument)) {
@@ -168,9 +179,8 @@ bool Unrolling::isChannelSum(Operation *op) const {
   auto collapse = cast<CollapseOp>(op);
   // The axes of a table are never channels, however long they are.
   Operation *terms = collapse.getInput().getDefiningOp();
-  bool hasTable = terms && llvm::any_of(terms->getOperands(), [&](Value factor) {
-                    return tables.contains(factor);
-                  });
+  bool hasTable = terms && llvm::any_of(terms->getOperands(),
+                                        [&](Value factor) { return tables.contains(factor); });
   return !hasTable && llvm::is_contained(collapse.getAxes(), longestAxisOf(collapse.getInput()));
 }
 
@@ -307,7 +317,8 @@ void Unrolling::listOutlets(Block &body) {
       computed.insert(result);
 
     if (auto walk = walks.find(&op); walk != walks.end())
-      written.push_back({isa<ReduceOp>(op) ? Outlet::Reduced : Outlet::Total, result, walk->second});
+      written.push_back(
+          {isa<ReduceOp>(op) ? Outlet::Reduced : Outlet::Total, result, walk->second});
     else if (isComputed(result) && escapes(result))
       written.push_back({Outlet::Stored, result});
     else if (isSummed(result) && llvm::any_of(result.getUsers(), [&](Operation *user) {

@@ -62,6 +62,8 @@ public:
   bool isComputedInPlace(Value tensor) const {
     return isMember(tensor) || (isSparse(tensor) && !written.empty());
   }
+  /// Whether `tensor` is a map that only the products inside kernels read.
+  bool isNarrowFactor(Value tensor) const;
 
 private:
   void findTables(Block &body);
