@@ -5,6 +5,7 @@ from . import (
     atoms,
     cudnn,
     dense,
+    equivariant,
     launches,
     layers,
     loads,
@@ -32,7 +33,7 @@ def all_cases(device: str, graph: str | None = None, small: bool = False) -> Cas
     yield from recurrence.cases(device)
     yield from snapshots.cases(device)
     yield from models.cases(device)
-    for applications in (meshes, atoms, user_models):
+    for applications in (meshes, atoms, equivariant, user_models):
         # At their full size they are too large for a CPU.
         if small or device == "cuda":
             yield from applications.cases(device, small)

@@ -1,4 +1,4 @@
-"""Force fields, in strict float32: PaiNN and equivariant convolutions."""
+"""Force fields, in strict float32: PaiNN's forces, and training on them."""
 
 import functools
 import math
@@ -6,20 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gnnc
-import harmonics
 import torch
 import workloads
 from floors import Work
 from timing import Call
 from torch import nn
 
-from .base import Case, Cases, compiled, from_cotangents, sum_by
+from .base import Case, Cases, compiled, sum_by
 
 WIDTH, CUTOFF = 128, 5.0
-_REACH, _BASES, _RADIAL_WIDTH, _HIGHEST_HARMONIC = 200, 20, 64, 3
+REACH, _BASES = 200, 20
 
 
-class _TorchGraph:
+class TorchGraph:
     """The methods of gnnc's graph, by indexing, so that one model serves both sides."""
 
     def __init__(self, edges: torch.Tensor, nodes: int) -> None:
@@ -63,7 +62,7 @@ class _PainnLayer(nn.Module):
 
 def _painn(trains: bool, atoms: int, device: str) -> Case:
     """The forces of three layers, or the weights' gradients of a loss on those forces."""
-    edges = workloads.mesh(atoms, 50, _REACH, device).edge_index()
+    edges = workloads.mesh(atoms, 50, REACH, device).edge_index()
     torch.manual_seed(0)
     with torch.device(device):
         layers = nn.ModuleList(_PainnLayer() for _ in range(3)).requires_grad_(trains)
@@ -89,7 +88,7 @@ def _painn(trains: bool, atoms: int, device: str) -> Case:
         loss = forces.square().sum()
         return {"gradients": torch.autograd.grad(loss, weights, materialize_grads=True)}
 
-    eager = functools.partial(step, energy, _TorchGraph(edges, atoms))
+    eager = functools.partial(step, energy, TorchGraph(edges, atoms))
 
     def with_compile() -> Call:
         """torch.compile takes no second derivative, so the derivatives are traced first."""
@@ -107,104 +106,10 @@ def _painn(trains: bool, atoms: int, device: str) -> Case:
     return Case(ours, peers, layer.times(len(layers) * (4 if trains else 2)), {"atoms": atoms})
 
 
-def _library_convolutions(
-    paths: Sequence[harmonics.Path], edges: torch.Tensor, atoms: int
-) -> dict[str, Callable[[], Callable[..., torch.Tensor]]]:
-    """Each sets up a function of the atoms' features, the harmonics and the edges' weights."""
-    src, dst = edges
-
-    def irreps(count: int, degrees: Any) -> str:
-        return "+".join(f"{count}x{degree}{'eo'[degree % 2]}" for degree in degrees)
-
-    features = irreps(WIDTH, sorted({path.feature for path in paths}))
-    filters = irreps(1, range(_HIGHEST_HARMONIC + 1))
-    spaces = features, filters, irreps(WIDTH, [path.result for path in paths])
-    instructions = [(p.feature, p.harmonic, number, "uvu", True) for number, p in enumerate(paths)]
-    given_weights = {"shared_weights": False, "internal_weights": False}
-
-    def with_e3nn() -> Callable[..., torch.Tensor]:
-        from e3nn import o3
-
-        product = o3.TensorProduct(*spaces, instructions, **given_weights).to(src.device)
-        return lambda x, y, weights: sum_by(dst, atoms, product(x[src], y, weights))
-
-    def with_openequivariance(repeats: bool) -> Callable[..., torch.Tensor]:
-        import openequivariance as oeq
-
-        problem = oeq.TPProblem(*map(oeq.Irreps, spaces), instructions, **given_weights)
-        conv = oeq.TensorProductConv(problem, deterministic=repeats)
-        order = [(src * atoms + dst).argsort(stable=True)] if repeats else []
-        return lambda *arrays: conv(*arrays, dst, src, *order)
-
-    def with_cuequivariance() -> Callable[..., torch.Tensor]:
-        import cuequivariance as cue
-        from cuequivariance_torch import ChannelWiseTensorProduct
-
-        conv = ChannelWiseTensorProduct(
-            *(cue.Irreps("O3", space) for space in (features, filters, filters)),
-            layout=cue.ir_mul,
-            method="uniform_1d",
-            device=src.device,
-            **given_weights,
-        )
-        return functools.partial(conv, indices_1=src, indices_out=dst, size_out=atoms)
-
-    return {
-        "e3nn": with_e3nn,
-        "openequivariance": functools.partial(with_openequivariance, False),
-        "openequivariance-repeatable": functools.partial(with_openequivariance, True),
-        "cuequivariance": with_cuequivariance,
-    }
-
-
-def _mace_convolution(highest: int, atoms: int, device: str) -> Case:
-    """MACE's second convolution, with the last layer of its radial network."""
-    edges = workloads.mesh(atoms, 40, _REACH, device).edge_index()
-    count, paths = edges.shape[1], harmonics.paths(highest, _HIGHEST_HARMONIC)
-    tables = [harmonics.coupling(path).to(device) for path in paths]
-    torch.manual_seed(0)
-    shapes = [(atoms, (highest + 1) ** 2 * WIDTH), (count, (_HIGHEST_HARMONIC + 1) ** 2)]
-    shapes += [(count, _RADIAL_WIDTH), (_RADIAL_WIDTH, len(paths) * WIDTH)]
-    leaves = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
-
-    def convolve(g: Any, x: Any, y: Any, hidden: Any, radial: Any) -> list[Any]:
-        x, results = x.reshape(-1, (highest + 1) ** 2, WIDTH), []
-        for path, table, columns in zip(paths, tables, radial.split(WIDTH, 1), strict=True):
-            filters = torch.einsum("ijk,ej->eik", table, y[:, harmonics.components(path.harmonic)])
-            rows = g.src(x[:, harmonics.components(path.feature)])
-            coupled = torch.einsum("eik,eiu->eku", filters, rows)
-            results.append(g.sum(coupled * (hidden @ columns)[:, None]))
-        return results
-
-    def side(function: Callable[..., Any], g: Any) -> Call:
-        return from_cotangents(lambda: function(g, *leaves), leaves[:-1], leaves[-1:])
-
-    def with_library(set_up: Callable[[], Callable[..., torch.Tensor]]) -> Call:
-        """Libraries order and sign the components in their own ways, so nothing is compared."""
-        conv = set_up()
-        call = side(lambda _, x, y, hidden, radial: [conv(x, y, hidden @ radial)], None)
-        return lambda: call() and {}
-
-    libraries = _library_convolutions(paths, edges, atoms)
-    peers: dict[str, Callable[[], Call]] = {
-        "torch": lambda: side(convolve, _TorchGraph(edges, atoms)),
-        **{name: functools.partial(with_library, set_up) for name, set_up in libraries.items()},
-    }
-    results = atoms * WIDTH * sum(2 * path.result + 1 for path in paths) * 4
-    work = Work(
-        memory=3 * sum(leaf.nbytes for leaf in leaves) + 2 * results,
-        gathers=2 * count * leaves[0][0].nbytes,
-        products=3 * 2 * count * leaves[-1].numel(),
-    )
-    ours = side(gnnc.jit(convolve), gnnc.CscGraph.from_edges(edges, atoms))
-    return Case(ours, peers, work, {"atoms": atoms, "edges": count})
-
-
 def cases(device: str, small: bool) -> Cases:
-    for name, make, atoms in (
-        ("painn/forces", functools.partial(_painn, False), 8000),
-        ("painn/train", functools.partial(_painn, True), 8000),
-        ("mace-conv/medium", functools.partial(_mace_convolution, 1), 4096),
-        ("mace-conv/large", functools.partial(_mace_convolution, 2), 4096),
+    for name, trains, atoms in (
+        ("painn/forces", False, 8000),
+        ("painn/train", True, 8000),
+        ("painn-200/forces", False, 200),
     ):
-        yield name, functools.partial(make, 60 if small else atoms, device)
+        yield name, functools.partial(_painn, trains, 60 if small else atoms, device)

@@ -14,7 +14,7 @@ from .._runtime.call import run
 Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]
 
 # Below this many nodes or edges, asking autograd what it wants takes longer than computing all.
-_LEAST_SIZE_TO_ASK = 8192
+_LEAST_SIZE_TO_ASK = 65536
 
 
 class _Differentiated(torch.autograd.Function):
@@ -112,7 +112,7 @@ def _unwanted(ctx: Any) -> tuple[int, ...]:
     forces. Data comes first and weights last, so if both ends are wanted, all are taken to be."""
     inputs = ctx.call[0].differentiable
     nodes = [node for node, _ in ctx.next_functions[-len(inputs) :]]
-    if _is_wanted(nodes[0]) and _is_wanted(nodes[-1]):
+    if len(nodes) == 1 or (_is_wanted(nodes[-1]) and _is_wanted(nodes[0])):
         return ()
     unwanted = tuple(at for at, node in zip(inputs, nodes, strict=True) if not _is_wanted(node))
     return unwanted if len(unwanted) < len(inputs) else ()

@@ -103,8 +103,8 @@ class Program:
         staged: Sequence[tuple[Node, str]] = (),
         unwanted: Container[int] = (),
     ) -> str:
-        """Results in `unused` get no cotangent, and arguments in `unwanted` no gradient. `staged` are
-        further results, each with its attribute."""
+        """Results in `unused` get no cotangent, and arguments in `unwanted` no gradient. `staged`
+        are further results, each with its attribute."""
         parameters = ", ".join(
             f"{node.name}: {self._type(node)} {{{marks}"
             + f", {BY_VALUE}" * (node.is_by_value and not self.has_numbers_in_memory)

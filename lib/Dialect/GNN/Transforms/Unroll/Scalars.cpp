@@ -140,7 +140,7 @@ bool Scalars::isInlined(Value tensor, Channels channels, Context context) const 
   if (auto gather = dyn_cast<GatherOp>(op))
     return gather.getGraph() == graphOfRows(tensor) && gather.getAxis() == 0 &&
            gather.getInput().getType().isDynamicDim(0);
-  return unrolling.isSparse(tensor) || (unrolling.isMember(tensor) && channels.stride != 0);
+  return unrolling.isSparse(tensor) || unrolling.isScaled(tensor) || (unrolling.isMember(tensor) && channels.stride != 0);
 }
 
 Value Scalars::element(Value tensor, Channels channels, Context context) {

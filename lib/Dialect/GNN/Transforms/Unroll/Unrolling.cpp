@@ -167,6 +167,9 @@ void Unrolling::findTables(Block &body) {
     if (hasRows(result) && canUnroll(&op) && isLinear &&
         (hasTable || llvm::all_of(unknown, [&](Value v) { return sparse.contains(v); })))
       sparse.insert(result);
+    else if (map && isLinear && map->getNumOperands() == 1 && canUnroll(&op) && hasRows(result) &&
+             staticElements(shapeOf(result)) <= kMaxDepth)
+      scaled.insert(result);
   }
 }
 

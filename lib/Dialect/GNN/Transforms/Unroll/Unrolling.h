@@ -52,6 +52,8 @@ public:
   bool isKnown(Value tensor) const { return known.contains(tensor); }
   /// A contraction with a table. Kernels compute it, since its zeros are known only there.
   bool isSparse(Value tensor) const { return sparse.contains(tensor) && !isSummed(tensor); }
+  /// A narrow tensor times a constant, which kernels compute rather than read one more tensor.
+  bool isScaled(Value tensor) const { return scaled.contains(tensor) && !isSummed(tensor); }
   /// A wide tensor of an unrolled group.
   bool isMember(Value tensor) const { return members.contains(tensor) && !isSummed(tensor); }
   /// A sum over channels, or a linear function of such sums.
@@ -60,7 +62,8 @@ public:
 
   /// Whether kernels compute `tensor` where they need it, so that storing it would gain nothing.
   bool isComputedInPlace(Value tensor) const {
-    return isMember(tensor) || (isSparse(tensor) && !written.empty());
+    return !written.empty() &&
+           (isMember(tensor) || isSparse(tensor) || isScaled(tensor) || tables.contains(tensor));
   }
   /// Whether `tensor` is a map that only the products inside kernels read.
   bool isNarrowFactor(Value tensor) const;
@@ -74,7 +77,7 @@ private:
   bool isWideOp(Operation *op) const;
   bool escapes(Value tensor) const;
 
-  DenseSet<Value> known, tables, sparse, members, channelSums, summed;
+  DenseSet<Value> known, tables, sparse, scaled, members, channelSums, summed;
   /// The reductions and totals of unrolled groups, with their ends.
   DenseMap<Operation *, End> walks;
   SmallVector<Outlet> written;
