@@ -10,8 +10,6 @@ from .._runtime.summary import summarize
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
 
-_MOST_BACKWARDS = 4
-
 
 class Compilation:
     """`differentiable` numbers the arguments that need a gradient, and `staged` is as for
@@ -67,10 +65,6 @@ class Compilation:
             self._backwards[unused, unwanted] = self._load("_backward", unused, unwanted)
         return self._backwards[unused, unwanted]
 
-    def may_leave_out(self, unused: tuple[int, ...], unwanted: tuple[int, ...]) -> bool:
-        """A caller who asks for each gradient in turn should not wait for as many compilations."""
-        return (unused, unwanted) in self._backwards or len(self._backwards) < _MOST_BACKWARDS
-
     def passes(self) -> list[tuple[str, Executable]]:
         """Forward, and backward if there is one, each with its title."""
         backward = [("backward", self.backward())] if self.differentiable else []
@@ -89,6 +83,17 @@ class Compilation:
         errors, arguments = self.program.first_order_only, self.program.arguments
         nodes = {at: arguments[at][0] for at in self.differentiable}
         return {at: errors[node] for at, node in nodes.items() if node in errors}
+
+    @functools.cached_property
+    def data_and_weights(self) -> tuple[tuple[int, ...], ...]:
+        """The differentiable arguments that have a dynamic axis, and the others."""
+        arguments = self.program.arguments
+        data = [
+            at
+            for at in self.differentiable
+            if any(d.root.is_dynamic for d in arguments[at][0].dims)
+        ]
+        return tuple(data), tuple(at for at in self.differentiable if at not in data)
 
     @functools.cached_property
     def graphs(self) -> list[int]:

@@ -14,7 +14,7 @@ from .._runtime.call import run
 Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]
 
 # Below this many nodes or edges, asking autograd what it wants takes longer than computing all.
-_LEAST_SIZE_TO_ASK = 65536
+_LEAST_SIZE_TO_ASK = 16384
 
 
 class _Differentiated(torch.autograd.Function):
@@ -72,9 +72,11 @@ class _Differentiated(torch.autograd.Function):
         # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
         values += map(given.get, compilation.float_results)
         unused = tuple([index for index in compilation.float_results if index not in given])
-        is_large = not transient and max(sizes.values(), default=0) >= _LEAST_SIZE_TO_ASK
+        is_large = not transient and any(
+            type(size) is int and size >= _LEAST_SIZE_TO_ASK for size in sizes.values()
+        )
         unwanted = _unwanted(ctx) if is_large else ()
-        if not unwanted or not compilation.may_leave_out(unused, unwanted):
+        if not unwanted:
             return None, *run(backend, compilation.backward(unused), values, sizes)
         gradients = iter(run(backend, compilation.backward(unused, unwanted), values, sizes))
         inputs = compilation.differentiable
@@ -108,14 +110,16 @@ def _is_wanted(node: Any) -> bool:
 
 
 def _unwanted(ctx: Any) -> tuple[int, ...]:
-    """The arguments whose gradients autograd would drop, as it does a model's when it is asked for
-    forces. Data comes first and weights last, so if both ends are wanted, all are taken to be."""
-    inputs = ctx.call[0].differentiable
-    nodes = [node for node, _ in ctx.next_functions[-len(inputs) :]]
-    if len(nodes) == 1 or (_is_wanted(nodes[-1]) and _is_wanted(nodes[0])):
+    """The arguments whose gradients autograd would drop, as it does a model's weights' when it is
+    asked for forces. Asking can be slow, so those of one kind are all kept if one is wanted."""
+    compilation = ctx.call[0]
+    inputs = compilation.differentiable
+    nodes = dict(zip(inputs, ctx.next_functions[-len(inputs) :], strict=True))
+    kinds = [kind for kind in compilation.data_and_weights if kind]
+    if len(kinds) == 1:
         return ()
-    unwanted = tuple(at for at, node in zip(inputs, nodes, strict=True) if not _is_wanted(node))
-    return unwanted if len(unwanted) < len(inputs) else ()
+    unwanted = [kind for kind in kinds if not any(_is_wanted(nodes[at][0]) for at in kind)]
+    return unwanted[0] if len(unwanted) == 1 else ()
 
 
 def _differentiable_gradients(

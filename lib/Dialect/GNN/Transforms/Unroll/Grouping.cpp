@@ -10,7 +10,8 @@ using llvm::BitVector;
 constexpr int64_t kOwnRegisters = 28, kTemporariesOfEach = 6;
 /// Longer kernels take long to assemble, and overflow the instruction cache.
 constexpr size_t kMaxOps = 3000;
-/// What a load of every edge's channels costs, beside one that is shared or is made once for a node.
+/// What a load of every edge's channels costs, beside one that is shared or is made once for a
+/// node.
 constexpr int64_t kCostOfRow = 8;
 
 int64_t RegisterCount::with(int64_t vector, int64_t unroll) const {
@@ -48,15 +49,10 @@ public:
         return std::nullopt;
     }
     findWaits();
-    for (size_t second : llvm::seq(drafts.size()))
-      for (size_t first : llvm::seq(second))
-        offer(first, second);
-    for (; !offers.empty();) {
-      Offer best = offers.top();
-      offers.pop();
-      if (drafts[best.first].outputs.size() == best.firstSize &&
-          drafts[best.second].outputs.size() == best.secondSize)
-        tryJoin(best.first, best.second, best.sharesRows);
+    // Rows of channels cost the most to load, so the outputs that share those join first.
+    for (bool phase : {true, false}) {
+      needsCommonRow = phase;
+      joinAll();
     }
     SmallVector<Group> groups;
     for (Draft &draft : drafts) {
@@ -80,14 +76,27 @@ private:
     size_t ops;
   };
   struct Offer {
-    bool sharesRows;
     double likeness;
     size_t first, second, firstSize, secondSize;
 
     bool operator<(const Offer &other) const {
-      return std::tie(sharesRows, likeness, other.first, other.second) < std::tie(other.sharesRows, other.likeness, first, second);
+      return std::tie(likeness, other.first, other.second) <
+             std::tie(other.likeness, first, second);
     }
   };
+
+  void joinAll() {
+    for (size_t second : llvm::seq(drafts.size()))
+      for (size_t first : llvm::seq(drafts[second].outputs.empty() ? 0 : second))
+        offer(first, second);
+    while (!offers.empty()) {
+      Offer best = offers.top();
+      offers.pop();
+      if (drafts[best.first].outputs.size() == best.firstSize &&
+          drafts[best.second].outputs.size() == best.secondSize)
+        tryJoin(best.first, best.second);
+    }
+  }
 
   /// Finds, for each tensor, the outlets that it is computed from.
   void traceOutlets() {
@@ -145,7 +154,9 @@ private:
 
   RegisterCount registersOf(const Draft &draft) const {
     RegisterCount count;
-    auto words = [](Value scalar) { return llvm::divideCeilSigned(elementBytes(scalar.getType()), 4); };
+    auto words = [](Value scalar) {
+      return llvm::divideCeilSigned(elementBytes(scalar.getType()), 4);
+    };
     for (size_t position : draft.reads.set_bits()) {
       BlockArgument argument = reads.begin()[position].first;
       const Read &read = scalars.readOf(argument);
@@ -176,7 +187,12 @@ private:
   /// Likeness is the share of the loads that both make. So a large draft does not attract all.
   void offer(size_t first, size_t second) {
     const Draft &a = drafts[first], &b = drafts[second];
-    if (!mayJoin(first, second) || !a.reads.anyCommon(b.reads))
+    if (a.outputs.empty() || b.outputs.empty() || !mayJoin(first, second))
+      return;
+    bool isRelated = needsCommonRow ? a.rows.anyCommon(b.rows)
+                                    : a.reads.anyCommon(b.reads) ||
+                                          outputs[first].outlet == outputs[second].outlet;
+    if (!isRelated)
       return;
     auto costOf = [](const BitVector &all, const BitVector &rows) {
       return static_cast<double>(all.count() + (kCostOfRow - 1) * rows.count());
@@ -184,11 +200,11 @@ private:
     commonReads = a.reads;
     commonRows = a.rows;
     double common = costOf(commonReads &= b.reads, commonRows &= b.rows);
-    double likeness = common / (costOf(a.reads, a.rows) + costOf(b.reads, b.rows) - common);
-    offers.push({commonRows.any(), likeness, first, second, a.outputs.size(), b.outputs.size()});
+    double likeness = common / (costOf(a.reads, a.rows) + costOf(b.reads, b.rows) - common + 1);
+    offers.push({likeness, first, second, a.outputs.size(), b.outputs.size()});
   }
 
-  void tryJoin(size_t first, size_t second, bool sharesRows) {
+  void tryJoin(size_t first, size_t second) {
     if (!mayJoin(first, second))
       return;
     Draft both = drafts[first];
@@ -200,7 +216,8 @@ private:
     both.waits |= other.waits;
     both.ops += other.ops;
     // Without a row in common little is saved, which must not cost a thread its second channel.
-    if (registersOf(both).with(sharesRows ? 1 : 2, 1) > (getenv("U_G") ? atoi(getenv("U_G")) : kRegisterBudget))
+    if (registersOf(both).with(needsCommonRow ? 1 : 2, 1) >
+        (getenv("U_G") ? atoi(getenv("U_G")) : kRegisterBudget))
       return;
     if (both.ops > kMaxOps)
       both.ops = both.outputs.size() + coneOf(llvm::map_to_vector(both.outputs, [&](size_t index) {
@@ -217,8 +234,8 @@ private:
         later.waits.set(first);
       }
     }
-    for (auto [index, draft] : llvm::enumerate(drafts))
-      if (index != first && !draft.outputs.empty())
+    for (size_t index : llvm::seq(drafts.size()))
+      if (index != first)
         offer(std::min(index, first), std::max(index, first));
   }
 
@@ -231,6 +248,7 @@ private:
   std::vector<Draft> drafts;
   std::priority_queue<Offer> offers;
   BitVector commonReads, commonRows;
+  bool needsCommonRow = true;
 };
 
 } // namespace

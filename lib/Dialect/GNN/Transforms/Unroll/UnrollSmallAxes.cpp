@@ -1,9 +1,9 @@
-// Replaces the outlets of unrolled ops with kernels in which a thread has one channel of everything.
+// Replaces the outlets of unrolled ops with kernels in which a thread has one channel of
+// everything.
 
 #include "UnrolledKernel.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
-
 
 namespace mlir::gnn {
 
@@ -13,7 +13,7 @@ namespace mlir::gnn {
 namespace {
 
 /// Grouping compares outputs pairwise.
-constexpr size_t kMaxOutputs = 4096;
+constexpr size_t kMaxOutputs = 8192;
 
 /// How channels of an outlet come from outputs: from one, or from the parts of a split.
 struct Assembly {
@@ -154,7 +154,8 @@ private:
       for (Value term : written.terms[index])
         total = total ? buildAddition(b, total, term) : term;
       if (total)
-        total.getDefiningOp()->setAttr(kStoredAttr, b.getStringAttr("joins partial sums over channels"));
+        total.getDefiningOp()->setAttr(kStoredAttr,
+                                       b.getStringAttr("joins partial sums over channels"));
       return total ? buildConversion(b, buildReshape(b, total, shape), type) : buildZeros(b, type);
     }
 
@@ -165,13 +166,16 @@ private:
     shape[0] = shapeOf(matrix)[0];
     if (auto outer = outlet.tensor.getDefiningOp<OuterSumOp>()) {
       Extent depth = Extent::fixed(std::ssize(assemblies[index]));
-      Value total = buildCollapse(b, Reducer::Sum, buildReshape(b, matrix, {shape[0], depth, shape[1]}),
-                                  {0}, type.getElementType());
-      return wideSideOf(outer) ? total : BroadcastOp::create(b, type, total, ArrayRef<int64_t>{1, 0});
+      Value total =
+          buildCollapse(b, Reducer::Sum, buildReshape(b, matrix, {shape[0], depth, shape[1]}), {0},
+                        type.getElementType());
+      return wideSideOf(outer) ? total
+                               : BroadcastOp::create(b, type, total, ArrayRef<int64_t>{1, 0});
     }
     Value rows = buildReshape(b, matrix, shape);
     if (outlet.kind == Outlet::Total)
-      return buildCollapse(b, Reducer::Sum, rows, outlet.tensor.getDefiningOp<CollapseOp>().getAxes(),
+      return buildCollapse(b, Reducer::Sum, rows,
+                           outlet.tensor.getDefiningOp<CollapseOp>().getAxes(),
                            type.getElementType());
     auto reduce = outlet.tensor.getDefiningOp<ReduceOp>();
     return reduce && reduce.getReducer() == Reducer::Mean ? buildDivisionByDegree(b, reduce, rows)
