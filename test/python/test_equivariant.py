@@ -15,27 +15,11 @@ from ase.calculators.fd import calculate_numerical_stress
 from e3nn import o3
 from e3nn.nn import FullyConnectedNet, Gate
 from eager import assert_matches_eager, normal
+from eager_scan import TorchGraph
 from support import assert_close, awkward_edges, device_of
 from torch.nn.functional import silu
 
 FEATURES, HARMONICS = o3.Irreps("4x0e + 3x1o + 2x2e"), o3.Irreps.spherical_harmonics(2)
-
-
-class Plain:
-    """A graph's methods, in eager torch."""
-
-    def __init__(self, g):
-        self.sources, self.destinations = g.edge_index.long()
-        self.count = g.num_dst_nodes
-
-    def src(self, x):
-        return x[self.sources]
-
-    def dst(self, x):
-        return x[self.destinations]
-
-    def sum(self, m):
-        return m.new_zeros(self.count, *m.shape[1:]).index_add(0, self.destinations, m)
 
 
 def channelwise(features=FEATURES):
@@ -108,7 +92,9 @@ def test_a_convolution_through_its_second_derivative(target):
         return result, *first, *torch.autograd.grad(first[1].square().sum(), inputs)
 
     actual = derivatives(gnnc.jit(convolve, target=target)(g, *inputs))
-    for got, wanted in zip(actual, derivatives(convolve(Plain(g), *inputs)), strict=True):
+    for got, wanted in zip(
+        actual, derivatives(convolve(TorchGraph(g.edge_index.long(), 37), *inputs)), strict=True
+    ):
         assert_close(got, wanted)
 
 
@@ -130,7 +116,7 @@ def e3nn_in(dtype):
 
 
 def in_torch(model):
-    return lambda g, *arrays: model(Plain(g), *arrays)
+    return lambda g, *arrays: model(TorchGraph(g.edge_index.long(), g.num_dst_nodes), *arrays)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])

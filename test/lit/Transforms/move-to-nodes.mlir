@@ -174,3 +174,15 @@ func.func @concat_moves_past_a_reduction(%g: !g, %left: !edges, %right: !edges) 
   %y = gnn.reduce max dst %g, %joined : !g, tensor<?x16xf32, ["e"]> -> tensor<?x16xf32, ["n"]>
   return %y : tensor<?x16xf32, ["n"]>
 }
+
+// CHECK-LABEL: @a_product_with_a_table_stays
+// CHECK: %[[ROWS:.+]] = gnn.gather src
+// CHECK: gnn.linear %[[ROWS]]
+func.func @a_product_with_a_table_stays(
+    %graph: !gnn.graph<i32, ["n", "n", "e"]>, %x: tensor<?x8x2xf32, ["n"]>,
+    %table: tensor<2x3xf32> {gnn.contents = dense<[[1.0, 0.0, 0.0], [0.0, 2.0, 3.0]]> : tensor<2x3xf32>})
+    -> tensor<?x8x3xf32, ["e"]> {
+  %rows = gnn.gather src %graph, %x axis 0 : !gnn.graph<i32, ["n", "n", "e"]>, tensor<?x8x2xf32, ["n"]> -> tensor<?x8x2xf32, ["e"]>
+  %coupled = gnn.linear %rows, %table : tensor<?x8x2xf32, ["e"]>, tensor<2x3xf32> -> tensor<?x8x3xf32, ["e"]>
+  return %coupled : tensor<?x8x3xf32, ["e"]>
+}

@@ -1,5 +1,6 @@
 #include "../Builders.h"
 #include "../Linearity.h"
+#include "../Unroll/Unrolling.h"
 #include "Homes.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Blanks.h"
@@ -16,12 +17,28 @@ namespace mlir::gnn {
 
 static bool hasPoles(Operation &op) {
   return isa<arith::DivFOp, math::SqrtOp, math::PowFOp, math::LogOp, math::Log1pOp, math::ExpOp,
-             math::ExpM1Op, arith::RemFOp, ExternOp>(op);
+             math::ExpM1Op, math::AcosOp, arith::RemFOp, ExternOp>(op);
 }
 
 static bool isCostly(Operation &op) {
-  return hasPoles(op) ||
-         isa<math::SinOp, math::CosOp, math::TanhOp, math::ErfOp, LogisticOp, SoftplusOp>(op);
+  return hasPoles(op) || isa<math::SinOp, math::CosOp, math::Atan2Op, math::TanhOp, math::ErfOp,
+                             LogisticOp, SoftplusOp>(op);
+}
+
+/// Whether `value` is an argument with known contents, perhaps scaled or viewed.
+static bool isTable(Value value) {
+  while (Operation *op = value.getDefiningOp()) {
+    if (op->getNumOperands() != 1 || !(isView(op) || isa<MapOp, CheckpointInputOp>(op)))
+      return false;
+    value = op->getOperand(0);
+  }
+  return contentsOf(value) != nullptr;
+}
+
+/// Such a product is a few multiply-adds in a walk, which would otherwise gather a longer row.
+static bool widensByTable(Operation *op) {
+  auto linear = dyn_cast<LinearOp>(op);
+  return linear && widthOf(linear) >= widthOf(linear.getInput()) && isTable(linear.getWeight());
 }
 
 static uint64_t edgeAxisOf(Value value, Home home) {
@@ -46,7 +63,7 @@ std::optional<Home> Homes::infer(Operation *op) {
     return hasFewerNodes ? std::optional(home) : std::nullopt;
   }
   auto map = dyn_cast<MapOp>(op);
-  if (isPinned(op) || isa<VariableOp, CheckpointInputOp>(op) ||
+  if (isPinned(op) || isa<VariableOp, CheckpointInputOp>(op) || widensByTable(op) ||
       !(isView(op) || isa<MapOp, LinearOp, ConcatOp, CollapseOp>(op)) ||
       (map && !withPoles && llvm::any_of(*map.getBody(), hasPoles)))
     return std::nullopt;
