@@ -12,7 +12,7 @@ from support import assert_close, awkward_edges, device_of
 
 NODES = 13
 WIDTHS = [1, 5, 8, 16, 48, 70]
-SEEDS = range(*map(int, os.environ.get("GNNC_TEST_SEEDS", "8").split(":")))
+SEEDS = range(*map(int, os.environ.get("GNNC_TEST_SEEDS", "20").split(":")))
 
 
 class Convolution:
