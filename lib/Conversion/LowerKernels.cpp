@@ -38,8 +38,10 @@ struct LowerKernels : impl::LowerKernelsPassBase<LowerKernels> {
     LLVMConversionTarget target(getContext());
     target.addLegalDialect("nvvm");
     target.addLegalOp<ModuleOp>();
+    ConversionConfig config;
+    config.allowPatternRollback = false; // no pattern fails, and keeping the means to is slow
     for (ModuleOp kernels : getOperation().getOps<ModuleOp>())
-      if (failed(applyFullConversion(kernels, target, frozen)))
+      if (failed(applyFullConversion(kernels, target, frozen, config)))
         return signalPassFailure();
 
     if (auto kernels = getOperation().lookupSymbol<ModuleOp>(gpugraph::kGpuKernels))

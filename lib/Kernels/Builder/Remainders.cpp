@@ -150,15 +150,28 @@ static QuarterTurns withLargeAngles(QuarterTurns usual, Real angle, double limit
   return {{&k, reduced[0]}, {&k, reduced[1]}};
 }
 
+/// A GPU converts to float64 slowly. Three fused steps in float32 keep all digits of a small angle.
+static QuarterTurns inQuarterTurnsOnGpu(Real angle) {
+  constexpr double kLimit = 0x1p15;
+  auto rounded = [](Real x) { return x + shifter(x) + -shifter(x); };
+  Real turns = rounded(angle * (2 / std::numbers::pi)), rest = angle;
+  for (double partOfHalfPi : {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50})
+    rest = turns.times(-partOfHalfPi, rest);
+  Real quadrant = rounded(turns.times(0.25, turns.constant(-0.375))).times(-4, turns);
+  return withLargeAngles({quadrant, rest}, angle, kLimit);
+}
+
 QuarterTurns inQuarterTurns(Real angle) {
   KernelBuilder &k = *angle.k;
+  const Target &target = k.host().target();
+  bool isFused = target.kind == Target::Kind::Cuda || target.cpuLevel >= 3;
+  if (angle.hasApproximations() && isFused)
+    return inQuarterTurnsOnGpu(angle);
   Real rest = angle.inDouble(), turns = (rest * (2 / std::numbers::pi)).rounded();
   for (double partOfHalfPi : {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69})
     rest = turns.times(-partOfHalfPi, rest);
 
   // Those three steps leave enough digits up to a limit, which is higher if they are fused.
-  const Target &target = k.host().target();
-  bool isFused = target.kind == Target::Kind::Cuda || target.cpuLevel >= 3;
   double limit = isFused ? angle.byPrecision(0x1p40, 0x1p31) : 0x1p20;
   return withLargeAngles(withinOneCircle(turns, rest, angle), angle, limit);
 }

@@ -2,6 +2,8 @@
 
 #include "../Builder/Math.h"
 
+#include "gnnc/Dialect/GNN/IR/WalkForm.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <limits>
@@ -17,10 +19,24 @@ static AffineMap stateMap(unsigned rank, AxisSet axes, MLIRContext *context) {
   return AffineMap::getMultiDimMapWithTargets(rank, kept, context);
 }
 
-SmallVector<Layout> Accumulator::allocateStates(ProgramBuilder &program, AggregateOp op,
-                                                const BodyAnalysis &analysis, Index slots) {
-  SmallVector<Layout> states;
+static SmallVector<AccumulateOp> opsIn(AggregateOp op, Accumulator::Scope scope) {
+  SmallVector<AccumulateOp> ofNode, totals;
   for (AccumulateOp accumulate : op.getOps<AccumulateOp>()) {
+    bool isOfAll = llvm::any_of(accumulate->getUses(), [&](OpOperand &use) {
+      return isa<YieldOp>(use.getOwner()) && isTotal(op, use.getOperandNumber());
+    });
+    if (scope != (isOfAll ? Accumulator::Scope::Node : Accumulator::Scope::Totals))
+      (isOfAll ? totals : ofNode).push_back(accumulate);
+  }
+  ofNode.append(totals);
+  return ofNode;
+}
+
+SmallVector<Layout> Accumulator::allocateStates(ProgramBuilder &program, AggregateOp op,
+                                                const BodyAnalysis &analysis, Scope scope,
+                                                Index slots) {
+  SmallVector<Layout> states;
+  for (AccumulateOp accumulate : opsIn(op, scope)) {
     for (Value result : accumulate->getResults()) {
       Shape shape;
       for (auto [axis, extent] : llvm::enumerate(op.getSpaceShape()))
@@ -33,10 +49,10 @@ SmallVector<Layout> Accumulator::allocateStates(ProgramBuilder &program, Aggrega
 }
 
 Accumulator::Accumulator(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
-                         BodyEmitter &body)
+                         BodyEmitter &body, Scope scope)
     : k(k), rank(op.getSpace().size()), analysis(analysis), body(body) {
   size_t begin = 0;
-  for (AccumulateOp accumulate : op.getOps<AccumulateOp>()) {
+  for (AccumulateOp accumulate : opsIn(op, scope)) {
     entries.push_back({accumulate, begin, body.typesOf(accumulate.getResult()).size()});
     begin += entries.back().count * accumulate->getNumResults();
   }

@@ -10,11 +10,15 @@ namespace mlir::gnn {
 /// serves both.
 class Accumulator {
 public:
+  /// The ops that belong to a node, those that are totals over all edges, or both in that order.
+  enum class Scope : uint8_t { Node, Totals, Both };
+
   /// Memory for the states of `slots` segments: one tensor for each accumulated result.
   static SmallVector<Layout> allocateStates(ProgramBuilder &program, AggregateOp op,
-                                            const BodyAnalysis &analysis, Index slots);
+                                            const BodyAnalysis &analysis, Scope scope, Index slots);
 
-  Accumulator(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis, BodyEmitter &body);
+  Accumulator(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis, BodyEmitter &body,
+              Scope scope);
 
   /// How many numbers one thread's state holds.
   int64_t stateElements() const;

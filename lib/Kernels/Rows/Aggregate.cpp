@@ -38,12 +38,16 @@ static_assert(kWalkBlockThreads == KernelBuilder::kBlockThreads);
 
 /// A sum over rows starts with about this many CPU tasks.
 constexpr int64_t kSummingTasks = 4096;
+/// A walk with totals has this many CPU tasks, or threads enough to fill a GPU this many times.
+constexpr int64_t kTotallingTasks = 256, kTotallingWaves = 4;
 /// On the CPU: how many edges ahead rows are prefetched, and how many items ahead their indices.
 constexpr int64_t kPrefetchDistance = 12, kItemsAhead = 4;
 /// The least work that is worth a CPU task, for a body of a few ops.
 constexpr int64_t kElementsPerTask = 16384, kFewOps = 8;
 /// A walk's tasks are this long, for prefetching's sake, unless that leaves them too few to share.
 constexpr int64_t kItemsPerTask = 128, kEnoughTasks = 64;
+
+using Scope = Accumulator::Scope;
 
 struct Stage {
   StringRef kind;
@@ -54,6 +58,7 @@ struct Stage {
   function_ref<Segment(KernelBuilder &, Index item)> segment;
   /// The states to fold, if this is not the first stage, and where to store the new ones.
   ArrayRef<Layout> statesIn = {}, statesOut = {};
+  Scope scope = Scope::Node;
 };
 
 /// Reads the four fields of a work item in one access.
@@ -107,7 +112,8 @@ private:
     if (op.writesFixedPlace()) {
       // Each split node has one slot, and one more for each item beyond its first.
       Index extraItems = graph.itemCount - program.size(counts[nodeAxis(end)]);
-      states = Accumulator::allocateStates(program, op, analysis, extraItems + graph.splitCount);
+      states = Accumulator::allocateStates(program, op, analysis, Scope::Node,
+                                           extraItems + graph.splitCount);
     }
     auto chunk = [&](KernelBuilder &k, Index item) {
       Segment segment = loadWorkItem(k, graph.items, item);
@@ -115,7 +121,11 @@ private:
         segment.nextBegin = lookAhead(k, graph, item);
       return segment;
     };
-    emitStage({"walk", graph.itemCount, onGpu ? 0 : itemsPerTask(graph), chunk, {}, states});
+    Stage walk{"walk", graph.itemCount, onGpu ? 0 : itemsPerTask(graph), chunk, {}, states};
+    if (hasTotals(op))
+      emitWalkWithTotals(walk);
+    else
+      emitStage(walk);
     if (!op.writesFixedPlace())
       return;
     auto chunksOfNode = [&](KernelBuilder &k, Index item) {
@@ -148,30 +158,59 @@ private:
     return min(max(rows / kEnoughTasks, worthwhile), kItemsPerTask);
   }
 
+  /// A thread takes many items in turn, and keeps the totals from one to the next.
+  void emitWalkWithTotals(const Stage &walk) {
+    int64_t most = onGpu ? kTotallingWaves * residentItems() : kTotallingTasks;
+    Index workers = min(walk.items, most);
+    SmallVector<Layout> states =
+        Accumulator::allocateStates(program, op, analysis, Scope::Totals, workers);
+    emitKernel(
+        walk.kind, workers, 1, [&](KernelBuilder &k, Index worker, Flag, const Holding &holding) {
+          BodyEmitter body(k, op, analysis, memory, holding, 0);
+          Accumulator totals(k, op, analysis, body, Scope::Totals);
+          Segment share = shareOf(k, worker, workers, walk.items, false);
+          auto walkItem = [&](Index item, ArrayRef<Value> before) {
+            Segment segment = walk.segment(k, item);
+            return k.choose(
+                segment.exists, [&] { return emitSegment(k, walk, segment, holding, before); },
+                before);
+          };
+          totals.store(states, worker,
+                       k.fold(share.begin, share.end, share.step, totals.initial(), walkItem));
+        });
+    emitJoins(workers, most, states, Scope::Totals);
+  }
+
   /// Sums by a tree of three levels, so that no thread's sum is long.
   void emitSumOverRows() {
     Index count = program.size(space[0]);
-    SmallVector<Layout> states;
-    StringRef kind = "sum";
-    auto foldInto = [&](Index items, bool isLast) {
-      auto segment = [&](KernelBuilder &k, Index item) {
-        return shareOf(k, item, items, count, isLast);
-      };
-      SmallVector<Layout> next;
-      if (!isLast)
-        next = Accumulator::allocateStates(program, op, analysis, items);
-      int64_t steps = std::min(count.constant().value_or(kShortSum), kShortSum);
-      emitStage({kind, items, rowsPerTask(steps), segment, states, next});
-      kind = "join";
-      count = items;
-      states = next;
-    };
-    if (sumsInStages(space)) {
-      int64_t most = onGpu ? residentItems() : kSummingTasks;
-      foldInto(min(ceilDiv(count, onGpu ? kLeastRowsToSum : kShortSum), most), false);
-      foldInto(min(ceilDiv(count, kLeastRowsToSum), std::lround(std::sqrt(most))), false);
+    if (!sumsInStages(space)) {
+      emitFold("sum", count, {}, std::nullopt, Scope::Node);
+      return;
     }
-    foldInto(1, true);
+    int64_t most = onGpu ? residentItems() : kSummingTasks;
+    Index items = min(ceilDiv(count, onGpu ? kLeastRowsToSum : kShortSum), most);
+    emitJoins(items, most, emitFold("sum", count, {}, items, Scope::Node), Scope::Node);
+  }
+
+  /// Finishes `count` partial states, of which there are at most `most`.
+  void emitJoins(Index count, int64_t most, ArrayRef<Layout> states, Scope scope) {
+    Index items = min(ceilDiv(count, kLeastRowsToSum), std::lround(std::sqrt(most)));
+    emitFold("join", items, emitFold("join", count, states, items, scope), std::nullopt, scope);
+  }
+
+  /// Folds `count` rows or `states` into the states of so many `items`, or else into the result.
+  SmallVector<Layout> emitFold(StringRef kind, Index count, ArrayRef<Layout> states,
+                               std::optional<Index> items, Scope scope) {
+    auto segment = [&](KernelBuilder &k, Index item) {
+      return shareOf(k, item, items.value_or(1), count, !items);
+    };
+    SmallVector<Layout> next;
+    if (items)
+      next = Accumulator::allocateStates(program, op, analysis, scope, *items);
+    int64_t steps = std::min(count.constant().value_or(kShortSum), kShortSum);
+    emitStage({kind, items.value_or(1), rowsPerTask(steps), segment, states, next, scope});
+    return next;
   }
 
   /// The items whose threads fill a GPU once. More would only leave more partial sums to join.
@@ -196,20 +235,29 @@ private:
   }
 
   void emitStage(const Stage &stage) {
-    KernelBuilder k(program, stage.kind, onGpu);
+    emitKernel(stage.kind, stage.items, stage.rowsPerTask,
+               [&](KernelBuilder &k, Index item, Flag exists, const Holding &holding) {
+                 Segment segment = stage.segment(k, item);
+                 segment.exists = segment.exists & exists;
+                 Flag runs = stage.kind == "walk" && analysis.hasProducts()
+                                 ? keepWarpTogether(k, segment)
+                                 : segment.exists;
+                 k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
+               });
+  }
+
+  void
+  emitKernel(StringRef kind, Index items, Index rowsOfTask,
+             function_ref<void(KernelBuilder &, Index item, Flag exists, const Holding &)> body) {
+    KernelBuilder k(program, kind, onGpu);
     auto emitThread = [&](Index item, Flag exists, const Holding &holding) {
-      Segment segment = stage.segment(k, item);
-      segment.exists = segment.exists & exists;
-      Flag runs = stage.kind == "walk" && analysis.hasProducts() ? keepWarpTogether(k, segment)
-                                                                 : segment.exists;
-      k.when(runs, [&] { emitSegment(k, stage, segment, holding); });
+      body(k, item, exists, holding);
     };
-    Index blocks =
-        onGpu ? mapping.emitGpu(k, stage.items, isTiled(), liesBatchFirst(), emitThread)
-              : mapping.emitCpu(k, stage.items, liesBatchFirst(), stage.rowsPerTask, emitThread);
-    if (stage.kind != "join")
+    Index blocks = onGpu ? mapping.emitGpu(k, items, isTiled(), liesBatchFirst(), emitThread)
+                         : mapping.emitCpu(k, items, liesBatchFirst(), rowsOfTask, emitThread);
+    if (kind != "join")
       k.fitBlocks(schedule.getBlocks());
-    k.launch(blocks, stage.kind == "join" ? "combines partial results in order" : summary());
+    k.launch(blocks, kind == "join" ? "combines partial results in order" : summary());
   }
 
   /// As a host value, whether the edges read each row of a table often enough for tiles.
@@ -248,10 +296,12 @@ private:
     return Index(-1) < *segment.warpSteps;
   }
 
-  void emitSegment(KernelBuilder &k, const Stage &stage, const Segment &segment,
-                   const Holding &holding) {
+  /// Returns the `totals` after the segment.
+  Values emitSegment(KernelBuilder &k, const Stage &stage, const Segment &segment,
+                     const Holding &holding, ArrayRef<Value> totals = {}) {
     BodyEmitter body(k, op, analysis, memory, holding, segment.node);
-    Accumulator accumulator(k, op, analysis, body);
+    Accumulator own(k, op, analysis, body, stage.scope);
+    Accumulator accumulator(k, op, analysis, body, totals.empty() ? stage.scope : Scope::Both);
     auto states = [&](ArrayRef<Step> steps) {
       return llvm::map_to_vector(steps, [&](const Step &step) {
         return k.choose(step.valid,
@@ -260,12 +310,16 @@ private:
     };
     std::optional<EdgeScalars> staged =
         stage.kind == "walk" ? EdgeScalars::of(k, op, analysis, memory) : std::nullopt;
+    SmallVector<Edge> edges;
     auto messages = [&](ArrayRef<Step> steps) {
-      return llvm::map_to_vector(visit(k, body, segment, steps, staged),
+      edges = visit(k, body, segment, steps, staged);
+      return llvm::map_to_vector(edges,
                                  [&](const Edge &edge) { return accumulator.message(edge); });
     };
-    SegmentFold fold{k, segment, accumulator, onGpu ? joinUnroll(accumulator.stateElements()) : 1,
-                     states};
+    auto storeEdges = [&] { body.store(edges); };
+    SegmentFold fold{k,           segment,
+                     accumulator, onGpu ? joinUnroll(accumulator.stateElements()) : 1,
+                     states,      storeEdges};
     if (stage.kind != "join") {
       fold.unroll = schedule.getUnroll();
       // With few edges in flight, waiting for indices and then for rows would leave a GPU idle.
@@ -273,25 +327,29 @@ private:
           onGpu && op.getGraph() && fold.unroll <= kMaxUnrollToReadAhead && !analysis.hasProducts();
       body.prepareWalk();
       fold.messagesOf = messages;
-      if (const std::optional<WalkArrays> &graph = memory.graph)
+      if (const std::optional<WalkArrays> &graph = memory.graph; graph && !staged)
         for (const std::optional<Layout> &array : {graph->neighbours, graph->edgeIds})
           if (array)
             fold.indexArrays.push_back(*array);
     }
-    Values state = staged ? foldInBatches(fold, *staged) : fold.emit(accumulator.initial());
-    if (!op.writesFixedPlace())
-      return;
+    Values state = own.initial();
+    state.append(totals.begin(), totals.end());
+    state = staged ? foldInBatches(fold, *staged, state) : fold.emit(state);
+    Values totalsAfter(ArrayRef(state).take_back(totals.size()));
+    if (!op.writesFixedPlace() && stage.scope == Scope::Node)
+      return totalsAfter;
     auto finish = [&] {
-      accumulator.finish(state, equal(segment.begin, segment.end));
-      body.finish();
+      own.finish(state, equal(segment.begin, segment.end));
+      stage.scope == Scope::Totals ? body.finishTotals() : body.finish();
     };
-    auto store = [&] { accumulator.store(stage.statesOut, segment.slot, state); };
+    auto store = [&] { own.store(stage.statesOut, segment.slot, state); };
     k.when(segment.warpSteps ? segment.exists : Flag(),
            [&] { k.when(segment.isWhole, finish, store); });
+    return totalsAfter;
   }
 
   /// Folds as many edges at a time as there are lanes to stage their scalars.
-  Values foldInBatches(const SegmentFold &whole, EdgeScalars &staged) {
+  Values foldInBatches(const SegmentFold &whole, EdgeScalars &staged, ArrayRef<Value> initial) {
     KernelBuilder &k = whole.k;
     const Segment &segment = whole.segment;
     const WalkArrays &graph = *memory.graph;
@@ -307,9 +365,11 @@ private:
       };
       Index id = entryOf(graph.edgeIds);
       staged.stage(first, id, entryOf(graph.neighbours));
-      return SegmentFold{k, batch, whole.accumulator, whole.unroll, whole.messagesOf, whole.indexArrays, whole.readsAhead}.emit(state);
+      return SegmentFold{
+          k, batch, whole.accumulator, whole.unroll, whole.messagesOf, whole.afterBatch}
+          .emit(state);
     };
-    return k.fold(segment.begin, segment.end, lanes, whole.accumulator.initial(), foldBatch);
+    return k.fold(segment.begin, segment.end, lanes, initial, foldBatch);
   }
 
   /// Computes the messages of a batch. All its loads are issued before the first is used.
@@ -318,12 +378,11 @@ private:
     const std::optional<WalkArrays> &graph = memory.graph;
     SmallVector<Edge> edges;
     for (const Step &step : steps) {
-      Edge &edge = edges.emplace_back();
+      Edge &edge = edges.emplace_back(staged ? staged->load(step.position) : Edge());
       edge.valid = step.valid;
-      edge.id = graph && graph->edgeIds ? k.toIndex(step.indices.back()) : step.position;
       if (staged)
-        for (auto [input, scalar] : staged->load(step.position))
-          edge.values[input] = {scalar};
+        continue;
+      edge.id = graph && graph->edgeIds ? k.toIndex(step.indices.back()) : step.position;
       if (!graph || !graph->neighbours)
         continue;
       edge.neighbour = k.toIndex(step.indices.front());

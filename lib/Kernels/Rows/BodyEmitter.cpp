@@ -241,12 +241,16 @@ void BodyEmitter::compute(MutableArrayRef<Edge> edges) {
   for (Operation &inner : op.getBody()->without_terminator()) {
     if (auto product = dyn_cast<ProductOp>(inner))
       multiply(product, edges);
-    else if (analysis.phase(inner.getResult(0)) == Phase::During && !isStoredSum(inner.getResult(0)))
+    else if (analysis.phase(inner.getResult(0)) == Phase::During &&
+             !isStoredSum(inner.getResult(0)))
       for (Edge &edge : edges)
         edge.values.try_emplace(inner.getResult(0), evaluate(inner, &edge));
   }
+}
+
+void BodyEmitter::store(ArrayRef<Edge> edges) {
   for (const Edge &edge : edges)
-    storeResults(&edge);
+    storeResults([](Place place) { return place == Place::Edge || place == Place::Row; }, &edge);
   if (!storedSums.empty())
     for (const Edge &edge : edges)
       storeSums(edge);
@@ -264,14 +268,18 @@ void BodyEmitter::prefetch(Index neighbour) {
 }
 
 void BodyEmitter::finish() {
-  evaluateFixed([](Value) { return true; });
-  storeResults(nullptr);
+  evaluateFixed([](Value value) { return !value.getDefiningOp<AccumulateOp>(); });
+  storeResults([&](Place place) { return place == op.getFixedPlace(); }, nullptr);
 }
 
-void BodyEmitter::storeResults(const Edge *edge) {
+void BodyEmitter::finishTotals() {
+  storeResults([](Place place) { return place == Place::All; }, nullptr);
+}
+
+void BodyEmitter::storeResults(function_ref<bool(Place)> isAt, const Edge *edge) {
   for (auto [index, value] : llvm::enumerate(op.getYielded())) {
     AccessAttr write = op.getWrite(index);
-    if ((write.getPlace() == op.getFixedPlace()) == (edge == nullptr) && !llvm::is_contained(storedSums, index))
+    if (isAt(write.getPlace()) && !llvm::is_contained(storedSums, index))
       store(memory.results[index], write.getMap(), positionAt(write.getPlace(), edge),
             lookup(value, edge), edge ? edge->valid : Flag());
   }

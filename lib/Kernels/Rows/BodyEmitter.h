@@ -30,14 +30,18 @@ public:
   void prepareWalk();
   /// Issues the loads of one step, for the inputs that it does not have yet.
   void load(Edge &edge);
-  /// Computes the messages of a batch of loaded steps, and stores their results.
+  /// Computes the messages of a batch of loaded steps.
   void compute(MutableArrayRef<Edge> edges);
+  /// Stores the results that those steps have.
+  void store(ArrayRef<Edge> edges);
   void prefetch(Index neighbour);
 
   /// Gives an accumulated value its final contents.
   void define(Value accumulated, Values contents) { fixed[accumulated] = std::move(contents); }
   /// Computes and stores the node's results.
   void finish();
+  /// Stores the sums over all edges.
+  void finishTotals();
 
   const Values &lookup(Value value, const Edge *edge) const;
   /// The types of the SSA values that `value` becomes.
@@ -59,7 +63,7 @@ private:
   bool isStoredSum(Value value) const;
   void storeSums(const Edge &edge);
   void multiply(ProductOp product, MutableArrayRef<Edge> edges);
-  void storeResults(const Edge *edge);
+  void storeResults(function_ref<bool(Place)> isAt, const Edge *edge);
 
   KernelBuilder &k;
   AggregateOp op;

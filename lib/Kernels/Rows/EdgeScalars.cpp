@@ -12,7 +12,7 @@ namespace mlir::gnn {
 constexpr size_t kLeastStagedScalars = 8;
 constexpr int64_t kLeastStagingLanes = 8;
 /// With padding, the records of a block then fit the 48 KiB that every kernel may have.
-constexpr int64_t kMaxRecordBytes = 352;
+constexpr int64_t kMaxRecordBytes = 336;
 
 /// The column that an access of one element reads, if its row's last index is a constant.
 static std::optional<int64_t> columnOf(AccessAttr at) {
@@ -64,7 +64,16 @@ std::optional<EdgeScalars> EdgeScalars::of(KernelBuilder &k, AggregateOp op,
   scalars.pitch = llvm::divideCeilSigned(std::ssize(scalars.inputs), scalars.width) | 1;
   scalars.records =
       k.sharedMemory(scalars.element, KernelBuilder::kBlockThreads * scalars.pitch * scalars.width);
+  scalars.pairs = k.sharedMemory(scalars.indexType(), KernelBuilder::kBlockThreads * 2);
   return scalars;
+}
+
+Type EdgeScalars::indexType() const { return AggregateOp(op).getGraph().getType().getIndexType(); }
+
+Value EdgeScalars::addressOfPair(Index thread) const {
+  Builder &b = k->ops();
+  return LLVM::GEPOp::create(b, pairs.getType(), indexType(), pairs,
+                             ValueRange((thread * 2).value(b)));
 }
 
 /// How many of the inputs from `first` on one access can load: `width`, or 1.
@@ -119,10 +128,12 @@ void EdgeScalars::stage(Index first, Index id, Index neighbour) {
     Value contents = k->vectorFrom(ArrayRef(record).slice(vector * width, width));
     LLVM::StoreOp::create(k->ops(), contents, addressOf(thread, vector), Device::kAccessBytes);
   }
+  Value pair = k->vectorFrom({k->fromIndex(id, indexType()), k->fromIndex(neighbour, indexType())});
+  LLVM::StoreOp::create(k->ops(), pair, addressOfPair(thread), 2 * elementBytes(indexType()));
   sync();
 }
 
-DenseMap<Value, Value> EdgeScalars::load(Index position) const {
+Edge EdgeScalars::load(Index position) const {
   int64_t lanes = AggregateOp(op).getScheduleAttr().getLanes();
   Index firstLane = k->threadId() / lanes * lanes;
   Index thread = firstLane + (position - batchBegin);
@@ -131,10 +142,14 @@ DenseMap<Value, Value> EdgeScalars::load(Index position) const {
     record.append(
         k->elementsOf(LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(element, width),
                                            addressOf(thread, vector), Device::kAccessBytes)));
-  DenseMap<Value, Value> loaded;
+  Value pair = LLVM::LoadOp::create(k->ops(), KernelBuilder::vectorOf(indexType(), 2),
+                                    addressOfPair(thread), 2 * elementBytes(indexType()));
+  Edge edge;
+  edge.id = k->toIndex(k->extract(pair, 0));
+  edge.neighbour = k->toIndex(k->extract(pair, 1));
   for (auto [input, scalar] : llvm::zip(inputs, record))
-    loaded[input] = scalar;
-  return loaded;
+    edge.values[input] = {scalar};
+  return edge;
 }
 
 } // namespace mlir::gnn

@@ -1,8 +1,7 @@
 #ifndef GNNC_LIB_KERNELS_ROWS_EDGESCALARS_H
 #define GNNC_LIB_KERNELS_ROWS_EDGESCALARS_H
 
-#include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
-#include "gnnc/Kernels/Generators.h"
+#include "BodyEmitter.h"
 
 namespace mlir::gnn {
 
@@ -20,8 +19,8 @@ public:
   /// Waits until the other lanes are done with the last batch, and stages the edge that this lane
   /// has in the batch that begins at position `first`.
   void stage(Index first, Index id, Index neighbour);
-  /// The inputs of the body, for the edge at a `position` within the batch.
-  DenseMap<Value, Value> load(Index position) const;
+  /// The edge at a `position` within the batch, with the inputs that are staged.
+  Edge load(Index position) const;
 
 private:
   EdgeScalars(KernelBuilder &k, AggregateOp op, const AggregateMemory &memory)
@@ -29,6 +28,8 @@ private:
 
   int64_t adjacentFrom(size_t first) const;
   Value addressOf(Index thread, int64_t vector) const;
+  Value addressOfPair(Index thread) const;
+  Type indexType() const;
   void sync() const;
 
   KernelBuilder *k;
@@ -39,7 +40,8 @@ private:
   Type element;
   /// The elements of one access, and the accesses from one thread's record to the next.
   int64_t width = 0, pitch = 0;
-  Value records;
+  /// Each thread has a record of scalars, and a pair of its edge's id and neighbour.
+  Value records, pairs;
   Index batchBegin;
 };
 

@@ -34,7 +34,10 @@ Values SegmentFold::foldBatch(Index first, int64_t count, bool mayOverrun,
   SmallVector<Accumulator::Message> batch;
   for (auto [step, parts] : llvm::zip_equal(steps, messagesOf(steps)))
     batch.push_back({parts, step.valid});
-  return accumulator.absorb(carried.drop_back(carriedIndices), batch, equal(first, segment.begin));
+  Values state =
+      accumulator.absorb(carried.drop_back(carriedIndices), batch, equal(first, segment.begin));
+  afterBatch();
+  return state;
 }
 
 Values SegmentFold::emit(ArrayRef<Value> initial) const {

@@ -34,6 +34,8 @@ struct SegmentFold {
   const Accumulator &accumulator;
   int64_t unroll;
   function_ref<SmallVector<Values>(ArrayRef<Step>)> messagesOf;
+  /// Runs once a batch is absorbed. A branch before that would keep products from their sums.
+  function_ref<void()> afterBatch;
   SmallVector<Layout> indexArrays = {};
   /// Whether the next batch's indices are loaded beside this one's rows. Not for a whole warp.
   bool readsAhead = false;

@@ -79,7 +79,8 @@ BodyAnalysis::Facts BodyAnalysis::infer(Operation &op) {
 
 void BodyAnalysis::markNeededByWalk(AggregateOp op) {
   for (auto [index, value] : llvm::enumerate(op.getYielded())) {
-    if (op.getWrite(index).getPlace() == op.getFixedPlace())
+    if (Place place = op.getWrite(index).getPlace();
+        place == op.getFixedPlace() || place == Place::All)
       continue;
     neededByWalk.insert(value);
     if (phase(value) == Phase::After && !conflict)

@@ -2,6 +2,7 @@
 
 #include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
 #include "gnnc/Dialect/GNN/IR/GNN.h"
+#include "gnnc/Dialect/GNN/IR/WalkForm.h"
 
 using namespace mlir;
 using namespace mlir::gnn;
@@ -108,7 +109,7 @@ static bool isValidAccess(AggregateOp op, AccessAttr access, Type tensor, bool i
       return false;
   Place place = access.getPlace();
   return map.dropZeroResults().isProjectedPermutation() &&
-         (place == op.getFixedPlace() || place == Place::Edge || place == Place::Row);
+         (place == op.getFixedPlace() || (place != Place::Src && place != Place::Dst));
 }
 
 LogicalResult AggregateOp::verify() {
@@ -138,6 +139,14 @@ LogicalResult AggregateOp::verifyRegions() {
   if (Operation *op = analysis.secondWalk())
     return op->emitOpError("(C4) needs an accumulated value during the walk");
   for (auto [index, value] : llvm::enumerate(getYielded())) {
+    auto sum = value.getDefiningOp<AccumulateOp>();
+    auto isWrittenAsTotal = [&](OpOperand &use) {
+      return isa<YieldOp>(use.getOwner()) && isTotal(*this, use.getOperandNumber());
+    };
+    if (isTotal(*this, index) &&
+        (!sum || sum.getReducer() != Reducer::Sum || sum.getPeak() || analysis.hasProducts() ||
+         isa<ScanOp>((*this)->getParentOp()) || !llvm::all_of(value.getUses(), isWrittenAsTotal)))
+      return emitOpError() << "(C7) result " << index << " must be a plain sum with no other use";
     bool fixed = getWrite(index).getPlace() == getFixedPlace();
     if ((fixed && analysis.phase(value) == Phase::During) ||
         (analysis.axes(value) & ~axesOf(getWrite(index).getMap())))

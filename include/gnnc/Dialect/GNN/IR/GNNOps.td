@@ -554,7 +554,8 @@ def GNN_AggregateOp
     along the walk depends on an accumulated value. (C5) A yielded value varies only along the axes
     that its result has. (C6) The sets of axes that `gnn.across` and `gnn.product` combine are equal
     or disjoint, and no value varies along two of them. Beside a product, only its matrix varies along
-    two static axes.
+    two static axes. (C7) What a walk of a graph writes at `all` is a *total* over all edges. It is a
+    plain sum that nothing else uses, in a kernel without products and outside scans.
   }];
   let arguments = (ins Optional<GNN_GraphType>:$graph, Variadic<GNN_Tensor>:$inputs,
                        OptionalAttr<GNN_End>:$end, ArrayAttr:$space,

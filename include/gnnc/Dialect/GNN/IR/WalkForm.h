@@ -25,6 +25,14 @@ inline bool sumsInStages(ArrayRef<Extent> space) {
   return space[0].size > kShortSum && !hasBatch;
 }
 
+/// Whether a result of `op` is a sum over all edges of its graph, and not over one node's.
+inline bool isTotal(AggregateOp op, unsigned result) {
+  return op.getGraph() && op.getWrite(result).getPlace() == Place::All;
+}
+inline bool hasTotals(AggregateOp op) {
+  return llvm::any_of(llvm::seq(op.getNumResults()), [&](unsigned at) { return isTotal(op, at); });
+}
+
 /// A join has few threads, so on a GPU it is as fast as it has loads in flight.
 inline int64_t joinUnroll(int64_t stateElements) {
   constexpr int64_t kJoinRegisters = 64, kMaxJoinUnroll = 8;

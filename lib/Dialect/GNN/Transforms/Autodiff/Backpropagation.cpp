@@ -1,5 +1,6 @@
 #include "Backpropagation.h"
 
+#include "../Unroll/Unrolling.h"
 #include "Influence.h"
 #include "Tangents.h"
 
@@ -52,7 +53,11 @@ private:
       for (Part part : parts)
         if (part.start <= begin && end <= endOf(part))
           run = plus(run, buildSlice(b, part.share, axis, begin - part.start, end - begin));
-      runs.push_back(run ? run : buildZeros(b, withExtent(type, axis, Extent::fixed(end - begin))));
+      if (!run) {
+        run = buildZeros(b, withExtent(type, axis, Extent::fixed(end - begin)));
+        run.getDefiningOp()->setAttr(kAbsentAttr, b.getUnitAttr());
+      }
+      runs.push_back(run);
     }
     return runs.empty() ? buildZeros(b, type) : buildConcat(b, runs, axis);
   }

@@ -91,13 +91,6 @@ Value buildInParts(Builder &b, OuterSumOp op, Parts parts) {
   return buildConcat(b, strips, last - 1);
 }
 
-/// Whether kernels write `factor` side by side, so that it lies whole in memory.
-bool isWrittenWhole(Value factor) {
-  Operation *op = factor.getDefiningOp();
-  return isa_and_nonnull<AggregateOp>(op) ||
-         (isa_and_nonnull<ReshapeOp, ConcatOp>(op) && llvm::all_of(op->getOperands(), isWrittenWhole));
-}
-
 } // namespace
 
 void cutLargeProducts(Block &body, int64_t sharedBytes) {
@@ -105,9 +98,6 @@ void cutLargeProducts(Block &body, int64_t sharedBytes) {
     std::optional<BlockRows> rows = op.use_empty() ? std::nullopt : BlockRows::ofProduct(&op);
     if (!rows || !(rows->isGrouped() || rows->tile.isSplit) || isPinned(&op) ||
         !isBlockWorthwhile(&op, *rows))
-      continue;
-    // Parts spare the library's copy of a factor, and gain nothing if there would be none.
-    if (!rows->isGrouped() && isOnEdges(op.getOperand(0)) && llvm::any_of(op.getOperands(), isWrittenWhole))
       continue;
     std::optional<Parts> parts = chooseParts(&op, *rows, sharedBytes);
     if (!parts || *parts == Parts{1, 1})

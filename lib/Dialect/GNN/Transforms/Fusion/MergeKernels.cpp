@@ -2,6 +2,7 @@
 #include "OnlineSoftmax.h"
 
 #include "gnnc/Dialect/GNN/IR/BodyAnalysis.h"
+#include "gnnc/Dialect/GNN/IR/WalkForm.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -263,7 +264,8 @@ AggregateOp buildMerged(Sharing sharing, AggregateOp first, AggregateOp second,
 
 /// Merges the two if they can share a walk, and returns the merged kernel.
 AggregateOp tryMerge(AggregateOp first, AggregateOp second) {
-  if (first.getSchedule() || second.getSchedule() || !mayFit(first, second))
+  if (first.getSchedule() || second.getSchedule() || hasTotals(first) || hasTotals(second) ||
+      !mayFit(first, second))
     return {};
   for (const Sharing &sharing : findSharings(first, second)) {
     if (!isWorthwhile(sharing, first, second))

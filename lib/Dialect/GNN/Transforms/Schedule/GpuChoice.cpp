@@ -16,6 +16,8 @@ constexpr int64_t kLineLanes = Device::kLineBytes / Device::kAccessBytes;
 /// A graph is dense from this mean degree, and its time counts for half of a sparse one's.
 constexpr int64_t kDenseFromDegree = 32;
 constexpr double kWeightOfDense = 0.5;
+/// A longer loop hides its own loads, and would only take longer to assemble.
+constexpr int64_t kMostLoopInstructions = 1024;
 /// The most columns of a product's result that one warp computes.
 constexpr int64_t kProductColumns = 64;
 
@@ -131,6 +133,9 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
       RowTraffic tiled = tile < cells ? countTraffic(kernel, choice) : wholeRows;
       for (int64_t unroll : unrolls) {
         for (int64_t blocks : blockCounts) {
+          if (unroll > 1 && !request.unroll &&
+              unroll * work.step.arithmetic > kMostLoopInstructions)
+            continue;
           choice.unroll = unroll;
           choice.blocks = blocks;
           // One kernel serves every graph, but a size rule may give it whole rows on a sparse one.

@@ -168,7 +168,7 @@ private:
     DenseSet<std::pair<size_t, int64_t>> sums;
     for (size_t index : draft.outputs) {
       const Output &output = outputs[index];
-      if (output.end)
+      if (outlets[output.outlet].sumsEdges())
         count.heldOfEach += words(output.scalar);
       else if (outlets[output.outlet].kind == Outlet::Summed &&
                sums.insert({output.outlet, output.element}).second)

@@ -1,7 +1,7 @@
 #include "Scalars.h"
 
-#include "gnnc/Target/Target.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
+#include "gnnc/Target/Target.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
@@ -140,7 +140,8 @@ bool Scalars::isInlined(Value tensor, Channels channels, Context context) const 
   if (auto gather = dyn_cast<GatherOp>(op))
     return gather.getGraph() == graphOfRows(tensor) && gather.getAxis() == 0 &&
            gather.getInput().getType().isDynamicDim(0);
-  return unrolling.isSparse(tensor) || unrolling.isScaled(tensor) || (unrolling.isMember(tensor) && channels.stride != 0);
+  return unrolling.isSparse(tensor) || unrolling.isScaled(tensor) ||
+         (unrolling.isMember(tensor) && channels.stride != 0);
 }
 
 Value Scalars::element(Value tensor, Channels channels, Context context) {
@@ -151,7 +152,8 @@ Value Scalars::element(Value tensor, Channels channels, Context context) {
   }
   if (cast<RankedTensorType>(tensor.getType()).hasStaticShape())
     context.place = Place::All;
-  Key key{tensor, context.place, context.summedOver, channels.offset, channels.stride, channels.count};
+  Key key{tensor,          context.place,   context.summedOver,
+          channels.offset, channels.stride, channels.count};
   if (Value found = elements.lookup(key))
     return found;
   if (depth > kMaxNesting || elements.size() > kMaxElements)
@@ -183,6 +185,8 @@ Value Scalars::read(Value tensor, Channels channels, Place place) {
 
 Value Scalars::compute(Operation *op, Channels channels, Context context) {
   Value result = op->getResult(0);
+  if (op->hasAttr(kAbsentAttr) && isZeros(result))
+    return absent(computeTypeOf(result.getType()));
   if (isa<ReshapeOp, StopGradientOp, CheckpointInputOp>(op))
     return element(op->getOperand(0), channels, context);
   if (auto gather = dyn_cast<GatherOp>(op))
@@ -244,9 +248,11 @@ Value Scalars::compute(MapOp op, const Point &point, Context context) {
   }
   b.setLoc(op.getLoc());
   for (Operation &inner : op.getBody()->without_terminator())
-    mapping.map(inner.getResult(0),
-                copy(inner, llvm::map_to_vector(inner.getOperands(),
-                                                [&](Value v) { return mapping.lookup(v); }), context.summedOver != 0));
+    mapping.map(
+        inner.getResult(0),
+        copy(inner,
+             llvm::map_to_vector(inner.getOperands(), [&](Value v) { return mapping.lookup(v); }),
+             context.summedOver != 0));
   return mapping.lookup(op.getBody()->back().getOperand(0));
 }
 
@@ -329,7 +335,9 @@ SmallVector<Value> Scalars::termsOf(Value sum) {
     SmallVector<OpOperand *, 2> scalings;
   };
   auto scaledUse = [](Operation *op) -> OpOperand * {
-    auto isConstant = [&](unsigned side) { return matchPattern(op->getOperand(side), m_Constant()); };
+    auto isConstant = [&](unsigned side) {
+      return matchPattern(op->getOperand(side), m_Constant());
+    };
     if (isa_and_nonnull<arith::NegFOp>(op) ||
         (isa_and_nonnull<arith::MulFOp, arith::DivFOp>(op) && isConstant(1)))
       return &op->getOpOperand(0);

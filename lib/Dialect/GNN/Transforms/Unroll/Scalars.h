@@ -58,6 +58,7 @@ public:
   /// Scalars that add up to `sum`, so that different kernels may compute them.
   SmallVector<Value> termsOf(Value sum);
 
+  bool isAbsent(Value value) const { return absents.lookup(value.getType()) == value; }
   const Read &readOf(BlockArgument argument) const { return reads[argument.getArgNumber()]; }
 
 private:
@@ -82,7 +83,6 @@ private:
 
   /// A table's zero. Unlike another, it removes the terms in which it is a factor.
   Value absent(Type type);
-  bool isAbsent(Value value) const { return absents.lookup(value.getType()) == value; }
   Value add(Value left, Value right);
   Value multiply(Value left, Value right);
   /// A summand has no differences, so that `termsOf` sees all its terms.

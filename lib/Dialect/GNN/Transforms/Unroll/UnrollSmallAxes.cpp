@@ -15,9 +15,10 @@ namespace {
 /// Grouping compares outputs pairwise.
 constexpr size_t kMaxOutputs = 8192;
 
-/// How channels of an outlet come from outputs: from one, or from the parts of a split.
+/// How channels of an outlet come from outputs: from one, from the parts of a split, or from none.
 struct Assembly {
-  size_t output = 0;
+  int64_t count = 0;
+  std::optional<size_t> output;
   std::optional<Split> split;
   std::vector<Assembly> parts;
 };
@@ -82,9 +83,9 @@ private:
 
   size_t addOutput(size_t index, Value scalar, int64_t count, int64_t element = 0) {
     const Outlet &outlet = outlets[index];
-    bool walks = outlet.kind == Outlet::Reduced || outlet.kind == Outlet::Total;
+    auto reduce = outlet.tensor.getDefiningOp<ReduceOp>();
     outputs.push_back({index, scalar, count, element, shapeOf(rowsOf(outlet))[0],
-                       walks ? std::optional(outlet.end) : std::nullopt});
+                       reduce ? std::optional(reduce.getEnd()) : std::nullopt});
     return outputs.size() - 1;
   }
 
@@ -111,7 +112,9 @@ private:
     Value scalar = elementAt(channels);
     assembly.split = scalar ? splitOffRemainder(channels) : scalars.takeSplit();
     if (!assembly.split) {
-      assembly.output = scalar ? addOutput(outlet, scalar, channels.count) : 0;
+      assembly.count = channels.count;
+      if (scalar && !scalars.isAbsent(scalar))
+        assembly.output = addOutput(outlet, scalar, channels.count);
       return success(scalar && outputs.size() <= kMaxOutputs);
     }
     for (Channels part : assembly.split->partsOf(channels))
@@ -133,12 +136,18 @@ private:
   }
 
   /// Adds matrices whose concatenation has the channels in order.
-  void assemble(Builder &b, const Assembly &assembly, SmallVectorImpl<Value> &matrices) {
-    if (!assembly.split)
-      return matrices.push_back(written.channels.at(assembly.output));
+  void assemble(Builder &b, const Outlet &outlet, const Assembly &assembly,
+                SmallVectorImpl<Value> &matrices) {
+    if (assembly.output)
+      return matrices.push_back(written.channels.at(*assembly.output));
+    if (!assembly.split) {
+      Extent rows = outlet.kind == Outlet::Total ? Extent::fixed(1) : shapeOf(outlet.tensor)[0];
+      return matrices.push_back(
+          buildZeros(b, tensorOf({rows, Extent::fixed(assembly.count)}, writtenTypeOf(outlet))));
+    }
     SmallVector<Value> parts;
     for (const Assembly &part : assembly.parts)
-      assemble(b, part, parts);
+      assemble(b, outlet, part, parts);
     int64_t columns = llvm::sum_of(llvm::map_range(parts, widthOf));
     if (assembly.split->kind == Split::Interleave && columns > assembly.split->size)
       parts = {buildTransposedRows(b, buildConcat(b, parts, 1), assembly.split->size)};
@@ -161,14 +170,15 @@ private:
 
     SmallVector<Value> matrices;
     for (const Assembly &assembly : assemblies[index])
-      assemble(b, assembly, matrices);
+      assemble(b, outlet, assembly, matrices);
     Value matrix = buildConcat(b, matrices, 1);
+    // A block kernel must read this from memory, and not join its parts again.
+    matrix.getDefiningOp()->setAttr(kStoredAttr, b.getStringAttr("a walk writes it for a product"));
     shape[0] = shapeOf(matrix)[0];
     if (auto outer = outlet.tensor.getDefiningOp<OuterSumOp>()) {
       Extent depth = Extent::fixed(std::ssize(assemblies[index]));
-      Value total =
-          buildCollapse(b, Reducer::Sum, buildReshape(b, matrix, {shape[0], depth, shape[1]}), {0},
-                        type.getElementType());
+      Value total = buildConversion(b, buildReshape(b, matrix, {depth, shape[1]}),
+                                    tensorOf({depth, shape[1]}, type.getElementType()));
       return wideSideOf(outer) ? total
                                : BroadcastOp::create(b, type, total, ArrayRef<int64_t>{1, 0});
     }

@@ -25,8 +25,8 @@ Value buildTransposedRows(Builder &b, Value matrix, int64_t leading) {
     return matrix;
   Value split = buildReshape(b, matrix, {rows, first, second});
   return buildFlattened(
-      b, BroadcastOp::create(b, tensorOf({rows, second, first}, getElementTypeOrSelf(matrix)), split,
-                             ArrayRef<int64_t>{0, 2, 1}));
+      b, BroadcastOp::create(b, tensorOf({rows, second, first}, getElementTypeOrSelf(matrix)),
+                             split, ArrayRef<int64_t>{0, 2, 1}));
 }
 
 namespace {
@@ -40,7 +40,8 @@ class UnrolledKernel {
 public:
   UnrolledKernel(Builder &b, const KernelSource &source, const Group &group)
       : b(b), source(source), group(group), first(source.outputs[group.outputs.front()]) {
-    auto yielded = llvm::map_to_vector(group.outputs, [&](size_t at) { return outputAt(at).scalar; });
+    auto yielded =
+        llvm::map_to_vector(group.outputs, [&](size_t at) { return outputAt(at).scalar; });
     ops = coneOf(yielded);
     auto note = [&](Value value) {
       if (auto argument = dyn_cast<BlockArgument>(value))
@@ -114,7 +115,9 @@ private:
     };
     int64_t sources = readsAt(Place::Src), destinations = readsAt(Place::Dst);
     end = group.end;
-    if (!end && sources + destinations > 0)
+    bool hasTotal = llvm::any_of(
+        group.outputs, [&](size_t at) { return outletOf(outputAt(at)).kind == Outlet::Total; });
+    if (!end && (hasTotal || sources + destinations > 0))
       end = sources > destinations ? End::Src : End::Dst;
   }
 
@@ -126,15 +129,16 @@ private:
       vector = std::gcd(first.count, std::min(Device::kAccessBytes / bytes, tune("U_V", 4)));
       const RegisterCount &count = group.registers;
       bool sharesMost = count.loadedOnce > 2 * count.loadedOfEach;
-      while (vector > 1 && count.with(vector, 1) > (sharesMost && vector == 2 ? tune("U_S", 240) : tune("U_R", 168)))
+      while (vector > 1 && count.with(vector, 1) >
+                               (sharesMost && vector == 2 ? tune("U_S", 240) : tune("U_R", 168)))
         vector /= 2;
       together = vector * kWarpThreads;
     } else {
       together = vector = static_cast<int64_t>(llvm::bit_floor<uint64_t>(
           std::min(first.count, source.target.hostVectorBytes() / std::max<int64_t>(bytes, 4))));
     }
-    hasSums = llvm::any_of(group.outputs,
-                           [&](size_t at) { return outletOf(outputAt(at)).kind == Outlet::Summed; });
+    hasSums = llvm::any_of(
+        group.outputs, [&](size_t at) { return outletOf(outputAt(at)).kind == Outlet::Summed; });
     inner = hasSums && first.count > kWarpThreads ? std::gcd(first.count, together) : first.count;
   }
 
@@ -148,11 +152,16 @@ private:
       lanes = std::gcd(vectors, kWarpThreads);
     int64_t cells = hasSums ? first.count / inner : vectors / lanes;
     int64_t unroll = end && group.registers.with(vector, 2) <= tune("U_U", 168) ? 2 : 1;
-    return ScheduleAttr::get(b.getContext(), vector, 1, lanes, cells, unroll, tune("U_B", 0), 0);
+    int64_t fitting = Device::kRegisters / kWalkBlockThreads /
+                      (group.registers.with(vector, unroll) + tune("U_B", 8));
+    return ScheduleAttr::get(b.getContext(), vector, 1, lanes, cells, unroll,
+                             std::clamp<int64_t>(fitting, 2, 8), 0);
   }
 
   AffineExpr dim(int64_t position) const { return b.getAffineDimExpr(position); }
-  AffineExpr outerIndex() const { return inner < first.count ? dim(1) : b.getAffineConstantExpr(0); }
+  AffineExpr outerIndex() const {
+    return inner < first.count ? dim(1) : b.getAffineConstantExpr(0);
+  }
   AffineExpr innerIndex() const {
     return inner > 1 ? dim(inner < first.count ? 2 : 1) : b.getAffineConstantExpr(0);
   }
@@ -173,7 +182,8 @@ private:
       int64_t step = static_cast<int64_t>(axis) == read.point.axis ? read.point.step : 0;
       indices.push_back(extent.isDynamic() ? dim(0) : channel * step + read.point.index[axis]);
     }
-    if (read.place != Place::All || !read.channels.varies() || read.point.axis + 1 == std::ssize(indices))
+    if (read.place != Place::All || !read.channels.varies() ||
+        read.point.axis + 1 == std::ssize(indices))
       return kernel.read(read.tensor, at(read.place, indices));
 
     // Every node loads the weights again, so they are read from a copy with the channels last.
@@ -184,7 +194,8 @@ private:
     std::swap(indices[read.point.axis], indices.back());
     Value &turned = copies[{read.tensor, read.point.axis, 0}];
     if (!turned)
-      turned = BroadcastOp::create(b, tensorOf(shape, getElementTypeOrSelf(read.tensor)), read.tensor, axes);
+      turned = BroadcastOp::create(b, tensorOf(shape, getElementTypeOrSelf(read.tensor)),
+                                   read.tensor, axes);
     return kernel.read(turned, at(Place::All, indices));
   }
 
@@ -213,15 +224,19 @@ private:
   void writeChannels(KernelDraft &kernel, const Output &output) {
     const Outlet &outlet = outletOf(output);
     Value scalar = scalars.lookup(output.scalar);
-    if (output.end)
+    if (outlet.sumsEdges())
       scalar = AccumulateOp::create(kernel.body(), scalar.getType(), Type(), Reducer::Sum, scalar,
                                     Value())
                    .getResult();
-    Extent rows = output.end ? shapeOf(graph())[nodeAxis(*output.end)] : output.rows;
+    bool isOfAll = outlet.kind == Outlet::Total;
+    Extent rows = isOfAll      ? Extent::fixed(1)
+                  : output.end ? shapeOf(graph())[nodeAxis(*output.end)]
+                               : output.rows;
+    Place place = isOfAll ? Place::All : output.end ? placeOf(*output.end) : Place::Row;
     Shape shape = {rows, Extent::fixed(first.count / inner), Extent::fixed(inner)};
-    kernel.write(scalar, tensorOf(shape, writtenTypeOf(outlet)),
-                 at(output.end ? placeOf(*output.end) : Place::Row,
-                    {dim(0), outerIndex(), innerIndex()}));
+    kernel.write(
+        scalar, tensorOf(shape, writtenTypeOf(outlet)),
+        at(place, {isOfAll ? b.getAffineConstantExpr(0) : dim(0), outerIndex(), innerIndex()}));
   }
 
   void writeSum(KernelDraft &kernel, Value total, Type type) {

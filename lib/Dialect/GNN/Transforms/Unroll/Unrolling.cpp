@@ -113,8 +113,7 @@ static Value walkedInputOf(Operation *op) {
 }
 
 Value rowsOf(const Outlet &outlet) {
-  bool walks = outlet.kind == Outlet::Reduced || outlet.kind == Outlet::Total;
-  return walks ? walkedInputOf(outlet.tensor.getDefiningOp()) : outlet.tensor;
+  return outlet.sumsEdges() ? walkedInputOf(outlet.tensor.getDefiningOp()) : outlet.tensor;
 }
 
 Type writtenTypeOf(const Outlet &outlet) {
@@ -220,7 +219,7 @@ void Unrolling::findGroups(Block &body) {
       channelSums.insert(op.getResult(0));
       inputs = {op.getOperand(0)};
     } else if (Value input = walkedInputOf(&op)) {
-      walks[&op] = isa<ReduceOp>(op) ? cast<ReduceOp>(op).getEnd() : End::Dst;
+      walks.insert(&op);
       inputs = {input};
     } else {
       continue;
@@ -234,7 +233,7 @@ void Unrolling::findGroups(Block &body) {
 
   // 2. Learn what each group holds.
   struct Traits {
-    bool hasTable, hasProduct, hasFastProduct, hasSmallAxis, isStored, walksBySource;
+    bool hasTable, hasProduct, hasFastProduct, hasSmallAxis, isStored;
   };
   DenseMap<Operation *, Traits> traits;
   for (Operation *op : ops) {
@@ -244,7 +243,6 @@ void Unrolling::findGroups(Block &body) {
     group.hasTable |= isSparse(result) || llvm::any_of(op->getOperands(), isSparse);
     if (isa<LinearOp, OuterSumOp>(op))
       (suitsTensorCores(result) ? group.hasFastProduct : group.hasProduct) = true;
-    group.walksBySource |= isa<ReduceOp>(op) && walks.at(op) == End::Src;
     if (!members.contains(result))
       continue;
     group.hasSmallAxis |= staticElements(shapeOf(result)) != widthOf(result);
@@ -259,8 +257,6 @@ void Unrolling::findGroups(Block &body) {
       members.erase(op->getResult(0));
       channelSums.erase(op->getResult(0));
       walks.erase(op);
-    } else if (walks.contains(op) && !isa<ReduceOp>(op) && group.walksBySource) {
-      walks[op] = End::Src;
     }
   }
 }
@@ -319,9 +315,8 @@ void Unrolling::listOutlets(Block &body) {
          (!isa<GatherOp>(op) && llvm::any_of(op.getOperands(), isComputed))))
       computed.insert(result);
 
-    if (auto walk = walks.find(&op); walk != walks.end())
-      written.push_back(
-          {isa<ReduceOp>(op) ? Outlet::Reduced : Outlet::Total, result, walk->second});
+    if (walks.contains(&op))
+      written.push_back({isa<ReduceOp>(op) ? Outlet::Reduced : Outlet::Total, result});
     else if (isComputed(result) && escapes(result))
       written.push_back({Outlet::Stored, result});
     else if (isSummed(result) && llvm::any_of(result.getUsers(), [&](Operation *user) {

@@ -7,6 +7,9 @@
 
 namespace mlir::gnn {
 
+/// On the zeros that stand for the cotangent of an unused slice. They count as a table's do.
+constexpr StringLiteral kAbsentAttr = "gnn.absent";
+
 /// The elements of an argument that has `gnn.contents`, or null.
 DenseElementsAttr contentsOf(Value tensor);
 
@@ -27,8 +30,8 @@ struct Outlet {
   };
   Kind kind;
   Value tensor;
-  /// For `Reduced` and `Total`, the end by which the edges are walked.
-  End end = End::Dst;
+
+  bool sumsEdges() const { return kind == Reduced || kind == Total; }
 };
 
 /// The tensor with rows whose elements go into `outlet`.
@@ -78,8 +81,8 @@ private:
   bool escapes(Value tensor) const;
 
   DenseSet<Value> known, tables, sparse, scaled, members, channelSums, summed;
-  /// The reductions and totals of unrolled groups, with their ends.
-  DenseMap<Operation *, End> walks;
+  /// The reductions and totals of unrolled groups.
+  DenseSet<Operation *> walks;
   SmallVector<Outlet> written;
 };
 
