@@ -4,6 +4,7 @@
 
 #include "base/Stopping.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -12,6 +13,7 @@ namespace {
 
 /// A distance and a row, in the order of ranking.
 using Ranking = std::set<std::pair<float, int64_t>>;
+using Listed = std::vector<Ranking::value_type>;
 
 class Searcher {
 public:
@@ -20,14 +22,17 @@ public:
 
   Ranking search() {
     for (int64_t size : op.getListSizes()) {
-      std::vector<int64_t> passed;
-      for (auto [distance, row] : walk(size))
-        if (passes(row))
-          passed.push_back(row);
+      Listed passed = walk(size, op.getGuide().empty() ? op.getDistance() : op.getGuide());
+      auto ranked = ArrayRef(passed).take_front(op.getReranked(size));
+      if (op.getCareful() && passed.size() >= op.getQuorum() && !separates(ranked)) {
+        if (!separates(passed))
+          passed = walk(size, op.getDistance());
+        ranked = passed;
+      }
       if (passed.size() < op.getQuorum())
         continue;
       Ranking best;
-      for (int64_t row : ArrayRef(passed).take_front(op.getReranked(size)))
+      for (auto [guide, row] : ranked)
         meet(best, op.getWanted(), op.getDistance(), row);
       return best;
     }
@@ -130,8 +135,20 @@ private:
       best.erase(std::prev(best.end()));
   }
 
-  Ranking walk(size_t size) {
-    Region &measure = op.getGuide().empty() ? op.getDistance() : op.getGuide();
+  bool separates(ArrayRef<Ranking::value_type> ranked) {
+    if (std::ssize(ranked) < op.getWanted())
+      return true;
+    std::vector<float> errors;
+    for (auto [guide, row] : ranked)
+      errors.push_back(static_cast<float>(evaluate(op.getDistance(), row).real) - guide);
+    if (llvm::any_of(errors, [](float error) { return std::isnan(error); }))
+      return false;
+    auto [least, most] = std::ranges::minmax(errors);
+    return ranked.back().first - ranked[op.getWanted() - 1].first > most - least;
+  }
+
+  /// The rows of its last list that pass.
+  Listed walk(size_t size, Region &measure) {
     Ranking list;
     for (Scalar entry : rowOf(op.getEntries(), query))
       meet(list, size, measure, entry.integer);
@@ -147,7 +164,9 @@ private:
         for (Scalar neighbour : rowOf(op.getNeighbours(), parent))
           meet(list, size, measure, neighbour.integer);
     }
-    return list;
+    Listed passed;
+    llvm::copy_if(list, std::back_inserter(passed), [&](auto each) { return passes(each.second); });
+    return passed;
   }
 
   SearchOp op;

@@ -33,6 +33,14 @@ Word Warp::shiftUp(Word word) const {
   return shuffle(k.ops(), NVVM::ShflKind::up, word, number(1), 0);
 }
 
+Word Warp::largest(Word word) const {
+  for (int64_t apart = kWarpThreads / 2; apart > 0; apart /= 2) {
+    Word other = broadcast(word, ownLane ^ apart);
+    word = word.unless(word < other, other);
+  }
+  return word;
+}
+
 void Warp::sync() const { NVVM::SyncWarpOp::create(k.ops(), number(-1).value()); }
 
 void Warp::forEachLane(Word mask, function_ref<void(Word)> body) const {

@@ -20,6 +20,7 @@ public:
   Word broadcast(Word word, Word::Operand source) const;
   /// The `word` of the lane before; lane 0 keeps its own.
   Word shiftUp(Word word) const;
+  Word largest(Word word) const;
   /// Waits for the other lanes, and sees what they have written.
   void sync() const;
 

@@ -14,7 +14,9 @@ BlockList::BlockList(KernelBuilder &k, const Warp &warp, int64_t size, int64_t w
       keys(WordArray::shared(k, 64, roomFor(size, warps))),
       merged(WordArray::shared(k, 64, roomFor(size, warps))),
       offeredByWarp(WordArray::shared(k, 32, warps)),
-      parents(WordArray::shared(k, 32, kWarpThreads + 1)) {
+      parents(WordArray::shared(k, 32, kWarpThreads + 1)) {}
+
+void BlockList::clear() const {
   k.fold(thread.index(), roomFor(size, warps), warps * kWarpThreads, {},
          [&](Index at, ArrayRef<Value>) {
            keys.set(at, key::kNone);

@@ -56,7 +56,7 @@ public:
             .from(warpInBlock * WarpMeasure::kScratchWords);
     k.when(query < k.queries(), [&] {
       Flag isPending = stage == 0 ? Flag() : Flag(k.ops(), k.load(*pending, query, true));
-      k.when(isPending, [&] { warps == 1 ? walkAlone(met, scratch) : walkTogether(met, scratch); });
+      k.when(isPending, [&] { attempt(met, scratch); });
     });
     k.launch(ceilDiv(queries, together),
              describe(op, llvm::formatv("walk with a list of {0}, by a {1},", size,
@@ -108,11 +108,24 @@ private:
     return key;
   }
 
-  void walkAlone(WordArray met, WordArray scratch) {
+  /// A walk that is repeated stays in this kernel, since another launch would slow every search.
+  void attempt(WordArray met, WordArray scratch) {
+    std::optional<BlockList> shared;
+    if (warps > 1)
+      shared.emplace(k, warp, size, warps);
+    auto walkBy = [&](Block &measure) {
+      return shared ? walkTogether(*shared, measure, met, scratch)
+                    : walkAlone(measure, met, scratch);
+    };
+    k.when(walkBy(k.guide()), [&] { walkBy(k.distance()); });
+  }
+
+  /// This and `walkTogether` return whether the walk has to be repeated by the distance.
+  Flag walkAlone(Block &measure, WordArray met, WordArray scratch) {
     WarpList list(k, warp, size);
     Progress now = start(met);
     warp.sync();
-    WarpMeasure guide(k, warp, k.guide(), query, scratch);
+    WarpMeasure guide(k, warp, measure, query, scratch);
     // With several parents, a lane holds each.
     Variable parents(k, 32, key::kNone);
     auto parentOf = [&](Word number) {
@@ -128,13 +141,13 @@ private:
                     now.round.set(*now.round + 1);
                   });
                 });
-    finish(list, met, scratch);
+    return finish(list, measure, met, scratch);
   }
 
-  void walkTogether(WordArray met, WordArray scratch) {
+  Flag walkTogether(const BlockList &list, Block &measure, WordArray met, WordArray scratch) {
     Progress now = start(met);
-    BlockList list(k, warp, size, warps);
-    WarpMeasure guide(k, warp, k.guide(), query, scratch);
+    list.clear();
+    WarpMeasure guide(k, warp, measure, query, scratch);
     auto parentOf = [&](Word number) { return list.parent(number); };
     k.loopWhile([&] { return hasMore(now); },
                 [&] {
@@ -150,7 +163,15 @@ private:
                     now.round.set(*now.round + 1);
                   });
                 });
-    k.when(equal(member, 0), [&] { finish(list, met, scratch); });
+    WordArray verdict = WordArray::shared(k, 32, 1);
+    k.when(equal(member, 0), [&] {
+      Flag isBlurred = finish(list, measure, met, scratch);
+      verdict.set(0, warp.number(0).unless(isBlurred, 1));
+    });
+    if (!k.checks(measure))
+      return false;
+    k.barrier(false);
+    return verdict[0].isNot(0);
   }
 
   /// Notes `row`, and says whether it has to be measured. A row that was forgotten is only measured
@@ -177,40 +198,61 @@ private:
     });
   }
 
-  void finish(const SortedKeys &walked, WordArray spilled, WordArray scratch) {
-    if (!k.reranks() && !pending)
-      return storeResults(walked);
-    // The table of rows that were met has served, and is larger than the list.
+  Flag finish(const SortedKeys &walked, Block &measure, WordArray spilled, WordArray scratch) {
+    if (!k.reranks(measure) && !pending) {
+      storeResults(walked);
+      return false;
+    }
+    // The table of rows that were met has served, and has room for both halves of each key.
     warp.sync();
     walked.forEachHeld(size, [&](Index position, Word key) {
-      Flag exists = key.isNot(key::kNone);
-      spilled.set(position, key::rowOf(key).onlyIf(exists));
+      spilled.set(position, key.to(32));
+      spilled.set(size + position, (key >> 32).to(32));
     });
     warp.sync();
 
     std::optional<PairEmitter> filter = k.filterFor(query);
     WarpMeasure distance(k, warp, k.distance(), query, scratch);
     WarpList best(k, warp, op.getWanted());
+    GuideCheck check(k);
     auto quorum = static_cast<int64_t>(op.getQuorum());
-    int64_t reranked = op.getReranked(size);
-    Variable first(k, 32, 0), passed(k, 32, 0);
-    k.loopWhile(
-        [&] {
-          Flag hasMore = *first < size;
-          return hasMore & (*passed < std::max(quorum, reranked));
-        },
-        [&] {
-          Word at = *first + warp.lane(), listed = spilled[at.index()];
-          Word row = listed.onlyIf(at < size);
-          Flag passes = k.passes(filter, row);
-          Word mask = warp.ballot(passes), rank = warp.rankIn(mask);
-          best.offer(distance.keysOf(row, passes & (rank + *passed < reranked)));
-          passed.set(mask.countOnes() + *passed);
-          first.set(*first + kWarpThreads);
-        });
+    Variable passed(k, 32, 0), isBlurred(k, 32, 0);
+    k.rankUntilSeparate(size, isBlurred, [&](Word limit) -> Flag {
+      Variable first(k, 32, 0);
+      passed.set(0);
+      k.loopWhile(
+          [&] {
+            Flag hasMore = *first < size;
+            return hasMore & (*passed < limit.unless(limit < quorum, quorum));
+          },
+          [&] {
+            Word at = *first + warp.lane(), high = spilled[(at + size).index()].to(64) << 32;
+            Word guided = (high | spilled[at.index()].to(64)).onlyIf(at < size);
+            Flag exists = guided.isNot(key::kNone);
+            Word row = key::rowOf(guided).onlyIf(exists);
+            Flag passes = k.passes(filter, row);
+            Word mask = warp.ballot(passes), rank = warp.rankIn(mask), place = rank + *passed;
+            Flag isRanked = passes & (place < limit);
+            Word keys = distance.keysOf(row, isRanked);
+            best.offer(keys);
+            if (k.checks(measure)) {
+              Word exact = distance.ownOf(keys, rank);
+              k.when(isRanked, [&] { check.note(guided, exact, place < op.getWanted()); });
+            }
+            passed.set(mask.countOnes() + *passed);
+            first.set(*first + kWarpThreads);
+          });
+      if (!k.checks(measure))
+        return false;
+      check.share([&](Word word) { return warp.largest(word); });
+      Flag isFull = !(*passed < std::max(quorum, op.getWanted()));
+      return isFull & !check.separates();
+    });
     storeResults(best);
     if (pending)
       k.when(warp.lane().is(0), [&] { k.store(*pending, query, (*passed < quorum).value()); });
+    warp.sync();
+    return k.checks(measure) ? (*isBlurred).isNot(0) : Flag(false);
   }
 
   void storeResults(const SortedKeys &list) {

@@ -87,7 +87,7 @@ public:
 
   void emit() {
     for (int64_t size : op.getListSizes().take_front(op.mayScan() ? SIZE_MAX : 1))
-      k.when((*isDone).is(0), [&] { finish(walk(size), size); });
+      k.when((*isDone).is(0), [&] { attempt(size); });
     if (op.mayScan())
       k.when((*isDone).is(0), [&] { scan(); });
     k.launch(k.host().size(op.getQueryCount()),
@@ -107,9 +107,14 @@ private:
     return key::of(k, measure.evaluate(row.index()), row);
   }
 
-  HostList walk(int64_t size) {
+  void attempt(int64_t size) {
+    Flag isBlurred = finish(walk(size, k.guide()), size, k.guide());
+    k.when(isBlurred, [&] { finish(walk(size, k.distance()), size, k.distance()); });
+  }
+
+  HostList walk(int64_t size, Block &measure) {
     HostList list(k, size);
-    PairEmitter guide = emitterOf(k.guide());
+    PairEmitter guide = emitterOf(measure);
     // A row that has lost its slot is only measured again, so the table may be lossy.
     int64_t slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * k.degree() * 2), 1024, 32768);
     WordArray met = WordArray::onStack(k, 32, slots), fresh = WordArray::onStack(k, 32, kBatch + 1);
@@ -165,31 +170,55 @@ private:
     });
   }
 
-  void finish(const HostList &walked, int64_t size) {
-    WordArray passed = WordArray::onStack(k, 32, size + 1);
-    Variable count(k, 32, 0);
+  /// Returns whether the walk has to be repeated by the distance.
+  Flag finish(const HostList &walked, int64_t size, Block &measure) {
+    WordArray passed = WordArray::onStack(k, 64, size + 1);
     auto quorum = static_cast<int64_t>(op.getQuorum());
-    int64_t reranked = op.getReranked(size), needed = std::max(quorum, reranked);
-    k.forEach(0, size, [&](Index at) {
-      k.when(*count < needed, [&] {
-        Flag exists = walked[at].isNot(key::kNone);
-        Word row = key::rowOf(walked[at]).onlyIf(exists);
-        passed.set((*count).index(), row);
-        Flag passes = k.passes(filter, row);
-        count.set((*count).unless(passes, *count + 1));
-      });
-    });
+    Variable count(k, 32, 0), next(k, 32, 0);
+    auto collect = [&](Word needed) {
+      k.loopWhile(
+          [&] {
+            Flag hasMore = *next < size;
+            return hasMore & (*count < needed);
+          },
+          [&] {
+            Word key = walked[(*next).index()];
+            Flag exists = key.isNot(key::kNone);
+            passed.set((*count).index(), key);
+            Flag passes = k.passes(filter, key::rowOf(key).onlyIf(exists));
+            count.set((*count).unless(passes, *count + 1));
+            next.set(*next + 1);
+          });
+    };
+    collect(k.number(quorum));
+    Variable isBlurred(k, 32, 0);
     k.when(!(*count < quorum), [&] {
       isDone.set(1);
-      if (!k.reranks())
+      if (!k.reranks(measure))
         return storeResults(walked);
       HostList best(k, op.getWanted());
       PairEmitter distance = emitterOf(k.distance());
-      Index end = (*count).atMost(reranked).index();
-      k.forEach(0, end, [&](Index at) { distance.prefetch(passed[at].index()); });
-      k.forEach(0, end, [&](Index at) { best.insert(keyOf(distance, passed[at])); });
+      GuideCheck check(k);
+      Variable ranked(k, 32, 0);
+      auto rankUpTo = [&](Word limit) -> Flag {
+        collect(limit);
+        Index begin = (*ranked).index(), end = (*count).atMost(limit).index();
+        k.forEach(begin, end, [&](Index at) { distance.prefetch(key::rowOf(passed[at]).index()); });
+        k.forEach(begin, end, [&](Index at) {
+          Word guided = passed[at], exact = keyOf(distance, key::rowOf(guided));
+          best.insert(exact);
+          if (k.checks(measure))
+            check.note(guided, exact, at < op.getWanted());
+        });
+        ranked.set(k.number(end));
+        Flag isFull = !(*ranked < op.getWanted());
+        return k.checks(measure) ? isFull & !check.separates() : Flag(false);
+      };
+      k.rankUntilSeparate(size, isBlurred, rankUpTo);
       storeResults(best);
+      isDone.set(*isBlurred ^ 1);
     });
+    return k.checks(measure) ? (*isBlurred).isNot(0) : Flag(false);
   }
 
   void scan() {

@@ -17,11 +17,47 @@ Word key::of(KernelBuilder &k, Value distance, Word row) {
   return (ordered.to(64) << 32 | low).onlyIf(isNumber);
 }
 
-static Value distanceOf(KernelBuilder &k, Word key) {
+static Word orderOf(Word key) { return (key >> 32).to(32); }
+
+static Value distanceOf(KernelBuilder &k, Word ordered) {
   Builder &b = k.ops();
-  Word ordered = (key >> 32).to(32), negative = (ordered.like(kSignBit) - ordered) | kSignBit;
+  Word negative = (ordered.like(kSignBit) - ordered) | kSignBit;
   Word bits = (ordered ^ kSignBit).unless(ordered < kSignBit, negative);
   return arith::BitcastOp::create(b, b.getF32Type(), bits.value());
+}
+
+static Value difference(KernelBuilder &k, Word ordered, Word orderedLess) {
+  Value minuend = distanceOf(k, ordered);
+  return arith::SubFOp::create(k.ops(), minuend, distanceOf(k, orderedLess));
+}
+
+GuideCheck::GuideCheck(KernelBuilder &k)
+    : k(k), leastError(k, 32, 0), mostError(k, 32, 0), lastWanted(k, 32, 0), last(k, 32, 0) {}
+
+void GuideCheck::note(Word guidedKey, Word exactKey, Flag isWanted) const {
+  Word guided = orderOf(guidedKey), exact = orderOf(exactKey);
+  auto raise = [](const Variable &most, Word word) {
+    Word old = *most;
+    most.set(old.unless(old < word, word));
+  };
+  // NaN has the highest order, and so stays.
+  Value apart = difference(k, exact, guided);
+  Word error = orderOf(key::of(k, apart, guided.like(0)));
+  raise(leastError, error ^ -1);
+  raise(mostError, error);
+  raise(lastWanted, guided.like(0).unless(isWanted, guided));
+  raise(last, guided);
+}
+
+void GuideCheck::share(function_ref<Word(Word)> largest) const {
+  for (const Variable &each : {leastError, mostError, lastWanted, last})
+    each.set(largest(*each));
+}
+
+Flag GuideCheck::separates() const {
+  Word least = *leastError ^ -1, wanted = *lastWanted;
+  Value error = difference(k, *mostError, least), margin = difference(k, *last, wanted);
+  return {k.ops(), arith::CmpFOp::create(k.ops(), arith::CmpFPredicate::OGT, margin, error)};
 }
 
 SearchKernel::SearchKernel(ProgramBuilder &program, StringRef kind, SearchOp op,
@@ -42,6 +78,18 @@ Flag SearchKernel::passes(std::optional<PairEmitter> &filter, Word row) {
   if (!filter)
     return exists;
   return {ops(), choose(exists, [&]() -> Values { return {filter->evaluate(row.index())}; })[0]};
+}
+
+void SearchKernel::rankUntilSeparate(int64_t size, Variable isBlurred,
+                                     function_ref<Flag(Word)> rank) {
+  Variable limit(*this, 32, op.getReranked(size));
+  loopWhile([&] { return (*limit).isNot(0); },
+            [&] {
+              Word now = *limit, none = now.like(0);
+              Flag blurs = rank(now);
+              isBlurred.set(none.unless(blurs, 1));
+              limit.set(none.unless(blurs & (now < size), size));
+            });
 }
 
 Buffer SearchKernel::bufferOf(const Layout &layout, bool writable) {
@@ -96,7 +144,7 @@ void SearchKernel::storeResult(Index query, Index place, Word key) {
   };
   store(memory.found, {query, place}, choose(exists, found, none)[0]);
   Value worst = identity(Reducer::Min, ops().getF32Type());
-  store(memory.distances, {query, place}, exists.select(distanceOf(*this, key), worst));
+  store(memory.distances, {query, place}, exists.select(distanceOf(*this, orderOf(key)), worst));
 }
 
 void emitSearch(ProgramBuilder &program, SearchOp op, const SearchMemory &memory) {

@@ -20,6 +20,22 @@ inline Word rowOf(Word key) { return key.to(32) >> 1; }
 inline Flag isOpen(Word key) { return (key.to(32) & 1).is(0); }
 } // namespace key
 
+/// Tells from the rows that a careful walk ranks again whether its guide has kept them apart.
+class GuideCheck {
+public:
+  explicit GuideCheck(KernelBuilder &k);
+
+  void note(Word guidedKey, Word exactKey, Flag isWanted) const;
+  /// For threads that have each noted some rows. `largest` takes a word's maximum over all of them.
+  void share(function_ref<Word(Word)> largest) const;
+  Flag separates() const;
+
+private:
+  KernelBuilder &k;
+  /// All are maxima, of words that order as floats do. `leastError` has its bits inverted for that.
+  Variable leastError, mostError, lastWanted, last;
+};
+
 /// One kernel's view of a search's operands and results.
 class SearchKernel : public KernelBuilder {
 public:
@@ -32,8 +48,9 @@ public:
   Block &distance() { return op.getDistance().front(); }
   /// What a walk ranks by.
   Block &guide() { return op.getGuide().empty() ? distance() : op.getGuide().front(); }
-  /// Whether the list that a walk ends with is not the result yet.
-  bool reranks() { return !op.getGuide().empty() || !op.getFilter().empty(); }
+  /// Whether the list that a walk by `measure` ends with is not the result yet.
+  bool reranks(Block &measure) { return &measure != &distance() || !op.getFilter().empty(); }
+  bool checks(Block &measure) { return &measure != &distance() && op.getCareful(); }
   PairEmitter emitter(Block &body, LineSchedule schedule, Index query, Index lane = 0) {
     return {*this, body, memory.inputs, schedule, query, lane};
   }
@@ -41,6 +58,10 @@ public:
   std::optional<PairEmitter> filterFor(Index query);
   /// Whether `row`, which may be none, is one that passes.
   Flag passes(std::optional<PairEmitter> &filter, Word row);
+
+  /// Calls `rank` with the usual number of rows to rank again and, if that finds them blurred, with
+  /// all `size`. `isBlurred` gets its last answer.
+  void rankUntilSeparate(int64_t size, Variable isBlurred, function_ref<Flag(Word)> rank);
 
   int64_t degree() { return shapeOf(op.getNeighbours())[1].size; }
   Index entryCount() { return parameter(host().size(shapeOf(op.getEntries()).back())); }

@@ -49,6 +49,10 @@ public:
   int64_t rowsAtOnce() const { return kWarpThreads / schedule.lanes * schedule.flight; }
   /// The keys of the `row` of the lanes where it is `wanted`, in the first lanes. Others get none.
   Word keysOf(Word row, Flag wanted);
+  /// Of those `keys`, this lane's own, if it was the `rank`th to want one.
+  Word ownOf(Word keys, Word rank) const {
+    return schedule.lanes == 1 ? keys : warp.broadcast(keys, rank);
+  }
 
 private:
   SearchKernel &k;

@@ -38,6 +38,15 @@ func.func @short_list(%g: tensor<5x2xi32>, %e: tensor<1xi32>) {
 
 // -----
 
+func.func @nothing_to_check() {
+  // expected-error @+1 {{(C4) is careful, but has no guide to check}}
+  %d, %i = gnn.search among 5 ins() {careful} : () -> (tensor<1x2xf32>, tensor<1x2xi64>)
+  distance { gnn.yield }
+  return
+}
+
+// -----
+
 func.func @yields_a_row() {
   // expected-error @+1 {{(C5) distance must take ('i64', 'i64') and yield 'f32'}}
   %d, %i = gnn.search among 5 ins() : () -> (tensor<1x2xf32>, tensor<1x2xi64>) distance {

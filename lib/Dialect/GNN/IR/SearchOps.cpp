@@ -47,6 +47,8 @@ static bool hasRowForEach(Value tensor, Extent count, size_t rank) {
 
 static LogicalResult verifyWalk(SearchOp op) {
   ArrayRef<int64_t> lists = op.getListSizes();
+  if (op.getCareful() && op.getGuide().empty())
+    return op.emitOpError("(C4) is careful, but has no guide to check");
   if (!op.getNeighbours()) {
     if (op.getEntries() || op.getLists() || !op.getGuide().empty())
       return op.emitOpError("(C4) has entries, lists or a guide, but no walk");

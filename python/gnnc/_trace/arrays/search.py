@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     lanes: int | None = None
     team: str = "auto"
     id_dtype: DType = "int64"
+    careful: bool = False
 
 
 def _reading(name: str, parameters: str, slot: int, value: Node) -> str:
@@ -86,6 +87,7 @@ def search(
     types = ", ".join(f"{{t{at}}}" for at in [*range(len(inputs), len(operands)), *given])
     numbers = ("width", "rounds", "rerank", "quorum", "lanes")
     attributes = [f"{n} = {getattr(plan, n)}" for n in numbers if getattr(plan, n) is not None]
+    attributes += ["careful"] * (plan.careful and guide is not None)
     parameters = ", ".join(["%query: i64", "%row: i64", *(f"%t{at}: {{t{at}}}" for at in given)])
     template = " ".join(
         [

@@ -42,6 +42,11 @@ def GNN_SearchOp : Op<GNN_Dialect, "search", [
     yet. It ends when there is none, or after `rounds`. Numbers that name no row are skipped. The
     first `rerank` rows of the list that pass the filter are then ranked by `distance`.
 
+    A `careful` walk checks its guide, which should differ from `distance` by a constant for each
+    query. Its error is the range of that difference over the rows that were ranked again. If the
+    last of them is not further than that, by the guide, behind the last that is wanted, all rows of
+    the list that pass are ranked again. If that fails too, the walk is repeated by `distance`.
+
     If fewer than `quorum` rows of the list pass, the query is tried again with the next of `lists`,
     and after the last by the exact search.
 
@@ -52,9 +57,10 @@ def GNN_SearchOp : Op<GNN_Dialect, "search", [
     (C1) `among` is a name or a number, and all dynamic axes are named. (C2) The results have a row
     for each query, and 1 to 1,024 columns. (C3) `neighbours` and `ids` have a row for each row, and
     `ranges` for each query. (C4) A walk has one to four lists, each from the results' width to
-    1,024, a `width` up to 32, and no `ranges`. Only a walk has a guide. (C5) The bodies take two
-    i64 and the inputs, and yield an f32, or for `filter` an i1. (C6) They hold only scalar ops,
-    `gnn.read` and `gnn.along`. (C7) All lines of one body have one length, and it yields no line.
+    1,024, a `width` up to 32, and no `ranges`. Only a walk has a guide, and `careful` needs one.
+    (C5) The bodies take two i64 and the inputs, and yield an f32, or for `filter` an i1. (C6) They
+    hold only scalar ops, `gnn.read` and `gnn.along`. (C7) All lines of one body have one length, and
+    it yields no line.
   }];
   let arguments = (ins Optional<GNN_IndexTensor>:$neighbours, Optional<GNN_IndexTensor>:$entries,
                        Optional<GNN_IndexTensor>:$ranges, Optional<GNN_IndexTensor>:$ids,
@@ -62,7 +68,7 @@ def GNN_SearchOp : Op<GNN_Dialect, "search", [
                        OptionalAttr<DenseI64ArrayAttr>:$lists,
                        DefaultValuedAttr<I64Attr, "1">:$width, OptionalAttr<I64Attr>:$rounds,
                        OptionalAttr<I64Attr>:$rerank, DefaultValuedAttr<I64Attr, "0">:$quorum,
-                       OptionalAttr<I64Attr>:$lanes,
+                       OptionalAttr<I64Attr>:$lanes, UnitAttr:$careful,
                        DefaultValuedStrAttr<StrAttr, "auto">:$team);
   let results = (outs GNN_FloatTensor:$distances, GNN_IndexTensor:$found);
   let regions = (region SizedRegion<1>:$distance, MaxSizedRegion<1>:$guide,
