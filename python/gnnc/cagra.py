@@ -1,7 +1,9 @@
 """Approximate nearest-neighbour search over a graph, under the names of `cuvs.neighbors.cagra`."""
 
+import copyreg
+import io
 import os
-from typing import Any
+from typing import IO, Any
 
 from ._base.progress import Progress, reporting
 from ._base.public_names import publish as _publish
@@ -21,17 +23,19 @@ __all__ = [
     "SearchParams",
     "build",
     "compact",
+    "exact_search",
     "extend",
     "from_graph",
     "from_hnswlib",
     "load",
+    "refine",
     "remove",
     "save",
     "search",
     "to_hnswlib",
 ]
 
-Path = str | os.PathLike[str]
+File = str | os.PathLike[str] | IO[bytes]
 
 
 def _require(value: Any, kind: type, name: str) -> None:
@@ -116,6 +120,37 @@ def search(
     return searching.search(search_params, index, queries, k, (distances, neighbors), filter)
 
 
+def exact_search(
+    dataset: Any, queries: Any, k: int, *, metric: Any = None, filter: Any = None
+) -> tuple[Any, Any]:
+    """As `search`, but it measures every row. `dataset` is an index, or else rows, which are
+    searched where they lie, by `metric` or "sqeuclidean"."""
+    if not isinstance(dataset, Index):
+        metric = checked_metric("sqeuclidean" if metric is None else metric)
+        return searching.among_rows(dataset, metric, queries, k, None, filter)
+    if metric is not None and checked_metric(metric) != dataset.metric:
+        raise ValueError(f"metric is {metric!r}, but the index has {dataset.metric!r}")
+    return searching.search(None, dataset, queries, k, (None, None), filter)
+
+
+def refine(
+    dataset: Any,
+    queries: Any,
+    candidates: Any,
+    k: int | None = None,
+    *,
+    metric: Any = "sqeuclidean",
+) -> tuple[Any, Any]:
+    """The best `k` of each query's `candidates` by their exact distances, as `search` gives them.
+
+    Candidates are numbers of rows of `dataset`, or -1. It runs where `dataset` is, so the rows of a
+    compressed index on a GPU may stay on the host.
+    """
+    if candidates is None:
+        raise TypeError("candidates must be an array, not None")
+    return searching.among_rows(dataset, checked_metric(metric), queries, k, candidates, None)
+
+
 @making_lasting_arrays()
 def extend(
     params: ExtendParams, index: Index, rows: Any, ids: Any = None, *, resources: Any = None
@@ -126,7 +161,8 @@ def extend(
     _require(index, Index, "index")
     _refuse_resources(resources)
     with index._updating:
-        index._replace(*updates.extend(*index._state[:2], rows, ids, params.max_chunk_size))
+        chunk, room = params.max_chunk_size, index._room
+        index._replace(*updates.extend(*index._state[:2], rows, ids, chunk, room))
     return index
 
 
@@ -152,29 +188,33 @@ def compact(index: Index) -> Index:
     return index
 
 
-def save(filename: Path, index: Index, include_dataset: bool = True) -> None:
-    """Writes the whole file or, if it fails, leaves what was there."""
+def save(filename: File, index: Index, include_dataset: bool = True) -> None:
+    """Writes to a binary file object, or to a path: the whole file or, if that fails, nothing."""
     refuse_inside_jit("cagra.save")
     _require(index, Index, "index")
-    files.save(filename, *index._state[:2], include_dataset)
+    files.save(filename, *index._frozen(), include_dataset)
+
+
+def _read_either(file: IO[bytes], size: int) -> files.Stored:
+    return (cuvs_files.read if cuvs_files.is_cuvs_file(file) else files.read)(file, size)
 
 
 @making_lasting_arrays()
-def load(filename: Path, *, device: Any = "cpu", dataset: Any = None, metric: Any = None) -> Index:
-    """Reads a file of `save`'s, or one of cuVS's, versions 4 to 6.
+def load(filename: File, *, device: Any = "cpu", dataset: Any = None, metric: Any = None) -> Index:
+    """Reads a file of `save`'s, or one of cuVS's, versions 4 to 6. A file object is read to
+    its end.
 
     A file without rows needs them as `dataset`, in the order of `Index.dataset`. One whose metric
     was a function needs that as `metric`.
     """
     refuse_inside_jit("cagra.load")
     metric = None if metric is None else checked_metric(metric)
-    read = cuvs_files.read if cuvs_files.is_cuvs_file(filename) else files.read
-    return files.opened(filename, read, _backend_on(device), dataset, metric)
+    return files.opened(filename, _read_either, _backend_on(device), dataset, metric)
 
 
 @making_lasting_arrays()
 def from_hnswlib(
-    filename: Path, metric: Any, dtype: Any = "float32", *, device: Any = "cpu"
+    filename: File, metric: Any, dtype: Any = "float32", *, device: Any = "cpu"
 ) -> Index:
     """Reads hnswlib's file, with its labels and deletions. It names neither its metric, for which
     "l2" and "ip" serve too, nor the type of its rows."""
@@ -184,11 +224,25 @@ def from_hnswlib(
     return files.opened(filename, read, _backend_on(device), None, None)
 
 
-def to_hnswlib(filename: Path, index: Index) -> None:
+def to_hnswlib(filename: File, index: Index) -> None:
     """Writes a file that hnswlib opens, with float32 rows, in the space "l2", "ip" or "cosine"."""
     refuse_inside_jit("cagra.to_hnswlib")
     _require(index, Index, "index")
-    hnswlib_files.write(filename, index._contents)
+    hnswlib_files.write(filename, index._frozen()[0])
 
 
+@making_lasting_arrays()
+def _unpickled(saved: bytes, beside: Any, metric: Any) -> Index:
+    """Pickles name this function."""
+    return files.opened(io.BytesIO(saved), files.read, backend_of(beside), None, metric)
+
+
+def _pickled(index: Index) -> tuple[Any, ...]:
+    save(file := io.BytesIO(), index)
+    # An empty array says where the index lives, in a way that torch.load can remap.
+    beside = backend_of(index._contents.graph).empty((0,), "int32")
+    return _unpickled, (file.getvalue(), beside, index.metric)
+
+
+copyreg.pickle(Index, _pickled)
 _publish(__name__, __all__)

@@ -86,3 +86,12 @@ def search_on(target, index, queries, k, filter=None, **params):
 
 def build(rows, ids=None, device="cpu", **params):
     return cagra.build(cagra.IndexParams(**params), on(device, rows), ids)
+
+
+def reached(index):
+    """How many rows a path leads to from the entries."""
+    graph, seen = np.array(index.graph.tolist()), set(index._contents.entries.tolist())
+    front = seen
+    while front := set(graph[list(front)].ravel().tolist()) - seen - {-1}:
+        seen |= front
+    return len(seen)

@@ -240,6 +240,40 @@ def test_compression_finds_most_neighbours_and_can_be_updated(device):
     assert np.mean([np.isin(a, b) for a, b in zip(true, found, strict=True)]) >= 0.99
 
 
+def test_refining_ranks_candidates_by_their_exact_distances(device):
+    rows, queries = clustered(300, 8)
+    candidates = np.random.default_rng(0).integers(-1, 300, (len(queries), 12))
+    allowed = (candidates[:, :, None] == np.arange(300)).any(1)
+    for dataset in (rows, on(device, rows)):
+        result = cagra.refine(dataset, on(device, queries), on(device, candidates), 5)
+        assert torch.as_tensor(result[1]).device.type == device
+        assert recall(L2, queries, rows, result, allowed) == 1
+    traced = gnnc.jit(lambda *arrays: cagra.refine(*arrays, metric="inner_product"))
+    result = traced(*(on(device, each) for each in (rows, queries, candidates)))
+    assert recall("inner_product", queries, rows, result, allowed) == 1
+
+
+def test_an_exact_search_takes_an_index_or_rows(device):
+    rows, queries = clustered(300, 8)
+    ids, allowed = np.arange(300) * 2, np.arange(600) % 3 > 0
+    index = cagra.from_graph(np.zeros((300, 1), "int32"), on(device, rows), ids=ids)
+    cagra.remove(index, ids[:100])
+    result = cagra.exact_search(index, on(device, queries), 10, filter=on(device, allowed))
+    assert recall(L2, queries, rows, result, allowed[ids] & (ids >= 200), ids) == 1
+    result = cagra.exact_search(on(device, rows), queries, 10, metric="inner_product")
+    assert recall("inner_product", queries, rows, result) == 1
+
+
+@pytest.mark.parametrize("traversal", ["exact", "float16", "int8", "bits"])
+def test_a_cosine_does_not_depend_on_lengths(device, traversal):
+    rows, queries = clustered(60, 10)
+    scales = np.float32([[1e30], [1e-30], [1]] * 20)
+    index = build(rows * scales, device=device, metric="cosine", traversal=traversal)
+    assert (
+        recall("cosine", queries, rows, search_on(device, index, queries * scales[:20], 5)) > 0.99
+    )
+
+
 def test_a_search_during_updates_sees_one_index_or_the_other():
     rows, queries = clustered(400, 8)
     index, seen, is_over = build(rows, graph_degree=8), [], threading.Event()
@@ -426,6 +460,10 @@ ROWS = np.ones((5, 24), "float32")
         ),
         (lambda i, q: cagra.extend(EXTEND, i, ROWS[:, :3]), ValueError, "3 dimensions"),
         (lambda i, q: cagra.extend(EXTEND, i, ROWS[:1], [7]), ValueError, "id 7 already"),
+        (lambda i, q: cagra.refine(ROWS, q, np.full((20, 2), 5)), ValueError, "has 5, but"),
+        (lambda i, q: cagra.refine(ROWS, q, np.zeros((3, 2), int)), ValueError, "each query"),
+        (lambda i, q: cagra.refine(ROWS, q, np.zeros((20, 2))), TypeError, "int32 or int64"),
+        (lambda i, q: cagra.exact_search(i, q, 1, metric="l1"), ValueError, "the index has"),
         (lambda i, q: cagra.remove(i, [3, 1500]), ValueError, "no id 1500"),
     ],
 )

@@ -1,10 +1,13 @@
+import copy
 import io
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gnnc import cagra
 from gnnc.io import FormatError
 from search_support import build, clustered, recall, search_on
@@ -241,3 +244,44 @@ def test_damaged_files_are_refused_or_searched_safely(tmp_path, kind):
         else:
             assert kind not in ("own", "compressed") or np.array_equal(result, expected)
     assert refused > 40
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.tensor])
+def test_an_index_is_pickled_and_copied_whole(library):
+    rows, queries = clustered(300, 8)
+    rows[100:200] = 0
+    index = cagra.build(cagra.IndexParams(graph_degree=8), library(rows))
+    cagra.remove(index, [1, 100])
+    for twin in (pickle.loads(pickle.dumps(index)), copy.deepcopy(index)):
+        assert type(twin.dataset) is type(index.dataset)
+        assert twin._contents.space.hidden.sum() == 99
+        np.testing.assert_array_equal(*(search_on("cpu", i, queries, 10) for i in (index, twin)))
+        assert len(cagra.extend(cagra.ExtendParams(), twin, rows[:1])) == len(index) + 1
+
+
+def test_file_objects_serve_as_paths_do():
+    index, _, _, queries = edited()
+    expected = search_on("cpu", index, queries, 10)[1]
+    for write, read in (
+        (cagra.save, cagra.load),
+        (cagra.to_hnswlib, lambda file: cagra.from_hnswlib(file, L2)),
+    ):
+        (file := io.BytesIO()).write(b"before")
+        write(file, index)
+        file.seek(6)
+        np.testing.assert_array_equal(search_on("cpu", read(file), queries, 10)[1], expected)
+        with pytest.raises(TypeError, match="binary file"):
+            write(io.StringIO(), index)
+    with pytest.raises(FormatError, match="cannot read the file"):
+        cagra.load(io.BytesIO(b"no index"))
+
+
+def test_rows_of_bfloat16_are_searched_updated_and_stored(device):
+    rows, queries = (torch.tensor(x, device=device).bfloat16() for x in clustered(300, 8))
+    index = cagra.build(cagra.IndexParams(graph_degree=8), rows[:290])
+    cagra.save(file := io.BytesIO(), cagra.extend(cagra.ExtendParams(), index, rows[290:]))
+    exact, wide = (x.float().cpu().numpy() for x in (rows, queries))
+    for each in (index, cagra.load(io.BytesIO(file.getvalue()))):
+        assert each.dtype == "bfloat16"
+        for asked in (queries, wide):
+            assert recall(L2, wide, exact, cagra.search(PARAMS, each, asked, 10)) >= 0.99

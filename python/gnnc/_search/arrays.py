@@ -9,13 +9,13 @@ import numpy as np
 from .._arrays.exchange import is_torch, required_array
 from .._arrays.library import Array
 from .._base.current_trace import state as _tracing
-from .._base.dtypes import DType, name_of
+from .._base.dtypes import DType, name_of, numpy_dtype
 from .._base.imported import imported_torch
 from .._runtime.backend import NUMPY, Backend, backend_of
 
 HostArray = np.ndarray[Any, Any]
 
-VECTOR_TYPES = ("float32", "float16", "int8", "uint8")
+VECTOR_TYPES = ("float32", "float16", "bfloat16", "int8", "uint8")
 MOST_ROWS = 2**31 - 1
 
 
@@ -56,7 +56,16 @@ def dtype_of(array: Array) -> str:
 
 
 def on_host(array: Array) -> HostArray:
+    if is_torch(array) and dtype_of(array) == "bfloat16":
+        return on_host(array.view(imported_torch().int16)).view(numpy_dtype("bfloat16"))
     return backend_of(array).to_numpy(array)
+
+
+def module_of(array: Array) -> Any:
+    """For the functions that NumPy, torch and CuPy have in common."""
+    return __import__(
+        "torch" if is_torch(array) else "numpy" if backend_of(array) is NUMPY else "cupy"
+    )
 
 
 def moved(array: Array, backend: Backend) -> Array:
@@ -66,6 +75,8 @@ def moved(array: Array, backend: Backend) -> Array:
     if backend is NUMPY:
         return on_host(array)
     if backend.is_torch and isinstance(array, np.ndarray):
+        if dtype_of(array) == "bfloat16":
+            return moved(array.view(np.int16), backend).view(imported_torch().bfloat16)
         array = imported_torch().from_numpy(np.require(array, requirements=["C", "W"]))
     elif not backend.is_torch and backend_of(array).label == backend.label:
         return __import__("cupy").from_dlpack(array)
@@ -79,6 +90,20 @@ def like(host: Any, dtype: DType, other: Array) -> Array:
 
 def rows_at(array: Array, positions: HostArray) -> Array:
     return array[like(positions, "int64", array)]
+
+
+def places_in(names: Array, table: Array) -> Array:
+    """The place of each entry of `table` among the rising `names`, or -1."""
+    module, places = module_of(table), backend_of(table).empty(tuple(table.shape), "int32")
+    at = module.searchsorted(names, table).clip(0, len(names) - 1)
+    places[...] = module.where(names[at] == table, at, -1)
+    return places
+
+
+def numbered_as(names: Array, table: Array) -> Array:
+    """The reverse of `places_in`. `names` may be on the host."""
+    names = like(names, "int32", table) if isinstance(names, np.ndarray) else names
+    return joined(names, like([-1], "int32", table))[table]
 
 
 def joined(*arrays: Array) -> Array:

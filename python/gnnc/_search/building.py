@@ -13,19 +13,19 @@ from .arrays import (
     HostArray,
     as_real_array,
     as_vectors,
-    first_columns,
     like,
     on_host,
     rows_at,
 )
-from .compression import code_length, compress
+from .compression import code_length, compress, vectors_at
 from .entries import choose_entries
 from .index import Contents, Index, Settings, labels_for
-from .knn import by_detours, for_descent, neighbour_lists, with_reverse_edges, with_traversal
+from .knn import with_traversal
+from .linking import for_linking, link
 from .metrics import Metric, check_type_for
 from .narrow import BY_PRODUCTS, fits_halves, largest_in_each
 from .params import MOST_LISTED, IndexParams
-from .space import Space
+from .space import Space, selected
 
 
 def check_values(rows: Array, name: str, traversal: str = "auto", metric: Metric = "") -> None:
@@ -87,35 +87,38 @@ def renumbered(graph: Array, order: HostArray, count: int) -> Array:
     return like(new_number, "int32", graph)[graph]
 
 
-def selected(space: Space, order: HostArray) -> Space:
-    """Without its narrow copy."""
-    if not (codes := space.compressed):
-        return Space(space.metric, rows_at(space.rows, order))
-    chosen = codes._replace(labels=rows_at(codes.labels, order), codes=rows_at(codes.codes, order))
-    return Space(space.metric, compressed=chosen)
+def in_order(contents: Contents) -> Contents:
+    """With the rows in the order of their ids, by which a search then breaks ties. Of the rows with
+    one id, the live one comes last."""
+    (space, graph, entries, _), ids, live = contents, contents.host_ids(), contents.host_live()
+    if ((ids[1:] > ids[:-1]) | (ids[1:] == ids[:-1]) & ~live[:-1]).all():
+        return contents
+    order = np.lexsort((live, ids))
+    return Contents(
+        selected(space, order),
+        renumbered(rows_at(graph, order), order, len(ids)),
+        renumbered(entries, order, len(ids)),
+        labels_for(ids[order], live[order], graph),
+    )
 
 
 def assemble(
-    space: Space,
-    graph: Array,
-    ids: HostArray,
-    live: HostArray | None,
-    traversal: str,
-    fresh: HostArray | None = None,
+    space: Space, graph: Array, ids: HostArray, live: HostArray | None, traversal: str
 ) -> Contents:
-    """It puts the rows in the order of their ids, by which a search then breaks ties."""
-    if (ids[1:] < ids[:-1]).any():
-        order = np.argsort(ids, kind="stable")
-        space, graph = selected(space, order), renumbered(rows_at(graph, order), order, len(ids))
-        ids, live = ids[order], None if live is None else live[order]
-        fresh = None if fresh is None else np.argsort(order)[fresh]
-    if not space.compressed and not space.narrow:
-        space = with_traversal(space, traversal)
-    return Contents(space, graph, choose_entries(space, graph, fresh), labels_for(ids, live, graph))
+    """Around a graph that was built elsewhere, which stays as it is."""
+    space = space if space.compressed else with_traversal(space, traversal)
+    entries = choose_entries(space, graph)
+    return in_order(Contents(space, graph, entries, labels_for(ids, live, graph)))
 
 
-def graph_from(lists: Array, degree: int) -> Array:
-    return with_reverse_edges(first_columns(by_detours(lists, len(lists)), degree))
+def linked(space: Space, params: IndexParams, progress: Progress) -> tuple[Space, Array, Array]:
+    """`space` with its narrow copy, and a new graph and entries for it."""
+    space = space if space.compressed else with_traversal(space, params.traversal)
+    linking = for_linking(Space(space.metric, vectors_at(space), space.narrow))
+    if space.narrow and not linking.narrow:
+        linking = with_traversal(linking, "auto")
+    graph, entries, hidden = link(linking, params, progress)
+    return space._replace(hidden=hidden), graph, entries
 
 
 def new_index(contents: Contents, traversal: str) -> Index:
@@ -129,21 +132,11 @@ def build(params: IndexParams, dataset: Any, ids: Any, progress: Progress) -> In
     if params.compression:
         code_length(params.compression, rows.shape[1])
     order = np.argsort(names, kind="stable")
-    space = for_descent(Space(params.metric, rows_at(rows, order)), params.traversal)
-
-    k = max(params.intermediate_graph_degree, params.graph_degree) + 1
-    lists = neighbour_lists(space, k, progress, params.build_algo, params.nn_descent_niter)
-    progress("pruning edges", 0.0)
-    graph = graph_from(lists, params.graph_degree)
-    del lists
+    space, graph, entries = linked(Space(params.metric, rows_at(rows, order)), params, progress)
     if params.compression:
-        space = Space(params.metric, compressed=compress(params.compression, space.rows, progress))
-    elif params.traversal == "bits":
-        space = with_traversal(space, "bits")
-    progress("choosing entries", 0.0)
-    contents = Contents(
-        space, graph, choose_entries(space, graph), labels_for(names[order], None, graph)
-    )
+        codes = compress(params.compression, space.rows, progress)
+        space = Space(params.metric, compressed=codes, hidden=space.hidden)
+    contents = Contents(space, graph, entries, labels_for(names[order], None, graph))
     progress("done", 1.0)
     return new_index(contents, params.traversal)
 

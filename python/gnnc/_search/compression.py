@@ -102,9 +102,10 @@ def compress(params: CompressionParams, rows: Array, progress: Progress) -> Comp
     return encoded(rows, centres, _k_means(parts, CODES, rounds, "training codes", progress))
 
 
-def decoded(space: Space, positions: HostArray | None = None) -> Array:
-    """The rows of a compressed space, or some of them, in float32."""
-    assert space.compressed
+def vectors_at(space: Space, positions: HostArray | None = None) -> Array:
+    """The rows of a space, or some of them. Compressed ones are decoded to float32."""
+    if not space.compressed:
+        return space.rows if positions is None else rows_at(space.rows, positions)
     labels, codes, _, fine = space.compressed
     if positions is not None:
         at = like(positions, "int64", codes)

@@ -1,7 +1,6 @@
 """Reads the CAGRA files of cuVS 24.12 and later."""
 
-import os
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -16,9 +15,10 @@ _EMPTY, _DENSE, _VPQ = 1, 2, 3
 _HAS_DATASET, _HAS_IDS = 1, 2
 
 
-def is_cuvs_file(path: Any) -> bool:
-    with open(os.fspath(path), "rb") as file:
-        return file.read(4) in _ELEMENTS
+def is_cuvs_file(file: IO[bytes]) -> bool:
+    start = file.read(4)
+    file.seek(0)
+    return start in _ELEMENTS
 
 
 def _read_compressed(reader: Reader, rows: int, dim: int, element: str) -> dict[str, HostArray]:

@@ -1,18 +1,21 @@
 """gnnc's own file for an index, and the checks that the contents of any file must pass."""
 
+import contextlib
+import io
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from .._base.atomic_files import replacing
+from .._base.dtypes import numpy_dtype
 from .._errors import FormatError
 from .._runtime.backend import Backend
-from .arrays import VECTOR_TYPES, HostArray, as_vectors, moved, on_host
-from .building import as_ids, assemble, checked_graph, checked_rows
+from .arrays import HostArray, as_vectors, dtype_of, moved, on_host
+from .building import as_ids, assemble, checked_graph, checked_rows, in_order
 from .compression import CODES, LENGTHS, centres_of, split_centres
 from .index import Contents, Index, Settings, labels_for
 from .knn import with_traversal
@@ -25,11 +28,12 @@ from .space import Compressed, Space
 VERSION = 1
 _KIND, _HEADER = "gnnc index", "index.json"
 _TYPES = {
-    "rows": VECTOR_TYPES,
+    "rows": ("float32", "float16", "int8", "uint8", "uint16"),  # the last for bfloat16
     "graph": ("int32",),
     "entries": ("int32",),
     "ids": ("int64",),
     "live": ("bool",),
+    "hidden": ("bool",),
     "labels": ("int32",),
     "codes": ("uint8",),
     "centres": ("float16",),
@@ -50,9 +54,37 @@ class Stored(NamedTuple):
     next_id: int = 0
 
 
+def _checked_file(file: Any, method: str) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"a path or a binary file is needed, not {type(file).__name__}")
+    binary: IO[bytes] = file
+    return binary
+
+
+@contextlib.contextmanager
+def writing(target: Any) -> Iterator[IO[bytes]]:
+    """A path is replaced once all is written. A file object stays open."""
+    if isinstance(target, str | os.PathLike):
+        with replacing(target) as file:
+            yield file
+    else:
+        yield _checked_file(target, "write")
+
+
+@contextlib.contextmanager
+def _reading(source: Any) -> Iterator[tuple[IO[bytes], str]]:
+    """A file that can seek, and what to call it."""
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            yield file, repr(os.fspath(source))
+    else:
+        yield io.BytesIO(_checked_file(source, "read").read()), "the file"
+
+
 def save(path: Any, contents: Contents, settings: Settings, include_dataset: bool) -> None:
     space, graph, entries, labels = contents
     arrays = {"graph": graph, "entries": entries, "ids": labels.ids, "live": labels.live}
+    arrays["hidden"] = space.hidden
     if codes := space.compressed:
         parts = (codes.labels, codes.codes, centres_of(codes), codes.fine)
         arrays |= zip(_OF_COMPRESSION, parts, strict=True)
@@ -68,11 +100,12 @@ def save(path: Any, contents: Contents, settings: Settings, include_dataset: boo
         "walked": space.narrow.traversal if space.narrow else "exact",
         **settings._asdict(),
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 host = np.ascontiguousarray(on_host(array))
+                host = host.view(np.uint16) if dtype_of(host) == "bfloat16" else host
                 np.lib.format.write_array(member, host, (1, 0), allow_pickle=False)
 
 
@@ -92,6 +125,8 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> Stored:
             reader = Reader(member, info.file_size)
             arrays[name] = reader.record(name, *_TYPES[name])
             reader.expect_end()
+        if arrays[name].dtype == np.uint16:
+            arrays[name] = arrays[name].view(numpy_dtype("bfloat16"))
     fields = ("traversal", "walked", "next_id")
     return Stored(header["metric"], header["dim"], arrays, *(header[name] for name in fields))
 
@@ -160,6 +195,14 @@ def _checked_labels(stored: Stored, rows: int) -> tuple[HostArray, HostArray]:
     return ids, live
 
 
+def _checked_hidden(stored: Stored, rows: int) -> HostArray | None:
+    if (hidden := stored.arrays.get("hidden")) is None:
+        return None
+    if hidden.shape != (rows,) or hidden.view(np.uint8).all():
+        raise ValueError(f"it has {rows} rows, and hides all or another number of them")
+    return np.asarray(hidden.view(np.uint8) != 0)
+
+
 def _completed(space: Space, stored: Stored, rows: int, dataset: Any, metric: Any) -> Space:
     """With what the caller has to give, since the file lacks it."""
     if (metric is None and space.metric is _unknown) or (
@@ -182,16 +225,19 @@ def _completed(space: Space, stored: Stored, rows: int, dataset: Any, metric: An
 def opened(
     path: Any, read: Callable[[IO[bytes], int], Stored], backend: Backend, dataset: Any, metric: Any
 ) -> Index:
-    with open(os.fspath(path), "rb") as file:
+    with _reading(path) as (file, name):
         try:
-            stored = read(file, os.fstat(file.fileno()).st_size)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            stored = read(file, size)
             table = stored.arrays["graph"]
             rows = len(table) if table.ndim else 0
             table = checked_graph(table, rows)
             space, (ids, live) = _checked_space(stored, rows), _checked_labels(stored, rows)
+            space = space._replace(hidden=_checked_hidden(stored, rows))
         except (ValueError, TypeError, KeyError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise FormatError(f"cannot read {os.fspath(path)!r}: {problem}") from error
+            raise FormatError(f"cannot read {name}: {problem}") from error
 
     space = _completed(space, stored, rows, dataset, metric)
     entries = stored.arrays.get("entries")
@@ -200,6 +246,7 @@ def opened(
         contents = assemble(space, graph, ids, live, stored.traversal)
     else:
         space = space if space.compressed else with_traversal(space, stored.walked)
-        contents = Contents(space, graph, moved(entries, backend), labels_for(ids, live, graph))
+        labels = labels_for(ids, live, graph)
+        contents = in_order(Contents(space, graph, moved(entries, backend), labels))
     next_id = max(stored.next_id, int(ids.max(initial=-1)) + 1)
     return Index(contents, Settings(stored.traversal, next_id))

@@ -7,13 +7,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._base.atomic_files import replacing
 from .._base.dtypes import name_of
 from .._errors import FormatError
 from .._trace.arrays.search import Plan
-from .arrays import VECTOR_TYPES, HostArray, on_host
-from .compression import decoded
-from .files import Stored
+from .arrays import HostArray, on_host
+from .compression import vectors_at
+from .files import Stored, writing
 from .index import Contents
 from .metrics import Metric
 from .params import MOST_LISTED
@@ -24,6 +23,7 @@ METRICS = {"l2": "sqeuclidean", "ip": "inner_product"}
 
 _HEADER = struct.Struct("<6QiI3QdQ")
 _DELETED = 1
+_ROW_TYPES = ("float32", "float16", "int8", "uint8")
 
 
 def _record(degree: int, dim: int, dtype: str) -> np.dtype[Any]:
@@ -75,8 +75,8 @@ def _read(file: IO[bytes], size: int, metric: Metric, dtype: str) -> Stored:
 
 
 def reader(metric: Metric, dtype: Any) -> Callable[[IO[bytes], int], Stored]:
-    if (name := name_of(dtype)) not in VECTOR_TYPES:
-        raise TypeError(f"dtype is {name}; use one of {', '.join(VECTOR_TYPES)}")
+    if (name := name_of(dtype)) not in _ROW_TYPES:
+        raise TypeError(f"dtype is {name}; use one of {', '.join(_ROW_TYPES)}")
     return lambda file, size: _read(file, size, metric, name)
 
 
@@ -102,12 +102,13 @@ def write(path: Any, contents: Contents) -> None:
     metric = contents.space.metric
     if metric not in (*METRICS.values(), "cosine"):
         raise ValueError(f"hnswlib has no space for the metric {metric!r}")
-    rows = decoded(contents.space) if contents.space.compressed else contents.space.rows
+    rows = vectors_at(contents.space)
     # Its degree is even, and must be one that `_read` takes.
     graph = on_host(contents.graph)[:, : MOST_LISTED - 2]
     vectors = on_host(rows).astype(np.float32)
     if metric == "cosine":
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+        vectors /= np.where(lengths == 0, 1, lengths)[:, None]
     count, upper = len(vectors), max((graph.shape[1] + 1) // 2, 2)
 
     records = np.zeros(count, _record(2 * upper, vectors.shape[1], "<f4"))
@@ -123,7 +124,7 @@ def write(path: Any, contents: Contents) -> None:
     sizes = (records.itemsize, records.itemsize - 8, 4 + 8 * upper)
     top = (1, int(entries[0])) if count else (-1, 2**32 - 1)
     settings = (upper, 2 * upper, upper, 1 / math.log(upper), 200)
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(_HEADER.pack(0, count, count, *sizes, *top, *settings))
         file.write(records.view(np.uint8).data)
         for gap, level in zip(np.diff(entries, prepend=-1) - 1, levels, strict=True):

@@ -11,11 +11,13 @@ from .._base import pytrees
 from .._runtime.backend import Backend, backend_of
 from .arrays import MOST_ROWS, HostArray, dtype_of, like, making_lasting_arrays, moved, on_host
 from .metrics import Metric
+from .room import Room
 from .space import Labels, Space
 
 
 class Contents(NamedTuple):
-    """All of an index at one moment. An update makes new arrays, and never edits these."""
+    """All of an index at one moment. An update makes new arrays, or writes behind these. Only the
+    graph may be edited: a few edges may come to name later rows, and a walk skips those."""
 
     space: Space
     graph: Array
@@ -45,26 +47,28 @@ class Settings(NamedTuple):
     next_id: int
 
 
+def span_to(highest: int, beside: Array) -> Array:
+    return backend_of(beside).empty((min(int(highest) + 1, MOST_ROWS), 0), "int32")
+
+
 def labels_for(ids: HostArray, live: HostArray | None, beside: Array) -> Labels:
-    """`ids` must not fall."""
     is_live = None if live is None or live.all() else like(live, "bool", beside)
     if np.array_equal(ids, np.arange(len(ids))):
         return Labels(live=is_live)
-    span = backend_of(beside).empty((min(int(ids[-1]) + 1, MOST_ROWS), 0), "int32")
-    return Labels(like(ids, "int64", beside), is_live, span)
+    return Labels(like(ids, "int64", beside), is_live, span_to(ids.max(), beside))
 
 
 class Index:
     """Rows, and a graph to search them by. `build`, `from_graph` and `load` make one.
 
-    Any number of threads may search it while another updates it: each search sees the index as it
-    was before the update or as it is after it.
+    Any number of threads may search it while another updates it: each search is among the rows
+    from before the update, or among those after it.
     """
 
     _traced_attributes = ("_contents",)
 
     def __init__(self, contents: Contents, settings: Settings) -> None:
-        self._updating = threading.Lock()
+        self._updating, self._room = threading.Lock(), Room()
         self._replace(contents, settings)
 
     def _replace(self, contents: Contents, settings: Settings) -> None:
@@ -73,6 +77,13 @@ class Index:
         on_host(contents.entries[:1])
         self._state: tuple[Contents, Settings, dict[Backend, Contents]] = (contents, settings, {})
         self._state[2][backend] = self._contents = contents
+        self._room.keep_only(pytrees.leaves_of(contents))
+
+    def _frozen(self) -> tuple[Contents, Settings]:
+        """Contents that no later update edits."""
+        with self._updating:
+            self._room.release(self._contents.graph)
+            return self._state[:2]
 
     def _contents_on(self, backend: Backend) -> Contents:
         contents, _, copies = self._state
@@ -94,9 +105,6 @@ class Index:
             f"Index({len(self)} rows of {self.dim}, metric={metric!r}, graph_degree="
             f"{self.graph_degree}, traversal={self.traversal!r}, on {self.device})"
         )
-
-    def __reduce__(self) -> Any:
-        raise TypeError("an index cannot be pickled; use cagra.save and cagra.load")
 
     @property
     def trained(self) -> bool:
@@ -137,7 +145,7 @@ class Index:
     @property
     def graph(self) -> Any:
         """For each row the positions of its neighbours, padded with -1."""
-        return self._contents.graph
+        return self._frozen()[0].graph
 
     @property
     def ids(self) -> Any:

@@ -1,20 +1,23 @@
 """Each row's nearest rows, and the type of narrow copy that is good enough to find them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays.library import Array
-from .._base.progress import Progress
+from .._base.progress import Progress, silent
+from .._jit.function import jit
 from .._runtime.backend import backend_of
 from .._runtime.derivations import Counts
 from .._trace.arrays.search import Plan
-from .arrays import HostArray, first_columns, like, on_host, rows_at
+from .arrays import HostArray, first_columns, like, numbered_as, on_host, rows_at, side_by_side
+from .copies import find_copies, splice
 from .narrow import fits_halves, largest_in_each, narrowed
 from .params import reranked_for
-from .space import Space, nearest
+from .space import Space, nearest, selected
 
 MOST_FOR_EXACT = 16_384
+_PRIME = 2**31 - 1
 _SAMPLED_ROWS, _SAMPLED_NEIGHBOURS, _JUDGED_NEIGHBOURS = 128, 64, 10
 _TOLERATED_LOSS = 0.003
 # Rounds of descent keep short lists, and stop once they hold nearly all of a sample's neighbours.
@@ -27,6 +30,19 @@ def spread_over(count: int, most: int) -> HostArray:
         return np.arange(count)
     starts = np.arange(most + 1) * count // most
     return np.random.default_rng(count).integers(starts[:-1], starts[1:])
+
+
+@jit
+def _hashed(numbers: Any, factors: Any, count: Any) -> Any:
+    mixed = (numbers[:, None] + 1) * factors % _PRIME
+    return ((mixed * mixed + factors) % _PRIME % count).astype("int32")
+
+
+def scattered(positions: HostArray, count: int, width: int, beside: Array) -> Array:
+    """For each position, `width` rows out of `count` that look random. They are made on the device,
+    since a host would take longer for them than a GPU for a round of descent."""
+    factors = np.random.default_rng(width).integers(1, _PRIME, width)
+    return _hashed(*(like(each, "int64", beside) for each in (positions, factors, [count])))
 
 
 def by_detours(lists: Array, count: int) -> Array:
@@ -43,7 +59,7 @@ def with_reverse_edges(graph: Array) -> Array:
 def rank(space: Space, queries: Array, candidates: Array, k: int) -> tuple[Array, Array]:
     """The best `k` of each query's own candidates."""
     plan = Plan(k, (max(k, candidates.shape[1]),), rounds=0, rerank=reranked_for(k), team="warp")
-    no_edges = like(np.full((space.count, 1), -1), "int32", queries)
+    no_edges = backend_of(queries).empty((space.count, 1), "int32")  # never read
     found: tuple[Array, Array] = nearest(
         plan._replace(id_dtype="int32"), space, queries, (no_edges, candidates)
     )
@@ -86,14 +102,26 @@ def with_traversal(space: Space, traversal: str) -> Space:
         ):
             break
         tried = with_traversal(exact, each)
-        if tried.narrow and sample.recall(tried, sample.neighbours) >= 1 - _TOLERATED_LOSS:
+        if (
+            tried.narrow
+            and sample.recall(tried._replace(hidden=None), sample.neighbours) >= 1 - _TOLERATED_LOSS
+        ):
             return tried
     return exact
 
 
-def for_descent(space: Space, traversal: str) -> Space:
-    """Descent ranks nothing again, and bits alone are too coarse for that."""
-    return with_traversal(space, "auto" if traversal == "bits" else traversal)
+def _sharpened(space: Space, lists: Array, rounds: int) -> Array:
+    """Finds again, by their exact distances, the neighbours of rows in groups that are too fine for
+    the narrow copy. The first of such a row's list are no nearer than the last."""
+    exact, k, ends = space._replace(narrow=None), lists.shape[1], min(lists.shape[1] // 2, 4)
+    best = rank(exact, space.rows, side_by_side(lists[:, :ends], lists[:, k - ends :]), ends)[1]
+    blurred = np.flatnonzero(on_host(best.sum(1) != lists[:, :ends].sum(1)))
+    if len(blurred):
+        group = selected(exact, blurred)
+        among_them = numbered_as(blurred, lists_of_distinct(group, k, silent, rounds=rounds))
+        both = side_by_side(rows_at(lists, blurred), among_them)
+        lists[like(blurred, "int64", lists)] = rank(exact, group.rows, both, k)[1]
+    return lists
 
 
 def _descend(space: Space, k: int, rounds: int, progress: Progress) -> Array:
@@ -101,8 +129,7 @@ def _descend(space: Space, k: int, rounds: int, progress: Progress) -> Array:
     pushed to it, so that no two threads write one list, and the result repeats."""
     exact, rows = space._replace(narrow=None), space.rows
     sample, recall = Sample.of(exact), 0.0
-    guesses = np.random.default_rng(0).integers(space.count, size=(space.count, _DESCENT_DEGREE))
-    lists = like(guesses, "int32", rows)
+    lists = scattered(np.arange(space.count), space.count, _DESCENT_DEGREE, rows)
     # A row is among its own nearest. The guide alone is near enough for these lists.
     size = _DESCENT_DEGREE + 1
     step = Plan(size, (size,), rounds=_DESCENT_ROUNDS, rerank=0, team="warp", id_dtype="int32")
@@ -117,10 +144,11 @@ def _descend(space: Space, k: int, rounds: int, progress: Progress) -> Array:
             recall = 1.0
     progress("finding neighbours", min(recall, _GOOD_RECALL))
     last = step._replace(k=k, lists=(max(k, size),), rounds=max(k // 2, _DESCENT_ROUNDS))
-    return nearest(last, space, rows, (graph, graph))[1]
+    lists = nearest(last, space, rows, (graph, graph))[1]
+    return _sharpened(space, lists, rounds) if space.narrow and k > 1 else lists
 
 
-def neighbour_lists(
+def lists_of_distinct(
     space: Space, k: int, progress: Progress, algorithm: str = "auto", rounds: int = 20
 ) -> Array:
     """[rows, k] of int32, the nearest first, and so as a rule led by the row itself."""
@@ -129,3 +157,19 @@ def neighbour_lists(
         return _descend(space, k, rounds, progress)
     progress("finding neighbours", 0.0)
     return nearest(Plan(k, id_dtype="int32"), space, space.rows)[1]
+
+
+def neighbour_lists(space: Space, k: int, progress: Progress) -> Array:
+    """As `lists_of_distinct`, for any rows. Equal ones would fill the lists of a descent, so they
+    join only afterwards."""
+    copies = find_copies(space.rows)
+    if len(copies.rows) == 0:
+        return lists_of_distinct(space, k, progress)
+    places = copies.others(space.count)
+    lists = numbered_as(places, lists_of_distinct(selected(space, places), k, progress))
+    owners = np.arange(space.count)
+    owners[copies.rows] = copies.firsts
+    chains = like(np.full((space.count, 1), -1), "int32", lists)
+    splice(chains, 0, copies.firsts, copies.rows)
+    plan, starts = Plan(k, (k,), id_dtype="int32"), rows_at(lists, places.searchsorted(owners))
+    return nearest(plan, space._replace(narrow=None), space.rows, (chains, starts))[1]

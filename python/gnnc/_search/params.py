@@ -153,4 +153,5 @@ def plan_for(params: SearchParams, k: int, traversal: str, is_filtered: bool) ->
         quorum,
         params.team_size or None,
         _TEAMS[params.algo],
+        careful=traversal in ("int8", "float16"),
     )

@@ -40,13 +40,16 @@ class Signs(NamedTuple):
     centre: Array
     rotation: Rotation
 
+    BY_ROW = ("codes", "bias", "slope")  # type: ignore[misc]
+
     @property
     def traversal(self) -> str:
         return "bits"
 
-    @property
-    def by_row(self) -> tuple[Array, ...]:
-        return self.codes, self.bias, self.slope
+    def for_rows(self, rows: Array, metric: Metric) -> "Signs":
+        """Other rows in the same codes."""
+        codes, bias, slope = _encoded(rows, metric, self.centre, self.rotation)
+        return self._replace(codes=codes, bias=bias, slope=slope)
 
     def guide(self, metric: Metric, queries: Traced) -> Pair:
         offsets = _rotated(_as_points(queries, metric) - self.centre, self.rotation)
@@ -94,17 +97,21 @@ def _cosine_transform(size: int) -> HostArray:
 
 
 @jit
-def _encoded(rows: Traced, metric: Metric, rotation: Rotation) -> tuple[Any, ...]:
+def _centre_of(rows: Traced, metric: Metric) -> Any:
+    return _as_points(rows, metric).mean(0)
+
+
+@jit
+def _encoded(rows: Traced, metric: Metric, centre: Traced, rotation: Rotation) -> tuple[Any, ...]:
     x = _as_points(rows, metric)
-    centre = x.mean(0)
     offsets = _rotated(x - centre, rotation)
     squares, spread = fn.square(offsets).sum((1, 2)), abs(offsets).sum((1, 2))
     slope = squares / fn.where(spread == 0, 1.0, spread)
     if metric == "inner_product":
-        return _packed(offsets > 0), ((centre - x) * centre).sum(1), slope, centre
+        return _packed(offsets > 0), ((centre - x) * centre).sum(1), slope
     if metric == "cosine":  # a row of zeros is as far as one at a right angle
         squares = squares + ((x * x).sum(1) == 0)
-    return _packed(offsets > 0), squares, 2 * slope, centre
+    return _packed(offsets > 0), squares, 2 * slope
 
 
 def as_signs(rows: Array, metric: Metric) -> Signs:
@@ -112,5 +119,4 @@ def as_signs(rows: Array, metric: Metric) -> Signs:
     flips = np.random.default_rng(0).choice([-1, 1], (words, _WORD_BITS))
     parts = flips, _cosine_transform(words), _cosine_transform(_WORD_BITS)
     rotation = Rotation(*(like(part, "float32", rows) for part in parts))
-    codes, bias, slope, centre = _encoded(rows, metric, rotation)
-    return Signs(codes, bias, slope, centre, rotation)
+    return Signs(None, None, None, _centre_of(rows, metric), rotation).for_rows(rows, metric)

@@ -12,7 +12,7 @@ from .._ops import functions as fn
 from .._trace.arrays import search as traced
 from .._trace.arrays.search import Pair, Plan
 from .._trace.arrays.value import Traced, as_array
-from .arrays import VECTOR_TYPES
+from .arrays import VECTOR_TYPES, HostArray, like
 from .closures import with_traced_arrays
 from .metrics import Metric, check_type_for, measure
 from .narrow import Narrow
@@ -27,14 +27,20 @@ class Compressed(NamedTuple):
     coarse: tuple[Array, ...]
     fine: Array
 
+    BY_ROW = ("labels", "codes")  # type: ignore[misc]
+
 
 class Space(NamedTuple):
-    """It has either `rows` or `compressed`."""
+    """It has either `rows` or `compressed`. No walk meets the rows that are `hidden`, which are
+    equal to one that it can meet."""
 
     metric: Metric
     rows: Array = None
     narrow: Narrow | Signs | None = None
     compressed: Compressed | None = None
+    hidden: Array = None
+
+    BY_ROW = ("rows", "hidden")  # type: ignore[misc]
 
     @property
     def leading(self) -> Array:
@@ -52,6 +58,27 @@ class Space(NamedTuple):
     @property
     def dim(self) -> int:
         return int(self.leading.shape[1]) * (len(self.compressed.coarse) if self.compressed else 1)
+
+
+def by_rows(change: Callable[..., Array], *spaces: Space) -> Space:
+    """The first space, with `change(array, *those of the others)` for each array that has a row for
+    each row."""
+
+    def changed(first: Any, *others: Any) -> Any:
+        names = [name for name in first.BY_ROW if getattr(first, name) is not None]
+        parts = (first, *others)
+        return first._replace(**{n: change(*(getattr(each, n) for each in parts)) for n in names})
+
+    space: Space = changed(*spaces)
+    return space._replace(
+        narrow=space.narrow and changed(*(each.narrow for each in spaces)),
+        compressed=space.compressed and changed(*(each.compressed for each in spaces)),
+    )
+
+
+def selected(space: Space, positions: HostArray) -> Space:
+    at = like(positions, "int64", space.leading)
+    return by_rows(lambda array: array[at], space)
 
 
 class Labels(NamedTuple):
@@ -102,6 +129,10 @@ def _without_nan(estimate: Pair) -> Pair:
     return guide
 
 
+def _hiding(hidden: Traced, measured: Pair) -> Pair:
+    return lambda query, row: fn.where(hidden[row], math.nan, measured(query, row))
+
+
 def _allowed_by(labels: Labels, condition: Condition | None) -> Pair | None:
     def allows(query: Traced, row: Traced) -> Any:
         if condition is None:
@@ -115,7 +146,7 @@ def _allowed_by(labels: Labels, condition: Condition | None) -> Pair | None:
 
 
 def _check_queries(queries: Traced, space: Space) -> None:
-    if queries.node.dtype not in (*VECTOR_TYPES, "bfloat16", "float64"):
+    if queries.node.dtype not in (*VECTOR_TYPES, "float64"):
         raise TypeError(f"queries has dtype {queries.node.dtype}; use floats, int8 or uint8")
     check_type_for(space.metric, queries.node.dtype, "queries")
     if queries.ndim != 2 or queries.dims[1].width("a search") != space.dim:
@@ -143,9 +174,9 @@ def nearest(
     space, walk, labels, condition, ranges = _traced((space, walk, labels, condition, ranges))
     _check_queries(queries, space)
     space.leading.dims[1].width("a search")
-    rows, compressed, narrow = space.leading.dims[0], space.compressed, space.narrow
-    beside = [labels.ids, labels.live, compressed and compressed.labels]
-    for array in [*beside, *(narrow.by_row if narrow else ())]:
+    rows, narrow = space.leading.dims[0], space.narrow
+    by_rows(lambda array: array.dims[0].join(rows, "the search"), space)
+    for array in (labels.ids, labels.live):
         if array is not None:
             array.dims[0].join(rows, "the search")
 
@@ -153,6 +184,8 @@ def nearest(
     guide = _without_nan(narrow.guide(space.metric, queries)) if narrow and walk else None
     if guide and plan.rerank == 0:
         distance, guide = guide, None
+    if walk and space.hidden is not None:
+        distance, guide = _hiding(space.hidden, distance), guide and _hiding(space.hidden, guide)
     distances, found = traced.search(
         plan,
         queries.dims[0],
