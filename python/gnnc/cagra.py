@@ -160,7 +160,7 @@ def extend(
     _require(params, ExtendParams, "params")
     _require(index, Index, "index")
     _refuse_resources(resources)
-    with index._updating:
+    with index._updating, index._room.undoing():
         chunk, room = params.max_chunk_size, index._room
         index._replace(*updates.extend(*index._state[:2], rows, ids, chunk, room))
     return index

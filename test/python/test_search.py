@@ -480,7 +480,11 @@ def test_cupy_arrays_are_indexed_and_searched():
     cupy = pytest.importorskip("cupy")
     rows, queries = clustered(3000, 24)
     allowed = np.arange(len(rows)) % 3 > 0
-    index = cagra.build(cagra.IndexParams(graph_degree=16), cupy.asarray(rows))
+    rows[::50] = 0
+    index = cagra.build(cagra.IndexParams(graph_degree=16), cupy.asarray(rows[:2500]))
+    for part in (rows[2500:2503], rows[2503:]):
+        cagra.extend(EXTEND, index, cupy.asarray(part))
+    cagra.compact(cagra.remove(index, [3, 6]))
     with cupy.cuda.Stream():
         given, mask = cupy.asarray(queries), cupy.asarray(allowed)
         result = cagra.search(cagra.SearchParams(), index, given, 5, filter=mask)

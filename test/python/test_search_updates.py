@@ -39,7 +39,7 @@ def test_rows_added_one_by_one_are_found(device):
 
 
 def test_small_updates_leave_no_row_out_of_reach(device):
-    """Rows near the middle are the nearest of all others, and so are offered more edges than fit."""
+    """Rows near the middle are the nearest of all others, and are offered more edges than fit."""
     rows = np.random.default_rng(0).normal(size=(1500, 24)).astype("float32")
     rows[::5] *= 1e-3
     index = build(rows[:1300], device=device, graph_degree=16, intermediate_graph_degree=32)

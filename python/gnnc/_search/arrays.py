@@ -57,7 +57,8 @@ def dtype_of(array: Array) -> str:
 
 def on_host(array: Array) -> HostArray:
     if is_torch(array) and dtype_of(array) == "bfloat16":
-        return on_host(array.view(imported_torch().int16)).view(numpy_dtype("bfloat16"))
+        bits = on_host(array.view(imported_torch().int16))
+        return np.asarray(bits.view(numpy_dtype("bfloat16")))
     return backend_of(array).to_numpy(array)
 
 

@@ -42,7 +42,7 @@ def _bridges_needed(space: Space, graph: Array, positions: HostArray, lists: Arr
 
 
 def _bridges(space: Space, positions: HostArray, count: int) -> Array:
-    queries, each = vectors_at(space, positions), count // 4
+    queries, each = vectors_at(space, positions), min(count // 4, min(_DRAWS) // 2)
     chosen = [
         rank(space, queries, scattered(positions, space.count, draws, queries), each)[1]
         for draws in (_DRAWS if each else ())

@@ -44,7 +44,9 @@ def find_copies(rows: Array) -> Copies:
         return Copies(np.arange(0), np.arange(0))
     order, starts = on_host(order), np.flatnonzero(np.append(True, ~on_host(repeats)))
     firsts = np.empty_like(order)
-    firsts[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff([*starts, len(order)]))
+    firsts[order] = np.repeat(
+        np.minimum.reduceat(order, starts), np.diff(starts, append=len(order))
+    )
     later = np.flatnonzero(firsts != np.arange(len(rows)))
     # Rows that differ only beside a far larger element have one key too.
     later = later[are_equal(rows_at(rows, later), rows_at(rows, firsts[later]))]
@@ -52,7 +54,7 @@ def find_copies(rows: Array) -> Copies:
 
 
 def splice(graph: Array, column: int, hosts: HostArray, guests: HostArray) -> None:
-    """Leads each host's edge in `column` through its guests, in their order, and then on to where it
+    """Leads each host's edge in `column` through its guests, in their order, and on to where it
     led. So all that could be reached still can."""
     order = np.argsort(hosts, kind="stable")
     hosts, guests = hosts[order], guests[order]

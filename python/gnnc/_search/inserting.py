@@ -1,7 +1,6 @@
-"""Links new rows into a graph, and mends it around removed ones, by work on their neighbours alone."""
+"""Links new rows into a graph, by work on their neighbours alone."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -30,7 +29,8 @@ from .params import MOST_LISTED
 from .space import Space, nearest
 
 Edit = Callable[[HostArray], None]
-_ROWS_AT_ONCE = 4096
+"""Is told which old rows are about to get other edges."""
+_PAIRS_AT_ONCE = 1 << 24
 
 
 def _named_in(table: Array) -> Array:
@@ -56,18 +56,6 @@ def rewired(space: Space, graph: Array, positions: HostArray, offered: Array) ->
     exact = space._replace(narrow=None, hidden=None)
     _, lists = rank(exact, vectors_at(space, positions), candidates, candidates.shape[1])
     return _pruned(graph, lists)
-
-
-@contextlib.contextmanager
-def _undoing(graph: Array) -> Iterator[Edit]:
-    """Gives a function to call before rows are edited. They are put back if the block fails."""
-    saved: list[tuple[HostArray, Array]] = []
-    try:
-        yield lambda positions: saved.append((positions, rows_at(graph, positions)))
-    except BaseException:
-        for positions, edges in reversed(saved):
-            graph[like(positions, "int64", graph)] = edges
-        raise
 
 
 def _cuts_a_path(space: Space, graph: Array, before: Array, after: Array, first: int) -> Array:
@@ -119,15 +107,16 @@ def _link_places(
     edges = rewired(space, graph, names[:old], both_ways[:old])
     edit(names[:old])
     before, graph[named[:old]] = graph[named[:old]], edges
-    for start in range(0, old if keeps_paths else 0, _ROWS_AT_ONCE):
-        part = slice(start, min(start + _ROWS_AT_ONCE, old))
+    step = max(_PAIRS_AT_ONCE // degree**2, 1)
+    for start in range(0, old if keeps_paths else 0, step):
+        part = slice(start, min(start + step, old))
         cutting = _cuts_a_path(space, graph, before[part], edges[part], int(places[0]))
         graph[named[part][cutting]] = before[part][cutting]
     add_bridges(space, graph, places, lists)
 
 
 def insert(
-    space: Space, graph: Array, entries: Array, rows: Array, keeps_paths: bool
+    space: Space, graph: Array, entries: Array, rows: Array, edit: Edit, keeps_paths: bool
 ) -> tuple[Array, HostArray]:
     """Edits `graph` for the last rows of `space`, which are `rows` and have no edges yet. Returns
     the entries, and the rows that walks should hide. With `keeps_paths`, the new rows can then be
@@ -143,21 +132,20 @@ def insert(
     distinct = np.delete(np.arange(len(rows)), copies.rows - first)
     places, rows, found = first + distinct, rows_at(rows, distinct), rows_at(found, distinct)
 
-    with _undoing(graph) as edit:
-        if len(places) > 1:
-            own = with_traversal(Space(space.metric, rows), "auto")
-            among_new = numbered_as(places, lists_of_distinct(own, k, silent))
-            _, found = rank(space._replace(narrow=None), rows, side_by_side(found, among_new), k)
-        if len(places):
-            _link_places(space, graph, places, found, edit, keeps_paths)
-            entries = with_entries_for(space, graph, on_host(entries), places)
-        if len(places) and keeps_paths:
-            _reach_new(space, graph, entries, places, edit)
-        if len(copies.rows):
-            edit(firsts := np.unique(copies.firsts))
-            nexts = on_host(rows_at(graph, firsts)[:, 0])
-            has_chain = are_equal(vectors_at(space, firsts), vectors_at(space, nexts))
-            chain(graph, copies, firsts[~has_chain])
+    if len(places) > 1:
+        own = with_traversal(Space(space.metric, rows), "auto")
+        among_new = numbered_as(places, lists_of_distinct(own, k, silent))
+        _, found = rank(space._replace(narrow=None), rows, side_by_side(found, among_new), k)
+    if len(places):
+        _link_places(space, graph, places, found, edit, keeps_paths)
+        entries = with_entries_for(space, graph, on_host(entries), places)
+    if len(places) and keeps_paths:
+        _reach_new(space, graph, entries, places, edit)
+    if len(copies.rows):
+        edit(firsts := np.unique(copies.firsts))
+        nexts = on_host(rows_at(graph, firsts)[:, 0])
+        has_chain = are_equal(vectors_at(space, firsts), vectors_at(space, nexts))
+        chain(graph, copies, firsts[~has_chain])
     return entries, crowded
 
 

@@ -58,7 +58,7 @@ def with_reverse_edges(graph: Array) -> Array:
 
 def rank(space: Space, queries: Array, candidates: Array, k: int) -> tuple[Array, Array]:
     """The best `k` of each query's own candidates."""
-    plan = Plan(k, (max(k, candidates.shape[1]),), rounds=0, rerank=reranked_for(k), team="warp")
+    plan = Plan(k, (reranked_for(k) if space.narrow else k,), rounds=0, team="warp")
     no_edges = backend_of(queries).empty((space.count, 1), "int32")  # never read
     found: tuple[Array, Array] = nearest(
         plan._replace(id_dtype="int32"), space, queries, (no_edges, candidates)

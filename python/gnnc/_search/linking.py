@@ -1,5 +1,7 @@
 """Makes the graph of an index, for all its rows at once."""
 
+from typing import Any
+
 import numpy as np
 
 from .._arrays.library import Array
@@ -23,7 +25,8 @@ def for_linking(space: Space) -> Space:
     if space.metric == "inner_product":
         sample = on_host(rows_at(space.rows, spread_over(space.count, _ROWS_FOR_CENTRE)))
         centre = like(sample.astype(np.float64).sum(0) / max(len(sample), 1), "float32", space.rows)
-        return space._replace(metric=BetweenInverses(centre), narrow=None)
+        metric: Any = BetweenInverses(centre)
+        return space._replace(metric=metric, narrow=None)
     return space._replace(narrow=None) if space.traversal == "bits" else space
 
 

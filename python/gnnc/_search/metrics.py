@@ -25,7 +25,7 @@ class BetweenInverses(NamedTuple):
 
     centre: Any
 
-    def __call__(self, query: Traced, row: Traced) -> Any:
+    def __call__(self, query: Any, row: Any, /) -> Any:
         query, row = query - self.centre, row - self.centre
         own, other = (query * query).sum(), (row * row).sum()
         # A higher power suits rows whose lengths vary widely, and a lower one those that are alike.

@@ -32,7 +32,9 @@ class Narrow(NamedTuple):
     scale: Array = None
     norms: Array = None
 
-    BY_ROW = ("codes", "norms")  # type: ignore[misc]
+    @property
+    def by_row(self) -> tuple[str, ...]:
+        return ("codes", "norms")
 
     @property
     def traversal(self) -> str:

@@ -40,7 +40,9 @@ class Signs(NamedTuple):
     centre: Array
     rotation: Rotation
 
-    BY_ROW = ("codes", "bias", "slope")  # type: ignore[misc]
+    @property
+    def by_row(self) -> tuple[str, ...]:
+        return ("codes", "bias", "slope")
 
     @property
     def traversal(self) -> str:

@@ -27,7 +27,9 @@ class Compressed(NamedTuple):
     coarse: tuple[Array, ...]
     fine: Array
 
-    BY_ROW = ("labels", "codes")  # type: ignore[misc]
+    @property
+    def by_row(self) -> tuple[str, ...]:
+        return ("labels", "codes")
 
 
 class Space(NamedTuple):
@@ -40,7 +42,9 @@ class Space(NamedTuple):
     compressed: Compressed | None = None
     hidden: Array = None
 
-    BY_ROW = ("rows", "hidden")  # type: ignore[misc]
+    @property
+    def by_row(self) -> tuple[str, ...]:
+        return ("rows", "hidden")
 
     @property
     def leading(self) -> Array:
@@ -62,10 +66,10 @@ class Space(NamedTuple):
 
 def by_rows(change: Callable[..., Array], *spaces: Space) -> Space:
     """The first space, with `change(array, *those of the others)` for each array that has a row for
-    each row."""
+    each row. Each part names those in its `by_row`."""
 
     def changed(first: Any, *others: Any) -> Any:
-        names = [name for name in first.BY_ROW if getattr(first, name) is not None]
+        names = [name for name in first.by_row if getattr(first, name) is not None]
         parts = (first, *others)
         return first._replace(**{n: change(*(getattr(each, n) for each in parts)) for n in names})
 

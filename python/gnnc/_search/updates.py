@@ -1,5 +1,6 @@
 """Adds rows to an index and removes them. Each update returns new contents."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,8 @@ def _add(contents: Contents, rows: Array, names: HostArray, traversal: str, room
     if not (is_local and is_in_order):
         room.release(graph)
     graph = room.appended(graph, like(np.full((len(rows), degree), -1), "int32", graph))
-    entries, crowded = insert(for_linking(space), graph, entries, rows, is_local)
+    edit = functools.partial(room.before_editing, graph)
+    entries, crowded = insert(for_linking(space), graph, entries, rows, edit, is_local)
     if space.hidden is None:
         space = space._replace(hidden=hiding(crowded, space.count, graph))
     else:
