@@ -11,6 +11,8 @@ public:
   explicit Warp(KernelBuilder &k);
 
   Word lane() const { return ownLane; }
+  /// Takes the lane's number from a shuffle, so that LLVM cannot relate it to the earlier one.
+  void forgetLane() { ownLane = broadcast(ownLane, ownLane); }
   Word number(int64_t known) const { return ownLane.like(known); }
 
   /// A bit for each lane in which the condition holds.

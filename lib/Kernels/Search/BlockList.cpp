@@ -16,7 +16,8 @@ BlockList::BlockList(KernelBuilder &k, const Warp &warp, int64_t size, int64_t w
       offeredByWarp(WordArray::shared(k, 32, warps)),
       parents(WordArray::shared(k, 32, kWarpThreads + 1)) {}
 
-void BlockList::clear() const {
+void BlockList::clear(Index ownThread) {
+  thread = Word(k.ops(), ownThread, 32);
   k.fold(thread.index(), roomFor(size, warps), warps * kWarpThreads, {},
          [&](Index at, ArrayRef<Value>) {
            keys.set(at, key::kNone);

@@ -14,7 +14,7 @@ public:
   BlockList(KernelBuilder &k, const Warp &warp, int64_t size, int64_t warps);
 
   /// All of a block's threads must come here first, and then to each `offer`.
-  void clear() const;
+  void clear(Index ownThread);
   /// Takes each thread's key, if it is new and good enough, and runs `onEntry` if it may be. Then
   /// expands up to `quota` of the best open rows, which are the parents until the next such call.
   void offer(Word key, Word quota, function_ref<void()> onEntry) const;

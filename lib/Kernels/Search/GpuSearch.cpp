@@ -66,9 +66,11 @@ public:
 private:
   /// Left alone, ptxas takes what the ranking at the end could use, and so runs fewer walks.
   int64_t registersOfWalk() {
-    constexpr int64_t kUsual = 64, kShortList = 128;
+    constexpr int64_t kUsual = 64, kShortList = 128, kShortQuery = 16;
     auto line = LineSchedule::choose(k.guide(), k.host().target(), op.getLanes());
-    return kUsual + (line.steps > 1 ? line.steps * line.vector : 0) +
+    // The usual registers have room for a part of a short query.
+    int64_t held = line.steps > 1 ? line.steps * line.vector : 0;
+    return kUsual + (held > kShortQuery ? held : std::min(held, kShortQuery / 2)) +
            (size > kShortList ? size / 8 : 0);
   }
 
@@ -117,7 +119,15 @@ private:
       return shared ? walkTogether(*shared, measure, met, scratch)
                     : walkAlone(measure, met, scratch);
     };
-    k.when(walkBy(k.guide()), [&] { walkBy(k.distance()); });
+    k.when(walkBy(k.guide()), [&] {
+      // The shuffles hide that these are the same numbers. LLVM would otherwise keep all that the
+      // first walk has computed from them, in registers that the first needs itself.
+      isRepeat = true;
+      query = warp.broadcast(Word(k.ops(), query, 64), 0).index();
+      member = warp.broadcast(k.number(member), 0).index();
+      warp.forgetLane();
+      walkBy(k.distance());
+    });
   }
 
   /// This and `walkTogether` return whether the walk has to be repeated by the distance.
@@ -125,7 +135,7 @@ private:
     WarpList list(k, warp, size);
     Progress now = start(met);
     warp.sync();
-    WarpMeasure guide(k, warp, measure, query, scratch);
+    WarpMeasure guide(k, warp, measure, query, scratch, isRepeat);
     // With several parents, a lane holds each.
     Variable parents(k, 32, key::kNone);
     auto parentOf = [&](Word number) {
@@ -144,10 +154,10 @@ private:
     return finish(list, measure, met, scratch);
   }
 
-  Flag walkTogether(const BlockList &list, Block &measure, WordArray met, WordArray scratch) {
+  Flag walkTogether(BlockList &list, Block &measure, WordArray met, WordArray scratch) {
     Progress now = start(met);
-    list.clear();
-    WarpMeasure guide(k, warp, measure, query, scratch);
+    list.clear(member * kWarpThreads + warp.lane().index());
+    WarpMeasure guide(k, warp, measure, query, scratch, isRepeat);
     auto parentOf = [&](Word number) { return list.parent(number); };
     k.loopWhile([&] { return hasMore(now); },
                 [&] {
@@ -212,7 +222,7 @@ private:
     warp.sync();
 
     std::optional<PairEmitter> filter = k.filterFor(query);
-    WarpMeasure distance(k, warp, k.distance(), query, scratch);
+    WarpMeasure distance(k, warp, k.distance(), query, scratch, isRepeat);
     WarpList best(k, warp, op.getWanted());
     GuideCheck check(k);
     auto quorum = static_cast<int64_t>(op.getQuorum());
@@ -269,6 +279,7 @@ private:
   /// The warps of one query, the candidates that each takes at once, and the slots that they share.
   int64_t warps = 1, share = kWarpThreads, slots = 0;
   Index query, member;
+  bool isRepeat = false;
 };
 
 /// A warp takes every so many groups of rows for one query, and a second kernel merges those parts.

@@ -66,9 +66,15 @@ void WarpList::forEachHeld(int64_t end, function_ref<void(Index, Word)> body) co
     });
 }
 
+static LineSchedule scheduleOf(SearchKernel &k, Block &body, bool isRare) {
+  LineSchedule schedule = LineSchedule::choose(body, k.host().target(), k.op.getLanes());
+  schedule.flight = isRare ? 1 : schedule.flight;
+  return schedule;
+}
+
 WarpMeasure::WarpMeasure(SearchKernel &k, const Warp &warp, Block &body, Index query,
-                         WordArray scratch)
-    : k(k), warp(warp), schedule(LineSchedule::choose(body, k.host().target(), k.op.getLanes())),
+                         WordArray scratch, bool isRare)
+    : k(k), warp(warp), schedule(scheduleOf(k, body, isRare)),
       emitter(k.emitter(body, schedule, query, (warp.lane() % schedule.lanes).index())),
       rows(scratch), distances(scratch.from(kWarpThreads)) {}
 

@@ -44,7 +44,9 @@ public:
   /// Words of shared memory that a warp needs for it.
   static constexpr int64_t kScratchWords = 2 * kWarpThreads;
 
-  WarpMeasure(SearchKernel &k, const Warp &warp, Block &body, Index query, WordArray scratch);
+  /// One that `isRare` has one row in flight, so that it takes no registers from the usual work.
+  WarpMeasure(SearchKernel &k, const Warp &warp, Block &body, Index query, WordArray scratch,
+              bool isRare = false);
 
   int64_t rowsAtOnce() const { return kWarpThreads / schedule.lanes * schedule.flight; }
   /// The keys of the `row` of the lanes where it is `wanted`, in the first lanes. Others get none.
