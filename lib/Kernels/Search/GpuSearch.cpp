@@ -46,8 +46,8 @@ public:
     k.setBlockThreads(threads);
     if (int64_t registers = registersOfWalk(); warps == 1 && registers <= kMostLimitedRegisters)
       k.fitBlocks(kProcessorRegisters / registers / threads);
-    Index warpInBlock = k.threadId() / kWarpThreads, local = warpInBlock / warps;
-    member = warpInBlock % warps;
+    Index warpInBlock = k.threadId() / kWarpThreads, local = warps == 1 ? warpInBlock : 0;
+    member = warps == 1 ? 0 : warpInBlock;
     query = k.blockId() * together + local;
     slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * (warps == 1 ? 8 : 32)), 1024, 4096);
     WordArray met = WordArray::shared(k, 32, together * slots).from(local * slots);
