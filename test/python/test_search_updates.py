@@ -114,3 +114,6 @@ def test_a_walk_notices_rows_that_its_copy_does_not_separate(target, algo, count
     index = build(rows, device=device_of(target), graph_degree=32, traversal="int8")
     result = search_on(target, index, queries, 5, allowed, algo=algo)
     assert recall(L2, queries, rows, result, allowed) == 1
+    if target == "cpu":
+        expected = search_on("reference", index, queries, 5, allowed)
+        np.testing.assert_array_equal(result[1], expected[1])
