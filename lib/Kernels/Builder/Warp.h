@@ -11,6 +11,8 @@ public:
   explicit Warp(KernelBuilder &k);
 
   Word lane() const { return ownLane; }
+  /// Takes the lane's number from a shuffle, so that LLVM cannot relate it to the earlier one.
+  void forgetLane() { ownLane = broadcast(ownLane, ownLane); }
   Word number(int64_t known) const { return ownLane.like(known); }
 
   /// A bit for each lane in which the condition holds.
@@ -20,6 +22,7 @@ public:
   Word broadcast(Word word, Word::Operand source) const;
   /// The `word` of the lane before; lane 0 keeps its own.
   Word shiftUp(Word word) const;
+  Word largest(Word word) const;
   /// Waits for the other lanes, and sees what they have written.
   void sync() const;
 
