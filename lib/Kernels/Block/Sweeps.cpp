@@ -29,6 +29,8 @@ public:
         Value terms = piece(half, group), &total = reduced[half];
         terms = thread.padded(terms, group, columns, k.identity(reducer(), k.ops().getF32Type()));
         total = total ? k.combine(reducer(), total, terms) : terms;
+      } else if (sink.kind == Sink::Kind::Hold) {
+        piece(half, group);
       } else if (slot) {
         slot->storeWords(
             ifReal(values.words(sink.value, half, group, /*padsWithZeros=*/false), half), half,

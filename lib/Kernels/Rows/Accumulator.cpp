@@ -19,12 +19,17 @@ static AffineMap stateMap(unsigned rank, AxisSet axes, MLIRContext *context) {
   return AffineMap::getMultiDimMapWithTargets(rank, kept, context);
 }
 
+static bool isTotal(AccumulateOp accumulate) {
+  return llvm::any_of(accumulate->getUses(), [&](OpOperand &use) {
+    return isa<YieldOp>(use.getOwner()) &&
+           isTotal(accumulate.getParentOp(), use.getOperandNumber());
+  });
+}
+
 static SmallVector<AccumulateOp> opsIn(AggregateOp op, Accumulator::Scope scope) {
   SmallVector<AccumulateOp> ofNode, totals;
   for (AccumulateOp accumulate : op.getOps<AccumulateOp>()) {
-    bool isOfAll = llvm::any_of(accumulate->getUses(), [&](OpOperand &use) {
-      return isa<YieldOp>(use.getOwner()) && isTotal(op, use.getOperandNumber());
-    });
+    bool isOfAll = isTotal(accumulate);
     if (scope != (isOfAll ? Accumulator::Scope::Node : Accumulator::Scope::Totals))
       (isOfAll ? totals : ofNode).push_back(accumulate);
   }
@@ -53,7 +58,8 @@ Accumulator::Accumulator(KernelBuilder &k, AggregateOp op, const BodyAnalysis &a
     : k(k), rank(op.getSpace().size()), analysis(analysis), body(body) {
   size_t begin = 0;
   for (AccumulateOp accumulate : opsIn(op, scope)) {
-    entries.push_back({accumulate, begin, body.typesOf(accumulate.getResult()).size()});
+    entries.push_back(
+        {accumulate, begin, body.typesOf(accumulate.getResult()).size(), isTotal(accumulate)});
     begin += entries.back().count * accumulate->getNumResults();
   }
 }
@@ -117,6 +123,11 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
   auto update = [&](size_t at, Value next) { state[at] = message.valid.select(next, state[at]); };
   for (size_t at : llvm::seq(entry.begin, entry.begin + entry.count)) {
     Value held = state[at], offered = message.parts[at];
+    // Two products that are added one after the other take two instructions, and not three.
+    if (auto pair = offered.getDefiningOp<arith::AddFOp>(); pair && entry.isTotal) {
+      update(at, k.add(k.add(held, pair.getLhs()), pair.getRhs()));
+      continue;
+    }
     // A maximum is one instruction on a GPU, but many on x86.
     if (reducer == Reducer::Sum || (k.onGpu() && !entry.op.getWinner())) {
       update(at, k.combine(reducer, held, offered));

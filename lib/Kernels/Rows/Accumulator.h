@@ -42,6 +42,7 @@ private:
   struct Entry {
     AccumulateOp op;
     size_t begin, count;
+    bool isTotal;
   };
 
   Value beats(Reducer reducer, Value challenger, Value holder) const;

@@ -20,6 +20,8 @@ struct Sink {
     RowReduction,
     /// Rounds a product's left factor, and keeps it in registers.
     Factor,
+    /// Computes the value now, so that the factor of its product can give up its registers.
+    Hold,
     /// Writes the value to its slot, for an outer product or a reduction by destination.
     Slot
   };

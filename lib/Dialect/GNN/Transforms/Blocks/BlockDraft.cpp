@@ -67,8 +67,15 @@ static bool isStoredAnyway(Value value, const Products &waiting) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
     if (isa<LinearOp, OuterSumOp>(user))
       return !waiting.contains(user) && !user->hasAttr(kFusedAttr);
-    return isa<func::ReturnOp, YieldOp, GatherOp, ResizeOp, ScanOp, BlockOp, CheckpointOp>(user);
+    return isa<func::ReturnOp, YieldOp, GatherOp, ResizeOp, ScanOp, BlockOp, AggregateOp,
+               CheckpointOp>(user);
   });
+}
+
+/// Whether `op` is a stored concatenation, of which another block has written a part already.
+static bool isJoinedInPlace(Operation *op, const Products &waiting) {
+  return isa<ConcatOp>(op) && isStoredAnyway(op->getResult(0), waiting) &&
+         llvm::any_of(op->getOperands(), [](Value part) { return part.getDefiningOp<BlockOp>(); });
 }
 
 BlockDraft::BlockDraft(BlockRows rows, Products members, const Products &waiting)
@@ -90,7 +97,7 @@ void BlockDraft::findTies() {
       tie = isLinear && !isPinned(&op) ? kDerived : kDetoured;
     else if (isLinear && waiting.contains(&op) && BlockRows::ofProduct(&op) == rows)
       tie |= kWaiting;
-    else if (tie && !isRepeatable(&op, rows))
+    else if (tie && (!isRepeatable(&op, rows) || isJoinedInPlace(&op, waiting)))
       tie = tie & (kDerived | kDetoured) ? kDetoured : 0;
     if (tie)
       for (Value result : op.getResults())

@@ -115,9 +115,10 @@ SmallVector<Value> bestFirst(ArrayRef<Value> values, Worth worth) {
 
 class Planner {
 public:
-  Planner(BlockOp op, int64_t sharedLimit)
+  /// With `inTurn`, a product is finished before the factor of the next is taken in.
+  Planner(BlockOp op, int64_t sharedLimit, bool inTurn)
       : op(op), body(*op.getBody()), sharedLimit(sharedLimit), plan{BlockRows::of(op)},
-        tile(plan.rows.tile) {}
+        tile(plan.rows.tile), inTurn(inTurn) {}
 
   std::optional<BlockPlan> run() {
     if (!placeSinks())
@@ -160,6 +161,7 @@ private:
     plan.sweeps.resize(1);
     DenseMap<Value, size_t> ready;
     SmallVector<Sink> movable;
+    size_t nextTurn = 0;
     for (Operation &inner : body.without_terminator()) {
       size_t sweep = 0;
       for (Value operand : inner.getOperands())
@@ -173,13 +175,27 @@ private:
       } else if (plan.rows.isColumnSum(&inner)) {
         movable.push_back({Sink::Kind::ColumnSum, input, result});
       } else if (isa<LinearOp>(inner)) {
+        sweep = std::max(sweep, nextTurn);
         add(sweep++, {Sink::Kind::Factor, input});
+        nextTurn = inTurn ? sweep + 1 : 0;
       } else if (isRowReduction(&inner)) {
         add(sweep++, {Sink::Kind::RowReduction, input, result});
       }
       ready[result] = sweep;
       if (sweep >= kMaxSweeps)
         return false;
+    }
+    for (Operation &inner : body.without_terminator()) {
+      Value result = inner.getResult(0);
+      size_t sweep = ready.lookup(result);
+      auto comesLater = [&](Operation *user) {
+        return isa<MapOp>(user) && ready.lookup(user->getResult(0)) > sweep;
+      };
+      if (inTurn && sweep > 0 && isa<LinearOp, MapOp>(inner) && isWide(result) &&
+          llvm::any_of(result.getUsers(), comesLater)) {
+        add(sweep, {Sink::Kind::Hold, result});
+        plan.held.insert(result);
+      }
     }
     for (auto [yielded, result] : llvm::zip_equal(op.getYielded(), op.getResults()))
       if (plan.rows.spans(yielded))
@@ -413,13 +429,19 @@ private:
   int64_t sharedLimit;
   BlockPlan plan;
   TileShape tile;
+  bool inTurn;
   DenseMap<Value, SweepSet> uses, sinkUses;
 };
 
 } // namespace
 
 std::optional<BlockPlan> BlockPlan::of(BlockOp op, int64_t sharedBytes) {
-  return Planner(op, sharedBytes).run();
+  std::optional<BlockPlan> plan = Planner(op, sharedBytes, /*inTurn=*/false).run();
+  // Split factors take twice the registers, so those of a sum of products seldom fit together.
+  bool mayTakeTurns = op.getSplit() && llvm::all_of(op.getOps<LinearOp>(), [](LinearOp product) {
+                        return isInMemory(product.getInput());
+                      });
+  return !plan && mayTakeTurns ? Planner(op, sharedBytes, /*inTurn=*/true).run() : plan;
 }
 
 } // namespace mlir::gnn

@@ -1,8 +1,10 @@
 #include "LargeProducts.h"
 
 #include "../Builders.h"
+#include "../Linearity.h"
 #include "BlockDraft.h"
 
+#include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 namespace mlir::gnn {
@@ -91,9 +93,74 @@ Value buildInParts(Builder &b, OuterSumOp op, Parts parts) {
   return buildConcat(b, strips, last - 1);
 }
 
+/// A split factor of this depth takes a quarter of the registers, which leaves room to load ahead.
+constexpr int64_t kDepthOfTerm = 64;
+/// The most terms that a sum of products is cut into.
+constexpr int64_t kMaxTerms = 64;
+
+bool isPlainAddition(Operation *op) {
+  auto map = dyn_cast_or_null<MapOp>(op);
+  SmallVector<SignedTerm, 2> terms =
+      map && !isPinned(op) ? termsOf(map) : SmallVector<SignedTerm, 2>();
+  return !terms.empty() && llvm::all_of(terms, [&](SignedTerm term) {
+    return !term.isNegated && term.value.getType() == map.getType();
+  });
+}
+
+/// A product in split float32 that narrows the rows of edges to one term's width.
+LinearOp asNarrowingProduct(Value value) {
+  auto op = value.getDefiningOp<LinearOp>();
+  std::optional<BlockRows> rows = op ? BlockRows::ofProduct(op) : std::nullopt;
+  bool narrows = rows && rows->tile.isSplit && !rows->isGrouped() && !isPinned(op) &&
+                 !Blanks::of(op) && isOnEdges(op) && isBlockWorthwhile(op, *rows) &&
+                 columnsOf(op) <= kDepthOfTerm;
+  return narrows ? op : nullptr;
+}
+
+/// Rebuilds a deep sum of narrow products as a chain of shallow terms. A block then takes several
+/// in turn, and the running sum passes through memory less often.
+void chainTerms(Value sum) {
+  SmallVector<Value> terms, waiting = {sum};
+  int64_t depth = 0;
+  while (!waiting.empty()) {
+    Value value = waiting.pop_back_val();
+    bool isOwn = value == sum || value.hasOneUse();
+    if (isOwn && isPlainAddition(value.getDefiningOp())) {
+      for (SignedTerm term : llvm::reverse(termsOf(value.getDefiningOp<MapOp>())))
+        waiting.push_back(term.value);
+    } else if (LinearOp product = isOwn ? asNarrowingProduct(value) : nullptr) {
+      depth += columnsOf(product.getInput());
+      terms.push_back(value);
+    } else {
+      return;
+    }
+  }
+  if (depth < 4 * kDepthOfTerm || depth > kMaxTerms * kDepthOfTerm)
+    return;
+  Builder b(sum.getLoc(), sum.getDefiningOp());
+  Value total;
+  for (Value term : terms) {
+    auto op = term.getDefiningOp<LinearOp>();
+    int64_t parts = llvm::divideCeilSigned(columnsOf(op.getInput()), kDepthOfTerm);
+    SmallVector<Value> inputs = cutAlong(b, op.getInput(), /*isLast=*/true, parts);
+    for (auto [input, weight] :
+         llvm::zip_equal(inputs, cutAlong(b, op.getWeight(), op.getTransposed(), parts))) {
+      Value product = buildLinear(b, input, weight, op.getTransposed());
+      total = total ? buildAddition(b, total, product) : product;
+    }
+  }
+  sum.replaceAllUsesWith(total);
+}
+
 } // namespace
 
 void cutLargeProducts(Block &body, int64_t sharedBytes) {
+  for (Operation &op : body) {
+    bool isTerm = op.hasOneUse() && isPlainAddition(*op.user_begin());
+    if (!isTerm && (isa<LinearOp>(op) || isPlainAddition(&op)) && !getenv("U_N"))
+      chainTerms(op.getResult(0));
+  }
+  eraseDeadOps(body);
   for (Operation &op : body) {
     std::optional<BlockRows> rows = op.use_empty() ? std::nullopt : BlockRows::ofProduct(&op);
     if (!rows || !(rows->isGrouped() || rows->tile.isSplit) || isPinned(&op) ||

@@ -367,11 +367,15 @@ SmallVector<Value> Scalars::termsOf(Value sum) {
   return terms;
 }
 
-Value Scalars::outerTerm(OuterSumOp op, int64_t narrow, Channels channels) {
-  Value wide = element(op->getOperand(wideSideOf(op)), channels);
-  Value factor = wide ? element(op->getOperand(1 - wideSideOf(op)), Channels{narrow}) : Value();
-  b.setLoc(op.getLoc());
-  return multiply(factor, wide);
+Value Scalars::outerTerm(ArrayRef<OuterSumOp> ops, int64_t narrow, Channels channels) {
+  Value total = absent(computeTypeOf(ops[0]->getResult(0).getType()));
+  for (OuterSumOp op : ops) {
+    Value wide = total ? element(op->getOperand(wideSideOf(op)), channels) : Value();
+    Value factor = wide ? element(op->getOperand(1 - wideSideOf(op)), Channels{narrow}) : Value();
+    b.setLoc(op.getLoc());
+    total = add(total, multiply(factor, wide));
+  }
+  return total;
 }
 
 Value Scalars::absent(Type type) {

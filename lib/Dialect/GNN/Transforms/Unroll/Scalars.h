@@ -47,8 +47,8 @@ public:
 
   /// These give null if the channels must be split, or else if the function cannot be unrolled.
   Value element(Value tensor, Channels channels);
-  /// The product of one element from each operand of an outer sum.
-  Value outerTerm(OuterSumOp op, int64_t narrow, Channels channels);
+  /// The product of one element from each operand of each outer sum, added up.
+  Value outerTerm(ArrayRef<OuterSumOp> ops, int64_t narrow, Channels channels);
   std::optional<Split> takeSplit() { return std::exchange(split, std::nullopt); }
 
   /// For each number of channels, what is summed over them for one element of a summed tensor.

@@ -95,10 +95,11 @@ private:
     Channels all{0, 1, staticElements(shapeOf(rows))};
     if (outlet.kind == Outlet::Summed)
       return listTerms(index, all.count);
-    auto outer = outlet.tensor.getDefiningOp<OuterSumOp>();
+    OuterSumOp outer = outlet.outers.empty() ? nullptr : outlet.outers.front();
     for (int64_t row : llvm::seq(outer ? widthOf(outer->getOperand(1 - wideSideOf(outer))) : 1)) {
       auto elementAt = [&](Channels channels) {
-        return outer ? scalars.outerTerm(outer, row, channels) : scalars.element(rows, channels);
+        return outer ? scalars.outerTerm(outlet.outers, row, channels)
+                     : scalars.element(rows, channels);
       };
       if (failed(divide(index, all, elementAt, assemblies[index].emplace_back())))
         return failure();
@@ -175,12 +176,13 @@ private:
     // A block kernel must read this from memory, and not join its parts again.
     matrix.getDefiningOp()->setAttr(kStoredAttr, b.getStringAttr("a walk writes it for a product"));
     shape[0] = shapeOf(matrix)[0];
-    if (auto outer = outlet.tensor.getDefiningOp<OuterSumOp>()) {
+    if (!outlet.outers.empty()) {
       Extent depth = Extent::fixed(std::ssize(assemblies[index]));
       Value total = buildConversion(b, buildReshape(b, matrix, {depth, shape[1]}),
                                     tensorOf({depth, shape[1]}, type.getElementType()));
-      return wideSideOf(outer) ? total
-                               : BroadcastOp::create(b, type, total, ArrayRef<int64_t>{1, 0});
+      return wideSideOf(outlet.outers.front())
+                 ? total
+                 : BroadcastOp::create(b, type, total, ArrayRef<int64_t>{1, 0});
     }
     Value rows = buildReshape(b, matrix, shape);
     if (outlet.kind == Outlet::Total)

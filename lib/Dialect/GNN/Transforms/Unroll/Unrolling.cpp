@@ -113,6 +113,8 @@ static Value walkedInputOf(Operation *op) {
 }
 
 Value rowsOf(const Outlet &outlet) {
+  if (!outlet.outers.empty())
+    return walkedInputOf(outlet.outers.front());
   return outlet.sumsEdges() ? walkedInputOf(outlet.tensor.getDefiningOp()) : outlet.tensor;
 }
 
@@ -305,6 +307,26 @@ void Unrolling::findSummed(Block &body) {
   }
 }
 
+/// Two outer sums that are only added to each other need one set of registers.
+void Unrolling::joinTotals(MapOp addition) {
+  SmallVector<SignedTerm, 2> terms = termsOf(addition);
+  auto isTerm = [&](const Outlet &outlet) {
+    return !outlet.outers.empty() && outlet.tensor.hasOneUse() &&
+           outlet.tensor.getType() == addition.getType() &&
+           llvm::any_of(terms, [&](SignedTerm term) {
+             return term.value == outlet.tensor && !term.isNegated;
+           });
+  };
+  auto found = llvm::filter_to_vector<2>(written, isTerm);
+  if (found.size() != 2 || isPinned(addition) ||
+      rowsOf(found[0]).getType() != rowsOf(found[1]).getType() ||
+      wideSideOf(found[0].outers[0]) != wideSideOf(found[1].outers[0]))
+    return;
+  llvm::erase_if(written, isTerm);
+  found[0].outers.append(found[1].outers);
+  written.push_back({Outlet::Total, addition, found[0].outers});
+}
+
 void Unrolling::listOutlets(Block &body) {
   DenseSet<Value> computed;
   for (Operation &op : body.without_terminator()) {
@@ -315,7 +337,11 @@ void Unrolling::listOutlets(Block &body) {
          (!isa<GatherOp>(op) && llvm::any_of(op.getOperands(), isComputed))))
       computed.insert(result);
 
-    if (walks.contains(&op))
+    if (auto outer = dyn_cast<OuterSumOp>(op); outer && walks.contains(&op))
+      written.push_back({Outlet::Total, result, {outer}});
+    else if (auto map = dyn_cast<MapOp>(op); map && map.getType().hasStaticShape())
+      joinTotals(map);
+    else if (walks.contains(&op))
       written.push_back({isa<ReduceOp>(op) ? Outlet::Reduced : Outlet::Total, result});
     else if (isComputed(result) && escapes(result))
       written.push_back({Outlet::Stored, result});

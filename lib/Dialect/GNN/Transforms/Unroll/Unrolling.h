@@ -30,6 +30,8 @@ struct Outlet {
   };
   Kind kind;
   Value tensor;
+  /// The outer sums that add up to a total, if it is one of those.
+  SmallVector<OuterSumOp, 2> outers = {};
 
   bool sumsEdges() const { return kind == Reduced || kind == Total; }
 };
@@ -76,6 +78,7 @@ private:
   void findGroups(Block &body);
   void findSummed(Block &body);
   void listOutlets(Block &body);
+  void joinTotals(MapOp addition);
   bool isChannelSum(Operation *op) const;
   bool isWideOp(Operation *op) const;
   bool escapes(Value tensor) const;
