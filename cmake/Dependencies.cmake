@@ -22,9 +22,10 @@ gnnc_require(GNNC_EIGEN_INCLUDE "the Eigen headers")
 find_path(GNNC_JSON_INCLUDE nlohmann/json.hpp)
 gnnc_require(GNNC_JSON_INCLUDE "the headers of JSON for Modern C++")
 
-# Each is a header and a library.
+# Each is a header and a library. A library comes before those that it calls.
 add_library(gnnc_codecs INTERFACE)
-foreach(codec libdeflate.h:deflate zstd.h:zstd zlib.h:z)
+foreach(codec archive.h:archive blosc.h:blosc csv.h:csv bzlib.h:bz2 lzma.h:lzma lz4.h:lz4 snappy-c.h:snappy
+              libdeflate.h:deflate zstd.h:zstd zlib.h:z)
   string(REPLACE ":" ";" codec ${codec})
   list(POP_FRONT codec header library)
   find_path(GNNC_${library}_INCLUDE ${header})

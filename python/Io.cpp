@@ -57,10 +57,14 @@ gnnc_read_options_t toReadOptions(const ReadFields &fields) {
   return {firstRow, fillsAbsent, gnnc_choice_t(gpuDecoding), isTrusted, gnnc_choice_t(cufile)};
 }
 
-ArrayFile openArray(const std::string &path, const std::optional<std::string> &member) {
+ArrayFile openArray(const std::string &path, const std::optional<std::string> &member, int header,
+                    const std::vector<int> &columns) {
+  gnnc_table_options_t options{gnnc_choice_t(header), static_cast<int>(columns.size()),
+                               columns.data()};
   gnnc_array_file_t *file = nullptr;
   check(withoutGil([&] {
-    return gnnc_array_file_open(path.c_str(), member ? member->c_str() : nullptr, &file);
+    return gnnc_array_file_open_as(path.c_str(), member ? member->c_str() : nullptr, &options,
+                                   &file);
   }));
   return {{file, gnnc_array_file_close}};
 }
@@ -82,7 +86,8 @@ py::tuple readArrays(const std::vector<ArrayFile> &files, const py::tuple &view,
 }
 
 py::tuple openGraph(const std::string &path, std::optional<std::pair<int64_t, int64_t>> counts,
-                    bool undirected, bool relabel, int header, const std::vector<int> &columns) {
+                    bool undirected, bool relabel, int header, const std::vector<int> &columns,
+                    const std::optional<std::string> &encoding) {
   auto [sources, destinations] = counts.value_or(std::pair(0, 0));
   gnnc_graph_file_options_t options{counts.has_value(),
                                     sources,
@@ -94,7 +99,10 @@ py::tuple openGraph(const std::string &path, std::optional<std::pair<int64_t, in
   std::copy_n(columns.begin(), std::min(columns.size(), std::size(options.columns)),
               options.columns);
   const gnnc_graph_file_t *opened = nullptr;
-  check(withoutGil([&] { return gnnc_graph_file_open(path.c_str(), &options, &opened); }));
+  check(withoutGil([&] {
+    return gnnc_graph_file_open_as(path.c_str(), encoding ? encoding->c_str() : nullptr, &options,
+                                   &opened);
+  }));
   std::shared_ptr<const gnnc_graph_file_t> graph(opened, gnnc_graph_file_close);
   std::vector<std::optional<ArrayFile>> parts;
   for (const gnnc_array_file_t *part :
@@ -102,7 +110,8 @@ py::tuple openGraph(const std::string &path, std::optional<std::pair<int64_t, in
         graph->weights, graph->node_ids, graph->node_names})
     parts.push_back(part ? std::optional(ArrayFile{{graph, part}}) : std::nullopt);
   return py::make_tuple(static_cast<int>(graph->index_type), static_cast<int>(graph->weight_type),
-                        graph->num_src, graph->num_dst, parts);
+                        graph->num_src, graph->num_dst, parts,
+                        py::bytes(graph->remark ? graph->remark : ""));
 }
 
 void writeGraph(const std::string &path, const py::tuple &fields, const py::tuple &views,

@@ -85,28 +85,35 @@ add_library(gnnc_io_objects OBJECT
   io/Plan.cpp
   io/Replace.cpp
   io/Source.cpp
+  io/Unpack.cpp
+  io/Zip.cpp
   io/arrays/Dense.cpp
   io/arrays/Npy.cpp
   io/arrays/Npz.cpp
   io/arrays/Open.cpp
+  io/arrays/Table.cpp
   io/arrays/Vectors.cpp
   io/arrays/ZarrMetadata.cpp
   io/arrays/ZarrReader.cpp
   io/arrays/ZarrWriter.cpp
-  io/arrays/Zip.cpp
   io/gpu/CuFile.cpp
   io/gpu/CudaDevice.cpp
   io/gpu/Nvcomp.cpp
   io/gpu/RingLane.cpp
   io/gpu/TileKernels.cpp
+  io/graphs/Collections.cpp
+  io/graphs/Columns.cpp
   io/graphs/Dialect.cpp
   io/graphs/EdgeArrays.cpp
   io/graphs/EdgeList.cpp
   io/graphs/EdgeText.cpp
-  io/graphs/Fields.cpp
   io/graphs/GraphFile.cpp
   io/graphs/MatrixMarket.cpp
-  io/graphs/Text.cpp)
+  io/graphs/NetworkX.cpp
+  io/text/Numbers.cpp
+  io/text/Records.cpp
+  io/text/Sample.cpp
+  io/text/Text.cpp)
 target_include_directories(gnnc_io_objects SYSTEM PRIVATE ${GNNC_EIGEN_INCLUDE} ${GNNC_JSON_INCLUDE})
 target_compile_definitions(gnnc_io_objects PRIVATE EIGEN_MPL2_ONLY)
 target_link_libraries(gnnc_io_objects PUBLIC gnnc_stateless gnnc_codecs)
@@ -131,9 +138,10 @@ target_link_options(gnnc_runtime PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/runtime-exports.map LINKER:-Bsymbolic-functions)
 
 # No program links this: the runtime opens it. See io/Interface.h.
-add_library(gnnc_io MODULE)
+add_library(gnnc_io MODULE io/StandardStreams.cpp)
 target_link_libraries(gnnc_io PRIVATE gnnc_io_objects gnnc_runtime)
-target_link_options(gnnc_io PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(gnnc_io PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+  LINKER:--wrap=stdin,--wrap=stdout,--wrap=stderr)
 if(NOT GNNC_SANITIZE)
   # A missing GNNC_SHARED then fails the build, and not a load.
   target_link_options(gnnc_io PRIVATE LINKER:--no-undefined)

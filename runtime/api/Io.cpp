@@ -22,7 +22,9 @@ gnnc_array_file handleOf(io::SharedSource source) {
 struct OpenedGraph : gnnc_graph_file_t {
   explicit OpenedGraph(const io::GraphFile &graph)
       : gnnc_graph_file_t{graph.indexType, graph.weightType, graph.numSources,
-                          graph.numDestinations, graph.numEdges} {
+                          graph.numDestinations, graph.numEdges},
+        words(graph.remark) {
+    remark = words.empty() ? nullptr : words.c_str();
     offsets = keep(graph.offsets);
     neighbours = keep(graph.neighbours);
     edge_ids = keep(graph.edgeIds);
@@ -37,6 +39,7 @@ struct OpenedGraph : gnnc_graph_file_t {
     return source ? &files.emplace_back(handleOf(source)) : nullptr;
   }
 
+  std::string words;
   std::deque<gnnc_array_file> files;
 };
 
@@ -53,9 +56,16 @@ gnnc_tensor_t writable(const gnnc_tensor_t *array, const char *name) {
 } // namespace
 
 gnnc_status_t gnnc_array_file_open(const char *path, const char *member, gnnc_array_file_t **file) {
+  return gnnc_array_file_open_as(path, member, nullptr, file);
+}
+
+gnnc_status_t gnnc_array_file_open_as(const char *path, const char *member,
+                                      const gnnc_table_options_t *options,
+                                      gnnc_array_file_t **file) {
   return guarded([&] {
     given(file, "file") = nullptr;
-    *file = new gnnc_array_file(handleOf(io::library().openArray(&given(path, "path"), member)));
+    *file = new gnnc_array_file(
+        handleOf(io::library().openArray(&given(path, "path"), member, io::orDefault(options))));
   });
 }
 
@@ -64,6 +74,8 @@ void gnnc_array_file_close(gnnc_array_file_t *file) { delete file; }
 const gnnc_tensor_t *gnnc_array_file_tensor(const gnnc_array_file_t *file) {
   return file ? &file->tensor : nullptr;
 }
+
+bool gnnc_array_file_is_text(const gnnc_array_file_t *file) { return file && file->source->isText; }
 
 gnnc_status_t gnnc_array_file_check(const gnnc_array_file_t *file, int64_t rows,
                                     const gnnc_read_options_t *options) {
@@ -100,9 +112,16 @@ gnnc_status_t gnnc_module_bind_file(gnnc_module_t *module, const char *name,
 
 gnnc_status_t gnnc_graph_file_open(const char *path, const gnnc_graph_file_options_t *options,
                                    const gnnc_graph_file_t **graph) {
+  return gnnc_graph_file_open_as(path, nullptr, options, graph);
+}
+
+gnnc_status_t gnnc_graph_file_open_as(const char *path, const char *encoding,
+                                      const gnnc_graph_file_options_t *options,
+                                      const gnnc_graph_file_t **graph) {
   return guarded([&] {
     given(graph, "graph") = nullptr;
-    *graph = new OpenedGraph(io::library().openGraph(&given(path, "path"), io::orDefault(options)));
+    *graph = new OpenedGraph(
+        io::library().openGraph(&given(path, "path"), encoding, io::orDefault(options)));
   });
 }
 

@@ -3,8 +3,10 @@
 #include "cpu/Threads.h"
 
 #include <algorithm>
+#include <blosc.h>
 #include <cstring>
 #include <libdeflate.h>
+#include <lz4.h>
 #include <nmmintrin.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -59,9 +61,10 @@ std::optional<std::string_view> withoutChecksum(std::string_view bytes) {
 }
 
 bool canHold(Codec codec, uint64_t storedBytes, uint64_t decodedBytes) {
-  // At best, deflate spends 2 bits on 258 bytes, and zstd 4 bytes on 128 KiB.
+  // At best, deflate spends 2 bits on 258 bytes, and zstd, which Blosc may use, 4 bytes on 128 KiB.
+  uint64_t bestRatio = codec == Codec::Zstd || codec == Codec::Blosc ? 32768 : 1032;
   return codec == Codec::None ? storedBytes == decodedBytes
-                              : decodedBytes / (codec == Codec::Zstd ? 32768 : 1032) <= storedBytes;
+                              : decodedBytes / bestRatio <= storedBytes;
 }
 
 template <auto release, typename State>
@@ -78,8 +81,9 @@ constexpr const char *kTooLong = "it decodes to more bytes than it should",
 static const char *inflateExactly(Codec codec, std::string_view from, std::span<char> to) {
   static thread_local auto state =
       owned<libdeflate_free_decompressor>(libdeflate_alloc_decompressor());
-  auto step =
-      codec == Codec::Gzip ? libdeflate_gzip_decompress_ex : libdeflate_deflate_decompress_ex;
+  auto step = codec == Codec::Gzip   ? libdeflate_gzip_decompress_ex
+              : codec == Codec::Zlib ? libdeflate_zlib_decompress_ex
+                                     : libdeflate_deflate_decompress_ex;
   do {
     size_t taken = 0, made = 0;
     if (auto result =
@@ -91,7 +95,29 @@ static const char *inflateExactly(Codec codec, std::string_view from, std::span<
   return to.empty() ? nullptr : kTooShort;
 }
 
+/// Blosc and numcodecs' LZ4 both begin with the decoded size.
+static const char *decodeSized(Codec codec, std::string_view from, std::span<char> to) {
+  constexpr size_t kSizeBytes = sizeof(uint32_t);
+  size_t stated = 0;
+  if (from.size() < kSizeBytes || from.size() > INT32_MAX)
+    return kUndecodable;
+  if (codec == Codec::Lz4)
+    stated = numberAt<uint32_t>(from.data());
+  else if (blosc_cbuffer_validate(from.data(), from.size(), &stated) != 0)
+    return kUndecodable;
+  if (stated != to.size())
+    return stated > to.size() ? kTooLong : kTooShort;
+  int made = codec == Codec::Blosc
+                 ? blosc_decompress_ctx(from.data(), to.data(), to.size(), /*numinternalthreads=*/1)
+                 : LZ4_decompress_safe(from.data() + kSizeBytes, to.data(),
+                                       static_cast<int>(from.size() - kSizeBytes),
+                                       static_cast<int>(to.size()));
+  return made == std::ssize(to) ? nullptr : kUndecodable;
+}
+
 const char *decode(Codec codec, std::string_view from, std::span<char> to) {
+  if (codec == Codec::Blosc || codec == Codec::Lz4)
+    return decodeSized(codec, from, to);
   if (codec != Codec::Zstd)
     return inflateExactly(codec, from, to);
   static thread_local auto state = owned<ZSTD_freeDCtx>(ZSTD_createDCtx());

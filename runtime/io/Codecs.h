@@ -9,7 +9,7 @@
 
 namespace gnnc::runtime::io {
 
-enum class Codec : uint8_t { None, Gzip, Zstd, Deflate };
+enum class Codec : uint8_t { None, Gzip, Zstd, Deflate, Zlib, Lz4, Blosc };
 /// For writing.
 constexpr int kGzipLevel = 4, kZstdLevel = 3;
 
@@ -27,6 +27,7 @@ bool canHold(Codec codec, uint64_t storedBytes, uint64_t decodedBytes);
 
 /// Null if `to` was filled exactly, and otherwise what is wrong. Safe on any bytes.
 const char *decode(Codec codec, std::string_view from, std::span<char> to);
+/// By gzip or zstd, or not at all.
 std::string encode(Codec codec, std::string_view bytes);
 
 /// Whether it is one plain frame that states this size, as a GPU's decoder assumes.

@@ -5,7 +5,7 @@
 #include "io/arrays/Open.h"
 #include "io/arrays/Vectors.h"
 #include "io/gpu/CudaDevice.h"
-#include "io/graphs/Text.h"
+#include "io/text/Text.h"
 
 namespace gnnc::runtime::io {
 
@@ -16,7 +16,8 @@ static void checkRows(const Source &source, int64_t rows, const gnnc_read_option
 /// Under one of these names the data would mislead, and may replace a file that was meant as input.
 static std::string pathToWrite(const std::string &path) {
   std::string name = lowered(path);
-  for (const char *suffix : {".npz", ".mtx", ".txt", ".csv", ".tsv", ".gz", ".pt", ".h5"})
+  for (const char *suffix :
+       {".npz", ".mtx", ".txt", ".csv", ".tsv", ".gz", ".bz2", ".xz", ".zip", ".pt", ".h5"})
     require(!name.ends_with(suffix) && !hasVectorSuffix(name), "cannot write ", path,
             ": gnnc writes only .npy files and Zarr folders");
   return path;

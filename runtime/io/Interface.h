@@ -11,8 +11,10 @@ namespace gnnc::runtime::io {
 
 /// The work behind gnnc/io.h. Arrays to write have been checked, and are contiguous.
 struct Interface {
-  SharedSource (*openArray)(const std::string &path, const char *member);
-  GraphFile (*openGraph)(const std::string &path, const gnnc_graph_file_options_t &options);
+  SharedSource (*openArray)(const std::string &path, const char *member,
+                            const gnnc_table_options_t &options);
+  GraphFile (*openGraph)(const std::string &path, const char *encoding,
+                         const gnnc_graph_file_options_t &options);
   gnnc_dtype_t (*naturalType)(const Source &source);
   void (*checkRows)(const Source &source, int64_t rows, const gnnc_read_options_t &options);
   /// On a GPU it follows the work that `stream` holds now.

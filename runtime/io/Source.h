@@ -72,6 +72,8 @@ public:
   std::string name;
   Stored type = Stored::U8;
   bool isSwapped = false;
+  /// Whether it was parsed from a table, which states no type.
+  bool isText = false;
   /// The strides are those of a decoded tile, in elements.
   Sizes shape, tileShape, tileStrides;
   Codec codec = Codec::None;

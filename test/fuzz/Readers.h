@@ -11,9 +11,7 @@
 #include "io/Load.h"
 #include "io/arrays/Npz.h"
 #include "io/arrays/Open.h"
-#include "io/graphs/EdgeText.h"
 #include "io/graphs/GraphFile.h"
-#include "io/graphs/Text.h"
 
 #include <span>
 
@@ -66,13 +64,16 @@ inline bool artifact(std::string_view bytes) {
   return true;
 }
 
+/// Options may be refused for not suiting the file.
 template <typename Work>
-bool accepts(Work work) {
+bool accepts(Work work, bool hasOptions = false) {
   try {
     work();
     return true;
   } catch (const runtime::Error &error) {
-    ensure(error.status == GNNC_INVALID_FILE && *error.what());
+    ensure((error.status == GNNC_INVALID_FILE ||
+            (hasOptions && error.status == GNNC_INVALID_ARGUMENT)) &&
+           *error.what());
     return false;
   }
 }
@@ -111,6 +112,18 @@ inline bool npz(std::string_view bytes) {
   });
 }
 
+/// A zipped Zarr store, or a table, which may be compressed.
+inline bool packed(std::string_view bytes) { return npy(bytes); }
+
+inline bool table(std::string_view bytes) {
+  gnnc_table_options_t options{.header = gnnc_choice_t(bytes.size() % 3)};
+  const char *column = bytes.size() % 7 ? nullptr : "a";
+  bool isAccepted = npy(bytes);
+  return accepts([&] { readSome(runtime::io::openArray(fileOf("input", bytes), column, options)); },
+                 true) ||
+         isAccepted;
+}
+
 inline bool vectors(std::string_view bytes) {
   bool isAccepted = false;
   for (const char *name : {"x.fvecs", "x.bvecs", "x.fbin", "x.i8bin"})
@@ -136,16 +149,18 @@ inline bool zarr(std::string_view bytes) {
 
 inline bool graph(std::string_view bytes, const gnnc_graph_file_options_t &options) {
   using namespace runtime::io;
-  return accepts([&] {
-    GraphFile read = openGraph(fileOf("input", bytes), options);
-    for (const auto &[ends, nodes] : {std::pair(read.sources, read.numSources),
-                                      std::pair(read.destinations, read.numDestinations)}) {
-      ensure(ends->shape == Sizes{read.numEdges});
-      for (int64_t id : loadAll<int64_t>(*ends, GNNC_INT64))
-        ensure(id >= 0 && id < nodes);
-    }
-    ensure(!read.weights || read.weights->shape == Sizes{read.numEdges});
-  });
+  return accepts(
+      [&] {
+        GraphFile read = openGraph(fileOf("input", bytes), nullptr, options);
+        for (const auto &[ends, nodes] : {std::pair(read.sources, read.numSources),
+                                          std::pair(read.destinations, read.numDestinations)}) {
+          ensure(ends->shape == Sizes{read.numEdges});
+          for (int64_t id : loadAll<int64_t>(*ends, GNNC_INT64))
+            ensure(id >= 0 && id < nodes);
+        }
+        ensure(!read.weights || read.weights->shape == Sizes{read.numEdges});
+      },
+      options.relabel);
 }
 
 /// These differ only in their seeds.
@@ -154,19 +169,11 @@ inline bool sparse(std::string_view bytes) { return graph(bytes, {}); }
 
 inline bool edges(std::string_view bytes) {
   bool isAccepted = graph(bytes, {});
-  bool isRelabelled = accepts([&] {
-    using namespace runtime::io;
-    Buffer<char> text = readText(*fileOf("input", bytes));
-    gnnc_graph_file_options_t options{.undirected = true,
-                                      .relabel = true,
-                                      .header = gnnc_choice_t(bytes.size() % 3),
-                                      .num_columns = bytes.size() % 5 ? 0 : 3,
-                                      .columns = {2, 0, 1}};
-    EdgeList list = parseEdgeText(textOf(text), options, "input");
-    complete(list, options, "input");
-    for (size_t edge = 0; edge < list.size(); ++edge)
-      ensure(std::max(list.sources[edge], list.destinations.at(edge)) < list.numSources);
-  });
+  bool isRelabelled = graph(bytes, {.undirected = true,
+                                    .relabel = true,
+                                    .header = gnnc_choice_t(bytes.size() % 3),
+                                    .num_columns = bytes.size() % 5 ? 0 : 3,
+                                    .columns = {1, 0, 2}});
   return isAccepted || isRelabelled;
 }
 

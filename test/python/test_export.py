@@ -453,6 +453,8 @@ def test_gnn_run_reads_every_format(compiled, device, tmp_path):
     )
     for name in ("x.npz:x", "x.zarr", "x.fbin", "x.fvecs"):
         assert run("spread_forward", "g.csv", name) == [x[2].tolist(), x[0].tolist(), [0] * 4]
+    np.savetxt(tmp_path / "x.txt", x)
+    assert run("spread_forward", "g.csv", "x.txt") == [x[2].tolist(), x[0].tolist(), [0] * 4]
     for name in ("g.csv", "g.zarr", "g.npz"):
         assert run("mapped", name, name) == [3, 0.5, 0]
     assert run("mapped", "g.csv", "g.csv", options=["--nodes=4", "--undirected"]) == [

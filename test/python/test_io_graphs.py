@@ -14,6 +14,8 @@ from conftest import DATA
 from gnnc.io import FormatError, GraphData, read_graph
 from io_support import host, same
 
+pytestmark = pytest.mark.filterwarnings("error:.*Left out")
+
 EDGES = [[0, 3, 12, 3, 7], [3, 12, 0, 3, 12]]
 WEIGHTS = [0.5, -2.0, 1250.0, 0.25, 3.0]
 
@@ -90,11 +92,14 @@ SAVINGS = {
     "pandas with tabs": pd.DataFrame({"a": EDGES[0], "b": EDGES[1]}).to_csv(sep="\t"),
     "pandas with spaces": pd.DataFrame({"source": EDGES[0], "target": EDGES[1]}).to_csv(sep=" "),
     "pandas without names": pd.DataFrame(np.transpose(EDGES)).to_csv(),
-    "pandas twice": "Unnamed: 0,a,b\n" + lines("9,{},{}\n"),
-    "weaker names too": "row,start,end,source,target\n" + lines("7,8,9,{},{}\n"),
+    "pandas twice": pd.DataFrame({"Unnamed: 0": range(5), "a": EDGES[0], "b": EDGES[1]}).to_csv(
+        index=False
+    ),
     "numpy": lines("{:.18e} {:.18e}\n"),
     "networkx": lines("{} {} {{}}\n"),
-    "other columns": "id,source,label,target\n" + lines("9,{},x y,{}\n"),
+    "direction in part of a name": "to_station,from_station\n" + lines("{1},{0}\n"),
+    "header in a comment": "# Nodes: 13 Edges: 5\n# ToNodeId\tFromNodeId\n" + lines("{1}\t{0}\n"),
+    "format in a comment": "% Format: target -> source\n" + lines("{1},{0}\n"),
 }
 WEIGHTED_SAVINGS = {
     "plain": WEIGHTED,
@@ -102,9 +107,13 @@ WEIGHTED_SAVINGS = {
     "header": "u,v,km\n" + WEIGHTED,
     "ids of nodes": "node_id,neighbor_id,score\n" + WEIGHTED,
     "id first": "id,friend_id,strength\n" + WEIGHTED,
-    "a distance too": "source,target,distance,weight\n" + lines("{},{},9,{}\n"),
+    "prose in a comment": "# source to target\n# distance in km\n" + lines("{} {} {}\n"),
+    "a comment that names two": "# target source\n" + lines("{1} {0} {2}\n"),
     "weight first": "weight\tdst\tsrc\n" + lines("{2}\t{1}\t{0}\n"),
     "decimal commas": lines("{};{};{}\r\n").replace(".", ","),
+    "thousands": lines("{}\t{}\t{:,}\n").replace("-", "\u2212"),
+    "thousands by points": lines("{};{};{:_}\n").replace(".", ",").replace("_", "."),
+    "thousands by spaces": lines("{};{};{:_}\n").replace(".", ",").replace("_", "\u00a0"),
     "decimal commas and spaces": lines("{} {} {}\n").replace(".", ","),
     "pandas": pd.DataFrame({"a": EDGES[0], "b": EDGES[1], "c": WEIGHTS}).to_csv(),
 }
@@ -150,7 +159,7 @@ def test_weights_follow_their_edges(text, device, saving):
         (lines("{} {} {} 99\n"), "which of 4 columns"),
         (lines("{} {} likes\n"), "third column is not a weight"),
         ("weight,a,b\n" + WEIGHTED, ":1: the header does not say"),
-        ("0\t1\t1,250\n", ":1: the comma in its weight may mark decimals or thousands"),
+        ("0\t1\t1,250\n", ":1: the comma in a number may mark decimals or thousands"),
         ("0;1;1,5\n1;2;1.250\n", "use one decimal mark"),
         ("0 1000000000\n", "1000000001 nodes for only 1 edges; ask for relabel"),
         ("source target\n" + lines("{} {} {}\n"), ":1: the header has 2 names for 3 columns"),
@@ -158,6 +167,24 @@ def test_weights_follow_their_edges(text, device, saving):
         ("id,a,b\n1,5,6\n2,6,7\n", ":1: the first column may number the rows"),
         (",5,0.5\n" + WEIGHTED, ":1: an id is empty"),
         ("source,source,target\n1,2,3\n", ":1: the header does not say"),
+        ("from,to,km,minutes\n" + lines("{},{},{},9\n"), ":1: the weight may be 'km' or 'minutes'"),
+        ("from,to,km\n0,1,\n1,2,1.5\n", ":2: .* fill in its weight"),
+        ("year,exporter,importer\n" + lines("2010,{},{}\n"), ":1: the header does not say"),
+        ("# h,r,t\n" + lines("{},1,{}\n"), ":1: the header does not say"),
+        ("0,5,6\n1,6,7\n2,5,7\n", ":1: the first column may number the rows"),
+        ("".join(f"{3 * n},5,6\n" for n in range(40)), ":1: the first column may number the rows"),
+        ("0,1,2\n" + WEIGHTED, ":1: it may be a header that numbers the columns"),
+        (lines("{} {} 1700000000\n"), ":1: the column 2 may hold times"),
+        ("src,dst,seen\n" + lines("{},{},1700000000123\n"), ":2: the column 'seen' may hold times"),
+        (lines("{},{},20240131\n"), "may hold times"),
+        ("% sym unweighted\n0 1\n", "ids begin at 1"),
+        ("% sym unweighted\n% 3 4 4\n1 2\n", "ends after 1 of the 3 edges"),
+        ("p sp 3 2\na 1 2 5\n", "has 1 edges, but declares 2"),
+        ("p sp 3 1\na 1 4 5\n", ":2: nodes are numbered from 1 to 3"),
+        ("p cnf 3 1\n1 -3 0\n", "not 'cnf'"),
+        ("(0, 0) (0, 1) {}\n", ":1: expected 2 fields, but found 4"),
+        ("0 1 {'km': 2, 'lanes': 3}\n", "the weight may be 'km' or 'lanes'"),
+        ("0 1 {'km': 2}\n1 2 {}\n", ":2: .* fill in its weight"),
         ("# nothing\n", "holds no edges"),
         ("words\n", "expected two ids"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-3], "truncated or damaged"),
@@ -170,7 +197,53 @@ def test_damage_and_ambiguity_are_named(text, contents, words):
         text(contents)
 
 
+@pytest.mark.parametrize(
+    ("contents", "is_weighted", "left_out"),
+    [
+        ("from,to,km,note\n" + lines("{},{},{},x\n"), True, "column 'note'"),
+        ("source,target,distance,weight\n" + lines("{},{},9,{}\n"), True, "column 'distance'"),
+        ("time,src,dst,km\n" + lines("1700000000,{},{},{}\n"), True, "column 'time'"),
+        ("id,source,label,target\n" + lines("9,{},x y,{}\n"), False, "columns 'id', 'label'"),
+        ("row,source,target\n" + lines("x,{},{}\n"), False, "column 'row'"),
+        ("subject,predicate,object\n" + lines("{},1,{}\n"), False, "column 'predicate'"),
+        ("user,item,timestamp\n" + lines("{},{},7\n"), False, "column 'timestamp'"),
+        ("u,v,edge_type\n" + lines("{},{},2\n"), False, "column 'edge_type'"),
+        (",a,b\n" + lines("9,{},{}\n"), False, "column 0"),
+    ],
+)
+def test_no_column_is_left_out_silently(text, contents, is_weighted, left_out):
+    with pytest.warns(UserWarning, match=f"edges: Left out the {left_out}; give the columns"):
+        data = text(contents)
+    assert edges_of(data) == EDGES
+    assert (data.edge_weight.tolist() == WEIGHTS) if is_weighted else (data.edge_weight is None)
+
+
+def test_konect_is_read_as_its_first_lines_say(text):
+    data = text("% sym positive\n% 3 5 5\n1 2 7\n3 3 8\n2 3 9\n")
+    assert (edges_of(data), data.graph.num_dst_nodes) == ([[0, 2, 1, 1, 2], [1, 2, 2, 0, 1]], 5)
+    assert data.edge_weight.tolist() == [7, 8, 9, 7, 9]
+    assert text("% asym unweighted\n4\t2\n", relabel=True).node_ids.tolist() == [2, 4]
+    graph = text("% bip unweighted\n1 1\n3 2\n").graph
+    assert (graph.num_src_nodes, graph.num_dst_nodes, graph.num_edges) == (3, 2, 2)
+    with pytest.raises(ValueError, match="is bipartite"):
+        text("% bip unweighted\n1 1\n", relabel=True)
+    with pytest.warns(UserWarning, match="column 3, which holds times"):
+        assert text("% asym posweighted\n1 2 .5 1700000001\n").edge_weight.tolist() == [0.5]
+
+
+def test_dimacs_counts_from_one(text):
+    data = text("c roads\np sp 4 2\nc arcs\na 1 2 7\na 3 1 9\n")
+    assert (edges_of(data), data.graph.num_dst_nodes) == ([[0, 2], [1, 0]], 4)
+    assert data.edge_weight.tolist() == [7, 9]
+    for contents in ("p edge 3 1\ne 1 3\n", "p col 3 2\ne 1 3\ne 3 1\n"):
+        assert edges_of(text(contents)) == [[0, 2], [2, 0]]
+    assert text("c d\np q\n", relabel=True).graph.num_edges == 2
+
+
 def test_options_settle_ambiguity(text):
+    data = text(lines("{} {} 1700000001\n"), columns=(0, 1, 2), weight_dtype="int64")
+    assert data.edge_weight.tolist() == [1700000001] * 5
+    assert edges_of(text("# target,source\n" + PLAIN, header=False)) == EDGES
     data = text(lines("9 {1} {0} {2} x\n"), columns=(2, 1, 3), weight_dtype="float64")
     assert (edges_of(data), data.edge_weight.dtype) == (EDGES, np.float64)
     assert edges_of(text("0,1\n" + PLAIN, header=True)) == EDGES
@@ -195,6 +268,7 @@ def test_options_settle_ambiguity(text):
         ("who,whom,how\na,b,1\nb,c,2\n", [["a", "b"], ["b", "c"]]),
         ("Ann,Bob\nBob,Nan\n", [["Ann", "Bob"], ["Bob", "Nan"]]),
         ("b,Apt # 4\nb,Apt # 5\n", [["b", "b"], ["Apt # 4", "Apt # 5"]]),
+        ('a\t5" disk\n5" disk\t"Al" B\n', [["a", '5" disk'], ['5" disk', '"Al" B']]),
         ("a b\nc d\n", [["a", "c"], ["b", "d"]]),
         ("7 007\n7 8\n", [["7", "7"], ["007", "8"]]),
         ("1 2\n2 x\n", [["1", "2"], ["2", "x"]]),
@@ -334,6 +408,11 @@ def test_arrays_of_edges(tmp_path):
         assert edges_of(read_graph(tmp_path / "e.npy")) == EDGES
     np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_weight=WEIGHTS)
     assert read_graph(tmp_path / "e.npz").edge_weight.tolist() == WEIGHTS
+    np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_attr=np.c_[WEIGHTS])
+    assert read_graph(tmp_path / "e.npz").edge_weight.tolist() == WEIGHTS
+    np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_attr=np.ones((5, 3)))
+    with pytest.warns(UserWarning, match="Left out 'edge_attr'"):
+        assert read_graph(tmp_path / "e.npz").edge_weight is None
     np.savez(tmp_path / "e.npz", edge_index=EDGES, edge_weight=np.arange(5) + 2**40, num_nodes=20)
     data = read_graph(tmp_path / "e.npz", weight_dtype="int64")
     assert (data.graph.num_dst_nodes, data.edge_weight[1]) == (20, 2**40 + 1)
@@ -342,7 +421,7 @@ def test_arrays_of_edges(tmp_path):
 @pytest.mark.parametrize("compression", ["auto", "gzip", None])
 def test_a_stored_graph_comes_back_whole(text, device, tmp_path, compression):
     path = tmp_path / "g.zarr"
-    for contents in (WEIGHTED, b"\xe9,b,1\nb,c,2\n"):
+    for contents in (WEIGHTED, "é,b,1\nb,c,2\n"):
         data = text(contents, relabel=True, device=device, weight_dtype="float64")
         gnnc.io.write(path, data, compression=compression)
         again = read_graph(path, device=device)
@@ -351,7 +430,7 @@ def test_a_stored_graph_comes_back_whole(text, device, tmp_path, compression):
         same(again.node_ids, data.node_ids)
     both_ways = read_graph(path, undirected=True, relabel=True)
     assert both_ways.edge_weight.tolist() == [1, 2, 1, 2]
-    assert both_ways.node_ids[edges_of(both_ways)[0]].tolist() == ["\udce9", "b", "b", "c"]
+    assert both_ways.node_ids[edges_of(both_ways)[0]].tolist() == ["é", "b", "b", "c"]
 
     for graph in (
         gnnc.CscGraph(np.array([0, 2, 2]), np.array([4, 0]), 7),

@@ -3,6 +3,7 @@
 import json
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from gnnc.io import FormatError
 from io_support import chunk_files, has_nvcomp, host, read, same, sample, write_by_zarr
 
 zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
 codecs = zarr.codecs
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -92,7 +94,7 @@ def test_what_zarr_writes_is_read(device, path, seed):
         "index_location": choose.choice(["start", "end"]),
     }
     compressors = choose.choice(
-        [[], [codecs.GzipCodec()], [codecs.ZstdCodec(checksum=seed % 2 > 0)]]
+        [[], [codecs.GzipCodec()], [codecs.ZstdCodec(checksum=seed % 2 > 0)], [codecs.BloscCodec()]]
     )
     write_by_zarr(
         path,
@@ -125,16 +127,93 @@ def test_a_tile_larger_than_the_ring_and_one_that_is_not_trusted(path):
 
 @pytest.mark.parametrize("shards", [None, (4, 6)])
 @pytest.mark.parametrize("fill", [0, 2.5, np.nan, -np.inf])
-def test_absent_tiles_are_refused_unless_asked_for(device, path, shards, fill):
+def test_tiles_that_zarr_leaves_out_hold_the_fill_value(device, path, shards, fill):
     x = np.full((12, 5), fill, "float16")
     x[2, 4] = 7
     big_endian = codecs.BytesCodec(endian="big")
     write_by_zarr(
         path, x, chunks=(2, 3), shards=shards, fill_value=fill, serializer=big_endian, config={}
     )
-    with pytest.raises(FormatError, match=r"tile \[0, 0\] is missing.*fill_absent"):
-        read(path, device)
-    same(read(path, device, fill_absent=True), x)
+    same(read(path, device), x)
+
+
+def test_a_tile_that_gnnc_wrote_is_missed(path):
+    def lose_tile():
+        chunk_files(path)[0].unlink()
+        with pytest.raises(FormatError, match=r"is missing.*fill_absent"):
+            read(path)
+        assert not read(path, fill_absent=True).any()
+
+    shutil.copytree(FORMATS / "array-v1.zarr", path)
+    lose_tile()
+    for x in (np.arange(1, 9), np.array(3.5)):
+        gnnc.io.write(path, x)
+        zarr.open_array(path).attrs["note"] = "zarr-python writes the metadata again"
+        lose_tile()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_version_2_is_read(device, path, seed):
+    choose = random.Random(seed)
+    dtype = choose.choice("<>") + choose.choice(["f2", "f4", "f8", "i8", "i2", "u1", "b1"])
+    x = sample([choose.randint(1, 40) for _ in range(choose.randint(1, 3))], dtype, seed)
+    x[: len(x) // 2] = 1
+    compressors = [None, numcodecs.Zlib(), numcodecs.GZip(), numcodecs.Zstd(), numcodecs.LZ4()]
+    compressors += [
+        numcodecs.Blosc(name, shuffle=seed % 3)
+        for name in ("lz4", "lz4hc", "blosclz", "zlib", "zstd")
+    ]
+    write_by_zarr(
+        path,
+        x,
+        zarr_format=2,
+        chunks=tuple(choose.randint(4, 20) for _ in x.shape),
+        compressors=compressors[seed % 10],
+        order=choose.choice("CF"),
+        fill_value=choose.choice([None, 1]),
+        chunk_key_encoding={"name": "v2", "separator": choose.choice("/.")},
+        config={},
+    )
+    np.testing.assert_array_equal(read(path, device, trusted=True), x)
+    metadata = json.loads((path / ".zarray").read_text())
+    del metadata["dimension_separator"]
+    (path / ".zarray").write_text(json.dumps(metadata))
+    np.testing.assert_array_equal(read(path, device, rows=slice(3, 30)), x[3:30])
+
+
+def test_blosc_that_is_damaged_and_filters_are_refused(path):
+    write_by_zarr(path, np.arange(5000), chunks=(5000,), compressors=codecs.BloscCodec())
+    (chunk,) = chunk_files(path)
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    with pytest.raises(FormatError, match="compressed bytes are damaged"):
+        read(path)
+    write_by_zarr(path, np.arange(5), zarr_format=2, filters=numcodecs.Delta("i8"))
+    with pytest.raises(FormatError, match="the filter 'delta'"):
+        read(path)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("version", [2, 3])
+def test_zipped_stores(device, path, tmp_path, version):
+    x = sample((50, 7), "float32")
+    x[10:20] = 0
+    with zarr.storage.ZipStore(zipped := tmp_path / "x.zip", mode="w") as store:
+        group = zarr.create_group(store, zarr_format=version)
+        group.create_array("deep/x", data=x, chunks=(10, 4), compressors=None).attrs["a"] = 1
+    same(read(zipped, device, name="deep/x", rows=slice(5, 45)), x[5:45])
+    whole = zipped.read_bytes()
+    for old, new, words in [
+        (x[0, :4].tobytes(), bytes(16), "checksum"),
+        (b"deep/x/", b"deep/y/", "damaged"),
+    ]:
+        zipped.write_bytes(whole.replace(old, new, 1))
+        with pytest.raises(FormatError, match=words):
+            read(zipped, device, name="deep/x")
+    write_by_zarr(path, x, zarr_format=version, chunks=(10, 4))
+    same(read(shutil.make_archive(tmp_path / "y", "zip", tmp_path, path.name), device), x)
+    gnnc.io.write(graph := tmp_path / "g", gnnc.CscGraph.from_edges(np.array([[0], [1]]), 2))
+    data = gnnc.io.read_graph(shutil.make_archive(graph, "zip", graph), device=device)
+    assert host(data.graph.edge_index).tolist() == [[0], [1]]
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
@@ -186,7 +265,6 @@ def grid(*shape):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"shape": [10**7]}, r"tile \[1\] is missing"),
         ({"shape": [10**15]}, "one read takes at most"),
         ({"shape": [10**18]}, "too large"),
         ({"shape": [10**30]}, "whole number"),
@@ -197,9 +275,9 @@ def grid(*shape):
         ({"chunk_grid": grid(0)}, "from 1 up"),
         ({"chunk_grid": grid(5, 2)}, "another number of axes"),
         ({"data_type": "complex64"}, "the type 'complex64'"),
-        ({"codecs": ["bytes", "blosc"]}, "the codec 'blosc'"),
+        ({"codecs": ["bytes", "zfpy"]}, "the codec 'zfpy'"),
         ({"codecs": []}, "lacks the codec 'bytes'"),
-        ({"zarr_format": 4}, "only version 3"),
+        ({"zarr_format": 4}, "only versions 2 and 3"),
         ({"storage_transformers": [{"name": "x"}]}, "storage transformer"),
         ({"novel": 1}, "the extension 'novel'"),
         ({"chunk_grid": 3}, "malformed"),
@@ -230,8 +308,8 @@ def test_groups_and_other_folders(path, tmp_path):
         read(path, name="../x.zarr/a")
     with pytest.raises(FormatError, match=r"without a zarr\.json"):
         read(tmp_path)
-    with pytest.raises(FormatError, match="version 2 of Zarr"):
-        read(write_by_zarr(path, np.arange(3), zarr_format=2))
+    zarr.create_group(path, zarr_format=2, overwrite=True).create_array("a", data=np.arange(3))
+    same(read(path), np.arange(3))
 
 
 def test_a_failed_write_leaves_the_old_data_and_no_litter(path):

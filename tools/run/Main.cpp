@@ -35,7 +35,7 @@ constexpr const char *kUsage =
       --header yes|no  Whether an edge list in text has a header.
       --columns S,D[,W]
                        Its columns of source, destination and weight, counted from 0.
-      --fill-absent    Take a Zarr tile that is missing to hold the fill value.
+      --fill-absent    Take a tile that a store of gnnc's has lost to hold the fill value.
       --trusted        Nobody has crafted the files, so a GPU may decompress them.
       --describe       Print each target's functions, with their parameters, results and steps.
       --dot            Print a function's steps for Graphviz.

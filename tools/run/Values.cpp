@@ -3,6 +3,7 @@
 #include "format/Elements.h"
 
 #include <filesystem>
+#include <iostream>
 #include <utility>
 #include <vector>
 
@@ -54,6 +55,8 @@ using GraphFile = std::shared_ptr<const gnnc_graph_file_t>;
 GraphFile tryGraph(const std::string &path, const Reading &reading) {
   const gnnc_graph_file_t *graph = nullptr;
   gnnc_graph_file_open(path.c_str(), &reading.graphs, &graph);
+  if (graph && graph->remark)
+    std::cerr << "gnn-run: " << graph->remark << "\n";
   return {graph, gnnc_graph_file_close};
 }
 
@@ -111,11 +114,16 @@ Value readArray(const gnnc_parameter_t &parameter, const std::string &input, int
   gnnc_status_t status = gnnc_array_file_open(
       path.c_str(), colon == input.npos ? nullptr : &input[colon + 1], &opened);
   std::shared_ptr<gnnc_array_file_t> file(opened, gnnc_array_file_close);
-  if (file)
-    return load(opened, gnnc_array_file_tensor(opened)->dtype, device, reading);
+  std::string fault = gnnc_last_error();
+  // Text has no type of its own, and where a vector is wanted, several columns are an edge list.
+  bool isText = gnnc_array_file_is_text(opened);
+  if (isText && parameter.rank == 1 && gnnc_array_file_tensor(opened)->rank == 2)
+    std::tie(status, fault) = std::pair(GNNC_INVALID_FILE, path + ": it has several columns");
+  else if (file)
+    return load(opened, isText ? parameter.dtype : gnnc_array_file_tensor(opened)->dtype, device,
+                reading);
 
   // A pipe cannot be read again.
-  std::string fault = gnnc_last_error();
   if (status != GNNC_INVALID_FILE || parameter.rank != 1 || colon != input.npos ||
       std::filesystem::is_other(path, ignored))
     runtime::fail(status, fault);

@@ -1,6 +1,7 @@
 """Reads arrays."""
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,13 @@ def choice(value: bool | None, name: str) -> int:
     if value is not None and not isinstance(value, bool):
         raise TypeError(f"{name} must be True, False or None, not {value!r}")
     return (None, False, True).index(value)
+
+
+def positions(columns: Sequence[int] | None) -> list[int]:
+    numbers = [] if columns is None else [operator.index(column) for column in columns]
+    if columns is not None and not (numbers and 0 <= min(numbers) <= max(numbers) < 1 << 31):
+        raise ValueError(f"columns is {columns}, but must be positions from 0 up")
+    return numbers
 
 
 class Options(NamedTuple):
@@ -113,10 +121,11 @@ def _destination(out: Any, device: Any, dtype: Any) -> Array:
 
 
 class ArrayFile:
-    """A stored array, of which only the header has been read.
+    """A stored array, of which only the header has been read, unless it is text.
 
-    `name` picks an array of a .npz file or a Zarr group. With `fill_absent`, a Zarr tile that is
-    missing holds the fill value, and is no error.
+    `name` picks an array of a .npz file or a Zarr group, or a column of a table in text. `header`
+    says whether a table has one, and `columns` picks columns by position. With `fill_absent`, a
+    tile that is missing from a store which gnnc wrote holds the fill value, and is no error.
 
     A GPU decompresses only a file that is `trusted`, since a crafted one can make nvCOMP fault.
     `gpu_decoding` and `cufile` are True to insist on nvCOMP and cuFile, and False to forbid them.
@@ -127,6 +136,8 @@ class ArrayFile:
         path: Path,
         name: str | None = None,
         *,
+        header: bool | None = None,
+        columns: Sequence[int] | None = None,
         fill_absent: bool = False,
         gpu_decoding: bool | None = None,
         trusted: bool = False,
@@ -136,7 +147,9 @@ class ArrayFile:
             raise TypeError(f"name must be the name of an array, not {name!r}")
         decoding, direct = choice(gpu_decoding, "gpu_decoding"), choice(cufile, "cufile")
         self._options = Options(0, bool(fill_absent), decoding, bool(trusted), direct)
-        self._opened: _native.ArrayFile | None = _native.ArrayFile(native_path(path), name)
+        self._opened: _native.ArrayFile | None = _native.ArrayFile(
+            native_path(path), name, choice(header, "header"), positions(columns)
+        )
         code, shape = self._opened.describe()
         self.path = os.fsdecode(path)
         self.shape = tuple(shape)
@@ -224,12 +237,14 @@ def read(
     dtype: Any = None,
     out: Any = None,
     progress: Progress | bool | None = None,
+    header: bool | None = None,
+    columns: Sequence[int] | None = None,
     fill_absent: bool = False,
     gpu_decoding: bool | None = None,
     trusted: bool = False,
     cufile: bool | None = None,
 ) -> Any:
-    """The array of a .npy, .npz, Zarr, fvecs or fbin-like file; or those of a list, stacked.
+    """The array of a .npy, .npz, Zarr, fvecs, fbin-like or text file; or those of a list, stacked.
 
     The result is NumPy's on "cpu", the default, and torch's or CuPy's on a GPU; or it is `out`,
     which may be strided. `rows` picks adjacent rows. A number that does not fit `dtype` is an
@@ -244,6 +259,8 @@ def read(
         return ArrayFile(
             paths[number],
             name,
+            header=header,
+            columns=columns,
             fill_absent=fill_absent,
             gpu_decoding=gpu_decoding,
             trusted=trusted,

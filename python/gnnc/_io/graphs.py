@@ -1,8 +1,8 @@
 """Reads graphs."""
 
 import math
-import operator
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from .._base.progress import Progress
 from .._errors import FormatError
 from .._graph.csc import CscGraph, node_counts
 from .._runtime.backend import NUMPY
-from .arrays import Loader, Options, choice, loading
+from .arrays import Loader, Options, choice, loading, positions
 from .places import Path, backend_for, native_path
 
 
@@ -30,17 +30,6 @@ class GraphData:
     node_ids: Any = None
     """If it was relabelled, what each node was called: a NumPy array of int64, or of objects that
     are strings."""
-
-
-def _columns(columns: Sequence[int] | None) -> list[int]:
-    numbers = [] if columns is None else [operator.index(column) for column in columns]
-    if columns is not None and (
-        len(set(numbers)) != len(numbers)
-        or len(numbers) not in (2, 3)
-        or not all(0 <= number < 1 << 31 for number in numbers)
-    ):
-        raise ValueError(f"columns is {columns}, but must be two or three different positions")
-    return numbers
 
 
 def _node_ids(
@@ -69,25 +58,29 @@ def read_graph(
     weight_dtype: Any = None,
     header: bool | None = None,
     columns: Sequence[int] | None = None,
+    encoding: str | None = None,
     gpu_decoding: bool | None = None,
     trusted: bool = False,
     progress: Progress | bool | None = None,
 ) -> GraphData:
-    """An edge list in text, Matrix Market, SciPy's .npz, an array of edges, or what `write` stored.
+    """An edge list in text, Matrix Market, DIMACS, a .npy or .npz file, or what `write` stored.
 
     Matrix entry (i, j) is the edge from i to j, and edges keep the file's order. `undirected` adds,
     last, each reverse that the file lacks. `relabel` numbers the ids that occur, which may be
     names, in their sorted order. Weights are float32, or as `write` stored them.
 
     Where a text is ambiguous, `header` says whether it has one, and `columns` gives the positions
-    of the source, the destination and perhaps the weight. `gpu_decoding` and `trusted` are as
-    for `ArrayFile`.
+    of the source, the destination and perhaps the weight. Without them, a warning names any column
+    that is left out. `encoding` is that of a text, such as "cp1251". `gpu_decoding` and `trusted`
+    are as for `ArrayFile`.
     """
     backend, name = backend_for(device), os.fsdecode(path)
-    chosen = bool(undirected), bool(relabel), choice(header, "header"), _columns(columns)
-    index_code, weight_code, num_src, num_dst, parts = _native.open_graph(
-        native_path(path), None if num_nodes is None else node_counts(num_nodes), *chosen
+    chosen = bool(undirected), bool(relabel), choice(header, "header"), positions(columns)
+    index_code, weight_code, num_src, num_dst, parts, remark = _native.open_graph(
+        native_path(path), None if num_nodes is None else node_counts(num_nodes), *chosen, encoding
     )
+    if remark:
+        warnings.warn(remark.decode(errors="replace"), stacklevel=2)
     *csc, sources, destinations, weights, numbers, names = parts
     index = DTYPES[index_code]
     weight = DTYPES[weight_code] if weight_dtype is None else requested(weight_dtype)

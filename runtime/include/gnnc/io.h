@@ -18,9 +18,10 @@ extern "C" {
 
 typedef struct gnnc_array_file gnnc_array_file_t;
 
-/* Reads the header of a .npy, .npz, fvecs, ivecs, bvecs or fbin-like file, or of a Zarr v3 folder.
- * `member` names an array of a .npz file or a Zarr group, and may be NULL for the only one. The
- * caller frees *file with gnnc_array_file_close; on failure it is NULL. */
+/* Reads the header of a .npy, .npz, fvecs, ivecs, bvecs or fbin-like file, or of a Zarr store; or
+ * all of a table in text. `member` names an array of a .npz file or a Zarr group, or a column of a
+ * table, and may be NULL. The caller frees *file with gnnc_array_file_close; on failure it is NULL.
+ */
 GNNC_API gnnc_status_t gnnc_array_file_open(const char *path, const char *member,
                                             gnnc_array_file_t **file);
 GNNC_API void gnnc_array_file_close(gnnc_array_file_t *file);
@@ -29,7 +30,22 @@ GNNC_API void gnnc_array_file_close(gnnc_array_file_t *file);
  * to int32, and uint32 and uint64 become int64. */
 GNNC_API const gnnc_tensor_t *gnnc_array_file_tensor(const gnnc_array_file_t *file);
 
+/* Whether it is a table in text, whose type is only the narrowest of bool, int64 and float64 that
+ * holds its numbers. */
+GNNC_API bool gnnc_array_file_is_text(const gnnc_array_file_t *file);
+
 typedef enum gnnc_choice { GNNC_AUTO, GNNC_NEVER, GNNC_ALWAYS } gnnc_choice_t;
+
+typedef struct gnnc_table_options {
+  gnnc_choice_t header; /* whether it has a row of column names */
+  int num_columns;      /* 0 for all but one that only counts the rows */
+  const int *columns;   /* counted from 0 */
+} gnnc_table_options_t;
+
+/* As gnnc_array_file_open, with options for a table in text. */
+GNNC_API gnnc_status_t gnnc_array_file_open_as(const char *path, const char *member,
+                                               const gnnc_table_options_t *options,
+                                               gnnc_array_file_t **file);
 
 /* Is called on the caller's thread, with the share of the work that is done. Returning false ends
  * the work with GNNC_CANCELLED. */
@@ -37,7 +53,7 @@ typedef bool (*gnnc_progress_fn)(void *user_data, double share);
 
 typedef struct gnnc_read_options {
   int64_t first_row;
-  bool fill_absent; /* a Zarr tile that is missing holds the fill value, and is no error */
+  bool fill_absent; /* a tile missing from a store that gnnc wrote holds the fill value */
   /* nvCOMP may fault on a crafted tile, which ends the process's use of the GPU, and no checksum
    * stops that. So it gets only the tiles of a file that is `trusted`, and GNNC_ALWAYS fails for
    * any other. */
@@ -122,14 +138,21 @@ typedef struct gnnc_graph_file {
   const gnnc_array_file_t *weights;
   /* What each node was called: numbers, or bytes that hold names, each ended by a zero. */
   const gnnc_array_file_t *node_ids, *node_names;
+  /* For the user: which columns were left out, or which encoding was assumed. NULL if none. */
+  const char *remark;
 } gnnc_graph_file_t;
 
-/* Reads an edge list in text, Matrix Market (both perhaps gzipped), a .npy or .npz file, or what
- * gnnc_graph_write stored. Matrix entry (i, j) is the edge from i to j. The caller frees *graph,
- * and with it its arrays, by gnnc_graph_file_close; on failure it is NULL. */
+/* Reads an edge list in text, Matrix Market, DIMACS, a .npy or .npz file, or what
+ * gnnc_graph_write stored; any of them perhaps compressed. Matrix entry (i, j) is the edge from i
+ * to j. The caller frees *graph, and with it its arrays, by gnnc_graph_file_close; on failure it is
+ * NULL. */
 GNNC_API gnnc_status_t gnnc_graph_file_open(const char *path,
                                             const gnnc_graph_file_options_t *options,
                                             const gnnc_graph_file_t **graph);
+/* The same for a text in an encoding that iconv knows, such as "CP1251". */
+GNNC_API gnnc_status_t gnnc_graph_file_open_as(const char *path, const char *encoding,
+                                               const gnnc_graph_file_options_t *options,
+                                               const gnnc_graph_file_t **graph);
 GNNC_API void gnnc_graph_file_close(const gnnc_graph_file_t *graph);
 
 /*--- Writing. All arrays are contiguous and on the host. ---*/

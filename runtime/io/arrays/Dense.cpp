@@ -30,6 +30,7 @@ public:
     name = std::move(given);
     type = layout.type;
     isSwapped = layout.isSwapped;
+    isText = layout.isText;
     shape = layout.shape;
     tileShape = leadingPart(storedShape(layout), kDenseTileBytes / elementBytes());
     tileStrides = stridesOf(storedShape(layout));

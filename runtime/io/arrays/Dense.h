@@ -15,6 +15,7 @@ struct DenseLayout {
   bool isSwapped = false, isFortran = false;
   /// Whether each row of a matrix follows its length, an int32.
   bool hasRowLengths = false;
+  bool isText = false;
 };
 
 /// Refuses the file unless it ends, at `size`, where the elements do.

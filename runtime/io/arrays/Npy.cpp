@@ -55,15 +55,7 @@ private:
 
   void readType() {
     io::expect(!take("["), name, "it holds records, but must hold numbers");
-    std::string_view code = quoted();
-    expect(code.find_first_of("<>|=") == 0);
-    const auto *found = std::ranges::find(kCodes, code.substr(1));
-    io::expect(!code.substr(1).starts_with('O'), name,
-               "it holds pickled Python objects, which gnnc never loads");
-    io::expect(found != kCodes.end(), name, "it has the type ", excerpt(code),
-               ", but gnnc reads only floats of 16 to 64 bits, integers and bools");
-    layout.type = static_cast<Stored>(found - kCodes.begin());
-    layout.isSwapped = code[0] == '>';
+    parseNumpyType(quoted(), layout, name);
   }
 
   void readShape() {
@@ -84,6 +76,17 @@ private:
 };
 
 } // namespace
+
+void parseNumpyType(std::string_view code, DenseLayout &layout, std::string_view name) {
+  expect(code.find_first_of("<>|=") == 0, name, "its header is malformed");
+  const auto *found = std::ranges::find(kCodes, code.substr(1));
+  expect(!code.substr(1).starts_with('O'), name,
+         "it holds pickled Python objects, which gnnc never loads");
+  expect(found != kCodes.end(), name, "it has the type ", excerpt(code),
+         ", but gnnc reads only floats of 16 to 64 bits, integers and bools");
+  layout.type = static_cast<Stored>(found - kCodes.begin());
+  layout.isSwapped = code[0] == '>';
+}
 
 DenseLayout parseNpyHeader(std::string_view head, std::string_view name) {
   expect(head.starts_with(kNpyMagic), name, "it is not a .npy file");

@@ -18,6 +18,9 @@ std::string printNpyHeader(const gnnc_tensor_t &array);
 
 SharedSource openNpy(SharedFile file);
 
+/// A type as NumPy writes it, such as "<f4". Sets the layout's type and byte order.
+void parseNumpyType(std::string_view code, DenseLayout &layout, std::string_view name);
+
 } // namespace gnnc::runtime::io
 
 #endif

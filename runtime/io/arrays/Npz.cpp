@@ -1,33 +1,23 @@
 #include "io/arrays/Npz.h"
 
 #include "io/arrays/Npy.h"
-#include "io/arrays/Zip.h"
 
 #include <algorithm>
 #include <zlib.h>
 
 namespace gnnc::runtime::io {
 
-bool Npz::begins(std::string_view head) {
-  return head.starts_with("PK\x03\x04") || head.starts_with("PK\x05\x06");
-}
-
 Npz::Npz(SharedFile given) : file(std::move(given)) {
   for (const ZipMember &entry : readZipDirectory(*file)) {
     expect(!entry.name.ends_with(".pkl"), file->name,
            "it holds a pickle, as torch.save writes, and gnnc never loads those");
-    uint64_t offset = findZipData(*file, entry);
-    if (!entry.name.ends_with(".npy"))
+    if (!entry.name.ends_with(".npy")) {
+      findZipData(*file, entry); // which refuses a name that is damaged
       continue;
-    std::string key = entry.name.substr(0, entry.name.size() - 4),
-                shown = concat(file->name, ", member ", excerpt(key));
-    expect(entry.codec.has_value(), shown,
-           "it is encrypted, or compressed by something other than deflate");
-    expect(canHold(*entry.codec, entry.storedBytes, entry.bytes), shown, "it claims ", entry.bytes,
-           " bytes, which the ", entry.storedBytes, " at offset ", offset, " cannot hold");
-    Member member{shown,       offset,    entry.storedBytes,
-                  entry.bytes, entry.crc, entry.codec == Codec::Deflate};
-    expect(members.emplace(key, member).second, shown, "the archive has two of that name");
+    }
+    std::string key = entry.name.substr(0, entry.name.size() - 4);
+    ZipData member(*file, entry, concat(file->name, ", member ", excerpt(key)));
+    expect(members.emplace(key, member).second, member.name, "the archive has two of that name");
   }
 }
 
@@ -39,12 +29,12 @@ std::vector<std::string> Npz::names() const {
   return keys;
 }
 
-const Npz::Member &Npz::find(const std::string &member) const {
+const ZipData &Npz::find(const std::string &member) const {
   expect(has(member), name(), "it has no array named ", excerpt(member));
   return members.at(member);
 }
 
-std::string Npz::headOf(const Member &member) const {
+std::string Npz::headOf(const ZipData &member) const {
   // Deflate makes nothing twice as long.
   Buffer<char> stored =
       file->read(member.offset, std::min(member.storedBytes, 2 * kLongestNpyHeader));
@@ -64,27 +54,12 @@ std::string Npz::headOf(const Member &member) const {
   return head.substr(0, stream.total_out);
 }
 
-SharedFile Npz::contentsOf(const SharedFile &file, const Member &member) {
-  std::string where = concat(member.name, ", at offset ", member.offset);
-  SharedFile contents = file;
-  if (member.isDeflated) {
-    Buffer<char> inflated(member.bytes);
-    Buffer<char> stored = file->read(member.offset, member.storedBytes);
-    if (const char *fault = decode(Codec::Deflate, textOf(stored), inflated))
-      refuse(where, fault);
-    contents = memoryFile(member.name, std::move(inflated));
-  }
-  expect(crc32Of(*contents, member.isDeflated ? 0 : member.offset, member.bytes) == member.crc,
-         where, "its checksum does not match");
-  return contents;
-}
-
 SharedSource Npz::open(const std::string &key) const {
-  const Member &member = find(key);
+  const ZipData &member = find(key);
   DenseLayout layout = parseNpyHeader(headOf(member), member.name);
   checkExtent(layout, member.bytes, member.name);
   layout.offset += member.isDeflated ? 0 : member.offset;
-  auto make = [file = file, member] { return contentsOf(file, member); };
+  auto make = [file = file, member] { return member.contents(file); };
   // No read would check a damaged header that claims nothing.
   if (std::ranges::count(layout.shape, 0))
     make();
@@ -92,9 +67,9 @@ SharedSource Npz::open(const std::string &key) const {
 }
 
 std::string Npz::readWord(const std::string &key) const {
-  const Member &member = find(key);
+  const ZipData &member = find(key);
   expect(member.bytes <= kLongestNpyHeader, member.name, "it should be one short string");
-  contentsOf(file, member);
+  member.contents(file);
   std::string word = headOf(member);
   word.erase(0, word.rfind('\n') + 1);
   std::erase(word, '\0');

@@ -4,6 +4,7 @@
 #define GNNC_RUNTIME_IO_ARRAYS_NPZ_H
 
 #include "io/Source.h"
+#include "io/Zip.h"
 
 #include <map>
 
@@ -12,7 +13,6 @@ namespace gnnc::runtime::io {
 class Npz {
 public:
   explicit Npz(SharedFile file);
-  static bool begins(std::string_view head);
 
   const std::string &name() const { return file->name; }
   /// Without their suffix.
@@ -25,20 +25,11 @@ public:
   std::string readWord(const std::string &member) const;
 
 private:
-  struct Member {
-    std::string name;
-    /// Of its stored bytes.
-    uint64_t offset, storedBytes, bytes;
-    uint32_t crc;
-    bool isDeflated;
-  };
-
-  const Member &find(const std::string &member) const;
-  std::string headOf(const Member &member) const;
-  static SharedFile contentsOf(const SharedFile &file, const Member &member);
+  const ZipData &find(const std::string &member) const;
+  std::string headOf(const ZipData &member) const;
 
   SharedFile file;
-  std::map<std::string, Member> members;
+  std::map<std::string, ZipData> members;
 };
 
 } // namespace gnnc::runtime::io

@@ -1,28 +1,15 @@
 #include "io/arrays/Open.h"
 
+#include "io/Unpack.h"
 #include "io/arrays/Npy.h"
 #include "io/arrays/Npz.h"
+#include "io/arrays/Table.h"
 #include "io/arrays/Vectors.h"
 #include "io/arrays/Zarr.h"
 
 #include <algorithm>
 
 namespace gnnc::runtime::io {
-
-void refuseForeign(std::string_view head, std::string_view name) {
-  expect(!(head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5), name,
-         "it is a pickle, which gnnc never loads");
-  constexpr std::array<std::pair<std::string_view, const char *>, 6> kForeign = {
-      {{"\x89HDF", "HDF5"},
-       {"PAR1\x15", "Parquet"},
-       {"MATLAB 5", "MATLAB"},
-       {"BZh91AY", "bzip2"},
-       {"\xfd\x37zXZ", "xz"},
-       {"\x28\xb5\x2f\xfd", "zstd"}}};
-  for (auto [magic, format] : kForeign)
-    expect(!head.starts_with(magic), name, "it is a ", format,
-           " file, which gnnc does not read; unpack or convert it");
-}
 
 static std::string chooseMember(const std::vector<std::string> &names, const char *member,
                                 std::string_view name) {
@@ -37,21 +24,32 @@ static std::string chooseMember(const std::vector<std::string> &names, const cha
          "; name one of ", listed, names.size() > kMostListed ? " and others" : "");
 }
 
-SharedSource openArray(const SharedFile &file, const char *member) {
+static void checkNoTableOptions(const gnnc_table_options_t &options, std::string_view name) {
+  require(options.header == GNNC_AUTO && options.num_columns == 0, name,
+          " is not a table in text, so it has no header or columns");
+}
+
+SharedSource openArray(SharedFile file, const char *member, const gnnc_table_options_t &options) {
+  // Vectors have no magic number, and may begin with another format's.
+  if (!hasVectorSuffix(file->name) && !file->head(16).starts_with(kNpyMagic)) {
+    Contents contents = unpack(file);
+    if (contents.folder) {
+      checkNoTableOptions(options, file->name);
+      return openArray(contents.folder, member);
+    }
+    file = contents.file;
+  }
   std::string head = file->head(16);
-  bool isNpy = head.starts_with(kNpyMagic);
-  if (Npz::begins(head) && !hasVectorSuffix(file->name)) {
+  bool isNpy = head.starts_with(kNpyMagic), isVectors = hasVectorSuffix(file->name);
+  if (!isNpy && !isVectors && !isZip(head))
+    return openTable(*file, member, options);
+  checkNoTableOptions(options, file->name);
+  if (!isNpy && !isVectors) {
     Npz archive(file);
     return archive.open(chooseMember(archive.names(), member, file->name));
   }
-  if (SharedSource source = isNpy ? openNpy(file) : openVectors(file)) {
-    require(!member, file->name, " holds one array, which has no name");
-    return source;
-  }
-  refuseForeign(head, file->name);
-  expect(!head.empty(), file->name, "it is empty");
-  refuse(file->name, "it is not an array that gnnc reads: .npy, .npz, Zarr v3, or by its suffix "
-                     "fvecs, ivecs, bvecs, fbin, f16bin, ibin, u8bin or i8bin");
+  require(!member, file->name, " holds one array, which has no name");
+  return isNpy ? openNpy(file) : openVectors(file);
 }
 
 SharedSource openArray(const SharedFolder &folder, const char *member) {
@@ -71,9 +69,13 @@ SharedSource openArray(const SharedFolder &folder, const char *member) {
   return source;
 }
 
-SharedSource openArray(const std::string &path, const char *member) {
+SharedSource openArray(const std::string &path, const char *member,
+                       const gnnc_table_options_t &options) {
   SharedFolder folder = openFolder(path);
-  return folder ? openArray(folder, member) : openArray(openFile(path), member);
+  if (!folder)
+    return openArray(openFile(path), member, options);
+  checkNoTableOptions(options, path);
+  return openArray(folder, member);
 }
 
 } // namespace gnnc::runtime::io

@@ -1,4 +1,4 @@
-// Arrays in Zarr v3, with or without shards.
+// Arrays in Zarr, with or without shards.
 
 #ifndef GNNC_RUNTIME_IO_ARRAYS_ZARR_H
 #define GNNC_RUNTIME_IO_ARRAYS_ZARR_H
@@ -17,7 +17,8 @@ struct Extent {
 
 SharedSource openArray(SharedFolder folder, ArrayMetadata metadata);
 /// Null if the group has nothing of that name.
-SharedSource openMember(const Folder &group, const std::string &member);
+SharedSource openMember(const Folder &group, const std::string &member,
+                        bool mustBeComplete = false);
 
 /// Makes a store that takes the place of the one at `path` when all of it has been written.
 class Writer {

@@ -1,6 +1,7 @@
 #include "io/arrays/ZarrMetadata.h"
 
 #include "io/Place.h"
+#include "io/arrays/Npy.h"
 
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -36,12 +37,34 @@ std::string quoteNonFinite(std::string_view text) {
   return quoted;
 }
 
+Json jsonOf(const ArrayMetadata &array);
+
+/// Null for a name that is not a compressor's which gnnc has.
+std::optional<Codec> compressorNamed(std::string_view name) {
+  constexpr std::array<std::pair<std::string_view, Codec>, 5> kCompressors = {
+      {{"gzip", Codec::Gzip},
+       {"zstd", Codec::Zstd},
+       {"blosc", Codec::Blosc},
+       {"zlib", Codec::Zlib},
+       {"lz4", Codec::Lz4}}};
+  // Version 3 has no names of its own for some.
+  name.remove_prefix(name.starts_with("numcodecs.") ? name.find('.') + 1 : 0);
+  for (auto [known, codec] : kCompressors)
+    if (name == known)
+      return codec;
+  return std::nullopt;
+}
+
+constexpr const char *kCompressorNames = "blosc, gzip, zstd, zlib or lz4";
+
 class MetadataReader {
 public:
   explicit MetadataReader(std::string_view name) : name(name) {}
 
   Metadata read(const Json &root) const {
-    expect(root.at("zarr_format") == 3, name, "gnnc reads only version 3 of Zarr");
+    if (root.at("zarr_format") == 2)
+      return root.contains("shape") ? Metadata(arrayOfVersion2(root)) : GroupMetadata();
+    expect(root.at("zarr_format") == 3, name, "gnnc reads only versions 2 and 3 of Zarr");
     if (root.at("node_type") == "group")
       return group(root);
     expect(root.at("node_type") == "array", name, "it is neither an array nor a group");
@@ -106,13 +129,8 @@ private:
     array.fillValue = fillValue(root.at("fill_value"), array.type);
     array.shape = sizes(root.at("shape"), 0);
 
-    // Some writers give an empty axis empty chunks.
     auto cellShape = [&](const Json &extension) {
-      Sizes shape = sizes(configurationOf(extension).at("chunk_shape"),
-                          std::ranges::count(array.shape, 0) ? 0 : 1);
-      expect(shape.size() == array.shape.size(), name, "its chunks have another number of axes");
-      std::ranges::replace(shape, 0, 1);
-      return shape;
+      return chunkShape(configurationOf(extension).at("chunk_shape"), array.shape);
     };
     expect(nameOf(root.at("chunk_grid")) == "regular", name, "its chunk grid is not regular");
     array.tileShape = array.chunkShape = cellShape(root.at("chunk_grid"));
@@ -136,9 +154,62 @@ private:
       codecs = shards.at("codecs");
     }
     array.encoding = encoding(codecs, array.shape.size());
-    expect(checkedBytes(array.tileShape, found->bytes, name) <= kLargestTile, name,
-           "a tile may hold at most ", kLargestTile, " bytes");
+    checkTileSize(array);
+    array.mayOmitTiles = !array.encoding.hasChecksum || !isWrittenByGnnc(root, array);
     return array;
+  }
+
+  /// Release 0.1.0 set no attribute, but only gnnc writes exactly its metadata.
+  static bool isWrittenByGnnc(const Json &root, const ArrayMetadata &array) {
+    Json own = jsonOf(array);
+    own.erase("attributes");
+    return root.contains(Json::json_pointer("/attributes/gnnc")) || root == own;
+  }
+
+  ArrayMetadata arrayOfVersion2(const Json &root) const {
+    DenseLayout layout;
+    expect(root.at("dtype").is_string(), name, "it holds records, but must hold numbers");
+    parseNumpyType(root.at("dtype").get<std::string>(), layout, name);
+    ArrayMetadata array{.type = layout.type,
+                        .shape = sizes(root.at("shape"), 0),
+                        .hasOldKeys = true,
+                        .mayOmitTiles = true};
+    array.tileShape = array.chunkShape = chunkShape(root.at("chunks"), array.shape);
+    checkTileSize(array);
+    if (!root.at("fill_value").is_null())
+      array.fillValue = fillValue(root.at("fill_value"), array.type);
+    std::string separator = root.value("dimension_separator", "."), order = root.at("order");
+    expect((separator == "." || separator == "/") && (order == "C" || order == "F"), name,
+           "gnnc does not know its order, or how its chunks are named");
+    array.separator = separator[0];
+
+    array.encoding = {std::vector<int>(array.shape.size()), layout.isSwapped};
+    std::iota(array.encoding.order.begin(), array.encoding.order.end(), 0);
+    if (order == "F")
+      std::ranges::reverse(array.encoding.order);
+    if (Json filters = root.value("filters", Json()); !filters.empty())
+      refuse(name, "it has the filter ", excerpt(filters.at(0).at("id").get<std::string>()),
+             ", and gnnc reads no filters");
+    if (const Json &compressor = root.at("compressor"); !compressor.is_null()) {
+      std::string id = compressor.at("id");
+      expect(compressorNamed(id).has_value(), name, "it has the compressor ", excerpt(id),
+             ", but gnnc reads ", kCompressorNames);
+      array.encoding.codec = *compressorNamed(id);
+    }
+    return array;
+  }
+
+  Sizes chunkShape(const Json &list, const Sizes &whole) const {
+    // Some writers give an empty axis empty chunks.
+    Sizes shape = sizes(list, std::ranges::count(whole, 0) ? 0 : 1);
+    expect(shape.size() == whole.size(), name, "its chunks have another number of axes");
+    std::ranges::replace(shape, 0, 1);
+    return shape;
+  }
+
+  void checkTileSize(const ArrayMetadata &array) const {
+    expect(checkedBytes(array.tileShape, format::describe(array.type).bytes, name) <= kLargestTile,
+           name, "a tile may hold at most ", kLargestTile, " bytes");
   }
 
   Sharding sharding(const Json &shards) const {
@@ -168,13 +239,15 @@ private:
       std::string endian = bytes->value("endian", "little");
       expect(endian == "little" || endian == "big", name, "its byte order is ", excerpt(endian));
       result.isSwapped = endian == "big";
-      result.codec = take("gzip") ? Codec::Gzip : take("zstd") ? Codec::Zstd : Codec::None;
+      if (next < codecs.size() && compressorNamed(nameOf(codecs[next])))
+        result.codec = *compressorNamed(nameOf(codecs[next++]));
       result.hasChecksum = take("crc32c").has_value();
     }
     if (next < codecs.size())
       refuse(name, "it has the codec ", excerpt(nameOf(codecs[next])),
              " where gnnc does not read it; a tile's codecs must be: perhaps transpose, bytes, "
-             "perhaps gzip or zstd, perhaps crc32c");
+             "perhaps ",
+             kCompressorNames, ", perhaps crc32c");
     expect(bytes.has_value(), name, "it lacks the codec 'bytes'");
     return result;
   }
@@ -228,7 +301,9 @@ Json jsonOf(const ArrayMetadata &array) {
                                         {"codecs", codecs},
                                         {"index_codecs", codecsOf(array.sharding->index)},
                                         {"index_location", "end"}})});
-  return {{"node_type", "array"},
+  return {{"zarr_format", 3},
+          {"node_type", "array"},
+          {"attributes", {{"gnnc", {{"kind", "array"}}}}},
           {"shape", array.shape},
           {"data_type", format::describe(array.type).name},
           {"chunk_grid", extension("regular", {{"chunk_shape", array.chunkShape}})},
@@ -242,7 +317,7 @@ Json jsonOf(const GroupMetadata &group) {
                {"version", kGraphVersion},
                {"num_src_nodes", *group.graphSources},
                {"arrays", group.members}};
-  return {{"node_type", "group"}, {"attributes", {{"gnnc", ours}}}};
+  return {{"zarr_format", 3}, {"node_type", "group"}, {"attributes", {{"gnnc", ours}}}};
 }
 
 } // namespace
@@ -260,17 +335,33 @@ Sizes ArrayMetadata::tilesInChunk() const {
   return counts;
 }
 
+static SharedFile metadataFileOf(const Folder &folder) {
+  for (const char *name : {kMetadataFile, ".zarray", ".zgroup"})
+    if (SharedFile file = folder.file(name))
+      return file;
+  return nullptr;
+}
+
+bool isStore(const Folder &folder) { return metadataFileOf(folder) != nullptr; }
+
 Metadata readMetadata(const Folder &folder) {
-  SharedFile file = folder.file(kMetadataFile);
-  if (!file)
-    refuse(folder.name, folder.file(".zarray") || folder.file(".zgroup")
-                            ? "it is in version 2 of Zarr, and gnnc reads only version 3"
-                            : "it is a folder without a zarr.json");
+  SharedFile file = metadataFileOf(folder);
+  expect(file != nullptr, folder.name, "it is a folder without a zarr.json, .zarray or .zgroup");
   expect(file->size <= kLongestJson, file->name, "it may have at most ", kLongestJson, " bytes");
   try {
     Json root = Json::parse(quoteNonFinite(file->head(file->size)));
     expect(isShallow(root, kDeepestJson), file->name, "it is nested more than ", kDeepestJson,
            " deep");
+    // zarr-python 2 could nest chunks in folders without saying so. All would seem to be left out.
+    if (root.at("zarr_format") == 2 && root.value("dimension_separator", Json()).is_null())
+      root["dimension_separator"] =
+          std::ranges::any_of(folder.entries(),
+                              [&](const std::string &entry) {
+                                return entry.find_first_not_of("0123456789") == entry.npos &&
+                                       folder.folder(entry);
+                              })
+              ? "/"
+              : ".";
     return MetadataReader(file->name).read(root);
   } catch (const Json::exception &error) {
     std::string_view why = error.what();
@@ -280,7 +371,6 @@ Metadata readMetadata(const Folder &folder) {
 
 std::string print(const Metadata &metadata) {
   Json root = std::visit([](const auto &node) { return jsonOf(node); }, metadata);
-  root["zarr_format"] = 3;
   return root.dump(2) + "\n";
 }
 

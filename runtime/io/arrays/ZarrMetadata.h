@@ -1,4 +1,4 @@
-// zarr.json, for as much of Zarr v3 as gnnc reads.
+// A store's metadata, for as much of Zarr's versions 2 and 3 as gnnc reads.
 
 #ifndef GNNC_RUNTIME_IO_ARRAYS_ZARRMETADATA_H
 #define GNNC_RUNTIME_IO_ARRAYS_ZARRMETADATA_H
@@ -35,6 +35,9 @@ struct ArrayMetadata {
   std::array<char, 8> fillValue{};
   char separator = '/';
   bool hasOldKeys = false;
+  /// Other writers leave out tiles that hold only the fill value. In an array that gnnc wrote, such
+  /// a tile has been lost.
+  bool mayOmitTiles = false;
 
   std::string keyOf(const Point &chunk) const;
   Sizes tilesInChunk() const;
@@ -50,6 +53,7 @@ struct GroupMetadata {
 
 using Metadata = std::variant<ArrayMetadata, GroupMetadata>;
 
+bool isStore(const Folder &folder);
 Metadata readMetadata(const Folder &folder);
 /// An array must be as the writer makes them: little-endian, in C order and filled with zeros.
 std::string print(const Metadata &metadata);

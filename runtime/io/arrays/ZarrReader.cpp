@@ -49,10 +49,10 @@ public:
       (own & cells).forEach([&](const Point &cell) {
         Extent extent = chunk ? chunk->index[dot(cell, indexStrides) - firstEntry] : Extent();
         if (extent == Extent()) {
-          expect(allowsAbsent, name, "tile ", describe(std::span(cell).first(rank())),
-                 " is missing", chunk ? " from " : ", with all of ", metadata.keyOf(position),
-                 "; if its writer left out tiles that hold only the fill value, ask for "
-                 "fill_absent");
+          expect(allowsAbsent || metadata.mayOmitTiles, name, "tile ",
+                 describe(std::span(cell).first(rank())), " is missing",
+                 chunk ? " from " : ", with all of ", metadata.keyOf(position),
+                 "; gnnc writes every tile, but to read it as the fill value, ask for fill_absent");
           tiles.push_back(
               {.cell = numberOf(cell), .decodedBytes = elementBytes(), .isAbsent = true});
           return;
@@ -159,7 +159,7 @@ SharedSource openArray(SharedFolder folder, ArrayMetadata metadata) {
   return std::make_shared<ZarrSource>(std::move(folder), std::move(metadata));
 }
 
-SharedSource openMember(const Folder &group, const std::string &member) {
+SharedSource openMember(const Folder &group, const std::string &member, bool mustBeComplete) {
   std::filesystem::path path(member);
   require(!member.empty() && path.is_relative() && std::ranges::count(path, "..") == 0,
           excerpt(member), " is not the name of an array in ", group.name);
@@ -169,6 +169,7 @@ SharedSource openMember(const Folder &group, const std::string &member) {
   Metadata metadata = readMetadata(*folder);
   auto *array = std::get_if<ArrayMetadata>(&metadata);
   expect(array != nullptr, folder->name, "it is a group, not an array");
+  array->mayOmitTiles &= !mustBeComplete;
   return openArray(folder, *array);
 }
 

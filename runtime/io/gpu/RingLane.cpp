@@ -286,6 +286,8 @@ const char *whyDecodedOnHost(const Part &part, Device &device, const gnnc_read_o
   const char *why = options.trusted ? nullptr : "the file is not declared trusted";
   if (options.gpu_decoding != GNNC_ALWAYS && part.tiles[0].decodedBytes > kLargestDeviceTile)
     why = "tiles above 1 MiB decode sooner there";
+  if (source.codec != Codec::Gzip && source.codec != Codec::Zstd)
+    why = "a GPU decodes only gzip and zstd";
   why = why ? why : device.whyNoDecoder();
   if (why && options.gpu_decoding == GNNC_ALWAYS)
     fail(GNNC_UNAVAILABLE, "cannot decode ", source.name, " on the GPU: ", why);

@@ -4,11 +4,11 @@
 #define GNNC_RUNTIME_IO_GRAPHS_DIALECT_H
 
 #include "gnnc/io.h"
-#include "io/graphs/Fields.h"
+#include "io/graphs/Columns.h"
 
 namespace gnnc::runtime::io {
 
-struct Dialect {
+struct Dialect : Columns {
   /// A space stands for any run of spaces and tabs.
   char delimiter = ' ';
   /// The text from the first edge on, and the number of its first line.
@@ -16,17 +16,16 @@ struct Dialect {
   int64_t firstLine = 1;
   /// The lines before it, but for a header that the caller vouched for.
   std::string_view preamble;
-  /// A row has from `leastFields` to `mostFields`, not counting empty ones at its end.
-  size_t leastFields = 2, mostFields = 2;
-  size_t source = 0, destination = 1;
-  std::optional<size_t> weight;
+  /// Not counting empty ones at the end of a row.
+  size_t mostFields = 2;
   bool hasNames = false;
   /// Whether nothing showed if the first row is a header, which was then taken for an edge.
   bool mayStartWithHeader = false;
+
+  size_t leastFields() const { return std::max({source, destination, weight.value_or(0)}) + 1; }
 };
 
-Dialect sniffDialect(std::string_view text, const gnnc_graph_file_options_t &options,
-                     std::string_view name);
+Dialect sniffDialect(const Sample &sample, const gnnc_graph_file_options_t &options);
 
 } // namespace gnnc::runtime::io
 

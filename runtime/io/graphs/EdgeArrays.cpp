@@ -13,9 +13,14 @@ Buffer<int64_t> readIndices(const Source &vector) {
   return loadAll<int64_t>(vector, GNNC_INT64);
 }
 
+/// Or a column.
+static bool isVectorOf(const Source &array, const EdgeList &edges) {
+  return array.shape == Sizes{std::ssize(edges)} || array.shape == Sizes{std::ssize(edges), 1};
+}
+
 void readWeights(const Source &vector, EdgeList &edges) {
-  expect(vector.shape == Sizes{std::ssize(edges)}, vector.name, "it has the shape ",
-         describe(vector.shape), ", but there are ", edges.size(), " edges");
+  expect(isVectorOf(vector, edges), vector.name, "it has the shape ", describe(vector.shape),
+         ", but there are ", edges.size(), " edges");
   edges.isWeighted = true;
   edges.hasWholeWeights = format::describe(vector.type).kind != format::ElementType::Float;
   edges.weights = loadAll<double>(vector, GNNC_FLOAT64);
@@ -77,8 +82,14 @@ EdgeList readEdgeArchive(const Npz &archive) {
     expect(nodes >= 0 && nodes <= kMostNodes, stored->name, "it must be one number from 0 to 2^40");
     edges.numSources = edges.numDestinations = nodes;
   }
-  if (archive.has("edge_weight"))
-    readWeights(*archive.open("edge_weight"), edges);
+  std::string weights;
+  for (const char *member : {"edge_weight", "edge_weights", "weight", "weights", "edge_attr"})
+    if (weights.empty() && archive.has(member) &&
+        (member == std::string_view("edge_weight") || isVectorOf(*archive.open(member), edges)))
+      readWeights(*archive.open(weights = member), edges);
+  for (const std::string &member : archive.names())
+    if (member.starts_with("edge_") && member != "edge_index" && member != weights)
+      edges.otherData.push_back(excerpt(member));
   return edges;
 }
 

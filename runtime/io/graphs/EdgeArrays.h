@@ -11,8 +11,8 @@ namespace gnnc::runtime::io {
 /// From [2, E] or, failing that, [E, 2].
 EdgeList readEdgeIndex(const Source &array);
 
-/// What `scipy.sparse.save_npz` wrote, or an `edge_index` with perhaps `edge_weight` and
-/// `num_nodes`.
+/// What `scipy.sparse.save_npz` wrote, or an `edge_index` with perhaps `edge_weight` or
+/// `edge_attr`, and `num_nodes`.
 EdgeList readEdgeArchive(const Npz &archive);
 
 /// These refuse an array that is not a vector.

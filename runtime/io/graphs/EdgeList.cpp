@@ -70,7 +70,21 @@ int64_t checkEnds(const EdgeList &edges, std::string_view name) {
   return std::max(counts[0], counts[1]);
 }
 
-/// Between each two nodes, the direction with more edges lends its last ones to the other.
+} // namespace
+
+void EdgeList::mirror(size_t edge, double sign) {
+  sources.push_back(destinations[edge]);
+  destinations.push_back(sources[edge]);
+  if (isWeighted)
+    weights.push_back(sign * weights[edge]);
+}
+
+void mirrorAll(EdgeList &edges, double sign) {
+  for (size_t edge = 0, count = edges.size(); edge < count; ++edge)
+    if (edges.sources[edge] != edges.destinations[edge])
+      edges.mirror(edge, sign);
+}
+
 void addMissingReverses(EdgeList &edges) {
   struct Entry {
     int64_t lower, upper;
@@ -104,15 +118,6 @@ void addMissingReverses(EdgeList &edges) {
   for (size_t edge = 0; edge < lacksReverse.size(); ++edge)
     if (lacksReverse[edge])
       edges.mirror(edge);
-}
-
-} // namespace
-
-void EdgeList::mirror(size_t edge, double sign) {
-  sources.push_back(destinations[edge]);
-  destinations.push_back(sources[edge]);
-  if (isWeighted)
-    weights.push_back(sign * weights[edge]);
 }
 
 Buffer<int64_t> expandOffsets(const Buffer<int64_t> &offsets, int64_t rows, int64_t entries,

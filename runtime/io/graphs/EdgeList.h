@@ -16,6 +16,9 @@ struct EdgeList {
   Buffer<int64_t> sources, destinations;
   bool isWeighted = false, hasWholeWeights = false;
   Buffer<double> weights;
+  /// The columns, and the other parts of the file, that were not read.
+  std::vector<std::string> leftOut, otherData;
+  bool isAssumedWindows = false;
   /// Once it is relabelled, it has one of these.
   std::optional<Buffer<int64_t>> nodeIds;
   std::optional<std::string> nodeNames;
@@ -32,6 +35,11 @@ Buffer<int64_t> expandOffsets(const Buffer<int64_t> &offsets, int64_t rows, int6
 /// Numbers the names in their sorted order. `ends` holds each edge's source and then its
 /// destination.
 void relabel(EdgeList &edges, std::span<const std::string_view> ends);
+
+/// Appends the reverse of each edge but the loops.
+void mirrorAll(EdgeList &edges, double sign = 1);
+/// Between each two nodes, the direction with more edges lends its last ones to the other.
+void addMissingReverses(EdgeList &edges);
 
 /// Applies the options, settles the counts, and checks every id against them.
 void complete(EdgeList &edges, const gnnc_graph_file_options_t &options, std::string_view name);

@@ -1,58 +1,25 @@
 #include "io/graphs/EdgeText.h"
 
 #include "cpu/Threads.h"
-#include "io/graphs/Dialect.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <emmintrin.h>
+#include <memory_resource>
 #include <utility>
 
 namespace gnnc::runtime::io {
 namespace {
 
-/// Whole lines, which one thread parses. Its edges go where they would if every line were one.
-struct Passage {
-  std::string_view text;
-  size_t linesBefore = 0, lines = 0, edges = 0;
-  /// The first line, or 0, with a weight that has a point; a comma; a comma that parts no
-  /// thousands.
-  int64_t point = 0, comma = 0, decimalComma = 0;
+/// A passage's edges go where they would if every line were one.
+struct ParsedPassage : Passage {
+  size_t edges = 0;
+  DecimalMarks marks;
   bool needsNames = false;
+  /// Holds the letters of its names.
+  std::shared_ptr<std::pmr::monotonic_buffer_resource> letters;
 };
-
-std::vector<Passage> cutIntoPassages(std::string_view text) {
-  constexpr size_t kPassageBytes = 1 << 20;
-  std::vector<Passage> passages;
-  while (!text.empty()) {
-    passages.push_back(
-        {text.substr(0, text.find('\n', std::min(kPassageBytes, text.size() - 1)) + 1)});
-    text.remove_prefix(passages.back().text.size());
-  }
-  parallelFor(std::ssize(passages), [&](int64_t at) {
-    // Counts of one byte vectorise best.
-    constexpr size_t kBlock = 192;
-    size_t lines = 0;
-    for (std::string_view rest = passages[at].text; !rest.empty();
-         rest.remove_prefix(std::min(kBlock, rest.size()))) {
-      uint8_t inBlock = 0;
-      for (char letter : rest.substr(0, kBlock))
-        inBlock += letter == '\n';
-      lines += inBlock;
-    }
-    passages[at].lines = lines;
-  });
-  for (size_t at = 1; at < passages.size(); ++at)
-    passages[at].linesBefore = passages[at - 1].linesBefore + passages[at - 1].lines;
-  return passages;
-}
-
-bool mayPartThousands(std::string_view number) {
-  number = trimmed(number, "+-");
-  size_t comma = number.find(',');
-  return comma >= 1 && comma <= 3 && number[0] != '0' && number.size() == comma + 4;
-}
 
 /// The bytes in which a usual line's ids must end, and the most that reading them touches.
 constexpr int64_t kScannedBytes = 32, kTouchedBytes = kScannedBytes + 8;
@@ -93,9 +60,11 @@ inline bool readId(const char *at, int count, int64_t &id) {
 
 class EdgeParser {
 public:
-  EdgeParser(const Dialect &dialect, const gnnc_graph_file_options_t &options,
-             std::string_view name)
-      : dialect(dialect), options(options), name(name), passages(cutIntoPassages(dialect.body)) {}
+  EdgeParser(const Dialect &dialect, bool allowsNames, std::string_view name)
+      : dialect(dialect), allowsNames(allowsNames), name(name) {
+    for (const Passage &passage : cutIntoPassages(dialect.body))
+      passages.push_back({passage});
+  }
 
   /// Nothing if the ids turn out to be names.
   std::optional<EdgeList> run() {
@@ -106,10 +75,15 @@ public:
     edges.destinations.resize(edges.sources.size());
     names.resize(dialect.hasNames ? 2 * lines : 0);
     parallelForChecked(std::ssize(passages), [&](int64_t at) { parse(passages[at]); });
-    if (std::ranges::any_of(passages, &Passage::needsNames))
+    if (std::ranges::any_of(passages, &ParsedPassage::needsNames))
       return std::nullopt;
 
-    checkDecimalMarks();
+    DecimalMarks marks;
+    for (const ParsedPassage &passage : passages)
+      marks.append(passage.marks);
+    marks.check(dialect.delimiter, name);
+    edges.hasWholeWeights = edges.isWeighted && !marks.point && !marks.comma;
+    edges.leftOut = dialect.leftOut;
     closeGaps(edges.sources, 1);
     closeGaps(edges.destinations, 1);
     closeGaps(edges.weights, 1);
@@ -125,29 +99,36 @@ private:
     refuse(concat(name, ":", line), parts...);
   }
 
-  void parse(Passage &shared) {
+  void parse(ParsedPassage &shared) {
     // A copy, since neighbouring passages share cache lines.
-    Passage passage = shared;
+    ParsedPassage passage = shared;
+    passage.letters = std::make_shared<std::pmr::monotonic_buffer_resource>();
     bool isUsual = !dialect.hasNames && dialect.source == 0 && dialect.destination == 1 &&
                    dialect.weight.value_or(2) == 2;
-    Fields fields;
+    RecordReader reader(dialect.delimiter), loose(' ');
     int64_t line = dialect.firstLine + static_cast<int64_t>(passage.linesBefore);
-    for (std::string_view rest = passage.text; !rest.empty() && !passage.needsNames; ++line) {
+    for (std::string_view rest = passage.text; !passage.needsNames;) {
       if (isUsual)
         line += takeUsualLines(rest, line, passage);
-      if (!rest.empty())
-        passage.edges +=
-            parseAny(takeLine(rest), fields, passage.linesBefore + passage.edges, line, passage);
+      if (rest.empty())
+        break;
+      // Numbers in columns are often lined up with both tabs and spaces.
+      bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames &&
+                     rest[rest.find_first_of("\t\n")] == '\n';
+      const Record &record = (isLoose ? loose : reader).take(rest);
+      passage.edges += parseAny(record, passage.linesBefore + passage.edges, line, passage);
+      line += record.lines;
     }
     shared = passage;
   }
 
   /// Takes lines while they are plain numbers with one delimiter between, and counts them.
-  int64_t takeUsualLines(std::string_view &text, int64_t line, Passage &passage) {
+  int64_t takeUsualLines(std::string_view &text, int64_t line, ParsedPassage &passage) {
     // Copies, which no store can reach, stay in registers.
     size_t edge = passage.linesBefore + passage.edges;
-    int64_t *sources = &edges.sources[edge], *destinations = &edges.destinations[edge], count = 0;
-    double *weights = edges.isWeighted ? &edges.weights[edge] : nullptr;
+    int64_t *sources = edges.sources.data() + edge,
+            *destinations = edges.destinations.data() + edge, count = 0;
+    double *weights = edges.isWeighted ? edges.weights.data() + edge : nullptr;
     const char *start = text.data(), *end = start + text.size(), delimiter = dialect.delimiter;
     for (; end - start >= kTouchedBytes; ++count) {
       uint64_t ends = findNonDigits(start);
@@ -160,8 +141,8 @@ private:
         auto [after, error] = std::from_chars(at + 1, end, weights[count]);
         if (*at != delimiter || error != std::errc())
           break;
-        if (!passage.point && std::find(at, after, '.') != after)
-          passage.point = line + count;
+        if (!passage.marks.point && std::find(at, after, '.') != after)
+          passage.marks.point = line + count;
         at = after;
       }
       at += *at == '\r';
@@ -175,84 +156,68 @@ private:
   }
 
   /// Of a comment, whose mark may begin a name.
-  bool mayBeEdge(std::string_view text, const Fields &fields) const {
-    return fields.size() >= dialect.leastFields && fields.size() <= dialect.mostFields &&
-           fields[0].size() > 1 && fields[0][1] != ' ' && fields[0] != "//" && text[0] != '"';
+  bool mayBeEdge(const Record &record) const {
+    const auto &fields = record.fields;
+    return fields.size() >= dialect.leastFields() && fields.size() <= dialect.mostFields &&
+           fields[0].size() > 1 && fields[0][1] != ' ' && fields[0] != "//" &&
+           record.text[0] != '"';
   }
 
-  /// Returns whether the line holds an edge.
-  bool parseAny(std::string_view text, Fields &fields, size_t edge, int64_t line,
-                Passage &passage) {
-    // Numbers in columns are often lined up with both tabs and spaces.
-    bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames && text.find('\t') == text.npos;
-    bool isSplit = splitFields(text, isLoose ? ' ' : dialect.delimiter, fields);
-    if (isComment(text)) {
-      if (dialect.hasNames && mayBeEdge(text, fields))
-        refuseLine(line, excerpt(text),
+  /// Returns whether the record holds an edge.
+  bool parseAny(const Record &record, size_t edge, int64_t line, ParsedPassage &passage) {
+    const auto &fields = record.fields;
+    if (record.isComment) {
+      if (dialect.hasNames && mayBeEdge(record))
+        refuseLine(line, excerpt(record.text),
                    " may be a comment or an edge; put the name in quotes, or "
                    "a space after the comment's mark");
       return false;
     }
-    if (!isSplit)
-      refuseLine(line, "a quote is not closed in ", excerpt(text));
+    if (record.hasOpenQuote)
+      refuseLine(line, "a quote is not closed in ", excerpt(record.text));
     if (fields.empty())
       return false;
-    if (fields.size() < dialect.leastFields || fields.size() > dialect.mostFields)
-      refuseLine(line, "expected ",
-                 std::clamp(fields.size(), dialect.leastFields, dialect.mostFields),
-                 " fields, but found ", fields.size(), " in ", excerpt(trimmed(text)));
+    if (size_t least = dialect.leastFields();
+        fields.size() < least || fields.size() > dialect.mostFields) {
+      bool lacksWeight =
+          fields.size() < least && fields.size() > std::max(dialect.source, dialect.destination);
+      refuseLine(line, "expected ", std::clamp(fields.size(), least, dialect.mostFields),
+                 " fields, but found ", fields.size(), " in ", excerpt(record.text),
+                 lacksWeight ? "; fill in its weight, or give the columns of the ids alone" : "");
+    }
 
     for (size_t end : {0, 1}) {
       std::string_view field = fields[end ? dialect.destination : dialect.source];
       if (field.empty() || field.find('\0') != field.npos)
-        refuseLine(line, "an id is empty, or holds a zero byte, in ", excerpt(trimmed(text)));
-      if (dialect.hasNames)
-        names[2 * edge + end] = field;
-      else
+        refuseLine(line, "an id is empty, or holds a zero byte, in ", excerpt(record.text));
+      if (dialect.hasNames) {
+        auto *kept = static_cast<char *>(passage.letters->allocate(field.size(), 1));
+        names[2 * edge + end] = {kept, field.copy(kept, field.size())};
+      } else {
         (end ? edges.destinations : edges.sources)[edge] = idOf(field, line, passage);
+      }
     }
-    if (dialect.weight)
-      edges.weights[edge] = weightOf(fields[*dialect.weight], line, passage);
+    if (dialect.weight) {
+      std::string_view field = fields[*dialect.weight];
+      std::optional<double> weight = parseDecimal(field);
+      if (!weight)
+        refuseLine(line, "expected a weight, as a plain number, but found ", excerpt(field));
+      passage.marks.note(field, line);
+      edges.weights[edge] = *weight;
+    }
     return true;
   }
 
-  int64_t idOf(std::string_view field, int64_t line, Passage &passage) const {
+  int64_t idOf(std::string_view field, int64_t line, ParsedPassage &passage) const {
     std::optional<int64_t> id = parseId(field);
     // Such as a postcode, which is not the same as the number.
     bool isPadded = field.size() > 1 && field[0] == '0' && field[1] != '.';
-    if (options.relabel)
+    if (allowsNames)
       passage.needsNames |= !id || isPadded;
     else if (!id || *id < 0)
       refuseLine(line, excerpt(field),
                  " is not a node's number; if the ids are names, ask for relabel");
     return id.value_or(0);
-  }
-
-  double weightOf(std::string_view field, int64_t line, Passage &passage) const {
-    std::optional<double> weight = parseWeight(field);
-    if (!weight)
-      refuseLine(line, "expected a weight, but found ", excerpt(field));
-    auto note = [&](int64_t &first, bool isSo) { first = first || !isSo ? first : line; };
-    bool hasComma = field.find(',') != field.npos;
-    note(passage.point, field.find('.') != field.npos);
-    note(passage.comma, hasComma);
-    note(passage.decimalComma, hasComma && !mayPartThousands(field));
-    return *weight;
-  }
-
-  void checkDecimalMarks() const {
-    auto firstWith = [&](int64_t Passage::*mark) {
-      auto found = std::ranges::find_if(passages, mark);
-      return found == passages.end() ? 0 : (*found).*mark;
-    };
-    int64_t comma = firstWith(&Passage::comma), point = firstWith(&Passage::point);
-    if (comma && point)
-      refuseLine(comma, "its weight has a comma, but that of line ", point,
-                 " has a point; use one decimal mark, and do not group thousands");
-    // Semicolons are used where the comma is the decimal mark.
-    if (comma && !firstWith(&Passage::decimalComma) && dialect.delimiter != ';')
-      refuseLine(comma, "the comma in its weight may mark decimals or thousands; use a point for "
-                        "decimals, and do not group thousands");
   }
 
   template <typename Elements>
@@ -268,15 +233,6 @@ private:
   }
 
   void numberNames() {
-    std::vector<std::unique_ptr<std::string>> unquoted;
-    for (std::string_view &id : names) {
-      if (id.find("\"\"") == id.npos)
-        continue;
-      std::string &plain = *unquoted.emplace_back(std::make_unique<std::string>());
-      for (size_t at = 0; at < id.size(); at += id.substr(at).starts_with("\"\"") ? 2 : 1)
-        plain += id[at];
-      id = plain;
-    }
     relabel(edges, names);
     checkPreamble();
     if (dialect.mayStartWithHeader && isFirstEdgeOddlyAlone())
@@ -286,12 +242,13 @@ private:
 
   /// Among names, a title or a header is only words too. One that names a node may be an edge.
   void checkPreamble() const {
-    Fields fields;
+    RecordReader reader(dialect.delimiter);
     int64_t line = 1;
     for (std::string_view rest = dialect.preamble; !rest.empty(); ++line) {
-      std::string_view text = takeLine(rest);
-      if (!splitFields(text, dialect.delimiter, fields) || fields.size() < 2 ||
-          (isComment(text) && !mayBeEdge(text, fields)))
+      std::string_view text = takeLine(rest), unread = text;
+      const Record &record = reader.take(unread);
+      const auto &fields = record.fields;
+      if (record.hasOpenQuote || fields.size() < 2 || (record.isComment && !mayBeEdge(record)))
         continue;
       if (auto found = std::ranges::find_first_of(names, fields); found != names.end())
         refuseLine(line, excerpt(trimmed(text)), " may be a title, a header or an edge, since ",
@@ -307,22 +264,20 @@ private:
   }
 
   const Dialect &dialect;
-  const gnnc_graph_file_options_t &options;
+  bool allowsNames;
   std::string_view name;
-  std::vector<Passage> passages;
+  std::vector<ParsedPassage> passages;
   EdgeList edges;
   std::vector<std::string_view> names;
 };
 
 } // namespace
 
-EdgeList parseEdgeText(std::string_view text, const gnnc_graph_file_options_t &options,
-                       std::string_view name) {
-  Dialect dialect = sniffDialect(text, options, name);
-  if (std::optional<EdgeList> edges = EdgeParser(dialect, options, name).run())
+EdgeList parseEdgeText(Dialect dialect, bool allowsNames, std::string_view name) {
+  if (std::optional<EdgeList> edges = EdgeParser(dialect, allowsNames, name).run())
     return std::move(*edges);
   dialect.hasNames = true;
-  return *EdgeParser(dialect, options, name).run();
+  return *EdgeParser(dialect, allowsNames, name).run();
 }
 
 } // namespace gnnc::runtime::io

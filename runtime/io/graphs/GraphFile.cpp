@@ -2,12 +2,14 @@
 
 #include "base/Tensor.h"
 #include "io/Plan.h"
+#include "io/Unpack.h"
 #include "io/arrays/Npy.h"
 #include "io/arrays/Zarr.h"
+#include "io/graphs/Collections.h"
 #include "io/graphs/EdgeArrays.h"
 #include "io/graphs/EdgeText.h"
 #include "io/graphs/MatrixMarket.h"
-#include "io/graphs/Text.h"
+#include "io/graphs/NetworkX.h"
 
 #include <algorithm>
 #include <cmath>
@@ -29,6 +31,25 @@ void checkOptions(const gnnc_graph_file_options_t &options, bool isEdgeText,
               ((options.num_columns == 2 || options.num_columns == 3) &&
                std::ranges::min(std::span(options.columns, options.num_columns)) >= 0),
           "columns must be two or three numbers from 0 up");
+  for (int at = 0; at < options.num_columns; ++at)
+    require(std::count(options.columns, options.columns + at, options.columns[at]) == 0,
+            "columns must be different positions");
+}
+
+std::string remarkOn(const EdgeList &edges, const std::string &name) {
+  std::string remark;
+  auto list = [&](const char *start, std::span<const std::string> parts, const char *end) {
+    for (const std::string &part : parts)
+      remark +=
+          concat(&part == parts.data() ? start : ", ", part, &part == &parts.back() ? end : "");
+  };
+  list(edges.leftOut.size() > 1 ? " Left out the columns " : " Left out the column ", edges.leftOut,
+       "; give the columns of the source, the destination and any weight to choose.");
+  list(" Left out ", edges.otherData, ".");
+  if (edges.isAssumedWindows && edges.nodeNames)
+    remark +=
+        " It is not UTF-8, so its names were read as Windows-1252; give its encoding to choose.";
+  return remark.empty() ? "" : name + ":" + remark;
 }
 
 GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
@@ -36,7 +57,8 @@ GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
   complete(edges, options, name);
   GraphFile graph{.numSources = edges.numSources,
                   .numDestinations = edges.numDestinations,
-                  .numEdges = std::ssize(edges)};
+                  .numEdges = std::ssize(edges),
+                  .remark = remarkOn(edges, name)};
   // With room for self loops.
   if (graph.numEdges + std::max(graph.numSources, graph.numDestinations) <= INT32_MAX)
     graph.indexType = GNNC_INT32;
@@ -69,7 +91,8 @@ GraphFile openStored(const Folder &folder) {
     const char *member = zarr::kGraphMembers[at];
     if (!std::ranges::count(group->members, member))
       continue;
-    const SharedSource &part = *parts[at] = zarr::openMember(folder, member);
+    const SharedSource &part = *parts[at] =
+        zarr::openMember(folder, member, /*mustBeComplete=*/true);
     expect(part && part->rank() > 0 && (part->rank() == 1 || part == graph.weights), folder.name,
            "its array ", member, " is missing, or has the wrong number of axes");
     checkTiles(*part, part->whole(), /*allowsAbsent=*/false);
@@ -136,33 +159,48 @@ GraphFile openGraph(const Folder &folder, gnnc_graph_file_options_t options) {
   return graph;
 }
 
-EdgeList readEdges(const SharedFile &file, const gnnc_graph_file_options_t &options) {
-  std::string head = file->head(16);
-  if (Npz::begins(head) || head.starts_with(kNpyMagic)) {
-    checkOptions(options, /*isEdgeText=*/false, file->name);
-    return Npz::begins(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
-  }
-  Buffer<char> contents = readText(*file);
-  std::string_view text = textOf(contents);
-  bool isMatrix = isMatrixMarket(text, file->name);
-  checkOptions(options, !isMatrix, file->name);
-  if (isMatrix)
-    return parseMatrixMarket(text, file->name);
-  EdgeList edges = parseEdgeText(text, options, file->name);
-  expect(edges.size() > 0 || options.has_counts, file->name,
+EdgeList parseText(std::string_view text, const gnnc_graph_file_options_t &options,
+                   const std::string &name) {
+  bool isMatrix = isMatrixMarket(text, name), isProblem = !isMatrix && isDimacs(text);
+  checkOptions(options, !isMatrix && !isProblem, name);
+  if (isMatrix || isProblem)
+    return isMatrix ? parseMatrixMarket(text, name) : parseDimacs(text, options, name);
+  EdgeList edges = isKonect(text)     ? parseKonect(text, options, name)
+                   : isNetworkX(text) ? parseNetworkX(text, options, name)
+                                      : parseEdgeText(sniffDialect(Sample(text, name), options),
+                                                      options.relabel, name);
+  expect(edges.size() > 0 || options.has_counts, name,
          "it holds no edges; if that is right, give the number of nodes");
+  return edges;
+}
+
+EdgeList readEdges(const SharedFile &file, const char *encoding,
+                   const gnnc_graph_file_options_t &options) {
+  std::string head = file->head(16);
+  if (isZip(head) || head.starts_with(kNpyMagic)) {
+    checkOptions(options, /*isEdgeText=*/false, file->name);
+    return isZip(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
+  }
+  Text text = readText(*file, encoding, /*needsLetters=*/options.relabel);
+  EdgeList edges = parseText(textOf(text.bytes), options, file->name);
+  edges.isAssumedWindows = text.isAssumedWindows;
   return edges;
 }
 
 } // namespace
 
-GraphFile openGraph(const SharedFile &file, const gnnc_graph_file_options_t &options) {
-  return fromList(readEdges(file, options), options, file->name);
+GraphFile openGraph(const SharedFile &file, const char *encoding,
+                    const gnnc_graph_file_options_t &options) {
+  Contents contents = unpack(file);
+  return contents.folder
+             ? openGraph(*contents.folder, options)
+             : fromList(readEdges(contents.file, encoding, options), options, contents.file->name);
 }
 
-GraphFile openGraph(const std::string &path, const gnnc_graph_file_options_t &options) {
+GraphFile openGraph(const std::string &path, const char *encoding,
+                    const gnnc_graph_file_options_t &options) {
   SharedFolder folder = openFolder(path);
-  return folder ? openGraph(*folder, options) : openGraph(openFile(path), options);
+  return folder ? openGraph(*folder, options) : openGraph(openFile(path), encoding, options);
 }
 
 } // namespace gnnc::runtime::io

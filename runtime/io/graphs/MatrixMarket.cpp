@@ -1,79 +1,19 @@
 #include "io/graphs/MatrixMarket.h"
 
-#include "io/graphs/Text.h"
+#include "io/text/Scanner.h"
 
 #include <algorithm>
 
 namespace gnnc::runtime::io {
-namespace {
-
-constexpr std::string_view kSpaces = " \t\r";
-
-/// Reads a text line by line, and each line word by word.
-class Scanner {
-public:
-  Scanner(std::string_view text, std::string_view name) : rest(text), name(name) {}
-
-  bool nextLine() {
-    if (rest.empty())
-      return false;
-    line = takeLine(rest);
-    ++lineNumber;
-    return true;
-  }
-
-  /// Skips comments and blank lines.
-  bool nextData() {
-    while (nextLine())
-      if (size_t at = line.find_first_not_of(kSpaces); at != line.npos && line[at] != '%')
-        return true;
-    return false;
-  }
-
-  std::string keyword() { return lowered(word().substr(0, 40)); }
-
-  template <typename Number>
-  Number number(const char *what) {
-    std::string_view text = word();
-    std::optional<Number> value = parseNumber<Number>(text);
-    if (!value)
-      expect(false, "expected ", what, ", but found ", excerpt(text));
-    return *value;
-  }
-
-  void endLine() {
-    if (std::string_view extra = word(); !extra.empty())
-      expect(false, "expected the end of the line, but found ", excerpt(extra));
-  }
-
-  template <typename... Parts>
-  void expect(bool condition, const Parts &...parts) const {
-    if (!condition)
-      refuse(concat(name, ":", std::max<size_t>(lineNumber, 1)), parts...);
-  }
-
-private:
-  std::string_view word() {
-    line.remove_prefix(std::min(line.find_first_not_of(kSpaces), line.size()));
-    std::string_view text = line.substr(0, line.find_first_of(kSpaces));
-    line.remove_prefix(text.size());
-    return text;
-  }
-
-  std::string_view rest, name, line;
-  size_t lineNumber = 0;
-};
-
-} // namespace
 
 bool isMatrixMarket(std::string_view text, std::string_view name) {
   std::string lower = lowered(name);
   return lowered(text.substr(0, 4096)).find("%matrixmarket") != text.npos ||
-         lower.ends_with(".mtx") || lower.ends_with(".mtx.gz");
+         lower.ends_with(".mtx") || lower.substr(0, lower.rfind('.')).ends_with(".mtx");
 }
 
 EdgeList parseMatrixMarket(std::string_view text, std::string_view name) {
-  Scanner in(text, name);
+  Scanner in(text, '%', name);
   std::string banner;
   while (banner.empty() && in.nextLine())
     banner = in.keyword();
@@ -119,9 +59,8 @@ EdgeList parseMatrixMarket(std::string_view text, std::string_view name) {
   }
   in.expect(std::ssize(edges) == count, "the file ends after ", edges.size(), " of its ", count,
             " entries");
-  for (int64_t edge = 0; symmetry != "general" && edge < count; ++edge)
-    if (edges.sources[edge] != edges.destinations[edge])
-      edges.mirror(edge, symmetry == "symmetric" ? 1 : -1);
+  if (symmetry != "general")
+    mirrorAll(edges, symmetry == "symmetric" ? 1 : -1);
   return edges;
 }
 

@@ -1,7 +1,7 @@
 // A file's text, and its lines and numbers.
 
-#ifndef GNNC_RUNTIME_IO_GRAPHS_TEXT_H
-#define GNNC_RUNTIME_IO_GRAPHS_TEXT_H
+#ifndef GNNC_RUNTIME_IO_TEXT_TEXT_H
+#define GNNC_RUNTIME_IO_TEXT_TEXT_H
 
 #include "io/Storage.h"
 
@@ -10,8 +10,16 @@
 
 namespace gnnc::runtime::io {
 
-/// Inflated, with no byte-order mark, in UTF-8 if it had one, and with each line ended by '\n'.
-Buffer<char> readText(const File &file);
+/// Has no byte-order mark, and ends each line by '\n'.
+struct Text {
+  Buffer<char> bytes;
+  /// Whether nothing said how it was encoded, and it was not UTF-8.
+  bool isAssumedWindows = false;
+};
+
+/// In UTF-8. `encoding` is a name that iconv knows, or null. A caller that needs only digits may
+/// get other letters as they were stored.
+Text readText(const File &file, const char *encoding, bool needsLetters);
 
 inline std::string_view trimmed(std::string_view text, std::string_view spaces = " \t\r") {
   text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));

@@ -1,0 +1,152 @@
+#include "io/text/Records.h"
+
+#include "cpu/Threads.h"
+
+#include <algorithm>
+
+namespace gnnc::runtime::io {
+
+bool isComment(std::string_view line) {
+  line = trimmed(line, " \t\r\x1a");
+  // A spreadsheet quotes a comment that holds its delimiter.
+  line.remove_prefix(line.starts_with("\"# "));
+  // It also leaves these in place of a number.
+  for (const char *error : {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"})
+    if (line.starts_with(error))
+      return false;
+  return line.empty() || line[0] == '#' || line[0] == '%' || line.starts_with("//");
+}
+
+RecordReader::RecordReader(char delimiter) : delimiter(delimiter) {
+  csv_init(&parser, 0);
+  csv_set_delim(&parser, delimiter);
+  if (delimiter == ' ') {
+    // libcsv has one delimiter, so the other blanks end its rows, and only '\n' ends a record.
+    csv_set_space_func(&parser, [](unsigned char) { return 0; });
+    csv_set_term_func(&parser,
+                      [](unsigned char c) -> int { return c == '\n' || c == '\t' || c == '\r'; });
+  } else {
+    csv_set_space_func(&parser,
+                       [](unsigned char c) -> int { return c == ' ' || c == '\t' || c == '\r'; });
+    csv_set_term_func(&parser, [](unsigned char c) -> int { return c == '\n'; });
+  }
+}
+
+void RecordReader::begin(bool hasQuotes) {
+  csv_fini(&parser, nullptr, nullptr, nullptr);
+  csv_set_opts(&parser, CSV_REPALL_NL | (hasQuotes ? CSV_STRICT : 0));
+  csv_set_quote(&parser, hasQuotes ? '"' : '\0');
+  letters.clear();
+  fieldEnds.clear();
+  hasEnded = isInComment = isAfterMark = false;
+}
+
+void RecordReader::addField(const char *start, size_t size) {
+  std::string_view field(start, size);
+  if (isInComment || (delimiter == ' ' && field.empty() && !parser.quoted))
+    return;
+  if (isAfterMark) {
+    fieldEnds.pop_back();
+    isInComment = true;
+    return;
+  }
+  if (size_t mark = parser.quoted ? field.npos : field.find('#'); mark != field.npos) {
+    // A name may hold the mark, but a number may not.
+    std::string_view before = trimmed(field.substr(0, mark));
+    isAfterMark = delimiter == ' ' && field == "#";
+    isInComment = field.substr(mark).starts_with("# ") &&
+                  (mark == 0 || (before.size() < mark && parseDecimal(before)));
+    field = isInComment ? before : field;
+  }
+  fieldEnds.push_back(letters.append(field).size());
+}
+
+/// False if it breaks the rules of quoting.
+bool RecordReader::feed(std::string_view line) {
+  auto onField = [](void *start, size_t size, void *self) {
+    static_cast<RecordReader *>(self)->addField(static_cast<const char *>(start), size);
+  };
+  auto onRow = [](int end, void *self) {
+    static_cast<RecordReader *>(self)->hasEnded = end == '\n';
+  };
+  for (std::string_view part : {line, std::string_view("\n")})
+    if (csv_parse(&parser, part.data(), part.size(), onField, onRow, this) < part.size())
+      return csv_error(&parser) == CSV_EPARSE ? false : throw std::bad_alloc();
+  return true;
+}
+
+const Record &RecordReader::take(std::string_view &rest) {
+  constexpr size_t kLongestQuote = 1 << 20;
+  std::string_view start = rest, line = takeLine(rest);
+  record.isComment = isComment(line);
+  record.lines = 1;
+  begin(/*hasQuotes=*/true);
+  record.hasStrayQuote = !feed(line);
+  if (record.hasStrayQuote) {
+    begin(/*hasQuotes=*/false);
+    feed(line);
+  }
+  std::string_view after = rest;
+  bool isSound = !record.hasStrayQuote, mayGoOn = !record.isComment && !isInComment && !isAfterMark;
+  for (; mayGoOn && isSound && !hasEnded && !after.empty() &&
+         rest.size() - after.size() < kLongestQuote;
+       ++record.lines)
+    isSound = feed(takeLine(after));
+  record.hasOpenQuote = mayGoOn && !hasEnded;
+  if (record.hasOpenQuote)
+    record.lines = 1;
+  else
+    rest = after;
+  record.text = trimmed(start.substr(0, start.size() - rest.size()), " \r\n");
+
+  record.fields.clear();
+  for (size_t first = 0; size_t end : fieldEnds) {
+    record.fields.push_back(std::string_view(letters).substr(first, end - first));
+    first = end;
+  }
+  record.cells = record.fields.size();
+  while (!record.fields.empty() && record.fields.back().empty())
+    record.fields.pop_back();
+  return record;
+}
+
+std::vector<Passage> cutIntoPassages(std::string_view text) {
+  constexpr size_t kPassageBytes = 1 << 20;
+  std::vector<Passage> pieces;
+  while (!text.empty()) {
+    pieces.push_back(
+        {text.substr(0, text.find('\n', std::min(kPassageBytes, text.size() - 1)) + 1)});
+    text.remove_prefix(pieces.back().text.size());
+  }
+  std::vector<uint8_t> quotes(pieces.size());
+  parallelFor(std::ssize(pieces), [&](int64_t at) {
+    // Counts of one byte vectorise best.
+    constexpr size_t kBlock = 192;
+    std::string_view piece = pieces[at].text;
+    size_t lines = 0;
+    for (std::string_view rest = piece; !rest.empty();
+         rest.remove_prefix(std::min(kBlock, rest.size()))) {
+      uint8_t inBlock = 0;
+      for (char letter : rest.substr(0, kBlock))
+        inBlock += letter == '\n';
+      lines += inBlock;
+    }
+    pieces[at].lines = lines;
+    quotes[at] = piece.find('"') == piece.npos ? 0 : std::ranges::count(piece, '"') % 2;
+  });
+
+  // After an odd number of quotes, a line break may be inside a field.
+  std::vector<Passage> passages;
+  size_t lines = 0;
+  for (size_t at = 0, isQuoted = 0; at < pieces.size(); isQuoted ^= quotes[at++]) {
+    if (!isQuoted)
+      passages.push_back({pieces[at].text.substr(0, 0), lines});
+    Passage &last = passages.back();
+    last.text = {last.text.data(), pieces[at].text.data() + pieces[at].text.size()};
+    last.lines += pieces[at].lines;
+    lines += pieces[at].lines;
+  }
+  return passages;
+}
+
+} // namespace gnnc::runtime::io
