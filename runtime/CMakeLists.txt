@@ -111,6 +111,7 @@ add_library(gnnc_io_objects OBJECT
   io/graphs/MatrixMarket.cpp
   io/graphs/NetworkX.cpp
   io/text/Numbers.cpp
+  io/text/Passages.cpp
   io/text/Records.cpp
   io/text/Sample.cpp
   io/text/Text.cpp)

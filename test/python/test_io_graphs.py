@@ -307,6 +307,9 @@ def test_a_long_file_keeps_its_order_and_its_line_numbers(text):
     assert np.array_equal(text(contents).graph.edge_index, edges.T)
     with pytest.raises(FormatError, match=f":{contents.count(chr(10)) + 1}: 'x' is not"):
         text(contents + "1 x\n")
+    for head in ("\ufeffsource target\n", "# " + "-" * 70 + "\n" * 2**21):
+        graph = text(f"{head}{contents}{2**31} 1", num_nodes=(2**31 + 1, 10**5)).graph
+        assert np.array_equal(graph.edge_index, np.vstack([edges, [2**31, 1]]).T)
     data = text(contents + "1 x\n", relabel=True)
     assert data.node_ids[data.graph.edge_index[:, -2]].tolist() == list(map(str, edges[-1]))
 

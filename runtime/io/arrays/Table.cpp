@@ -3,6 +3,7 @@
 #include "cpu/Threads.h"
 #include "io/arrays/Dense.h"
 #include "io/graphs/MatrixMarket.h"
+#include "io/text/Passages.h"
 #include "io/text/Sample.h"
 
 #include <cmath>
@@ -233,10 +234,11 @@ SharedSource openTable(const File &file, const char *column, const gnnc_table_op
   int64_t firstLine = layout.header
                           ? layout.header->line + RecordReader(sample.delimiter).take(body).lines
                           : layout.rows[0].line;
-  std::vector<Passage> passages = cutIntoPassages(body);
+  SharedFile rows = viewAsFile(body);
+  std::vector<Passage> passages = cutIntoPassages(*rows, 0);
   std::vector<Cells> parts(passages.size());
   parallelForChecked(std::ssize(parts), [&](int64_t at) {
-    parts[at] = parseCells(layout, passages[at].text,
+    parts[at] = parseCells(layout, textOf(passages[at].read(*rows)),
                            firstLine + static_cast<int64_t>(passages[at].linesBefore));
   });
 

@@ -43,10 +43,10 @@ std::vector<Id> numberIds(EdgeList &edges, IdAt idAt) {
 }
 
 /// Returns one more than the highest id. `limit` is negative if there is none.
-int64_t checkIds(const Buffer<int64_t> &ids, int64_t limit, const char *end,
-                 std::string_view name) {
-  int64_t lowest = 0, highest = -1;
-  for (int64_t id : ids) {
+template <typename Id>
+int64_t checkIds(const Buffer<Id> &ids, int64_t limit, const char *end, std::string_view name) {
+  Id lowest = 0, highest = -1;
+  for (Id id : ids) {
     lowest = std::min(lowest, id);
     highest = std::max(highest, id);
   }
@@ -57,15 +57,19 @@ int64_t checkIds(const Buffer<int64_t> &ids, int64_t limit, const char *end,
     refuse(name, describe(lowest < 0 ? lowest : highest), ", but there are ", limit, " nodes");
   if (lowest < 0 || highest >= kMostNodes)
     refuse(name, describe(lowest < 0 ? lowest : highest), "; ask for relabel to number the ids");
-  return highest + 1;
+  return int64_t{highest} + 1;
 }
 
 /// Against the counts, if there are any. Returns one more than the highest id.
 int64_t checkEnds(const EdgeList &edges, std::string_view name) {
   std::array<int64_t, 2> counts{};
   parallelForChecked(2, [&](int64_t end) {
-    counts[end] = end ? checkIds(edges.destinations, edges.numDestinations, "destination", name)
-                      : checkIds(edges.sources, edges.numSources, "source", name);
+    auto check = [&](const auto &ids) {
+      return checkIds(ids, end ? edges.numDestinations : edges.numSources,
+                      end ? "destination" : "source", name);
+    };
+    counts[end] =
+        std::max(check(end ? edges.destinations : edges.sources), check(edges.narrowEnds[end]));
   });
   return std::max(counts[0], counts[1]);
 }

@@ -14,6 +14,8 @@ struct EdgeList {
   /// Negative unless the file states them.
   int64_t numSources = -1, numDestinations = -1;
   Buffer<int64_t> sources, destinations;
+  /// In place of those, for edges that are only to be checked. New memory is most of a load's time.
+  std::array<Buffer<int32_t>, 2> narrowEnds;
   bool isWeighted = false, hasWholeWeights = false;
   Buffer<double> weights;
   /// The columns, and the other parts of the file, that were not read.
@@ -23,7 +25,7 @@ struct EdgeList {
   std::optional<Buffer<int64_t>> nodeIds;
   std::optional<std::string> nodeNames;
 
-  size_t size() const { return sources.size(); }
+  size_t size() const { return sources.size() + narrowEnds[0].size(); }
   /// Appends the reverse of an edge.
   void mirror(size_t edge, double sign = 1);
 };

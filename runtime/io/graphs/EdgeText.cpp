@@ -1,6 +1,7 @@
 #include "io/graphs/EdgeText.h"
 
 #include "cpu/Threads.h"
+#include "io/text/Passages.h"
 
 #include <algorithm>
 #include <bit>
@@ -16,7 +17,8 @@ namespace {
 struct ParsedPassage : Passage {
   size_t edges = 0;
   DecimalMarks marks;
-  bool needsNames = false;
+  /// Whether an id did not fit the form that was tried.
+  bool needsWider = false;
   /// Holds the letters of its names.
   std::shared_ptr<std::pmr::monotonic_buffer_resource> letters;
 };
@@ -48,34 +50,37 @@ inline uint64_t valueOfDigits(const char *at, int count) {
   return (bytes & 0x0000'ffff'0000'ffff) * (1 + (10'000ULL << 32)) >> 32;
 }
 
-/// Takes only 1 to 16 digits, with no leading zero.
-inline bool readId(const char *at, int count, int64_t &id) {
-  if (count < 1 || count > 16 || (*at == '0' && count > 1))
+/// Takes only as many digits as surely fit, with no leading zero.
+template <typename Id>
+inline bool readId(const char *at, int count, Id &id) {
+  if (count < 1 || count > (sizeof(Id) == 4 ? 9 : 16) || (*at == '0' && count > 1))
     return false;
-  id = static_cast<int64_t>(count <= 8 ? valueOfDigits(at, count)
-                                       : valueOfDigits(at, count - 8) * 100'000'000 +
-                                             valueOfDigits(at + count - 8, 8));
+  id = static_cast<Id>(count <= 8 ? valueOfDigits(at, count)
+                                  : valueOfDigits(at, count - 8) * 100'000'000 +
+                                        valueOfDigits(at + count - 8, 8));
   return true;
 }
 
+template <typename Id>
 class EdgeParser {
 public:
-  EdgeParser(const Dialect &dialect, bool allowsNames, std::string_view name)
-      : dialect(dialect), allowsNames(allowsNames), name(name) {
-    for (const Passage &passage : cutIntoPassages(dialect.body))
+  EdgeParser(const Dialect &dialect, const File &file, std::span<const Passage> cut,
+             bool allowsNames, std::string_view name)
+      : dialect(dialect), file(file), allowsNames(allowsNames), name(name) {
+    for (const Passage &passage : cut)
       passages.push_back({passage});
   }
 
-  /// Nothing if the ids turn out to be names.
+  /// Nothing if the ids turn out to be names, or too large.
   std::optional<EdgeList> run() {
     size_t lines = passages.empty() ? 0 : passages.back().linesBefore + passages.back().lines;
     edges.isWeighted = dialect.weight.has_value();
     edges.weights.resize(edges.isWeighted ? lines : 0);
-    edges.sources.resize(dialect.hasNames ? 0 : lines);
-    edges.destinations.resize(edges.sources.size());
+    for (Buffer<Id> &ids : ends)
+      ids.resize(dialect.hasNames ? 0 : lines);
     names.resize(dialect.hasNames ? 2 * lines : 0);
     parallelForChecked(std::ssize(passages), [&](int64_t at) { parse(passages[at]); });
-    if (std::ranges::any_of(passages, &ParsedPassage::needsNames))
+    if (std::ranges::any_of(passages, &ParsedPassage::needsWider))
       return std::nullopt;
 
     DecimalMarks marks;
@@ -84,8 +89,13 @@ public:
     marks.check(dialect.delimiter, name);
     edges.hasWholeWeights = edges.isWeighted && !marks.point && !marks.comma;
     edges.leftOut = dialect.leftOut;
-    closeGaps(edges.sources, 1);
-    closeGaps(edges.destinations, 1);
+    for (Buffer<Id> &ids : ends)
+      closeGaps(ids, 1);
+    if constexpr (sizeof(Id) == 4)
+      edges.narrowEnds = std::move(ends);
+    else
+      std::tie(edges.sources, edges.destinations) =
+          std::pair(std::move(ends[0]), std::move(ends[1]));
     closeGaps(edges.weights, 1);
     closeGaps(names, 2);
     if (dialect.hasNames)
@@ -107,11 +117,13 @@ private:
                    dialect.weight.value_or(2) == 2;
     RecordReader reader(dialect.delimiter), loose(' ');
     int64_t line = dialect.firstLine + static_cast<int64_t>(passage.linesBefore);
-    for (std::string_view rest = passage.text; !passage.needsNames;) {
+    Buffer<char> text = passage.read(file);
+    for (std::string_view rest = textOf(text); !passage.needsWider;) {
       if (isUsual)
         line += takeUsualLines(rest, line, passage);
       if (rest.empty())
         break;
+      expect(passage.edges < passage.lines, name, "it has changed since it was opened");
       // Numbers in columns are often lined up with both tabs and spaces.
       bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames &&
                      rest[rest.find_first_of("\t\n")] == '\n';
@@ -126,13 +138,13 @@ private:
   int64_t takeUsualLines(std::string_view &text, int64_t line, ParsedPassage &passage) {
     // Copies, which no store can reach, stay in registers.
     size_t edge = passage.linesBefore + passage.edges;
-    int64_t *sources = edges.sources.data() + edge,
-            *destinations = edges.destinations.data() + edge, count = 0;
+    Id *sources = ends[0].data() + edge, *destinations = ends[1].data() + edge;
+    int64_t count = 0, room = static_cast<int64_t>(passage.lines - passage.edges);
     double *weights = edges.isWeighted ? edges.weights.data() + edge : nullptr;
     const char *start = text.data(), *end = start + text.size(), delimiter = dialect.delimiter;
-    for (; end - start >= kTouchedBytes; ++count) {
-      uint64_t ends = findNonDigits(start);
-      int first = std::countr_zero(ends), second = std::countr_zero(ends & (ends - 1));
+    for (; end - start >= kTouchedBytes && count < room; ++count) {
+      uint64_t stops = findNonDigits(start);
+      int first = std::countr_zero(stops), second = std::countr_zero(stops & (stops - 1));
       if (!readId(start, first, sources[count]) || start[first] != delimiter ||
           !readId(start + first + 1, second - first - 1, destinations[count]))
         break;
@@ -194,7 +206,7 @@ private:
         auto *kept = static_cast<char *>(passage.letters->allocate(field.size(), 1));
         names[2 * edge + end] = {kept, field.copy(kept, field.size())};
       } else {
-        (end ? edges.destinations : edges.sources)[edge] = idOf(field, line, passage);
+        ends[end][edge] = idOf(field, line, passage);
       }
     }
     if (dialect.weight) {
@@ -208,16 +220,17 @@ private:
     return true;
   }
 
-  int64_t idOf(std::string_view field, int64_t line, ParsedPassage &passage) const {
+  Id idOf(std::string_view field, int64_t line, ParsedPassage &passage) const {
     std::optional<int64_t> id = parseId(field);
     // Such as a postcode, which is not the same as the number.
     bool isPadded = field.size() > 1 && field[0] == '0' && field[1] != '.';
     if (allowsNames)
-      passage.needsNames |= !id || isPadded;
+      passage.needsWider |= !id || isPadded;
     else if (!id || *id < 0)
       refuseLine(line, excerpt(field),
                  " is not a node's number; if the ids are names, ask for relabel");
-    return id.value_or(0);
+    passage.needsWider |= !std::in_range<Id>(id.value_or(0));
+    return static_cast<Id>(id.value_or(0));
   }
 
   template <typename Elements>
@@ -264,20 +277,27 @@ private:
   }
 
   const Dialect &dialect;
+  const File &file;
   bool allowsNames;
   std::string_view name;
   std::vector<ParsedPassage> passages;
   EdgeList edges;
+  std::array<Buffer<Id>, 2> ends;
   std::vector<std::string_view> names;
 };
 
 } // namespace
 
-EdgeList parseEdgeText(Dialect dialect, bool allowsNames, std::string_view name) {
-  if (std::optional<EdgeList> edges = EdgeParser(dialect, allowsNames, name).run())
-    return std::move(*edges);
-  dialect.hasNames = true;
-  return *EdgeParser(dialect, allowsNames, name).run();
+EdgeList parseEdgeText(Dialect dialect, const File &file, uint64_t offset, IdForm form,
+                       std::string_view name) {
+  std::vector<Passage> passages = cutIntoPassages(file, offset);
+  bool allowsNames = form == IdForm::Int64OrNames;
+  std::optional<EdgeList> edges;
+  if (form == IdForm::Int32)
+    edges = EdgeParser<int32_t>(dialect, file, passages, allowsNames, name).run();
+  for (; !edges; dialect.hasNames = true)
+    edges = EdgeParser<int64_t>(dialect, file, passages, allowsNames, name).run();
+  return std::move(*edges);
 }
 
 } // namespace gnnc::runtime::io

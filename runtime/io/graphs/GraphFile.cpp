@@ -62,9 +62,12 @@ GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
   // With room for self loops.
   if (graph.numEdges + std::max(graph.numSources, graph.numDestinations) <= INT32_MAX)
     graph.indexType = GNNC_INT32;
-  graph.sources = vectorSource(name + ", sources", Stored::I64, std::move(edges.sources));
-  graph.destinations =
-      vectorSource(name + ", destinations", Stored::I64, std::move(edges.destinations));
+  auto idsOf = [&](const char *end, Buffer<int64_t> &wide, Buffer<int32_t> &narrow) {
+    return narrow.empty() ? vectorSource(name + end, Stored::I64, std::move(wide))
+                          : vectorSource(name + end, Stored::I32, std::move(narrow));
+  };
+  graph.sources = idsOf(", sources", edges.sources, edges.narrowEnds[0]);
+  graph.destinations = idsOf(", destinations", edges.destinations, edges.narrowEnds[1]);
   auto isExact = [](double weight) {
     return std::abs(weight) < 0x1p53 && weight == std::trunc(weight);
   };
@@ -159,18 +162,49 @@ GraphFile openGraph(const Folder &folder, gnnc_graph_file_options_t options) {
   return graph;
 }
 
-EdgeList parseText(std::string_view text, const gnnc_graph_file_options_t &options,
-                   const std::string &name) {
-  bool isMatrix = isMatrixMarket(text, name), isProblem = !isMatrix && isDimacs(text);
-  checkOptions(options, !isMatrix && !isProblem, name);
+/// If `text` is only the start of the file, the rest is read in passages.
+EdgeList parseList(const File &file, const Text &text, const gnnc_graph_file_options_t &options) {
+  Dialect dialect = sniffDialect(Sample(textOf(text.bytes), file.name), options);
+  IdForm form = options.relabel      ? IdForm::Int64OrNames
+                : options.undirected ? IdForm::Int64
+                                     : IdForm::Int32;
+  return text.cutAt
+             ? parseEdgeText(dialect, file, text.cutAt - dialect.body.size(), form, file.name)
+             : parseEdgeText(dialect, *viewAsFile(dialect.body), 0, form, file.name);
+}
+
+/// Whether a text's start has enough rows to show its dialect, and not mostly comments.
+bool showsEdges(std::string_view start) {
+  size_t rows = 0;
+  for (std::string_view rest = start; rest.size() > start.size() / 2 && rows < kSampledRows;) {
+    std::string_view line = takeLine(rest);
+    rows += !isComment(line) && line.find_first_of("0123456789") != line.npos &&
+            !line.starts_with("c ");
+  }
+  return rows == kSampledRows;
+}
+
+EdgeList readEdgeText(const File &file, const char *encoding,
+                      const gnnc_graph_file_options_t &options) {
+  constexpr uint64_t kStartBytes = 2 << 20;
+  Text text = readText(file, encoding, /*needsLetters=*/options.relabel, kStartBytes);
+  auto readAll = [&] {
+    if (text.cutAt)
+      text = readText(file, encoding, options.relabel);
+    return textOf(text.bytes);
+  };
+  std::string_view start = showsEdges(textOf(text.bytes)) ? textOf(text.bytes) : readAll();
+  bool isMatrix = isMatrixMarket(start, file.name), isProblem = !isMatrix && isDimacs(start);
+  checkOptions(options, !isMatrix && !isProblem, file.name);
   if (isMatrix || isProblem)
-    return isMatrix ? parseMatrixMarket(text, name) : parseDimacs(text, options, name);
-  EdgeList edges = isKonect(text)     ? parseKonect(text, options, name)
-                   : isNetworkX(text) ? parseNetworkX(text, options, name)
-                                      : parseEdgeText(sniffDialect(Sample(text, name), options),
-                                                      options.relabel, name);
-  expect(edges.size() > 0 || options.has_counts, name,
+    return isMatrix ? parseMatrixMarket(readAll(), file.name)
+                    : parseDimacs(readAll(), options, file.name);
+  EdgeList edges = isKonect(start)     ? parseKonect(readAll(), options, file.name)
+                   : isNetworkX(start) ? parseNetworkX(readAll(), options, file.name)
+                                       : parseList(file, text, options);
+  expect(edges.size() > 0 || options.has_counts, file.name,
          "it holds no edges; if that is right, give the number of nodes");
+  edges.isAssumedWindows = text.isAssumedWindows;
   return edges;
 }
 
@@ -181,10 +215,7 @@ EdgeList readEdges(const SharedFile &file, const char *encoding,
     checkOptions(options, /*isEdgeText=*/false, file->name);
     return isZip(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
   }
-  Text text = readText(*file, encoding, /*needsLetters=*/options.relabel);
-  EdgeList edges = parseText(textOf(text.bytes), options, file->name);
-  edges.isAssumedWindows = text.isAssumedWindows;
-  return edges;
+  return readEdgeText(*file, encoding, options);
 }
 
 } // namespace

@@ -1,7 +1,5 @@
 #include "io/text/Records.h"
 
-#include "cpu/Threads.h"
-
 #include <algorithm>
 
 namespace gnnc::runtime::io {
@@ -108,45 +106,6 @@ const Record &RecordReader::take(std::string_view &rest) {
   while (!record.fields.empty() && record.fields.back().empty())
     record.fields.pop_back();
   return record;
-}
-
-std::vector<Passage> cutIntoPassages(std::string_view text) {
-  constexpr size_t kPassageBytes = 1 << 20;
-  std::vector<Passage> pieces;
-  while (!text.empty()) {
-    pieces.push_back(
-        {text.substr(0, text.find('\n', std::min(kPassageBytes, text.size() - 1)) + 1)});
-    text.remove_prefix(pieces.back().text.size());
-  }
-  std::vector<uint8_t> quotes(pieces.size());
-  parallelFor(std::ssize(pieces), [&](int64_t at) {
-    // Counts of one byte vectorise best.
-    constexpr size_t kBlock = 192;
-    std::string_view piece = pieces[at].text;
-    size_t lines = 0;
-    for (std::string_view rest = piece; !rest.empty();
-         rest.remove_prefix(std::min(kBlock, rest.size()))) {
-      uint8_t inBlock = 0;
-      for (char letter : rest.substr(0, kBlock))
-        inBlock += letter == '\n';
-      lines += inBlock;
-    }
-    pieces[at].lines = lines;
-    quotes[at] = piece.find('"') == piece.npos ? 0 : std::ranges::count(piece, '"') % 2;
-  });
-
-  // After an odd number of quotes, a line break may be inside a field.
-  std::vector<Passage> passages;
-  size_t lines = 0;
-  for (size_t at = 0, isQuoted = 0; at < pieces.size(); isQuoted ^= quotes[at++]) {
-    if (!isQuoted)
-      passages.push_back({pieces[at].text.substr(0, 0), lines});
-    Passage &last = passages.back();
-    last.text = {last.text.data(), pieces[at].text.data() + pieces[at].text.size()};
-    last.lines += pieces[at].lines;
-    lines += pieces[at].lines;
-  }
-  return passages;
 }
 
 } // namespace gnnc::runtime::io

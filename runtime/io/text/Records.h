@@ -49,14 +49,6 @@ private:
   bool hasEnded = false, isInComment = false, isAfterMark = false;
 };
 
-/// Whole records, for one thread.
-struct Passage {
-  std::string_view text;
-  size_t linesBefore = 0, lines = 0;
-};
-
-std::vector<Passage> cutIntoPassages(std::string_view text);
-
 } // namespace gnnc::runtime::io
 
 #endif

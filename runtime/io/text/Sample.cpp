@@ -16,7 +16,7 @@ struct Trial {
 bool isHint(std::string_view line) { return line.starts_with("sep=") && line.size() == 5; }
 
 Trial tryDelimiter(std::string_view text, char delimiter) {
-  constexpr size_t kSampledRows = 256, kSampledBytes = 1 << 18;
+  constexpr size_t kSampledBytes = 1 << 18;
   Trial trial;
   RecordReader reader(delimiter);
   size_t bytes = 0;

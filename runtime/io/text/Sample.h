@@ -11,6 +11,7 @@ namespace gnnc::runtime::io {
 
 /// The most rows of titles and header.
 constexpr size_t kMostPreamble = 8;
+constexpr size_t kSampledRows = 256;
 
 /// A record that keeps its letters.
 struct Row {

@@ -37,7 +37,13 @@ static std::optional<size_t> convertToUtf8(Buffer<char> &bytes, const char *enco
   return std::nullopt;
 }
 
-Text readText(const File &file, const char *encoding, bool needsLetters) {
+/// As old Macs do, and Excel on new ones, though a quoted field may hold '\n'.
+static bool endsLinesWithReturns(std::string_view start) {
+  auto returns = std::ranges::count(start, '\r'), feeds = std::ranges::count(start, '\n');
+  return feeds == 0 ? returns > 0 : returns > 2 * feeds + 2;
+}
+
+Text readText(const File &file, const char *encoding, bool needsLetters, uint64_t mostBytes) {
   constexpr size_t kSniffed = 1 << 16;
   std::string head = file.head(kSniffed);
   refuseForeign(head, file.name);
@@ -47,8 +53,12 @@ Text readText(const File &file, const char *encoding, bool needsLetters) {
          "it is in no format that gnnc reads, and is not text: it has a zero byte at offset ",
          head.find('\0'));
 
-  Text text{file.read(0, file.size)};
+  bool mayCut = !encoding && !needsLetters && mostBytes < file.size &&
+                head.find('\n') < mostBytes && !endsLinesWithReturns(head);
+  Text text{file.read(0, mayCut ? mostBytes : file.size)};
   Buffer<char> &bytes = text.bytes;
+  if (mayCut)
+    bytes.resize(text.cutAt = textOf(bytes).rfind('\n') + 1);
   // Detectors that guess by statistics misread lists of names, even some in UTF-8.
   text.isAssumedWindows = !encoding && needsLetters && convertToUtf8(bytes, "UTF-8");
   encoding = text.isAssumedWindows ? "WINDOWS-1252" : encoding;
@@ -58,10 +68,7 @@ Text readText(const File &file, const char *encoding, bool needsLetters) {
 
   if (textOf(bytes).starts_with("\xef\xbb\xbf"))
     bytes.erase(bytes.begin(), bytes.begin() + 3);
-  // Old Macs, and Excel on new ones, end lines so.
-  if (std::string_view start = textOf(bytes).substr(0, kSniffed);
-      std::ranges::count(start, '\r') > 2 * std::ranges::count(start, '\n') + 1 ||
-      textOf(bytes).find('\n') == start.npos)
+  if (!mayCut && endsLinesWithReturns(textOf(bytes).substr(0, kSniffed)))
     std::ranges::replace(bytes, '\r', '\n');
   if (bytes.empty() || bytes.back() != '\n')
     bytes.push_back('\n');

@@ -13,13 +13,20 @@ namespace gnnc::runtime::io {
 /// Has no byte-order mark, and ends each line by '\n'.
 struct Text {
   Buffer<char> bytes;
+  /// If these are only the first lines of the file, the offset at which they end; otherwise 0.
+  uint64_t cutAt = 0;
   /// Whether nothing said how it was encoded, and it was not UTF-8.
   bool isAssumedWindows = false;
 };
 
 /// In UTF-8. `encoding` is a name that iconv knows, or null. A caller that needs only digits may
-/// get other letters as they were stored.
-Text readText(const File &file, const char *encoding, bool needsLetters);
+/// get other letters as they were stored. If the file needs no conversion, only the lines within
+/// `mostBytes` are read.
+Text readText(const File &file, const char *encoding, bool needsLetters,
+              uint64_t mostBytes = UINT64_MAX);
+
+/// Does not keep the text alive.
+inline SharedFile viewAsFile(std::string_view text) { return memoryFile("", text, nullptr); }
 
 inline std::string_view trimmed(std::string_view text, std::string_view spaces = " \t\r") {
   text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
