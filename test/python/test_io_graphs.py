@@ -99,6 +99,7 @@ SAVINGS = {
     "networkx": lines("{} {} {{}}\n"),
     "direction in part of a name": "to_station,from_station\n" + lines("{1},{0}\n"),
     "header in a comment": "# Nodes: 13 Edges: 5\n# ToNodeId\tFromNodeId\n" + lines("{1}\t{0}\n"),
+    "more names than cells": "# target,source,note\n" + lines("{1},{0},\n"),
     "format in a comment": "% Format: target -> source\n" + lines("{1},{0}\n"),
 }
 WEIGHTED_SAVINGS = {
@@ -170,6 +171,7 @@ def test_weights_follow_their_edges(text, device, saving):
         ("from,to,km,minutes\n" + lines("{},{},{},9\n"), ":1: the weight may be 'km' or 'minutes'"),
         ("from,to,km\n0,1,\n1,2,1.5\n", ":2: .* fill in its weight"),
         ("year,exporter,importer\n" + lines("2010,{},{}\n"), ":1: the header does not say"),
+        ("# year exporter importer\n" + lines("2010 {} {}\n"), ":1: the header does not say"),
         ("# h,r,t\n" + lines("{},1,{}\n"), ":1: the header does not say"),
         ("0,5,6\n1,6,7\n2,5,7\n", ":1: the first column may number the rows"),
         ("".join(f"{3 * n},5,6\n" for n in range(40)), ":1: the first column may number the rows"),

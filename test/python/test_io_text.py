@@ -190,6 +190,8 @@ def test_a_table_keeps_its_type_and_its_gaps(path, frame):
         (",a,b\n7,3,4\n", ":1: the first column labels the rows", {"columns": (1, 2)}),
         ("Title\n\nname,a,b\nx,3,4\n", ":4: 'x' in column 0 is not", {"columns": range(1, 3)}),
         ("1,2\n,\n3,4\n", ":2: a row of empty cells", None),
+        ("y\n1\n\n3\n", ":3: a row of empty cells", None),
+        ("a,b\n?,?\n1,2\n", ":2: a second row of words", None),
         ("1,2\n3,4\n5\n", ":3: expected 2 fields, but found 1", None),
         ("2 3\n1 2 3\n4 5 6\n", ":2: expected 2 fields, but found 3", None),
         ("1\t1,250\n", ":1: the comma in a number may mark", None),

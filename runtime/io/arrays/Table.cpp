@@ -89,6 +89,11 @@ private:
       ++first;
     if (first == rows.size())
       sample.refuseRow(rows.back(), "no rows follow the header");
+    for (size_t at = 0; at + 1 < first; ++at)
+      if (rows[at].filled() == width && options.header != GNNC_ALWAYS)
+        sample.refuseRow(
+            rows[at + 1],
+            "a second row of words may be data; remove it, or make the title a comment");
     const Row *above = first > 0 ? &rows[first - 1] : nullptr;
     rows = rows.subspan(first);
     if (!above)
@@ -169,7 +174,8 @@ Cells parseCells(const TableLayout &layout, std::string_view text, int64_t line)
   for (const Record *record = nullptr; !text.empty(); line += record->lines) {
     record = &reader.take(text);
     const auto &fields = record->fields;
-    if (record->isComment)
+    // In one column, a blank line is an empty cell.
+    if (record->isComment && (layout.width > 1 || !record->text.empty()))
       continue;
     if (record->hasOpenQuote)
       refuseLine("a quote is not closed in ", excerpt(record->text));

@@ -237,6 +237,16 @@ std::optional<std::pair<size_t, size_t>> findEnds(Names names) {
   return source && destination ? std::optional(std::pair(*source, *destination)) : std::nullopt;
 }
 
+bool areKnownNames(Names names) {
+  auto has = [&](const Words &words) {
+    return std::ranges::any_of(names,
+                               [&](auto &name) { return std::ranges::count(words, wordOf(name)); });
+  };
+  return (has(kWeightWords) || has(kLabelWords)) &&
+         !has({"of", "in", "is", "the", "by", "as", "per", "for", "with", "and", "graph", "network",
+               "matrix"});
+}
+
 Columns chooseColumns(const Sample &sample, const Row *header, std::span<const Row> edges,
                       size_t width) {
   return ColumnChooser(sample, header, edges, width)

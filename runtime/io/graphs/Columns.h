@@ -22,6 +22,9 @@ constexpr const char *kAskForColumns =
 /// The positions of the source and the destination, if the names tell both.
 std::optional<std::pair<size_t, size_t>> findEnds(Names names);
 
+/// Whether one is a usual name of a weight or a label, and they are no phrase.
+bool areKnownNames(Names names);
+
 /// Refuses what is ambiguous. `header` may be null, and otherwise has a field for each column.
 Columns chooseColumns(const Sample &sample, const Row *header, std::span<const Row> edges,
                       size_t width);

@@ -141,17 +141,22 @@ private:
       Row row(RecordReader(delimiter).take(rest), number);
       row.text = trimmed(line);
       std::erase(row.fields, "->");
-      if (row.numbers() > 0 || row.fields.size() < 2 || row.fields.size() > width)
+      if (row.numbers() > 0 || row.fields.size() < 2)
         continue;
-      auto ends = findEnds(row.fields);
-      // Among spaces, only names side by side are unlike a sentence.
-      bool areAdjacent =
-          ends && (ends->first + 1 == ends->second || ends->second + 1 == ends->first);
-      bool areWords =
-          std::ranges::none_of(row.fields, [](auto &name) { return name.find(' ') != name.npos; });
-      bool isWhole = row.fields.size() == width;
-      if ((areAdjacent && (isWhole || row.fields.size() == 2)) ||
-          (isWhole && delimiter != ' ' && (ends || (areWords && delimiter == sample.delimiter)))) {
+      bool isWhole = row.fields.size() == width, isHeader = false;
+      if (auto ends = findEnds(row.fields)) {
+        auto [first, last] = std::minmax(ends->first, ends->second);
+        // Among spaces, only names side by side are unlike a sentence.
+        isHeader = last == 1 || (delimiter == ' ' ? isWhole && first + 1 == last
+                                                  : last < width && row.fields.size() >= width);
+        row.fields.resize(delimiter == ' ' && !isWhole ? 2 : width);
+      } else if (isWhole && delimiter == sample.delimiter) {
+        isHeader = delimiter == ' ' ? areKnownNames(row.fields)
+                                    : std::ranges::none_of(row.fields, [](auto &name) {
+                                        return name.find(' ') != name.npos;
+                                      });
+      }
+      if (isHeader) {
         row.fields.resize(width);
         return row;
       }

@@ -157,8 +157,8 @@ private:
           passage.marks.point = line + count;
         at = after;
       }
-      at += *at == '\r';
-      if (*at != '\n')
+      // As branches, so that the next line need not wait for these letters.
+      if (*at != '\n' && (*at != '\r' || *++at != '\n'))
         break;
       start = at + 1;
     }
