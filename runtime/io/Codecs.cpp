@@ -107,8 +107,10 @@ static const char *decodeSized(Codec codec, std::string_view from, std::span<cha
     return kUndecodable;
   if (stated != to.size())
     return stated > to.size() ? kTooLong : kTooShort;
+  // Blosc's header, which has been checked, gives the size of `from`.
+  const void *frame = std::span(from).data();
   int made = codec == Codec::Blosc
-                 ? blosc_decompress_ctx(from.data(), to.data(), to.size(), /*numinternalthreads=*/1)
+                 ? blosc_decompress_ctx(frame, to.data(), to.size(), /*numinternalthreads=*/1)
                  : LZ4_decompress_safe(from.data() + kSizeBytes, to.data(),
                                        static_cast<int>(from.size() - kSizeBytes),
                                        static_cast<int>(to.size()));

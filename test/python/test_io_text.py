@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import random
 import tarfile
 import zipfile
 
@@ -112,6 +113,21 @@ def test_names_in_windows_encodings(path):
     path.write_bytes("a,東京、\n".encode("cp932"))
     with pytest.raises(FormatError, match="not UTF-8 or WINDOWS-1252 at offset 6"):
         read_graph(path, relabel=True)
+
+
+@pytest.mark.parametrize("sep", ",;\t| ")
+def test_any_names_that_pandas_quotes(path, sep):
+    choose = random.Random(sep)
+    names = ["".join(choose.choices('a1 ,;"\n\t#|', k=4)).join("xy") for _ in range(30)]
+    names += ["a # b", "7 # c", "#"]
+    for _ in range(20):
+        edges = [[*choose.choices(names, k=2), choose.randrange(8) / 4] for _ in range(9)]
+        frame = pd.DataFrame(edges, columns=ROADS.columns)
+        frame["note"] = choose.choices([*names, *[""] * 9], k=9)
+        frame = frame[choose.sample(list(frame), 4)]
+        frame.to_csv(path, sep=sep, index=choose.random() < 0.5, quoting=choose.choice([1, 2]))
+        with pytest.warns(UserWarning, match="column 'note'"):
+            assert triples(read_graph(path, relabel=True)) == edges
 
 
 def test_quoted_line_breaks_across_passages(path):

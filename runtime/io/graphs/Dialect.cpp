@@ -192,6 +192,11 @@ private:
       names = findHeaderInComments();
       dialect.mayStartWithHeader &= !names;
     }
+    // Among spaces, the empty cell above an index and an empty column would cancel out.
+    if (header && width > 2 && sample.delimiter == ' ' && header->fields.size() == width &&
+        countsRows(edges) && sample.from(*header).starts_with(' ') &&
+        !dialect.body.starts_with(' '))
+      sample.refuseRow(*header, "the first column may number the rows", kAskForColumns);
     if (names && names->fields.size() < width) {
       // R, and at times pandas, give the column of row numbers no name.
       if (names->fields.size() + 1 < width || !countsRows(edges))

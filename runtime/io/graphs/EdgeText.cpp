@@ -158,9 +158,12 @@ private:
         at = after;
       }
       // As branches, so that the next line need not wait for these letters.
-      if (*at != '\n' && (*at != '\r' || *++at != '\n'))
+      if (*at == '\n')
+        start = at + 1;
+      else if (*at == '\r' && at[1] == '\n')
+        start = at + 2;
+      else
         break;
-      start = at + 1;
     }
     text = {start, end};
     passage.edges += count;

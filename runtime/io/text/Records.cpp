@@ -32,7 +32,7 @@ RecordReader::RecordReader(char delimiter) : delimiter(delimiter) {
 
 void RecordReader::begin(bool hasQuotes) {
   csv_fini(&parser, nullptr, nullptr, nullptr);
-  csv_set_opts(&parser, CSV_REPALL_NL | (hasQuotes ? CSV_STRICT : 0));
+  csv_set_opts(&parser, CSV_REPALL_NL | CSV_EMPTY_IS_NULL | (hasQuotes ? CSV_STRICT : 0));
   csv_set_quote(&parser, hasQuotes ? '"' : '\0');
   letters.clear();
   fieldEnds.clear();
@@ -41,7 +41,7 @@ void RecordReader::begin(bool hasQuotes) {
 
 void RecordReader::addField(const char *start, size_t size) {
   std::string_view field(start, size);
-  if (isInComment || (delimiter == ' ' && field.empty() && !parser.quoted))
+  if (isInComment || (delimiter == ' ' && !start))
     return;
   if (isAfterMark) {
     fieldEnds.pop_back();
@@ -67,10 +67,17 @@ bool RecordReader::feed(std::string_view line) {
   auto onRow = [](int end, void *self) {
     static_cast<RecordReader *>(self)->hasEnded = end == '\n';
   };
-  for (std::string_view part : {line, std::string_view("\n")})
-    if (csv_parse(&parser, part.data(), part.size(), onField, onRow, this) < part.size())
-      return csv_error(&parser) == CSV_EPARSE ? false : throw std::bad_alloc();
-  return true;
+  auto parse = [&](std::string_view part) {
+    bool isSound =
+        csv_parse(&parser, part.data(), part.size(), onField, onRow, this) == part.size();
+    return isSound || csv_error(&parser) == CSV_EPARSE ? isSound : throw std::bad_alloc();
+  };
+  // A quoted mark begins no comment, and libcsv shows what is quoted only between calls.
+  size_t step = line.find('#') == line.npos ? line.size() : 1;
+  for (size_t at = 0; at < line.size(); at += step)
+    if (!parse(line.substr(at, step)))
+      return false;
+  return parse("\n");
 }
 
 const Record &RecordReader::take(std::string_view &rest) {
