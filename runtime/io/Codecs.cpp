@@ -102,15 +102,13 @@ static const char *decodeSized(Codec codec, std::string_view from, std::span<cha
   if (from.size() < kSizeBytes || from.size() > INT32_MAX)
     return kUndecodable;
   if (codec == Codec::Lz4)
-    stated = numberAt<uint32_t>(from.data());
+    std::memcpy(&stated, from.data(), kSizeBytes);
   else if (blosc_cbuffer_validate(from.data(), from.size(), &stated) != 0)
     return kUndecodable;
   if (stated != to.size())
     return stated > to.size() ? kTooLong : kTooShort;
-  // Blosc's header, which has been checked, gives the size of `from`.
-  const void *frame = std::span(from).data();
   int made = codec == Codec::Blosc
-                 ? blosc_decompress_ctx(frame, to.data(), to.size(), /*numinternalthreads=*/1)
+                 ? blosc_decompress_ctx(from.data(), to.data(), to.size(), /*numinternalthreads=*/1)
                  : LZ4_decompress_safe(from.data() + kSizeBytes, to.data(),
                                        static_cast<int>(from.size() - kSizeBytes),
                                        static_cast<int>(to.size()));

@@ -130,6 +130,15 @@ def test_any_names_that_pandas_quotes(path, sep):
             assert triples(read_graph(path, relabel=True)) == edges
 
 
+def test_a_long_frame_with_its_index(path):
+    frame = pd.DataFrame(sample((5000, 3), "uint16"), columns=ROADS.columns)
+    frame.to_csv(path, lineterminator="\r\n")
+    assert triples(read_graph(path)) == frame.values.tolist()
+    assert (
+        read_graph(path, columns=(1, 2)).graph.edge_index.T.tolist() == frame.values[:, :2].tolist()
+    )
+
+
 def test_quoted_line_breaks_across_passages(path):
     ends = sample((40_000, 2), "uint8")
     notes = pd.DataFrame({"note": 'a "b",\n\n# c\n1,2,3\n' * 4, "u": ends[:, 0], "v": ends[:, 1]})

@@ -113,14 +113,16 @@ private:
     // A copy, since neighbouring passages share cache lines.
     ParsedPassage passage = shared;
     passage.letters = std::make_shared<std::pmr::monotonic_buffer_resource>();
-    bool isUsual = !dialect.hasNames && dialect.source == 0 && dialect.destination == 1 &&
-                   dialect.weight.value_or(2) == 2;
+    bool isUsual = !dialect.hasNames && dialect.source <= 1 &&
+                   dialect.destination == dialect.source + 1 &&
+                   dialect.weight.value_or(dialect.source + 2) == dialect.source + 2;
     RecordReader reader(dialect.delimiter), loose(' ');
     int64_t line = dialect.firstLine + static_cast<int64_t>(passage.linesBefore);
     Buffer<char> text = passage.read(file);
     for (std::string_view rest = textOf(text); !passage.needsWider;) {
       if (isUsual)
-        line += takeUsualLines(rest, line, passage);
+        line += dialect.source ? takeUsualLines<true>(rest, line, passage)
+                               : takeUsualLines<false>(rest, line, passage);
       if (rest.empty())
         break;
       expect(passage.edges < passage.lines, name, "it has changed since it was opened");
@@ -135,6 +137,7 @@ private:
   }
 
   /// Takes lines while they are plain numbers with one delimiter between, and counts them.
+  template <bool hasIndex>
   int64_t takeUsualLines(std::string_view &text, int64_t line, ParsedPassage &passage) {
     // Copies, which no store can reach, stay in registers.
     size_t edge = passage.linesBefore + passage.edges;
@@ -143,12 +146,20 @@ private:
     double *weights = edges.isWeighted ? edges.weights.data() + edge : nullptr;
     const char *start = text.data(), *end = start + text.size(), delimiter = dialect.delimiter;
     for (; end - start >= kTouchedBytes && count < room; ++count) {
-      uint64_t stops = findNonDigits(start);
+      const char *at = start;
+      if constexpr (hasIndex) {
+        int digits = std::countr_zero(findNonDigits(at));
+        if (digits < 1 || digits >= kScannedBytes || at[digits] != delimiter ||
+            end - at <= digits + kTouchedBytes)
+          break;
+        at += digits + 1;
+      }
+      uint64_t stops = findNonDigits(at);
       int first = std::countr_zero(stops), second = std::countr_zero(stops & (stops - 1));
-      if (!readId(start, first, sources[count]) || start[first] != delimiter ||
-          !readId(start + first + 1, second - first - 1, destinations[count]))
+      if (!readId(at, first, sources[count]) || at[first] != delimiter ||
+          !readId(at + first + 1, second - first - 1, destinations[count]))
         break;
-      const char *at = start + second;
+      at += second;
       if (weights) {
         auto [after, error] = std::from_chars(at + 1, end, weights[count]);
         if (*at != delimiter || error != std::errc())

@@ -23,10 +23,6 @@ RecordReader::RecordReader(char delimiter) : delimiter(delimiter) {
     csv_set_space_func(&parser, [](unsigned char) { return 0; });
     csv_set_term_func(&parser,
                       [](unsigned char c) -> int { return c == '\n' || c == '\t' || c == '\r'; });
-  } else {
-    csv_set_space_func(&parser,
-                       [](unsigned char c) -> int { return c == ' ' || c == '\t' || c == '\r'; });
-    csv_set_term_func(&parser, [](unsigned char c) -> int { return c == '\n'; });
   }
 }
 

@@ -37,6 +37,13 @@ static std::optional<size_t> convertToUtf8(Buffer<char> &bytes, const char *enco
   return std::nullopt;
 }
 
+static bool isAscii(std::string_view text) {
+  unsigned char bits = 0;
+  for (unsigned char letter : text)
+    bits |= letter;
+  return bits < 0x80;
+}
+
 /// As old Macs do, and Excel on new ones, though a quoted field may hold '\n'.
 static bool endsLinesWithReturns(std::string_view start) {
   auto returns = std::ranges::count(start, '\r'), feeds = std::ranges::count(start, '\n');
@@ -60,7 +67,8 @@ Text readText(const File &file, const char *encoding, bool needsLetters, uint64_
   if (mayCut)
     bytes.resize(text.cutAt = textOf(bytes).rfind('\n') + 1);
   // Detectors that guess by statistics misread lists of names, even some in UTF-8.
-  text.isAssumedWindows = !encoding && needsLetters && convertToUtf8(bytes, "UTF-8");
+  text.isAssumedWindows =
+      !encoding && needsLetters && !isAscii(textOf(bytes)) && convertToUtf8(bytes, "UTF-8");
   encoding = text.isAssumedWindows ? "WINDOWS-1252" : encoding;
   if (std::optional<size_t> fault = encoding ? convertToUtf8(bytes, encoding) : std::nullopt)
     refuse(file.name, "it is not ", text.isAssumedWindows ? "UTF-8 or " : "", encoding,
