@@ -165,3 +165,27 @@ def test_an_edge_network(target):
 
 def test_the_library_keeps_products_that_memory_bounds():
     assert not block_summaries(product, normal(0, 100, 512), normal(1, 512, 16))
+
+
+@pytest.mark.parametrize("widths", [(330,), (128, 96, 200)])
+def test_a_deep_sum_of_narrow_products_on_edges(target, widths):
+    """A block takes the terms in turn, so there are fewer kernels than terms."""
+
+    def narrowed(g, *factors):
+        terms = [rows @ weight for rows, weight in zip(factors[::2], factors[1::2], strict=True)]
+        total = sum(terms[1:], terms[0])
+        return total, g.sum(total)
+
+    edges = torch.randint(9, (2, 300), generator=torch.Generator().manual_seed(0))
+    factors = [
+        normal(seed, *shape) for seed, n in enumerate(widths) for shape in ((300, n), (n, 48))
+    ]
+    factors[0][5, 70], factors[-2][7, -1] = torch.inf, torch.nan
+    device = device_of(target)
+    given = [gnnc.CscGraph.from_edges(edges.to(device), 9), *(x.to(device) for x in factors)]
+    assert 1 <= len(block_summaries(narrowed, gnnc.CscGraph.from_edges(edges, 9), *factors)) <= 2
+    expected = sum(
+        x.double() @ w.double() for x, w in zip(factors[::2], factors[1::2], strict=True)
+    )
+    result = gnnc.jit(narrowed, target=target)(*given)[0].cpu()
+    torch.testing.assert_close(result, expected.float(), rtol=1e-5, atol=2e-5, equal_nan=True)

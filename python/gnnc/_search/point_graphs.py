@@ -38,7 +38,7 @@ from .metrics import Metric, check_type_for, checked_metric, measure
 from .params import MOST_LISTED, checked_int, reranked_for
 from .space import Space
 
-_POINT_TYPES = (*VECTOR_TYPES, "bfloat16", "float64")
+_POINT_TYPES = (*VECTOR_TYPES, "float64")
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

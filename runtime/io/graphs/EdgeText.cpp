@@ -1,58 +1,27 @@
 #include "io/graphs/EdgeText.h"
 
 #include "cpu/Threads.h"
-#include "io/graphs/Dialect.h"
+#include "io/text/Passages.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <emmintrin.h>
+#include <memory_resource>
 #include <utility>
 
 namespace gnnc::runtime::io {
 namespace {
 
-/// Whole lines, which one thread parses. Its edges go where they would if every line were one.
-struct Passage {
-  std::string_view text;
-  size_t linesBefore = 0, lines = 0, edges = 0;
-  /// The first line, or 0, with a weight that has a point; a comma; a comma that parts no
-  /// thousands.
-  int64_t point = 0, comma = 0, decimalComma = 0;
-  bool needsNames = false;
+/// A passage's edges go where they would if every line were one.
+struct ParsedPassage : Passage {
+  size_t edges = 0;
+  DecimalMarks marks;
+  /// Whether an id did not fit the form that was tried.
+  bool needsWider = false;
+  /// Holds the letters of its names.
+  std::shared_ptr<std::pmr::monotonic_buffer_resource> letters;
 };
-
-std::vector<Passage> cutIntoPassages(std::string_view text) {
-  constexpr size_t kPassageBytes = 1 << 20;
-  std::vector<Passage> passages;
-  while (!text.empty()) {
-    passages.push_back(
-        {text.substr(0, text.find('\n', std::min(kPassageBytes, text.size() - 1)) + 1)});
-    text.remove_prefix(passages.back().text.size());
-  }
-  parallelFor(std::ssize(passages), [&](int64_t at) {
-    // Counts of one byte vectorise best.
-    constexpr size_t kBlock = 192;
-    size_t lines = 0;
-    for (std::string_view rest = passages[at].text; !rest.empty();
-         rest.remove_prefix(std::min(kBlock, rest.size()))) {
-      uint8_t inBlock = 0;
-      for (char letter : rest.substr(0, kBlock))
-        inBlock += letter == '\n';
-      lines += inBlock;
-    }
-    passages[at].lines = lines;
-  });
-  for (size_t at = 1; at < passages.size(); ++at)
-    passages[at].linesBefore = passages[at - 1].linesBefore + passages[at - 1].lines;
-  return passages;
-}
-
-bool mayPartThousands(std::string_view number) {
-  number = trimmed(number, "+-");
-  size_t comma = number.find(',');
-  return comma >= 1 && comma <= 3 && number[0] != '0' && number.size() == comma + 4;
-}
 
 /// The bytes in which a usual line's ids must end, and the most that reading them touches.
 constexpr int64_t kScannedBytes = 32, kTouchedBytes = kScannedBytes + 8;
@@ -81,37 +50,52 @@ inline uint64_t valueOfDigits(const char *at, int count) {
   return (bytes & 0x0000'ffff'0000'ffff) * (1 + (10'000ULL << 32)) >> 32;
 }
 
-/// Takes only 1 to 16 digits, with no leading zero.
-inline bool readId(const char *at, int count, int64_t &id) {
-  if (count < 1 || count > 16 || (*at == '0' && count > 1))
+/// Takes only as many digits as surely fit, with no leading zero.
+template <typename Id>
+inline bool readId(const char *at, int count, Id &id) {
+  if (count < 1 || count > (sizeof(Id) == 4 ? 9 : 16) || (*at == '0' && count > 1))
     return false;
-  id = static_cast<int64_t>(count <= 8 ? valueOfDigits(at, count)
-                                       : valueOfDigits(at, count - 8) * 100'000'000 +
-                                             valueOfDigits(at + count - 8, 8));
+  id = static_cast<Id>(count <= 8 ? valueOfDigits(at, count)
+                                  : valueOfDigits(at, count - 8) * 100'000'000 +
+                                        valueOfDigits(at + count - 8, 8));
   return true;
 }
 
+template <typename Id>
 class EdgeParser {
 public:
-  EdgeParser(const Dialect &dialect, const gnnc_graph_file_options_t &options,
-             std::string_view name)
-      : dialect(dialect), options(options), name(name), passages(cutIntoPassages(dialect.body)) {}
+  EdgeParser(const Dialect &dialect, const File &file, std::span<const Passage> cut,
+             bool allowsNames, std::string_view name)
+      : dialect(dialect), file(file), allowsNames(allowsNames), name(name) {
+    for (const Passage &passage : cut)
+      passages.push_back({passage});
+  }
 
-  /// Nothing if the ids turn out to be names.
+  /// Nothing if the ids turn out to be names, or too large.
   std::optional<EdgeList> run() {
     size_t lines = passages.empty() ? 0 : passages.back().linesBefore + passages.back().lines;
     edges.isWeighted = dialect.weight.has_value();
     edges.weights.resize(edges.isWeighted ? lines : 0);
-    edges.sources.resize(dialect.hasNames ? 0 : lines);
-    edges.destinations.resize(edges.sources.size());
+    for (Buffer<Id> &ids : ends)
+      ids.resize(dialect.hasNames ? 0 : lines);
     names.resize(dialect.hasNames ? 2 * lines : 0);
     parallelForChecked(std::ssize(passages), [&](int64_t at) { parse(passages[at]); });
-    if (std::ranges::any_of(passages, &Passage::needsNames))
+    if (std::ranges::any_of(passages, &ParsedPassage::needsWider))
       return std::nullopt;
 
-    checkDecimalMarks();
-    closeGaps(edges.sources, 1);
-    closeGaps(edges.destinations, 1);
+    DecimalMarks marks;
+    for (const ParsedPassage &passage : passages)
+      marks.append(passage.marks);
+    marks.check(dialect.delimiter, name);
+    edges.hasWholeWeights = edges.isWeighted && !marks.point && !marks.comma;
+    edges.leftOut = dialect.leftOut;
+    for (Buffer<Id> &ids : ends)
+      closeGaps(ids, 1);
+    if constexpr (sizeof(Id) == 4)
+      edges.narrowEnds = std::move(ends);
+    else
+      std::tie(edges.sources, edges.destinations) =
+          std::pair(std::move(ends[0]), std::move(ends[1]));
     closeGaps(edges.weights, 1);
     closeGaps(names, 2);
     if (dialect.hasNames)
@@ -125,49 +109,72 @@ private:
     refuse(concat(name, ":", line), parts...);
   }
 
-  void parse(Passage &shared) {
+  void parse(ParsedPassage &shared) {
     // A copy, since neighbouring passages share cache lines.
-    Passage passage = shared;
-    bool isUsual = !dialect.hasNames && dialect.source == 0 && dialect.destination == 1 &&
-                   dialect.weight.value_or(2) == 2;
-    Fields fields;
+    ParsedPassage passage = shared;
+    passage.letters = std::make_shared<std::pmr::monotonic_buffer_resource>();
+    bool isUsual = !dialect.hasNames && dialect.source <= 1 &&
+                   dialect.destination == dialect.source + 1 &&
+                   dialect.weight.value_or(dialect.source + 2) == dialect.source + 2;
+    RecordReader reader(dialect.delimiter), loose(' ');
     int64_t line = dialect.firstLine + static_cast<int64_t>(passage.linesBefore);
-    for (std::string_view rest = passage.text; !rest.empty() && !passage.needsNames; ++line) {
+    Buffer<char> text = passage.read(file);
+    for (std::string_view rest = textOf(text); !passage.needsWider;) {
       if (isUsual)
-        line += takeUsualLines(rest, line, passage);
-      if (!rest.empty())
-        passage.edges +=
-            parseAny(takeLine(rest), fields, passage.linesBefore + passage.edges, line, passage);
+        line += dialect.source ? takeUsualLines<true>(rest, line, passage)
+                               : takeUsualLines<false>(rest, line, passage);
+      if (rest.empty())
+        break;
+      expect(passage.edges < passage.lines, name, "it has changed since it was opened");
+      // Numbers in columns are often lined up with both tabs and spaces.
+      bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames &&
+                     rest[rest.find_first_of("\t\n")] == '\n';
+      const Record &record = (isLoose ? loose : reader).take(rest);
+      passage.edges += parseAny(record, passage.linesBefore + passage.edges, line, passage);
+      line += record.lines;
     }
     shared = passage;
   }
 
   /// Takes lines while they are plain numbers with one delimiter between, and counts them.
-  int64_t takeUsualLines(std::string_view &text, int64_t line, Passage &passage) {
+  template <bool hasIndex>
+  int64_t takeUsualLines(std::string_view &text, int64_t line, ParsedPassage &passage) {
     // Copies, which no store can reach, stay in registers.
     size_t edge = passage.linesBefore + passage.edges;
-    int64_t *sources = &edges.sources[edge], *destinations = &edges.destinations[edge], count = 0;
-    double *weights = edges.isWeighted ? &edges.weights[edge] : nullptr;
+    Id *sources = ends[0].data() + edge, *destinations = ends[1].data() + edge;
+    int64_t count = 0, room = static_cast<int64_t>(passage.lines - passage.edges);
+    double *weights = edges.isWeighted ? edges.weights.data() + edge : nullptr;
     const char *start = text.data(), *end = start + text.size(), delimiter = dialect.delimiter;
-    for (; end - start >= kTouchedBytes; ++count) {
-      uint64_t ends = findNonDigits(start);
-      int first = std::countr_zero(ends), second = std::countr_zero(ends & (ends - 1));
-      if (!readId(start, first, sources[count]) || start[first] != delimiter ||
-          !readId(start + first + 1, second - first - 1, destinations[count]))
+    for (; end - start >= kTouchedBytes && count < room; ++count) {
+      const char *at = start;
+      if constexpr (hasIndex) {
+        int digits = std::countr_zero(findNonDigits(at));
+        if (digits < 1 || digits >= kScannedBytes || at[digits] != delimiter ||
+            end - at <= digits + kTouchedBytes)
+          break;
+        at += digits + 1;
+      }
+      uint64_t stops = findNonDigits(at);
+      int first = std::countr_zero(stops), second = std::countr_zero(stops & (stops - 1));
+      if (!readId(at, first, sources[count]) || at[first] != delimiter ||
+          !readId(at + first + 1, second - first - 1, destinations[count]))
         break;
-      const char *at = start + second;
+      at += second;
       if (weights) {
         auto [after, error] = std::from_chars(at + 1, end, weights[count]);
         if (*at != delimiter || error != std::errc())
           break;
-        if (!passage.point && std::find(at, after, '.') != after)
-          passage.point = line + count;
+        if (!passage.marks.point && std::find(at, after, '.') != after)
+          passage.marks.point = line + count;
         at = after;
       }
-      at += *at == '\r';
-      if (*at != '\n')
+      // As branches, so that the next line need not wait for these letters.
+      if (*at == '\n')
+        start = at + 1;
+      else if (*at == '\r' && at[1] == '\n')
+        start = at + 2;
+      else
         break;
-      start = at + 1;
     }
     text = {start, end};
     passage.edges += count;
@@ -175,84 +182,69 @@ private:
   }
 
   /// Of a comment, whose mark may begin a name.
-  bool mayBeEdge(std::string_view text, const Fields &fields) const {
-    return fields.size() >= dialect.leastFields && fields.size() <= dialect.mostFields &&
-           fields[0].size() > 1 && fields[0][1] != ' ' && fields[0] != "//" && text[0] != '"';
+  bool mayBeEdge(const Record &record) const {
+    const auto &fields = record.fields;
+    return fields.size() >= dialect.leastFields() && fields.size() <= dialect.mostFields &&
+           fields[0].size() > 1 && fields[0][1] != ' ' && fields[0] != "//" &&
+           record.text[0] != '"';
   }
 
-  /// Returns whether the line holds an edge.
-  bool parseAny(std::string_view text, Fields &fields, size_t edge, int64_t line,
-                Passage &passage) {
-    // Numbers in columns are often lined up with both tabs and spaces.
-    bool isLoose = dialect.delimiter == '\t' && !dialect.hasNames && text.find('\t') == text.npos;
-    bool isSplit = splitFields(text, isLoose ? ' ' : dialect.delimiter, fields);
-    if (isComment(text)) {
-      if (dialect.hasNames && mayBeEdge(text, fields))
-        refuseLine(line, excerpt(text),
+  /// Returns whether the record holds an edge.
+  bool parseAny(const Record &record, size_t edge, int64_t line, ParsedPassage &passage) {
+    const auto &fields = record.fields;
+    if (record.isComment) {
+      if (dialect.hasNames && mayBeEdge(record))
+        refuseLine(line, excerpt(record.text),
                    " may be a comment or an edge; put the name in quotes, or "
                    "a space after the comment's mark");
       return false;
     }
-    if (!isSplit)
-      refuseLine(line, "a quote is not closed in ", excerpt(text));
+    if (record.hasOpenQuote)
+      refuseLine(line, "a quote is not closed in ", excerpt(record.text));
     if (fields.empty())
       return false;
-    if (fields.size() < dialect.leastFields || fields.size() > dialect.mostFields)
-      refuseLine(line, "expected ",
-                 std::clamp(fields.size(), dialect.leastFields, dialect.mostFields),
-                 " fields, but found ", fields.size(), " in ", excerpt(trimmed(text)));
+    if (size_t least = dialect.leastFields();
+        fields.size() < least || fields.size() > dialect.mostFields) {
+      bool lacksWeight =
+          fields.size() < least && fields.size() > std::max(dialect.source, dialect.destination);
+      refuseLine(line, "expected ", std::clamp(fields.size(), least, dialect.mostFields),
+                 " fields, but found ", fields.size(), " in ", excerpt(record.text),
+                 lacksWeight ? "; fill in its weight, or give the columns of the ids alone" : "");
+    }
 
     for (size_t end : {0, 1}) {
       std::string_view field = fields[end ? dialect.destination : dialect.source];
       if (field.empty() || field.find('\0') != field.npos)
-        refuseLine(line, "an id is empty, or holds a zero byte, in ", excerpt(trimmed(text)));
-      if (dialect.hasNames)
-        names[2 * edge + end] = field;
-      else
-        (end ? edges.destinations : edges.sources)[edge] = idOf(field, line, passage);
+        refuseLine(line, "an id is empty, or holds a zero byte, in ", excerpt(record.text));
+      if (dialect.hasNames) {
+        auto *kept = static_cast<char *>(passage.letters->allocate(field.size(), 1));
+        names[2 * edge + end] = {kept, field.copy(kept, field.size())};
+      } else {
+        ends[end][edge] = idOf(field, line, passage);
+      }
     }
-    if (dialect.weight)
-      edges.weights[edge] = weightOf(fields[*dialect.weight], line, passage);
+    if (dialect.weight) {
+      std::string_view field = fields[*dialect.weight];
+      std::optional<double> weight = parseDecimal(field);
+      if (!weight)
+        refuseLine(line, "expected a weight, as a plain number, but found ", excerpt(field));
+      passage.marks.note(field, line);
+      edges.weights[edge] = *weight;
+    }
     return true;
   }
 
-  int64_t idOf(std::string_view field, int64_t line, Passage &passage) const {
+  Id idOf(std::string_view field, int64_t line, ParsedPassage &passage) const {
     std::optional<int64_t> id = parseId(field);
     // Such as a postcode, which is not the same as the number.
     bool isPadded = field.size() > 1 && field[0] == '0' && field[1] != '.';
-    if (options.relabel)
-      passage.needsNames |= !id || isPadded;
+    if (allowsNames)
+      passage.needsWider |= !id || isPadded;
     else if (!id || *id < 0)
       refuseLine(line, excerpt(field),
                  " is not a node's number; if the ids are names, ask for relabel");
-    return id.value_or(0);
-  }
-
-  double weightOf(std::string_view field, int64_t line, Passage &passage) const {
-    std::optional<double> weight = parseWeight(field);
-    if (!weight)
-      refuseLine(line, "expected a weight, but found ", excerpt(field));
-    auto note = [&](int64_t &first, bool isSo) { first = first || !isSo ? first : line; };
-    bool hasComma = field.find(',') != field.npos;
-    note(passage.point, field.find('.') != field.npos);
-    note(passage.comma, hasComma);
-    note(passage.decimalComma, hasComma && !mayPartThousands(field));
-    return *weight;
-  }
-
-  void checkDecimalMarks() const {
-    auto firstWith = [&](int64_t Passage::*mark) {
-      auto found = std::ranges::find_if(passages, mark);
-      return found == passages.end() ? 0 : (*found).*mark;
-    };
-    int64_t comma = firstWith(&Passage::comma), point = firstWith(&Passage::point);
-    if (comma && point)
-      refuseLine(comma, "its weight has a comma, but that of line ", point,
-                 " has a point; use one decimal mark, and do not group thousands");
-    // Semicolons are used where the comma is the decimal mark.
-    if (comma && !firstWith(&Passage::decimalComma) && dialect.delimiter != ';')
-      refuseLine(comma, "the comma in its weight may mark decimals or thousands; use a point for "
-                        "decimals, and do not group thousands");
+    passage.needsWider |= !std::in_range<Id>(id.value_or(0));
+    return static_cast<Id>(id.value_or(0));
   }
 
   template <typename Elements>
@@ -268,15 +260,6 @@ private:
   }
 
   void numberNames() {
-    std::vector<std::unique_ptr<std::string>> unquoted;
-    for (std::string_view &id : names) {
-      if (id.find("\"\"") == id.npos)
-        continue;
-      std::string &plain = *unquoted.emplace_back(std::make_unique<std::string>());
-      for (size_t at = 0; at < id.size(); at += id.substr(at).starts_with("\"\"") ? 2 : 1)
-        plain += id[at];
-      id = plain;
-    }
     relabel(edges, names);
     checkPreamble();
     if (dialect.mayStartWithHeader && isFirstEdgeOddlyAlone())
@@ -286,12 +269,13 @@ private:
 
   /// Among names, a title or a header is only words too. One that names a node may be an edge.
   void checkPreamble() const {
-    Fields fields;
+    RecordReader reader(dialect.delimiter);
     int64_t line = 1;
     for (std::string_view rest = dialect.preamble; !rest.empty(); ++line) {
-      std::string_view text = takeLine(rest);
-      if (!splitFields(text, dialect.delimiter, fields) || fields.size() < 2 ||
-          (isComment(text) && !mayBeEdge(text, fields)))
+      std::string_view text = takeLine(rest), unread = text;
+      const Record &record = reader.take(unread);
+      const auto &fields = record.fields;
+      if (record.hasOpenQuote || fields.size() < 2 || (record.isComment && !mayBeEdge(record)))
         continue;
       if (auto found = std::ranges::find_first_of(names, fields); found != names.end())
         refuseLine(line, excerpt(trimmed(text)), " may be a title, a header or an edge, since ",
@@ -307,22 +291,27 @@ private:
   }
 
   const Dialect &dialect;
-  const gnnc_graph_file_options_t &options;
+  const File &file;
+  bool allowsNames;
   std::string_view name;
-  std::vector<Passage> passages;
+  std::vector<ParsedPassage> passages;
   EdgeList edges;
+  std::array<Buffer<Id>, 2> ends;
   std::vector<std::string_view> names;
 };
 
 } // namespace
 
-EdgeList parseEdgeText(std::string_view text, const gnnc_graph_file_options_t &options,
+EdgeList parseEdgeText(Dialect dialect, const File &file, uint64_t offset, IdForm form,
                        std::string_view name) {
-  Dialect dialect = sniffDialect(text, options, name);
-  if (std::optional<EdgeList> edges = EdgeParser(dialect, options, name).run())
-    return std::move(*edges);
-  dialect.hasNames = true;
-  return *EdgeParser(dialect, options, name).run();
+  std::vector<Passage> passages = cutIntoPassages(file, offset);
+  bool allowsNames = form == IdForm::Int64OrNames;
+  std::optional<EdgeList> edges;
+  if (form == IdForm::Int32)
+    edges = EdgeParser<int32_t>(dialect, file, passages, allowsNames, name).run();
+  for (; !edges; dialect.hasNames = true)
+    edges = EdgeParser<int64_t>(dialect, file, passages, allowsNames, name).run();
+  return std::move(*edges);
 }
 
 } // namespace gnnc::runtime::io

@@ -2,12 +2,14 @@
 
 #include "base/Tensor.h"
 #include "io/Plan.h"
+#include "io/Unpack.h"
 #include "io/arrays/Npy.h"
 #include "io/arrays/Zarr.h"
+#include "io/graphs/Collections.h"
 #include "io/graphs/EdgeArrays.h"
 #include "io/graphs/EdgeText.h"
 #include "io/graphs/MatrixMarket.h"
-#include "io/graphs/Text.h"
+#include "io/graphs/NetworkX.h"
 
 #include <algorithm>
 #include <cmath>
@@ -29,6 +31,25 @@ void checkOptions(const gnnc_graph_file_options_t &options, bool isEdgeText,
               ((options.num_columns == 2 || options.num_columns == 3) &&
                std::ranges::min(std::span(options.columns, options.num_columns)) >= 0),
           "columns must be two or three numbers from 0 up");
+  for (int at = 0; at < options.num_columns; ++at)
+    require(std::count(options.columns, options.columns + at, options.columns[at]) == 0,
+            "columns must be different positions");
+}
+
+std::string remarkOn(const EdgeList &edges, const std::string &name) {
+  std::string remark;
+  auto list = [&](const char *start, std::span<const std::string> parts, const char *end) {
+    for (const std::string &part : parts)
+      remark +=
+          concat(&part == parts.data() ? start : ", ", part, &part == &parts.back() ? end : "");
+  };
+  list(edges.leftOut.size() > 1 ? " Left out the columns " : " Left out the column ", edges.leftOut,
+       "; give the columns of the source, the destination and any weight to choose.");
+  list(" Left out ", edges.otherData, ".");
+  if (edges.isAssumedWindows && edges.nodeNames)
+    remark +=
+        " It is not UTF-8, so its names were read as Windows-1252; give its encoding to choose.";
+  return remark.empty() ? "" : name + ":" + remark;
 }
 
 GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
@@ -36,13 +57,17 @@ GraphFile fromList(EdgeList edges, const gnnc_graph_file_options_t &options,
   complete(edges, options, name);
   GraphFile graph{.numSources = edges.numSources,
                   .numDestinations = edges.numDestinations,
-                  .numEdges = std::ssize(edges)};
+                  .numEdges = std::ssize(edges),
+                  .remark = remarkOn(edges, name)};
   // With room for self loops.
   if (graph.numEdges + std::max(graph.numSources, graph.numDestinations) <= INT32_MAX)
     graph.indexType = GNNC_INT32;
-  graph.sources = vectorSource(name + ", sources", Stored::I64, std::move(edges.sources));
-  graph.destinations =
-      vectorSource(name + ", destinations", Stored::I64, std::move(edges.destinations));
+  auto idsOf = [&](const char *end, Buffer<int64_t> &wide, Buffer<int32_t> &narrow) {
+    return narrow.empty() ? vectorSource(name + end, Stored::I64, std::move(wide))
+                          : vectorSource(name + end, Stored::I32, std::move(narrow));
+  };
+  graph.sources = idsOf(", sources", edges.sources, edges.narrowEnds[0]);
+  graph.destinations = idsOf(", destinations", edges.destinations, edges.narrowEnds[1]);
   auto isExact = [](double weight) {
     return std::abs(weight) < 0x1p53 && weight == std::trunc(weight);
   };
@@ -69,7 +94,8 @@ GraphFile openStored(const Folder &folder) {
     const char *member = zarr::kGraphMembers[at];
     if (!std::ranges::count(group->members, member))
       continue;
-    const SharedSource &part = *parts[at] = zarr::openMember(folder, member);
+    const SharedSource &part = *parts[at] =
+        zarr::openMember(folder, member, /*mustBeComplete=*/true);
     expect(part && part->rank() > 0 && (part->rank() == 1 || part == graph.weights), folder.name,
            "its array ", member, " is missing, or has the wrong number of axes");
     checkTiles(*part, part->whole(), /*allowsAbsent=*/false);
@@ -136,33 +162,76 @@ GraphFile openGraph(const Folder &folder, gnnc_graph_file_options_t options) {
   return graph;
 }
 
-EdgeList readEdges(const SharedFile &file, const gnnc_graph_file_options_t &options) {
-  std::string head = file->head(16);
-  if (Npz::begins(head) || head.starts_with(kNpyMagic)) {
-    checkOptions(options, /*isEdgeText=*/false, file->name);
-    return Npz::begins(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
+/// If `text` is only the start of the file, the rest is read in passages.
+EdgeList parseList(const File &file, const Text &text, const gnnc_graph_file_options_t &options) {
+  Dialect dialect = sniffDialect(Sample(textOf(text.bytes), file.name), options);
+  IdForm form = options.relabel      ? IdForm::Int64OrNames
+                : options.undirected ? IdForm::Int64
+                                     : IdForm::Int32;
+  return text.cutAt
+             ? parseEdgeText(dialect, file, text.cutAt - dialect.body.size(), form, file.name)
+             : parseEdgeText(dialect, *viewAsFile(dialect.body), 0, form, file.name);
+}
+
+/// Whether a text's start has enough rows to show its dialect, and not mostly comments.
+bool showsEdges(std::string_view start) {
+  size_t rows = 0;
+  for (std::string_view rest = start; rest.size() > start.size() / 2 && rows < kSampledRows;) {
+    std::string_view line = takeLine(rest);
+    rows += !isComment(line) && line.find_first_of("0123456789") != line.npos &&
+            !line.starts_with("c ");
   }
-  Buffer<char> contents = readText(*file);
-  std::string_view text = textOf(contents);
-  bool isMatrix = isMatrixMarket(text, file->name);
-  checkOptions(options, !isMatrix, file->name);
-  if (isMatrix)
-    return parseMatrixMarket(text, file->name);
-  EdgeList edges = parseEdgeText(text, options, file->name);
-  expect(edges.size() > 0 || options.has_counts, file->name,
+  return rows == kSampledRows;
+}
+
+EdgeList readEdgeText(const File &file, const char *encoding,
+                      const gnnc_graph_file_options_t &options) {
+  constexpr uint64_t kStartBytes = 2 << 20;
+  Text text = readText(file, encoding, /*needsLetters=*/options.relabel, kStartBytes);
+  auto readAll = [&] {
+    if (text.cutAt)
+      text = readText(file, encoding, options.relabel);
+    return textOf(text.bytes);
+  };
+  std::string_view start = showsEdges(textOf(text.bytes)) ? textOf(text.bytes) : readAll();
+  bool isMatrix = isMatrixMarket(start, file.name), isProblem = !isMatrix && isDimacs(start);
+  checkOptions(options, !isMatrix && !isProblem, file.name);
+  if (isMatrix || isProblem)
+    return isMatrix ? parseMatrixMarket(readAll(), file.name)
+                    : parseDimacs(readAll(), options, file.name);
+  EdgeList edges = isKonect(start)     ? parseKonect(readAll(), options, file.name)
+                   : isNetworkX(start) ? parseNetworkX(readAll(), options, file.name)
+                                       : parseList(file, text, options);
+  expect(edges.size() > 0 || options.has_counts, file.name,
          "it holds no edges; if that is right, give the number of nodes");
+  edges.isAssumedWindows = text.isAssumedWindows;
   return edges;
+}
+
+EdgeList readEdges(const SharedFile &file, const char *encoding,
+                   const gnnc_graph_file_options_t &options) {
+  std::string head = file->head(16);
+  if (isZip(head) || head.starts_with(kNpyMagic)) {
+    checkOptions(options, /*isEdgeText=*/false, file->name);
+    return isZip(head) ? readEdgeArchive(Npz(file)) : readEdgeIndex(*openNpy(file));
+  }
+  return readEdgeText(*file, encoding, options);
 }
 
 } // namespace
 
-GraphFile openGraph(const SharedFile &file, const gnnc_graph_file_options_t &options) {
-  return fromList(readEdges(file, options), options, file->name);
+GraphFile openGraph(const SharedFile &file, const char *encoding,
+                    const gnnc_graph_file_options_t &options) {
+  Contents contents = unpack(file);
+  return contents.folder
+             ? openGraph(*contents.folder, options)
+             : fromList(readEdges(contents.file, encoding, options), options, contents.file->name);
 }
 
-GraphFile openGraph(const std::string &path, const gnnc_graph_file_options_t &options) {
+GraphFile openGraph(const std::string &path, const char *encoding,
+                    const gnnc_graph_file_options_t &options) {
   SharedFolder folder = openFolder(path);
-  return folder ? openGraph(*folder, options) : openGraph(openFile(path), options);
+  return folder ? openGraph(*folder, options) : openGraph(openFile(path), encoding, options);
 }
 
 } // namespace gnnc::runtime::io
