@@ -157,7 +157,7 @@ void chainTerms(Value sum) {
 void cutLargeProducts(Block &body, int64_t sharedBytes) {
   for (Operation &op : body) {
     bool isTerm = op.hasOneUse() && isPlainAddition(*op.user_begin());
-    if (!isTerm && (isa<LinearOp>(op) || isPlainAddition(&op)) && !getenv("U_N"))
+    if (!isTerm && (isa<LinearOp>(op) || isPlainAddition(&op)))
       chainTerms(op.getResult(0));
   }
   eraseDeadOps(body);

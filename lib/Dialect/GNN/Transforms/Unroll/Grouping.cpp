@@ -216,8 +216,7 @@ private:
     both.waits |= other.waits;
     both.ops += other.ops;
     // Without a row in common little is saved, which must not cost a thread its second channel.
-    if (registersOf(both).with(needsCommonRow ? 1 : 2, 1) >
-        (getenv("U_G") ? atoi(getenv("U_G")) : kRegisterBudget))
+    if (registersOf(both).with(needsCommonRow ? 1 : 2, 1) > kRegisterBudget)
       return;
     if (both.ops > kMaxOps)
       both.ops = both.outputs.size() + coneOf(llvm::map_to_vector(both.outputs, [&](size_t index) {

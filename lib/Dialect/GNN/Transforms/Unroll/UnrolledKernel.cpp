@@ -31,10 +31,14 @@ Value buildTransposedRows(Builder &b, Value matrix, int64_t leading) {
 
 namespace {
 
-int64_t tune(const char *name, int64_t value) {
-  const char *text = getenv(name);
-  return text ? atoi(text) : value;
-}
+/// The most channels that a thread takes at once.
+constexpr int64_t kMaxChannels = 4;
+/// The registers that a thread may fill with more channels or edges: three blocks still fit.
+constexpr int64_t kSpareRegisters = 168;
+/// A second channel is worth nearly all registers where it shares most of its loads with the first.
+constexpr int64_t kRegistersIfShared = 240;
+/// Left free when blocks are fitted to a multiprocessor, since the count is an estimate.
+constexpr int64_t kRegisterMargin = 8;
 
 class UnrolledKernel {
 public:
@@ -126,11 +130,11 @@ private:
   void chooseThreads() {
     int64_t bytes = elementBytes(first.scalar.getType()), together = 0;
     if (source.target.hasGpuKernels()) {
-      vector = std::gcd(first.count, std::min(Device::kAccessBytes / bytes, tune("U_V", 4)));
+      vector = std::gcd(first.count, std::min(Device::kAccessBytes / bytes, kMaxChannels));
       const RegisterCount &count = group.registers;
       bool sharesMost = count.loadedOnce > 2 * count.loadedOfEach;
       while (vector > 1 && count.with(vector, 1) >
-                               (sharesMost && vector == 2 ? tune("U_S", 240) : tune("U_R", 168)))
+                               (sharesMost && vector == 2 ? kRegistersIfShared : kSpareRegisters))
         vector /= 2;
       together = vector * kWarpThreads;
     } else {
@@ -151,9 +155,9 @@ private:
     else if (vectors > kWarpThreads)
       lanes = std::gcd(vectors, kWarpThreads);
     int64_t cells = hasSums ? first.count / inner : vectors / lanes;
-    int64_t unroll = end && group.registers.with(vector, 2) <= tune("U_U", 168) ? 2 : 1;
+    int64_t unroll = end && group.registers.with(vector, 2) <= kSpareRegisters ? 2 : 1;
     int64_t fitting = Device::kRegisters / kWalkBlockThreads /
-                      (group.registers.with(vector, unroll) + tune("U_B", 8));
+                      (group.registers.with(vector, unroll) + kRegisterMargin);
     return ScheduleAttr::get(b.getContext(), vector, 1, lanes, cells, unroll,
                              std::clamp<int64_t>(fitting, 2, 8), 0);
   }
