@@ -97,9 +97,19 @@ def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
     backend, counts = backend_of(edges), (sources, destinations)
     if backend.is_jax:
         return CscGraph.from_edges(edges, counts)._unpadded()
+    return graph_of_computed_edges([edges], None, lambda: edges, counts)
+
+
+def graph_of_computed_edges(
+    sources: Sequence[Array], recipe: Hashable, edges: Callable[[], Array], counts: tuple[Size, Size]
+) -> CscGraph:
+    """The graph of `edges()`, which depend only on `recipe` and on `sources`."""
+    if not sources:
+        return CscGraph.from_edges(edges(), counts)
+    backend = backend_of(sources[0])
     # Unlike their check, the sorting of the edges is not waited for, so it serves one stream.
-    recipe, make = backend.stream(), CscGraph.from_edges
-    return _kept_graph(backend, [edges], recipe, lambda: edges, counts, make, _has_edges)
+    recipe = recipe, backend.stream()
+    return _kept_graph(backend, sources, recipe, edges, counts, CscGraph.from_edges, _has_edges)
 
 
 def _are_equal(backend: Backend, a: Array, b: Array) -> bool:

@@ -12,11 +12,10 @@ from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
 from .._graph.lookups import kept_for
 from .._runtime.backend import backend_of
 from .._runtime.doubts import Witness
+from .._torch.edges import narrowed
 from .refusal import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
-
-_LARGEST_INT32 = 2**31 - 1
 
 
 class InvalidEdges(IndexError, ValueError):
@@ -77,14 +76,11 @@ def _blaming(edges: torch.Tensor) -> Iterator[None]:
 
 
 def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
-    # Kernels read half as much. An index that would wrap round stays out of range, and is then
-    # reported as it was given.
-    is_narrowed = edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32
     with _blaming(edges):
-        listed = edges.clamp(-1, _LARGEST_INT32).int() if is_narrowed else edges
-        pending = begin_from_edges(listed, counts)
+        pending = begin_from_edges(narrowed(edges, counts), counts)
 
     def finish() -> CscGraph:
+        """A bad index is reported as it was given."""
         with contextlib.suppress(ValueError):
             return pending()
         with _blaming(edges):

@@ -196,6 +196,9 @@ def _gather(x: Traced, dim: Any, index: Any) -> Traced:
     for each, (ours, theirs) in enumerate(zip(x.dims, ids.dims, strict=False)):
         if each != axis:
             ours.join(theirs, "gather")
+    line = ids if ids.ndim == 1 else ids.facts.get("line")
+    if line is not None and line.dims[0].root is ids.dims[axis].root:
+        return selecting.index_select(x, axis, line)
     return indexing.take_along_axis(x, ids, axis)
 
 

@@ -168,6 +168,7 @@ def _functions() -> dict[str, _Handler]:
         **dict.fromkeys(("zeros", "empty"), _filled(0)),
         "ones": _filled(1),
         "full": _full,
+        "arange": lambda *bounds, dtype=None, device=None: creation.arange(*bounds, dtype=dtype),
         "as_tensor": lambda data, dtype=None, device=None: data.to(dtype=dtype),
         **dict.fromkeys(("zeros_like", "empty_like"), _filled_like(0)),
         "ones_like": _filled_like(1),
@@ -216,6 +217,10 @@ def _handlers() -> dict[Any, _Handler]:
         if in_place := getattr(sys.modules[library], f"{last}_", None):
             handlers[in_place] = handler
     return handlers
+
+
+def is_known(function: Any) -> bool:
+    return function in _handlers()
 
 
 def _as_stand_ins(value: Any) -> Any:

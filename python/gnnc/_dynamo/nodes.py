@@ -1,0 +1,139 @@
+"""What the fake value that Dynamo leaves on each node of its graph tells about that node."""
+
+import operator
+import re
+import types
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree
+
+from .._base.locations import Location, is_library
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_VALUE = "example_value"
+_LINE = re.compile(r'File "(.+)", line (\d+)')
+
+
+def value_of(node: Any) -> Any:
+    """An argument that is no node stands for itself."""
+    return node.meta.get(_VALUE) if isinstance(node, fx.Node) else node
+
+
+def with_value(node: fx.Node, value: Any) -> fx.Node:
+    node.meta[_VALUE] = value
+    return node
+
+
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    return [x for x in _pytree.tree_leaves(value_of(node)) if isinstance(x, torch.Tensor)]
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def storages_of(nodes: Iterable[fx.Node]) -> set[int]:
+    return {storage_of(x) for node in nodes for x in tensors_of(node)}
+
+
+def name_of(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def is_call(node: fx.Node) -> bool:
+    return node.op.startswith("call")
+
+
+def is_number(node: fx.Node) -> bool:
+    return isinstance(value_of(node), (*SYMBOLIC, int, float))
+
+
+def is_torchs(node: fx.Node) -> bool:
+    """Whether it calls a method or a function of torch's, and so does no more than compute."""
+    if node.op != "call_function":
+        return node.op == "call_method"
+    is_function = isinstance(node.target, (types.FunctionType, types.BuiltinFunctionType))
+    package = str(node.target.__module__).partition(".")[0] if is_function else ""
+    return package in ("torch", "_operator", "builtins")
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether its results lie in the memory of its operands."""
+    if is_part(node):
+        return is_view(node.all_input_nodes[0])
+    own = storages_of([node])
+    return is_torchs(node) and bool(own) and own <= storages_of(node.all_input_nodes)
+
+
+def is_part(node: fx.Node) -> bool:
+    """Whether it picks one of several results of the call before it."""
+    first: Any = node.args[0] if node.target is operator.getitem else None
+    return isinstance(first, fx.Node) and isinstance(value_of(first), (tuple, list, dict))
+
+
+def key_of(size: Any) -> Any:
+    """Equal for sizes that are equal at every call. Comparing the sizes would add a guard."""
+    if isinstance(size, SYMBOLIC):
+        return int(size.node.expr) if size.node.expr.is_Integer else size.node.expr
+    return size
+
+
+def example_of(size: Any) -> Any:
+    """The value in the call being compiled. A size that depends on data gets an unlikely one."""
+    if not isinstance(size, SYMBOLIC):
+        return size
+    if size.node.hint is not None:
+        return size.node.hint
+    expression = size.node.expr
+    guesses = {s: 1009 + 2 * sum(map(ord, s.name)) for s in expression.free_symbols}
+    return size.node.pytype(expression.subs(guesses))
+
+
+def location_of(node: fx.Node) -> Location | None:
+    """The innermost line that led to it, outside torch and gnnc."""
+    for filename, line in reversed(_LINE.findall(node.meta.get("stack_trace") or "")):
+        package = filename.rpartition("-packages/")[2].partition("/")[0]
+        if not is_library(package):
+            return filename, int(line)
+    return None
+
+
+def ancestors(
+    nodes: Iterable[fx.Node], is_inside: Callable[[fx.Node], bool]
+) -> tuple[list[fx.Node], list[fx.Node]]:
+    """Those of `nodes` and of their operands that are inside, and the first ones that are not.
+    Both lists are in the order of the graph."""
+    inside: set[fx.Node] = set()
+    leaves: set[fx.Node] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if node in inside or node in leaves:
+            continue
+        if is_inside(node):
+            inside.add(node)
+            pending += node.all_input_nodes
+        else:
+            leaves.add(node)
+    return sorted(inside), sorted(leaves)
+
+
+def used_outside(nodes: Iterable[fx.Node], inside: Container[fx.Node]) -> list[fx.Node]:
+    return [node for node in nodes if any(user not in inside for user in node.users)]
+
+
+def extract(
+    root: torch.nn.Module, inputs: Sequence[fx.Node], body: Iterable[fx.Node], outputs: Any
+) -> fx.GraphModule:
+    """A module that computes `outputs` from `inputs`. Its code does not depend on their names."""
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(f"input{at}") for at, node in enumerate(inputs)}
+    for node in body:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), copies.__getitem__)
+        copies[node] = graph.create_node(node.op, node.target, args, kwargs)
+        copies[node].meta = dict(node.meta)
+    graph.output(fx.map_arg(outputs, copies.__getitem__))
+    return fx.GraphModule(root, graph)

@@ -1,0 +1,226 @@
+"""Feeds a part of Dynamo's graph to the tracer."""
+
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree
+
+from .._base import pytrees
+from .._base.dtypes import name_of as dtype_name
+from .._base.locations import point_at
+from .._graph.csc import CscGraph
+from .._jit.function import JitFunction
+from .._torch.edges import narrowed
+from .._trace.arrays import elementwise, session
+from .._trace.arrays.value import Traced, TracedSize, as_array, stand_in_for_input
+from .._trace.calls import torch_calls
+from .._trace.graphs.ends import end_numbers, ends_of
+from .._trace.record.dims import Dim
+from .._trace.record.tracer import Tracer
+from .edges import Edges, holder
+from .nodes import example_of, is_torchs, key_of, location_of, name_of, tensors_of, value_of
+
+Refusals = dict[fx.Node, str]
+
+
+class _Function(JitFunction):
+    _compiles_floats_in = True
+
+
+class _Refused(Exception):
+    """Ends a trace that went on past calls that it could not take."""
+
+
+def _order_in_memory(x: torch.Tensor) -> list[int] | None:
+    """Its axes from the slowest to the fastest, unless that is their own order."""
+    long = [axis for axis in range(x.ndim) if example_of(x.shape[axis]) != 1]
+    ordered = iter(sorted(long, key=lambda axis: -example_of(x.stride(axis))))
+    order = [next(ordered) if axis in long else axis for axis in range(x.ndim)]
+    return None if order == sorted(order) else order
+
+
+def _permuted_back(x: torch.Tensor, order: list[int]) -> torch.Tensor:
+    return x.movedim(list(range(len(order))), order)
+
+
+class Replay:
+    """A `jit` function that makes the calls of `body`."""
+
+    def __init__(
+        self,
+        inputs: Sequence[fx.Node],
+        graphs: Sequence[Edges],
+        body: Sequence[fx.Node],
+        outputs: Sequence[fx.Node],
+        counts: set[Any],
+    ) -> None:
+        """`counts` are the symbolic sizes that must stay open."""
+        tensors = [x for node in inputs for x in tensors_of(node)]
+        known = {key_of(size) for x in tensors for size in x.shape}
+        known |= {key_of(n) for g in graphs for line in g.ends for n in line.rows.values()}
+        known |= {key_of(g.ends[0].tensor.shape[0]) for g in graphs}
+        self._sizes = [n for n in inputs if isinstance(value_of(n), torch.SymInt)]
+        self._sizes = [n for n in self._sizes if statically_known_true(value_of(n) >= 0)]
+        self._held = [n for n in self._sizes if key_of(value_of(n)) not in known]
+        self._passed = [n for n in inputs if n not in self._sizes or n in self._held]
+        self.graphs, self.body, self.outputs, self._counts = graphs, body, outputs, counts
+        self._device = next(x.device for node in body[::-1] for x in tensors_of(node) or tensors)
+        self._refusals: Refusals | None = None
+        self.__name__ = "graph"
+
+    def emit(self, graph: fx.Graph, fetch: Any) -> list[fx.Node]:
+        """Adds the call to `graph`, where `fetch` gives the node for an input or a graph."""
+        operands = [
+            graph.call_function(holder, (fetch(n), self._device)) if n in self._held else fetch(n)
+            for n in (*self._passed, *self.graphs)
+        ]
+        function = _Function(self, None, ())
+        call = graph.call_function(lambda *arguments: function(*arguments), tuple(operands))
+        results = []
+        for at, output in enumerate(self.outputs):
+            result = graph.call_function(operator.getitem, (call, at))
+            if order := _order_in_memory(value_of(output)):
+                result = graph.call_function(_permuted_back, (result, order))
+            results.append(result)
+        return results
+
+    def refusals(self) -> Refusals:
+        """The calls that the tracer does not take, or takes to mean something else."""
+        self._refusals = found = {}
+        try:
+            with unset_fake_temporarily(), FakeTensorMode(allow_non_fake_inputs=True):
+                _Function(self, None, ())._prepare(tuple(self._examples()), {}, {})
+        except _Refused:
+            pass
+        except (TypeError, ValueError) as error:
+            found |= dict.fromkeys(self.body, _reason(error))
+        finally:
+            self._refusals = None
+        return found
+
+    def _examples(self) -> Iterator[Any]:
+        """With plain sizes, so that the trace adds nothing to Dynamo's guards."""
+        for node in self._passed:
+            value = value_of(node)
+            if node in self._held:
+                yield holder(example_of(value), self._device)
+            elif isinstance(value, torch.Tensor):
+                shape, strides = (list(map(example_of, n)) for n in (value.shape, value.stride()))
+                yield torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+            else:
+                yield example_of(value)
+        for edges in self.graphs:
+            a, b = edges.ends
+            counts = example_of(a.count), example_of(b.count)
+            shape = [2, example_of(a.tensor.shape[0])]
+            listed = torch.empty(shape, dtype=torch.int64, device=self._device)
+            yield CscGraph.from_edges(narrowed(listed, counts), counts)
+
+    def __call__(self, *arguments: Any) -> tuple[Any, ...]:
+        session.current().follows_torch = True
+        values: dict[fx.Node, Any] = {}
+        dims: list[tuple[Any, Dim]] = []
+        for node, given in zip(self._passed, arguments, strict=False):
+            values[node] = given
+            sizes = [value_of(node)] if node in self._held else getattr(value_of(node), "shape", ())
+            dims += zip(map(key_of, sizes), getattr(given, "dims", ()), strict=False)
+        for edges, given in zip(self.graphs, arguments[len(self._passed) :], strict=True):
+            dims += self._take_ends(edges, given, values)
+        first = dict(dims[::-1])
+        values |= {node: TracedSize(first[key_of(value_of(node))]) for node in self._sizes}
+        counts = [dim for key, dim in dims if key in self._counts]
+
+        for node in self.body:
+            values[node] = self._attempt(node, values, counts)
+        if self._refusals:
+            raise _Refused
+        orders = (_order_in_memory(value_of(node)) for node in self.outputs)
+        return tuple(
+            values[node].permute(order) if order else values[node]
+            for node, order in zip(self.outputs, orders, strict=True)
+        )
+
+    def _take_ends(
+        self, edges: Edges, given: Any, values: dict[fx.Node, Any]
+    ) -> Iterator[tuple[Any, Dim]]:
+        for at, line in enumerate(edges.ends):
+            if isinstance(given, list):
+                listed, nodes = given[at], given[2 + at].dims[0]
+            else:
+                end = ends_of(given)[at]
+                listed, nodes = end_numbers(end, dtype_name(line.tensor.dtype)), end.nodes
+            values |= dict.fromkeys(line.nodes, listed)
+            yield key_of(line.count), nodes
+            yield key_of(line.tensor.shape[0]), listed.dims[0]
+
+    def _attempt(self, node: fx.Node, values: dict[fx.Node, Any], counts: list[Dim]) -> Any:
+        try:
+            args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            result = _call(node, args, dict(kwargs))
+            if self._refusals is not None:
+                _require_open(counts)
+            return _as_in_torch(result, value_of(node), self._refusals is not None)
+        except Exception as error:  # torch's own Python code may raise anything
+            if self._refusals is None:
+                point_at(error, location_of(node))
+                raise
+            self._refusals[node], session.current().failure = _reason(error), None
+            return _pytree.tree_map_only(torch.Tensor, _new_input, value_of(node))
+
+
+def _call(node: fx.Node, args: Any, kwargs: dict[str, Any]) -> Any:
+    function: Any = node.target
+    args, kwargs = _pytree.tree_map_only(
+        list, list, (args, kwargs), is_leaf=lambda x: isinstance(x, list)
+    )
+    if node.op == "call_method":
+        return getattr(args[0], function)(*args[1:], **kwargs)
+    if torch_calls.is_known(function):
+        return torch_calls.call(function, args, kwargs)
+    if not is_torchs(node):
+        raise TypeError(f"gnnc cannot look into {name_of(node)}")
+    return function(*args, **kwargs)
+
+
+def _require_open(counts: Sequence[Dim]) -> None:
+    tied = [dim.root for dim in counts if dim.root.is_observed or dim.root.is_width]
+    for root in tied:
+        root.is_observed = root.is_width = False
+    if tied or session.current().read_sizes:
+        session.current().read_sizes.clear()
+        raise ValueError("it would be compiled anew for each number of nodes or edges")
+
+
+def _as_in_torch(result: Any, expected: Any, has_example_sizes: bool) -> Any:
+    """Dynamo has found the shape and the type that torch gives, and the trace must agree."""
+    if isinstance(expected, (tuple, list)):
+        pairs = zip(result, expected, strict=True)
+        return tuple(_as_in_torch(*pair, has_example_sizes) for pair in pairs)
+    if not isinstance(expected, torch.Tensor):
+        return result
+    x, dtype = result if isinstance(result, Traced) else as_array(result), dtype_name(expected.dtype)
+    if x.weak:
+        x = Traced(elementwise.convert(x, dtype).node)
+    shape = list(map(example_of, expected.shape))
+    is_alike = not has_example_sizes or [dim.root.hint for dim in x.dims] == shape
+    if x.node.dtype != dtype or not is_alike:
+        raise TypeError(f"gnnc would give {x!r}, where torch gives {dtype}{shape}")
+    return x
+
+
+def _new_input(example: torch.Tensor) -> Any:
+    """What a later call sees of a refused one."""
+    dims = [Dim(example_of(size), "an axis") for size in example.shape]
+    node = Tracer.current().argument("refused", dims, dtype_name(example.dtype))
+    return stand_in_for_input(None, node)
+
+
+def _reason(error: Exception) -> str:
+    """Without the tracer's advice, which is for authors of `jit` functions."""
+    return re.split("; |\n", str(error))[0] or type(error).__name__

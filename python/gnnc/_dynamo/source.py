@@ -1,0 +1,148 @@
+"""Dynamo's graph, in a form whose calls can be moved between programs."""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from .nodes import (
+    is_call,
+    is_number,
+    is_part,
+    is_torchs,
+    is_view,
+    key_of,
+    name_of,
+    storage_of,
+    storages_of,
+    tensors_of,
+    value_of,
+    with_value,
+)
+
+_MODES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
+# After one of these, the fake value of an earlier node no longer shows what that node gave.
+_RESHAPING = {
+    *("squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"),
+    *("resize_", "resize_as_", "set_", "detach_", "requires_grad_", "grad"),
+}
+
+
+def sets_mode(node: fx.Node) -> bool:
+    return is_call(node) and name_of(node) in _MODES
+
+
+def obstacle_in(graph: fx.Graph) -> str | None:
+    """Why the graph must be left whole, if it must."""
+    for node in graph.nodes:
+        for x in tensors_of(node):
+            if type(x) is not FakeTensor or x.layout is not torch.strided or x.is_nested:
+                return f"the graph has a {type(x).__name__} with the layout {x.layout}"
+            if torch._C._functorch.is_functorch_wrapped_tensor(x):
+                return "the graph applies torch.func"
+        if not is_call(node) or sets_mode(node):
+            continue
+        changes_state = value_of(node) is None and not any(
+            value_of(operand) is not None for operand in node.all_input_nodes
+        )
+        if changes_state or node.op == "call_module" or name_of(node) in _RESHAPING:
+            return f"the graph calls {name_of(node)}"
+    return None
+
+
+def _edited_storages(graph: fx.Graph) -> set[int]:
+    edited = {storage_of(x) for node in graph.nodes for x in tensors_of(node) if x._version}
+    for node in graph.nodes:
+        # Their kernels update the running statistics without giving them a new version.
+        if name_of(node).endswith(("batch_norm", "instance_norm")):
+            statistics = [each for each in node.all_input_nodes[1:] if tensors_of(each)]
+            edited |= storages_of(s for s in statistics if not value_of(s).requires_grad)
+    return edited
+
+
+class Source:
+    """A copy of the graph in which
+
+    - a size is computed from the graph's symbols, and so needs no tensor;
+    - nothing uses the result of a call that returns its operand, as an edit in place does.
+    """
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.module, self.graph = module, fx.Graph()
+        self.edited = _edited_storages(module.graph)
+        """The memory that anything in the graph writes to."""
+        self._sizes: dict[Any, fx.Node] = {}
+        copies: dict[fx.Node, Any] = {}
+        for node in module.graph.nodes:
+            copies[node] = self._copy(node, copies)
+
+    def _copy(self, node: fx.Node, copies: dict[fx.Node, Any]) -> Any:
+        value = value_of(node)
+        sizes = value if isinstance(value, torch.Size) else [value]
+        if is_call(node) and all(map(self.can_compute, sizes)):
+            return tuple(map(self.size, value)) if sizes is value else self.size(value)
+
+        same = [each for each in node.all_input_nodes if value_of(each) is value]
+        returns_operand = same and isinstance(value, torch.Tensor)
+        if returns_operand and storage_of(value) not in self.edited:
+            if is_torchs(node):
+                return copies[same[0]]
+            returns_operand = False
+        copy = self.graph.node_copy(node, copies.__getitem__)
+        if isinstance(value, torch.SymInt):
+            self._sizes.setdefault(key_of(value), copy)
+        if returns_operand:
+            with_value(copy, None)
+            return copies[same[0]]
+        return copy
+
+    def can_compute(self, size: Any) -> bool:
+        if not isinstance(size, torch.SymInt):
+            return type(size) is int
+        return all(symbol in self._sizes for symbol in size.node.expr.free_symbols)
+
+    def size(self, size: Any) -> Any:
+        """An int, or a node. A new one goes where the graph now inserts."""
+        key = key_of(size)
+        if isinstance(key, int):
+            return key
+        if key not in self._sizes:
+            tracer = fx.proxy.GraphAppendingTracer(self.graph)
+            symbols = {s: fx.Proxy(self._sizes[s], tracer) for s in key.free_symbols}
+            pending = [sympy_interp(PythonReferenceAnalysis, symbols, key).node]
+            self._sizes[key] = pending[0]
+            for step in pending:  # which grow meanwhile
+                if value_of(step) is None:
+                    pending += with_value(step, size).all_input_nodes
+        return self._sizes[key]
+
+    def symbols_of(self, node: fx.Node) -> set[fx.Node]:
+        """The nodes that give the symbols in its sizes, and in its value if that is a number."""
+        sizes = [n for x in tensors_of(node) for n in (*x.shape, *x.stride())]
+        symbolic = (n for n in (*sizes, value_of(node)) if isinstance(n, torch.SymInt))
+        symbols = {symbol for n in symbolic for symbol in n.node.expr.free_symbols}
+        return {self._sizes[symbol] for symbol in symbols if symbol in self._sizes}
+
+    def touched(self, node: fx.Node) -> set[int]:
+        """The edited memory that a call reads or writes."""
+        return self.edited & storages_of([node, *node.all_input_nodes])
+
+    def may_edit(self, node: fx.Node) -> bool:
+        is_norm = name_of(node).endswith("_norm")
+        return bool(self.touched(node)) and (value_of(node) is None or is_norm)
+
+    def is_free(self, node: fx.Node) -> bool:
+        """Whether it costs nothing, so that each program that needs it may have a copy."""
+        if node.op == "get_attr":
+            return not tensors_of(node)  # the body of a higher-order call
+        if not is_call(node):
+            return False
+        if is_number(node) and not is_part(node):
+            operands = node.all_input_nodes
+            return all(is_number(each) or each.op == "placeholder" for each in operands) and (
+                not self.touched(node)
+            )
+        return is_view(node)
