@@ -128,9 +128,10 @@ if TYPE_CHECKING:
     from . import io as io
     from . import nn as nn
     from . import pyg as pyg
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("cagra", "dag", "distributed", "filters", "io", "nn", "pyg"):
+        if name in ("cagra", "dag", "distributed", "filters", "io", "nn", "pyg", "torch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'gnnc' has no attribute {name!r}")

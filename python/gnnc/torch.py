@@ -1,0 +1,6 @@
+"""gnnc in PyTorch's compiler. Importing this registers the operators that a saved `torch.export`
+program needs."""
+
+from ._torch import backend as _backend  # noqa: F401
+
+__all__: list[str] = []
