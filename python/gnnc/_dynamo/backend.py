@@ -29,12 +29,14 @@ def _may_be_differentiated_twice(graph: fx.Graph) -> bool:
 class Program:
     """Calls the parts of one of Dynamo's graphs in turn."""
 
-    def __init__(self, module: fx.GraphModule, compiler: inductor.Compiler, is_strict: bool) -> None:
+    def __init__(
+        self, module: fx.GraphModule, compiler: inductor.Compiler, is_strict: bool
+    ) -> None:
         self._compiler, self._is_strict = compiler, is_strict
         self.ours: list[fx.Node] = []
         self.left: Refusals = {}
         """The calls that are left to Inductor, with the reasons."""
-        self._uses = uses_along_edges(lines_in(module.graph))
+        self._uses = uses_along_edges(module.graph)
         reason = obstacle_in(module.graph)
         if reason or not (self._uses or _may_be_differentiated_twice(module.graph)):
             self._leave(dict.fromkeys(filter(is_call, module.graph.nodes), reason or _NO_GRAPH))
@@ -42,8 +44,7 @@ class Program:
             return
 
         self._source = source = Source(module)
-        lines = lines_in(source.graph)
-        self._uses = uses_along_edges(lines)
+        self._uses, lines = uses_along_edges(source.graph), lines_in(source.graph)
         graphs = [Edges(source, pair, min(pair[0].uses + pair[1].uses)) for pair in paired(lines)]
         self._graph = fx.Graph()
         self._copies: dict[Any, Any] = {}
@@ -146,4 +147,7 @@ def gnnc(
     is_strict = bool(others.pop("strict", False))
     compiler = inductor_with(mode, others)
     program = Program(module, compiler, is_strict)
-    return program.module.forward if program.module else compiler(module, inputs)
+    if program.module or inductor.calls_modules(module.graph.nodes):
+        forward: Callable[..., Any] = (program.module or module).forward
+        return forward
+    return compiler(module, inputs)

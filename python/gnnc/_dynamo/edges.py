@@ -11,6 +11,7 @@ from torch import fx
 from .._graph.csc import CscGraph
 from .._graph.lookups import graph_of_computed_edges
 from .._torch.edges import narrowed
+from .modules import module_of
 from .nodes import (
     ancestors,
     example_of,
@@ -152,15 +153,18 @@ def paired(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
     for pair in sorted(candidates, key=lambda pair: -_affinity(*pair)):
         if taken.isdisjoint(pair):
             taken.update(pair)
-            a, b = sorted(pair, key=lambda n: (n.is_scattered, example_of(n.tensor.storage_offset())))
+            a, b = sorted(
+                pair, key=lambda n: (n.is_scattered, example_of(n.tensor.storage_offset()))
+            )
             pairs.append((a, b))
     return pairs
 
 
-def uses_along_edges(lines: Sequence[Line]) -> list[fx.Node]:
+def uses_along_edges(graph: fx.Graph) -> list[fx.Node]:
     """A list that is only gathered with, such as a text's tokens, is no sign of a graph."""
+    lines, layers = lines_in(graph), [n for n in graph.nodes if module_of(n) is not None]
     ends = {line for pair in paired(lines) for line in pair}
-    return [use for line in lines if line.is_scattered or line in ends for use in line.uses]
+    return layers + [use for n in lines if n.is_scattered or n in ends for use in n.uses]
 
 
 def holder(size: int, device: torch.device) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """The parts of a graph that gnnc leaves to Inductor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from torch._guards import TracingContext
 from torch.autograd.graph import get_gradient_edge
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from .modules import module_of
 from .nodes import extract, is_part, storage_of, storages_of, tensors_of, value_of
 from .partition import Part, shared_among
 from .source import Source
@@ -22,7 +23,9 @@ def compiled(source: Source, part: Part, inductor: Compiler) -> Callable[..., An
     eager = module.forward
     calls = [node for node in part.body if not source.is_free(node) and not is_part(node)]
     edited = {s for node in calls if source.may_edit(node) for s in source.touched(node)}
-    if len(calls) < 2 or edited & shared_among(part.inputs) or not _has_known_sizes(part):
+    if len(calls) < 2 or calls_modules(calls):
+        return eager
+    if edited & shared_among(part.inputs) or not _has_known_sizes(part):
         return eager
     examples = [_example(value_of(node), edited) for node in part.inputs]
     # Inductor rewrites the graph that it is given.
@@ -33,6 +36,11 @@ def compiled(source: Source, part: Part, inductor: Compiler) -> Callable[..., An
         return fast
     forms = _Forms(fast, eager)
     return lambda *inputs: _TwiceDifferentiable.apply(forms, *inputs)
+
+
+def calls_modules(nodes: Iterable[fx.Node]) -> bool:
+    """Inductor would compile in the attributes that Dynamo has not guarded."""
+    return any(module_of(node) is not None for node in nodes)
 
 
 def _has_known_sizes(part: Part) -> bool:
@@ -69,7 +77,9 @@ class _TwiceDifferentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forms: _Forms, *inputs: Any) -> tuple[torch.Tensor, ...]:
         needs = ctx.needs_input_grad[1:]
-        leaves = [x.detach().requires_grad_() if n else x for x, n in zip(inputs, needs, strict=True)]
+        leaves = [
+            x.detach().requires_grad_() if n else x for x, n in zip(inputs, needs, strict=True)
+        ]
         with torch.enable_grad():
             outputs = forms.fast(*leaves)
             ctx.edges = [get_gradient_edge(y) if y.requires_grad else None for y in outputs]

@@ -1,13 +1,16 @@
 """What the fake value that Dynamo leaves on each node of its graph tells about that node."""
 
+import contextlib
 import operator
 import re
 import types
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree
 
 from .._base.locations import Location, is_library
@@ -90,6 +93,18 @@ def example_of(size: Any) -> Any:
     expression = size.node.expr
     guesses = {s: 1009 + 2 * sum(map(ord, s.name)) for s in expression.free_symbols}
     return size.node.pytype(expression.subs(guesses))
+
+
+@contextlib.contextmanager
+def making_examples() -> Iterator[None]:
+    """For fake tensors with plain sizes, on which a trace adds nothing to Dynamo's guards."""
+    with unset_fake_temporarily(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
+        yield
+
+
+def example_like(x: torch.Tensor) -> torch.Tensor:
+    shape, strides = (list(map(example_of, sizes)) for sizes in (x.shape, x.stride()))
+    return torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
 
 
 def location_of(node: fx.Node) -> Location | None:

@@ -58,7 +58,9 @@ def _is_dense_product(node: fx.Node) -> bool:
         batch = math.prod(map(example_of, value_of(node).shape[:-2]))
         batch = batch if factors[1].ndim > 2 else 1
     # With m rows, n columns and k terms, these are the squares of m, n and k.
-    squares = [x * y / max(z * batch, 1) for x, y, z in ((a, result, b), (b, result, a), (a, b, result))]
+    squares = [
+        x * y / max(z * batch, 1) for x, y, z in ((a, result, b), (b, result, a), (a, b, result))
+    ]
     is_pairwise = batch > 1 or min(squares[:2]) > squares[2] * _LEAST_DENSE**2
     return is_pairwise and min(squares) >= _LEAST_DENSE**2
 
@@ -104,6 +106,8 @@ class Partition:
                 self.reasons[node] = f"it does not compute on {devices[0]} alone"
             elif not tensors_of(node) and not self._source.may_edit(node):
                 self.reasons[node] = "it gives a number"
+            elif self._source.shares_buffers(node):
+                self.reasons[node] = "its buffers are used outside it too"
             elif _is_dense_product(node):
                 self.reasons[node] = "it multiplies two large activations"
         for edges in graphs:
@@ -200,7 +204,9 @@ class Partition:
             if not (unconnected := self._unconnected(before, levels)):
                 break
             others |= unconnected
-        self.left = {node: self.reasons.get(node, _UNCONNECTED) for node in before if node in others}
+        self.left = {
+            node: self.reasons.get(node, _UNCONNECTED) for node in before if node in others
+        }
         """The calls that are left to Inductor, with the reasons."""
 
         parts: list[Part] = []
@@ -247,6 +253,8 @@ def counts_of(uses: Sequence[fx.Node]) -> set[object]:
     """The symbolic sizes that a gather or a scatter changes."""
     counts: set[object] = set()
     for use in uses:
-        shapes = [set(map(key_of, x.shape)) for x in Partition._tensors(use) if x.is_floating_point()]
+        shapes = [
+            set(map(key_of, x.shape)) for x in Partition._tensors(use) if x.is_floating_point()
+        ]
         counts |= set.union(*shapes) - set.intersection(*shapes) if shapes else set()
     return {count for count in counts if not isinstance(count, int)}

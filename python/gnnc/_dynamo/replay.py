@@ -2,18 +2,17 @@
 
 import operator
 import re
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree
 
-from .._base import pytrees
 from .._base.dtypes import name_of as dtype_name
-from .._base.locations import point_at
+from .._base.locations import Location
 from .._graph.csc import CscGraph
 from .._jit.function import JitFunction
 from .._torch.edges import narrowed
@@ -24,7 +23,18 @@ from .._trace.graphs.ends import end_numbers, ends_of
 from .._trace.record.dims import Dim
 from .._trace.record.tracer import Tracer
 from .edges import Edges, holder
-from .nodes import example_of, is_torchs, key_of, location_of, name_of, tensors_of, value_of
+from .modules import module_of
+from .nodes import (
+    example_like,
+    example_of,
+    is_torchs,
+    key_of,
+    location_of,
+    making_examples,
+    name_of,
+    tensors_of,
+    value_of,
+)
 
 Refusals = dict[fx.Node, str]
 
@@ -71,6 +81,8 @@ class Replay:
         self._passed = [n for n in inputs if n not in self._sizes or n in self._held]
         self.graphs, self.body, self.outputs, self._counts = graphs, body, outputs, counts
         self._device = next(x.device for node in body[::-1] for x in tensors_of(node) or tensors)
+        # As arguments, they are watched for changes.
+        self._modules = [m for m in dict.fromkeys(map(module_of, body)) if m is not None]
         self._refusals: Refusals | None = None
         self.__name__ = "graph"
 
@@ -80,8 +92,8 @@ class Replay:
             graph.call_function(holder, (fetch(n), self._device)) if n in self._held else fetch(n)
             for n in (*self._passed, *self.graphs)
         ]
-        function = _Function(self, None, ())
-        call = graph.call_function(lambda *arguments: function(*arguments), tuple(operands))
+        function, modules = _Function(self, None, ()), self._modules
+        call = graph.call_function(lambda *given: function(*given, *modules), tuple(operands))
         results = []
         for at, output in enumerate(self.outputs):
             result = graph.call_function(operator.getitem, (call, at))
@@ -94,8 +106,8 @@ class Replay:
         """The calls that the tracer does not take, or takes to mean something else."""
         self._refusals = found = {}
         try:
-            with unset_fake_temporarily(), FakeTensorMode(allow_non_fake_inputs=True):
-                _Function(self, None, ())._prepare(tuple(self._examples()), {}, {})
+            with making_examples():
+                _Function(self, None, ())._prepare((*self._examples(), *self._modules), {}, {})
         except _Refused:
             pass
         except (TypeError, ValueError) as error:
@@ -105,14 +117,12 @@ class Replay:
         return found
 
     def _examples(self) -> Iterator[Any]:
-        """With plain sizes, so that the trace adds nothing to Dynamo's guards."""
         for node in self._passed:
             value = value_of(node)
             if node in self._held:
                 yield holder(example_of(value), self._device)
             elif isinstance(value, torch.Tensor):
-                shape, strides = (list(map(example_of, n)) for n in (value.shape, value.stride()))
-                yield torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+                yield example_like(value)
             else:
                 yield example_of(value)
         for edges in self.graphs:
@@ -130,7 +140,7 @@ class Replay:
             values[node] = given
             sizes = [value_of(node)] if node in self._held else getattr(value_of(node), "shape", ())
             dims += zip(map(key_of, sizes), getattr(given, "dims", ()), strict=False)
-        for edges, given in zip(self.graphs, arguments[len(self._passed) :], strict=True):
+        for edges, given in zip(self.graphs, arguments[len(self._passed) :], strict=False):
             dims += self._take_ends(edges, given, values)
         first = dict(dims[::-1])
         values |= {node: TracedSize(first[key_of(value_of(node))]) for node in self._sizes}
@@ -162,16 +172,26 @@ class Replay:
     def _attempt(self, node: fx.Node, values: dict[fx.Node, Any], counts: list[Dim]) -> Any:
         try:
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            result = _call(node, args, dict(kwargs))
+            result = _at_line(location_of(node))(_call, node, args, dict(kwargs))
             if self._refusals is not None:
                 _require_open(counts)
             return _as_in_torch(result, value_of(node), self._refusals is not None)
         except Exception as error:  # torch's own Python code may raise anything
             if self._refusals is None:
-                point_at(error, location_of(node))
                 raise
             self._refusals[node], session.current().failure = _reason(error), None
             return _pytree.tree_map_only(torch.Tensor, _new_input, value_of(node))
+
+
+def _relay(function: Any, *args: Any) -> Any: return function(*args)  # fmt: skip
+
+
+def _at_line(location: Location | None) -> Any:
+    """A caller whose frame is at the user's line, where the tracer looks for that."""
+    if location is None:
+        return _relay
+    code = _relay.__code__.replace(co_filename=location[0], co_firstlineno=location[1])
+    return types.FunctionType(code, {})
 
 
 def _call(node: fx.Node, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -179,6 +199,8 @@ def _call(node: fx.Node, args: Any, kwargs: dict[str, Any]) -> Any:
     args, kwargs = _pytree.tree_map_only(
         list, list, (args, kwargs), is_leaf=lambda x: isinstance(x, list)
     )
+    if (module := module_of(node)) is not None:
+        return module.forward(*args[1], **args[2])
     if node.op == "call_method":
         return getattr(args[0], function)(*args[1:], **kwargs)
     if torch_calls.is_known(function):
@@ -204,7 +226,10 @@ def _as_in_torch(result: Any, expected: Any, has_example_sizes: bool) -> Any:
         return tuple(_as_in_torch(*pair, has_example_sizes) for pair in pairs)
     if not isinstance(expected, torch.Tensor):
         return result
-    x, dtype = result if isinstance(result, Traced) else as_array(result), dtype_name(expected.dtype)
+    x, dtype = (
+        result if isinstance(result, Traced) else as_array(result),
+        dtype_name(expected.dtype),
+    )
     if x.weak:
         x = Traced(elementwise.convert(x, dtype).node)
     shape = list(map(example_of, expected.shape))

@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from .modules import buffers_of, module_of
 from .nodes import (
     is_call,
     is_number,
@@ -56,6 +57,7 @@ def obstacle_in(graph: fx.Graph) -> str | None:
 def _edited_storages(graph: fx.Graph) -> set[int]:
     edited = {storage_of(x) for node in graph.nodes for x in tensors_of(node) if x._version}
     for node in graph.nodes:
+        edited |= storages_of(buffers_of(node))
         # Their kernels update the running statistics without giving them a new version.
         if name_of(node).endswith(("batch_norm", "instance_norm")):
             statistics = [each for each in node.all_input_nodes[1:] if tensors_of(each)]
@@ -75,6 +77,7 @@ class Source:
         self.edited = _edited_storages(module.graph)
         """The memory that anything in the graph writes to."""
         self._sizes: dict[Any, fx.Node] = {}
+        self._buffers: dict[fx.Node, set[int]] = {}
         copies: dict[fx.Node, Any] = {}
         for node in module.graph.nodes:
             copies[node] = self._copy(node, copies)
@@ -92,6 +95,10 @@ class Source:
                 return copies[same[0]]
             returns_operand = False
         copy = self.graph.node_copy(node, copies.__getitem__)
+        if buffers := buffers_of(copy):
+            # The trace finds them in the module.
+            copy.update_arg(3, [])
+            self._buffers[copy] = storages_of(buffers)
         if isinstance(value, torch.SymInt):
             self._sizes.setdefault(key_of(value), copy)
         if returns_operand:
@@ -128,11 +135,20 @@ class Source:
 
     def touched(self, node: fx.Node) -> set[int]:
         """The edited memory that a call reads or writes."""
-        return self.edited & storages_of([node, *node.all_input_nodes])
+        operands = storages_of([node, *node.all_input_nodes])
+        return self.edited & operands | self._buffers.get(node, set())
+
+    def shares_buffers(self, node: fx.Node) -> bool:
+        """Whether it calls a module whose buffers the graph also uses by itself."""
+        inputs = self.graph.find_nodes(op="placeholder") if node in self._buffers else []
+        return any(each.users and storages_of([each]) & self._buffers[node] for each in inputs)
 
     def may_edit(self, node: fx.Node) -> bool:
-        is_norm = name_of(node).endswith("_norm")
-        return bool(self.touched(node)) and (value_of(node) is None or is_norm)
+        """Dynamo's graph does not say what an opaque call writes to."""
+        if module_of(node) is not None:
+            return node in self._buffers
+        is_pure = is_torchs(node) and value_of(node) is not None and "_norm" not in name_of(node)
+        return is_call(node) and not is_pure and bool(self.touched(node))
 
     def is_free(self, node: fx.Node) -> bool:
         """Whether it costs nothing, so that each program that needs it may have a copy."""

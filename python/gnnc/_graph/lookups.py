@@ -101,7 +101,10 @@ def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
 
 
 def graph_of_computed_edges(
-    sources: Sequence[Array], recipe: Hashable, edges: Callable[[], Array], counts: tuple[Size, Size]
+    sources: Sequence[Array],
+    recipe: Hashable,
+    edges: Callable[[], Array],
+    counts: tuple[Size, Size],
 ) -> CscGraph:
     """The graph of `edges()`, which depend only on `recipe` and on `sources`."""
     if not sources:
