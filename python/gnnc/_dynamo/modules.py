@@ -6,7 +6,7 @@ call watches the module, as any `jit` function does, so Dynamo need not guard al
 
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import fx
@@ -68,6 +68,8 @@ def _call_whole(identity: int, args: Any, kwargs: Any, _buffers: Any, _is_traini
         outline = _Outline(args, kwargs, tensors)
         with making_examples():
             JitFunction(outline, None, ())._prepare((module, *map(example_like, tensors)), {}, {})
+    except _Found as found:
+        results = found.args[0]
     except (TypeError, ValueError) as error:
         raise NotImplementedError(str(error)) from None  # at which Dynamo breaks the graph
 
@@ -76,13 +78,17 @@ def _call_whole(identity: int, args: Any, kwargs: Any, _buffers: Any, _is_traini
         is_learnt = any(each.requires_grad for each in (*tensors, *module.parameters()))
         return x.requires_grad_(is_learnt and x.is_floating_point()).clone()
 
-    return _pytree.tree_map_only(_Result, made, outline.results)
+    return _pytree.tree_map_only(_Result, made, results)
 
 
 @dataclass
 class _Result:
     shape: list[Any]
     dtype: torch.dtype
+
+
+class _Found(Exception):
+    """Ends the trace, of which nothing else is wanted."""
 
 
 class _Outline:
@@ -92,9 +98,8 @@ class _Outline:
         if any(type(x) is not FakeTensor for x in tensors):
             raise TypeError("it is given a subclass of Tensor")
         self._arguments, self._tensors = (args, kwargs), tensors
-        self.results: Any = None
 
-    def __call__(self, module: Any, *stand_ins: Any) -> Any:
+    def __call__(self, module: Any, *stand_ins: Any) -> NoReturn:
         session.current().follows_torch = True
         pairs = list(zip(self._tensors, stand_ins, strict=True))
         axes = [axis for x, own in pairs for axis in zip(x.shape, own.dims, strict=True)]
@@ -118,7 +123,8 @@ class _Outline:
         results = module.forward(*args, **kwargs)
         if any(x.memory.edits for x in stand_ins):
             raise TypeError("it edits an argument")
-        self.results = _pytree.tree_map_only(
-            torch.Tensor, lambda x: _Result(list(map(size_of, x.dims)), x.dtype), results
+        raise _Found(
+            _pytree.tree_map_only(
+                torch.Tensor, lambda x: _Result(list(map(size_of, x.dims)), x.dtype), results
+            )
         )
-        return results
