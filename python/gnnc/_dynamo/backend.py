@@ -10,10 +10,19 @@ from torch import fx
 
 from . import inductor
 from .edges import Edges, lines_in, paired, uses_along_edges
-from .nodes import is_call, location_of, name_of, storages_of, tensors_of
+from .nodes import (
+    is_call,
+    location_of,
+    name_of,
+    order_in_memory,
+    permuted_back,
+    storages_of,
+    tensors_of,
+    value_of,
+)
 from .partition import Part, Partition, counts_of
 from .replay import Refusals
-from .source import Source, obstacle_in, sets_mode
+from .source import Source, differentiates, obstacle_in, sets_mode
 
 _NO_GRAPH = "the graph has no gather or scatter along edges"
 
@@ -24,6 +33,15 @@ def _may_be_differentiated_twice(graph: fx.Graph) -> bool:
     return torch.is_grad_enabled() and any(
         x.requires_grad and not isinstance(x, torch.nn.Parameter) for x in inputs
     )
+
+
+def _is_programs_own(node: fx.Node) -> bool:
+    return sets_mode(node) or differentiates(node)
+
+
+def _laid_out(x: torch.Tensor, order: list[int] | None) -> torch.Tensor:
+    """With the strides that the later parts were compiled for."""
+    return permuted_back(x.permute(order).contiguous(), order) if order else x.contiguous()
 
 
 class Program:
@@ -53,7 +71,7 @@ class Program:
             self._fetch(node)
         *nodes, output = source.graph.nodes
         with torch.set_grad_enabled(torch.is_grad_enabled()):
-            for stretch in self._between_modes(nodes):
+            for stretch in self._stretches(nodes):
                 partition = Partition(source, stretch, {*self._uses}, graphs, counts_of(self._uses))
                 self._leave(partition.left)
                 for part in partition.parts:
@@ -72,20 +90,23 @@ class Program:
                     f"gnnc cannot compile {name_of(use)} at {place}, since {calls[use]}"
                 )
 
-    def _between_modes(self, nodes: Sequence[fx.Node]) -> Iterator[list[fx.Node]]:
-        """It enters each mode too, so that a part is compiled in the one that it runs in."""
+    def _stretches(self, nodes: Sequence[fx.Node]) -> Iterator[list[fx.Node]]:
+        """The stretches between changes of mode and gradients, which the program makes itself. This
+        enters each mode too, so that a part is compiled in the one that it runs in."""
         entered: dict[fx.Node, Any] = {}
         try:
-            for are_modes, group in itertools.groupby(nodes, sets_mode):
-                if not are_modes:
+            for is_own, group in itertools.groupby(nodes, _is_programs_own):
+                if not is_own:
                     yield list(group)
                     continue
                 for node in group:
-                    self._fetch(node)
-                    function: Any = node.target
-                    manager = function(*fx.map_arg(node.args, entered.pop))
-                    if isinstance(manager, torch.autocast):
-                        entered[node] = manager
+                    copy, value = self._fetch(node), value_of(node)
+                    if isinstance(value, torch.Tensor):
+                        self._copies[node] = self._call(_laid_out, [copy, order_in_memory(value)])
+                    elif sets_mode(node):
+                        function: Any = node.target
+                        manager = function(*fx.map_arg(node.args, entered.pop))
+                        entered |= {node: manager} if isinstance(manager, torch.autocast) else {}
         finally:
             for manager in reversed(entered.values()):
                 manager.__exit__(None, None, None)

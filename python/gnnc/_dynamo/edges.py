@@ -147,7 +147,7 @@ def _affinity(a: Line, b: Line) -> int:
 
 def paired(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
     """Sources and destinations. Messages go to the list that is scattered to."""
-    fit = [line for line in lines if len(line.rows) == 1]
+    fit = [line for line in lines if len(line.rows) == 1 and key_of(line.count) != 1]
     candidates = [(a, b) for at, a in enumerate(fit) for b in fit[at + 1 :] if _affinity(a, b)]
     pairs, taken = [], set[Line]()
     for pair in sorted(candidates, key=lambda pair: -_affinity(*pair)):

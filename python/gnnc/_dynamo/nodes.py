@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import os
 import re
 import types
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -10,8 +11,8 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._base.locations import Location, is_library
 
@@ -95,10 +96,17 @@ def example_of(size: Any) -> Any:
     return size.node.pytype(expression.subs(guesses))
 
 
+class _CountingTwo(TorchDispatchMode):
+    """Gives an example of how many edges remain without self loops, which no fake tensor holds."""
+
+    def __torch_dispatch__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return 2 if call is torch.ops.aten._local_scalar_dense.default else call(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def making_examples() -> Iterator[None]:
     """For fake tensors with plain sizes, on which a trace adds nothing to Dynamo's guards."""
-    with unset_fake_temporarily(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
+    with unset_fake_temporarily(), FakeTensorMode(allow_non_fake_inputs=True), _CountingTwo():
         yield
 
 
@@ -107,11 +115,23 @@ def example_like(x: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
 
 
+def order_in_memory(x: torch.Tensor) -> list[int] | None:
+    """Its axes from the slowest to the fastest, unless that is their own order."""
+    long = [axis for axis in range(x.ndim) if example_of(x.shape[axis]) != 1]
+    ordered = iter(sorted(long, key=lambda axis: -example_of(x.stride(axis))))
+    order = [next(ordered) if axis in long else axis for axis in range(x.ndim)]
+    return None if order == sorted(order) else order
+
+
+def permuted_back(x: torch.Tensor, order: list[int]) -> torch.Tensor:
+    return x.movedim(list(range(len(order))), order)
+
+
 def location_of(node: fx.Node) -> Location | None:
-    """The innermost line that led to it, outside torch and gnnc."""
+    """The innermost line that led to it, outside torch, gnnc and code without a file."""
     for filename, line in reversed(_LINE.findall(node.meta.get("stack_trace") or "")):
         package = filename.rpartition("-packages/")[2].partition("/")[0]
-        if not is_library(package):
+        if not is_library(package) and os.path.isfile(filename):
             return filename, int(line)
     return None
 

@@ -13,6 +13,7 @@ from .nodes import (
     example_of,
     is_call,
     is_part,
+    is_torchs,
     is_view,
     key_of,
     name_of,
@@ -83,17 +84,25 @@ class Partition:
         self.reasons: Refusals = {}
         """Why each call that is left to Inductor is."""
         self._refuse_at_sight(graphs)
-        tried: set[tuple[fx.Node, ...]] = set()
+        tried: set[tuple[object, ...]] = set()
         while True:
             self.parts = self._divide()
             refused: Refusals = {}
             for part in self.parts:
-                if part.replay and (key := (*part.inputs, *part.body)) not in tried:
-                    tried.add(key)
-                    refused |= self._edits_of_aliases(part) or part.replay.refusals()
+                if (
+                    part.replay
+                    and (key := (*part.inputs, *part.replay.graphs, *part.body)) not in tried
+                ):
+                    found = self._edits_of_aliases(part) or part.replay.refusals()
+                    refused |= found
+                    tried |= set() if found else {key}
             if not refused:
                 break
-            self.reasons |= refused
+            # Lookups ask less of a program's axes than a graph does, so they get a try first.
+            pairs = self._graph_of.items()
+            misfits = {g for _, g in pairs if any(refused.keys() & line.uses for line in g.ends)}
+            self._graph_of = {node: g for node, g in pairs if g not in misfits}
+            self.reasons |= {} if misfits else refused
 
     def _refuse_at_sight(self, graphs: Sequence[Edges]) -> None:
         devices = [x.device for n in self._nodes if n in self._uses for x in self._tensors(n)]
@@ -157,8 +166,8 @@ class Partition:
                     last_to_touch[storage] = node
         needed = self._makers(self.leaving(), False)
         for node in reversed(list(before)):
-            is_idle = tensors_of(node) and not self._source.may_edit(node) and node not in needed
-            if is_idle and (node.op == "call_method" or node not in others or node.users):
+            is_pure = is_torchs(node) and tensors_of(node) and not self._source.may_edit(node)
+            if is_pure and node not in needed:
                 del before[node]
             else:
                 needed |= before[node]

@@ -32,6 +32,8 @@ from .nodes import (
     location_of,
     making_examples,
     name_of,
+    order_in_memory,
+    permuted_back,
     tensors_of,
     value_of,
 )
@@ -45,18 +47,6 @@ class _Function(JitFunction):
 
 class _Refused(Exception):
     """Ends a trace that went on past calls that it could not take."""
-
-
-def _order_in_memory(x: torch.Tensor) -> list[int] | None:
-    """Its axes from the slowest to the fastest, unless that is their own order."""
-    long = [axis for axis in range(x.ndim) if example_of(x.shape[axis]) != 1]
-    ordered = iter(sorted(long, key=lambda axis: -example_of(x.stride(axis))))
-    order = [next(ordered) if axis in long else axis for axis in range(x.ndim)]
-    return None if order == sorted(order) else order
-
-
-def _permuted_back(x: torch.Tensor, order: list[int]) -> torch.Tensor:
-    return x.movedim(list(range(len(order))), order)
 
 
 class Replay:
@@ -97,8 +87,8 @@ class Replay:
         results = []
         for at, output in enumerate(self.outputs):
             result = graph.call_function(operator.getitem, (call, at))
-            if order := _order_in_memory(value_of(output)):
-                result = graph.call_function(_permuted_back, (result, order))
+            if order := order_in_memory(value_of(output)):
+                result = graph.call_function(permuted_back, (result, order))
             results.append(result)
         return results
 
@@ -150,7 +140,7 @@ class Replay:
             values[node] = self._attempt(node, values, counts)
         if self._refusals:
             raise _Refused
-        orders = (_order_in_memory(value_of(node)) for node in self.outputs)
+        orders = (order_in_memory(value_of(node)) for node in self.outputs)
         return tuple(
             values[node].permute(order) if order else values[node]
             for node, order in zip(self.outputs, orders, strict=True)
@@ -211,11 +201,14 @@ def _call(node: fx.Node, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _require_open(counts: Sequence[Dim]) -> None:
+    read = session.current().read_sizes
+    while read:
+        for dim in read.popitem()[1]:
+            dim.observe()
     tied = [dim.root for dim in counts if dim.root.is_observed or dim.root.is_width]
     for root in tied:
         root.is_observed = root.is_width = False
-    if tied or session.current().read_sizes:
-        session.current().read_sizes.clear()
+    if tied:
         raise ValueError("it would be compiled anew for each number of nodes or edges")
 
 

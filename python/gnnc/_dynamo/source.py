@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils import _pytree
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -24,16 +25,28 @@ from .nodes import (
     with_value,
 )
 
+_GRAD = torch.autograd.grad
 _MODES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
 # After one of these, the fake value of an earlier node no longer shows what that node gave.
 _RESHAPING = {
     *("squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"),
-    *("resize_", "resize_as_", "set_", "detach_", "requires_grad_", "grad"),
+    *("resize_", "resize_as_", "set_", "detach_", "requires_grad_"),
 }
 
 
 def sets_mode(node: fx.Node) -> bool:
     return is_call(node) and name_of(node) in _MODES
+
+
+def differentiates(node: fx.Node) -> bool:
+    """Whether it is a call of `torch.autograd.grad`, or picks one of the results."""
+    return differentiates(node.all_input_nodes[0]) if is_part(node) else node.target is _GRAD
+
+
+def _varies_only_inputs(node: fx.Node) -> bool:
+    """A value inside a compiled part has no place in autograd's graph."""
+    varied = node.args[1] if len(node.args) > 1 else node.kwargs["inputs"]
+    return all(each.op == "placeholder" for each in _pytree.tree_leaves(varied))
 
 
 def obstacle_in(graph: fx.Graph) -> str | None:
@@ -44,6 +57,8 @@ def obstacle_in(graph: fx.Graph) -> str | None:
                 return f"the graph has a {type(x).__name__} with the layout {x.layout}"
             if torch._C._functorch.is_functorch_wrapped_tensor(x):
                 return "the graph applies torch.func"
+        if node.target is _GRAD and not _varies_only_inputs(node):
+            return "the graph takes a gradient with respect to a value that it computes"
         if not is_call(node) or sets_mode(node):
             continue
         changes_state = value_of(node) is None and not any(
