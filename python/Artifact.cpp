@@ -20,15 +20,16 @@ format::ArtifactT unpack(std::string_view bytes) {
   return artifact;
 }
 
-/// Each part is an artifact for one target, and comes with the entry that replaces its own.
-py::bytes join(const std::vector<std::pair<py::bytes, EntryFields>> &parts,
+/// Each part is an artifact for one target, and comes with any entry that replaces its own.
+py::bytes join(const std::vector<std::pair<py::bytes, std::optional<EntryFields>>> &parts,
                const std::vector<Constant> &constants, const std::string &call) {
   format::ArtifactT whole;
   whole.python_call = call;
   for (const auto &[bytes, entry] : parts) {
     std::unique_ptr<format::VariantT> variant = std::move(unpack(bytes).variants.at(0));
     variant->entries.clear();
-    variant->entries.push_back(std::make_unique<format::EntryT>(entryOf(entry)));
+    if (entry)
+      variant->entries.push_back(std::make_unique<format::EntryT>(entryOf(*entry)));
     if (std::ranges::none_of(whole.variants,
                              [&](const auto &other) { return other->target == variant->target; }))
       whole.variants.push_back(std::move(variant));

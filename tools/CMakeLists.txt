@@ -24,3 +24,6 @@ if(GNNC_BUILD_COMPILER)
   add_custom_target(gnnc_tile_kernels ALL DEPENDS ${tiles})
   install(FILES ${tiles} DESTINATION lib)
 endif()
+
+# Only a program that links libtorch compiles this, as gnnc::torch. See cmake/gnncConfig.cmake.
+install(FILES libtorch/Operators.cpp DESTINATION lib/cmake/gnnc/libtorch)

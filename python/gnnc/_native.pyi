@@ -16,7 +16,7 @@ class Artifact:
     def python_call(self) -> str: ...
 
 def join_artifacts(
-    parts: Sequence[tuple[bytes, tuple[Any, ...]]],
+    parts: Sequence[tuple[bytes, tuple[Any, ...] | None]],
     constants: Sequence[tuple[int, Sequence[int], bytes]],
     call: str,
     /,

@@ -25,8 +25,19 @@ constexpr size_t kWorkspaceAlignment = 256;
 constexpr std::array kTypes{ffi::F16, ffi::BF16, ffi::F32, ffi::F64, ffi::PRED,
                             ffi::S32, ffi::S64,  ffi::S8,  ffi::U8};
 
+ffi::Error toError(gnnc_status_t status) {
+  if (status == GNNC_OK)
+    return ffi::Error::Success();
+  return {status == GNNC_INVALID_ARGUMENT ? ffi::ErrorCode::kInvalidArgument
+          : status == GNNC_OUT_OF_MEMORY  ? ffi::ErrorCode::kResourceExhausted
+                                          : ffi::ErrorCode::kInternal,
+          std::string("gnnc: ") + gnnc_last_error()};
+}
+
+using Found = ffi::ErrorOr<const gnnc_function_t *>;
+
 /// XLA's programs name a function by its handle, which unlike an address is the same in every
-/// process, and so can be in JAX's cache on disk.
+/// process, and so can be in JAX's cache on disk. An exported program holds the artifact instead.
 class Functions {
 public:
   /// Never destroyed, since XLA's threads may be working when the process exits.
@@ -40,7 +51,7 @@ public:
     byHandle.emplace(handle, function);
   }
 
-  ffi::ErrorOr<const gnnc_function_t *> find(std::string_view handle) {
+  Found find(std::string_view handle) {
     std::lock_guard lock(mutex);
     if (auto found = byHandle.find(handle); found != byHandle.end())
       return found->second;
@@ -49,19 +60,27 @@ public:
                                           " was compiled in another process; trace it again here"));
   }
 
+  Found findIn(std::string_view artifact, std::string_view name, int device) {
+    std::lock_guard lock(mutex);
+    auto found = byArtifact.find(artifact);
+    if (found == byArtifact.end()) {
+      gnnc_module_t *module = nullptr;
+      if (gnnc_status_t status = gnnc_module_load(artifact.data(), artifact.size(), &module))
+        return ffi::Unexpected(toError(status));
+      found = byArtifact.emplace(artifact, module).first;
+    }
+    const gnnc_function_t *function = nullptr;
+    if (gnnc_status_t status =
+            gnnc_module_find(found->second, std::string(name).c_str(), device, &function))
+      return ffi::Unexpected(toError(status));
+    return function;
+  }
+
 private:
   std::mutex mutex;
+  std::map<std::string, const gnnc_module_t *, std::less<>> byArtifact;
   std::map<std::string, const gnnc_function_t *, std::less<>> byHandle;
 };
-
-ffi::Error toError(gnnc_status_t status) {
-  if (status == GNNC_OK)
-    return ffi::Error::Success();
-  return {status == GNNC_INVALID_ARGUMENT ? ffi::ErrorCode::kInvalidArgument
-          : status == GNNC_OUT_OF_MEMORY  ? ffi::ErrorCode::kResourceExhausted
-                                          : ffi::ErrorCode::kInternal,
-          std::string("gnnc: ") + gnnc_last_error()};
-}
 
 ffi::Error malformed() {
   return ffi::Error::InvalidArgument("gnnc: the custom call does not have the operands, results "
@@ -120,9 +139,8 @@ std::optional<Call> callOf(int device, void *stream, ffi::RemainingArgs operands
 
 /// `integers` has the function's sizes, and then for each port in host memory its length and its
 /// words.
-ffi::Error run(int32_t device, void *stream, ffi::RemainingArgs operands,
-               ffi::RemainingRets results, std::string_view handle, Integers integers, bool tf32) {
-  auto function = Functions::all().find(handle);
+ffi::Error runFound(Found function, int32_t device, void *stream, ffi::RemainingArgs operands,
+                    ffi::RemainingRets results, Integers integers, bool tf32) {
   if (!function.has_value())
     return function.error();
   const gnnc_signature_t &signature = *gnnc_function_signature(*function);
@@ -152,12 +170,32 @@ ffi::Error run(int32_t device, void *stream, ffi::RemainingArgs operands,
                                     call->results.data(), &call->context));
 }
 
+ffi::Error run(int32_t device, void *stream, ffi::RemainingArgs operands,
+               ffi::RemainingRets results, std::string_view handle, Integers integers, bool tf32) {
+  return runFound(Functions::all().find(handle), device, stream, operands, results, integers, tf32);
+}
+
+ffi::Error runArtifact(int32_t device, void *stream, ffi::RemainingArgs operands,
+                       ffi::RemainingRets results, std::string_view name, Integers integers,
+                       bool tf32, std::string_view artifact) {
+  return runFound(Functions::all().findIn(artifact, name, device), device, stream, operands,
+                  results, integers, tf32);
+}
+
 /// Loads the code before any of XLA's program is enqueued, since that may wait for the GPU.
-ffi::Error prepare(int32_t device, ffi::RemainingArgs, ffi::RemainingRets, std::string_view handle,
-                   Integers, bool) {
-  auto function = Functions::all().find(handle);
+ffi::Error prepareFound(Found function, int32_t device) {
   return function.has_value() ? toError(gnnc_function_prepare(*function, device))
                               : function.error();
+}
+
+ffi::Error prepare(int32_t device, ffi::RemainingArgs, ffi::RemainingRets, std::string_view handle,
+                   Integers, bool) {
+  return prepareFound(Functions::all().find(handle), device);
+}
+
+ffi::Error prepareArtifact(int32_t device, ffi::RemainingArgs, ffi::RemainingRets,
+                           std::string_view name, Integers, bool, std::string_view artifact) {
+  return prepareFound(Functions::all().findIn(artifact, name, device), device);
 }
 
 /// The operands are the arrays of a gnnc_graph_t, from number `first` on.
@@ -190,14 +228,22 @@ auto onGpu() {
   return ffi::Ffi::Bind().Ctx<ffi::DeviceOrdinal>().Ctx<ffi::PlatformStream<void *>>();
 }
 
+auto beforeGpu() { return ffi::Ffi::BindInitialize().Ctx<ffi::DeviceOrdinal>(); }
+
 template <typename Binding>
-auto runOperands(Binding binding) {
-  return std::move(binding)
+auto runOperands(Binding &&binding, const char *functionKey = "handle") {
+  return std::forward<Binding>(binding)
       .RemainingArgs()
       .RemainingRets()
-      .template Attr<std::string_view>("handle")
+      .template Attr<std::string_view>(functionKey)
       .template Attr<Integers>("integers")
       .template Attr<bool>("tf32");
+}
+
+template <typename Binding>
+auto artifactOperands(Binding &&binding) {
+  return runOperands(std::forward<Binding>(binding), "function")
+      .template Attr<std::string_view>("artifact");
 }
 
 template <typename Binding>
@@ -221,8 +267,12 @@ extern "C" void gnnc_xla_add_function(const char *handle, const gnnc_function_t 
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_run_on_cpu, kOnCpu<run>, runOperands(ffi::Ffi::Bind()));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_run_on_gpu, run, runOperands(onGpu()));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_prepare_on_gpu, prepare,
-                              runOperands(ffi::Ffi::BindInitialize().Ctx<ffi::DeviceOrdinal>()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_prepare_on_gpu, prepare, runOperands(beforeGpu()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_run_artifact_on_cpu, kOnCpu<runArtifact>,
+                              artifactOperands(ffi::Ffi::Bind()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_run_artifact_on_gpu, runArtifact, artifactOperands(onGpu()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_prepare_artifact_on_gpu, prepareArtifact,
+                              artifactOperands(beforeGpu()));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_derive_on_cpu, kOnCpu<derive>,
                               deriveOperands(ffi::Ffi::Bind()));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(gnnc_xla_derive_on_gpu, derive, deriveOperands(onGpu()));

@@ -8,6 +8,7 @@
 #include "exec/Module.h"
 #include "graph/Derive.h"
 
+#include <algorithm>
 #include <cstring>
 
 using namespace gnnc::runtime;
@@ -113,6 +114,15 @@ gnnc_status_t gnnc_function_call(const gnnc_function_t *function, const int64_t 
       [&] { unwrap(function).call({sizes, inputs, outputs}, given(context, "context")); });
 }
 
+gnnc_status_t gnnc_graph_outputs(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                 int device, gnnc_tensor_t *outputs, int *num_outputs) {
+  return guarded([&] {
+    std::vector described = derivedOutputs(derivation, given(graph, "graph"), device);
+    std::ranges::copy(described, &given(outputs, "outputs"));
+    given(num_outputs, "num_outputs") = static_cast<int>(described.size());
+  });
+}
+
 gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
                                    const gnnc_tensor_t *outputs, int num_outputs, int device,
                                    size_t *bytes) {
@@ -129,6 +139,11 @@ gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t
     derive(derivation, given(graph, "graph"), listOf(outputs, num_outputs),
            given(context, "context"));
   });
+}
+
+gnnc_status_t gnnc_graph_report(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                const int64_t *status) {
+  return guarded([&] { reportFault(derivation, given(graph, "graph"), &given(status, "status")); });
 }
 
 bool gnnc_cache_load(const char *key, gnnc_bytes_t *value) {

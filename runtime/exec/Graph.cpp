@@ -2,6 +2,7 @@
 
 #include "base/Error.h"
 #include "base/Tensor.h"
+#include "graph/Derive.h"
 
 #include <algorithm>
 
@@ -9,31 +10,15 @@ namespace gnnc::runtime::run {
 
 using format::Origin;
 
-static void reportFault(const std::vector<int64_t> &status, const gnnc_graph_t &graph) {
-  int64_t fault = status[0], at = status[1], value = status[2];
-  require(fault != GNNC_FAULT_FIRST_OFFSET, "offsets[0] is ", value, ", but must be 0");
-  require(fault != GNNC_FAULT_DECREASING_OFFSET, "offsets[", at, "] is ", value,
-          ", less than the entry before it");
-  require(fault != GNNC_FAULT_LAST_OFFSET, "offsets[", at, "] is ", value,
-          ", but must be the number of edges, ", graph.num_edges);
-  require(fault != GNNC_FAULT_SOURCE_RANGE, "the source at position ", at, " is ", value,
-          ", but there are ", graph.num_src, " source nodes");
-  require(fault != GNNC_FAULT_DESTINATION_RANGE, "the destination at position ", at, " is ", value,
-          ", but there are ", graph.num_dst, " destination nodes");
-  require(fault == GNNC_FAULT_NONE, "edge_ids[", at, "] is ", value,
-          ", but the ids must be a permutation of the edges");
-}
-
 Graph::Graph(std::shared_ptr<Host> host, Contents own, bool isTransient)
     : Topology(std::move(host), own.csc[0].tensor().dtype,
                {own.sources, own.csc[0].shape()[0] - 1, own.csc[1].shape()[0]}, isTransient),
       contents(std::move(own)) {}
 
 GraphRef Graph::fromHost(int device, const gnnc_graph_t &graph) {
-  std::vector<Array> csc =
-      Host::ofRuntime(GNNC_DEVICE_CPU)
-          ->derive(graph.offsets ? GNNC_DERIVE_CHECKED_COPY : GNNC_DERIVE_FROM_EDGES, graph);
-  reportFault(csc.back().readIndices(), graph);
+  gnnc_derivation_t derivation = graph.offsets ? GNNC_DERIVE_CHECKED_COPY : GNNC_DERIVE_FROM_EDGES;
+  std::vector<Array> csc = Host::ofRuntime(GNNC_DEVICE_CPU)->derive(derivation, graph);
+  reportFault(derivation, graph, csc.back().readIndices().data());
   csc.resize(!graph.offsets || graph.edge_ids ? 3 : 2);
   for (Array &array : csc)
     array = array.on(device);
@@ -48,7 +33,7 @@ GraphRef Graph::fromEdges(const std::shared_ptr<Host> &host, const Array &edges,
   gnnc_graph_t graph{list.dtype, sources, destinations, list.shape[1]};
   graph.edge_list = list.data;
   std::vector<Array> csc = host->derive(GNNC_DERIVE_FROM_EDGES, graph);
-  reportFault(host->read(csc.back()), graph);
+  reportFault(GNNC_DERIVE_FROM_EDGES, graph, host->read(csc.back()).data());
   csc.pop_back();
   return std::make_shared<Graph>(host, Contents{sources, std::move(csc)});
 }
@@ -56,16 +41,16 @@ GraphRef Graph::fromEdges(const std::shared_ptr<Host> &host, const Array &edges,
 /// Offsets, neighbours and a status.
 static std::vector<Array> deriveLookup(Host &host, const Array &ids, int64_t rows) {
   const gnnc_tensor_t &given = ids.tensor();
-  require(given.rank == 1 && hasLayout(given, 1, 0), "indices must be contiguous, with one axis");
-  return host.derive(GNNC_DERIVE_LOOKUP,
-                     {given.dtype, rows, 1, given.shape[0], nullptr, given.data});
+  require(hasLayout(given, 1, 0), "indices must be contiguous");
+  int64_t count = 1;
+  for (int64_t size : ids.shape())
+    count *= size;
+  return host.derive(GNNC_DERIVE_LOOKUP, {given.dtype, rows, 1, count, nullptr, given.data});
 }
 
 GraphRef Graph::lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows) {
   std::vector<Array> made = deriveLookup(*host, ids, rows);
-  std::vector<int64_t> status = host->read(made[2]);
-  require(status[0] == GNNC_FAULT_NONE, "index ", status[2], ", at position ", status[1],
-          ", is out of bounds for an axis of size ", rows);
+  reportFault(GNNC_DERIVE_LOOKUP, {.num_src = rows}, host->read(made[2]).data());
   return std::make_shared<Graph>(host, Contents{rows, {made[0], made[1]}});
 }
 

@@ -1,7 +1,7 @@
 #include "exec/Host.h"
 
+#include "base/Tensor.h"
 #include "graph/Derive.h"
-#include "graph/Outputs.h"
 
 #include <array>
 
@@ -36,14 +36,10 @@ Array Host::lendWorkspace(gnnc_context_t &context, size_t bytes) {
 }
 
 std::vector<Array> Host::derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph) {
-  checkCounts(graph);
-  graph::Counts<int64_t> counts{graph.num_src, graph.num_dst, graph.num_edges};
-  int64_t length = graph::usualLength(derivation, counts, device != GNNC_DEVICE_CPU);
   std::vector<Array> outputs;
-  std::vector<gnnc_tensor_t> views;
-  for (const auto &output : outputsOf(derivation, counts, graph.edge_ids != nullptr, length))
-    views.push_back(
-        outputs.emplace_back(allocate(output.typeFor(graph.index_type), output.shape)).tensor());
+  std::vector<gnnc_tensor_t> views = derivedOutputs(derivation, graph, device);
+  for (gnnc_tensor_t &view : views)
+    view = outputs.emplace_back(allocate(view.dtype, shapeOf(view))).tensor();
   gnnc_context_t context{device, stream()};
   Array workspace = lendWorkspace(context, derivationWorkspace(derivation, graph, views, device));
   perform([&] { runtime::derive(derivation, graph, views, context); });

@@ -84,6 +84,36 @@ void checkCounts(const gnnc_graph_t &graph) {
     checkCount(graph.index_type, count);
 }
 
+std::vector<gnnc_tensor_t> derivedOutputs(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                                          int device) {
+  checkCounts(graph);
+  graph::Counts<int64_t> counts{graph.num_src, graph.num_dst, graph.num_edges};
+  int64_t length = graph::usualLength(derivation, counts, device != GNNC_DEVICE_CPU);
+  std::vector<gnnc_tensor_t> outputs;
+  for (const auto &output : outputsOf(derivation, counts, graph.edge_ids != nullptr, length))
+    outputs.push_back(contiguous(nullptr, output.typeFor(graph.index_type), output.shape));
+  require(!outputs.empty(), "unknown derivation ", derivation);
+  return outputs;
+}
+
+void reportFault(gnnc_derivation_t derivation, const gnnc_graph_t &graph, const int64_t *status) {
+  int64_t fault = status[0], at = status[1], value = status[2];
+  require(fault == GNNC_FAULT_NONE || derivation != GNNC_DERIVE_LOOKUP, "index ", value,
+          ", at position ", at, ", is out of bounds for an axis of size ", graph.num_src);
+  require(fault != GNNC_FAULT_UNSORTED, "the edges are not in the order of their destinations");
+  require(fault != GNNC_FAULT_FIRST_OFFSET, "offsets[0] is ", value, ", but must be 0");
+  require(fault != GNNC_FAULT_DECREASING_OFFSET, "offsets[", at, "] is ", value,
+          ", less than the entry before it");
+  require(fault != GNNC_FAULT_LAST_OFFSET, "offsets[", at, "] is ", value,
+          ", but must be the number of edges, ", graph.num_edges);
+  require(fault != GNNC_FAULT_SOURCE_RANGE, "the source at position ", at, " is ", value,
+          ", but there are ", graph.num_src, " source nodes");
+  require(fault != GNNC_FAULT_DESTINATION_RANGE, "the destination at position ", at, " is ", value,
+          ", but there are ", graph.num_dst, " destination nodes");
+  require(fault == GNNC_FAULT_NONE, "edge_ids[", at, "] is ", value,
+          ", but the ids must be a permutation of the edges");
+}
+
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {
   checkShapes(derivation, graph, outputs);

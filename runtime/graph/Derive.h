@@ -4,11 +4,19 @@
 #include "gnnc/runtime.h"
 
 #include <span>
+#include <vector>
 
 namespace gnnc::runtime {
 
 /// Throws unless the graph's index type can hold its counts.
 void checkCounts(const gnnc_graph_t &graph);
+
+/// Without memory, and with the usual lengths.
+std::vector<gnnc_tensor_t> derivedOutputs(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                                          int device);
+
+/// Throws if a derivation's status has a fault.
+void reportFault(gnnc_derivation_t derivation, const gnnc_graph_t &graph, const int64_t *status);
 
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device);

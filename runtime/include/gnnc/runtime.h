@@ -199,6 +199,12 @@ typedef enum gnnc_graph_fault {
   GNNC_FAULT_UNSORTED /* with position 0 */
 } gnnc_graph_fault_t;
 
+/* Describes a derivation's outputs: contiguous, with NULL for their data. Where the caller may
+ * choose a length, they have the one that gnnc chooses on `device`. */
+#define GNNC_MAX_DERIVED 5
+GNNC_API gnnc_status_t gnnc_graph_outputs(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                          int device, gnnc_tensor_t outputs[GNNC_MAX_DERIVED],
+                                          int *num_outputs);
 /* Reads only the shapes of `outputs`. */
 GNNC_API gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
                                             const gnnc_tensor_t *outputs, int num_outputs,
@@ -206,6 +212,10 @@ GNNC_API gnnc_status_t gnnc_graph_workspace(gnnc_derivation_t derivation, const 
 GNNC_API gnnc_status_t gnnc_graph_derive(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
                                          const gnnc_tensor_t *outputs, int num_outputs,
                                          const gnnc_context_t *context);
+/* Fails if a derivation's status, in host memory, has a fault, and describes that. Reads only the
+ * counts of `graph`. */
+GNNC_API gnnc_status_t gnnc_graph_report(gnnc_derivation_t derivation, const gnnc_graph_t *graph,
+                                         const int64_t status[3]);
 
 /*--- Checks that do not wait
  * ----------------------------------------------------------------------*/
