@@ -7,6 +7,7 @@
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::gnn {
@@ -32,8 +33,8 @@ static bool keepsColumns(Operation *op, Extent rows) {
          llvm::none_of(op->getRegion(0).getOps(), llvm::IsaPred<SingularOp, InfluenceOp>);
 }
 
-std::optional<FunctionsOfScalar> FunctionsOfScalar::of(Operation *op, const SetVector<Value> &active,
-                                                       ValueRange variables) {
+std::optional<FunctionsOfScalar>
+FunctionsOfScalar::of(Operation *op, const SetVector<Value> &active, ValueRange variables) {
   if (!widensEdges(op) || Blanks::of(op) || !active.contains(op->getOperand(0)))
     return std::nullopt;
   FunctionsOfScalar found;
@@ -88,7 +89,8 @@ MapOp FunctionsOfScalar::compose(Builder &b) const {
   for (Operation *op : chain) {
     Value element = op->getOperand(0);
     if (auto step = dyn_cast<MapOp>(op)) {
-      for (auto [input, argument] : llvm::zip_equal(step.getInputs(), step.getBody()->getArguments()))
+      for (auto [input, argument] :
+           llvm::zip_equal(step.getInputs(), step.getBody()->getArguments()))
         elements.map(argument, elements.lookup(input));
       for (Operation &inner : step.getBody()->without_terminator())
         b.clone(inner, elements);
@@ -98,6 +100,22 @@ MapOp FunctionsOfScalar::compose(Builder &b) const {
   }
   YieldOp::create(b, elements.lookup(chain.back()->getResult(0)));
   return map;
+}
+
+/// A mask stops a cotangent that is not finite, whereas its slopes of 0 make that NaN. So a NaN in
+/// `shares` becomes 0 in the rows whose slopes are all 0.
+static Value maskShares(Builder &b, Value shares, Value slopes) {
+  Value sizes = buildMap(b, slopes.getType(), {slopes},
+                         [&](ValueRange element) { return math::AbsFOp::create(b, element[0]); });
+  Type type = getElementTypeOrSelf(shares);
+  Value steepness = buildCollapse(b, Reducer::Sum, sizes, {1}, type);
+  return buildMap(b, shares.getType(), {shares, steepness}, [&](ValueRange element) {
+    Value zero = buildFloat(b, type, 0);
+    Value isNaN = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, element[0], element[0]);
+    Value isFlat = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, element[1], zero);
+    Value isMasked = arith::AndIOp::create(b, isNaN, isFlat);
+    return arith::SelectOp::create(b, isMasked, zero, element[0]);
+  });
 }
 
 Value FunctionsOfScalar::pullback(Builder &b, Value cotangent) const {
@@ -111,7 +129,11 @@ Value FunctionsOfScalar::pullback(Builder &b, Value cotangent) const {
   Value terms = buildMap(b, linear.getType(), {cotangent, changes}, [&](ValueRange element) {
     return arith::MulFOp::create(b, element[0], element[1]);
   });
-  return buildReshape(b, buildCollapse(b, Reducer::Sum, terms, {1}, compute), shapeOf(source));
+  Value shares = buildCollapse(b, Reducer::Sum, terms, {1}, compute);
+  if (llvm::any_of(*functions.getBody(),
+                   llvm::IsaPred<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp>))
+    shares = maskShares(b, shares, slopes);
+  return buildReshape(b, shares, shapeOf(source));
 }
 
 } // namespace mlir::gnn

@@ -176,8 +176,11 @@ private:
 
   Value read(KernelDraft &kernel, const Read &read) {
     AffineExpr channel = outerIndex() * inner + innerIndex();
-    if (end && read.place == placeOf(opposite(*end)) && read.channels.stride > 1 &&
-        read.channels.varies()) {
+    // The last channel's components may be cut short, as where a row is a part of a longer one.
+    bool hasPlanes =
+        read.channels.stride > 1 && read.channels.varies() &&
+        read.channels.stride * read.channels.count <= staticElements(shapeOf(read.tensor));
+    if (end && read.place == placeOf(opposite(*end)) && hasPlanes) {
       auto [planes, plane] = planesOf(read);
       return kernel.read(planes, at(read.place, {dim(0), channel + plane * first.count}));
     }
