@@ -11,13 +11,16 @@
 
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
 
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -78,6 +81,8 @@ gnnc_tensor_t viewOf(const Tensor &tensor) {
 }
 
 int deviceOf(const Tensor &tensor) {
+  // AOTInductor logs an operator's error, and goes on without its results.
+  require(tensor.defined(), "an input is missing, since an earlier operator has failed");
   require(tensor.is_cpu() || tensor.is_cuda(), "tensors must be on the CPU or on a CUDA GPU");
   return tensor.is_cpu() ? GNNC_DEVICE_CPU : tensor.get_device_index();
 }
@@ -172,8 +177,8 @@ std::vector<gnnc_doubt_t> doubtsOf(const Tensors &statuses, std::string_view sub
   require(counts.size() == 3 * statuses.size(), "each status needs three counts");
   std::vector<gnnc_doubt_t> doubts;
   for (const Tensor &status : statuses) {
-    require(status.scalar_type() == ScalarType::Long && status.numel() == 3 &&
-                status.is_contiguous() && deviceOf(status) == device,
+    require(deviceOf(status) == device && status.scalar_type() == ScalarType::Long &&
+                status.numel() == 3 && status.is_contiguous(),
             "a status must be three contiguous int64 on the device of the call");
     std::string_view subject = subjects.substr(0, subjects.find('\n'));
     subjects.remove_prefix(std::min(subject.size() + 1, subjects.size()));
@@ -228,10 +233,20 @@ const gnnc_module_t *moduleOf(std::string_view artifact) {
 
 //--- The operators ---
 
-Tensors runArtifact(StringHandle nameText, const Tensor &beside, const Tensors &inputs,
-                    const Integers &sizes, bool allowTf32, const Tensors &statuses,
-                    StringHandle subjectsText, const Integers &counts, StringHandle artifactText) {
+/// AOTInductor passes None for an empty list.
+template <typename List>
+List orEmpty(const std::optional<List> &list) {
+  return list.value_or(List());
+}
+
+Tensors runArtifact(StringHandle nameText, const Tensor &beside,
+                    const std::optional<Tensors> &anyInputs,
+                    const std::optional<Integers> &anySizes, bool allowTf32,
+                    const std::optional<Tensors> &statuses, StringHandle subjectsText,
+                    const std::optional<Integers> &counts, StringHandle artifactText) {
   Text name(nameText), subjects(subjectsText), artifact(artifactText);
+  Tensors inputs = orEmpty(anyInputs);
+  Integers sizes = orEmpty(anySizes);
   Call call(beside);
   int device = call.context.device;
   const gnnc_function_t *function = nullptr;
@@ -241,7 +256,8 @@ Tensors runArtifact(StringHandle nameText, const Tensor &beside, const Tensors &
               sizes.size() == static_cast<size_t>(signature.num_sizes),
           "the call does not have the values that its signature lists");
 
-  std::vector<gnnc_doubt_t> doubts = doubtsOf(statuses, subjects.view(), counts, device);
+  std::vector<gnnc_doubt_t> doubts =
+      doubtsOf(orEmpty(statuses), subjects.view(), orEmpty(counts), device);
   if (device != GNNC_DEVICE_CPU)
     reportPostedFault(beside);
   else
@@ -291,8 +307,8 @@ gnnc_graph_t graphOf(gnnc_derivation_t derivation, const Tensors &arrays, const 
   std::array lengths{counts[1] + 1, counts[2] * (isOfTable ? counts[0] : 1), counts[2],
                      2 * counts[2]};
   for (const Tensor &array : arrays) {
-    require(array.scalar_type() == arrays[0].scalar_type() &&
-                deviceOf(array) == call.context.device,
+    require(deviceOf(array) == call.context.device &&
+                array.scalar_type() == arrays[0].scalar_type(),
             "a graph's arrays must have one type and one device");
     require(readsNothing || array.numel() == lengths[at],
             "a graph's array has " + std::to_string(array.numel()) + " entries, but needs " +
@@ -332,8 +348,8 @@ Tensors derive(StringHandle nameText, const Tensors &arrays, const Integers &cou
 } // namespace
 
 STABLE_TORCH_LIBRARY(gnnc, library) {
-  library.def("run_artifact(str function, Tensor beside, Tensor[] inputs, SymInt[] sizes, "
-              "bool allow_tf32, Tensor[] statuses, str subjects, SymInt[] counts, str artifact) "
+  library.def("run_artifact(str function, Tensor beside, Tensor[]? inputs, SymInt[]? sizes, "
+              "bool allow_tf32, Tensor[]? statuses, str subjects, SymInt[]? counts, str artifact) "
               "-> Tensor[]");
   library.def("derive(str derivation, Tensor[] arrays, SymInt[] counts, str subject) -> Tensor[]");
 }
