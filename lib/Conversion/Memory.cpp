@@ -37,8 +37,8 @@ static bool isOutlined(Operation &op) {
     return true;
   bool isEnd = op.hasTrait<OpTrait::IsTerminator>();
   if (!isEnd && !isCudnnCall(&op) && !isReadByScansInPlace(&op) &&
-      !isa<DegreeOp, IotaOp, GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ConcatOp, ScanOp,
-           SearchOp, BlockOp>(op))
+      !isa<DegreeOp, IotaOp, GatherOp, ResizeOp, ReshapeOp, RegroupOp, LinearOp, OuterSumOp,
+           ConcatOp, ScanOp, SearchOp, BlockOp>(op))
     return false;
   DenseSet<Value> placed;
   return llvm::all_of(op.getOpOperands(), [&](OpOperand &use) {
@@ -48,8 +48,8 @@ static bool isOutlined(Operation &op) {
             takesPrefixInPlace(use)) &&
            (isa<GatherOp, ResizeOp>(op) || !root.getDefiningOp<IotaOp>()) &&
            (!concat || isConcatPart(operand, concat.getAxis())) &&
-           (!isEnd ||
-            (isa<OpResult>(root) && !root.getDefiningOp<DegreeOp>() && placed.insert(root).second));
+           (!isEnd || (isa<OpResult>(root) && !isa<DegreeOp, RegroupOp>(root.getDefiningOp()) &&
+                       placed.insert(root).second));
   });
 }
 
@@ -215,6 +215,13 @@ std::optional<Layout> Memory::placeView(Operation *op) {
   }
   if (auto reshape = dyn_cast<ReshapeOp>(op))
     return reshaped(layoutOf(reshape.getInput()), reshape);
+  if (auto regroup = dyn_cast<RegroupOp>(op)) {
+    // A view, since the runtime checks that it lies within its source.
+    Layout same = reshaped(layoutOf(regroup.getInput()), regroup);
+    Index offset = std::exchange(same.offset, 0) * elementBytes(same.element);
+    same.buffer = view(same.buffer, offset, bytesOf(regroup));
+    return same;
+  }
   if (auto slice = dyn_cast<SliceOp>(op))
     return layoutOf(slice.getInput()).from(slice.getAxis(), static_cast<int64_t>(slice.getStart()));
   auto transpose = dyn_cast<BroadcastOp>(op);

@@ -44,7 +44,8 @@ struct Batch {
     if (isa<ReshapeOp>(op) && isInAll(op.getResults()))
       return isInAll(op.getOperands());
     // The others write nothing, so every team may read them.
-    return isa<ReshapeOp, GatherOp, ResizeOp, DegreeOp, IotaOp>(op) && !isIn(op.getResult(0)) &&
+    return isa<ReshapeOp, RegroupOp, GatherOp, ResizeOp, DegreeOp, IotaOp>(op) &&
+           !isIn(op.getResult(0)) &&
            llvm::none_of(op.getOperands(), [&](Value value) { return isIn(value); });
   }
 };

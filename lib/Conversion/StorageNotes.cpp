@@ -14,7 +14,7 @@ constexpr const char *kUnfusedProduct =
 static SetVector<Operation *> usersOf(Value tensor) {
   SetVector<Operation *> users(tensor.user_begin(), tensor.user_end());
   for (size_t next = 0; next < users.size(); ++next)
-    if (isa<ReshapeOp>(users[next]))
+    if (isa<ReshapeOp, RegroupOp>(users[next]))
       users.insert(users[next]->user_begin(), users[next]->user_end());
   return users;
 }

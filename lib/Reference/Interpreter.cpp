@@ -188,6 +188,12 @@ public:
   /// For the ops that change no element, nor their order.
   void copy(Operation *op) { at(op->getResult(0)).elements = at(op->getOperand(0)).elements; }
 
+  void run(RegroupOp op) {
+    Array &input = at(op.getInput()), &result = at(op);
+    std::copy_n(input.elements.begin(), std::min(input.elements.size(), result.elements.size()),
+                result.elements.begin());
+  }
+
   void run(ResizeOp op) {
     Array &input = at(op.getInput()), &result = at(op);
     forEachPoint(result.shape, [&](const Point &point) {
@@ -325,7 +331,7 @@ public:
         return;
       TypeSwitch<Operation *>(&op)
           .Case<GatherOp, ReduceOp, EdgeSoftmaxOp, DegreeOp, IotaOp, MapOp, BroadcastOp, CollapseOp,
-                ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp, ScanOp, SearchOp>(
+                RegroupOp, ResizeOp, SliceOp, ConcatOp, LinearOp, OuterSumOp, ScanOp, SearchOp>(
               [&](auto op) { run(op); })
           .Case<ReshapeOp, StopGradientOp, VariableOp>([&](auto op) { copy(op); });
     }

@@ -89,7 +89,7 @@ bool Entry::isValid(const format::ValueT &value, size_t position) const {
   auto computesIndices = [&] {
     const gnnc_function_t *callee = findFunction(value.function);
     return canCall(callee, position) && signatureOf(callee).num_outputs == 1 &&
-           signatureOf(callee).outputs->rank == 1;
+           signatureOf(callee).outputs->rank >= 1;
   };
   switch (value.origin) {
   case Origin::Parameter:

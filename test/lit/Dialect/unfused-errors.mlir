@@ -174,6 +174,20 @@ func.func @collapse_c3(%x: tensor<3xf32>) {
 }
 
 // -----
+func.func @regroup_c1(%x: tensor<3x4xf32>) {
+  // expected-error @below {{(C1) must keep the number of elements}}
+  %0 = gnn.regroup %x : tensor<3x4xf32> -> tensor<13xf32>
+  return
+}
+
+// -----
+func.func @regroup_c2(%x: tensor<?x4xf32>) {
+  // expected-error @below {{(C2) must keep the element type}}
+  %0 = gnn.regroup %x : tensor<?x4xf32> -> tensor<?xf64>
+  return
+}
+
+// -----
 func.func @resize_c1(%x: tensor<3xf32>) {
   // expected-error @below {{(C1) axis 1 is not an axis}}
   %0 = gnn.resize %x axis 1 : tensor<3xf32> -> tensor<?xf32>

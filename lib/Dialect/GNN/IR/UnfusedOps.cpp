@@ -247,6 +247,24 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor) {
   return getResult();
 }
 
+void RegroupOp::tieAxes(TieFn) {}
+
+LogicalResult RegroupOp::verify() {
+  if (getInput().getType().hasStaticShape() && getType().hasStaticShape() &&
+      staticElements(shapeOf(getInput())) != staticElements(shapeOf(getResult())))
+    return emitOpError("(C1) must keep the number of elements");
+  if (!sameElements(getInput(), getResult()))
+    return emitOpError("(C2) must keep the element type");
+  return success();
+}
+
+OpFoldResult RegroupOp::fold(FoldAdaptor) {
+  auto inner = getInput().getDefiningOp<RegroupOp>();
+  Value source = inner ? inner.getInput() : getInput();
+  auto isKnown = [](Extent size) { return size.name || !size.isDynamic(); };
+  return source.getType() == getType() && llvm::all_of(shapeOf(source), isKnown) ? source : Value();
+}
+
 void ResizeOp::tieAxes(TieFn tie) { tieAllBut(getAxis(), getInput(), getResult(), tie); }
 
 LogicalResult ResizeOp::verify() {

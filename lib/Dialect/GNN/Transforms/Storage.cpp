@@ -85,7 +85,7 @@ static bool feedsMemory(Value value, bool isCheapTable) {
       return feedsMemory(user->getResult(0), isCheapTable);
     if (isa<LinearOp>(user))
       return !user->hasAttr(kFusedAttr) || use.getOperandNumber() == 1;
-    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp, BlockOp,
+    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, OuterSumOp, ResizeOp, RegroupOp, BlockOp,
                AggregateOp, CheckpointOp>(user) ||
            isCudnnCall(user) || (isa<GatherOp>(user) && !isCheapTable);
   });
@@ -134,7 +134,7 @@ bool needsContiguity(OpOperand &use) {
     return llvm::any_of(user->getUses(), takesPrefixInPlace);
   auto scan = dyn_cast<ScanOp>(user);
   if (!scan)
-    return isa<LinearOp, OuterSumOp, ReshapeOp, SearchOp>(user) || isCudnnCall(user);
+    return isa<LinearOp, OuterSumOp, ReshapeOp, RegroupOp, SearchOp>(user) || isCudnnCall(user);
   BlockArgument argument = scan.getBody()->getArgument(use.getOperandNumber());
   return scan.isCarry(argument) || llvm::any_of(argument.getUses(), needsContiguity);
 }

@@ -155,6 +155,21 @@ def GNN_ReshapeOp : GNN_UnfusedOp<"reshape"> {
   let hasFolder = 1;
 }
 
+def GNN_RegroupOp : GNN_UnfusedOp<"regroup"> {
+  let summary = "Merge or split dynamic axes, keeping the elements' row-major order";
+  let description = [{
+    `gnn.regroup %x : tensor<?x8xf32, ["m"]> -> tensor<?x256x8xf32, ["b"]>`. Unlike `gnn.reshape`, it
+    is never fused: its input is stored, and the result is that memory. The program promises that both
+    have equally many elements. If the result has more, the call may fail, and those are unspecified.
+
+    (C1) Static shapes have equally many elements. (C2) The element type is kept.
+  }];
+  let arguments = (ins GNN_Tensor:$input);
+  let results = (outs GNN_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
 def GNN_CollapseOp : GNN_UnfusedOp<"collapse"> {
   let summary = "Take the sum, maximum or minimum over axes, in a fixed order";
   let description = [{

@@ -116,8 +116,8 @@ static bool hasConstantDerivative(Operation *op, function_ref<bool(Value)> varie
       })
       .Case<LinearOp, OuterSumOp>([&](auto) { return !llvm::all_of(op->getOperands(), varies); })
       .Case<ReduceOp, CollapseOp>([](auto sum) { return !picksOne(sum.getReducer()); })
-      .Case<GatherOp, BroadcastOp, ReshapeOp, ResizeOp, SliceOp, ConcatOp, CheckpointInputOp,
-            CheckpointOp>([](auto) { return true; })
+      .Case<GatherOp, BroadcastOp, ReshapeOp, RegroupOp, ResizeOp, SliceOp, ConcatOp,
+            CheckpointInputOp, CheckpointOp>([](auto) { return true; })
       .Default(false);
 }
 

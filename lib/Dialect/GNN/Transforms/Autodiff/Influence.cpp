@@ -93,8 +93,9 @@ Value Influence::through(OpOperand &use, Budget budget) {
   if (isa<MapOp>(op))
     return throughMap(use, of(op->getResult(0), budget));
   budget.walks -= isa<ReduceOp>(op);
-  bool isFollowed = isa<ReduceOp, CollapseOp, BroadcastOp, ReshapeOp, SliceOp, ConcatOp>(op) ||
-                    (isa<LinearOp>(op) && use.getOperandNumber() == 0);
+  bool isFollowed =
+      isa<ReduceOp, CollapseOp, BroadcastOp, ReshapeOp, RegroupOp, SliceOp, ConcatOp>(op) ||
+      (isa<LinearOp>(op) && use.getOperandNumber() == 0);
   Value after = isFollowed ? of(op->getResult(0), budget) : Value();
   if (!after)
     return {};
@@ -113,6 +114,7 @@ Value Influence::through(OpOperand &use, Budget budget) {
       .Case([&](CollapseOp op) { return spread(after, op.getAxes()); })
       .Case([&](BroadcastOp op) { return unbroadcast(b, after, type, op.getAxes()); })
       .Case([&](ReshapeOp) { return buildReshape(b, after, shapeOf(type)); })
+      .Case([&](RegroupOp) { return b.createOrFold<RegroupOp>(type, after); })
       .Case<SliceOp, ConcatOp>(
           [&](auto op) { return anyAlong(static_cast<int64_t>(op.getAxis())); })
       .Default([&](Operation *) { return anyAlong(type.getRank() - 1); });

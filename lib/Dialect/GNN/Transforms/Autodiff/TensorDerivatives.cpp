@@ -255,6 +255,7 @@ Value tensorPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
                            getElementTypeOrSelf(type));
       })
       .Case([&](ReshapeOp) { return buildReshape(b, cotangent, shapeOf(type)); })
+      .Case([&](RegroupOp) { return b.createOrFold<RegroupOp>(type, cotangent); })
       .Case([&](ResizeOp op) { return b.createOrFold<ResizeOp>(type, cotangent, op.getAxis()); })
       .Case<VariableOp, CheckpointInputOp>([&](auto) { return cotangent; })
       .Default(Value());

@@ -67,7 +67,7 @@ static bool isStoredAnyway(Value value, const Products &waiting) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
     if (isa<LinearOp, OuterSumOp>(user))
       return !waiting.contains(user) && !user->hasAttr(kFusedAttr);
-    return isa<func::ReturnOp, YieldOp, GatherOp, ResizeOp, ScanOp, BlockOp, AggregateOp,
+    return isa<func::ReturnOp, YieldOp, GatherOp, ResizeOp, RegroupOp, ScanOp, BlockOp, AggregateOp,
                CheckpointOp>(user);
   });
 }

@@ -108,8 +108,8 @@ private:
       Value root = use.get();
       while (isa_and_nonnull<ReshapeOp, CheckpointOp>(root.getDefiningOp()))
         root = root.getDefiningOp()->getOperand(cast<OpResult>(root).getResultNumber());
-      if (isa<BlockArgument>(root) || root.getDefiningOp<DegreeOp>() || isComputedOnRead(root) ||
-          !placed.insert(root).second)
+      if (isa<BlockArgument>(root) || isa<DegreeOp, RegroupOp>(root.getDefiningOp()) ||
+          isComputedOnRead(root) || !placed.insert(root).second)
         copy(use);
     }
   }
@@ -146,8 +146,8 @@ private:
     }
     if (auto linear = dyn_cast<LinearOp>(op); linear && storesFusedProduct(linear))
       return false;
-    if (!isa<GatherOp, ResizeOp, ReshapeOp, LinearOp, OuterSumOp, ScanOp, SearchOp, BlockOp,
-             CheckpointOp>(op) &&
+    if (!isa<GatherOp, ResizeOp, ReshapeOp, RegroupOp, LinearOp, OuterSumOp, ScanOp, SearchOp,
+             BlockOp, CheckpointOp>(op) &&
         !isCudnnCall(op) && !isReadByScansInPlace(op))
       return isa<AggregateOp, DegreeOp, IotaOp>(op);
     op->removeAttr(kFusedAttr);

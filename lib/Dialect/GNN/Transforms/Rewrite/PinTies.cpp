@@ -12,7 +12,9 @@ namespace mlir::gnn {
 
 namespace {
 
-bool passesElementsOn(Operation *op) { return isView(op) || isa<GatherOp, ConcatOp, ResizeOp>(op); }
+bool passesElementsOn(Operation *op) {
+  return isView(op) || isa<GatherOp, ConcatOp, ResizeOp, RegroupOp>(op);
+}
 
 bool comparesTwoValues(Operation &op, Type type) {
   return isa<arith::CmpFOp, arith::CmpIOp>(op) && llvm::all_of(op.getOperands(), [&](Value side) {

@@ -40,7 +40,7 @@ bool isParameter(Value weight, int depth = 8) {
 /// A slice of a joined result is not contiguous, which only kernels can read.
 bool needsOwnMemory(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, LinearOp, OuterSumOp>(user) ||
+    return isa<func::ReturnOp, YieldOp, ScanOp, SearchOp, LinearOp, OuterSumOp, RegroupOp>(user) ||
            isCudnnCall(user) || (isa<ReshapeOp>(user) && needsOwnMemory(user->getResult(0)));
   });
 }

@@ -41,7 +41,8 @@ bool isWorthHoisting(Value value, Varies varies) {
 bool mayScaleCotangent(Operation *op) {
   auto map = dyn_cast<MapOp>(op);
   return map ? scalesCotangent(map)
-             : !isView(op) && !isa<GatherOp, ReduceOp, CollapseOp, ConcatOp, ResizeOp>(op);
+             : !isView(op) &&
+                   !isa<GatherOp, ReduceOp, CollapseOp, ConcatOp, ResizeOp, RegroupOp>(op);
 }
 
 class Hoister {

@@ -63,8 +63,10 @@ private:
     if (!graph || !graph.getLookup() || !made.insert(position).second)
       return program.emitError() << kIndicesOfAttr << " = " << mark
                                  << " must be the position of a lookup that has no other indices";
-    if (Type wanted = tensorOf(shapeOf(graph)[kEdgeAxis], graph.getIndexType());
-        ids.getType() != wanted)
+    // Indices with several axes are taken in row-major order, and their number is then dynamic.
+    Extent count = shapeOf(graph)[kEdgeAxis];
+    Shape shape = shapeOf(ids).size() > 1 && count.isDynamic() ? shapeOf(ids) : Shape{count};
+    if (Type wanted = tensorOf(shape, graph.getIndexType()); ids.getType() != wanted)
       return program.emitError() << "the indices of " << argumentName(program, position)
                                  << " must be a " << wanted << ", not a " << ids.getType();
     ProgramSlice slice = sliceFor(ids);
