@@ -14,6 +14,8 @@ namespace {
 
 /// Grouping compares outputs pairwise.
 constexpr size_t kMaxOutputs = 8192;
+/// With more outputs of one channel, no channels were found, and grouping them would take minutes.
+constexpr int64_t kMaxLoneOutputs = 1024;
 
 /// How channels of an outlet come from outputs: from one, from the parts of a split, or from none.
 struct Assembly {
@@ -46,22 +48,23 @@ void restoreOrder(Block &block) {
 
 class Unroller {
 public:
-  Unroller(func::FuncOp function, const Target &target)
-      : function(function), unrolling(function), outlets(unrolling.outlets()),
-        scalars(unrolling, function.getLoc()), assemblies(outlets.size()), target(target) {}
+  Unroller(func::FuncOp function, const Target &target, DenseSet<Value> &givenUp)
+      : function(function), givenUp(givenUp), unrolling(function, givenUp),
+        outlets(unrolling.outlets()), scalars(unrolling, function.getLoc()),
+        assemblies(outlets.size()), target(target) {}
 
-  /// Changes nothing if it fails.
+  /// If it fails, it changes nothing but adds to `givenUp`.
   LogicalResult run() {
     if (outlets.empty())
       return success();
     for (size_t outlet : llvm::seq(outlets.size()))
-      if (failed(listOutputs(outlet)))
-        return failure();
-    std::optional<SmallVector<Group>> groups = groupOutputs(outputs, outlets, scalars);
-    if (!groups)
-      return failure();
+      if (failed(listOutputs(outlet)) || loneOutputs > kMaxLoneOutputs)
+        return giveUp(outlets[outlet]);
+    auto groups = groupOutputs(outputs, outlets, scalars);
+    if (const size_t *tooLarge = std::get_if<size_t>(&groups))
+      return giveUp(outlets[outputs[*tooLarge].outlet]);
 
-    for (const Group &group : *groups) {
+    for (const Group &group : std::get<SmallVector<Group>>(groups)) {
       Builder b = builderAt(outputs[group.outputs.front()].outlet);
       buildUnrolledKernel(b, {outlets, outputs, scalars, target}, group, written);
     }
@@ -76,6 +79,21 @@ public:
   }
 
 private:
+  LogicalResult giveUp(const Outlet &outlet) {
+    emitRemark(outlet.tensor.getLoc(), "has too many components for its small axes to be unrolled");
+    for (OuterSumOp outer : outlet.outers)
+      givenUp.insert(outer.getResult());
+    // A linear function of sums over channels belongs to no group, but those sums do.
+    SetVector<Value> tensors;
+    tensors.insert(outlet.tensor);
+    for (size_t next = 0; next < tensors.size() && outlet.kind == Outlet::Summed; ++next)
+      for (Value operand : tensors[next].getDefiningOp()->getOperands())
+        if (unrolling.isSummed(operand))
+          tensors.insert(operand);
+    givenUp.insert_range(tensors);
+    return failure();
+  }
+
   Builder builderAt(size_t outlet) const {
     Operation *op = outlets[outlet].tensor.getDefiningOp();
     return {op->getLoc(), op};
@@ -86,6 +104,7 @@ private:
     auto reduce = outlet.tensor.getDefiningOp<ReduceOp>();
     outputs.push_back({index, scalar, count, element, shapeOf(rowsOf(outlet))[0],
                        reduce ? std::optional(reduce.getEnd()) : std::nullopt});
+    loneOutputs += count == 1;
     return outputs.size() - 1;
   }
 
@@ -195,11 +214,13 @@ private:
   }
 
   func::FuncOp function;
+  DenseSet<Value> &givenUp;
   Unrolling unrolling;
   ArrayRef<Outlet> outlets;
   Scalars scalars;
   /// In the order of their outlets.
   SmallVector<Output> outputs;
+  int64_t loneOutputs = 0;
   /// For each outlet: one, or one for each row of an outer sum.
   SmallVector<std::vector<Assembly>> assemblies;
   Written written;
@@ -214,8 +235,10 @@ struct UnrollSmallAxes : impl::UnrollSmallAxesPassBase<UnrollSmallAxes> {
     std::optional<Target> machine = Target::parse(target, function.getLoc());
     if (!machine || failed(verifyNamedProgram(function)))
       return signalPassFailure();
-    if (failed(Unroller(function, *machine).run()))
-      emitRemark(function.getLoc(), "has too many components for its small axes to be unrolled");
+    // Each failure takes one group out, and leaves the others to the next try.
+    DenseSet<Value> givenUp;
+    while (failed(Unroller(function, *machine, givenUp).run()))
+      ;
   }
 };
 
