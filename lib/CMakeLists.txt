@@ -63,6 +63,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Rewrite/PlanProducts.cpp
   Dialect/GNN/Transforms/Rewrite/ReorderProducts.cpp
   Dialect/GNN/Transforms/Rewrite/ShortenEarly.cpp
+  Dialect/GNN/Transforms/Rewrite/SimplifyScatters.cpp
   Dialect/GNN/Transforms/Rewrite/SinkReshapes.cpp
   Dialect/GNN/Transforms/Rewrite/Slopes.cpp
   Dialect/GNN/Transforms/Rewrite/Softmax.cpp

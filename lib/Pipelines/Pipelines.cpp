@@ -97,6 +97,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createDropCheckpointsPass({.inputs = !rewrites, .results = !rewrites}));
     functions().addPass(createResolveSingularitiesPass());
     if (rewrites) {
+      functions().addPass(createSimplifyScattersPass());
       functions().addPass(createFactorSlopesPass());
       addRewrites(functions(), target);
       functions().addPass(createShortenEarlyPass());

@@ -73,7 +73,8 @@ SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, V
     for (size_t at : llvm::seq(half)) {
       bool isAlone = at + half == values.size();
       Value lower = values[at], upper = isAlone ? lower : values[at + half];
-      Value theirs = k.shuffleXor(isAlone ? lower : isLower.select(upper, lower), members, distance);
+      Value theirs =
+          k.shuffleXor(isAlone ? lower : isLower.select(upper, lower), members, distance);
       values[at] = k.combine(reducer, isAlone ? lower : isLower.select(lower, upper), theirs);
     }
     for (auto [slot, here] : llvm::zip_equal(slots, isHere)) {

@@ -209,7 +209,8 @@ Value PairEmitter::combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> 
 /// together.
 Value PairEmitter::combineLanes(AlongOp op, Values parts) {
   Value all = k.constant(k.ops().getI32Type(), -1);
-  return combineEachOverLanes(k, op.getReducer(), std::move(parts), lane, schedule.lanes, all)[0].value;
+  return combineEachOverLanes(k, op.getReducer(), std::move(parts), lane, schedule.lanes, all)[0]
+      .value;
 }
 
 bool PairEmitter::feedsLine(Operation &op) const {

@@ -221,6 +221,15 @@ def ShortenEarlyPass : GNN_Pass<"gnn-shorten-early"> {
   }];
 }
 
+def SimplifyScattersPass : GNN_Pass<"gnn-simplify-scatters"> {
+  let summary = "Find the plain reductions in code that scatters into zeros";
+  let description = [{
+    The zeros are dropped, and a sum of ones becomes the degree. `exp(s - max) / sum`, with both
+    reductions along the same edges, becomes `gnn.edge_softmax`, which gives 0 and not NaN where all
+    of a node's scores are minus infinity.
+  }];
+}
+
 def FactorSlopesPass : GNN_Pass<"gnn-factor-slopes"> {
   let summary = "Rewrite `c ? x : x * k`, as in a leaky ReLU, to `x * (c ? 1 : k)`";
   let description = [{
