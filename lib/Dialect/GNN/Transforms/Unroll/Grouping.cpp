@@ -41,12 +41,12 @@ public:
   Grouper(ArrayRef<Output> outputs, ArrayRef<Outlet> outlets, const Scalars &scalars)
       : outputs(outputs), outlets(outlets), scalars(scalars) {}
 
-  std::optional<SmallVector<Group>> run() {
+  std::variant<SmallVector<Group>, size_t> run() {
     traceOutlets();
     for (size_t index : llvm::seq(outputs.size())) {
       drafts.push_back(draftOf(index));
       if (drafts.back().ops > kMaxOps)
-        return std::nullopt;
+        return index;
     }
     findWaits();
     // Rows of channels cost the most to load, so the outputs that share those join first.
@@ -252,8 +252,8 @@ private:
 
 } // namespace
 
-std::optional<SmallVector<Group>> groupOutputs(ArrayRef<Output> outputs, ArrayRef<Outlet> outlets,
-                                               const Scalars &scalars) {
+std::variant<SmallVector<Group>, size_t>
+groupOutputs(ArrayRef<Output> outputs, ArrayRef<Outlet> outlets, const Scalars &scalars) {
   return Grouper(outputs, outlets, scalars).run();
 }
 

@@ -5,6 +5,8 @@
 
 #include "llvm/ADT/BitVector.h"
 
+#include <variant>
+
 namespace mlir::gnn {
 
 /// What a kernel contributes to one outlet, for each of `count` channels.
@@ -41,10 +43,10 @@ constexpr int64_t kRegisterBudget = 240;
 /// The ops that compute `scalars`, in the order of their block.
 SmallVector<Operation *> coneOf(ArrayRef<Value> scalars);
 
-/// Joins the outputs that read the most in common, while they fit a thread's registers. Gives
-/// nothing if one output alone is too large for a kernel.
-std::optional<SmallVector<Group>> groupOutputs(ArrayRef<Output> outputs, ArrayRef<Outlet> outlets,
-                                               const Scalars &scalars);
+/// Joins the outputs that read the most in common, while they fit a thread's registers. If one
+/// output alone is too large for a kernel, it gives the position of that one instead.
+std::variant<SmallVector<Group>, size_t>
+groupOutputs(ArrayRef<Output> outputs, ArrayRef<Outlet> outlets, const Scalars &scalars);
 
 } // namespace mlir::gnn
 

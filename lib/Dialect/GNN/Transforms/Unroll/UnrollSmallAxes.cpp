@@ -14,8 +14,9 @@ namespace {
 
 /// Grouping compares outputs pairwise.
 constexpr size_t kMaxOutputs = 8192;
-/// With more outputs of one channel, no channels were found, and grouping them would take minutes.
-constexpr int64_t kMaxLoneOutputs = 1024;
+/// With more outputs of one channel, or more ops for them, no channels were found. Grouping and
+/// compiling those outputs would take minutes.
+constexpr size_t kMaxLoneOutputs = 1024, kMaxLoneOps = 20000;
 
 /// How channels of an outlet come from outputs: from one, from the parts of a split, or from none.
 struct Assembly {
@@ -58,7 +59,7 @@ public:
     if (outlets.empty())
       return success();
     for (size_t outlet : llvm::seq(outlets.size()))
-      if (failed(listOutputs(outlet)) || loneOutputs > kMaxLoneOutputs)
+      if (failed(listOutputs(outlet)) || loneOutputs > kMaxLoneOutputs || loneOps > kMaxLoneOps)
         return giveUp(outlets[outlet]);
     auto groups = groupOutputs(outputs, outlets, scalars);
     if (const size_t *tooLarge = std::get_if<size_t>(&groups))
@@ -104,7 +105,10 @@ private:
     auto reduce = outlet.tensor.getDefiningOp<ReduceOp>();
     outputs.push_back({index, scalar, count, element, shapeOf(rowsOf(outlet))[0],
                        reduce ? std::optional(reduce.getEnd()) : std::nullopt});
-    loneOutputs += count == 1;
+    if (count == 1) {
+      ++loneOutputs;
+      loneOps += coneOf(scalar).size();
+    }
     return outputs.size() - 1;
   }
 
@@ -220,7 +224,7 @@ private:
   Scalars scalars;
   /// In the order of their outlets.
   SmallVector<Output> outputs;
-  int64_t loneOutputs = 0;
+  size_t loneOutputs = 0, loneOps = 0;
   /// For each outlet: one, or one for each row of an outer sum.
   SmallVector<std::vector<Assembly>> assemblies;
   Written written;

@@ -236,6 +236,9 @@ private:
                                     Value())
                    .getResult();
     bool isOfAll = outlet.kind == Outlet::Total;
+    // The mark keeps CSE from taking it for a node's sum of the same terms.
+    if (isOfAll)
+      scalar.getDefiningOp()->setAttr("gnn.total", b.getUnitAttr());
     Extent rows = isOfAll      ? Extent::fixed(1)
                   : output.end ? shapeOf(graph())[nodeAxis(*output.end)]
                                : output.rows;

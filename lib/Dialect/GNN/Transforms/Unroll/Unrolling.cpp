@@ -124,10 +124,10 @@ Type writtenTypeOf(const Outlet &outlet) {
   return isFinal ? getElementTypeOrSelf(outlet.tensor) : computeTypeOf(outlet.tensor.getType());
 }
 
-Unrolling::Unrolling(func::FuncOp function) {
+Unrolling::Unrolling(func::FuncOp function, const DenseSet<Value> &givenUp) {
   Block &body = function.front();
   findTables(body);
-  findGroups(body);
+  findGroups(body, givenUp);
   findSummed(body);
   listOutlets(body);
 }
@@ -207,7 +207,7 @@ bool Unrolling::escapes(Value tensor) const {
   });
 }
 
-void Unrolling::findGroups(Block &body) {
+void Unrolling::findGroups(Block &body, const DenseSet<Value> &givenUp) {
   // 1. Take every op that could be unrolled, and join those that pass channels to each other.
   llvm::EquivalenceClasses<Operation *> groups;
   SmallVector<Operation *> ops;
@@ -235,13 +235,14 @@ void Unrolling::findGroups(Block &body) {
 
   // 2. Learn what each group holds.
   struct Traits {
-    bool hasTable, hasProduct, hasFastProduct, hasSmallAxis, isStored;
+    bool hasTable, hasProduct, hasFastProduct, hasSmallAxis, isStored, isGivenUp;
   };
   DenseMap<Operation *, Traits> traits;
   for (Operation *op : ops) {
     Traits &group = traits[groups.getLeaderValue(op)];
     Value result = op->getResult(0);
     auto isSparse = [&](Value value) { return sparse.contains(value); };
+    group.isGivenUp |= givenUp.contains(result);
     group.hasTable |= isSparse(result) || llvm::any_of(op->getOperands(), isSparse);
     if (isa<LinearOp, OuterSumOp>(op))
       (suitsTensorCores(result) ? group.hasFastProduct : group.hasProduct) = true;
@@ -255,7 +256,7 @@ void Unrolling::findGroups(Block &body) {
   for (Operation *op : ops) {
     const Traits &group = traits.at(groups.getLeaderValue(op));
     bool multiplies = group.hasProduct || (group.hasFastProduct && group.hasSmallAxis);
-    if (!group.hasTable && (!multiplies || group.isStored)) {
+    if (group.isGivenUp || (!group.hasTable && (!multiplies || group.isStored))) {
       members.erase(op->getResult(0));
       channelSums.erase(op->getResult(0));
       walks.erase(op);

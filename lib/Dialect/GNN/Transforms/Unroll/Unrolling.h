@@ -48,7 +48,8 @@ Type writtenTypeOf(const Outlet &outlet);
 /// stores nothing wide for an edge.
 class Unrolling {
 public:
-  explicit Unrolling(func::FuncOp function);
+  /// The groups that compute any of `givenUp` are left as they are.
+  explicit Unrolling(func::FuncOp function, const DenseSet<Value> &givenUp = {});
 
   /// In the order of the program.
   ArrayRef<Outlet> outlets() const { return written; }
@@ -75,7 +76,7 @@ public:
 
 private:
   void findTables(Block &body);
-  void findGroups(Block &body);
+  void findGroups(Block &body, const DenseSet<Value> &givenUp);
   void findSummed(Block &body);
   void listOutlets(Block &body);
   void joinTotals(MapOp addition);
