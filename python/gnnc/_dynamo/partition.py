@@ -203,7 +203,9 @@ class Partition:
         for node in reached:  # which grow meanwhile
             reached += neighbours[node] & ours
             ours -= neighbours[node]
-        return ours
+        # Work on single numbers, such as a batch norm's counter, is not worth a part of its own.
+        taken = {levels[node] for node in reached}
+        return {n for n in ours if levels[n] not in taken or any(x.ndim for x in self._tensors(n))}
 
     def _divide(self) -> list[Part]:
         others = set(self.reasons)
