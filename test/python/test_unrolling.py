@@ -177,3 +177,33 @@ def test_emulated(seed):
 @pytest.mark.parametrize("seed", range(SEEDS.start, SEEDS.stop + 16))
 def test_on_a_gpu(seed):
     check(seed, "cuda")
+
+
+def check_filters(function, target, *shapes, varying):
+    """`function` takes a graph, and arrays of these shapes for its 13 nodes and 30 edges."""
+    rng = np.random.default_rng(0)
+    edges = torch.tensor(rng.integers(NODES, size=(2, 30)))
+    inputs = [torch.tensor(rng.uniform(-1, 1, shape)) for shape in shapes]
+    expected = derivatives(function, TorchGraph(edges, NODES), inputs, varying, 1)
+    g = gnnc.CscGraph.from_edges(edges, NODES)
+    actual = derivatives(gnnc.jit(function, target=target), g, inputs, varying, 1)
+    for got, wanted in zip(actual, expected, strict=True):
+        assert wanted.isfinite().all()
+        assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("target", ["cpu", "simt"])
+def test_gathered_rows_may_end_within_a_channel(target):
+    def convolve(g, x, h, w):
+        rows = torch.cat([g.src(x), h[:, :1]], 1).reshape(-1, 9, 3)
+        return [g.sum(rows * (h @ w)[..., None])]
+
+    check_filters(convolve, target, (NODES, 26), (30, 6), (6, 9), varying=(0, 1, 2))
+
+
+def test_a_mask_on_radial_functions_stops_a_cotangent_that_is_not_finite():
+    def convolve(g, d, x, w):
+        basis = torch.where(d < 0.3, torch.sin(d * torch.arange(1, 7, dtype=d.dtype)), 0)
+        return [g.sum(g.src(x) * (basis @ w).square().sum(1, keepdim=True) ** 0.5)]
+
+    check_filters(convolve, "cpu", (30, 1), (NODES, 16), (6, 16), varying=(0,))

@@ -246,3 +246,31 @@ func.func @c6_beside_a_product(%g: !g, %x: tensor<?x8x8xf32, ["e"]>, %w: tensor<
   }
   return
 }
+
+// -----
+!g = !gnn.graph<i32, ["n", "n", "e"]>
+func.func @c7_a_total_is_a_sum(%g: !g, %x: tensor<?x8xf32, ["e"]>) {
+  // expected-error @below {{(C7) result 0 must be a plain sum with no other use}}
+  %0 = gnn.aggregate by dst %g : !g space ["e", 8]
+      reads [#gnn.at<edge, (d0, d1) -> (d0, d1)>] writes [#gnn.at<all, (d0, d1) -> (d1)>]
+      ins(%x) : (tensor<?x8xf32, ["e"]>) -> tensor<8xf32> {
+  ^bb0(%message: f32):
+    %largest = gnn.accumulate max %message : f32
+    gnn.yield %largest : f32
+  }
+  return
+}
+
+// -----
+!g = !gnn.graph<i32, ["n", "n", "e"]>
+func.func @c7_a_total_is_no_nodes_sum(%g: !g, %x: tensor<?x8xf32, ["e"]>) {
+  // expected-error @below {{(C7) result 1 must be a plain sum with no other use}}
+  %0:2 = gnn.aggregate by dst %g : !g space ["e", 8] reads [#gnn.at<edge, (d0, d1) -> (d0, d1)>]
+      writes [#gnn.at<dst, (d0, d1) -> (d0, d1)>, #gnn.at<all, (d0, d1) -> (d1)>]
+      ins(%x) : (tensor<?x8xf32, ["e"]>) -> (tensor<?x8xf32, ["n"]>, tensor<8xf32>) {
+  ^bb0(%message: f32):
+    %sum = gnn.accumulate sum %message : f32
+    gnn.yield %sum, %sum : f32, f32
+  }
+  return
+}

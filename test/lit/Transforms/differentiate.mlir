@@ -45,3 +45,36 @@ func.func @product(%x: !nodes {gnn.differentiable}, %w: tensor<8x8xf32> {gnn.dif
   %y = gnn.linear %x, %w : !nodes, tensor<8x8xf32> -> !nodes
   return %y : !nodes
 }
+
+!matrix = tensor<8x8xf32>
+// CHECK-NOT: @an_unwanted_gradient_is_left_out_forward
+// CHECK-LABEL: @an_unwanted_gradient_is_left_out_backward
+// CHECK: %[[DX:.+]] = gnn.linear %{{.+}} transposed
+// CHECK: return %[[DX]] :
+func.func @an_unwanted_gradient_is_left_out(%x: !nodes {gnn.differentiable},
+    %w: !matrix {gnn.differentiable, gnn.no_gradient}) -> !nodes {
+  %y = gnn.linear %x, %w : !nodes, !matrix -> !nodes
+  return %y : !nodes
+}
+
+!distances = tensor<?x1xf32, ["e"]>
+!filters = tensor<?x64xf32, ["e"]>
+// The slopes of the waves meet the matrix as the waves did, and one sum over the channels is left.
+// CHECK-LABEL: @functions_of_a_scalar_go_forward_backward
+// CHECK: math.cos
+// CHECK: gnn.linear %{{[a-z0-9]+}}, %{{[a-z0-9]+}} : tensor<?x8xf32, ["e"]>, tensor<8x64xf32>
+// CHECK-NOT: gnn.linear
+// CHECK: gnn.collapse sum %{{.+}} axes [1] : tensor<?x64xf32, ["e"]>
+// CHECK-NOT: gnn.collapse
+// CHECK: return
+func.func @functions_of_a_scalar_go_forward(%g: !g, %d: !distances {gnn.differentiable},
+    %frequencies: tensor<8xf32>, %w: tensor<8x64xf32>) -> !filters {
+  %waves = gnn.map %d, %frequencies : (!distances, tensor<8xf32>) -> !edges {
+  ^bb0(%distance: f32, %frequency: f32):
+    %angle = arith.mulf %distance, %frequency : f32
+    %wave = math.sin %angle : f32
+    gnn.yield %wave : f32
+  }
+  %filters = gnn.linear %waves, %w : !edges, tensor<8x64xf32> -> !filters
+  return %filters : !filters
+}

@@ -92,3 +92,13 @@ func.func @tf32_on_edges(%g: !g, %e: !full, %w: tensor<64x64xf32>) -> !full attr
   %y = gnn.linear %hidden, %w : !full, tensor<64x64xf32> -> !full
   return %y : !full
 }
+
+!deep = tensor<?x256xf32, ["e"]>
+// CHECK-LABEL: @a_deep_narrow_product_is_a_chain_of_terms
+// CHECK: gnn.block split rows "e"
+// CHECK-COUNT-4: gnn.linear {{.+}} : tensor<?x64xf32, ["e"]>, tensor<64x64xf32>
+// CHECK-NOT: gnn.linear
+func.func @a_deep_narrow_product_is_a_chain_of_terms(%g: !g, %e: !deep, %w: tensor<256x64xf32>) -> !full {
+  %y = gnn.linear %e, %w : !deep, tensor<256x64xf32> -> !full
+  return %y : !full
+}

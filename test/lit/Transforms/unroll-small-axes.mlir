@@ -71,3 +71,16 @@ func.func @registers_bound_a_kernel(%g: !g, %basis: tensor<?x32xf32, ["e"]>, %w:
   %y = gnn.reduce sum dst %g, %messages : !g, tensor<?x8x64xf32, ["e"]> -> tensor<?x8x64xf32, ["n"]>
   return %y : tensor<?x8x64xf32, ["n"]>
 }
+
+// CHECK-LABEL: @a_sum_over_all_edges_is_a_total
+// CHECK: gnn.aggregate by dst
+// CHECK-SAME: writes [#gnn.at<all,
+// CHECK-SAME: -> tensor<1x1x64xf32>
+// CHECK: %[[TOTAL:.+]] = gnn.accumulate sum
+// CHECK-NEXT: gnn.yield %[[TOTAL]] : f32
+// CHECK-NOT: gnn.linear
+func.func @a_sum_over_all_edges_is_a_total(%g: !g, %basis: !narrow, %w: tensor<6x64xf32>) -> tensor<64xf32> {
+  %filter = gnn.linear %basis, %w : !narrow, tensor<6x64xf32> -> !wide
+  %total = gnn.collapse sum %filter axes [0] : !wide -> tensor<64xf32>
+  return %total : tensor<64xf32>
+}
