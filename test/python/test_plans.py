@@ -187,10 +187,9 @@ def test_torchs_modes_after_a_warm_call(warm_add):
     with Recording():
         warm_add(x, x)
     assert "gnnc.run.default" in seen
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        warm_add(forward_ad.make_dual(x, x), x)
-    with pytest.raises(RuntimeError):
-        torch.func.vmap(warm_add)(x.expand(2, 3, 4), x.expand(2, 3, 4))
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(warm_add(forward_ad.make_dual(x, x), x)).tangent.equal(x)
+    assert torch.func.vmap(warm_add, (0, None))(torch.stack([x, -x]), x)[1].equal(0 * x)
     with torch.inference_mode():
         assert warm_add(x, x).is_inference()
 

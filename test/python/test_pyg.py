@@ -301,12 +301,13 @@ def test_torch_compile(device, is_whole):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript_and_torch_func_run_pygs_code():
+def test_torchscript_and_samples_with_their_own_edges_run_pygs_code():
     plain, fast = pair(lambda: pyg.SAGEConv(WIDTH, 4))
     assert_close(torch.jit.script(fast)(X, EDGES), plain(X, EDGES))
     accelerate(fast)
-    assert_close(*(torch.func.grad(lambda x, m=m: m(x, EDGES).sum())(X) for m in (plain, fast)))
-    assert "torch.func" in explain(fast)
+    samples = torch.stack([EDGES, EDGES.flip(0)])
+    assert_close(*(torch.func.vmap(lambda e, m=m: m(X, e))(samples) for m in (plain, fast)))
+    assert "vmap maps over its edge_index" in explain(fast)
 
 
 @pytest.mark.gpu

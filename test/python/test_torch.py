@@ -7,7 +7,6 @@ import torch
 from support import assert_close, awkward_edges, tf32_allowed
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -134,11 +133,6 @@ def test_a_diagnostic_points_at_the_users_line():
         gnnc.jit(malformed)(torch.ones(2, 4))
     (note,) = caught.value.__notes__
     assert note.startswith(f"at {__file__}:{malformed.__code__.co_firstlineno + 1}: node = ")
-
-
-def test_forward_mode_is_refused_rather_than_dropped():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        gnnc.relu(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
 
 def test_modes_and_checkpointing(device):

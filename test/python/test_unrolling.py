@@ -207,3 +207,12 @@ def test_a_mask_on_radial_functions_stops_a_cotangent_that_is_not_finite():
         return [g.sum(g.src(x) * (basis @ w).square().sum(1, keepdim=True) ** 0.5)]
 
     check_filters(convolve, "cpu", (30, 1), (NODES, 16), (6, 16), varying=(0,))
+
+
+def test_a_table_as_wide_as_the_channels_does_not_become_thousands_of_scalars():
+    table = torch.eye(64, dtype=torch.float64).flip(0)
+
+    def convolve(g, x, y):
+        return [g.sum((g.src(x) @ table) * y[:, None])]
+
+    check_filters(convolve, "cpu", (NODES, 64, 64), (30, 64), varying=(0,))

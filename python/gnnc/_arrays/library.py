@@ -112,6 +112,18 @@ class ArrayLibrary(ABC):
     def records_gradients(self) -> bool:
         return False
 
+    def is_transforming(self) -> bool:
+        """Whether `torch.func` or forward-mode AD must see what is done with its arrays."""
+        return False
+
+    def outside_transforms(self, values: Sequence[Any]) -> AbstractContextManager[list[Any]]:
+        """Suspends those. It gives `values` with a plain array in the place of each wrapped one."""
+        return nullcontext(list(values))
+
+    def unwrapped(self, array: Array) -> Array:
+        """The array that has the memory of one that those have wrapped."""
+        return array
+
     def refuse_tangents(self, arguments: Sequence[Any]) -> None:
         """Raises rather than drop a forward-mode derivative."""
         return

@@ -51,6 +51,10 @@ class Compilation:
         """Its outputs are the results, and then what backward needs."""
         return self._load("_forward" if self.differentiable else "")
 
+    @functools.cached_property
+    def without_gradient(self) -> "Compilation":
+        return Compilation(self.program, (), self.target, self.tf32)
+
     def stage(self, name: str) -> Executable:
         """A function that computes one of the staged values. It is in forward's artifact."""
         if name not in self._stages:

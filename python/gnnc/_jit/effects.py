@@ -219,17 +219,17 @@ class Effects:
 
     def _write(self, arguments: list[Any], results: Iterable[Any]) -> None:
         """Tensors of one type that autograd does not follow share a kernel."""
-        torch, is_traced = (
-            imported_torch(),
-            backend_of(arguments[self._edits[0].position]).is_traced,
-        )
+        torch, backend = imported_torch(), backend_of(arguments[self._edits[0].position])
+        is_traced, is_transforming = backend.is_traced, backend.is_transforming()
         groups: dict[Any, tuple[list[Any], list[Any]]] = collections.defaultdict(lambda: ([], []))
         for (position, has_history, is_counted), new in zip(self._edits, results, strict=True):
             target = arguments[position]
             if torch is None or not isinstance(target, torch.Tensor):
                 target[...] = backend_of(target).adopt(new.detach() if is_torch(new) else new)
-            elif has_history and (target.requires_grad or new.requires_grad):
+            elif has_history and (target.requires_grad or new.requires_grad or is_transforming):
                 target.copy_(new)
+            elif is_transforming:
+                target.detach().copy_(new.detach())
             else:
                 targets, values = groups[target.dtype]
                 targets.append(target if is_counted or is_traced else target.data)

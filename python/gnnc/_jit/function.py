@@ -34,6 +34,7 @@ TARGETS = ("cpu", "cuda", "simt", "reference")
 
 call_under_dynamo: Hook[Callable[["JitFunction", tuple[Any, ...], dict[str, Any]], Any]] = Hook()
 call_by_jax: Hook[Callable[[Call, str, bool], list[Any]]] = Hook()
+apply_transformed: Hook[Callable[[Specialization, Backend, str, list[Any]], Iterable[Any]]] = Hook()
 # Set by gnnc.distributed. It makes a call that is passed a partition, and gives None for any other.
 call_if_partitioned: Callable[..., Any] | None = None
 
@@ -229,7 +230,9 @@ class JitFunction(Jitted):
             specialization.refuse_effects(self._name, "JAX")
             arrays = call_by_jax.get()(call, target, bool(self._target))
             return specialization.finish(arguments, arrays)
-        backend.refuse_tangents(arguments)
+        if backend.is_transforming():
+            outputs = apply_transformed.get()(specialization, backend, target, arguments)
+            return specialization.finish(arguments, outputs)
         plans = specialization.plans
         if (
             route

@@ -13,7 +13,8 @@ from .._runtime.backend import backend_of
 
 def _outline(array: Any) -> Any:
     """A NumPy array at the same addresses, which is never read."""
-    address, _, shape, strides = backend_of(array).view(array)
+    backend = backend_of(array)
+    address, _, shape, strides = backend.view(backend.unwrapped(array))
     interface = {"data": (address, True), "shape": tuple(shape), "version": 3}
     interface |= {
         "typestr": f"|V{array.itemsize}",
@@ -32,7 +33,7 @@ def _storage_of(array: Any) -> int:
     """Arrays for which it differs are taken not to overlap."""
     if not is_torch(array):
         return 0
-    storage = array.untyped_storage()
+    storage = backend_of(array).unwrapped(array).untyped_storage()
     is_plain = type(array).__name__ in ("Tensor", "Parameter") and not array.is_meta
     return int(storage.data_ptr() if is_plain else storage._cdata)
 

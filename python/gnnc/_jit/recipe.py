@@ -63,6 +63,8 @@ class Recipe:
         """Makes what fits by construction. That draws random numbers or launches kernels, so it
         waits until the call is certain."""
         for position, origin, make, location in self._late:
+            if origin == Origin.KEY and arguments[position] is not None:
+                continue
             try:
                 made = make(arguments, sizes, backend, target)
             except ValueError as error:
@@ -72,6 +74,12 @@ class Recipe:
                 arguments[position] = made
         for position in self.looped_graphs:
             arguments[position]._trim_work_lists()
+
+    def draw_keys(self, arguments: list[Any], backend: Backend) -> None:
+        """Ahead of `complete`, for a call that runs more than once with the same random numbers."""
+        for position, origin, _, _ in self._late:
+            if origin == Origin.KEY:
+                arguments[position] = backend.random_key()
 
     def finish(self, arguments: list[Any], results: Iterable[Any], foreign: Any = None) -> Any:
         """The function's result, in the library of `foreign` if that is given."""

@@ -39,6 +39,15 @@ def _hold(conditions: Sequence[Condition], arguments: list[Any], sizes: Sizes) -
     )
 
 
+def _make_ready(arguments: list[Any], backend: Backend) -> None:
+    transient = backend.is_transient()
+    for position, value in enumerate(arguments):
+        if isinstance(value, Topology):
+            arguments[position] = value._caching(transient)
+        elif isinstance(value, Constant):
+            arguments[position] = value.on(backend)
+
+
 class Specialization(Recipe):
     def __init__(
         self,
@@ -60,7 +69,7 @@ class Specialization(Recipe):
         self.staged = tracer.staged_results()
         self.summary, *others = summarize(program.text(staged=self.staged))
         self.needs_gpu = any(each.needs_gpu for each in (self.summary, *others))
-        self._reaching = set(self.summary.reaching)
+        self.reaching = set(self.summary.reaching)
         self.stage_holders: dict[str, Compilation] = {}
         """By target, the first variant. The stages run from its artifact."""
         self._compilations: dict[tuple[str, bool, tuple[int, ...], Contents], Compilation] = {}
@@ -88,7 +97,7 @@ class Specialization(Recipe):
         self._captured = [
             at
             for at, each in enumerate(tracer.implied, first_implied)
-            if isinstance(each, Captured) and at in self._reaching
+            if isinstance(each, Captured) and at in self.reaching
         ]
         self.looped_graphs = [
             at
@@ -137,7 +146,7 @@ class Specialization(Recipe):
 
     def drop_idle_gradients(self) -> None:
         """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
-        self._differentiable = tuple(at for at in self._differentiable if at in self._reaching)
+        self._differentiable = tuple(at for at in self._differentiable if at in self.reaching)
 
     def parameters(self, values: list[Any], captured: Sequence[Any]) -> list[Any]:
         """The program's arguments, with None for those that the entry makes."""
@@ -149,12 +158,29 @@ class Specialization(Recipe):
     ) -> tuple[list[Any], Sizes] | None:
         """The program's arguments, short of those that `complete` makes, and its named sizes; or
         None if they do not fit."""
-        arguments, transient = self.parameters(values, captured), backend.is_transient()
-        for position, value in enumerate(arguments):
-            if isinstance(value, Topology):
-                arguments[position] = value._caching(transient)
-            elif isinstance(value, Constant):
-                arguments[position] = value.on(backend)
+        given = self.parameters(values, captured)
+        if not backend.is_transforming():
+            return self._bind(given, backend)
+        with backend.outside_transforms(given) as samples:
+            if self._bind(samples, backend) is None:
+                return None
+        # Each sample gets its sizes when it runs.
+        pairs = zip(given, samples, strict=True)
+        return [own if backend.owns(own) else bound for own, bound in pairs], {}
+
+    def rebind(self, arguments: list[Any], backend: Backend) -> Sizes:
+        """For arrays like those that `bind` has accepted. It derives their graphs again."""
+        _make_ready(arguments, backend)
+        if backend.is_real:
+            sizes = self.native.bind(arguments, None)
+        else:
+            sizes = bind_recorded(self.entry, arguments)
+        if sizes is None:
+            raise ValueError(f"the samples of {self.program.name} have graphs of other sizes")
+        return sizes
+
+    def _bind(self, arguments: list[Any], backend: Backend) -> tuple[list[Any], Sizes] | None:
+        _make_ready(arguments, backend)
         if self.tape and not self.tape.replay(arguments):
             return None
         if backend.is_real:

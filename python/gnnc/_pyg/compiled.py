@@ -122,14 +122,6 @@ def _kind(call: Call) -> Hashable:
     return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
 
 
-def _is_intercepted() -> bool:
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-    )
-
-
 def _reason(error: Exception) -> str:
     """With its line, and without the tracer's advice, which is for authors of `jit` functions."""
     reason = re.split("; |\n", str(error))[0] or f"its trace raised {type(error).__name__}"
@@ -174,8 +166,8 @@ def _graph(layer: Any, call: Call) -> CscGraph:
 
 
 def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if _is_intercepted():
-        raise Refusal("it is called under torch.func, forward-mode AD or torch.jit.trace")
+    if torch._C._is_tracing():
+        raise Refusal("it is called under torch.jit.trace")
     if hooks.are_global():
         raise Refusal("all modules have a hook")
     if "_is_replica" in vars(layer):

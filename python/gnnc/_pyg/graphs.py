@@ -12,6 +12,7 @@ from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
 from .._graph.lookups import kept_for
 from .._runtime.backend import backend_of
 from .._runtime.doubts import Witness
+from .._torch import wrappers
 from .refusal import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
@@ -101,6 +102,11 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
     tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
     verifies what they may have missed."""
+    if torch._C._are_functorch_transforms_active():
+        if wrappers.is_batched(edges):
+            raise Refusal("vmap maps over its edge_index")
+        with wrappers.outside_transforms():
+            return begin(wrappers.innermost(edges), counts)
     indices, is_cuda = _indices_of(edges), edges.is_cuda
     if is_captured(edges):
         return _make(_edge_list(edges, indices), counts)  # which each replay then does again

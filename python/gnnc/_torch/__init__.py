@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._jit.first_call import capturing_tensors
-from .._jit.function import call_under_dynamo
+from .._jit.function import apply_transformed, call_under_dynamo
 from .._jit.specialization import apply_with_autograd
 from .._runtime.backend import torch_backends
 from .._trace.arrays.value import tensor_class
@@ -16,6 +16,7 @@ from .._trace.arrays.value import tensor_class
 capturing_tensors.register_name("gnnc._torch.capture", "capturing")
 tensor_class.register_name("gnnc._torch.stand_in", "TracedTensor")
 apply_with_autograd.register_name("gnnc._torch.autograd", "apply")
+apply_transformed.register_name("gnnc._torch.transforms", "apply")
 
 
 @torch_backends.register

@@ -1,5 +1,6 @@
 """Connects compiled programs to torch's autograd, to any order."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,12 +10,16 @@ from .._arrays.sizes import Size
 from .._jit.compilation import Compilation
 from .._runtime.backend import Backend, backend_of
 from .._runtime.call import run
+from .transforms import Primitive
+from .wrappers import for_each_sample, is_transforming, unvectorized
 
 # From autograd's context and the positions of the saved tensors, to those tensors.
 Unpack = Callable[[Any, list[int]], Sequence[torch.Tensor]]
 
 # Below this many nodes or edges, asking autograd what it wants takes longer than computing all.
 _LEAST_SIZE_TO_ASK = 16384
+
+_has_memory = torch._C._has_storage
 
 
 class _Differentiated(torch.autograd.Function):
@@ -63,22 +68,29 @@ class _Differentiated(torch.autograd.Function):
         values = held.copy()
         for position in compilation.graphs:
             values[position] = held[position]._caching(transient)
+        is_transformed = is_transforming()
+        if is_transformed and unpack:
+            unpack = torch.enable_grad()(unpack)  # the pullback reads all that a higher order does
         saved = unpack(ctx, positions) if unpack else ctx.saved_tensors
         for position, tensor in zip(positions, saved, strict=True):
             values[position] = tensor
-        if torch.is_grad_enabled():
-            return None, *_differentiable_gradients(ctx, backend, values, given)
+        is_plain = not is_transformed and all(map(_has_memory, given.values()))
+        if is_transformed or torch.is_grad_enabled():
+            return None, *_differentiable_gradients(ctx, backend, values, given, is_plain)
 
         # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
         values += map(given.get, compilation.float_results)
         unused = tuple([index for index in compilation.float_results if index not in given])
-        is_large = not transient and any(
-            type(size) is int and size >= _LEAST_SIZE_TO_ASK for size in sizes.values()
-        )
-        unwanted = _unwanted(ctx) if is_large else ()
+        unwanted = _unwanted(ctx) if not is_plain or (not transient and _is_large(sizes)) else ()
+        executable = compilation.backward(unused, unwanted)
+        if is_plain:
+            found = run(backend, executable, values, sizes)
+        else:
+            run_sample = functools.partial(run, backend, executable, sizes=sizes)
+            found = unvectorized(functools.partial(for_each_sample, run_sample), values)
         if not unwanted:
-            return None, *run(backend, compilation.backward(unused), values, sizes)
-        gradients = iter(run(backend, compilation.backward(unused, unwanted), values, sizes))
+            return None, *found
+        gradients = iter(found)
         inputs = compilation.differentiable
         return None, *[None if position in unwanted else next(gradients) for position in inputs]
 
@@ -98,6 +110,13 @@ class _Undifferentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_cotangents: Any) -> Any:
         raise NotImplementedError(ctx.error)
+
+
+def _is_large(sizes: dict[str, Size]) -> bool:
+    for size in sizes.values():  # noqa: SIM110 (a generator would take twice as long)
+        if type(size) is int and size >= _LEAST_SIZE_TO_ASK:
+            return True
+    return False
 
 
 def _is_wanted(node: Any) -> bool:
@@ -123,10 +142,14 @@ def _unwanted(ctx: Any) -> tuple[int, ...]:
 
 
 def _differentiable_gradients(
-    ctx: Any, backend: Backend, values: list[Any], cotangents: dict[int, torch.Tensor]
+    ctx: Any,
+    backend: Backend,
+    values: list[Any],
+    cotangents: dict[int, torch.Tensor],
+    is_plain: bool,
 ) -> list[torch.Tensor | None]:
-    """For `create_graph=True`. What forward saved has no history, so this starts again from the
-    arguments, among which are the random key and the lookups."""
+    """For `create_graph=True`, and under `torch.func`. What forward saved has no history, so this
+    starts again from the arguments, among which are the random key and the lookups."""
     compilation, _, _, sizes, _ = ctx.call
     inputs = compilation.differentiable
     wanted = tuple(
@@ -137,6 +160,11 @@ def _differentiable_gradients(
     if not wanted:
         return [None] * len(inputs)
     count = len(compilation.program.arguments)
+    if not is_plain:
+        primitive = Primitive(
+            backend, lambda own: (compilation, own, sizes), compilation.program, inputs
+        )
+        return [*map(primitive.pull_back(values[:count], cotangents, wanted).get, inputs)]
     arguments = [*values[:count], *cotangents.values()]
     for position, error in compilation.first_order_only.items():
         if position in wanted:

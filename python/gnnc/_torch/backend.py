@@ -21,7 +21,7 @@ from .._runtime.backend import Backend
 from .._runtime.derivations import Counts, outputs_of
 from .._runtime.doubts import Doubt
 from .._runtime.programs import Executable, Part
-from . import native
+from . import native, wrappers
 
 _TORCH_DTYPES: dict[DType, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _TORCH_DTYPES.items()}
@@ -50,7 +50,10 @@ class TorchBackend(Backend):
     def view(self, array: Array) -> View:
         # A lazily negated tensor's memory holds other values. No port accepts a null address, so
         # such a tensor is copied.
-        address = 0 if array.is_neg() else array.data_ptr()
+        try:
+            address = 0 if array.is_neg() else array.data_ptr()
+        except RuntimeError:  # as for a graph that was made under `torch.func.grad`
+            address = wrappers.shared_by_samples(array).data_ptr()
         return address, _CODES[array.dtype], array.shape, array.stride()
 
     def library_dtype(self, dtype: DType) -> Any:
@@ -72,7 +75,10 @@ class TorchBackend(Backend):
         return torch.cat(list(arrays))
 
     def to_numpy(self, array: Array) -> np.ndarray[Any, Any]:
-        return np.asarray(array.numpy(force=True))
+        if not torch._C._are_functorch_transforms_active():
+            return np.asarray(array.numpy(force=True))
+        with wrappers.outside_transforms():
+            return self.to_numpy(wrappers.shared_by_samples(array))
 
     def adopt(self, array: Array) -> Array:
         if not self.owns(array):
@@ -85,12 +91,21 @@ class TorchBackend(Backend):
     def records_gradients(self) -> bool:
         return torch.is_grad_enabled()
 
+    def is_transforming(self) -> bool:
+        return wrappers.is_transforming()
+
+    def outside_transforms(self, values: Sequence[Any]) -> AbstractContextManager[list[Any]]:
+        return wrappers.outside_transforms(values)
+
+    def unwrapped(self, array: Array) -> Array:
+        return array if torch._C._has_storage(array) else wrappers.innermost(array)
+
     def refuse_tangents(self, arguments: Sequence[Any]) -> None:
         if forward_ad._current_level >= 0 and any(
             self.owns(value) and forward_ad.unpack_dual(value).tangent is not None
             for value in arguments
         ):
-            raise NotImplementedError("gnnc has no forward-mode derivatives; use reverse mode")
+            raise NotImplementedError("a loaded or partitioned call has no forward-mode derivative")
 
     def version_of(self, array: Array) -> int | None:
         return None if array.is_inference() else array._version

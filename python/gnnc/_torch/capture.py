@@ -21,7 +21,7 @@ from .._trace.arrays.shaping import may_count_rows
 from .._trace.arrays.value import Traced, TracedSize
 from .._trace.calls import torch_calls
 from .._trace.record.tracer import Tracer
-from . import script
+from . import script, wrappers
 
 # What these give depends on no tensor's contents.
 _METADATA = {
@@ -156,6 +156,7 @@ def _hiding_saved_tensors() -> AbstractContextManager[Any]:
 def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
     with (
+        wrappers.outside_transforms(),
         torch.inference_mode(False),
         torch.enable_grad(),
         _hiding_saved_tensors(),
