@@ -126,12 +126,13 @@ if TYPE_CHECKING:
     from . import distributed as distributed
     from . import filters as filters
     from . import io as io
+    from . import jax as jax
     from . import nn as nn
     from . import pyg as pyg
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("cagra", "dag", "distributed", "filters", "io", "nn", "pyg", "torch"):
+        if name in ("cagra", "dag", "distributed", "filters", "io", "jax", "nn", "pyg", "torch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'gnnc' has no attribute {name!r}")

@@ -14,6 +14,14 @@ def smaller(a: Size, b: Size) -> Size:
     return imported_torch().sym_min(a, b)
 
 
+def is_certain(condition: Any) -> bool:
+    """Whether it holds for all sizes. Asking adds no guard, which torch.export would reject."""
+    torch = imported_torch()
+    if type(condition) is bool and not (torch and torch.compiler.is_dynamo_compiling()):
+        return condition
+    return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(condition))
+
+
 def is_known(condition: Any) -> bool:
     """A condition on a size that only the device knows is taken to be false."""
     if type(condition) is bool:

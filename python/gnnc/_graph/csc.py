@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._arrays.exchange import accept_array, is_from_jax, is_jax, is_torch
 from .._arrays.library import Array
-from .._arrays.sizes import Size
+from .._arrays.sizes import Size, is_certain
 from .._base.current_trace import state as _tracing
 from .._base.dtypes import INDICES
 from .._base.hooks import Hook
@@ -74,7 +74,7 @@ def _count(value: Any, name: str) -> Size:
         value = operator.index(value)
     if isinstance(value, bool):
         raise TypeError(f"{name} must be an int, not bool")
-    if not 0 <= value <= 1 << 40:
+    if is_certain(value < 0) or is_certain(value > 1 << 40):
         raise ValueError(f"{name} is {value}, but must be from 0 to 2^40")
     return value
 
@@ -105,6 +105,8 @@ class CscGraph(MessagePassing, Topology):
     instead, and the caller promises that they are valid and stay unchanged. What kernels need
     beyond them is made on first use, and kept.
     """
+
+    _is_prepared = False
 
     def __init__(
         self,
@@ -283,6 +285,7 @@ class CscGraph(MessagePassing, Topology):
         for graph in (self, self.reverse()):
             graph._part(Part.ITEMS)
             graph._part(Part.DEGREES)
+        self._is_prepared = True
         return self
 
     with_reverse_csc = prepare

@@ -13,11 +13,11 @@ from .. import _native
 from .._arrays.devices import CPU
 from .._arrays.library import Array
 from .._base.dtypes import CODES, DType, numpy_dtype
+from .._runtime import portable
 from .._runtime.derivations import DERIVATIONS, Counts, first_array_of, outputs_of
-from .._runtime.programs import Executable, Part, Port
+from .._runtime.programs import HOST_PARTS, Executable, Port
 from .primitives import Type, bind, define, from_host, narrowed, retyped
 
-_HOST_PARTS = (Part.SCALAR, Part.TABLE)
 _WORKSPACE_ALIGNMENT = 256
 
 _library = ctypes.CDLL(str(Path(_native.__file__).with_name("lib") / "libgnnc_xla.so"))
@@ -31,14 +31,18 @@ def _handler(name: str) -> Any:
     return jax.ffi.pycapsule(getattr(_library, f"gnnc_xla_{name}"))
 
 
-jax.ffi.register_ffi_target("gnnc_run", _handler("run_on_cpu"), "cpu")
-jax.ffi.register_ffi_target("gnnc_derive", _handler("derive_on_cpu"), "cpu")
-jax.ffi.register_ffi_target(
-    "gnnc_run",
-    {"initialize": _handler("prepare_on_gpu"), "execute": _handler("run_on_gpu")},
-    "CUDA",
-)
-jax.ffi.register_ffi_target("gnnc_derive", _handler("derive_on_gpu"), "CUDA")
+def _register(name: str, preparation: str | None = None) -> None:
+    on_gpu = _handler(f"{name}_on_gpu")
+    if preparation:
+        on_gpu = {"initialize": _handler(f"{preparation}_on_gpu"), "execute": on_gpu}
+    jax.ffi.register_ffi_target(f"gnnc_{name}", _handler(f"{name}_on_cpu"), "cpu")
+    jax.ffi.register_ffi_target(f"gnnc_{name}", on_gpu, "CUDA")
+
+
+_register("run", "prepare")
+# Exported programs call these two, so their operands and attributes must not change.
+_register("run_artifact", "prepare_artifact")
+_register("derive")
 
 
 def first_device(on_gpu: bool) -> Any:
@@ -63,6 +67,7 @@ class _Run(NamedTuple):
     sizes: tuple[int, ...]
     host_words: tuple[int, ...]
     results: tuple[Type, ...]
+    is_exported: bool = False
 
     def __repr__(self) -> str:
         return self.executable.handle.rpartition(":")[2]
@@ -74,16 +79,22 @@ class _Run(NamedTuple):
                 f"{self!r} has code for {executable.target}, but JAX runs it on "
                 f"{'a GPU' if on_gpu else 'the CPU'}; choose the device with jax.default_device"
             )
-        kept = _added.setdefault(executable.handle, executable)
-        _library.gnnc_xla_add_function(kept.handle.encode(), kept.native.address())
-        ports = [port for port in executable.inputs if port.part not in _HOST_PARTS]
+        code: dict[str, Any]
+        if self.is_exported:
+            target, variants = "gnnc_run_artifact", portable.variants_of(executable)
+            code = {"function": executable.name, "artifact": portable.artifact_of(executable)}
+        else:
+            kept = _added.setdefault(executable.handle, executable)
+            _library.gnnc_xla_add_function(kept.handle.encode(), kept.native.address())
+            target, variants, code = "gnnc_run", (executable,), {"handle": executable.handle}
+        ports = [port for port in executable.inputs if port.part not in HOST_PARTS]
         types = [Type(port.shape, numpy_dtype(port.dtype)) for port in ports]
         return _custom_call(
-            "gnnc_run",
+            target,
             [retyped(*each) for each in zip(operands, types, strict=True)],
             [(port.shape_for(self.sizes), port.dtype) for port in executable.outputs],
-            executable.native.workspace(self.sizes),
-            handle=executable.handle,
+            max(each.native.workspace(self.sizes) for each in variants),
+            **code,
             integers=np.array(self.sizes + self.host_words, np.int64),
             tf32=executable.allows_tf32,
         )
@@ -120,7 +131,8 @@ class _Derive(NamedTuple):
         )
 
 
-_run_p, _derive_p = define("gnnc_run"), define("gnnc_derive")
+_run_p = define("gnnc_run", for_export=lambda op: op._replace(is_exported=True))
+_derive_p = define("gnnc_derive")
 
 
 def _refuse_derivative(*_: Any, op: _Run) -> Any:
@@ -146,7 +158,7 @@ def run(executable: Executable, sizes: Sequence[int], inputs: Sequence[Any]) -> 
     for port, value in zip(executable.inputs, inputs, strict=True):
         if value is None:
             raise RuntimeError(f"{executable.handle} reads an input that was not saved for it")
-        if port.part in _HOST_PARTS:
+        if port.part in HOST_PARTS:
             words += _host_words(port, value)
         else:
             operands.append(as_operand(value, port.dtype))

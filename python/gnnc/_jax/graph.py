@@ -1,5 +1,6 @@
 """A graph of JAX arrays, which is a pytree."""
 
+import ast
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, cast
@@ -206,6 +207,12 @@ def _unflatten(layout: _Layout, children: Sequence[Any]) -> JaxGraph:
 
 
 jax.tree_util.register_pytree_node(JaxGraph, _flatten, _unflatten)
+jax.export.register_pytree_node_serialization(
+    JaxGraph,
+    serialized_name="gnnc.CscGraph",
+    serialize_auxdata=lambda layout: repr(tuple(layout)).encode(),
+    deserialize_auxdata=lambda text: _Layout(*ast.literal_eval(text.decode())),
+)
 
 
 def moved(graph: CscGraph, device: Any = None) -> CscGraph:

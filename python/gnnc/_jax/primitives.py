@@ -6,7 +6,7 @@ is narrowed as JAX would narrow it, or else, if it must stay exact, is a pair of
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -97,7 +97,12 @@ def _types(*operands: Any, op: Operation) -> list[Any]:
     return [first.update(*result, weak_type=False, sharding=whole) for result in op.results]
 
 
-def _lower(on_gpu: bool, context: Any, *values: Any, op: Operation) -> Any:
+def _lower(
+    on_gpu: bool, for_export: Callable[[Any], Operation], context: Any, *values: Any, op: Operation
+) -> Any:
+    if context.module_context.lowering_parameters.for_export:
+        op = for_export(op)
+
     def expansion(*operands: Array) -> list[Array]:
         results = op.expand(on_gpu, operands)
         return [retyped(*each) for each in zip(results, op.results, strict=True)]
@@ -118,7 +123,8 @@ def _one_by_one(
     return jax.lax.map(run, mapped), [0] * len(op.results)
 
 
-def define(name: str) -> Primitive:
+def define(name: str, for_export: Callable[[Any], Operation] = lambda op: op) -> Primitive:
+    """`for_export` gives the operation that `jax.export` lowers in place of one."""
     primitive = Primitive(name)
     primitive.multiple_results = True
 
@@ -134,7 +140,7 @@ def define(name: str) -> Primitive:
 
     primitive.def_impl(evaluate)
     primitive.def_abstract_eval(_types)
-    mlir.register_lowering(primitive, functools.partial(_lower, False), platform="cpu")
-    mlir.register_lowering(primitive, functools.partial(_lower, True), platform="cuda")
+    for on_gpu, platform in ((False, "cpu"), (True, "cuda")):
+        mlir.register_lowering(primitive, functools.partial(_lower, on_gpu, for_export), platform)
     batching.primitive_batchers[primitive] = functools.partial(_one_by_one, primitive)
     return primitive

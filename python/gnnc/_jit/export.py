@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Protocol
@@ -19,6 +18,7 @@ from .._graph.csc import CscGraph
 from .._runtime import programs
 from .._runtime.backend import Backend, backend_of
 from .._runtime.entry import DERIVED_GRAPHS, GRAPH_METHODS, Origin, Test
+from .._runtime.portable import BASELINE, for_later_gpus
 from .._trace.arrays import dropout
 from .._trace.arrays.value import is_contiguous
 from .._trace.graphs import edge_data
@@ -30,7 +30,6 @@ from .entry_writer import Condition, EntryWriter, storable
 from .specialization import Specialization
 from .watch import Constant
 
-BASELINE = "x86-64-v2"
 _UNCHECKABLE = "it depends on its arguments in a way that an artifact cannot check"
 # An artifact holds less than 2 GiB, and its code needs some of that.
 _MOST_CONSTANT_BYTES = 2_000_000_000
@@ -213,8 +212,7 @@ def export(
     stored = trace.tables.stored(trace.parameters(arguments.values, captured), backend)
     program = replace(trace.program.assuming(stored))  # which prints its text anew
     call = convention.write(function._signature, arguments, trace.result_structure, trace.is_none)
-    # By default, an artifact also runs on later GPUs.
-    names = names or [re.sub(r"(sm_\d+)a", r"\1", function._target_for(backend))]
+    names = names or [for_later_gpus(function._target_for(backend))]
     if not trace.needs_gpu:
         names.append(BASELINE)
     parts = []

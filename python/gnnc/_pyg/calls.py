@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensor
 from torch_geometric import EdgeIndex
 
 from .._base.dtypes import DType
@@ -21,7 +22,7 @@ CACHE = "_cached_edge_index"
 WEIGHTS = " weights"
 """The key for a sparse matrix's values, or for the weights in the cache."""
 
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 _SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _CONSTANTS = (type(None), bool, int, float, str)
 
@@ -186,7 +187,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
 
 
 def _are_counts(parts: Any) -> bool:
-    return all(part is None or (type(part) is int and part >= 0) for part in parts)
+    return all(part is None or (type(part) in (int, torch.SymInt) and part >= 0) for part in parts)
 
 
 def _describe(value: Any) -> str:

@@ -1,12 +1,16 @@
 """The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch_geometric import EdgeIndex
 
+from .._arrays.sizes import is_certain
 from .._base.dtypes import DType
 from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
 from .._graph.lookups import kept_for
@@ -79,7 +83,8 @@ def _blaming(edges: torch.Tensor) -> Iterator[None]:
 def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
     # Kernels read half as much. An index that would wrap round stays out of range, and is then
     # reported as it was given.
-    is_narrowed = edges.dtype is torch.int64 and max(counts) + edges.shape[1] < _LARGEST_INT32
+    fits = all(is_certain(count + edges.shape[1] < _LARGEST_INT32) for count in counts)
+    is_narrowed = edges.dtype is torch.int64 and fits
     with _blaming(edges):
         listed = edges.clamp(-1, _LARGEST_INT32).int() if is_narrowed else edges
         pending = begin_from_edges(listed, counts)
@@ -93,6 +98,17 @@ def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
     return finish
 
 
+def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
+    """Under torch.export. The layers share it for as long as one recording lasts."""
+    mode = get_proxy_mode()
+    kept, key = kept_for([edges], "PyG"), str(counts)  # symbols have no hash
+    evidence = edges._version, mode and weakref.ref(mode)
+    known, graph = kept.graphs.get(key, (None, None))
+    if graph is None or known != evidence:
+        graph = kept.keep(key, evidence, _make(_edge_list(edges, _indices_of(edges)), counts)())
+    return graph
+
+
 def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
     return begin(edges, counts)()
 
@@ -101,6 +117,8 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
     tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
     verifies what they may have missed."""
+    if isinstance(edges, FakeTensor):
+        return lambda: _recorded(edges, counts)
     indices, is_cuda = _indices_of(edges), edges.is_cuda
     if is_captured(edges):
         return _make(_edge_list(edges, indices), counts)  # which each replay then does again

@@ -48,6 +48,17 @@ def describe(words: Sequence[int], subject: str, counts: Sequence[int]) -> str |
     return subject
 
 
+def packed(doubts: Sequence[Doubt]) -> tuple[list[Array], str, list[Size]]:
+    """As an operator takes them: the statuses, a line for each subject, and all the counts."""
+    counts = [count for doubt in doubts for count in doubt[2]]
+    return [doubt[0] for doubt in doubts], "\n".join(doubt[1] for doubt in doubts), counts
+
+
+def unpacked(statuses: list[Array], subjects: str, counts: list[Size]) -> list[Doubt]:
+    triples = zip(counts[::3], counts[1::3], counts[2::3], strict=True)
+    return list(zip(statuses, subjects.splitlines(), triples, strict=True))
+
+
 def settle(backend: ArrayLibrary, doubts: Sequence[Doubt]) -> None:
     """Waits for their outcomes, and raises the first fault."""
     for status, subject, counts in doubts:

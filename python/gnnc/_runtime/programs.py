@@ -29,6 +29,10 @@ class Part(IntEnum):
     TABLE = 11
 
 
+HOST_PARTS = (Part.SCALAR, Part.TABLE)
+"""Those that are in host memory on every target."""
+
+
 class Port(NamedTuple):
     part: Part
     argument: int
@@ -44,7 +48,7 @@ class Executable:
     """One compiled function."""
 
     def __init__(self, handle: str, artifact: bytes, name: str, target: str, tf32: bool) -> None:
-        self.handle = handle
+        self.handle, self.artifact = handle, artifact
         self.target = target
         self.is_interpreted = target == "reference"
         self.native = _native.Function(artifact, name, 0 if target.startswith("sm_") else -1)
@@ -60,6 +64,8 @@ class Executable:
         self.graph_arguments = sorted({port.argument for _, port in self.graph_ports})
         self.runners: dict[Any, _native.Runner] = {}  # by backend
         self.name = name
+        self.source = ""
+        """Its MLIR, if this process has compiled it."""
         self.source_to_tune: str | None = None
         self.tuned: Executable | None = None
         """What eager calls run in its place, once one of them has timed `source_to_tune`."""
@@ -156,6 +162,7 @@ def load(
     with _lock:
         if handle not in _executables:
             _executables[handle] = Executable(handle, _artifact(request, key), name, target, tf32)
+            _executables[handle].source = source
             _executables[handle].source_to_tune = source if tunes else None
     return _executables[handle]
 

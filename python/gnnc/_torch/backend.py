@@ -1,27 +1,24 @@
 """Tensors: directly when they are real, and through the operators `torch.ops.gnnc` when traced."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.utils import _pytree
 
 from .._arrays.devices import CPU
 from .._arrays.library import Array, View
 from .._arrays.sizes import Size
-from .._base import pytrees
 from .._base.dtypes import DTYPES, DType, name_of, supported
-from .._graph.csc import CscGraph
 from .._runtime import doubts as _doubts
 from .._runtime import programs
 from .._runtime.backend import Backend
 from .._runtime.derivations import Counts, outputs_of
 from .._runtime.doubts import Doubt
 from .._runtime.programs import Executable, Part
-from . import native
+from . import graph_trees, native, saved  # noqa: F401  (the first registers graphs)
 
 _TORCH_DTYPES: dict[DType, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _TORCH_DTYPES.items()}
@@ -161,6 +158,8 @@ class TracedBackend(TorchBackend):
         inputs: list[Any],
         doubts: Sequence[Doubt] = (),
     ) -> list[Array]:
+        if saved.may_be_saved():
+            return saved.record(self, executable, sizes, inputs, doubts)
         ports = list(zip(executable.inputs, inputs, strict=True))
         scalars = [value for port, value in ports if port.part == Part.SCALAR]
         tensors = [
@@ -168,8 +167,7 @@ class TracedBackend(TorchBackend):
             for port, value in ports
             if port.part != Part.SCALAR
         ]
-        statuses, subjects = [d[0] for d in doubts], "\n".join(d[1] for d in doubts)
-        counts = [count for doubt in doubts for count in doubt[2]]
+        statuses, subjects, counts = _doubts.packed(doubts)
         device = self.torch_device
         return list(
             torch.ops.gnnc.run(
@@ -210,9 +208,10 @@ def torch_backend(tensor: torch.Tensor) -> TorchBackend:
         or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
         or tensor.is_meta
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
     ):
         return TracedBackend(tensor.device)
+    if torch._C._is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record gnnc's calls; use torch.export instead")
     return _eager_backend(tensor.device)
 
 
@@ -230,8 +229,7 @@ def _run(
     executable = programs.find(handle)
     arrays, numbers = iter(tensors), iter(scalars)
     inputs = [next(numbers if port.part == Part.SCALAR else arrays) for port in executable.inputs]
-    triples = zip(counts[::3], counts[1::3], counts[2::3], strict=True)
-    doubts = list(zip(statuses, subjects.splitlines(), triples, strict=True))
+    doubts = _doubts.unpacked(statuses, subjects, counts)
     return _eager_backend(device).run(executable, sizes, inputs, doubts)
 
 
@@ -279,31 +277,5 @@ _library.impl("derive", _derive, "CompositeExplicitAutograd")
 torch.library.register_fake("gnnc::run", _run_fake, lib=_library)
 torch.library.register_fake("gnnc::derive", _derive_fake, lib=_library)
 
-
-def _flatten_graph(graph: CscGraph) -> tuple[list[Array], Any]:
-    leaves: list[tuple[str, Any]] = []
-    structure = pytrees.flatten(graph._state(), "the graph", leaves)
-    others = tuple(... if isinstance(leaf, torch.Tensor) else leaf for _, leaf in leaves)
-    return [leaf for _, leaf in leaves if isinstance(leaf, torch.Tensor)], (structure, others)
-
-
-def _flatten_graph_with_keys(graph: CscGraph) -> tuple[list[tuple[Any, Array]], Any]:
-    tensors, context = _flatten_graph(graph)
-    return [(_pytree.SequenceKey(index), each) for index, each in enumerate(tensors)], context
-
-
-def _unflatten_graph(children: Iterable[Any], context: Any) -> Any:
-    tensors = list(children)
-    # Callers that only visit the leaves put anything in their place.
-    if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
-        return tensors
-    structure, others = context
-    leaves = (tensors.pop(0) if other is ... else other for other in others)
-    return CscGraph._from_state(pytrees.unflatten(structure, leaves))
-
-
-_pytree.register_pytree_node(
-    CscGraph, _flatten_graph, _unflatten_graph, flatten_with_keys_fn=_flatten_graph_with_keys
-)
 
 native.connect(_plain_backends)
