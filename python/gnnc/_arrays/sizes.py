@@ -14,6 +14,17 @@ def smaller(a: Size, b: Size) -> Size:
     return imported_torch().sym_min(a, b)
 
 
+def lower_bound(size: Size) -> int:
+    if type(size) is int:
+        return size
+    bound = size.node.shape_env.bound_sympy(size.node.expr).lower
+    return int(bound) if bound > 0 else 0
+
+
+def negated(condition: Any) -> Any:
+    return not condition if type(condition) is bool else imported_torch().sym_not(condition)
+
+
 def is_certain(condition: Any) -> bool:
     """Whether it holds for all sizes. Asking adds no guard, which torch.export would reject."""
     torch = imported_torch()

@@ -187,7 +187,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
 
 
 def _are_counts(parts: Any) -> bool:
-    return all(part is None or (type(part) in (int, torch.SymInt) and part >= 0) for part in parts)
+    return all(part is None or (type(part) is int and part >= 0) for part in parts)
 
 
 def _describe(value: Any) -> str:

@@ -118,7 +118,7 @@ def _kind(call: Call) -> Hashable:
     leaves = pytrees.leaves_of(call.tensors)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
-    kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
+    kinds = [(type(x), x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
     return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import _temp_remove_pre_dispatch_torch_function_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -157,6 +158,7 @@ def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
     with (
         torch.inference_mode(False),
+        _temp_remove_pre_dispatch_torch_function_mode(),  # or torch.export would record the modes
         torch.enable_grad(),
         _hiding_saved_tensors(),
         _Capturing(),

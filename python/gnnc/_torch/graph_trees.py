@@ -1,42 +1,63 @@
 """A graph as one of torch's pytrees, so that it can be an input of an exported program.
 
 Each count that no array tells, such as that of the sources, is the length of an empty tensor, so
-torch can make it dynamic. The context is the `repr` of the graph's state without those leaves.
+torch can make it dynamic. The context is the rest of the graph's state, with a mark for each leaf.
 """
 
 import ast
-import functools
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.utils import _pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .._arrays.library import Array
+from .._arrays.sizes import Size
 from .._base import pytrees
 from .._graph.csc import CscGraph
 
-_ARRAY, _COUNT = 0, 1
+_ARRAY, _COUNT = "#array", "#count"
+
+
+def _parts_of(state: Any) -> tuple[pytrees.Structure, tuple[Any, ...]]:
+    leaves: list[tuple[str, Any]] = []
+    structure = pytrees.flatten(state, "the graph", leaves)
+    return structure, tuple([leaf for _, leaf in leaves])
+
+
+def _state_of(context: Any) -> Any:
+    return pytrees.unflatten(context[0], iter(context[1]))
+
+
+def _holder_of(graph: CscGraph, position: int, count: Size) -> Array:
+    """torch.export flattens its inputs several times, and knows a tensor by its identity."""
+    if torch.compiler.is_dynamo_compiling() or type(graph.offsets) is not torch.Tensor:
+        return graph.offsets.new_empty((count, 0))
+    holders = vars(graph).setdefault("_holders", {})
+    if (position, count) not in holders:
+        with _disable_current_modes():
+            holders[position, count] = graph.offsets.new_empty((count, 0))
+    return holders[position, count]
 
 
 def _flatten(graph: CscGraph) -> tuple[list[Array], Any]:
-    if not isinstance(graph.offsets, torch.Tensor):
-        return [], graph
-    leaves = []
-
-    def mark(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            leaves.append(leaf)
-            return _ARRAY
-        if type(leaf) in (int, torch.SymInt):
-            leaves.append(graph.offsets.new_empty((leaf, 0)))
-            return _COUNT
-        return leaf
-
     state = graph._state()
     if not graph._is_prepared:  # or its structure would change as calls fill its cache
         state["derived"] = {}
-    return leaves, repr(pytrees.map_leaves(mark, state))
+    structure, leaves = _parts_of(state)
+    if not isinstance(graph.offsets, torch.Tensor):
+        return [], (structure, leaves)
+    tensors, marks = [], []
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+            leaf = _ARRAY
+        elif isinstance(leaf, (int, torch.SymInt)) and not isinstance(leaf, bool):
+            tensors.append(_holder_of(graph, len(tensors), leaf))
+            leaf = _COUNT
+        marks.append(leaf)
+    return tensors, (structure, tuple(marks))
 
 
 def _flatten_with_keys(graph: CscGraph) -> tuple[list[tuple[Any, Array]], Any]:
@@ -44,23 +65,17 @@ def _flatten_with_keys(graph: CscGraph) -> tuple[list[tuple[Any, Array]], Any]:
     return [(_pytree.SequenceKey(index), each) for index, each in enumerate(tensors)], context
 
 
-_marked_state = functools.cache(ast.literal_eval)
-
-
 def _unflatten(children: Iterable[Any], context: Any) -> Any:
-    if isinstance(context, CscGraph):
-        return context
     tensors = list(children)
     # Callers that only visit the leaves put anything in their place.
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         return tensors
-
-    def restore(mark: Any) -> Any:
-        if type(mark) is not int:
-            return mark
-        return tensors.pop(0) if mark == _ARRAY else tensors.pop(0).shape[-2]
-
-    graph = CscGraph._from_state(pytrees.map_leaves(restore, _marked_state(context)))
+    leaves = []
+    for leaf in context[1]:
+        if isinstance(leaf, str) and leaf in (_ARRAY, _COUNT):
+            leaf = tensors.pop(0) if leaf == _ARRAY else tensors.pop(0).shape[-2]
+        leaves.append(leaf)
+    graph = CscGraph._from_state(_state_of((context[0], leaves)))
     graph._is_prepared = bool(graph._derived)
     return graph
 
@@ -70,5 +85,7 @@ _pytree.register_pytree_node(
     _flatten,
     _unflatten,
     serialized_type_name="gnnc.CscGraph",
+    to_dumpable_context=lambda context: repr(_state_of(context)),
+    from_dumpable_context=lambda text: _parts_of(ast.literal_eval(text)),
     flatten_with_keys_fn=_flatten_with_keys,
 )

@@ -67,21 +67,22 @@ def record(
 def _run(
     name: str,
     beside: Array,
-    inputs: list[Array],
-    sizes: list[int],
+    inputs: list[Array] | None,
+    sizes: list[int] | None,
     tf32: bool,
-    statuses: list[Array],
+    statuses: list[Array] | None,
     subjects: str,
-    counts: list[int],
+    counts: list[int] | None,
     artifact: str,
 ) -> list[Array]:
     """It runs on the device of `beside`. `inputs` has a tensor for each port, and `artifact` is in
-    base64."""
+    base64. AOTInductor passes None for an empty list."""
     backend = backend_of(beside)
     if backend.device != CPU:
         backend.gpu_target()  # finds NVIDIA's libraries
     executable = _function_in(artifact, name, tf32, backend.device)
-    return backend.run(executable, sizes, inputs, _doubts.unpacked(statuses, subjects, counts))
+    doubts = _doubts.unpacked(statuses or [], subjects, counts or [])
+    return backend.run(executable, sizes or [], inputs or [], doubts)
 
 
 def _run_fake(
@@ -100,8 +101,8 @@ def _refuse_gradient(*_: Any) -> Any:
 
 _library = torch.library.Library("gnnc", "FRAGMENT")
 _library.define(
-    "run_artifact(str function, Tensor beside, Tensor[] inputs, SymInt[] sizes, bool allow_tf32, "
-    "Tensor[] statuses, str subjects, SymInt[] counts, str artifact) -> Tensor[]",
+    "run_artifact(str function, Tensor beside, Tensor[]? inputs, SymInt[]? sizes, bool allow_tf32, "
+    "Tensor[]? statuses, str subjects, SymInt[]? counts, str artifact) -> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.impl("run_artifact", _run, "CompositeExplicitAutograd")

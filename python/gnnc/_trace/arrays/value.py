@@ -308,7 +308,10 @@ def _size_comparison(compare: Callable[[Any, Any], Any]) -> Any:
             return compare(0, 0)
         if not any(map(counts_rows.get(), dims)):
             return compare(*(dim.observe() for dim in dims))
-        outcome = compare(*(dim.peek() for dim in dims))
+        if isinstance(other, int) and other < size.dim.root.least:
+            outcome = compare(size.dim.root.least, other)  # even if only the device knows the size
+        else:
+            outcome = compare(*(dim.peek() for dim in dims))
         holds: Any = Comparison(compare, outcome)
         Tracer.current().conditions.append((*dims, holds))
         return outcome

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..._arrays.sizes import lower_bound
 from ..._graph.csc import CscGraph
 from ..._graph.message_passing import MessagePassing
 from ..arrays import elementwise, reductions
@@ -57,6 +58,7 @@ class GraphArgument(Counted, MessagePassing):
         for counted, kind, count in zip(_COUNTED, kinds, example._counts(), strict=True):
             dims.append(Dim(hint_of(count), f"the number of {counted} of {name}"))
             dims[-1].roles.add((family, kind))
+            dims[-1].least = lower_bound(count)
         if is_pooling:
             dims[SRC].join(dims[EDGES], name)
         for count, dim in (shared or {}).items():

@@ -16,6 +16,8 @@ class Dim:
     def __init__(self, hint: int | None, origin: str) -> None:
         self._parent = self
         self.hint = hint
+        self.least = 0
+        """A lower bound, for when there is no hint."""
         self.origin = origin
         # The graphs whose nodes or edges the class counts, as (graph's name, "nodes" or "edges").
         # A pooling graph's two kinds are "members" and "groups".
@@ -133,6 +135,7 @@ class Dim:
         a.roles = roles
         a.is_batch |= b.is_batch
         a.is_time |= b.is_time
+        a.least = max(a.least, b.least)
         a.is_lookup |= b.is_lookup
         a.is_width |= b.is_width
         a.is_observed |= b.is_observed

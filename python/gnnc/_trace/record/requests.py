@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..._arrays.sizes import is_known, negated
 from .dims import Dim
 
 
@@ -21,4 +22,5 @@ class Comparison(NamedTuple):
     outcome: bool
 
     def __call__(self, a: Any, b: Any) -> bool:
-        return bool(self.compare(a, b)) == self.outcome
+        result = self.compare(a, b)
+        return is_known(result if self.outcome else negated(result))
