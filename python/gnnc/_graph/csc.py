@@ -1,7 +1,8 @@
 """`CscGraph`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
@@ -106,7 +107,9 @@ class CscGraph(MessagePassing, Topology):
     beyond them is made on first use, and kept.
     """
 
+    # For torch's pytrees.
     _is_prepared = False
+    _count_holders: Mapping[int, Array] = MappingProxyType({})
 
     def __init__(
         self,

@@ -235,6 +235,7 @@ class Effects:
                 targets.append(target if is_counted or is_traced else target.data)
                 values.append(new)
         if groups:
-            with torch.no_grad():
+            first = arguments[self._edits[0].position]
+            with backend_of(first).without_gradients() if is_traced else torch.no_grad():
                 for group in groups.values():
                     torch._foreach_copy_(*group)

@@ -22,7 +22,7 @@ CACHE = "_cached_edge_index"
 WEIGHTS = " weights"
 """The key for a sparse matrix's values, or for the weights in the cache."""
 
-_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _CONSTANTS = (type(None), bool, int, float, str)
 
@@ -54,14 +54,18 @@ def _parameter_names(function: Any) -> dict[Key, str]:
     return dict(enumerate(list(inspect.signature(function).parameters)[1:]))
 
 
+def _is_tensor(value: Any) -> bool:
+    return type(value) in _TENSORS or (type(value) is FakeTensor and torch.compiler.is_exporting())
+
+
 def _is_dense(value: Any) -> bool:
-    return type(value) in _TENSORS and value.layout is torch.strided and not value.is_meta
+    return _is_tensor(value) and value.layout is torch.strided and not value.is_meta
 
 
 def _looks_like_edges(value: Any) -> bool:
     if type(value) is EdgeIndex:
         return not value.is_meta
-    if type(value) not in _TENSORS or value.is_meta:
+    if not _is_tensor(value) or value.is_meta:
         return False
     if value.layout is torch.strided:
         return is_edge_list(value)

@@ -143,7 +143,7 @@ class TracedBackend(TorchBackend):
         return torch.ops.aten.lift_fresh_copy(array).to(self.torch_device)
 
     def without_gradients(self) -> AbstractContextManager[Any]:
-        return torch.no_grad()
+        return saved.without_gradients()
 
     def read_count(self, count: Array, limit: Size) -> Size:
         value = count.item()

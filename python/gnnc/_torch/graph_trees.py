@@ -31,14 +31,15 @@ def _state_of(context: Any) -> Any:
 
 
 def _holder_of(graph: CscGraph, position: int, count: Size) -> Array:
-    """torch.export flattens its inputs several times, and knows a tensor by its identity."""
+    """torch.export takes its inputs apart several times, and knows a tensor by its identity."""
     if torch.compiler.is_dynamo_compiling() or type(graph.offsets) is not torch.Tensor:
         return graph.offsets.new_empty((count, 0))
-    holders = vars(graph).setdefault("_holders", {})
-    if (position, count) not in holders:
+    holder = graph._count_holders.get(position)
+    if holder is None or holder.shape != (count, 0):
         with _disable_current_modes():
-            holders[position, count] = graph.offsets.new_empty((count, 0))
-    return holders[position, count]
+            holder = graph.offsets.new_empty((count, 0))
+        graph._count_holders = {**graph._count_holders, position: holder}
+    return holder
 
 
 def _flatten(graph: CscGraph) -> tuple[list[Array], Any]:
@@ -70,13 +71,16 @@ def _unflatten(children: Iterable[Any], context: Any) -> Any:
     # Callers that only visit the leaves put anything in their place.
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         return tensors
-    leaves = []
+    leaves, holders, position = [], {}, 0
     for leaf in context[1]:
         if isinstance(leaf, str) and leaf in (_ARRAY, _COUNT):
-            leaf = tensors.pop(0) if leaf == _ARRAY else tensors.pop(0).shape[-2]
+            if leaf == _COUNT:
+                holders[position] = tensors[position]
+            leaf = tensors[position] if leaf == _ARRAY else tensors[position].shape[-2]
+            position += 1
         leaves.append(leaf)
     graph = CscGraph._from_state(_state_of((context[0], leaves)))
-    graph._is_prepared = bool(graph._derived)
+    graph._is_prepared, graph._count_holders = bool(graph._derived), holders
     return graph
 
 

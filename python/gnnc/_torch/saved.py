@@ -5,13 +5,17 @@ Saved programs and tools/libtorch/Operators.cpp have this schema too, so it must
 
 import base64
 import binascii
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._guards import CompileContext
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.proxy_tensor import (
+    _temp_remove_pre_dispatch_torch_function_mode,
+    get_proxy_mode,
+)
 
 from .._arrays.devices import CPU
 from .._arrays.library import Array
@@ -28,6 +32,13 @@ def may_be_saved() -> bool:
     return torch.compiler.is_exporting() or (
         get_proxy_mode() is not None and CompileContext.try_get() is None
     )
+
+
+@contextlib.contextmanager
+def without_gradients() -> Iterator[None]:
+    """torch.export would record `no_grad` as a subgraph, which it often fails to save or load."""
+    with _temp_remove_pre_dispatch_torch_function_mode(), torch.no_grad():
+        yield
 
 
 @functools.cache
