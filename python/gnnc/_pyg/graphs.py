@@ -1,10 +1,13 @@
 """The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch_geometric import EdgeIndex
 
 from .._base.dtypes import DType
@@ -90,6 +93,17 @@ def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
     return finish
 
 
+def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
+    """Under torch.export. The layers share it for as long as one recording lasts."""
+    mode = get_proxy_mode()
+    kept, key = kept_for([edges], "PyG"), str(counts)  # symbols have no hash
+    evidence = edges._version, mode and weakref.ref(mode)
+    known, graph = kept.graphs.get(key, (None, None))
+    if graph is None or known != evidence:
+        graph = kept.keep(key, evidence, _make(_edge_list(edges, _indices_of(edges)), counts)())
+    return graph
+
+
 def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
     return begin(edges, counts)()
 
@@ -103,6 +117,8 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
             raise Refusal("vmap maps over its edge_index")
         with wrappers.outside_transforms():
             return begin(wrappers.innermost(edges), counts)
+    if isinstance(edges, FakeTensor):
+        return lambda: _recorded(edges, counts)
     indices, is_cuda = _indices_of(edges), edges.is_cuda
     if is_captured(edges):
         return _make(_edge_list(edges, indices), counts)  # which each replay then does again
