@@ -12,26 +12,10 @@ from floors import Work
 from timing import Call
 from torch import nn
 
-from .base import Case, Cases, compiled, sum_by
+from .base import Case, Cases, TorchGraph, by_backend, compiled
 
 WIDTH, CUTOFF = 128, 5.0
 REACH, _BASES = 200, 20
-
-
-class TorchGraph:
-    """The methods of gnnc's graph, by indexing, so that one model serves both sides."""
-
-    def __init__(self, edges: torch.Tensor, nodes: int) -> None:
-        (self.sources, self.destinations), self.nodes = edges, nodes
-
-    def src(self, x: torch.Tensor) -> torch.Tensor:
-        return x[self.sources]
-
-    def dst(self, x: torch.Tensor) -> torch.Tensor:
-        return x[self.destinations]
-
-    def sum(self, messages: torch.Tensor) -> torch.Tensor:
-        return sum_by(self.destinations, self.nodes, messages)
 
 
 class _PainnLayer(nn.Module):
@@ -60,8 +44,9 @@ class _PainnLayer(nn.Module):
         return scalars, vectors + of_vectors[:, None] * first
 
 
-def _painn(trains: bool, atoms: int, device: str) -> Case:
-    """The forces of three layers, or the weights' gradients of a loss on those forces."""
+def _painn(trains: bool, atoms: int, is_plain: bool, device: str) -> Case:
+    """The forces of three layers, or the weights' gradients of a loss on those forces. The plain
+    form goes through torch.compile."""
     edges = workloads.mesh(atoms, 50, REACH, device).edge_index()
     torch.manual_seed(0)
     with torch.device(device):
@@ -103,7 +88,9 @@ def _painn(trains: bool, atoms: int, device: str) -> Case:
     # A layer gathers six rows for each edge, and an atom meets fifteen square matrices.
     products = 2 * WIDTH * (edges.shape[1] * 3 * _BASES + atoms * 15 * WIDTH)
     layer = Work(gathers=edges.shape[1] * 6 * WIDTH * 4, products=products)
-    return Case(ours, peers, layer.times(len(layers) * (4 if trains else 2)), {"atoms": atoms})
+    case = Case(ours, peers, layer.times(len(layers) * (4 if trains else 2)), {"atoms": atoms})
+    plain = functools.partial(step, by_backend(energy), TorchGraph(edges, atoms), positions)
+    return case._replace(ours=plain, yardstick=("jit", ours)) if is_plain else case
 
 
 def cases(device: str, small: bool) -> Cases:
@@ -112,4 +99,6 @@ def cases(device: str, small: bool) -> Cases:
         ("painn/train", True, 8000),
         ("painn-200/forces", False, 200),
     ):
-        yield name, functools.partial(_painn, trains, 60 if small else atoms, device)
+        make = functools.partial(_painn, trains, 60 if small else atoms)
+        yield name, functools.partial(make, False, device)
+        yield f"backend/{name}", functools.partial(make, True, device)

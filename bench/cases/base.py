@@ -35,6 +35,10 @@ def compiled(function: Callable[..., Any], dynamic: bool | None = False) -> Call
     return torch.compile(function, dynamic=dynamic)
 
 
+def by_backend(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, backend="gnnc", options={"strict": True})
+
+
 def captured(call: Call) -> Call:
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
@@ -87,3 +91,19 @@ def from_cotangents(
 
 def sum_by(index: torch.Tensor, count: int, rows: torch.Tensor) -> torch.Tensor:
     return rows.new_zeros(count, *rows.shape[1:]).index_add_(0, index, rows)
+
+
+class TorchGraph:
+    """The methods of gnnc's graph, by indexing, so that one model serves both sides."""
+
+    def __init__(self, edges: torch.Tensor, nodes: int) -> None:
+        (self.sources, self.destinations), self.nodes = edges, nodes
+
+    def src(self, x: torch.Tensor) -> torch.Tensor:
+        return x[self.sources]
+
+    def dst(self, x: torch.Tensor) -> torch.Tensor:
+        return x[self.destinations]
+
+    def sum(self, messages: torch.Tensor) -> torch.Tensor:
+        return sum_by(self.destinations, self.nodes, messages)

@@ -13,8 +13,8 @@ import workloads
 from floors import Work
 from timing import Call
 
-from .atoms import REACH, WIDTH, TorchGraph
-from .base import Case, Cases, from_cotangents
+from .atoms import REACH, WIDTH
+from .base import Case, Cases, TorchGraph, from_cotangents
 
 _RADIAL_WIDTH, _NEIGHBOURS = 64, 40
 Convolution = Callable[..., torch.Tensor]

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from .base import Case, Cases, compiled, from_cotangents, sum_by
+from .base import Case, Cases, TorchGraph, by_backend, compiled, from_cotangents, sum_by
 
 _REACH = 500
 
@@ -33,12 +33,14 @@ class Processor(NamedTuple):
     is_shuffled: bool = False
     trains: bool = True
     has_checkpoints: bool = False
+    is_plain: bool = False  # written with indices, for torch.compile's backend
 
 
 _UNTUNED = Processor(nodes=100_000, blocks=2)
 PROCESSORS = {
     "mesh/tf32": Processor(dtype=torch.float32),
     "mesh/bf16": Processor(),
+    "backend/mesh/bf16": Processor(is_plain=True),
     "mesh-inference/bf16": Processor(trains=False),
     "mesh-checkpoint/bf16": Processor(has_checkpoints=True),
     "graphcast/bf16": Processor(40_962, 8, 512, 2, nn.SiLU),
@@ -129,7 +131,9 @@ def _processor(setting: Processor, device: str) -> Case:
         "torch.compile": lambda: side(_Block.with_torch, compiled, edges),
     }
     notes = {"nodes": setting.nodes, "edges": edges.shape[1]}
-    return Case(ours, peers, _processor_work(setting), notes, tf32=setting.dtype == torch.float32)
+    case = Case(ours, peers, _processor_work(setting), notes, tf32=setting.dtype == torch.float32)
+    plain = side(_Block.with_gnnc, by_backend, TorchGraph(edges, setting.nodes))
+    return case._replace(ours=plain, yardstick=("jit", ours)) if setting.is_plain else case
 
 
 @gnnc.jit

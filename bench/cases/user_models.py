@@ -13,7 +13,7 @@ from timing import Call, steady_ms
 from torch import nn
 from torch.nn import functional
 
-from .base import Case, Cases, cached_graph, compiled
+from .base import Case, Cases, by_backend, cached_graph, compiled
 
 WIDTH = 128
 _SAGE_WIDTHS = (WIDTH, 256), (256, 256), (256, 40)
@@ -47,7 +47,12 @@ class _Relational(nn.Module):
 
 
 def _case(
-    model: nn.Module, inputs: Sequence[Any], work: floors.Work, device: str, draws: bool = False
+    model: nn.Module,
+    inputs: Sequence[Any],
+    work: floors.Work,
+    device: str,
+    draws: bool = False,
+    prepare: Callable[..., Any] = gnnc.pyg.accelerate,
 ) -> Case:
     """If the model `draws` dropout masks, which differ between sides, only losses compare."""
 
@@ -64,17 +69,17 @@ def _case(
         return call
 
     peers = {"pyg": lambda: side(lambda m: m), "torch.compile": lambda: side(compiled)}
-    return Case(side(gnnc.pyg.accelerate), peers, work, {}, tf32=True, timer=steady_ms)
+    return Case(side(prepare), peers, work, {}, tf32=True, timer=steady_ms)
 
 
-def _leaderboard(precision: str, device: str, small: bool) -> Case:
+def _leaderboard(precision: str, prepare: Callable[..., Any], device: str, small: bool) -> Case:
     graph = workloads.mesh(200, 4, 50, device) if small else cached_graph("arxiv", device)
     torch.manual_seed(0)
     x, edges = torch.randn(graph.num_src, WIDTH, device=device), graph.edge_index()
     work = floors.total(floors.layer(len(x), edges.shape[1], *each, 2) for each in _SAGE_WIDTHS)
     if precision == "bf16":
         work = floors.Work(work.memory / 2, work.gathers / 2, half_products=work.products)
-    return _case(_Leaderboard().to(device), (x, edges), work, device, draws=True)
+    return _case(_Leaderboard().to(device), (x, edges), work, device, True, prepare)
 
 
 def _relational(layer: str, device: str, small: bool) -> Case:
@@ -107,6 +112,8 @@ def _relational(layer: str, device: str, small: bool) -> Case:
 
 def cases(device: str, small: bool) -> Cases:
     for precision in ("tf32", "bf16"):
-        yield f"leaderboard/{precision}", functools.partial(_leaderboard, precision, device, small)
+        for prefix, prepare in ("", gnnc.pyg.accelerate), ("backend/", by_backend):
+            make = functools.partial(_leaderboard, precision, prepare, device, small)
+            yield f"{prefix}leaderboard/{precision}", make
     for layer in ("sage", "hgt"):
         yield f"relational/{layer}", functools.partial(_relational, layer, device, small)

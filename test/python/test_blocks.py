@@ -87,7 +87,7 @@ def test_sizes_that_change_at_every_call(target, precision):
 
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
     rng, compiled = np.random.default_rng(0), gnnc.jit(network, target=target)
-    weights = sparse_weight(rng, 136, 32, dtype), sparse_weight(rng, 32, 70, dtype)
+    weights = sparse_weight(rng, 136, 40, dtype), sparse_weight(rng, 40, 70, dtype)
     sizes = [(37, 300), (5, 129), (90, 0), (20, 128), (37, 300)]
     for nodes, edges in sizes + ([(3000, 40_000), (700, 17_001)] if target == "cuda" else []):
         g = gnnc.CscGraph.from_edges(rng.integers(0, nodes, (2, edges)), nodes)
@@ -99,7 +99,7 @@ def test_sizes_that_change_at_every_call(target, precision):
         placed = [each.to(device_of(target)) for each in arrays]
         with tf32_allowed(precision != "split"):
             with torch.no_grad():
-                assert "reductions: 1" in block_summaries(network, g, *arrays)[0]
+                assert "reductions: 1" in block_summaries(network, g, *arrays)[-1]
                 inferred = compiled(g.to(device_of(target)), *placed)
             result = compiled(g.to(device_of(target)), *placed)
             seed = values(np.random.default_rng(0), *result.shape, dtype=dtype, grad=False)
