@@ -235,7 +235,7 @@ void Unrolling::findGroups(Block &body, const DenseSet<Value> &givenUp) {
 
   // 2. Learn what each group holds.
   struct Traits {
-    bool hasTable, hasProduct, hasFastProduct, hasSmallAxis, isStored, isGivenUp;
+    bool hasTable, hasProduct, hasFastProduct, hasMember, hasSmallAxis, isStored, isGivenUp;
   };
   DenseMap<Operation *, Traits> traits;
   for (Operation *op : ops) {
@@ -248,15 +248,18 @@ void Unrolling::findGroups(Block &body, const DenseSet<Value> &givenUp) {
       (suitsTensorCores(result) ? group.hasFastProduct : group.hasProduct) = true;
     if (!members.contains(result))
       continue;
+    group.hasMember = true;
     group.hasSmallAxis |= staticElements(shapeOf(result)) != widthOf(result);
     group.isStored |= escapes(result) && !isa<GatherOp>(op);
   }
 
-  // 3. Keep the groups that gain. A walk of plain rows multiplies faster on tensor cores.
+  // 3. Keep the groups that gain. Tensor cores are faster for plain rows, and for rows that are
+  // stored anyway.
   for (Operation *op : ops) {
     const Traits &group = traits.at(groups.getLeaderValue(op));
     bool multiplies = group.hasProduct || (group.hasFastProduct && group.hasSmallAxis);
-    if (group.isGivenUp || (!group.hasTable && (!multiplies || group.isStored))) {
+    if (group.isGivenUp ||
+        (!group.hasTable && (!multiplies || !group.hasMember || group.isStored))) {
       members.erase(op->getResult(0));
       channelSums.erase(op->getResult(0));
       walks.erase(op);
