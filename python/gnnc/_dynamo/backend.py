@@ -9,7 +9,8 @@ import torch
 from torch import fx
 
 from . import inductor
-from .edges import Edges, lines_in, paired, uses_along_edges
+from .edges import Edges
+from .lines import counts_of, lines_in, paired, uses_along_edges
 from .nodes import (
     is_call,
     location_of,
@@ -20,7 +21,7 @@ from .nodes import (
     tensors_of,
     value_of,
 )
-from .partition import Part, Partition, counts_of
+from .partition import Part, Partition
 from .replay import Refusals
 from .source import Source, differentiates, obstacle_in, sets_mode
 
@@ -48,7 +49,11 @@ class Program:
     """Calls the parts of one of Dynamo's graphs in turn."""
 
     def __init__(
-        self, module: fx.GraphModule, compiler: inductor.Compiler, is_strict: bool
+        self,
+        module: fx.GraphModule,
+        inputs: Sequence[Any],
+        compiler: inductor.Compiler,
+        is_strict: bool,
     ) -> None:
         self._compiler, self._is_strict = compiler, is_strict
         self.ours: list[fx.Node] = []
@@ -67,7 +72,8 @@ class Program:
         self._graph = fx.Graph()
         self._copies: dict[Any, Any] = {}
         self._made: set[fx.Node] = set()
-        for node in source.graph.find_nodes(op="placeholder"):
+        self._examples = dict(zip(source.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in self._examples:
             self._fetch(node)
         *nodes, output = source.graph.nodes
         with torch.set_grad_enabled(torch.is_grad_enabled()):
@@ -128,7 +134,7 @@ class Program:
     def _add(self, part: Part) -> None:
         self._made.update(part.body)
         if not part.replay:
-            function = inductor.compiled(self._source, part, self._compiler)
+            function = inductor.compiled(self._source, part, self._examples, self._compiler)
             call = self._call(function, list(map(self._fetch, part.inputs)))
             for at, node in enumerate(part.outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (call, at))
@@ -167,7 +173,7 @@ def gnnc(
     others = dict(options or {})
     is_strict = bool(others.pop("strict", False))
     compiler = inductor_with(mode, others)
-    program = Program(module, compiler, is_strict)
+    program = Program(module, inputs, compiler, is_strict)
     if program.module or inductor.calls_modules(module.graph.nodes):
         forward: Callable[..., Any] = (program.module or module).forward
         return forward

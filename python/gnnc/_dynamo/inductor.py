@@ -1,6 +1,6 @@
 """The parts of a graph that gnnc leaves to Inductor."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -18,7 +18,10 @@ from .source import Source
 Compiler = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 
 
-def compiled(source: Source, part: Part, inductor: Compiler) -> Callable[..., Any]:
+def compiled(
+    source: Source, part: Part, given: Mapping[fx.Node, Any], inductor: Compiler
+) -> Callable[..., Any]:
+    """`given` has Dynamo's examples of the whole graph's inputs."""
     module = extract(source.module, part.inputs, part.body, tuple(part.outputs))
     eager = module.forward
     calls = [node for node in part.body if not source.is_free(node) and not is_part(node)]
@@ -27,7 +30,13 @@ def compiled(source: Source, part: Part, inductor: Compiler) -> Callable[..., An
         return eager
     if edited & shared_among(part.inputs) or not _has_known_sizes(part):
         return eager
-    examples = [_example(value_of(node), edited) for node in part.inputs]
+    # A compiled graph's results cannot be edited if they are views.
+    if shared_among([*part.inputs, *part.outputs]) & storages_of(part.outputs):
+        return eager
+    examples = [
+        given[node] if node in given and tensors_of(node) else _example(value_of(node), edited)
+        for node in part.inputs
+    ]
     # Inductor rewrites the graph that it is given.
     fast = inductor(extract(source.module, part.inputs, part.body, tuple(part.outputs)), examples)
     if edited & storages_of(part.inputs) or not any(

@@ -35,6 +35,18 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [x for x in _pytree.tree_leaves(value_of(node)) if isinstance(x, torch.Tensor)]
 
 
+def tensors_around(node: fx.Node) -> list[torch.Tensor]:
+    """Its results and its operands."""
+    return [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]
+
+
+def bodies_of(node: fx.Node) -> list[fx.GraphModule]:
+    """The graphs that it calls, as a checkpoint or an `autograd.Function` does."""
+    named = (each for each in node.all_input_nodes if each.op == "get_attr")
+    found = (getattr(node.graph.owning_module, str(each.target), None) for each in named)
+    return [each for each in found if isinstance(each, fx.GraphModule)]
+
+
 def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 

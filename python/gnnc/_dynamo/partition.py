@@ -1,7 +1,7 @@
 """Divides the calls of a graph into parts, which gnnc and Inductor run in turn."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,9 +15,9 @@ from .nodes import (
     is_part,
     is_torchs,
     is_view,
-    key_of,
     name_of,
     storages_of,
+    tensors_around,
     tensors_of,
     value_of,
 )
@@ -27,6 +27,10 @@ from .source import Source
 _UNCONNECTED = "it is apart from any gather or scatter along edges"
 # A product of two activations that is this large each way is for a library of dense kernels.
 _LEAST_DENSE = 32
+
+
+# The calls that must come before one, each with whether it must even be in an earlier part.
+_Needs = dict[fx.Node, bool]
 
 
 class Part(NamedTuple):
@@ -83,7 +87,7 @@ class Partition:
         self._graph_of = {n: edges for edges in graphs for line in edges.ends for n in line.nodes}
         self.reasons: Refusals = {}
         """Why each call that is left to Inductor is."""
-        self._refuse_at_sight(graphs)
+        self._refuse_at_sight()
         tried: set[tuple[object, ...]] = set()
         while True:
             self.parts = self._divide()
@@ -104,14 +108,14 @@ class Partition:
             self._graph_of = {node: g for node, g in pairs if g not in misfits}
             self.reasons |= {} if misfits else refused
 
-    def _refuse_at_sight(self, graphs: Sequence[Edges]) -> None:
-        devices = [x.device for n in self._nodes if n in self._uses for x in self._tensors(n)]
+    def _refuse_at_sight(self) -> None:
+        devices = [x.device for n in self._nodes if n in self._uses for x in tensors_around(n)]
         for node in filter(is_call, self._nodes):
             if self._source.is_free(node) or is_part(node):
                 continue
             if not devices:
                 self.reasons[node] = _UNCONNECTED
-            elif {x.device for x in self._tensors(node)} != {devices[0]}:
+            elif {x.device for x in tensors_around(node)} != {devices[0]}:
                 self.reasons[node] = f"it does not compute on {devices[0]} alone"
             elif not tensors_of(node) and not self._source.may_edit(node):
                 self.reasons[node] = "it gives a number"
@@ -119,34 +123,32 @@ class Partition:
                 self.reasons[node] = "its buffers are used outside it too"
             elif _is_dense_product(node):
                 self.reasons[node] = "it multiplies two large activations"
-        for edges in graphs:
-            for maker in self._makers([n for n in edges.operands if isinstance(n, fx.Node)], False):
-                self.reasons[maker] = "it computes edges, which are sorted before gnnc's part runs"
-
-    @staticmethod
-    def _tensors(node: fx.Node) -> list[torch.Tensor]:
-        return [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]
 
     def _is_copied(self, node: fx.Node, is_ours: bool) -> bool:
         """Whether a part that needs the node makes the call itself."""
-        if node not in self._members or node in self.reasons or not self._source.is_free(node):
+        if node not in self._members or not self._source.is_free(node):
             return False
-        # gnnc is given numbers and graphs.
-        return not is_ours or (bool(tensors_of(node)) and node not in self._graph_of)
+        # gnnc is given numbers, graphs, and the views that it cannot trace.
+        is_given = not tensors_of(node) or node in self._graph_of or node in self.reasons
+        return not (is_ours and is_given)
 
-    def _operands(self, nodes: Sequence[fx.Node], is_ours: bool) -> list[fx.Node]:
+    def _leaves(self, nodes: Iterable[fx.Node], is_ours: bool = False) -> list[fx.Node]:
         """What a part needs of the others in order to have `nodes`."""
-        leaves = ancestors(nodes, lambda node: self._is_copied(node, is_ours))[1]
-        return [leaf for leaf in leaves if not (is_ours and leaf in self._graph_of)]
+        return ancestors(nodes, lambda node: self._is_copied(node, is_ours))[1]
 
-    def _makers(self, nodes: Sequence[fx.Node], is_ours: bool) -> set[fx.Node]:
+    def _makers(self, nodes: Iterable[fx.Node]) -> set[fx.Node]:
         """The calls that must have been made to have `nodes`."""
-        leaves = ancestors(nodes, lambda node: self._is_copied(node, is_ours))[1]
-        if is_ours:
-            given = [self._graph_of[n].operands if n in self._graph_of else [n] for n in leaves]
-            return self._makers([n for each in given for n in each if type(n) is fx.Node], False)
-        wholes = (self._whole(leaf) for leaf in leaves)
+        wholes = map(self._whole, self._leaves(nodes))
         return {node for node in wholes if node in self._members and is_call(node)}
+
+    def _needs(self, node: fx.Node, is_ours: bool) -> _Needs:
+        needs: _Needs = {}
+        for leaf in self._leaves(node.all_input_nodes, is_ours):
+            graph = self._graph_of.get(leaf) if is_ours else None
+            is_given = graph is not None or self._is_copied(leaf, False)
+            for maker in self._makers(graph.inputs if graph else [leaf]):
+                needs[maker] = is_given or needs.get(maker, False)
+        return needs
 
     @staticmethod
     def _whole(node: fx.Node) -> fx.Node:
@@ -154,23 +156,24 @@ class Partition:
             node = node.all_input_nodes[0]
         return node
 
-    def _dependencies(self, others: Container[fx.Node]) -> dict[fx.Node, set[fx.Node]]:
+    def _dependencies(self, others: Container[fx.Node]) -> dict[fx.Node, _Needs]:
         """For each call that is needed, in order, those that must come before it."""
-        before: dict[fx.Node, set[fx.Node]] = {}
+        before: dict[fx.Node, _Needs] = {}
         last_to_touch: dict[int, fx.Node] = {}
         for node in filter(is_call, self._nodes):
             if not is_part(node) and not self._is_copied(node, False):
-                before[node] = self._makers(node.all_input_nodes, node not in others)
+                before[node] = self._needs(node, node not in others)
                 for storage in self._source.touched(node):
-                    before[node] |= {last_to_touch.get(storage, node)} - {node}
+                    if storage in last_to_touch:
+                        before[node].setdefault(last_to_touch[storage], False)
                     last_to_touch[storage] = node
-        needed = self._makers(self.leaving(), False)
+        needed = self._makers(self.leaving())
         for node in reversed(list(before)):
             is_pure = is_torchs(node) and tensors_of(node) and not self._source.may_edit(node)
             if is_pure and node not in needed:
                 del before[node]
             else:
-                needed |= before[node]
+                needed.update(before[node])
         return before
 
     def leaving(self) -> list[fx.Node]:
@@ -178,19 +181,19 @@ class Partition:
         return [n for n in self._nodes if any(user not in self._members for user in n.users)]
 
     def _levels(
-        self, before: Mapping[fx.Node, set[fx.Node]], others: Container[fx.Node]
+        self, before: Mapping[fx.Node, _Needs], others: Container[fx.Node]
     ) -> dict[fx.Node, int]:
         """The number of each call's part, from the end; gnnc's are odd. A call is made as late as
         it can be, so that a value for each edge is computed in the part that sums it."""
         levels = dict.fromkeys(before, 0)
         for node in reversed(list(before)):
             levels[node] += levels[node] % 2 == (node in others)
-            for earlier in before[node]:
-                levels[earlier] = max(levels[earlier], levels[node])
+            for earlier, is_apart in before[node].items():
+                levels[earlier] = max(levels[earlier], levels[node] + is_apart)
         return levels
 
     def _unconnected(
-        self, before: Mapping[fx.Node, set[fx.Node]], levels: Mapping[fx.Node, int]
+        self, before: Mapping[fx.Node, _Needs], levels: Mapping[fx.Node, int]
     ) -> set[fx.Node]:
         ours = {node for node in before if levels[node] % 2}
         neighbours = {node: set[fx.Node]() for node in ours}
@@ -205,7 +208,7 @@ class Partition:
             ours -= neighbours[node]
         # Work on single numbers, such as a batch norm's counter, is not worth a part of its own.
         taken = {levels[node] for node in reached}
-        return {n for n in ours if levels[n] not in taken or any(x.ndim for x in self._tensors(n))}
+        return {n for n in ours if levels[n] not in taken or any(x.ndim for x in tensors_around(n))}
 
     def _divide(self) -> list[Part]:
         others = set(self.reasons)
@@ -215,21 +218,18 @@ class Partition:
             if not (unconnected := self._unconnected(before, levels)):
                 break
             others |= unconnected
-        self.left = {
-            node: self.reasons.get(node, _UNCONNECTED) for node in before if node in others
-        }
+        left = (n for n in self._nodes if n in others and (n in before or self._source.is_free(n)))
+        self.left = {node: self.reasons.get(node, _UNCONNECTED) for node in left}
         """The calls that are left to Inductor, with the reasons."""
 
         parts: list[Part] = []
-        wanted = set(self._operands(self.leaving(), False))
+        wanted = set(self._leaves(self.leaving()))
         for level in sorted(set(levels.values())):
             calls = {node for node in before if levels[node] == level}
             calls |= {n for n in self._nodes if is_part(n) and self._whole(n) in calls}
             parts.append(part := self._part(calls, wanted, bool(level % 2)))
-            operands = [*part.inputs]
-            for edges in part.replay.graphs if part.replay else ():
-                operands += [node for node in edges.operands if isinstance(node, fx.Node)]
-            wanted.update(self._operands(operands, False))
+            graphs = part.replay.graphs if part.replay else ()
+            wanted.update(self._leaves([*part.inputs, *(n for g in graphs for n in g.inputs)]))
         return parts[::-1]
 
     def _part(self, calls: set[fx.Node], wanted: set[fx.Node], is_ours: bool) -> Part:
@@ -244,7 +244,8 @@ class Partition:
             return Part(sorted(symbols.union(leaves) - {*body}), body, outputs, None)
         graphs = list(dict.fromkeys(self._graph_of[n] for n in leaves if n in self._graph_of))
         inputs = [leaf for leaf in leaves if leaf not in self._graph_of]
-        return Part(inputs, body, outputs, Replay(inputs, graphs, body, outputs, self._counts))
+        replay = Replay(inputs, graphs, body, outputs, self._counts, self._source.blocks)
+        return Part(inputs, body, outputs, replay)
 
     def _edits_of_aliases(self, part: Part) -> Refusals:
         """A `jit` function cannot edit an argument that shares its memory with another."""
@@ -258,14 +259,3 @@ def shared_among(nodes: Sequence[fx.Node]) -> set[int]:
     """The memory that several of them lie in."""
     storages = [storage for node in nodes for storage in storages_of([node])]
     return {storage for storage in storages if storages.count(storage) > 1}
-
-
-def counts_of(uses: Sequence[fx.Node]) -> set[object]:
-    """The symbolic sizes that a gather or a scatter changes."""
-    counts: set[object] = set()
-    for use in uses:
-        shapes = [
-            set(map(key_of, x.shape)) for x in Partition._tensors(use) if x.is_floating_point()
-        ]
-        counts |= set.union(*shapes) - set.intersection(*shapes) if shapes else set()
-    return {count for count in counts if not isinstance(count, int)}

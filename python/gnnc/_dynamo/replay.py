@@ -1,9 +1,10 @@
 """Feeds a part of Dynamo's graph to the tracer."""
 
+import itertools
 import operator
 import re
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .._base.dtypes import name_of as dtype_name
 from .._base.locations import Location
 from .._graph.csc import CscGraph
 from .._jit.function import JitFunction
+from .._ops.checkpoint import checkpoint
 from .._torch.edges import narrowed
 from .._trace.arrays import elementwise, session
 from .._trace.arrays.value import Traced, TracedSize, as_array, stand_in_for_input
@@ -59,8 +61,9 @@ class Replay:
         body: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
         counts: set[Any],
+        blocks: Mapping[fx.Node, fx.Node],
     ) -> None:
-        """`counts` are the symbolic sizes that must stay open."""
+        """`counts` are the symbolic sizes that must stay open, and `blocks` is as in `Source`."""
         tensors = [x for node in inputs for x in tensors_of(node)]
         known = {key_of(size) for x in tensors for size in x.shape}
         known |= {key_of(n) for g in graphs for line in g.ends for n in line.rows.values()}
@@ -73,6 +76,7 @@ class Replay:
         self._device = next(x.device for node in body[::-1] for x in tensors_of(node) or tensors)
         # As arguments, they are watched for changes.
         self._modules = [m for m in dict.fromkeys(map(module_of, body)) if m is not None]
+        self._blocks = blocks
         self._refusals: Refusals | None = None
         self.__name__ = "graph"
 
@@ -136,8 +140,12 @@ class Replay:
         values |= {node: TracedSize(first[key_of(value_of(node))]) for node in self._sizes}
         counts = [dim for key, dim in dims if key in self._counts]
 
-        for node in self.body:
-            values[node] = self._attempt(node, values, counts)
+        def make(calls: Iterable[fx.Node]) -> None:
+            for node in calls:
+                values[node] = self._attempt(node, values, counts)
+
+        for block, calls in itertools.groupby(self.body, self._blocks.get):
+            (checkpoint(make) if block else make)(calls)
         if self._refusals:
             raise _Refused
         orders = (order_in_memory(value_of(node)) for node in self.outputs)
@@ -193,7 +201,8 @@ def _call(node: fx.Node, args: Any, kwargs: dict[str, Any]) -> Any:
         return module.forward(*args[1], **args[2])
     if node.op == "call_method":
         return getattr(args[0], function)(*args[1:], **kwargs)
-    if torch_calls.is_known(function):
+    # torch's parser would take a traced size for an int.
+    if isinstance(function, types.BuiltinFunctionType) and torch_calls.is_known(function):
         return torch_calls.call(function, args, kwargs)
     if not is_torchs(node):
         raise TypeError(f"gnnc cannot look into {name_of(node)}")

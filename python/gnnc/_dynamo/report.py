@@ -49,9 +49,10 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """
     lines: list[list[str]] = []
 
-    def backend(module: fx.GraphModule, _inputs: list[Any]) -> Callable[..., Any]:
-        program = Program(module, lambda part, _inputs: part.forward, is_strict=False)
-        lines.append([f"Graph {len(lines) + 1}:", *_describe(module, program)])
+    def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        program = Program(module, inputs, lambda part, _inputs: part.forward, is_strict=False)
+        if described := list(_describe(module, program)):
+            lines.append([f"Graph {len(lines) + 1}:", *described])
         forward: Callable[..., Any] = (program.module or module).forward
         return forward
 

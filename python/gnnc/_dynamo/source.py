@@ -9,8 +9,10 @@ from torch.utils import _pytree
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from .lines import has_edges_inside
 from .modules import buffers_of, module_of
 from .nodes import (
+    bodies_of,
     is_call,
     is_number,
     is_part,
@@ -69,9 +71,11 @@ def obstacle_in(graph: fx.Graph) -> str | None:
     return None
 
 
-def _edited_storages(graph: fx.Graph) -> set[int]:
-    edited = {storage_of(x) for node in graph.nodes for x in tensors_of(node) if x._version}
-    for node in graph.nodes:
+def _edited_storages(module: fx.GraphModule) -> set[int]:
+    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+    edited = set()
+    for node in (node for graph in graphs for node in graph.nodes):
+        edited |= {storage_of(x) for x in tensors_of(node) if x._version}
         edited |= storages_of(buffers_of(node))
         # Their kernels update the running statistics without giving them a new version.
         if name_of(node).endswith(("batch_norm", "instance_norm")):
@@ -80,17 +84,28 @@ def _edited_storages(graph: fx.Graph) -> set[int]:
     return edited
 
 
+def _is_open_checkpoint(node: fx.Node) -> bool:
+    if name_of(node) != "tag_activation_checkpoint" or not has_edges_inside(node):
+        return False
+    body = bodies_of(node)[0].graph
+    is_plain = not any(each.op == "get_attr" or sets_mode(each) for each in body.nodes)
+    return is_plain and obstacle_in(body) is None
+
+
 class Source:
     """A copy of the graph in which
 
     - a size is computed from the graph's symbols, and so needs no tensor;
-    - nothing uses the result of a call that returns its operand, as an edit in place does.
+    - nothing uses the result of a call that returns its operand, as an edit in place does;
+    - the calls of a checkpoint that passes messages stand in its place.
     """
 
     def __init__(self, module: fx.GraphModule) -> None:
-        self.module, self.graph = module, fx.Graph()
-        self.edited = _edited_storages(module.graph)
+        self.module, self.graph = module, fx.Graph(module)
+        self.edited = _edited_storages(module)
         """The memory that anything in the graph writes to."""
+        self.blocks: dict[fx.Node, fx.Node] = {}
+        """For a call from inside a checkpoint, that checkpoint."""
         self._sizes: dict[Any, fx.Node] = {}
         self._buffers: dict[fx.Node, set[int]] = {}
         copies: dict[fx.Node, Any] = {}
@@ -98,6 +113,10 @@ class Source:
             copies[node] = self._copy(node, copies)
 
     def _copy(self, node: fx.Node, copies: dict[fx.Node, Any]) -> Any:
+        if _is_open_checkpoint(node):
+            return self._inline(node, copies)
+        if is_part(node) and isinstance(whole := copies[node.all_input_nodes[0]], tuple):
+            return whole[node.args[1]]  # type: ignore[index]
         value = value_of(node)
         sizes = value if isinstance(value, torch.Size) else [value]
         if is_call(node) and all(map(self.can_compute, sizes)):
@@ -120,6 +139,15 @@ class Source:
             with_value(copy, None)
             return copies[same[0]]
         return copy
+
+    def _inline(self, checkpoint: fx.Node, copies: dict[fx.Node, Any]) -> Any:
+        body, last = bodies_of(checkpoint)[0].graph, max(self.graph.nodes)
+        given = fx.map_arg(checkpoint.args[1:], copies.__getitem__)
+        copies |= zip(body.find_nodes(op="placeholder"), given, strict=True)
+        for node in filter(is_call, body.nodes):
+            copies[node] = self._copy(node, copies)
+        self.blocks |= {node: checkpoint for node in self.graph.nodes if node > last}
+        return tuple(fx.map_arg(body.output_node().args[0], copies.__getitem__))
 
     def can_compute(self, size: Any) -> bool:
         if not isinstance(size, torch.SymInt):
