@@ -26,9 +26,15 @@ def accelerate(model: _Model, *, strict: bool = False) -> _Model:
     """Has gnnc compile each `MessagePassing` layer of `model` when it is called. Returns `model`.
 
     Message passing that cannot be compiled runs in PyG, or with `strict` raises
-    `NotImplementedError`.
+    `NotImplementedError`. So does a model without any such layer, at once.
     """
-    for _, layer in _layers_of(model):
+    layers = [layer for _, layer in _layers_of(model)]
+    if strict and not layers:
+        raise NotImplementedError(
+            f"gnnc has nothing to compile in this {type(model).__name__}, since it has no "
+            'MessagePassing layer; use torch.compile(model, backend="gnnc") or gnnc.jit'
+        )
+    for layer in layers:
         _layer.accelerate(layer, bool(strict))
     for part in filter(_is_ready_made, model.modules()):
         _layer.accelerate(part, bool(strict))

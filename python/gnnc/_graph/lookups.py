@@ -26,6 +26,7 @@ jax_lookup: Hook[Callable[[Sequence[Any], Hashable, Callable[[], Array], Size], 
 
 def graph_of(ids: Array, rows: Size) -> CscGraph:
     backend = backend_of(ids)
+    ids = ids if ids.ndim == 1 else ids.reshape(-1)
     if is_known(rows == 0) and is_known(ids.shape[0] > 0):
         raise OutOfBoundsError("any index is out of bounds for an axis of size 0")
     # A wrong index that cannot be waited for makes every index 0.
@@ -108,7 +109,7 @@ def _are_equal(backend: Backend, a: Array, b: Array) -> bool:
 
 
 def _is_lookup_of(backend: Backend, graph: CscGraph, ids: Array) -> bool:
-    return _are_equal(backend, graph.indices, ids)
+    return _are_equal(backend, graph.indices, ids.reshape(-1))
 
 
 def _has_edges(backend: Backend, graph: CscGraph, edges: Array) -> bool:

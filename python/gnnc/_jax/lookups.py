@@ -21,6 +21,7 @@ from .primitives import is_traced
 
 def _graph_of(ids: Array, rows: int) -> CscGraph:
     ids = to_jax(ids) if isinstance(ids, np.ndarray) else ids
+    ids = ids.reshape(-1)
     if ids.dtype == np.uint32:
         ids = jnp.minimum(ids, min(rows, 2**31 - 1)).astype(np.int32)
     if rows == 0 or not is_traced(ids):

@@ -23,7 +23,7 @@ from .._trace.arrays import dropout
 from .._trace.arrays.value import is_contiguous
 from .._trace.graphs import edge_data
 from .._trace.record.dims import Dim
-from .._trace.record.tracer import Captured, Prepared, SizeHolder, Tracer
+from .._trace.record.tracer import Captured, Prepared, SizeHolder, Tracer, checkpoints_for
 from . import convention
 from .arguments import Arguments, Static, common_backend, placement_of
 from .entry_writer import Condition, EntryWriter, storable
@@ -101,8 +101,10 @@ class _StoredEntry(EntryWriter):
 
     def _store_size_holder(self, at: int, holder: SizeHolder) -> None:
         """No kernel reads it. Any count of checkpoints is right, so the example's is kept."""
+        if holder.formula not in (None, checkpoints_for):
+            self._refuse(f"an artifact cannot compute the size of {holder.size.origin}")
         count, numbers = holder.size.observe(), [len(self.constants)]
-        if holder.steps:
+        if holder.formula:
             self.fixed[-1 - self.values[at].shape[0]] = count
         self._set(
             at, holder.size.origin, origin=Origin.CONSTANT, shape=[count, 0], constants=numbers

@@ -1,6 +1,5 @@
 """What runs just before a program: its lookups, its random key and the checks of its data."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from .._runtime.doubts import CHECKS, NO_COUNTS, LateFault
 from .._runtime.programs import Executable, Part
 from .._trace.record.operations import Node
 from .._trace.record.program import Program
-from .._trace.record.tracer import Prepared, SizeHolder, checkpoints_for
+from .._trace.record.tracer import Prepared, SizeHolder
 from .compilation import Compilation
 
 Sizes = dict[Any, Size]
@@ -83,21 +82,13 @@ jax_staged_lookup: Hook[Callable[[TracedStage, Size, list[Any], Sizes, str], Csc
 def maker_of(program: Program, recipe: Prepared | SizeHolder) -> Maker:
     if isinstance(recipe, Prepared):
         return lambda arguments, *_: recipe.make(*(arguments[at] for at in recipe.sources))
-    steps = program.size_of(recipe.steps) if recipe.steps else None
-    return functools.partial(_size_holder, program.size_of(recipe.size), steps)
+    sources = [program.size_of(dim) for dim in recipe.sources or [recipe.size]]
 
+    def hold(_arguments: list[Any], sizes: Sizes, backend: Backend, _target: str) -> Any:
+        known = [sizes.get(size, size) for size in sources]
+        return backend.empty((recipe.formula(*known) if recipe.formula else known[0], 0), "int32")
 
-def _size_holder(
-    size: str | int,
-    steps: str | int | None,
-    _arguments: list[Any],
-    sizes: Sizes,
-    backend: Backend,
-    _target: str,
-) -> Any:
-    if steps is not None:
-        sizes[size] = checkpoints_for(sizes.get(steps, steps))
-    return backend.empty((sizes.get(size, size), 0), "int32")
+    return hold
 
 
 def given_lookup(

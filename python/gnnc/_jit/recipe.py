@@ -24,6 +24,8 @@ Returned = tuple[pytrees.Structure, Sequence[bool]]
 # Repeats a function's edits in place, given a program's arguments and its last results.
 Effects = Callable[[list[Any], list[Any]], None]
 
+_TELLING_SIZES = frozenset({Origin.LOOKUP, Origin.PREPARED, Origin.SIZE_HOLDER})
+
 
 class Recipe:
     """What a trace and a loaded function have in common."""
@@ -65,6 +67,8 @@ class Recipe:
         for position, origin, make, location in self._late:
             try:
                 made = make(arguments, sizes, backend, target)
+                if origin in _TELLING_SIZES:
+                    self._learn_sizes(position, made, sizes)
             except ValueError as error:
                 point_at(error, location)
                 raise
@@ -72,6 +76,14 @@ class Recipe:
                 arguments[position] = made
         for position in self.looped_graphs:
             arguments[position]._trim_work_lists()
+
+    def _learn_sizes(self, position: int, made: Any, sizes: Sizes) -> None:
+        shape = _shape_of(made)
+        if misfit := _bind_shape(self.entry, self.entry.values[position].shape, shape, sizes):
+            raise ValueError(
+                f"{self.entry.name} needs equal sizes, but an axis that it makes, by a mask, a "
+                f"reshape or a slice, has {misfit[1]} entries and meets one of {misfit[0]}"
+            )
 
     def finish(self, arguments: list[Any], results: Iterable[Any], foreign: Any = None) -> Any:
         """The function's result, in the library of `foreign` if that is given."""
@@ -110,6 +122,23 @@ def _maker_of(entry: Entry, value: Value, stages: Mapping[str, Stage]) -> Maker 
     return functools.partial(given_lookup, value.source, None, rows)
 
 
+def _shape_of(value: Any) -> Sequence[Size]:
+    shape: Sequence[Size] = value._counts() if isinstance(value, Topology) else value.shape
+    return shape
+
+
+def _bind_shape(
+    entry: Entry, extents: Sequence[int], shape: Sequence[Size], sizes: Sizes
+) -> tuple[Size, Size] | None:
+    """Adds to `sizes`. Where one of them is known to be another, gives both."""
+    for extent, size in zip(extents, shape, strict=True):
+        known = extent if extent >= 0 else sizes.setdefault(entry.sizes[-1 - extent], size)
+        # A size that only the device knows is taken to match; the runtime checks it again.
+        if known != size if type(known) is type(size) is int else is_known(known != size):
+            return known, size
+    return None
+
+
 def bind_recorded(entry: Entry, arguments: list[Any]) -> Sizes | None:
     """`_native.Entry.bind` for fake tensors and JAX's tracers, short of the conditions."""
     sizes: Sizes = {name: n for name, n in zip(entry.sizes, entry.fixed, strict=True) if n >= 0}
@@ -128,10 +157,7 @@ def bind_recorded(entry: Entry, arguments: list[Any]) -> Sizes | None:
         elif given is None or not extents:
             continue
         else:
-            shape = given._counts() if isinstance(given, Topology) else given.shape
-        for extent, size in zip(extents, shape, strict=True):
-            known = extent if extent >= 0 else sizes.setdefault(entry.sizes[-1 - extent], size)
-            # A size that only the device knows is taken to match; the runtime checks it again.
-            if known != size if type(known) is type(size) is int else is_known(known != size):
-                return None
+            shape = _shape_of(given)
+        if _bind_shape(entry, extents, shape, sizes):
+            return None
     return sizes

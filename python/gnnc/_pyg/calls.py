@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ class Form(NamedTuple):
     """All that a trace depends on, besides the layer and the kinds of its tensors."""
 
     method: str
-    edges: Key
+    edges: Key | None  # None if all arguments are plain tensors, as in a `jit` function
     index_type: DType | None  # None for a sparse matrix
     sized: tuple[bool, ...] | None  # as in `Edges`
     is_cached: bool
@@ -121,15 +122,30 @@ def _values_of(matrix: Any) -> torch.Tensor:
     return matrix._values()
 
 
-def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Call:
+def _graph_argument(given: dict[Key, Any], names: dict[Key, str]) -> Key | None:
+    named = (key for key in given if names.get(key, key) == "edge_index")
+    alike = (key for key, value in given.items() if _looks_like_edges(value))
+    return next(itertools.chain(named, alike), None)
+
+
+def may_count_otherwise(function: Any, call: Call) -> bool:
+    """Whether its edges may join other things than its nodes, as a hypergraph's do."""
+    key = call.form.edges
+    is_named = key is None or _parameter_names(function).get(key, key) == "edge_index"
+    return call.form.method == "forward" and not is_named and _is_dense(call.edges)
+
+
+def sort(
+    layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, Any], guesses: bool = True
+) -> Call:
+    """Unless it `guesses` which nodes the edges join, the trace has to make its own graphs."""
     names = _parameter_names(function)
     given: dict[Key, Any] = dict(enumerate(args))
     given.update(kwargs.items())
-    found = [key for key in given if names.get(key, key) == "edge_index"]
-    found = found or [key for key, value in given.items() if _looks_like_edges(value)]
-    if not found:
+    found = _graph_argument(given, names) if guesses else None
+    if found is None and method != "forward":
         raise Refusal("none of its arguments is an edge_index")
-    edges = given.pop(found[0])
+    edges = None if found is None else given.pop(found)
 
     tensors: dict[Key, Any] = {}
     floats: dict[Key, Any] = {}
@@ -137,6 +153,7 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     counts: list[Any] = [None, None]
     for key, value in given.items():
         parts = value if type(value) in (tuple, list) else (value,)
+        parts = [*value.values()] if type(value) is dict else parts
         if isinstance(value, float):
             floats[key] = float(value)
         elif type(value) is tuple and {*map(type, value)} == {float}:
@@ -145,13 +162,18 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
             constants.append((key, value))
         elif all(part is None or _is_dense(part) or type(part) is CscGraph for part in parts):
             tensors[key] = value
-        elif names.get(key, key) == "size" and len(parts) == 2 and _are_counts(parts):
+        elif found is not None and names.get(key, key) == "size" and _are_counts(parts):
             counts, size = list(parts), (key, tuple(n is not None for n in parts))
         elif type(value) is tuple and all(type(part) in _CONSTANTS for part in parts):
             constants.append((key, value))
         else:
             odd = next(part for part in parts if part is not None and not _is_dense(part))
             raise Refusal(f"its argument {names.get(key, key)} holds {_describe(odd)}")
+
+    default_dtype = str(torch.get_default_dtype())
+    if found is None:
+        form = Form(method, None, None, None, False, None, (), (*constants,), default_dtype)
+        return Call(form, None, (0, 0), tensors | floats, False)
 
     cache = vars(layer).get(CACHE) if method == "forward" else None
     is_cached = type(cache) is tuple and len(cache) == 2
@@ -179,14 +201,14 @@ def sort(layer: Any, function: Any, method: str, args: Any, kwargs: dict[str, An
     if weights is not None:
         tensors[WEIGHTS] = weights
     first, second = counts
-    graph = found[0], index_type, sized, is_cached
-    form = Form(method, *graph, size, (*nodes,), (*constants,), str(torch.get_default_dtype()))
+    graph = found, index_type, sized, is_cached
+    form = Form(method, *graph, size, (*nodes,), (*constants,), default_dtype)
     pair = second if first is None else first, first if second is None else second
     return Call(form, edges, pair, tensors, None not in counts)
 
 
 def _are_counts(parts: Any) -> bool:
-    return all(part is None or (type(part) is int and part >= 0) for part in parts)
+    return len(parts) == 2 and all(n is None or (type(n) is int and n >= 0) for n in parts)
 
 
 def _describe(value: Any) -> str:

@@ -118,7 +118,8 @@ def _kind(call: Call) -> Hashable:
     leaves = pytrees.leaves_of(call.tensors)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
-    kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
+    widths = [x.ndim > 1 and not graphs.is_edge_list(x) and x.shape[-1] for x in tensors]
+    kinds = [(x.dtype, x.device, x.ndim) for x in tensors] + [*widths]
     return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
 
 
@@ -141,6 +142,9 @@ def _reason(error: Exception) -> str:
 class Untraceable(Refusal):
     """A refusal that took a trace to find out."""
 
+    earlier: Refusal | None = None
+    """Of another way to take the same call."""
+
     def __init__(self, layer: Any, call: Call, error: Exception) -> None:
         super().__init__(_reason(error))
         self._history, self._kind = _history(layer, call.form.method), _kind(call)
@@ -150,6 +154,8 @@ class Untraceable(Refusal):
         """For when PyG has taken the call, so that the fault was not in the arguments."""
         self._history.refusals.insert(0, (self._kind, self._watch, str(self)))
         del self._history.refusals[_MOST_REFUSALS:]
+        if isinstance(self.earlier, Untraceable):
+            self.earlier.remember()
 
 
 def _graph(layer: Any, call: Call) -> CscGraph:
@@ -183,14 +189,32 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     history = _history(layer, method)
     if history.debt > _MOST_TRACES:
         raise Refusal("it needs a new trace at most calls, for an int or a size that changes")
-    call = calls.sort(layer, getattr(layer._gnnc_original, method), method, args, kwargs)
+    original = getattr(layer._gnnc_original, method)
+    call = calls.sort(layer, original, method, args, kwargs)
+    try:
+        return _run(layer, call, history)
+    except Refusal as error:
+        if not calls.may_count_otherwise(original, call):
+            raise
+        first = error.bare()
+    try:
+        result = _run(layer, calls.sort(layer, original, method, args, kwargs, False), history)
+    except Untraceable as second:
+        second.earlier = first
+        raise
+    if isinstance(first, Untraceable):
+        first.remember()
+    return result
+
+
+def _run(layer: Any, call: Call, history: _History) -> Any:
     if history.refusals:
         kind = _kind(call)
         for refused, watch, reason in history.refusals:
             if refused == kind and watch.read([layer]) is not None:
                 raise Refusal(reason)
 
-    g = _graph(layer, call)
+    g = None if call.form.edges is None else _graph(layer, call)
     traces = history.traces
     try:
         return function(layer, g, call.tensors, tuple(call.form))

@@ -35,12 +35,6 @@ def _note(layer: Any, method: str, reason: str | None) -> None:
     _outcomes[layer] = outcomes | {method: reason or outcomes.get(method)}
 
 
-def _bare(refusal: Refusal) -> Refusal:
-    """Without its frames, which would hold the arguments in a cycle."""
-    refusal.__traceback__ = refusal.__cause__ = refusal.__context__ = None
-    return refusal
-
-
 def _fall_back(layer: Any, method: str, args: Any, kwargs: Any, refusal: Refusal | None) -> Any:
     result = getattr(layer._gnnc_original, method)(layer, *args, **kwargs)
     if isinstance(refusal, compiled.Untraceable):
@@ -52,7 +46,7 @@ def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         result = models.run(model, args, kwargs)
     except Refusal as error:
-        refusal = _bare(error)
+        refusal = error.bare()
     else:
         for layer in model.convs._modules.values():
             _note(layer, "forward", None)
@@ -78,7 +72,7 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if layer._gnnc_is_strict and (hindrance or method != "forward"):
             message = f"gnnc cannot compile this {type(layer).__name__}, since {reason}"
             raise NotImplementedError(message) from error
-        refusal = _bare(error)
+        refusal = error.bare()
     else:
         _note(layer, method, None)
         return result

@@ -11,6 +11,11 @@ from .._trace.record.tracer import Tracer
 class Refusal(TypeError):
     """Its text is a clause for `explain`."""
 
+    def bare(self) -> "Refusal":
+        """Without its frames, which would hold the arguments in a cycle."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+        return self
+
 
 @session.noting_failure
 def refuse(reason: str) -> NoReturn:

@@ -15,13 +15,15 @@ from .stand_ins import Adjacency, Edges
 
 
 def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:
+    given: dict[Key, Any] = tensors | dict(form.constants)
+    if form.edges is None:
+        return given
     is_flipped = calls.is_flipped(layer)
     counts = g.node.dims[1::-1] if is_flipped else g.node.dims[:2]
     for key, place, row in form.nodes:
         x = tensors[key] if place is None else tensors[key][place]
         x.dims[calls.node_axis(layer, x.ndim)].join(counts[row], "the layer")
 
-    given: dict[Key, Any] = tensors | dict(form.constants)
     weights = given.pop(calls.WEIGHTS, None)
     edges: Any
     if form.index_type is None:

@@ -11,6 +11,7 @@ from torch_geometric import utils
 from torch_geometric.inspector import Inspector
 from torch_geometric.nn import (
     FastRGCNConv,
+    HeteroLinear,
     MeanAggregation,
     MessagePassing,
     RGCNConv,
@@ -285,6 +286,17 @@ def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e:
     g = graphs[layer - 1]
     g.node.dims[0].join(g.node.dims[1], "trimming")
     return x[: g.num_dst_nodes], _edges(edges).tensor(g), None if e is None else e[: g.num_edges]
+
+
+@_replaces(HeteroLinear, "forward", "61d574476ca8", [(HeteroLinear, "forward_naive")])
+def _hetero_linear(self: Any, x: Any, type_vec: Any) -> Any:
+    """PyG sorts the rows by type if they are unsorted, and cuts them where the type changes."""
+    if type(self).forward_naive is not HeteroLinear.forward_naive or "forward_naive" in vars(self):
+        return NotImplemented
+    kinds = as_array(type_vec)
+    reductions.require(kinds >= 0, "a type is negative")
+    rows = torch.einsum("ni,nio->no", x, self.weight[kinds]).to(x.dtype)
+    return rows if self.bias is None else rows.add_(self.bias[kinds])
 
 
 def _stages_of(kind: type) -> list[tuple[type, str]]:

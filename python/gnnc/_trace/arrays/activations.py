@@ -41,6 +41,9 @@ def tan(x: Any) -> Traced:
 
 
 def atan2(y: Any, x: Any) -> Traced:
+    # An eager sum starts from +0, but a kernel's short one from its first term, and so may be -0.
+    # The sign would turn the angle with a vector of zeros, as on a self loop, from 0 into pi.
+    y, x = (a + 0.0 if isinstance(a, Traced) and "is_sum" in a.facts else a for a in (y, x))
     return float_map("atan2", lambda a, b: a.apply("math.atan2", b), y, x)
 
 

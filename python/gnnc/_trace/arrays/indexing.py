@@ -7,9 +7,8 @@ from typing import Any
 
 from ..._arrays.exchange import has_dlpack
 from ..record.dims import Dim, broadcast, normalize_axes, normalize_axis
-from ..record.refusals import SELECTS_BY_MASK
 from ..record.tracer import Tracer
-from . import creation, elementwise, lookup, reductions, reshaping, session, shaping
+from . import creation, elementwise, lookup, reductions, session, shaping, sizes
 from .value import Link, Traced, TracedSize, as_array
 
 WHOLE = slice(None)
@@ -17,10 +16,14 @@ _NEEDED = "the length that an index needs"
 
 
 def _prefix(x: Traced, axis: int, length: Dim) -> Traced:
+    Tracer.current().require_at_most(length, x.dims[axis], "the index")
+    return _shortened(x, axis, length)
+
+
+def _shortened(x: Traced, axis: int, length: Dim) -> Traced:
     whole = x.dims[axis]
     if length.root is whole.root:
         return x
-    Tracer.current().require_at_most(length, whole, "the index")
 
     def read(old: Traced) -> Traced:
         return shaping.resize(old, axis, length, shortens=True)
@@ -57,17 +60,28 @@ def _select(x: Traced, axis: int, chosen: Sequence[int]) -> Traced:
     return read(x).viewing(Link(x, read, write), tuple(strides))
 
 
-def _every_nth(x: Traced, axis: int, run: range) -> Traced:
-    """As the first column of a matrix that has one row for each step."""
-    x = shaping.cut(x, axis, run.start, run[-1] + 1 - run.start)
-    longer = Dim.fixed(len(run) * run.step)
+def _resized(x: Traced, axis: int, size: Dim) -> Traced:
+    """A view for `_column`, which neither reads nor writes what this adds."""
 
     def read(whole: Traced) -> Traced:
-        return shaping.resize(whole, axis, longer)
+        return shaping.resize(whole, axis, size)
 
     link = Link(x, read, lambda whole, part: shaping.resize(part, axis, whole.dims[axis], True))
-    rows = reshaping.unflatten(read(x).viewing(link, x.eager_strides), axis, [len(run), run.step])
-    return shaping.squeeze(shaping.cut(rows, axis + 1, 0, 1), axis + 1)
+    return read(x).viewing(link, x.eager_strides)
+
+
+def _column(x: Traced, axis: int, rows: Dim, step: int, column: int) -> Traced:
+    """Of the matrix that has one row for each step along `axis`."""
+    whole = sizes.product([rows], step) if rows.is_dynamic else Dim.fixed(rows.peek() * step)
+    dims = shaping.replaced(x.dims, axis, rows, Dim.fixed(step))
+    matrix = shaping.with_axes(_resized(x, axis, whole), dims, rows.is_dynamic)
+    return shaping.squeeze(shaping.cut(matrix, axis + 1, column, 1), axis + 1)
+
+
+def _every_nth(x: Traced, axis: int, start: int, step: int) -> Traced:
+    """Of a dynamic axis."""
+    column = _column(x, axis, sizes.every_nth(x.dims[axis], 0, step), step, start)
+    return _shortened(column, axis, sizes.every_nth(x.dims[axis], start, step))
 
 
 def _slice(x: Traced, axis: int, entry: slice) -> Traced:
@@ -81,6 +95,8 @@ def _slice(x: Traced, axis: int, entry: slice) -> Traced:
             return x
         if isinstance(stop, TracedSize) and shaping.may_count_rows(stop.dim):
             return _prefix(x, axis, stop.dim)
+    if dim.is_dynamic and stop is None and 0 <= (start or 0) < (step or 1):
+        return _every_nth(x, axis, start or 0, step or 1)
     stop = None if stop is None else shaping.as_int(stop, "a slice")
     if dim.is_dynamic and stop is not None and min(start or 0, stop, step or 1) >= 0:
         x = _prefix(x, axis, Dim.given(stop, "the end of a slice"))
@@ -90,7 +106,8 @@ def _slice(x: Traced, axis: int, entry: slice) -> Traced:
     run = range(x.dims[axis].width("this slice"))[start:stop:step]
     # A search's function has no matrices.
     if run.step > 1 and len(run) > 2 and not Tracer.current().is_in_pair:
-        return _every_nth(x, axis, run)
+        x = shaping.cut(x, axis, run.start, run[-1] + 1 - run.start)
+        return _column(x, axis, Dim.fixed(len(run)), run.step, 0)
     return shaping.cut(x, axis, run.start, len(run)) if run.step == 1 else _select(x, axis, run)
 
 
@@ -134,7 +151,7 @@ def _element(x: Traced, axis: int, entry: Any) -> Traced:
 def as_index_array(entry: Any) -> Traced:
     ids = as_array(entry)
     if ids.node.dtype == "bool":
-        raise TypeError(SELECTS_BY_MASK)
+        raise TypeError("indices must be integers here, not a mask")
     if ids.node.dtype == "uint8" and Tracer.current().backend.is_torch:
         raise TypeError("torch takes an index of uint8 for a mask; convert it to int32 or int64")
     return creation.as_indices(ids, "indexing")

@@ -12,7 +12,6 @@ from ..record.tracer import Lookup, Tracer
 from . import creation, elementwise, pairs, reductions, shaping
 from .value import Traced
 
-_MOST_UNROLLED = 64
 _MOST_SEARCHED = 1024
 
 
@@ -44,18 +43,21 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
         return _search(table, ids, axis)
     if ids.ndim == 0:
         return take(table, ids[None], axis)[_at(axis, 0)]
-    if ids.ndim > 1:
-        return _take_each(table, ids, axis)
-    return gather(graph_of(ids, table.dims[axis]), table, axis)
+    rows = gather(graph_of(ids, table.dims[axis]), table, axis)
+    if ids.ndim == 1:
+        return rows
+    return shaping.emit("gnn.regroup {0}", rows, shaping.replaced(rows.dims, axis, *ids.dims))
 
 
 def graph_of(ids: Traced, rows: Dim) -> Node:
-    """`ids` has one axis."""
+    """It has an edge for each index, in row-major order."""
     if ids.node.changes_with_step or Tracer.current().is_in_pair:
         raise ValueError("these indices must be the same at each step; use index_add instead")
     tracer, count = Tracer.current(), ids.dims[0]
-    # Another number of indices must not compile anew, wherever their axis ends up.
-    count.root.is_batch = True
+    # Another number of indices must not compile anew, wherever their longest axis ends up.
+    max(ids.dims, key=lambda dim: (dim.is_dynamic, dim.root.hint or 0)).root.is_batch = True
+    if ids.ndim > 1:
+        count = Dim.late("the number of indices")
     key = ids.node, rows.root
     if key not in tracer.lookups:
         name = f"lookup{len(tracer.lookups)}"
@@ -89,16 +91,3 @@ def _search(table: Traced, ids: Traced, axis: int) -> Traced:
 
 def _at(axis: int, index: int | None) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
-
-
-def _take_each(table: Traced, ids: Traced, axis: int) -> Traced:
-    """One lookup for each position along the shortest axis of `ids`."""
-    fixed = [(d.root.hint, at) for at, d in enumerate(ids.dims) if d.root.hint and not d.root.roles]
-    if not fixed or min(fixed)[0] > _MOST_UNROLLED:
-        raise ValueError(
-            f"indices of shape {ids.shape} may have one long axis, and others of 1 to "
-            f"{_MOST_UNROLLED} entries; flatten them before the call"
-        )
-    width, short = min(fixed)
-    parts = [take(table, ids[_at(short, index)], axis) for index in range(width)]
-    return shaping.concat([part[_at(axis + short, None)] for part in parts], axis + short)

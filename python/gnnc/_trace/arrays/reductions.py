@@ -73,7 +73,9 @@ def count_of(x: Traced, axes: Sequence[int], keepdims: bool, where: Any) -> Any:
 def sum(value: Any, axis: Any = None, keepdims: bool = False, where: Any = None) -> Traced:
     x = as_array(value)
     terms = _masked(reducible("sum", x), where, 0)
-    return collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
+    total = collapse("sum", terms, normalize_axes(axis, x.ndim), keepdims)
+    total.facts["is_sum"] = True
+    return total
 
 
 def prod(value: Any, axis: Any = None, keepdims: bool = False) -> Traced:

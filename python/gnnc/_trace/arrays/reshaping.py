@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..record.dims import Dim, normalize_axis
 from . import shaping
+from .sizes import product
 from .value import Traced, TracedSize, as_array
 
 # An entry of the new shape: a traced size's axis, a number, or None for -1.
@@ -15,11 +17,12 @@ _Entry = Dim | int | None
 
 # Stands for a size of 0, or an unknown one, which would otherwise hide the other factors.
 _LARGE_PRIME = (1 << 61) - 1
+_NEW_AXIS = "an axis of a reshape"
 
 
 def _weight(entries: Sequence[_Entry]) -> int:
-    sizes = [entry.root.hint if isinstance(entry, Dim) else entry for entry in entries]
-    return math.prod(size or _LARGE_PRIME for size in sizes)
+    hints = [entry.root.hint if isinstance(entry, Dim) else entry for entry in entries]
+    return math.prod(hint or _LARGE_PRIME for hint in hints)
 
 
 def _may_pass(old: Sequence[Dim], new: Sequence[_Entry], source: int, target: int) -> bool:
@@ -39,6 +42,8 @@ def _candidates(old: Sequence[Dim], new: Sequence[_Entry]) -> Iterator[tuple[int
             if dim.root.is_width or not _may_pass(old, new, source, target):
                 continue
             if isinstance(entry, Dim):
+                if entry.root is not dim.root and (dim.root.factors or entry.root.factors):
+                    continue
                 rank = 0 if entry.root is dim.root else 4 if entry.root.is_width else 2
             else:
                 rank = 1 if entry is None else 3
@@ -58,14 +63,60 @@ def _resolve(old: Sequence[Dim], new: Sequence[_Entry]) -> list[Dim] | None:
         after = _resolve(old[source + 1 :], new[target + 1 :])
         return None if before is None or after is None else [*before, kept, *after]
 
+    return _merge_and_split(old, new)
+
+
+def _factors(dims: Sequence[Dim]) -> list[Dim]:
+    return [each for dim in dims for each in _factors(dim.root.factors) or [dim]]
+
+
+def _merge_and_split(old: Sequence[Dim], new: Sequence[_Entry]) -> list[Dim] | None:
+    """Dynamic axes that the new shape names cancel. The others go into its one open size: a -1, or
+    a dynamic axis that the old shape lacks."""
     purpose = "a reshape that merges or splits an axis"
-    total = math.prod(dim.width(purpose) for dim in old)
-    sizes = [entry.width(purpose) if isinstance(entry, Dim) else entry for entry in new]
-    known = math.prod(size for size in sizes if size is not None)
-    if (not known or total % known) if None in sizes else total != known:
+    left = [dim.root for dim in _factors(old) if dim.is_dynamic]
+    total = math.prod(dim.width(purpose) for dim in _factors(old) if not dim.is_dynamic)
+    known, open_at, dims = 1, [], []
+    for at, entry in enumerate(new):
+        parts = _factors([entry]) if isinstance(entry, Dim) else []
+        rows = [dim.root for dim in parts if dim.is_dynamic]
+        if entry is None or not all(rows.count(dim) <= left.count(dim) for dim in rows):
+            open_at.append(at)
+            continue
+        for dim in rows:
+            left.remove(dim)
+        widths = [dim.width(purpose) for dim in parts if not dim.is_dynamic] if parts else [entry]
+        width = math.prod(cast(list[int], widths))
+        known *= width
+        dims.append(entry if rows and isinstance(entry, Dim) else Dim.fixed(width, _NEW_AXIS))
+    if not open_at:
+        return dims if total == known and not left else None
+    if len(open_at) > 1 or not known:
         return None
-    origin = "an axis of a reshape"
-    return [Dim.fixed(total // known if size is None else size, origin) for size in sizes]
+    named = new[open_at[0]]
+    if left:
+        rest = product(left, total, known)
+    elif total % known:
+        return None
+    else:
+        rest = Dim.fixed(total // known, _NEW_AXIS)
+    if isinstance(named, Dim):
+        named.join(rest, purpose)
+    dims.insert(open_at[0], rest)
+    return dims
+
+
+def _rows_of(dims: Sequence[Dim]) -> list[tuple[Dim, int]]:
+    """Each dynamic axis, with the number of elements between it and the one before."""
+    rows = [at for at, dim in enumerate(dims) if dim.is_dynamic]
+    return [
+        (dims[at].root, _weight(dims[before + 1 : at]))
+        for before, at in itertools.pairwise([-1, *rows])
+    ]
+
+
+def with_axes(x: Traced, dims: Sequence[Dim]) -> Traced:
+    return shaping.with_axes(x, dims, regroups=_rows_of(x.dims) != _rows_of(dims))
 
 
 def _entry(size: Any) -> _Entry:
@@ -86,7 +137,7 @@ def reshape(value: Any, shape: Any) -> Traced:
     dims = _resolve(x.dims, entries)
     if dims is None:
         raise ValueError(f"cannot reshape {x.shape} to {tuple(sizes)}")
-    return shaping.with_axes(x, dims)
+    return with_axes(x, dims)
 
 
 def regroup(x: Traced, start: int, stop: int, sizes: Sequence[Any]) -> Traced:
@@ -94,7 +145,7 @@ def regroup(x: Traced, start: int, stop: int, sizes: Sequence[Any]) -> Traced:
     dims = _resolve(x.dims[start:stop], [_entry(size) for size in sizes])
     if dims is None:
         raise ValueError(f"cannot reshape the axes {x.shape[start:stop]} to {tuple(sizes)}")
-    return shaping.with_axes(x, [*x.dims[:start], *dims, *x.dims[stop:]])
+    return with_axes(x, [*x.dims[:start], *dims, *x.dims[stop:]])
 
 
 def flatten(x: Traced, start_dim: Any = 0, end_dim: Any = -1) -> Traced:

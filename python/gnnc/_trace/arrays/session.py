@@ -41,7 +41,9 @@ class Session:
     substitutes: Mapping[int, Any] = field(default_factory=dict)
     """By id, what torch.compile passes in place of captured values."""
     graphs: dict[Any, Any] = field(default_factory=dict)
-    """Those that were made from lists of edges."""
+    """Those that were made from lists of edges, and from masks."""
+    sizes: dict[Any, Dim] = field(default_factory=dict)
+    """Those that are computed from other sizes."""
 
     read_sizes: dict[tuple[CodeType, int], list[Dim]] = field(
         default_factory=lambda: defaultdict(list)

@@ -81,12 +81,18 @@ def arrange(x: Traced, sources: Sequence[int | None]) -> Traced:
     return emit(f"gnn.broadcast {{0}} axes {axes}", x, dims).viewing(link, strides)
 
 
-def with_axes(x: Traced, dims: Sequence[Dim]) -> Traced:
-    """The same elements in another shape."""
-    result = emit("gnn.reshape {0}", x, dims)
+def with_axes(x: Traced, dims: Sequence[Dim], regroups: bool = False) -> Traced:
+    """The same elements in another shape. One that `regroups` merges or splits a dynamic axis."""
+    result = emit("gnn.regroup {0}" if regroups else "gnn.reshape {0}", x, dims)
     if not (viewing := session.current().viewing):
         return result
-    link = Link(x, lambda whole: with_axes(whole, dims), lambda _, part: with_axes(part, x.dims))
+    link = Link(
+        x,
+        lambda whole: with_axes(whole, dims, regroups),
+        lambda _, part: with_axes(part, x.dims, regroups),
+    )
+    if regroups:  # whose strides depend on sizes that the trace does not know
+        return result.viewing(link, None, None if viewing == "always" else Guess(False))
     strides = layouts.reshaped(x.dims, x.eager_strides, dims)
     if viewing == "always" or not layouts.merges_axes(x.dims, dims):
         return result.viewing(link, strides)

@@ -106,6 +106,8 @@ class Traced:
     """If it is `x.max(1)` of tensors, makes the values and indices that torch would return."""
     absence: str | None = None
     """If it only stands for something that cannot be computed, the error for using it."""
+    deferred: Callable[[], "Traced"] | None = None
+    """Computes it when it is first read, since that may prove needless."""
     link: Link | None = None
     guesses: frozenset[Guess] = frozenset()
     has_layout = True
@@ -132,6 +134,10 @@ class Traced:
     def node(self) -> Node:
         if self.absence:
             raise TypeError(self.absence)
+        if compute := self.deferred:
+            self.deferred = None
+            with session.calling(), recording_gradients(self.memory.may_have_gradient):
+                self.become(compute(), 0)
         if edits := self.memory.edits:
             for guess in {g for path in edits[self._edits_checked :] for g in path ^ self.guesses}:
                 if not guess.is_informed:
@@ -198,7 +204,7 @@ class Traced:
 
     @property
     def dims(self) -> tuple[Dim, ...]:
-        return (self.node if self.absence else self._node).dims
+        return (self.node if self.absence or self.deferred else self._node).dims
 
     @property
     def ndim(self) -> int:
@@ -266,7 +272,14 @@ class Traced:
             session.note_failure(error)
         raise error
 
-    __int__ = __float__ = __bool__
+    def __int__(self) -> int:
+        reading = self.facts.get("reading")
+        largest: int | None = reading.as_int(self.tracer) if reading else None
+        if largest is None:
+            self.__bool__()
+        return largest
+
+    __float__ = __bool__
     __index__ = refusing(NO_VALUE)
     __array__ = refusing(
         "a traced value cannot become a NumPy array; use gnnc.take(table, ids) to index a captured "
@@ -327,7 +340,8 @@ class TracedSize:
         self.dim = dim
 
     def as_operand(self) -> Traced | int:
-        return self.at_run_time() if self.dim.root.roles else self.dim.observe()
+        root = self.dim.root
+        return self.at_run_time() if root.roles or root.is_late else self.dim.observe()
 
     def as_count(self) -> Traced | int:
         """For gnnc's own arithmetic, which must not tie the trace to the size."""

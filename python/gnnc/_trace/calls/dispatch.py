@@ -11,6 +11,7 @@ from ..arrays.value import Traced, as_array, captured, records_gradients
 from ..record.refusals import call_or_explain, refuse_custom_backward
 from ..record.tracer import Tracer
 from . import selecting
+from .masks import Selection
 
 Handler = Callable[..., Any]
 
@@ -68,6 +69,10 @@ def _arrays_in(values: Any) -> Iterator[Traced]:
             yield from _arrays_in(value)
 
 
+def _is_computed(result: Any) -> bool:
+    return isinstance(result, Traced) and not (result.absence or result.deferred)
+
+
 def _viewing(name: str, args: Sequence[Any], arrays: Sequence[Traced]) -> session.Viewing:
     has_tensors = Tracer.current().backend.is_torch
     if name == "getitem":
@@ -118,7 +123,7 @@ def _own(result: Any, arrays: Sequence[Traced], is_in_order: bool) -> Any:
     if isinstance(result, (list, tuple)):
         items = [_own(item, arrays, is_in_order) for item in result]
         return getattr(result, "_make", type(result))(items)
-    if not isinstance(result, Traced) or result.absence:
+    if not _is_computed(result):
         return result
     copy, dtype = result.copied(), result.node.dtype
     if (
@@ -139,7 +144,8 @@ def call(
     """`name` has no underscores around it, and `label` is what errors call it."""
     if session.current().is_in_call:
         return handler(*args, **options)
-    arrays = list(_arrays_in([*args, *options.values()]))
+    # An assignment does not read a deferred value, if it can do without.
+    arrays = list(_arrays_in(args[:2] if name == "setitem" else [*args, *options.values()]))
     viewing = _viewing(name, args, arrays)
     with session.calling(viewing):
         if name in _WIDENED:
@@ -147,7 +153,7 @@ def call(
         result = call_or_explain(label, handler, args, options)
         session.current().viewing = None
         first = arrays[0] if arrays else None
-        if first is not None and isinstance(result, Traced) and not result.absence:
+        if first is not None and _is_computed(result):
             is_same = (result.node, result.weak) == (first.node, first.weak)
             if is_same and name in _CONVERSIONS and is_torch(first) and not options.get("copy"):
                 refuse_custom_backward()
@@ -188,9 +194,10 @@ def call_in_place(
     target, *others = args
     if name in _VIEWS:
         raise TypeError(_VIEWS_IN_PLACE.format("history" if name == "detach" else "shape", name))
-    if "selection" in target.facts and not any(getattr(each, "ndim", 0) for each in others):
-        whole, mask = target.facts["selection"]
-        target.facts["selection"] = call(name, label, handler, [whole, *others], options), mask
+    if isinstance(target.deferred, Selection) and not any(getattr(x, "ndim", 0) for x in others):
+        target.deferred = target.deferred.edited(
+            lambda whole: call(name, label, handler, [whole, *others], options)
+        )
         return target
     result = as_array(call(name, label, handler, args, options))
     fits = edits.can_hold(target, result)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..._arrays.exchange import has_dlpack
 from ..._base.dtypes import FLOATS, requested
 from ..arrays import (
     activations,
+    counts,
     creation,
     division,
     edits,
@@ -28,7 +30,7 @@ from ..arrays import (
 )
 from ..arrays.value import Extremes, Traced, TracedSize, as_array, as_operand
 from ..record.dims import normalize_axis
-from . import scatter, selecting
+from . import masks, scatter, selecting
 
 _Method = Callable[..., Any]
 
@@ -75,6 +77,13 @@ def _on_cpu(x: Traced) -> Traced:
     return x
 
 
+def _overall(reducer: str, x: Traced) -> Traced:
+    result = reductions.extreme(reducer, x)
+    if reducer == "max":
+        counts.note_largest(result, x)
+    return result
+
+
 def extreme_as_torch(
     reducer: str, x: Traced, dim: Any = None, keepdim: bool = False, other: Any = None
 ) -> Any:
@@ -83,7 +92,7 @@ def extreme_as_torch(
     if other is not None:
         return elementwise.arithmetic(f"{reducer}imum", x, other)
     if dim is None:
-        return reductions.extreme(reducer, x)
+        return _overall(reducer, x)
     axis = normalize_axis(dim, x.ndim)
     position = reductions.position_of(reducer, x, axis, keepdims=True)
     # Only the element that is named gets the gradient.
@@ -96,6 +105,8 @@ def _extreme(reducer: str) -> _Method:
         is_pairwise = args and isinstance(args[0], Traced) and not args[0].whole
         if is_pairwise or options.keys() & {"dim", "keepdim", "other"}:
             return extreme_as_torch(reducer, x, *args, **options)
+        if not args and not options:
+            return _overall(reducer, x)
         result = reductions.extreme(reducer, x, *args, **options)
         axis = args[0] if args else options.get("axis")
         if x.tracer.backend.is_torch and isinstance(axis, int) and "where" not in options:
@@ -151,6 +162,26 @@ def _norm(x: Traced, p: Any = 2, axis: Any = None, keepdims: bool = False) -> Tr
 
 def _size(x: Traced, dim: Any = None) -> Any:
     return x.shape if dim is None else x.shape[normalize_axis(dim, x.ndim)]
+
+
+def _numel(x: Traced) -> Any:
+    count = x.shape[0] if x.ndim == 1 else math.prod(x.shape)
+    rows = [dim for dim in x.dims if dim.is_dynamic]
+    has_widths = all(dim.is_dynamic or dim.root.hint for dim in x.dims)
+    if isinstance(count, Traced) and len(rows) == 1 and has_widths:
+        count.facts["multiple of"] = TracedSize(rows[0])
+    return count
+
+
+def _comparison(name: str) -> _Method:
+    """Python may ask whether an array is empty, as in `if edge_index.numel() > 0`."""
+
+    def method(x: Traced, other: Any) -> Any:
+        if type(other) is int and other == 0 and "multiple of" in x.facts:
+            return getattr(operator, name)(x.facts["multiple of"], 0)
+        return elementwise.compare(name, x, other)
+
+    return method
 
 
 def _reshape(x: Traced, *sizes: Any, shape: Any = None) -> Traced:
@@ -285,7 +316,7 @@ METHODS: dict[str, _Method] = {
     # Shapes
     "size": _size,
     **dict.fromkeys(("dim", "ndimension"), lambda x: x.ndim),
-    "numel": lambda x: x.shape[0] if x.ndim == 1 else math.prod(x.shape),
+    "numel": _numel,
     "reshape": _reshape,
     "view": _reshape,
     **dict.fromkeys(("reshape_as", "view_as"), lambda x, other: _reshape(x, tuple(other.shape))),
@@ -314,6 +345,8 @@ METHODS: dict[str, _Method] = {
     "index_select": selecting.index_select,
     "gather": _gather,
     "take_along_dim": lambda x, indices, dim: indexing.take_along_axis(x, indices, dim),
+    "nonzero": masks.nonzero,
+    "masked_select": masks.masked_select,
     "diagonal": _diagonal,
     "flip": selecting.flip,
     # Scatters
@@ -348,7 +381,7 @@ METHODS: dict[str, _Method] = {
     "outer": lambda x, other: products.einsum("i,j->ij", x, other),
     # Elementwise
     **{name: getattr(activations, name) for name in _ACTIVATIONS},
-    **{name: _binary(elementwise.compare, name) for name in _COMPARISONS},
+    **{name: _comparison(name) for name in _COMPARISONS},
     **{name: _binary(elementwise.arithmetic, name) for name in ("mul", "maximum", "minimum")},
     **{f"logical_{name}": _binary(elementwise.logical, name) for name in ("and", "or", "xor")},
     **dict.fromkeys(("atan2", "arctan2"), lambda x, other: activations.atan2(x, other)),

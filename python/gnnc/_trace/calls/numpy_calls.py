@@ -20,7 +20,7 @@ from ..arrays import (
 )
 from ..arrays.value import Traced, as_array
 from ..record.refusals import advice_for
-from . import dispatch, methods, scatter
+from . import dispatch, masks, methods, scatter
 
 _SAME_AS_METHOD = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "sin", "cos", "tan"),
@@ -77,6 +77,8 @@ def _calls() -> dict[str, Callable[..., Any]]:
         "rint": elementwise.round_to_even,
         "power": elementwise.power,
         "where": elementwise.where,
+        "nonzero": masks.positions,
+        "flatnonzero": masks.flat_positions,
         "clip": _clip,
         "max": methods.METHODS["amax"],
         "min": methods.METHODS["amin"],

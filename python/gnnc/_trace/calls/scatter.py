@@ -6,18 +6,20 @@ import functools
 from typing import Any
 
 from ..._base.dtypes import FLOATS
-from ..arrays import creation, edits, elementwise, indexing, reductions, session, shaping
+from ..arrays import creation, edits, elementwise, indexing, reductions, reshaping, session, shaping
 from ..arrays.value import Traced, as_array, as_operand
 from ..graphs.ends import End
 from ..graphs.from_indices import checked_end_of, end_of
 from ..record.dims import normalize_axis
-from ..record.refusals import SELECTS_BY_MASK
+from . import masks
 
 _REDUCERS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "set": "last"}
 
 
 def _last(end: End, messages: Traced, axis: int) -> Traced:
     """Of the messages to one place, the last, as after writing them in turn."""
+    if not end.graph.has_repeats:
+        return end.reduce("sum", messages, axis)
     order = creation.positions(messages, axis) + 1
     order = shaping.padded(order, before=axis)
     is_last = order == end.gather(end.reduce("max", order, axis), axis)
@@ -144,26 +146,15 @@ def is_mask(entry: Any) -> bool:
     return indexing.is_array(entry) and as_array(entry).node.dtype == "bool"
 
 
-def selection(x: Traced, mask: Traced) -> Traced:
-    """`x[mask]`, which can only be edited and written back, as in `x[mask] -= 1`."""
-    whole, spread = x.copied(), shaping.padded(mask, after=x.ndim - mask.ndim)
-    if whole.node.dtype in FLOATS:  # so that the others' gradient cannot be 0 times NaN
-        whole = elementwise.where(spread, whole, 1)
-    result = x.copied()
-    result.absence = SELECTS_BY_MASK
-    result.facts["selection"] = whole, mask.node
-    return result
-
-
 def _masked(old: Traced, axis: int, mask: Traced, value: Any) -> Traced:
-    whole, chosen = getattr(value, "facts", {}).get("selection", (None, None))
-    new = whole if chosen is mask.node and axis == 0 else as_array(value)
-    if (after := old.ndim - axis - mask.ndim) < 0:
-        raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {old.shape}")
-    if new is not whole and not all(dim.can_stretch for dim in new.dims[: new.ndim - after]):
-        raise TypeError(SELECTS_BY_MASK)
-    for own, its in zip(old.dims[axis:], mask.dims, strict=False):
-        own.join(its, "a mask")
+    masks.line_up(old, axis, mask)
+    after, chosen = old.ndim - axis - mask.ndim, getattr(value, "deferred", None)
+    is_same = isinstance(chosen, masks.Selection) and chosen.mask.node is mask.node and axis == 0
+    new = value.deferred.whole if is_same else as_array(value)
+    if not is_same and not all(dim.can_stretch for dim in new.dims[: new.ndim - after]):
+        rows, end = masks.flattened(old, axis, mask)
+        rows = _at_end("last", rows, axis, end, elementwise.convert(new, old.node.dtype), False)
+        return reshaping.with_axes(rows, old.dims)
     return elementwise.where(shaping.padded(mask, after=after), edits.fitted(new, old), old)
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..arrays import indexing, session, shaping
+from ..arrays import counts, indexing, session, shaping
 from ..arrays.value import Link, Traced, as_array, records_gradients
 from ..graphs.ends import End, edge_list, end_numbers
 from ..graphs.from_indices import known_end
+from ..graphs.selections import subgraph
 from ..record.dims import normalize_axis
-from . import scatter
+from . import masks, scatter
 
 
 # The compiler moves a linear map from edges to nodes through gathers and concatenations, but not
@@ -52,6 +53,10 @@ def index_select(x: Traced, dim: Any, index: Any) -> Traced:
     axis = normalize_axis(dim, x.ndim)
     if not (end := known_end(index, x.dims[axis])):
         return indexing.take(x, index, axis)
+    if axis == 1 and "rows" in x.facts and not end.graph.has_repeats:
+        first, _ = x.facts["rows"]
+        if first.graph.node.scope is None:  # unlike a snapshot
+            return edge_list(subgraph(first.graph, end), x.node.dtype, first.name == "dst")
     result = end.gather(x, axis).copied()
     if records_gradients():  # or else what is taken from its origin would have a gradient
         result.facts["origin"] = _Gathered(end, x.copied(), axis)
@@ -85,9 +90,27 @@ def _at_run_time(x: Traced, entries: list[Any]) -> Traced:
     return result.viewing(Link(x, lambda whole: indexing.index(whole, key), write), tuple(kept))
 
 
+def _by_masks(x: Traced, key: tuple[Any, ...]) -> Traced:
+    """A mask stands for the indices of what it chooses, along each of its axes."""
+    indices: list[Any] = []
+    for entry in key:
+        indices += masks.positions(entry) if scatter.is_mask(entry) else [entry]
+    entries = indexing.entries_of(x, tuple(indices))
+    axes = [entry for entry in entries if entry is not None]
+    at = 0
+    for entry in key:
+        if scatter.is_mask(entry):
+            axis = next(axis for axis, each in enumerate(axes) if each is indices[at])
+            masks.line_up(x, axis, as_array(entry))
+        at += entry.ndim if scatter.is_mask(entry) else 1
+    return get(x, tuple(indices))
+
+
 def get(x: Traced, key: Any) -> Traced:
     if scatter.is_mask(key):
-        return scatter.selection(x, as_array(key))
+        return masks.select(x, as_array(key))
+    if isinstance(key, tuple) and any(map(scatter.is_mask, key)):
+        return _by_masks(x, key)
     entries = indexing.entries_of(x, key)
     chosen = [at for at, each in enumerate(entries) if not indexing.is_whole(each)]
     axis, entry = (chosen[0], entries[chosen[0]]) if len(chosen) == 1 else (0, None)
@@ -105,6 +128,8 @@ def get(x: Traced, key: Any) -> Traced:
     if known is not None:
         result.become(known, len(result.memory.edits))
         result.facts.update(known.facts)
+    if type(entry) is int and axis == 0:
+        counts.note_row(result, x, entry)
     return result
 
 

@@ -28,7 +28,7 @@ from ..arrays import (
 from ..arrays.value import Traced, as_array, captured
 from ..record.refusals import advice_for, refuse_custom_backward
 from ..record.tracer import Tracer
-from . import dispatch, methods, selecting, torch_layers
+from . import dispatch, masks, methods, selecting, torch_layers
 
 _Handler = Callable[..., Any]
 
@@ -75,7 +75,7 @@ def _unnarrowed(loss: _Handler) -> _Handler:
 
 def _where(condition: Any, *choices: Any, **named: Any) -> Any:
     if not choices and not named:
-        raise TypeError(f"torch.where(condition) cannot be traced; {advice_for('nonzero')}")
+        return masks.positions(condition)
     return elementwise.where(
         condition, *choices, *(named[name] for name in ("input", "other")[len(choices) :])
     )

@@ -13,12 +13,13 @@ from .ends import End
 from .graph import TracedGraph
 
 
-class _LookupGraph(TracedGraph):
+class LookupGraph(TracedGraph):
     """It has an edge from the row that each index names."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, has_repeats: bool = True) -> None:
         self.node, self._name, self._is_pooling = node, "the scatter", False
         self._tracer, self._children = Tracer.current(), {}
+        self.has_repeats = has_repeats
 
 
 def known_end(index: Any, rows: Dim) -> End | None:
@@ -36,7 +37,7 @@ def end_of(index: Traced, rows: Dim) -> End:
         end.nodes.join(rows, "a scatter")
         return end
     ids = creation.as_indices(index, "a scatter")
-    return End(_LookupGraph(lookup.graph_of(ids, rows)), "src")
+    return End(LookupGraph(lookup.graph_of(ids, rows)), "src")
 
 
 def checked_end_of(index: Traced, rows: Dim) -> End:

@@ -19,6 +19,9 @@ from .ends import edge_list
 class TracedGraph(GraphArgument):
     """A graph argument. Graphs derived from it become further arguments, made at each call."""
 
+    has_repeats = True
+    """Whether several edges may leave one source."""
+
     def __init__(
         self, example: CscGraph, name: str, family: str, shared: Mapping[int, Dim] | None = None
     ) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..arrays import shaping
+from ..arrays import shaping, sizes
 from ..arrays.value import Traced, TracedSize
 from ..record.dims import Dim
 from ..record.tracer import SizeHolder, Tracer, checkpoints_for
@@ -29,7 +29,7 @@ def time_axis(lengths: Mapping[str, Dim], length: Any, advice: str) -> Dim:
     steps.root.is_time = True
     known = (dim.root for node, _ in Tracer.current().arguments for dim in node.dims)
     if not steps.root.is_width and steps.root not in known:
-        _hold(SizeHolder(steps))
+        sizes.hold(SizeHolder(steps))
     return steps
 
 
@@ -37,14 +37,8 @@ def checkpoint_axis(steps: Dim) -> Dim:
     hint = steps.root.hint
     count = Dim(None if hint is None else checkpoints_for(hint), "the number of checkpoints")
     count.is_batch = True
-    _hold(SizeHolder(count, steps))
+    sizes.hold(SizeHolder(count, (steps,), checkpoints_for))
     return count
-
-
-def _hold(holder: SizeHolder) -> None:
-    tracer = Tracer.current()
-    tracer.implied.append(holder)
-    tracer.argument(holder.size.origin, [holder.size, Dim.fixed(0)], "int32")
 
 
 def _new_axis(length: int | None) -> Dim:

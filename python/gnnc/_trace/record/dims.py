@@ -31,6 +31,16 @@ class Dim:
         """Python code has seen the size, so the trace holds for that size alone."""
         self.is_uneven = False
         """It counts the edges of one snapshot. Such an axis is never joined to another."""
+        self.is_late = False
+        """A call learns its size only after the trace has been found to fit."""
+        self.factors: tuple[Dim, ...] = ()
+        """The axes that were merged into it."""
+
+    @staticmethod
+    def late(origin: str) -> "Dim":
+        dim = Dim(None, origin)
+        dim.is_late = dim.is_batch = True
+        return dim
 
     @staticmethod
     def fixed(size: int, origin: str = "a new axis") -> "Dim":
@@ -83,7 +93,8 @@ class Dim:
         """The size in the call being traced. The caller must see to other calls."""
         self.require_even("Python code")
         if self.root.hint is None:
-            raise ValueError(f"{self.origin} is not known until the graph has been computed")
+            when = "the function runs" if self.root.is_late else "the graph has been computed"
+            raise ValueError(f"{self.origin} is not known until {when}")
         return self.root.hint
 
     def observe(self) -> int:
@@ -136,6 +147,8 @@ class Dim:
         a.is_lookup |= b.is_lookup
         a.is_width |= b.is_width
         a.is_observed |= b.is_observed
+        a.is_late &= b.is_late
+        a.factors = a.factors or b.factors
 
 
 def broadcast(shapes: list[tuple[Dim, ...]], purpose: str, ones_stretch: bool) -> tuple[Dim, ...]:

@@ -24,8 +24,8 @@ NO_VALUE = (
     "a traced value has no contents, so Python cannot depend on a tensor's values; use gnnc.where "
     "instead of a branch, or, if it is a number that was passed in, name it in static_argnames"
 )
-SELECTS_BY_MASK = (
-    "it selects by a mask, which would give a shape that depends on the data; use gnnc.where, or "
+SELECTS_IN_A_LOOP = (
+    "it selects by a mask that changes from step to step, and with it a shape; use gnnc.where, or "
     "where= on a reduction"
 )
 UNKNOWN_LAYOUT = (
@@ -47,7 +47,7 @@ _ADVICE = {
         "a traced value has no contents yet, so return it and look at it outside the function"
     ),
     ("bincount", "at"): "use index_add, scatter_reduce or a graph's reductions",
-    ("nonzero", "masked_select", "unique", "argwhere"): (
+    ("unique", "argwhere"): (
         "its shape would depend on the data; use gnnc.where, or where= on a reduction"
     ),
     ("sort", "argsort", "topk", "median"): "use max or argmax, or call it outside the function",

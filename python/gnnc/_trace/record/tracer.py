@@ -68,11 +68,12 @@ class RandomKey(NamedTuple):
 
 
 class SizeHolder(NamedTuple):
-    """An argument without elements, since only an argument can tell the program a size. With
-    `steps`, the size is the number of checkpoints for that many."""
+    """An argument without elements, since only an argument can tell the program a size. With a
+    `formula`, each call computes the size from those of `sources`."""
 
     size: Dim
-    steps: Dim | None = None
+    sources: tuple[Dim, ...] = ()
+    formula: Callable[..., Any] | None = None
 
 
 def checkpoints_for(steps: Any) -> Any:
@@ -441,6 +442,11 @@ class Tracer:
             return
         small.require_even(purpose)
         large.require_even(purpose)
+        if late := next((dim for dim in (small, large) if dim.root.is_late), None):
+            raise ValueError(
+                f"{purpose} cannot be checked against {late.origin}, which is not known until the "
+                "function runs; index with an array"
+            )
         a, b = small.root.hint, large.root.hint
         if a is not None and b is not None and a > b:
             raise ValueError(
