@@ -88,7 +88,7 @@ def derived_graphs(g, x, w, ids):
 
 
 def lookups(g, x, w, ids):
-    return x[ids], g.sum(w)[ids + 1]
+    return x[ids], g.sum(w)[ids + 1], x[gnnc.stack([ids, ids + 1], 1)]
 
 
 def loss(x, g, w, ids):

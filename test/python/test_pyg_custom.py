@@ -181,7 +181,7 @@ def _resets_a_counter(layer, _x, y):
             "a tensor's values (test_pyg_custom.py:",
         ),
         (lambda _, x, y: y.sort(1).values, "torch's sort cannot be traced"),
-        (lambda _, x, y: y[x[:, 0] > 0], "selects by a mask"),
+        (lambda _, x, y: y[x[:, 0] > 0][0], "not known until the function runs"),
         (lambda _, x, y: y if x.requires_grad else -y, "reads a tensor's requires_grad"),
         (lambda _, x, y: (y, "name"), "returns a str"),
         (lambda _, x, y: Reversal.apply(y), "cannot be traced"),
