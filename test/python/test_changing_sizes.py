@@ -81,14 +81,14 @@ def test_a_mask_of_numpy_that_is_edited_or_chooses_nothing():
 
 def _assigning(g, x):
     e = g.src(x)
-    e[e[:, 0] > 0] = x
+    e[e[:, 0] > -9] = x
     return e
 
 
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (_assigning, ValueError, "needs equal sizes.* meets one of 9"),
+        (_assigning, ValueError, "has 30 entries and meets one of 9"),
         (lambda g, x: g.src(x).view(-1, 7), ValueError, "cannot reshape 180 elements to rows of 7"),
         (lambda g, x: g.src(x)[::4] + g.src(x)[3::4], ValueError, "7 entries and meets one of 8"),
         (lambda g, x: x * len(x[x[:, 0] > 0]), ValueError, "not known until the function runs"),

@@ -120,7 +120,7 @@ def test_a_layer_whose_first_argument_is_not_its_sources(device):
 
 def test_layers_that_count_their_nodes_in_other_ways():
     more = small_graph(NODES, 14, 60)
-    twins(lambda: pyg.HypergraphConv(WIDTH, 2)).agree(X, more, how=PARTLY)
+    twins(lambda: pyg.HypergraphConv(WIDTH, 2)).agree(X, more)
     upsampling = twins(lambda: pyg.PointNetConv(nn.Linear(WIDTH + 3, 2), add_self_loops=False))
     upsampling.agree((X, None), (features(NODES, 3), features(14, 3)), more)
 

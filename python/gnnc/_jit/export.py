@@ -53,6 +53,8 @@ class _StoredEntry(EntryWriter):
             self._refuse(
                 "an artifact cannot take Snapshots; export the step, and call it in a loop"
             )
+        if trace.premises:
+            self._refuse(_UNCHECKABLE)
         given = trace.parameters(arguments.values, captured)
         super().__init__(trace.demands)
         self.constants: list[tuple[int, Sequence[int], bytes]] = []

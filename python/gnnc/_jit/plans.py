@@ -150,7 +150,7 @@ def make_plan(
         allows_tf32=backend.allows_tf32 if trace.can_use_tf32(target) else None,
         learnable=learnable,
         guards=trace.watch.guards,
-        replay=trace.tape.replay if trace.tape else None,
+        replay=trace.admits,
         satisfies=Specialization.satisfies if trace.other_conditions else None,
     )
 

@@ -24,6 +24,7 @@ from .watch import Constant, Watch
 
 # Runs a program on its arguments, so that torch's autograd can differentiate it.
 Apply = Callable[[Backend, list[Any], Sizes], Sequence[Any]]
+_Test = Callable[[list[Any]], bool]
 
 apply_with_autograd: Hook[Callable[..., Sequence[Any]]] = Hook()  # a compilation, then as `Apply`
 
@@ -37,6 +38,10 @@ def _hold(conditions: Sequence[Condition], arguments: list[Any], sizes: Sizes) -
         holds(sizes.get(first, first) if is_size else arguments[first], sizes.get(second, second))
         for is_size, first, second, holds in conditions
     )
+
+
+def _both(first: _Test, second: _Test) -> _Test:
+    return lambda arguments: first(arguments) and second(arguments)
 
 
 class Specialization(Recipe):
@@ -78,7 +83,10 @@ class Specialization(Recipe):
         self.demands = Demands(
             program, self.summary, tracer.implied, tracer.lengths, self._conditions, tracer.checks
         )
-        self.tape = tracer.tape if tracer.tape.values else None
+        self.premises = tracer.premises
+        tests = [*[tracer.tape.replay] * bool(tracer.tape.values), *self.premises]
+        self.admits = functools.reduce(_both, tests) if tests else None
+        """Tests a call's arguments before they are bound, and fills in the numbers of the tape."""
         first_implied = len(program.arguments) - len(tracer.implied)
         self.early: dict[int, Any] = {
             at: Captured(len(watch.names) + each.number) if isinstance(each, Number) else each
@@ -155,7 +163,7 @@ class Specialization(Recipe):
                 arguments[position] = value._caching(transient)
             elif isinstance(value, Constant):
                 arguments[position] = value.on(backend)
-        if self.tape and not self.tape.replay(arguments):
+        if self.admits and not self.admits(arguments):
             return None
         if backend.is_real:
             sizes, conditions = self.native.bind(arguments, None), self.other_conditions

@@ -145,7 +145,7 @@ def sort(
     found = _graph_argument(given, names) if guesses else None
     if found is None and method != "forward":
         raise Refusal("none of its arguments is an edge_index")
-    edges = None if found is None else given.pop(found)
+    edges: Any = None if found is None else given.pop(found)
 
     tensors: dict[Key, Any] = {}
     floats: dict[Key, Any] = {}

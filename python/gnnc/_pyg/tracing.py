@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .._base import pytrees
+from .._base.dtypes import INDICES
 from .._jit.effects import require_plain_containers
 from .._trace.arrays import session
 from .._trace.arrays.value import Traced, TracedSize
@@ -17,6 +18,11 @@ from .stand_ins import Adjacency, Edges
 def _arguments(layer: Any, g: Any, tensors: dict[Key, Any], form: Form) -> dict[Key, Any]:
     given: dict[Key, Any] = tensors | dict(form.constants)
     if form.edges is None:
+        for x in pytrees.leaves_of(tensors):
+            # So that a look at the number of edges, before they are a graph, does not fix it.
+            is_listed = isinstance(x, Traced) and x.node.dtype in INDICES and x.ndim == 2
+            if is_listed and x.dims[0].root.hint == 2:
+                x.dims[1].root.roles.add((x.dims[1].origin, "edges"))
         return given
     is_flipped = calls.is_flipped(layer)
     counts = g.node.dims[1::-1] if is_flipped else g.node.dims[:2]

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..._base.dtypes import INDICES
 from ..._runtime.backend import backend_of
-from ..record.dims import Dim
 from ..record.operations import Node
 from . import session
 
@@ -31,7 +30,7 @@ class Reading(NamedTuple):
         position, array, _ = session.current().inputs[self.argument]
         with tracer.paused():
             largest = self._of(array) if tracer.backend.is_real else None
-        tracer.conditions.append((position, Dim.fixed(1), lambda x, _: self._of(x) == largest))
+        tracer.premises.append(lambda arguments: self._of(arguments[position]) == largest)
         return largest
 
 

@@ -164,7 +164,7 @@ class Traced:
 
     def present(self) -> "Traced":
         """Its value now, whatever was guessed about its views."""
-        return Traced(self.catch_up()._node, self.weak, self.whole)
+        return Traced(self.node if self.deferred else self.catch_up()._node, self.weak, self.whole)
 
     def become(self, value: "Traced", edits_applied: int) -> None:
         self._node, self.weak, self._edits_applied = value.node, value.weak, edits_applied

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..._base.dtypes import FLOATS
 from ..arrays import elementwise, reshaping, shaping
-from ..arrays.value import Traced, TracedSize, as_array
+from ..arrays.value import Traced, TracedSize, as_array, records_gradients
 from ..graphs.ends import End, end_numbers
 from ..graphs.selections import chosen_by
 
 
-class Selection(NamedTuple):
+@dataclass(eq=False)
+class Selection:
     """What `x[mask]` stands for until it is read. One that is only edited and written back, as in
     `x[mask] -= 1`, is a `where`, and nothing has to count the chosen places."""
 
@@ -52,8 +54,9 @@ def _chosen(mask: Traced) -> End:
 
 def select(x: Traced, mask: Traced) -> Traced:
     line_up(x, 0, mask)
-    result = x.copied()
-    result.deferred = Selection(x.copied(), mask.copied())
+    result, whole = Traced(x.node, x.weak), x.copied()
+    whole = whole if records_gradients() else elementwise.stop_gradient(whole)
+    result.deferred = Selection(whole, mask.copied())
     return result
 
 
@@ -70,7 +73,7 @@ def positions(value: Any) -> tuple[Traced, ...]:
     x = as_array(value)
     if x.ndim == 0:
         raise ValueError("nonzero needs an array with axes")
-    rest, later = flat_positions(x), []
+    rest, later = flat_positions(x), list[Traced]()
     for dim in x.dims[:0:-1]:
         size = TracedSize(dim).as_count()
         later, rest = [rest % size, *later], rest // size

@@ -154,6 +154,8 @@ class Tracer:
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
+        self.premises: list[Callable[[list[Any]], bool]] = []
+        """Tests of the contents of a call's arguments, which come before any graph is made."""
         self.checks: list[Check] = []
         self.first_order_only: dict[Node, str] = {}
         """As in `Program`."""
