@@ -32,6 +32,10 @@ def _may_pass(old: Sequence[Dim], new: Sequence[_Entry], source: int, target: in
         (old[source : source + 1], new[target : target + 1]),
         (old[source + 1 :], new[target + 1 :]),
     )
+    for theirs, ours in sides:  # a graph's only node or edge must still go somewhere
+        has_rows = any(isinstance(each, Dim) and each.is_dynamic for each in (*theirs, *ours))
+        if has_rows and not (theirs and ours):
+            return False
     return all(None in ours or _weight(theirs) == _weight(ours) for theirs, ours in sides)
 
 
