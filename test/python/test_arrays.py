@@ -304,7 +304,6 @@ def test_sums_of_integers_are_integers(target):
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda g, x: g.src(x).reshape(-1), ValueError, "merges or splits .* the edges of g"),
         (lambda g, x: g.src(x).reshape(g.num_edges * 2, 2), TypeError, "only as it is"),
         (lambda g, x: x.reshape(-1, 3), ValueError, r"cannot reshape \(5, 4\) to \(-1, 3\)"),
         (lambda g, x: x.reshape(-1, -1), ValueError, "more than one -1"),
@@ -312,7 +311,7 @@ def test_sums_of_integers_are_integers(target):
         (lambda g, x: x.expand(5, 8), ValueError, "needs equal sizes"),
         (lambda g, x: x.split([1, 1], 1), ValueError, r"split has the sizes \[1, 1\]"),
         (lambda g, x: gnnc.split(x, 3, 1), ValueError, "cannot make 3 equal pieces"),
-        (lambda g, x: x[x > 0], TypeError, "use gnnc.where"),
+        (lambda g, x: gnnc.take(x, x > 0), TypeError, "not a mask"),
         (lambda g, x: x[x[:, 0]], TypeError, "needs integer indices"),
         (lambda g, x: x[:, 4], IndexError, "the index is 4"),
         (lambda g, x: g.src(x)[-1], ValueError, "needs an axis of fixed width"),

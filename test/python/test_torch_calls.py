@@ -241,7 +241,7 @@ def test_autocast_may_change_inside_the_function(is_outside):
         (lambda x: torch.sort(x), TypeError, "torch's sort cannot be traced; use max or argmax"),
         (lambda x: torch.cumprod(x, 0), TypeError, "or call it outside the function"),
         (lambda x: torch.index_add(x, 0, x.long(), x), ValueError, "must have one axis"),
-        (lambda x: torch.where(x > 0), TypeError, "would depend on the data"),
+        (lambda x: torch.unique(x), TypeError, "would depend on the data"),
         (lambda x: torch.round(x, decimals=1), TypeError, "with the option 'decimals'"),
         (lambda x: torch.linalg.norm(x, 2), ValueError, "matrix norm"),
         (lambda x: torch.arange(x.size(0)), TypeError, r"write int\(size\)"),
