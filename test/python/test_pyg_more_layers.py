@@ -75,6 +75,12 @@ def test_a_hypergraph_with_another_number_of_edges():
         both.agree(x, small_graph(9, hyperedges))
 
 
+def test_a_bias_and_a_source_whose_gradients_have_the_same_terms(device):
+    """At these widths one unrolled kernel sums both."""
+    both = twins(lambda: pyg.HEATConv(WIDTH, 16, 3, 3, 5, 3, 6, heads=2), device, torch.float32)
+    both.agree(*LAYERS["heat"][1](features(9, WIDTH), small_graph(9)))
+
+
 def test_strict_refuses_a_model_with_nothing_to_compile():
     model = torch.nn.Sequential(torch.nn.Linear(2, 2))
     assert gnnc.pyg.accelerate(model) is model
