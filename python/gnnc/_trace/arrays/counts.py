@@ -35,8 +35,9 @@ class Reading(NamedTuple):
 
 
 def _reading(x: Any) -> Reading | None:
-    is_given = x.node in session.current().inputs and x.node.dtype in INDICES
-    return Reading(x.node) if is_given else x.facts.get("reading")
+    if x.node.dtype not in INDICES:
+        return None
+    return Reading(x.node) if x.node in session.current().inputs else x.facts.get("reading")
 
 
 def note_row(result: Any, x: Any, row: int) -> None:
