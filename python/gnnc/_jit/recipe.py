@@ -65,6 +65,8 @@ class Recipe:
         """Makes what fits by construction. That draws random numbers or launches kernels, so it
         waits until the call is certain."""
         for position, origin, make, location in self._late:
+            if origin == Origin.KEY and arguments[position] is not None:
+                continue
             try:
                 made = make(arguments, sizes, backend, target)
                 if origin in _TELLING_SIZES:
@@ -84,6 +86,12 @@ class Recipe:
                 f"{self.entry.name} needs equal sizes, but an axis that it makes, by a mask, a "
                 f"reshape or a slice, has {misfit[1]} entries and meets one of {misfit[0]}"
             )
+
+    def draw_keys(self, arguments: list[Any], backend: Backend) -> None:
+        """Ahead of `complete`, for a call that runs more than once with the same random numbers."""
+        for position, origin, _, _ in self._late:
+            if origin == Origin.KEY:
+                arguments[position] = backend.random_key()
 
     def finish(self, arguments: list[Any], results: Iterable[Any], foreign: Any = None) -> Any:
         """The function's result, in the library of `foreign` if that is given."""

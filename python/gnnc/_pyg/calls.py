@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensor
 from torch_geometric import EdgeIndex
 
 from .._base.dtypes import DType
@@ -54,14 +55,18 @@ def _parameter_names(function: Any) -> dict[Key, str]:
     return dict(enumerate(list(inspect.signature(function).parameters)[1:]))
 
 
+def _is_tensor(value: Any) -> bool:
+    return type(value) in _TENSORS or (type(value) is FakeTensor and torch.compiler.is_exporting())
+
+
 def _is_dense(value: Any) -> bool:
-    return type(value) in _TENSORS and value.layout is torch.strided and not value.is_meta
+    return _is_tensor(value) and value.layout is torch.strided and not value.is_meta
 
 
 def _looks_like_edges(value: Any) -> bool:
     if type(value) is EdgeIndex:
         return not value.is_meta
-    if type(value) not in _TENSORS or value.is_meta:
+    if not _is_tensor(value) or value.is_meta:
         return False
     if value.layout is torch.strided:
         return is_edge_list(value)

@@ -119,16 +119,8 @@ def _kind(call: Call) -> Hashable:
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
     widths = [x.ndim > 1 and not graphs.is_edge_list(x) and x.shape[-1] for x in tensors]
-    kinds = [(x.dtype, x.device, x.ndim) for x in tensors] + [*widths]
+    kinds = [(type(x), x.dtype, x.device, x.ndim) for x in tensors] + [*widths]
     return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
-
-
-def _is_intercepted() -> bool:
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-    )
 
 
 def _reason(error: Exception) -> str:
@@ -180,8 +172,8 @@ def _graph(layer: Any, call: Call) -> CscGraph:
 
 
 def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if _is_intercepted():
-        raise Refusal("it is called under torch.func, forward-mode AD or torch.jit.trace")
+    if torch._C._is_tracing():
+        raise Refusal("it is called under torch.jit.trace")
     if hooks.are_global():
         raise Refusal("all modules have a hook")
     if "_is_replica" in vars(layer):

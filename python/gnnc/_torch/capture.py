@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import _temp_remove_pre_dispatch_torch_function_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -21,7 +22,7 @@ from .._trace.arrays.shaping import may_count_rows
 from .._trace.arrays.value import Traced, TracedSize
 from .._trace.calls import torch_calls
 from .._trace.record.tracer import Tracer
-from . import script
+from . import script, wrappers
 
 # What these give depends on no tensor's contents.
 _METADATA = {
@@ -156,7 +157,9 @@ def _hiding_saved_tensors() -> AbstractContextManager[Any]:
 def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
     with (
+        wrappers.outside_transforms(),
         torch.inference_mode(False),
+        _temp_remove_pre_dispatch_torch_function_mode(),  # or torch.export would record the modes
         torch.enable_grad(),
         _hiding_saved_tensors(),
         _Capturing(),
