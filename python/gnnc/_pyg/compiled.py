@@ -119,8 +119,8 @@ def _kind(call: Call) -> Hashable:
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
     widths = [x.ndim > 1 and not graphs.is_edge_list(x) and x.shape[-1] for x in tensors]
-    kinds = [(type(x), x.dtype, x.device, x.ndim) for x in tensors] + [*widths]
-    return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
+    kinds = [(type(x), x.dtype, x.device, x.ndim) for x in tensors]
+    return call.form, *call.tensors, *kinds, *widths, *floats, torch._C._is_any_autocast_enabled()
 
 
 def _reason(error: Exception) -> str:
