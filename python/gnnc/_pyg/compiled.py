@@ -114,7 +114,7 @@ class _Function(JitFunction):
 function = _Function(conv, None, "form")
 
 
-def _kind(call: Call) -> Hashable:
+def _kind(call: Call) -> tuple[Any, ...]:
     leaves = pytrees.leaves_of(call.tensors)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
