@@ -120,7 +120,7 @@ def test_a_layer_whose_first_argument_is_not_its_sources(device):
 
 def test_layers_that_count_their_nodes_in_other_ways():
     more = small_graph(NODES, 14, 60)
-    twins(lambda: pyg.HypergraphConv(WIDTH, 2)).agree(X, more, how=PARTLY)
+    twins(lambda: pyg.HypergraphConv(WIDTH, 2)).agree(X, more)
     upsampling = twins(lambda: pyg.PointNetConv(nn.Linear(WIDTH + 3, 2), add_self_loops=False))
     upsampling.agree((X, None), (features(NODES, 3), features(14, 3)), more)
 
@@ -181,7 +181,7 @@ def _resets_a_counter(layer, _x, y):
             "a tensor's values (test_pyg_custom.py:",
         ),
         (lambda _, x, y: y.sort(1).values, "torch's sort cannot be traced"),
-        (lambda _, x, y: y[x[:, 0] > 0], "selects by a mask"),
+        (lambda _, x, y: y[x[:, 0] > 0][0], "not known until the function runs"),
         (lambda _, x, y: y if x.requires_grad else -y, "reads a tensor's requires_grad"),
         (lambda _, x, y: (y, "name"), "returns a str"),
         (lambda _, x, y: Reversal.apply(y), "cannot be traced"),

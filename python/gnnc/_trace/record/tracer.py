@@ -68,11 +68,12 @@ class RandomKey(NamedTuple):
 
 
 class SizeHolder(NamedTuple):
-    """An argument without elements, since only an argument can tell the program a size. With
-    `steps`, the size is the number of checkpoints for that many."""
+    """An argument without elements, since only an argument can tell the program a size. With a
+    `formula`, each call computes the size from those of `sources`."""
 
     size: Dim
-    steps: Dim | None = None
+    sources: tuple[Dim, ...] = ()
+    formula: Callable[..., Any] | None = None
 
 
 def checkpoints_for(steps: Any) -> Any:
@@ -153,6 +154,8 @@ class Tracer:
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
+        self.premises: list[Callable[[list[Any]], bool]] = []
+        """Tests of the contents of a call's arguments, which come before any graph is made."""
         self.checks: list[Check] = []
         self.first_order_only: dict[Node, str] = {}
         """As in `Program`."""
@@ -441,6 +444,11 @@ class Tracer:
             return
         small.require_even(purpose)
         large.require_even(purpose)
+        if late := next((dim for dim in (small, large) if dim.root.is_late), None):
+            raise ValueError(
+                f"{purpose} cannot be checked against {late.origin}, which is not known until the "
+                "function runs; index with an array"
+            )
         a, b = small.root.hint, large.root.hint
         if a is not None and b is not None and a > b:
             raise ValueError(
