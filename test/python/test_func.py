@@ -202,6 +202,19 @@ def test_a_scan_and_a_maximum():
     assert_same(*(USES["jvp"](f, X, W) for f in (compiled, plain)))
 
 
+def test_what_samples_share_is_not_batched():
+    """PyG branches on the edges that it has cached, and they must outlive the call."""
+    torch.manual_seed(0)
+    plain = pyg.GCNConv(WIDTH, 2, cached=True).double()
+    fast = accelerate(copy.deepcopy(plain), strict=True)
+
+    def use(conv):
+        samples = func.vmap(func.grad(scalar(conv)), (0, None))(XS, EDGES)
+        return samples, conv(X, EDGES)
+
+    assert_same(use(fast), use(plain))
+
+
 @pytest.mark.parametrize("use", ["per sample", "hessian", "vectorized hessian", "jvp"])
 def test_an_accelerated_model(use):
     torch.manual_seed(0)

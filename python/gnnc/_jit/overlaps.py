@@ -33,7 +33,10 @@ def _storage_of(array: Any) -> int:
     """Arrays for which it differs are taken not to overlap."""
     if not is_torch(array):
         return 0
-    storage = backend_of(array).unwrapped(array).untyped_storage()
+    try:
+        storage = array.untyped_storage()
+    except NotImplementedError:  # under torch.func
+        storage = backend_of(array).unwrapped(array).untyped_storage()
     is_plain = type(array).__name__ in ("Tensor", "Parameter") and not array.is_meta
     return int(storage.data_ptr() if is_plain else storage._cdata)
 

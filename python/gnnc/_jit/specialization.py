@@ -9,10 +9,11 @@ from .._base.hooks import Hook
 from .._base.locations import Location
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
+from .._runtime.entry import DERIVED_GRAPHS, Origin
 from .._runtime.programs import Executable
 from .._runtime.summary import summarize
 from .._trace.record.dims import Dim
-from .._trace.record.operations import Node
+from .._trace.record.operations import Node, sources_of
 from .._trace.record.program import Contents, Program
 from .._trace.record.tracer import Captured, Lookup, Number, Prepared, RandomKey, SizeHolder, Tracer
 from .compilation import Compilation
@@ -147,6 +148,21 @@ class Specialization(Recipe):
     def drop_idle_gradients(self) -> None:
         """Has an argument that no gradient reaches get none, as in torch, rather than zeros."""
         self._differentiable = tuple(at for at in self._differentiable if at in self.reaching)
+
+    @functools.cached_property
+    def sources(self) -> list[set[int]]:
+        """For each result, the arguments whose contents it may depend on."""
+        everything = set(range(len(self.program.arguments)))
+        made_from: list[set[int]] = []
+        for at, value in enumerate(self.entry.values[: len(everything)]):
+            if value.origin in (*DERIVED_GRAPHS, Origin.FROM_EDGES):
+                made_from.append(made_from[value.source])
+            else:
+                is_made = value.origin in (Origin.LOOKUP, Origin.PREPARED)
+                made_from.append(everything if is_made else {at})
+        of_node = dict(zip((node for node, _ in self.program.arguments), made_from, strict=True))
+        cones = (sources_of([result], self.program.operations) for result in self.program.results)
+        return [{at for node in cone for at in of_node.get(node, ())} for cone in cones]
 
     def parameters(self, values: list[Any], captured: Sequence[Any]) -> list[Any]:
         """The program's arguments, with None for those that the entry makes."""

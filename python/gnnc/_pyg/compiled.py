@@ -20,6 +20,7 @@ from .._jit.effects import Effects
 from .._jit.function import JitFunction
 from .._jit.reach import reach
 from .._jit.watch import Usage, Watch
+from .._torch import wrappers
 from .._trace.arrays import session
 from . import calls, graphs, hooks, stages, tracing
 from .calls import Call, Form
@@ -166,8 +167,8 @@ def _graph(layer: Any, call: Call) -> CscGraph:
 
 
 def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if torch._C._is_tracing():
-        raise Refusal("it is called under torch.jit.trace")
+    if torch._C._is_tracing() or wrappers.is_functionalizing():
+        raise Refusal("it is called under torch.jit.trace or torch.func.functionalize")
     if hooks.are_global():
         raise Refusal("all modules have a hook")
     if "_is_replica" in vars(layer):

@@ -102,7 +102,7 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
     tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
     verifies what they may have missed."""
-    if torch._C._are_functorch_transforms_active():
+    if torch._C._are_functorch_transforms_active() or wrappers.is_wrapped(edges):
         if wrappers.is_batched(edges):
             raise Refusal("vmap maps over its edge_index")
         with wrappers.outside_transforms():

@@ -98,7 +98,7 @@ class TorchBackend(Backend):
         return wrappers.outside_transforms(values)
 
     def unwrapped(self, array: Array) -> Array:
-        return array if torch._C._has_storage(array) else wrappers.innermost(array)
+        return wrappers.innermost(array)
 
     def refuse_tangents(self, arguments: Sequence[Any]) -> None:
         if forward_ad._current_level >= 0 and any(

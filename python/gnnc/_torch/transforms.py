@@ -34,6 +34,8 @@ class Primitive:
     program: Program
     reaching: Container[int]
     """The program's arguments that a gradient can flow back to."""
+    sources: Sequence[set[int]] = ()
+    """For each result, the arguments that it may depend on; by default, all."""
     pullbacks: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
     """The results and the variables of each."""
     batches: Batches = ()
@@ -79,7 +81,7 @@ class Primitive:
         for at, (node, _) in enumerate(self.program.arguments):
             if node in self.program.first_order_only and at in earlier and at in variables:
                 raise NotImplementedError(self.program.first_order_only[node])
-        return replace(self, pullbacks=(*self.pullbacks, (results, variables)))
+        return replace(self, sources=(), pullbacks=(*self.pullbacks, (results, variables)))
 
     def pull_back(
         self, arguments: list[Any], cotangents: Mapping[int, Tensor], variables: tuple[int, ...]
@@ -157,10 +159,15 @@ class _Applied(torch.autograd.Function):
         return tuple(map(found.get, range(len(ctx.results))))
 
     @staticmethod
-    def vmap(_info: Any, axes: tuple[Any, ...], call: _Call, *tensors: Any) -> tuple[Any, int]:
+    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *tensors: Any) -> tuple[Any, Any]:
         mapped = {at: axis for at, axis in enumerate(axes[1:]) if axis is not None}
         moved = [x.movedim(mapped[at], 0) if at in mapped else x for at, x in enumerate(tensors)]
-        return tuple(call.primitive.within((frozenset(mapped),))(call.arguments(moved))), 0
+        results = call.primitive.within((frozenset(mapped),))(call.arguments(moved))
+        if not call.primitive.sources or not info.batch_size:
+            return tuple(results), 0
+        # What all samples share, such as a list of edges, may go on to decide a branch or a shape.
+        own = tuple(None if each.isdisjoint(mapped) else 0 for each in call.primitive.sources)
+        return tuple(y[0] if axis is None else y for y, axis in zip(results, own, strict=True)), own
 
 
 def apply(
@@ -186,4 +193,5 @@ def apply(
             kept[at] = backend_of(value).copy(value)
     # Under `vmap`, its setting for randomness then says whether the samples share a key.
     specialization.draw_keys(kept, backend)
-    return Primitive(backend, prepare, program, specialization.reaching)(kept)
+    reaching, sources = specialization.reaching, specialization.sources
+    return Primitive(backend, prepare, program, reaching, sources)(kept)

@@ -14,14 +14,25 @@ from torch.autograd import forward_ad
 Batches = tuple[frozenset[int], ...]
 
 
+is_wrapped = _functorch.is_functorch_wrapped_tensor
+
+
 def is_transforming() -> bool:
     """Whether `torch.func` or forward-mode AD must see what is done with tensors."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_functionalizing() -> bool:
+    """That transform takes no custom function."""
+    return torch._C._are_functorch_transforms_active() and any(
+        each.key() == _functorch.TransformType.Functionalize
+        for each in _functorch.get_interpreter_stack()
+    )
+
+
 def _layers(tensor: Tensor) -> Iterator[Tensor]:
     yield tensor
-    while _functorch.is_functorch_wrapped_tensor(tensor):
+    while is_wrapped(tensor):
         yield (tensor := _functorch.get_unwrapped(tensor))
 
 
@@ -50,7 +61,7 @@ def _samples(tensor: Tensor, axis: int = 0) -> Sequence[Tensor]:
 
 
 def _first_sample(value: Any) -> Any:
-    if not isinstance(value, Tensor) or not _functorch.is_functorch_wrapped_tensor(value):
+    if not isinstance(value, Tensor) or not is_wrapped(value):
         return value
     inner, axis = _first_sample(_functorch.get_unwrapped(value)), _functorch.maybe_get_bdim(value)
     sample = _samples(inner, axis)[0] if axis >= 0 else inner
