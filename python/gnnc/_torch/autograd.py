@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from .._arrays.sizes import Size
 from .._jit.compilation import Compilation
 from .._runtime.backend import Backend, backend_of
@@ -63,12 +64,14 @@ class _Differentiated(torch.autograd.Function):
         if not given:
             return (None,) * len(ctx.needs_input_grad)
 
-        backend = backend_of(next(iter(given.values())))
+        # Native code tells at once of the usual case: a plain tensor, and nothing that intercepts.
+        first = next(iter(given.values()))
+        eager = None if torch.compiler.is_dynamo_compiling() else _native.eager_backend(first)
+        backend, is_transformed = eager or backend_of(first), not eager and is_transforming()
         transient = backend.is_transient()
         values = held.copy()
         for position in compilation.graphs:
             values[position] = held[position]._caching(transient)
-        is_transformed = is_transforming()
         if is_transformed and unpack:
             unpack = torch.enable_grad()(unpack)  # the pullback reads all that a higher order does
         saved = unpack(ctx, positions) if unpack else ctx.saved_tensors
@@ -83,6 +86,7 @@ class _Differentiated(torch.autograd.Function):
         unused = tuple([index for index in compilation.float_results if index not in given])
         unwanted = _unwanted(ctx) if not is_plain or (not transient and _is_large(sizes)) else ()
         executable = compilation.backward(unused, unwanted)
+        found: Sequence[torch.Tensor]
         if is_plain:
             found = run(backend, executable, values, sizes)
         else:

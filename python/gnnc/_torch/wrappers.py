@@ -107,7 +107,7 @@ def unvectorized(
 ) -> Sequence[Any]:
     """Shows `function` the samples of `is_grads_batched` and `vectorize=True` as leading axes.
     Those use an older `vmap`, for which a custom function can have no rule."""
-    values, levels, batches, level = values.copy(), [], Batches(), 0
+    values, levels, batches, level = values.copy(), list[int](), Batches(), 0
     while waiting := [at for at, value in enumerate(values) if _is_vectorized(value)]:
         level += 1
         if mapped := frozenset(at for at in waiting if _has_level(values[at], level)):
