@@ -14,6 +14,25 @@ def smaller(a: Size, b: Size) -> Size:
     return imported_torch().sym_min(a, b)
 
 
+def lower_bound(size: Size) -> int:
+    if type(size) is int:
+        return size
+    bound = size.node.shape_env.bound_sympy(size.node.expr).lower
+    return int(bound) if bound > 0 else 0
+
+
+def negated(condition: Any) -> Any:
+    return not condition if type(condition) is bool else imported_torch().sym_not(condition)
+
+
+def is_certain(condition: Any) -> bool:
+    """Whether it holds for all sizes. Asking adds no guard, which torch.export would reject."""
+    torch = imported_torch()
+    if type(condition) is bool and not (torch and torch.compiler.is_dynamo_compiling()):
+        return condition
+    return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(condition))
+
+
 def is_known(condition: Any) -> bool:
     """A condition on a size that only the device knows is taken to be false."""
     if type(condition) is bool:
