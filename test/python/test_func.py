@@ -202,6 +202,26 @@ def test_a_scan_and_a_maximum():
     assert_same(*(USES["jvp"](f, X, W) for f in (compiled, plain)))
 
 
+def test_an_exact_eigenvalue_has_one_derivative():
+    torch.manual_seed(0)
+    cell = gnnc.nn.GConvGRU(WIDTH, 1, 2).double()
+    g = gnnc.CscGraph.from_edges(torch.cat([EDGES, EDGES.flip(0)], 1), NODES)
+    weights = arrays((EDGES.shape[1],))[0].abs().repeat(2)
+
+    def step(weights):
+        return cell(g, X, edge_weight=weights)[0]
+
+    assert_same(func.grad(scalar(step))(weights), gradient_of(step, weights))
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        func.hessian(scalar(step))(weights)
+
+
+def test_a_loaded_function_is_refused(tmp_path):
+    gnnc.jit(lambda x: x * 2).export(tmp_path / "double.gnnc", X)
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        func.vmap(gnnc.load(tmp_path / "double.gnnc"))(XS)
+
+
 def test_what_samples_share_is_not_batched():
     """PyG branches on the edges that it has cached, and they must outlive the call."""
     torch.manual_seed(0)

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 ORDERS = {
     "runtime": "include format base cpu driver task cuda dag graph io exec api",
     "lib/Dialect/GNN/Transforms": (
-        ". Scan Blocks Rewrite Autodiff Fusion Schedule Search Stages Partition"
+        ". Scan Fusion Unroll Blocks Rewrite Autodiff Schedule Search Stages Partition"
     ),
     "lib/Kernels": "Builder Rows Products Block Search .",
 }

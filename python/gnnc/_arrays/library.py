@@ -124,8 +124,8 @@ class ArrayLibrary(ABC):
         """The array that has the memory of one that those have wrapped."""
         return array
 
-    def refuse_tangents(self, arguments: Sequence[Any]) -> None:
-        """Raises rather than drop a forward-mode derivative."""
+    def refuse_transforms(self, arguments: Sequence[Any]) -> None:
+        """For a call that has no rules for those: raises rather than drop a derivative."""
         return
 
     def without_gradients(self) -> AbstractContextManager[Any]:

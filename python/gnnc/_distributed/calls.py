@@ -51,7 +51,7 @@ class _Call:
             state.is_on_partition = False
         if backend.is_traced:
             raise TypeError("a partition needs real tensors, without a subclass or a dispatch mode")
-        backend.refuse_tangents(arguments)
+        backend.refuse_transforms(arguments)
         if trace not in _layouts:
             _layouts[trace] = Layout(trace, arguments)
         self._trace, self._layout, self._backend = trace, _layouts[trace], backend

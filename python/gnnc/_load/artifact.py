@@ -122,7 +122,7 @@ class LoadedFunction:
                     f"{leaf.name} requires a gradient, but a loaded function has none; call it "
                     "under torch.no_grad(), or export gnnc.value_and_grad of the function"
                 )
-        backend.refuse_tangents([leaf.value for leaf in arguments.leaves])
+        backend.refuse_transforms([leaf.value for leaf in arguments.leaves])
 
         recipe = self._module.recipe(name, backend)
         values, sizes = recipe.bind(arguments.leaves)

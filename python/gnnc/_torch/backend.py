@@ -97,12 +97,14 @@ class TorchBackend(Backend):
     def unwrapped(self, array: Array) -> Array:
         return wrappers.innermost(array)
 
-    def refuse_tangents(self, arguments: Sequence[Any]) -> None:
-        if forward_ad._current_level >= 0 and any(
-            self.owns(value) and forward_ad.unpack_dual(value).tangent is not None
-            for value in arguments
+    def refuse_transforms(self, arguments: Sequence[Any]) -> None:
+        if wrappers.is_transforming() and any(
+            wrappers.is_wrapped(tensor) or forward_ad.unpack_dual(tensor).tangent is not None
+            for tensor in filter(self.owns, arguments)
         ):
-            raise NotImplementedError("a loaded or partitioned call has no forward-mode derivative")
+            raise NotImplementedError(
+                "a loaded or partitioned function works with neither torch.func nor forward-mode AD"
+            )
 
     def version_of(self, array: Array) -> int | None:
         return None if array.is_inference() else array._version

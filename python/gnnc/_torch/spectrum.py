@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 from .._base.current_trace import state as _tracing
 from .._graph.csc import CscGraph
@@ -18,6 +19,7 @@ from .._runtime.backend import backend_of
 from .._trace.arrays.value import Traced, as_array
 from .._trace.graphs.snapshots import STEPS, TracedSnapshot
 from .._trace.record.tracer import Prepared, Tracer
+from . import wrappers
 
 # A function of (graph, edge weights, [..., N] rows, *settings), followed by those settings.
 Product = tuple[Any, ...]
@@ -133,6 +135,12 @@ def refuse_second_derivative(weight: Any) -> None:
 @torch.compiler.disable
 def _find(product: Product, g: CscGraph | Snapshots, weight: Any, dtype: torch.dtype) -> Tensor:
     pieces = [] if weight is None else weight if isinstance(weight, list) else [weight]
+    if torch._C._are_functorch_transforms_active():
+        if any(map(wrappers.is_batched, pieces)):
+            raise ValueError(f"lambda_max='exact' cannot follow vmap over edge weights; {_ADVICE}")
+        plain = _pytree.tree_map_only(Tensor, wrappers.innermost, weight)
+        with wrappers.outside_transforms():
+            return _find(product, g, plain, dtype)
     if pieces and str(pieces[0].device) != g.device:
         raise ValueError(f"edge_weight is on {pieces[0].device}, but g is on {g.device}; move one")
     kept, is_capturing = _kept.get(g) or _kept.setdefault(g, _Kept()), g._backend().is_transient()
