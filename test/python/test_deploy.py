@@ -182,7 +182,7 @@ except Exception as error:
 import gnnc.torch
 inputs, expected = torch.load(sys.argv[2])
 torch.testing.assert_close(torch.export.load(sys.argv[1]).module()(*inputs), expected)
-assert gnnc.stats().compilations == 0
+assert gnnc.stats().compilations == 0 and hasattr(torch.ops.gnnc, "join_points")
 """
 
 
