@@ -118,8 +118,9 @@ def _kind(call: Call) -> Hashable:
     leaves = pytrees.leaves_of(call.tensors)
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
     floats = [x for x in leaves if type(x) is float]
-    kinds = [(type(x), x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
-    return call.form, *call.tensors, *kinds, *floats, torch._C._is_any_autocast_enabled()
+    kinds = [(x.dtype, x.device, x.ndim, x.ndim > 1 and x.shape[-1]) for x in tensors]
+    modes = torch._C._is_any_autocast_enabled(), torch.compiler.is_exporting()
+    return call.form, *call.tensors, *kinds, *floats, *modes
 
 
 def _is_intercepted() -> bool:
