@@ -10,17 +10,16 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch_geometric import EdgeIndex
 
-from .._arrays.sizes import is_certain
 from .._base.dtypes import DType
 from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
 from .._graph.lookups import kept_for
 from .._runtime.backend import backend_of
 from .._runtime.doubts import Witness
+from .._torch import wrappers
+from .._torch.edges import narrowed
 from .refusal import Refusal
 
 INDEX_TYPES: dict[Any, DType] = {torch.int64: "int64", torch.int32: "int32"}
-
-_LARGEST_INT32 = 2**31 - 1
 
 
 class InvalidEdges(IndexError, ValueError):
@@ -81,15 +80,11 @@ def _blaming(edges: torch.Tensor) -> Iterator[None]:
 
 
 def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
-    # Kernels read half as much. An index that would wrap round stays out of range, and is then
-    # reported as it was given.
-    fits = all(is_certain(count + edges.shape[1] < _LARGEST_INT32) for count in counts)
-    is_narrowed = edges.dtype is torch.int64 and fits
     with _blaming(edges):
-        listed = edges.clamp(-1, _LARGEST_INT32).int() if is_narrowed else edges
-        pending = begin_from_edges(listed, counts)
+        pending = begin_from_edges(narrowed(edges, counts), counts)
 
     def finish() -> CscGraph:
+        """A bad index is reported as it was given."""
         with contextlib.suppress(ValueError):
             return pending()
         with _blaming(edges):
@@ -117,6 +112,11 @@ def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
     """Memory on the host is compared to see if it is still the same, and so is an inference
     tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
     verifies what they may have missed."""
+    if torch._C._are_functorch_transforms_active():
+        if wrappers.is_batched(edges):
+            raise Refusal("vmap maps over its edge_index")
+        with wrappers.outside_transforms():
+            return begin(wrappers.innermost(edges), counts)
     if isinstance(edges, FakeTensor):
         return lambda: _recorded(edges, counts)
     indices, is_cuda = _indices_of(edges), edges.is_cuda

@@ -18,7 +18,8 @@ from torch.nn.utils import parametrize
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from .._base.current_trace import state as _tracing
-from . import compiled, models
+from .._dynamo import modules as recorded
+from . import compiled, hooks, models
 from .calls import METHODS
 from .hooks import obstacle
 from .refusal import Refusal, is_accelerating, refuse
@@ -99,9 +100,24 @@ def _note_whole_graph(identity: int) -> None:
             _outcomes[layer] = dict.fromkeys(METHODS[:2], _WHOLE_GRAPH)
 
 
+@torch.compiler.assume_constant_result
+def _can_join(identity: int) -> bool:
+    """Whether gnnc, as Dynamo's backend, may trace the layer with what is around it."""
+    module = recorded.recordable(identity)
+    layers = [each for each in module.modules() if each in _outcomes] if module is not None else []
+    if module is None or hooks.are_global() or any(map(obstacle, layers)):
+        return False
+    for layer in layers:
+        _note(layer, "forward", None)
+    return True
+
+
 def _accelerated_method(kind: type, method: str) -> Any:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() and not _can_break_graph():
+        if torch.compiler.is_dynamo_compiling() and method == "forward" and _can_join(id(self)):
+            if not getattr(self, "_explain", None):  # which Dynamo now guards
+                return recorded.record(self, args, kwargs)
+        elif torch.compiler.is_dynamo_compiling() and not _can_break_graph():
             _note_whole_graph(id(self))
             if self._gnnc_is_strict:
                 raise NotImplementedError(f"gnnc cannot compile a layer, since {_WHOLE_GRAPH}")
@@ -178,6 +194,7 @@ def accelerate(layer: Any, is_strict: bool) -> None:
     layer.__class__ = _class_for(layer, is_strict)
     _outcomes[layer] = {}
     compiled.forget(layer)
+    recorded.register(layer)
 
 
 def describe(layer: Any) -> str:

@@ -22,7 +22,7 @@ from .._trace.arrays.shaping import may_count_rows
 from .._trace.arrays.value import Traced, TracedSize
 from .._trace.calls import torch_calls
 from .._trace.record.tracer import Tracer
-from . import script
+from . import script, wrappers
 
 # What these give depends on no tensor's contents.
 _METADATA = {
@@ -157,6 +157,7 @@ def _hiding_saved_tensors() -> AbstractContextManager[Any]:
 def capturing() -> Iterator[None]:
     """Gradients are on, so that one trace serves every mode and `no_grad` inside it shows."""
     with (
+        wrappers.outside_transforms(),
         torch.inference_mode(False),
         _temp_remove_pre_dispatch_torch_function_mode(),  # or torch.export would record the modes
         torch.enable_grad(),
