@@ -113,7 +113,7 @@ class _TwiceDifferentiable(torch.autograd.Function):
             torch.autograd.grad(
                 [outputs[at] for at in given],
                 leaves,
-                [cotangents[at] for at in given],  # type: ignore[misc]
+                [cotangents[at] for at in given],
                 retain_graph=keeps or is_recorded,
                 create_graph=is_recorded,
                 allow_unused=True,

@@ -12,7 +12,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree
 
-from .._base.dtypes import name_of as dtype_name
+from .._base.dtypes import requested
 from .._base.locations import Location
 from .._graph.csc import CscGraph
 from .._jit.function import JitFunction
@@ -98,7 +98,8 @@ class Replay:
 
     def refusals(self) -> Refusals:
         """The calls that the tracer does not take, or takes to mean something else."""
-        self._refusals = found = {}
+        found: Refusals = {}
+        self._refusals = found
         try:
             with making_examples():
                 _Function(self, None, ())._prepare((*self._examples(), *self._modules), {}, {})
@@ -162,7 +163,7 @@ class Replay:
                 listed, nodes = given[at], given[2 + at].dims[0]
             else:
                 end = ends_of(given)[at]
-                listed, nodes = end_numbers(end, dtype_name(line.tensor.dtype)), end.nodes
+                listed, nodes = end_numbers(end, requested(line.tensor.dtype)), end.nodes
             values |= dict.fromkeys(line.nodes, listed)
             yield key_of(line.count), nodes
             yield key_of(line.tensor.shape[0]), listed.dims[0]
@@ -230,7 +231,7 @@ def _as_in_torch(result: Any, expected: Any, has_example_sizes: bool) -> Any:
         return result
     x, dtype = (
         result if isinstance(result, Traced) else as_array(result),
-        dtype_name(expected.dtype),
+        requested(expected.dtype),
     )
     if x.weak:
         x = Traced(elementwise.convert(x, dtype).node)
@@ -244,7 +245,7 @@ def _as_in_torch(result: Any, expected: Any, has_example_sizes: bool) -> Any:
 def _new_input(example: torch.Tensor) -> Any:
     """What a later call sees of a refused one."""
     dims = [Dim(example_of(size), "an axis") for size in example.shape]
-    node = Tracer.current().argument("refused", dims, dtype_name(example.dtype))
+    node = Tracer.current().argument("refused", dims, requested(example.dtype))
     return stand_in_for_input(None, node)
 
 

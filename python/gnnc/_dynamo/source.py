@@ -116,7 +116,7 @@ class Source:
         if _is_open_checkpoint(node):
             return self._inline(node, copies)
         if is_part(node) and isinstance(whole := copies[node.all_input_nodes[0]], tuple):
-            return whole[node.args[1]]  # type: ignore[index]
+            return whole[node.args[1]]
         value = value_of(node)
         sizes = value if isinstance(value, torch.Size) else [value]
         if is_call(node) and all(map(self.can_compute, sizes)):

@@ -121,7 +121,8 @@ def _kind(call: Call) -> tuple[Any, ...]:
     floats = [x for x in leaves if type(x) is float]
     widths = [x.ndim > 1 and not graphs.is_edge_list(x) and x.shape[-1] for x in tensors]
     kinds = [(type(x), x.dtype, x.device, x.ndim) for x in tensors]
-    return call.form, *call.tensors, *kinds, *widths, *floats, torch._C._is_any_autocast_enabled()
+    modes = torch._C._is_any_autocast_enabled(), torch.compiler.is_exporting()
+    return call.form, *call.tensors, *kinds, *widths, *floats, *modes
 
 
 def _reason(error: Exception) -> str:
