@@ -142,10 +142,9 @@ class Program:
 
         # gnnc's backward may read an input or a result that torch's would not have kept.
         self.ours += part.body
-        source, inside = self._source, set(part.body)
-        edits = [node for node in source.graph.nodes if source.may_edit(node)]
-        own = {s for node in edits if node in inside for s in source.touched(node)}
-        later = {s for node in edits if node not in self._made for s in source.touched(node)}
+        source, own = self._source, storages_of(part.replay.edited)
+        edits = (n for n in source.graph.nodes if n not in self._made and source.may_edit(n))
+        later = {storage for node in edits for storage in source.touched(node)}
 
         def kept(node: Any, copy: fx.Node, endangered: set[int]) -> fx.Node:
             is_endangered = isinstance(node, fx.Node) and storages_of([node]) & endangered

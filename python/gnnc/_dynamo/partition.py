@@ -88,18 +88,10 @@ class Partition:
         self.reasons: Refusals = {}
         """Why each call that is left to Inductor is."""
         self._refuse_at_sight()
-        tried: set[tuple[object, ...]] = set()
+        self._tried: dict[tuple[object, ...], tuple[Replay, Refusals]] = {}
         while True:
-            self.parts = self._divide()
             refused: Refusals = {}
-            for part in self.parts:
-                if (
-                    part.replay
-                    and (key := (*part.inputs, *part.replay.graphs, *part.body)) not in tried
-                ):
-                    found = self._edits_of_aliases(part) or part.replay.refusals()
-                    refused |= found
-                    tried |= set() if found else {key}
+            self.parts = [self._try(part, refused) for part in self._divide()]
             if not refused:
                 break
             # Lookups ask less of a program's axes than a graph does, so they get a try first.
@@ -107,6 +99,17 @@ class Partition:
             misfits = {g for _, g in pairs if any(refused.keys() & line.uses for line in g.ends)}
             self._graph_of = {node: g for node, g in pairs if g not in misfits}
             self.reasons |= {} if misfits else refused
+
+    def _try(self, part: Part, refused: Refusals) -> Part:
+        """Traces a part of gnnc's, unless an earlier division had it too."""
+        if not part.replay:
+            return part
+        key = *part.inputs, *part.replay.graphs, *part.body, None, *part.outputs
+        if key not in self._tried:
+            self._tried[key] = part.replay, self._edits_of_aliases(part) or part.replay.refusals()
+        replay, found = self._tried[key]
+        refused |= found
+        return part._replace(replay=replay)
 
     def _refuse_at_sight(self) -> None:
         devices = [x.device for n in self._nodes if n in self._uses for x in tensors_around(n)]

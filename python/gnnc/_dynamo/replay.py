@@ -77,6 +77,8 @@ class Replay:
         # As arguments, they are watched for changes.
         self._modules = [m for m in dict.fromkeys(map(module_of, body)) if m is not None]
         self._blocks = blocks
+        self.edited: list[fx.Node] = []
+        """The inputs that it writes to, once `refusals` has traced it."""
         self._refusals: Refusals | None = None
         self.__name__ = "graph"
 
@@ -149,6 +151,8 @@ class Replay:
             (checkpoint(make) if block else make)(calls)
         if self._refusals:
             raise _Refused
+        if self._refusals is not None:
+            self.edited += [n for n in self._passed if tensors_of(n) and values[n].memory.edits]
         orders = (order_in_memory(value_of(node)) for node in self.outputs)
         return tuple(
             values[node].permute(order) if order else values[node]

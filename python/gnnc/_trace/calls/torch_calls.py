@@ -168,7 +168,9 @@ def _functions() -> dict[str, _Handler]:
         **dict.fromkeys(("zeros", "empty"), _filled(0)),
         "ones": _filled(1),
         "full": _full,
-        "arange": lambda start, end=None, step=1, dtype=None, device=None: creation.arange(start, end, step, dtype),
+        "arange": lambda start, end=None, step=1, dtype=None, device=None: creation.arange(
+            start, end, step, dtype
+        ),
         "as_tensor": lambda data, dtype=None, device=None: data.to(dtype=dtype),
         **dict.fromkeys(("zeros_like", "empty_like"), _filled_like(0)),
         "ones_like": _filled_like(1),
