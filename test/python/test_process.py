@@ -203,7 +203,15 @@ def test_the_tools_are_on_the_path():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/pyg.md", "docs/recurrence.md", "docs/search.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/compile.md",
+        "docs/pyg.md",
+        "docs/recurrence.md",
+        "docs/search.md",
+    ],
 )
 def test_the_examples_in_the_docs_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
