@@ -384,8 +384,8 @@ def test_every_architecture_links_split_and_grouped_products_and_reductions(arch
         return g.sum(((g.src(x) @ by_type[types]).tanh() @ weight).sin())
 
     rng = np.random.default_rng(0)
-    x, *matrices = (values(rng, *shape) for shape in [(NODES, 2, 16), (2, 16, 32), (3, 64, 32)])
-    arguments = graph_of(rng, 50), x, *matrices, torch.zeros(50, dtype=int), values(rng, 32, 40)
+    x, *matrices = (values(rng, *shape) for shape in [(NODES, 2, 16), (2, 16, 32), (3, 64, 48)])
+    arguments = graph_of(rng, 50), x, *matrices, torch.zeros(50, dtype=int), values(rng, 48, 40)
     source = gnnc.jit(network, target="simt").mlir(*arguments, stage="traced")
     name = f"sm_{architecture}"
     steps = _program.text_after("gpugraph", source, name)
