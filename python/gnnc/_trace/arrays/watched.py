@@ -33,7 +33,7 @@ class Watched(np.ndarray[Any, Any]):
             )
         return _apply(getattr, self, name)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _apply(getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, options: Any) -> Any:
