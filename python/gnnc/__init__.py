@@ -11,7 +11,9 @@ from ._graph.csc import CscGraph
 from ._graph.snapshots import Snapshots
 from ._jit.function import JitFunction, jit
 from ._load.artifact import Artifact, load
+from ._ops.agg_hg_basis_post import agg_hg_basis_post
 from ._ops.agg_simple import agg_simple, is_gnn_agg_simple_available
+from ._ops.attention import mha_gat, mha_gat_v2, mha_simple
 from ._ops.checkpoint import checkpoint
 from ._ops.cuda_function import CudaFunction as CudaFunction
 from ._ops.cuda_function import cuda_function
@@ -33,6 +35,7 @@ __all__ = [
     "Stats",
     "abs",
     "acos",
+    "agg_hg_basis_post",
     "agg_simple",
     "arange",
     "argmax",
@@ -78,6 +81,9 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "mha_gat",
+    "mha_gat_v2",
+    "mha_simple",
     "min",
     "minimum",
     "norm",

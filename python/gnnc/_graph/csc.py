@@ -66,6 +66,23 @@ def _index_array(value: object, name: str, rank: int, like: Array = None) -> Arr
     return backend.contiguous(array)
 
 
+def _edge_map(value: object, name: str, indices: Array) -> Array:
+    array = _index_array(value, name, 1, indices)
+    if array.shape[0] != indices.shape[0]:
+        raise ValueError(f"{name} has {array.shape[0]} entries, but indices has {indices.shape[0]}")
+    return array
+
+
+def _check_reverse(offsets: object, edge_map: object, indices: Array, sources: Size) -> None:
+    if offsets is None or edge_map is None:
+        raise ValueError("give both csc_rev_offsets and map_rev_to_coo, or neither")
+    _edge_map(edge_map, "map_rev_to_coo", indices)
+    if (entries := _index_array(offsets, "csc_rev_offsets", 1, indices).shape[0]) != sources + 1:
+        raise ValueError(
+            f"csc_rev_offsets has {entries} entries, but needs {sources + 1} for {sources} sources"
+        )
+
+
 def _count(value: Any, name: str) -> Size:
     if not isinstance(value, int) and not isinstance(
         value, getattr(imported_torch(), "SymInt", ())
@@ -105,6 +122,9 @@ class CscGraph(MessagePassing, Topology):
     The arrays are copied and checked, which synchronises once. With `validate=False` they are lent
     instead, and the caller promises that they are valid and stay unchanged. What kernels need
     beyond them is made on first use, and kept.
+
+    `csc_rev_offsets` and `map_rev_to_coo` are cuDNN's form of the reversed graph. Only their shapes
+    and types are checked: given them, the graph makes its own reverse at once, as `prepare` does.
     """
 
     # For torch's pytrees.
@@ -117,6 +137,8 @@ class CscGraph(MessagePassing, Topology):
         indices: Any,
         num_src_nodes: int,
         map_csc_to_coo: Any = None,
+        csc_rev_offsets: Any = None,
+        map_rev_to_coo: Any = None,
         *,
         validate: bool = True,
     ) -> None:
@@ -127,15 +149,16 @@ class CscGraph(MessagePassing, Topology):
                 "offsets is empty, but needs one entry more than there are destinations"
             )
         if map_csc_to_coo is not None:
-            arrays.append(_index_array(map_csc_to_coo, "map_csc_to_coo", 1, offsets))
-            if arrays[2].shape[0] != arrays[1].shape[0]:
-                raise ValueError(
-                    f"map_csc_to_coo has {arrays[2].shape[0]} entries, "
-                    f"but indices has {arrays[1].shape[0]}"
-                )
-        self._adopt(arrays, _count(num_src_nodes, "num_src_nodes"))
+            arrays.append(_edge_map(map_csc_to_coo, "map_csc_to_coo", arrays[1]))
+        sources = _count(num_src_nodes, "num_src_nodes")
+        has_reverse = csc_rev_offsets is not None or map_rev_to_coo is not None
+        if has_reverse:
+            _check_reverse(csc_rev_offsets, map_rev_to_coo, arrays[1], sources)
+        self._adopt(arrays, sources)
         if validate:
             self._validate()
+        if has_reverse:
+            self.prepare()
 
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
@@ -296,6 +319,16 @@ class CscGraph(MessagePassing, Topology):
     @property
     def has_reverse_csc(self) -> bool:
         return "reverse" in self._derived
+
+    @property
+    def csc_rev_offsets(self) -> Any:
+        """The `offsets` of the reversed graph, or None until that has been made."""
+        return self.reverse().offsets if self.has_reverse_csc else None
+
+    @property
+    def map_rev_to_coo(self) -> Any:
+        """The `map_csc_to_coo` of the reversed graph, or None until that has been made."""
+        return self.reverse().map_csc_to_coo if self.has_reverse_csc else None
 
     def _adopt(self, arrays: list[Array], num_src: Size) -> None:
         if is_jax(arrays[0]):

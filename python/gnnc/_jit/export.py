@@ -72,6 +72,16 @@ class _StoredEntry(EntryWriter):
             self._set(at, "check")
         for condition in trace.other_conditions:
             self._accept(condition)
+        for at, (node, _) in enumerate(trace.program.arguments):
+            if node.needs_csc_order:
+                self._require_csc_order(at)
+
+    def _require_csc_order(self, at: int) -> None:
+        """The runtime then refuses a graph whose edges come in another order."""
+        if self.values[at].origin == Origin.PARAMETER:
+            self.values[at] = self.values[at]._replace(mapped=False)
+        elif self.values[at].origin != Origin.CONSTANT:
+            self._refuse("it reads the map_csc_to_coo of a graph that it derives")
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ValueError(f"cannot export {self._name}: {reason}")
@@ -211,8 +221,8 @@ def export(
 
     recipe = _StoredEntry(trace, arguments, captured)
     # Nothing is traced again for a graph whose edges come in another order.
-    for node, _ in trace.program.arguments:
-        node.is_mapped = node.is_graph and not node.is_lookup
+    for (node, _), value in zip(trace.program.arguments, recipe.values, strict=False):
+        node.is_mapped = value.mapped
     stored = trace.tables.stored(trace.parameters(arguments.values, captured), backend)
     program = replace(trace.program.assuming(stored))  # which prints its text anew
     call = convention.write(function._signature, arguments, trace.result_structure, trace.is_none)

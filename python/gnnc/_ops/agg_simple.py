@@ -3,35 +3,14 @@
 from typing import Any
 
 from .. import _native
-from .._base.dtypes import FLOATS
 from .._base.nvidia import add_nvidia_folders
 from .._graph.csc import CscGraph
-from .._graph.message_passing import MessagePassing
 from .._jit.function import jit
-from .._trace.arrays.value import Traced
 from .._trace.record.backend_choice import checked_backend, using_backend
-from .._trace.record.tracer import Tracer
 from .functions import concat
+from .gnn_arguments import check_graph, checked_array, common_dtype
 
 _REDUCERS = ("sum", "mean", "max", "min")
-
-
-def _check(given: dict[str, Any]) -> None:
-    first_name, first = next(iter(given.items()))
-    for name, features in given.items():
-        if not isinstance(features, Traced) or features.weak:
-            raise TypeError(f"{name} must be an array, not {type(features).__name__}")
-        if features.ndim != 2:
-            raise ValueError(f"{name} must have 2 axes, but has shape {features.shape}")
-        dtype, expected = features.node.dtype, first.node.dtype
-        if dtype not in FLOATS:
-            raise TypeError(f"{name} has dtype {dtype}; use one of {', '.join(FLOATS)}")
-        # Under autocast, what comes from a matrix product is narrower than the rest.
-        if dtype != expected and not Tracer.current().backend.autocast_dtype():
-            raise TypeError(
-                f"{name} has dtype {dtype}, but {first_name} has {expected}; "
-                "all features must have one dtype"
-            )
 
 
 @jit
@@ -48,7 +27,8 @@ def aggregate(
         "edge_features": edge_features,
         "concat_features": concat_features,
     }
-    _check({name: features for name, features in named.items() if features is not None})
+    given = {name: checked_array(x, name, 2) for name, x in named.items() if x is not None}
+    common_dtype({name: x.node.dtype for name, x in given.items()})
     messages = [] if node_features is None else [graph.src(node_features)]
     messages += [] if edge_features is None else [graph.edge(edge_features)]
     if all(message.shape[1] == 0 for message in messages):
@@ -80,8 +60,7 @@ def agg_simple(
     is not finite may have no gradient, and gradients may differ in their last bits from run to run.
     "gnnc" is gnnc's own kernels, and None follows the enclosing `gnnc.jit`.
     """
-    if not isinstance(graph, MessagePassing):
-        raise TypeError(f"graph must be a gnnc.CscGraph, not {type(graph).__name__}")
+    check_graph(graph)
     if aggr not in _REDUCERS:
         raise ValueError(f"aggr is {aggr!r}; use one of {', '.join(_REDUCERS)}")
     if node_features is None and edge_features is None:

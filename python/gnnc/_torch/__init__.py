@@ -10,6 +10,7 @@ from typing import Any
 from .._jit.first_call import capturing_tensors
 from .._jit.function import apply_transformed, call_under_dynamo
 from .._jit.specialization import apply_with_autograd
+from .._ops.wide_gradients import widen_tensor
 from .._runtime.backend import torch_backends
 from .._trace.arrays.value import tensor_class
 
@@ -31,3 +32,10 @@ def _call_under_dynamo() -> Callable[..., Any]:
     from .dynamo import call
 
     return call
+
+
+@widen_tensor.register
+def _widen_tensor() -> Callable[..., Any]:
+    from .widening import widen
+
+    return widen

@@ -7,13 +7,20 @@ from typing import Any
 from ..._base.dtypes import FLOATS
 from ..._graph.csc import CscGraph
 from ..._runtime.entry import GRAPH_METHODS, Origin
+from ..._runtime.programs import Part
 from ..arrays.value import Traced
 from ..record.dims import Dim
 from ..record.refusals import UnsupportedAttribute
-from ..record.tracer import Derived
+from ..record.tracer import Derived, Prepared
 from . import edge_data, edge_reductions
 from .argument import DST, EDGES, SRC, GraphArgument
 from .ends import edge_list
+
+_NO_EXPORT = "it reads a graph's map_csc_to_coo; give the example a graph that has none"
+
+
+def _edge_ids(graph: CscGraph) -> Any:
+    return graph._part(Part.EDGE_IDS)
 
 
 class TracedGraph(GraphArgument):
@@ -34,6 +41,15 @@ class TracedGraph(GraphArgument):
     @property
     def edge_index(self) -> Traced:
         return edge_list(self, self.node.dtype)
+
+    @property
+    def map_csc_to_coo(self) -> Traced | None:
+        if not self.node.is_mapped:
+            self.node.needs_csc_order = True
+            return None
+        tracer, name = self._active(), f"{self._name}.map_csc_to_coo"
+        tracer.implied.append(Prepared(_edge_ids, (self._position,), _NO_EXPORT))
+        return Traced(tracer.argument(name, [self.node.dims[EDGES]], self.node.dtype))
 
     def __getattr__(self, name: str) -> Any:
         raise UnsupportedAttribute(

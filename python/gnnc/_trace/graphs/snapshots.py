@@ -99,6 +99,10 @@ class TracedSnapshot(TracedGraph):
         dims = [sequence.node.dims[count] for count in (SRC, DST, EDGES_OF_ONE)]
         self.node = self._tracer.slice_of(sequence.node, dims, scope)
 
+    @property
+    def map_csc_to_coo(self) -> NoReturn:
+        raise TypeError("a scan over snapshots has no map_csc_to_coo, and so no data in CSC order")
+
     def _child(self, origin: Origin, shared: dict[int, int]) -> TracedGraph:
         self._active().check_visible(self.node)
         if origin not in self._children:

@@ -18,6 +18,8 @@ class Node:
     dtype: DType
     is_graph: bool = False
     is_mapped: bool = False
+    needs_csc_order: bool = False
+    """Whether the function has seen that this graph has no map."""
     is_lookup: bool = False
     is_number: bool = False
     """Whether it was computed from Python's numbers alone."""
