@@ -4,8 +4,7 @@ from typing import Any
 
 from ._base.public_names import publish as _publish
 from ._ops.cuda_function import CudaFunction, cuda_function
-from ._runtime.backend import backend_of
-from ._search.arrays import as_real_array, dtype_of
+from ._search.arrays import as_real_array, as_signed, dtype_of
 from ._search.filter import Filter
 from ._search.space import Condition
 from ._trace.arrays import pairs
@@ -29,9 +28,7 @@ def from_bitset(words: Any) -> Filter:
         raise TypeError(
             f"a bitset is a vector of uint32 or int32, not {dtype_of(array)}{list(array.shape)}"
         )
-    if dtype_of(array) == "uint32":
-        array = array.view(backend_of(array).library_dtype("int32"))
-    return Filter(Condition(_has_bit, (array,)), ids_in_a_row=32)
+    return Filter(Condition(_has_bit, (as_signed(array),)), ids_in_a_row=32)
 
 
 def _by_cuda(query: Traced, row: Traced, function: CudaFunction, *arrays: Traced) -> Traced:

@@ -52,7 +52,7 @@ def test_what_a_file_lacks_is_asked_for(tmp_path):
     with pytest.raises(ValueError, match="pass it as metric"):
         cagra.load(path)
     with pytest.raises(ValueError, match="pass them as dataset"):
-        cagra.load(path, metric=metric)
+        cagra.search(PARAMS, cagra.load(path, metric=metric), queries, 5)
     loaded = cagra.load(path, metric=metric, dataset=index.dataset)
     assert recall("l1", queries, rows, cagra.search(PARAMS, loaded, queries, 5), ids=ids) == 1
 

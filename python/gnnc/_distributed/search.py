@@ -98,7 +98,7 @@ class ShardedIndex:
 
     def _check_shards(self) -> None:
         """Ids are compared only if some shard has been given new rows."""
-        team, index, contents = self._team, self._local, self._local._contents
+        team, index, contents = self._team, self._local, self._local._filled()
         metric = index.metric if isinstance(index.metric, str) else "a function"
         action = f"has a shard of {index.dim} dimensions, whose metric is {metric}"
         if not any(team.agree(action, self._checked() is not contents.graph)):

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.exchange import is_torch, required_array
+from .._arrays.exchange import has_dlpack, is_torch, required_array
 from .._arrays.library import Array
+from .._base import pytrees
 from .._base.current_trace import state as _tracing
 from .._base.dtypes import DType, name_of, numpy_dtype
 from .._base.imported import imported_torch
@@ -34,8 +35,27 @@ def making_lasting_arrays() -> Iterator[None]:
             yield
 
 
+def has_only_cuda_interface(value: Any) -> bool:
+    """As RAFT's and Numba's arrays have. Inside jit they count as no arrays."""
+    is_known = _tracing.tracer is not None or has_dlpack(value)
+    return not is_known and hasattr(value, "__cuda_array_interface__")
+
+
+def with_dlpack(value: Any, name: str) -> Any:
+    """`value`, or CuPy's view of it if it has only `__cuda_array_interface__`."""
+    if not has_only_cuda_interface(value):
+        return value
+    try:
+        import cupy
+    except ImportError:
+        raise TypeError(
+            f"{name} has only __cuda_array_interface__; to use it, install CuPy"
+        ) from None
+    return cupy.asarray(value)
+
+
 def as_real_array(value: Any, name: str) -> Array:
-    array = required_array(value, name)
+    array = required_array(with_dlpack(value, name), name)
     return array.detach() if is_torch(array) else array
 
 
@@ -53,6 +73,12 @@ def as_vectors(value: Any, name: str, dtypes: tuple[str, ...] = VECTOR_TYPES) ->
 
 def dtype_of(array: Array) -> str:
     return name_of(array.dtype)
+
+
+def as_signed(array: Array) -> Array:
+    """An int32 view of uint32, which neither kernels nor all of torch can take."""
+    is_unsigned = dtype_of(array) == "uint32"
+    return array.view(backend_of(array).library_dtype("int32")) if is_unsigned else array
 
 
 def on_host(array: Array) -> HostArray:
@@ -82,6 +108,10 @@ def moved(array: Array, backend: Backend) -> Array:
     elif not backend.is_torch and backend_of(array).label == backend.label:
         return __import__("cupy").from_dlpack(array)
     return backend.adopt(array)
+
+
+def all_moved(tree: Any, backend: Backend) -> Any:
+    return pytrees.map_leaves(lambda x: moved(x, backend) if has_dlpack(x) else x, tree)
 
 
 def like(host: Any, dtype: DType, other: Array) -> Array:

@@ -7,24 +7,27 @@ import numpy as np
 from .._arrays.exchange import has_dlpack
 from .._arrays.library import Array
 from .._base.progress import Progress
-from .._runtime.backend import backend_of
+from .._runtime.backend import Backend, backend_of
 from .arrays import (
     MOST_ROWS,
     HostArray,
+    all_moved,
     as_real_array,
     as_vectors,
     like,
     on_host,
     rows_at,
+    with_dlpack,
 )
 from .compression import code_length, compress, vectors_at
+from .datasets import Dataset
 from .entries import choose_entries
 from .index import Contents, Index, Settings, labels_for
 from .knn import with_traversal
 from .linking import for_linking, link
 from .metrics import Metric, check_type_for
 from .narrow import BY_PRODUCTS, fits_halves, largest_in_each
-from .params import MOST_LISTED, IndexParams
+from .params import MOST_LISTED, IndexParams, check_compressible
 from .space import Space, selected
 
 
@@ -50,7 +53,29 @@ def checked_rows(dataset: Any, name: str, metric: Metric, traversal: str) -> Arr
     return rows
 
 
+def checked_space(dataset: Any, metric: Metric, traversal: str) -> Space:
+    """From an array or a `Dataset`, whose memory it shares."""
+    if isinstance(dataset, Dataset):
+        if codes := dataset._filled().compressed:
+            check_compressible(metric, traversal)
+            return Space(metric, compressed=codes)
+        dataset = dataset._filled().rows
+    return Space(metric, checked_rows(dataset, "dataset", metric, traversal))
+
+
+def fitting_space(
+    dataset: Any, metric: Metric, traversal: str, shape: tuple[int, int], backend: Backend
+) -> Space:
+    """`checked_space` on `backend`, for a graph that has been built already."""
+    space = checked_space(dataset, metric, traversal)
+    if (given := (space.count, space.dim)) != shape:
+        raise ValueError(f"dataset has shape {given}, but the index has {shape}")
+    fitting: Space = all_moved(space, backend)
+    return fitting
+
+
 def as_ids(ids: Any) -> HostArray:
+    ids = with_dlpack(ids, "ids")
     given = on_host(as_real_array(ids, "ids")) if has_dlpack(ids) else np.asarray(ids)
     if given.size and given.dtype.kind not in "iu":
         raise TypeError(f"ids must be integers, not {given.dtype}")
@@ -122,17 +147,19 @@ def linked(space: Space, params: IndexParams, progress: Progress) -> tuple[Space
 
 
 def new_index(contents: Contents, traversal: str) -> Index:
-    return Index(contents, Settings(traversal, int(contents.host_ids().max(initial=-1)) + 1))
+    return Index._of(contents, Settings(traversal, int(contents.host_ids().max(initial=-1)) + 1))
 
 
 def build(params: IndexParams, dataset: Any, ids: Any, progress: Progress) -> Index:
-    rows = checked_rows(dataset, "dataset", params.metric, params.traversal)
-    names = checked_ids(ids, len(rows), 0)
-    check_size(len(rows), params.graph_degree)
+    space = checked_space(dataset, params.metric, params.traversal)
+    names = checked_ids(ids, space.count, 0)
+    check_size(space.count, params.graph_degree)
+    if params.compression and space.compressed:
+        raise ValueError("the dataset is compressed already, so compression must be None")
     if params.compression:
-        code_length(params.compression, rows.shape[1])
+        code_length(params.compression, space.dim)
     order = np.argsort(names, kind="stable")
-    space, graph, entries = linked(Space(params.metric, rows_at(rows, order)), params, progress)
+    space, graph, entries = linked(selected(space, order), params, progress)
     if params.compression:
         codes = compress(params.compression, space.rows, progress)
         space = Space(params.metric, compressed=codes, hidden=space.hidden)

@@ -38,9 +38,14 @@ def _nearest_of(centres: Array, points: Array) -> Array:
     return nearest(plan, Space("sqeuclidean", centres), points)[1].reshape(-1)
 
 
+def _sample(points: Array, centres: int, share: float = 0.0) -> Array:
+    """To train this many centres on: a share of the points, or if that is 0 enough for each."""
+    wanted = math.ceil(share * len(points)) or centres * _POINTS_FOR_A_CENTRE
+    return rows_at(points, spread_over(len(points), wanted))
+
+
 def _k_means(points: Array, count: int, rounds: int, stage: str, progress: Progress) -> Array:
-    """In float16. Lloyd's rounds, over a sample."""
-    points = rows_at(points, spread_over(len(points), count * _POINTS_FOR_A_CENTRE))
+    """In float16, by Lloyd's rounds."""
     points = _converted(points, "float32")
     centres = rows_at(points, np.resize(spread_over(len(points), count), count))
     for number in range(rounds):
@@ -96,10 +101,14 @@ def compress(params: CompressionParams, rows: Array, progress: Progress) -> Comp
     if len(rows) == 0:
         raise ValueError("compression needs rows to train on, but the dataset has none")
     count = min(params.vq_n_centers or 8 * math.ceil(len(rows) ** 0.5 / 8), len(rows))
-    centres = _k_means(rows, count, rounds, "training centres", progress)
-    sample = rows_at(rows, spread_over(len(rows), CODES * _POINTS_FOR_A_CENTRE))
-    parts = _remainders(sample, centres)[1].reshape(-1, length)
-    return encoded(rows, centres, _k_means(parts, CODES, rounds, "training codes", progress))
+    sample = _sample(rows, count, params.vq_kmeans_trainset_fraction)
+    centres = _k_means(sample, count, rounds, "training centres", progress)
+    codes, share = 1 << params.pq_bits, params.pq_kmeans_trainset_fraction
+    parts = _remainders(_sample(rows, codes, share), centres)[1].reshape(-1, length)
+    parts = parts if share else _sample(parts, codes)
+    fine = _k_means(parts, codes, rounds, "training codes", progress)
+    # A shorter table repeats to fill a byte. Of equal entries, a search gives the first.
+    return encoded(rows, centres, rows_at(fine, np.arange(CODES) % codes))
 
 
 def vectors_at(space: Space, positions: HostArray | None = None) -> Array:

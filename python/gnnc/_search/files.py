@@ -10,20 +10,21 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from .._arrays.library import Array
 from .._base.atomic_files import replacing
 from .._base.dtypes import numpy_dtype
 from .._errors import FormatError
-from .._runtime.backend import Backend
-from .arrays import HostArray, as_vectors, dtype_of, moved, on_host
-from .building import as_ids, assemble, checked_graph, checked_rows, in_order
+from .._runtime.backend import Backend, backend_of
+from .arrays import HostArray, all_moved, dtype_of, moved, on_host
+from .building import as_ids, assemble, checked_graph, checked_rows, fitting_space, in_order
 from .compression import CODES, LENGTHS, centres_of, split_centres
-from .index import Contents, Index, Settings, labels_for
+from .index import Contents, Index, Outline, Settings, labels_for
 from .knn import with_traversal
 from .metrics import Metric, checked_metric
 from .narrow import BY_PRODUCTS
 from .params import TRAVERSALS
 from .records import Reader
-from .space import Compressed, Space
+from .space import Compressed, Space, by_rows
 
 VERSION = 1
 _KIND, _HEADER = "gnnc index", "index.json"
@@ -203,23 +204,26 @@ def _checked_hidden(stored: Stored, rows: int) -> HostArray | None:
     return np.asarray(hidden.view(np.uint8) != 0)
 
 
-def _completed(space: Space, stored: Stored, rows: int, dataset: Any, metric: Any) -> Space:
-    """With what the caller has to give, since the file lacks it."""
+def _with_metric(space: Space, metric: Any) -> Space:
+    """The caller has to give a metric that was a function."""
     if (metric is None and space.metric is _unknown) or (
         metric is not None and space.metric not in (metric, _unknown)
     ):
         name = "a function; pass it as metric" if space.metric is _unknown else repr(space.metric)
         raise ValueError(f"the index's metric is {name}")
-    space = space._replace(metric=metric or space.metric)
-    if (dataset is None) == (space.leading is None):
-        problem = "has no rows; pass them as" if dataset is None else "has its rows, and takes no"
-        raise ValueError(f"the file {problem} dataset")
-    if dataset is None:
-        return space
-    if (shape := tuple(as_vectors(dataset, "dataset").shape)) != (rows, stored.dim):
-        raise ValueError(f"dataset has shape {shape}, but the index has {(rows, stored.dim)}")
-    vectors = checked_rows(dataset, "dataset", space.metric, stored.traversal)
-    return space._replace(rows=np.array(on_host(vectors), order="C"))
+    return space._replace(metric=metric or space.metric)
+
+
+def _assembled(
+    stored: Stored, space: Space, graph: Array, ids: HostArray, live: HostArray
+) -> tuple[Contents, Settings]:
+    if (entries := stored.arrays.get("entries")) is None:
+        contents = assemble(space, graph, ids, live, stored.traversal)
+    else:
+        space = space if space.compressed else with_traversal(space, stored.walked)
+        labels = labels_for(ids, live, graph)
+        contents = in_order(Contents(space, graph, moved(entries, backend_of(graph)), labels))
+    return contents, Settings(stored.traversal, max(stored.next_id, int(ids.max(initial=-1)) + 1))
 
 
 def opened(
@@ -239,14 +243,19 @@ def opened(
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise FormatError(f"cannot read {name}: {problem}") from error
 
-    space = _completed(space, stored, rows, dataset, metric)
-    entries = stored.arrays.get("entries")
-    space, graph, _, _ = Contents(space, table, None, labels_for(ids[:0], None, table)).on(backend)
-    if entries is None:
-        contents = assemble(space, graph, ids, live, stored.traversal)
-    else:
-        space = space if space.compressed else with_traversal(space, stored.walked)
-        labels = labels_for(ids, live, graph)
-        contents = in_order(Contents(space, graph, moved(entries, backend), labels))
-    next_id = max(stored.next_id, int(ids.max(initial=-1)) + 1)
-    return Index(contents, Settings(stored.traversal, next_id))
+    space, graph = all_moved((_with_metric(space, metric), table), backend)
+    if space.leading is not None:
+        if dataset is not None:
+            raise ValueError("the file has its rows, and takes no dataset")
+        return Index._of(*_assembled(stored, space, graph, ids, live))
+
+    def completed(dataset: Any) -> tuple[Contents, Settings]:
+        given = fitting_space(dataset, space.metric, stored.traversal, (rows, stored.dim), backend)
+        filled = by_rows(backend.copy, given)._replace(hidden=space.hidden)
+        return _assembled(stored, filled, graph, ids, live)
+
+    if dataset is not None:
+        return Index._of(*completed(dataset))
+    index = Index()
+    index._outline = Outline(space.metric, stored.dim, graph, int(live.sum()), completed)
+    return index

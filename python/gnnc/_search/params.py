@@ -1,8 +1,9 @@
 """The parameters of `gnnc.cagra`, under cuVS's names."""
 
 import numbers
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from .._trace.arrays.search import Plan
@@ -10,7 +11,7 @@ from .metrics import Metric, checked_metric
 
 MOST_LISTED = 1024
 TRAVERSALS = ("auto", "exact", "float16", "int8", "bits")
-_BUILDERS = ("auto", "nn_descent", "brute_force", "ivf_pq", "iterative_cagra_search")
+_BUILDERS = ("auto", "nn_descent", "brute_force", "ivf_pq", "iterative_cagra_search", "ace")
 _TEAMS = {"auto": "auto", "single_cta": "warp", "multi_cta": "block", "multi_kernel": "block"}
 
 
@@ -35,16 +36,53 @@ def _check_choice(value: Any, name: str, choices: Any) -> None:
 @dataclass(frozen=True, kw_only=True)
 class CompressionParams:
     """Stores each row as a centre and `pq_dim` bytes. 0 chooses a byte for each four dimensions,
-    and as many centres as the root of the number of rows."""
+    and as many centres as the root of the number of rows. A byte takes 2^`pq_bits` values.
+
+    The fractions are the shares of the rows that train the centres (vq) and the codes (pq); 0
+    chooses a sample by their number.
+    """
 
     pq_bits: int = 8
     pq_dim: int = 0
     vq_n_centers: int = 0
     kmeans_n_iters: int = 25
+    vq_kmeans_trainset_fraction: float = 0.0
+    pq_kmeans_trainset_fraction: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_choice(self.pq_bits, "pq_bits", [8])
-        _check_ints(self, pq_dim=(0, 1 << 20), vq_n_centers=(0, 1 << 20), kmeans_n_iters=(1, 1000))
+        _check_ints(self, pq_bits=(4, 8), pq_dim=(0, 1 << 20))
+        _check_ints(self, vq_n_centers=(0, 1 << 20), kmeans_n_iters=(1, 1000))
+        for name in ("vq_kmeans_trainset_fraction", "pq_kmeans_trainset_fraction"):
+            if not isinstance(share := getattr(self, name), numbers.Real):
+                raise TypeError(f"{name} must be a number, not {type(share).__name__}")
+            if not 0 <= float(share) <= 1:
+                raise ValueError(f"{name} is {share}, but must be from 0 to 1")
+
+
+def as_compression(params: Any) -> CompressionParams:
+    """From any object that has its fields, as cuVS's classes do."""
+    names = [field.name for field in fields(CompressionParams)]
+    if not all(hasattr(params, name) for name in names):
+        raise TypeError(f"compression must be a CompressionParams, not {type(params).__name__}")
+    return CompressionParams(**{name: getattr(params, name) for name in names})
+
+
+def check_compressible(metric: Metric, traversal: str) -> None:
+    if metric != "sqeuclidean" or traversal != "auto":
+        raise ValueError('compression needs metric="sqeuclidean", and takes no traversal')
+
+
+@dataclass(frozen=True, kw_only=True)
+class AceParams:
+    """Tunes cuVS's build in partitions. gnnc builds in one piece, in the memory of the rows'
+    device, so it refuses `use_disk`, and the rest have no effect."""
+
+    npartitions: int = 0
+    ef_construction: int = 120
+    build_dir: str = "/tmp/ace_build"
+    use_disk: bool = False
+    max_host_memory_gb: float = 0
+    max_gpu_memory_gb: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +90,10 @@ class IndexParams:
     """`metric` is a name, a function of a query and a row that gives their distance, or a
     `gnnc.cuda_function` of an element of each, whose results are summed.
     `traversal` is the type of the copy that walks read; "auto" takes the narrower of "int8" and
-    "float16" that ranks a sample of the rows correctly. "bits" suits hundreds of dimensions."""
+    "float16" that ranks a sample of the rows correctly. "bits" suits hundreds of dimensions.
+
+    The last three fields tune builders that only cuVS has, so giving one draws a warning.
+    """
 
     metric: str | Callable[[Any, Any], Any] = "sqeuclidean"
     intermediate_graph_degree: int = 128
@@ -62,6 +103,9 @@ class IndexParams:
     compression: CompressionParams | None = None
     refinement_rate: float = 1.0
     traversal: str = "auto"
+    ivf_pq_build_params: Any = None
+    ivf_pq_search_params: Any = None
+    ace_params: AceParams | None = None
 
     def __post_init__(self) -> None:
         metric: Metric = checked_metric(self.metric)
@@ -71,24 +115,27 @@ class IndexParams:
         _check_ints(self, nn_descent_niter=(1, 1000))
         _check_choice(self.build_algo, "build_algo", _BUILDERS)
         _check_choice(self.traversal, "traversal", TRAVERSALS)
-        if self.compression is None:
-            return
-        if not isinstance(self.compression, CompressionParams):
-            raise TypeError(
-                f"compression must be a CompressionParams, not {type(self.compression).__name__}"
-            )
-        if metric != "sqeuclidean" or self.traversal != "auto":
-            raise ValueError('compression needs metric="sqeuclidean", and takes no traversal')
+        if self.compression is not None:
+            object.__setattr__(self, "compression", as_compression(self.compression))
+            check_compressible(metric, self.traversal)
+        if getattr(self.ace_params, "use_disk", False):
+            raise ValueError("use_disk is not supported: gnnc builds in memory; use cagra.save")
+        for name in ("ivf_pq_build_params", "ivf_pq_search_params", "ace_params"):
+            if getattr(self, name) is not None:
+                message = f"{name} has no effect, since gnnc builds its graph in another way"
+                warnings.warn(message, stacklevel=3)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtendParams:
-    """New rows are added this many at a time; 0 adds all at once."""
+    """New rows are added this many at a time; 0 or None adds all at once."""
 
-    max_chunk_size: int = 0
+    max_chunk_size: int | None = 0
 
     def __post_init__(self) -> None:
-        _check_ints(self, max_chunk_size=(0, 1 << 31))
+        if self.max_chunk_size is None:
+            object.__setattr__(self, "max_chunk_size", 0)
+        _check_ints(self, max_chunk_size=(0, 2**32 - 1))
 
 
 @dataclass(frozen=True, kw_only=True)

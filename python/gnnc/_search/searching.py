@@ -8,7 +8,7 @@ from .._base.current_trace import state as _tracing
 from .._runtime.backend import backend_of
 from .._trace.arrays.search import Plan
 from .._trace.arrays.value import Traced, as_array
-from .arrays import as_real_array, as_vectors, dtype_of, moved
+from .arrays import as_real_array, as_signed, as_vectors, dtype_of, moved, with_dlpack
 from .filter import Filter
 from .index import Contents, Index
 from .metrics import Metric, check_type_for
@@ -36,6 +36,7 @@ def _condition_of(filter: Any, queries: Any, contents: Contents) -> Condition | 
         return condition
     if filter is None or callable(filter):
         return None if filter is None else Condition(filter)
+    filter = with_dlpack(filter, "filter")
     mask = filter if isinstance(filter, Traced) else import_array(filter, "filter")
     if mask is None or dtype_of(mask) != "bool" or mask.ndim not in (1, 2):
         given = type(filter).__name__ if mask is None else f"{dtype_of(mask)}{list(mask.shape)}"
@@ -50,17 +51,26 @@ def _condition_of(filter: Any, queries: Any, contents: Contents) -> Condition | 
     return Condition(_in_mask, (mask,))
 
 
-def _checked_output(given: Any, name: str, shape: tuple[int, int], dtype: str) -> Any:
+def _checked_output(given: Any, name: str, shape: tuple[int, int], *dtypes: str) -> Any:
     if given is None:
         return None
-    array = None if _tracing.tracer else import_array(given, name)
+    array = None if _tracing.tracer else import_array(with_dlpack(given, name), name)
     if array is None:
         raise TypeError(f"{name} must be an array to write into, and None inside jit")
-    if tuple(array.shape) != shape or dtype_of(array) != dtype:
-        raise ValueError(
-            f"{name} must be {dtype}{list(shape)}, but is {dtype_of(array)}{list(array.shape)}"
-        )
+    if tuple(array.shape) != shape or dtype_of(array) not in dtypes:
+        wanted = " or ".join(f"{dtype}{list(shape)}" for dtype in dtypes)
+        raise ValueError(f"{name} must be {wanted}, but is {dtype_of(array)}{list(array.shape)}")
     return array
+
+
+def _checked_neighbors(given: Any, shape: tuple[int, int], index: Index) -> Any:
+    """In uint32, all ones stands for -1."""
+    array = _checked_output(given, "neighbors", shape, "int64", "uint32")
+    if array is None:
+        return None
+    if dtype_of(array) == "uint32" and (highest := index._state[1].next_id - 1) >= 2**32 - 1:
+        raise ValueError(f"neighbors is uint32, but the index has had the id {highest}; use int64")
+    return as_signed(array)
 
 
 def _found(
@@ -94,7 +104,8 @@ def search(
     filter: Any,
 ) -> tuple[Any, Any]:
     """Exact without `params`."""
-    k, contents = checked_int(k, "k", 1, MOST_LISTED), index._contents
+    k, contents = checked_int(k, "k", 1, MOST_LISTED), index._filled()
+    queries = with_dlpack(queries, "queries")
     if _tracing.tracer is None:
         array = required_array(queries, "queries")
         contents = index._contents_on(backend_of(array))
@@ -103,7 +114,7 @@ def search(
         shape = (len(queries), k)
         targets = (
             _checked_output(outputs[0], "distances", shape, "float32"),
-            _checked_output(outputs[1], "neighbors", shape, "int64"),
+            _checked_neighbors(outputs[1], shape, index),
         )
 
     condition = _condition_of(filter, queries, contents)

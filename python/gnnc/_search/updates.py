@@ -6,17 +6,39 @@ from typing import Any
 import numpy as np
 
 from .._arrays.library import Array
+from .._base import pytrees
 from .._base.progress import silent
 from .._runtime.backend import backend_of
-from .arrays import HostArray, dtype_of, joined, like, module_of, moved, on_host, rows_at
-from .building import as_ids, check_size, checked_ids, checked_rows, in_order, linked, renumbered
+from .arrays import (
+    HostArray,
+    as_vectors,
+    dtype_of,
+    joined,
+    like,
+    module_of,
+    moved,
+    on_host,
+    rows_at,
+)
+from .building import (
+    as_ids,
+    assemble,
+    check_size,
+    checked_ids,
+    checked_rows,
+    fitting_space,
+    in_order,
+    linked,
+    renumbered,
+)
 from .compression import centres_of, encoded
+from .datasets import Dataset
 from .entries import choose_entries
-from .index import Contents, Settings, labels_for, span_to
+from .index import Contents, Index, Settings, labels_for, span_to
 from .inserting import insert, rewired
 from .knn import with_traversal
 from .linking import for_linking, hiding, reach_all
-from .params import LEAST_ENTRIES, MOST_LISTED, IndexParams
+from .params import LEAST_ENTRIES, MOST_LISTED, IndexParams, checked_int
 from .room import Room
 from .space import Labels, Space, by_rows, selected
 
@@ -131,6 +153,43 @@ def extend(
     return contents, settings._replace(
         next_id=max(settings.next_id, int(names.max(initial=-1)) + 1)
     )
+
+
+def _has_same_rows(space: Space, other: Space) -> bool:
+    ours, theirs = (
+        [leaf for leaf in pytrees.leaves_of((each.rows, each.compressed)) if leaf is not None]
+        for each in (space, other)
+    )
+    return len(ours) == len(theirs) and all(
+        (a.shape, a.dtype) == (b.shape, b.dtype) and bool((a == b).all())
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def with_dataset(index: Index, dataset: Any) -> tuple[Contents, Settings]:
+    """The index's graph, over other rows. The caller holds the index's lock."""
+    if index._outline:
+        return index._outline.completed(dataset)
+    contents, settings = index._filled(), index._state[1]
+    old, backend = contents.space, backend_of(contents.graph)
+    space = fitting_space(dataset, old.metric, settings.traversal, (old.count, old.dim), backend)
+    if _has_same_rows(space, old):
+        return contents, settings
+    space, ids, live = by_rows(backend.copy, space), contents.host_ids(), contents.host_live()
+    return assemble(space, contents.graph, ids, live, settings.traversal), settings
+
+
+def split_at(index: Index, dataset: Any, start: Any) -> tuple[Array, Array]:
+    """The rows that stand for those of the index, and the new ones after them."""
+    if isinstance(dataset, Dataset) and (dataset := dataset._filled().rows) is None:
+        raise TypeError("extended_dataset must hold rows, but is compressed")
+    rows = as_vectors(dataset, "extended_dataset")
+    count = len((index._outline or index._filled()).graph)
+    if checked_int(start, "new_start_row", 0, 2**63) != count:
+        raise ValueError(f"new_start_row is {start}, but the index stores {count} rows")
+    if len(rows) < count:
+        raise ValueError(f"extended_dataset has {len(rows)} rows, fewer than the index's {count}")
+    return rows[:count], rows[count:]
 
 
 def remove(contents: Contents, ids: Any) -> Contents:
