@@ -1,6 +1,7 @@
 # Flags and build accelerators that every target shares.
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+add_compile_definitions(GNNC_VERSION="${PROJECT_VERSION}")
 add_link_options(LINKER:--gc-sections LINKER:--build-id=sha1)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -14,6 +14,15 @@ add_library(gnnc_compiler SHARED
   Conversion/ScanForms.cpp
   Conversion/ScanLoop.cpp
   Conversion/StorageNotes.cpp
+  Conversion/Upstream/Forms.cpp
+  Conversion/Upstream/FromLinalg.cpp
+  Conversion/Upstream/FromUpstream.cpp
+  Conversion/Upstream/HostCode.cpp
+  Conversion/Upstream/Outline.cpp
+  Conversion/Upstream/Programs.cpp
+  Conversion/Upstream/Structured.cpp
+  Conversion/Upstream/ToUpstream.cpp
+  Dialect/GNN/IR/Attributes.cpp
   Dialect/GNN/IR/BlockOp.cpp
   Dialect/GNN/IR/BodyAnalysis.cpp
   Dialect/GNN/IR/CudnnOps.cpp
@@ -121,6 +130,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Builder/TensorCores.cpp
   Kernels/Builder/Warp.cpp
   Kernels/Builder/Word.cpp
+  Kernels/Builder/WrittenMath.cpp
   Kernels/Persistent.cpp
   Kernels/PlaceTiles.cpp
   Kernels/Products/BlankTerms.cpp
@@ -195,3 +205,16 @@ set(of_library "${object}(CAPI|cmake_pch)")
 gnnc_archive(gnn $<FILTER:${all},INCLUDE,${of_gnn}>)
 gnnc_archive(gpugraph $<FILTER:${all},INCLUDE,${of_gpugraph}> gnnc_gnn)
 gnnc_archive(pipelines $<FILTER:${all},EXCLUDE,${of_gnn}|${of_gpugraph}|${of_library}> gnnc_gpugraph)
+
+# For mlir-opt, which has MLIR in shared libraries. A second, static copy would be another MLIR.
+find_library(GNNC_SHARED_MLIR MLIR PATHS ${LLVM_LIBRARY_DIR} NO_DEFAULT_PATH)
+find_library(GNNC_SHARED_LLVM LLVM PATHS ${LLVM_LIBRARY_DIR} NO_DEFAULT_PATH)
+if(GNNC_SHARED_MLIR AND GNNC_SHARED_LLVM)
+  add_library(gnnc_plugin MODULE Plugin.cpp $<FILTER:${all},EXCLUDE,${of_library}>)
+  target_include_directories(gnnc_plugin PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(gnnc_plugin SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+  target_link_libraries(gnnc_plugin PRIVATE ${GNNC_SHARED_MLIR} ${GNNC_SHARED_LLVM})
+  target_link_options(gnnc_plugin PRIVATE LINKER:--no-undefined)
+  set_target_properties(gnnc_plugin PROPERTIES EXPORT_NAME plugin)
+  install(TARGETS gnnc_plugin EXPORT gnncDialectTargets LIBRARY DESTINATION lib COMPONENT dialects)
+endif()

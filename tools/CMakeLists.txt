@@ -11,6 +11,11 @@ if(GNNC_BUILD_COMPILER)
   gnnc_tool(gnn-opt gnnc_compiler gnn-opt.cpp)
   gnnc_tool(gnn-compile gnnc_compiler gnn-compile.cpp)
 
+  add_executable(gnn-lsp-server gnn-lsp-server.cpp)
+  target_include_directories(gnn-lsp-server PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(gnn-lsp-server PRIVATE gnnc_pipelines)
+  install(TARGETS gnn-lsp-server EXPORT gnncDialectTargets RUNTIME DESTINATION bin COMPONENT dialects)
+
   # The runtime has no compiler, so the loader's kernels are generated now. Tests emulate them.
   add_executable(gnn-tile-kernels gnn-tile-kernels.cpp)
   target_include_directories(gnn-tile-kernels PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 typedef struct gnnc_compile_request {
-  const char *source; /* MLIR text: at most 64 MiB, nested at most 128 deep */
+  const char *source; /* MLIR text or bytecode: at most 64 MiB, nested at most 128 deep */
   size_t source_size;
   const char *source_name; /* for diagnostics, or NULL */
   /* sm_NN, cpu, x86-64-vN, simt or reference. An artifact may have several, as in "sm_90,cpu". */

@@ -1,6 +1,8 @@
 #include "Session.h"
 #include "format/CpuLevel.h"
 #include "format/Envelope.h"
+#include "gnnc/Conversion/Passes.h"
+#include "gnnc/Conversion/Upstream.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Target/Artifact.h"
 
@@ -87,33 +89,25 @@ struct OwnedRequest {
 
 } // namespace
 
-static FailureOr<std::string> compileArtifact(const gnnc_compile_request_t &request,
-                                              ModuleOp module, ArrayRef<Target> targets) {
-  ArtifactWriter artifact;
-  for (const Target &target : targets) {
-    OwningOpRef<ModuleOp> copy = module.clone();
-    PassManager passes(module.getContext());
-    passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
-    std::string name = target.name();
-    gnnc_compile_request_t single = request;
-    single.target = name.c_str();
-    if (failed(buildPipeline(passes, target, Stage::LLVM, orEmpty(request.schedule),
-                             UnknownLoc::get(module.getContext()))) ||
-        failed(artifact.add(*copy, passes, target, keyOf(single))))
-      return failure();
-  }
-  return artifact.bytes();
+static LogicalResult runPasses(ModuleOp module, const Configure &configure,
+                               function_ref<void(OpPassManager &)> add) {
+  PassManager passes(module.getContext());
+  passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
+  add(passes);
+  return failure((configure && failed(configure(passes))) || failed(passes.run(module)));
 }
 
-static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLIRContext &context) {
+static FailureOr<std::string> compile(const gnnc_compile_request_t &request,
+                                      const Configure &configure, MLIRContext &context) {
+  // A host's functions may hold ops of any dialect.
+  context.allowUnregisteredDialects();
   Location nowhere = UnknownLoc::get(&context);
   std::optional<SmallVector<Target>> targets = parseTargets(orEmpty(request.target), nowhere);
   if (!targets)
     return failure();
   StringRef stageName = orEmpty(request.stage);
-  const auto *named = llvm::find(kStageNames, stageName);
-  bool stopsEarly = named != kStageNames.end();
-  if (!stopsEarly && !stageName.empty() && stageName != "assembly" && stageName != "summary")
+  std::optional<Stage> last = stageNamed(stageName);
+  if (!last && !stageName.empty() && stageName != "assembly" && stageName != "summary")
     return emitError(nowhere) << "unknown stage '" << stageName << "'; use "
                               << llvm::join(kStageNames, ", ") << ", assembly or summary";
   if (!stageName.empty() && targets->size() > 1)
@@ -124,27 +118,52 @@ static FailureOr<std::string> compile(const gnnc_compile_request_t &request, MLI
       parseProgram(source, request.source_name ? request.source_name : "<program>", context);
   if (!module)
     return failure();
-  if (module->getOps<func::FuncOp>().empty())
-    return module->emitError("the program has no function");
-  if (stageName.empty())
-    return compileArtifact(request, *module, *targets);
+  if (!hasPrograms(*module))
+    return module->emitError("the program has no function with a gnn op or attribute");
+  auto lower = [&](ModuleOp programs, const Target &target) {
+    return runPasses(programs, configure, [&](OpPassManager &passes) {
+      buildPipeline(passes, target, last.value_or(Stage::LLVM), orEmpty(request.schedule));
+    });
+  };
 
-  PassManager passes(&context);
-  passes.addInstrumentation(std::make_unique<StopBetweenPasses>());
-  if (stageName == "summary") {
-    buildSummaryPipeline(passes);
-    return failed(passes.run(*module)) ? FailureOr<std::string>() : writeSummary(*module);
+  if (stageName.empty()) {
+    ArtifactWriter artifact;
+    for (const Target &target : *targets) {
+      OwningOpRef<ModuleOp> copy = module->clone();
+      std::string name = target.name();
+      gnnc_compile_request_t single = request;
+      single.target = name.c_str();
+      if (failed(lower(*copy, target)) || failed(artifact.add(*copy, target, keyOf(single))))
+        return failure();
+    }
+    return artifact.bytes();
   }
-  Stage last = stopsEarly ? static_cast<Stage>(named - kStageNames.begin()) : Stage::LLVM;
-  if (failed(buildPipeline(passes, targets->front(), last, orEmpty(request.schedule), nowhere)) ||
-      failed(passes.run(*module)))
+  if (stageName == "summary") {
+    auto import = [](OpPassManager &passes) { passes.addPass(createConvertFromUpstreamPass()); };
+    if (failed(runPasses(*module, configure, import)) || !takeHostCode(*module) ||
+        failed(runPasses(*module, configure, buildSummaryPipeline)))
+      return failure();
+    return writeSummary(*module);
+  }
+  if (failed(lower(*module, targets->front())))
     return failure();
-  if (!stopsEarly)
+  if (!last) {
+    if (!takeHostCode(*module))
+      return failure();
     return writeAssembly(*module, targets->front());
+  }
   std::string text;
   llvm::raw_string_ostream stream(text);
   module->print(stream);
   return text;
+}
+
+gnnc_status_t compileRequest(const gnnc_compile_request_t &request, gnnc_bytes_t *output,
+                             Configure configure) {
+  return runSession(output, gnnc::OnStop::Leave,
+                    [owned = OwnedRequest(request), configure](MLIRContext &context) {
+                      return compile(owned.view(), configure, context);
+                    });
 }
 
 } // namespace mlir::gnn
@@ -154,11 +173,7 @@ gnnc_status_t gnnc_compile(const gnnc_compile_request_t *request, gnnc_bytes_t *
     *output = {};
   if (!request || !output)
     return GNNC_INVALID_ARGUMENT;
-  using namespace mlir::gnn;
-  return runSession(output, gnnc::OnStop::Leave,
-                    [owned = OwnedRequest(*request)](mlir::MLIRContext &context) {
-                      return compile(owned.view(), context);
-                    });
+  return mlir::gnn::compileRequest(*request, output, nullptr);
 }
 
 void gnnc_private_set_compiler_stop_check(gnnc::StopCheck check) { gnnc::stopCheck = check; }

@@ -46,6 +46,13 @@ inline gnnc_status_t runSession(gnnc_bytes_t *output, gnnc::OnStop onStop,
   return succeeded(outcome->result) ? GNNC_OK : GNNC_INVALID_PROGRAM;
 }
 
+/// Sets up each pass manager before it runs.
+using Configure = std::function<LogicalResult(PassManager &)>;
+
+/// `gnnc_compile`, for a caller that wants to watch the passes. `configure` may be null.
+gnnc_status_t compileRequest(const gnnc_compile_request_t &request, gnnc_bytes_t *output,
+                             Configure configure);
+
 } // namespace mlir::gnn
 
 #endif

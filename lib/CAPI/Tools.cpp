@@ -1,11 +1,13 @@
 // The command-line tools. They live in the library so that a wheel holds MLIR once.
 
+#include "Session.h"
 #include "base/Draft.h"
-#include "gnnc/Pipelines/Pipelines.h"
-#include "gnnc/compiler.h"
 
+#include "mlir/IR/AsmState.h"
 #include "mlir/Support/FileUtilities.h"
+#include "mlir/Support/Timing.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Config/llvm-config.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
@@ -67,7 +69,12 @@ static int runTool(StringRef inputName, StringRef outputName, Work work) {
   return problem ? fail("'" + outputName + "': " + problem.message()) : EXIT_SUCCESS;
 }
 
+static void printVersion(raw_ostream &stream) {
+  stream << "gnnc " GNNC_VERSION ", with LLVM " LLVM_VERSION_STRING "\n";
+}
+
 int gnnc_opt_main(int argc, char **argv) {
+  llvm::cl::SetVersionPrinter(printVersion);
   DialectRegistry registry;
   gnn::registerDialects(registry);
   gnn::registerPassesAndPipelines();
@@ -97,8 +104,16 @@ int gnnc_compile_main(int argc, char **argv) {
   cl::opt<std::string> schedule("schedule", cl::desc("Options of --gnn-schedule"),
                                 cl::cat(category));
   cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter(printVersion);
+  registerAsmPrinterCLOptions();
+  registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
   cl::ParseCommandLineOptions(argc, argv, "gnn-compile: compiles a program in the gnn dialect\n");
   std::string target = targets.empty() ? "cpu" : llvm::join(targets, ",");
+  auto configure = [](PassManager &passes) {
+    applyDefaultTimingPassManagerCLOptions(passes);
+    return applyPassManagerCLOptions(passes);
+  };
 
   return runTool(inputName, outputName,
                  [&](const llvm::MemoryBuffer &input, raw_ostream &output) -> LogicalResult {
@@ -111,7 +126,7 @@ int gnnc_compile_main(int argc, char **argv) {
                                                   inputName.c_str(),      target.c_str(),
                                                   stage.c_str(),          schedule.c_str()};
                    gnnc_bytes_t result;
-                   bool compiled = gnnc_compile(&request, &result) == GNNC_OK;
+                   bool compiled = gnn::compileRequest(request, &result, configure) == GNNC_OK;
                    (compiled ? output : llvm::errs()) << StringRef(result.data, result.size);
                    gnnc_bytes_free(&result);
                    return success(compiled);

@@ -6,6 +6,7 @@
 #include "gnnc/Conversion/Passes.h"
 #include "gnnc/Conversion/Ports.h"
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
+#include "gnnc/Dialect/GNN/Transforms/Marks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Kernels/Generators.h"
 
@@ -219,12 +220,12 @@ private:
 
   void replaceBody() {
     Builder &b = program.ops();
+    function->setAttr(kSignatureAttr, signatureOf(function));
     function.front().dropAllDefinedValueUses();
     function.front().erase();
     function.setFunctionType(b.getFunctionType(body->getArgumentTypes(), {}));
     function.getBody().push_back(body.release());
     function.removeResAttrsAttr();
-    function->removeAttr(kTf32Attr);
     function->removeAttr(kDerivedAttr);
     function.setArgAttrsAttr(
         b.getArrayAttr(llvm::map_to_vector(memory.getPorts(), [&](PortAttr port) -> Attribute {

@@ -22,7 +22,7 @@ namespace {
 struct LowerKernels : impl::LowerKernelsPassBase<LowerKernels> {
   void getDependentDialects(DialectRegistry &registry) const override {
     registerKernelDialects(registry);
-    registry.insert<cf::ControlFlowDialect>();
+    registry.insert<cf::ControlFlowDialect, math::MathDialect>();
   }
 
   void runOnOperation() override {
@@ -41,7 +41,8 @@ struct LowerKernels : impl::LowerKernelsPassBase<LowerKernels> {
     ConversionConfig config;
     config.allowPatternRollback = false; // no pattern fails, and keeping the means to is slow
     for (ModuleOp kernels : getOperation().getOps<ModuleOp>())
-      if (failed(applyFullConversion(kernels, target, frozen, config)))
+      if (failed(expandElementaryFunctions(kernels, kernels.getName() == gpugraph::kGpuKernels)) ||
+          failed(applyFullConversion(kernels, target, frozen, config)))
         return signalPassFailure();
 
     if (auto kernels = getOperation().lookupSymbol<ModuleOp>(gpugraph::kGpuKernels))

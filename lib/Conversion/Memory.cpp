@@ -184,7 +184,7 @@ Layout Memory::layoutOf(Value tensor) {
 Layout Memory::place(Value tensor) {
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     bool strided = llvm::none_of(argument.getUses(), needsContiguity) &&
-                   !function.getArgAttr(argument.getArgNumber(), kContiguousAttr);
+                   !isSet(function.getArgAttr(argument.getArgNumber(), kContiguousAttr));
     return layoutOfPort(tensorPort(argument, strided));
   }
   if (auto degree = tensor.getDefiningOp<DegreeOp>())

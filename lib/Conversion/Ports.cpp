@@ -25,7 +25,7 @@ static func::FuncOp ownerOf(BlockArgument argument) {
 
 PortAttr tensorPort(BlockArgument argument, bool strided) {
   unsigned index = argument.getArgNumber();
-  bool byValue = ownerOf(argument).getArgAttr(index, kByValueAttr) != nullptr;
+  bool byValue = isSet(ownerOf(argument).getArgAttr(index, kByValueAttr));
   auto type = cast<RankedTensorType>(argument.getType());
   return port(argumentName(ownerOf(argument), index), byValue ? Part::Scalar : Part::Data, index,
               type, strided && !type.hasStaticShape());
@@ -33,6 +33,19 @@ PortAttr tensorPort(BlockArgument argument, bool strided) {
 
 PortAttr resultPort(unsigned index, RankedTensorType type) {
   return port("result" + Twine(index), Part::Result, index, type);
+}
+
+DictionaryAttr signatureOf(func::FuncOp program) {
+  mlir::Builder b(program);
+  SmallVector<Attribute> arguments;
+  for (unsigned index : llvm::seq(program.getNumArguments())) {
+    NamedAttrList marks(program.getArgAttrDict(index));
+    marks.erase(kContentsAttr);
+    marks.set(kNameAttr, b.getStringAttr(argumentName(program, index)));
+    arguments.push_back(marks.getDictionary(b.getContext()));
+  }
+  return b.getDictionaryAttr({b.getNamedAttr("type", program.getFunctionTypeAttr()),
+                              b.getNamedAttr("arg_attrs", b.getArrayAttr(arguments))});
 }
 
 bool hasEntryPerEdge(Part part) {

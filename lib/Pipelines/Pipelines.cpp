@@ -1,6 +1,7 @@
 #include "gnnc/Pipelines/Pipelines.h"
 
 #include "gnnc/Conversion/Passes.h"
+#include "gnnc/Conversion/Upstream.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GPUGraph/Transforms/Passes.h"
 #include "gnnc/Kernels/KernelBuilder.h"
@@ -162,51 +163,22 @@ static void addOrdering(OpPassManager &passes, const Target &target) {
   programs.addPass(createCSEPass());
 }
 
-namespace {
-
-/// Runs its passes on a module in the gnn dialect, and passes over one that is in gpugraph already.
-struct UnlessLowered : PassWrapper<UnlessLowered, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UnlessLowered)
-
-  explicit UnlessLowered(const Target &target) : target(target) {}
-
-  StringRef getArgument() const override { return "gnn-unless-lowered"; }
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    passes.getDependentDialects(registry);
-  }
-
-  void runOnOperation() override {
-    if (failed(lower(getOperation())))
-      signalPassFailure();
-  }
-
-  LogicalResult lower(ModuleOp module) {
-    auto functions = module.getOps<func::FuncOp>();
-    if (llvm::none_of(functions, gpugraph::isProgram))
-      return runPipeline(passes, module);
+static LogicalResult addPasses(OpPassManager &passes, ModuleOp module, const Target &target,
+                               Stage last, StringRef schedule) {
+  bool isInterpreted = target.kind == Target::Kind::Reference;
+  if (isInterpreted)
+    last = std::min(last, Stage::Differentiated);
+  auto functions = module.getOps<func::FuncOp>();
+  if (llvm::none_of(functions, gpugraph::isProgram)) {
+    if (failed(addLowering(passes, target, last, schedule, UnknownLoc::get(module.getContext()))))
+      return failure();
+  } else {
     for (func::FuncOp function : functions)
       if (!gpugraph::isProgram(function))
-        return function.emitError("a module of gpugraph programs can hold no other function");
-    if (target.kind == Target::Kind::Reference)
+        return function.emitError("a module of gpugraph programs can hold no other program");
+    if (isInterpreted)
       return module.emitError("the reference target interprets only the gnn dialect");
-    return success();
   }
-
-  Target target;
-  OpPassManager passes{ModuleOp::getOperationName()};
-};
-
-} // namespace
-
-LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
-                            StringRef schedule, Location loc) {
-  if (target.kind == Target::Kind::Reference)
-    last = std::min(last, Stage::Differentiated);
-  auto lowering = std::make_unique<UnlessLowered>(target);
-  if (failed(addLowering(lowering->passes, target, last, schedule, loc)))
-    return failure();
-  passes.addPass(std::move(lowering));
   if (last >= Stage::GPUGraph)
     addOrdering(passes, target);
   if (last >= Stage::LLVM)
@@ -214,8 +186,80 @@ LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage l
   return success();
 }
 
+namespace {
+
+/// Runs a pipeline on a module's programs, with the host's code out of sight. Its options say which
+/// pipeline, so that a reproducer can name it.
+struct CompilePrograms : PassWrapper<CompilePrograms, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CompilePrograms)
+
+  CompilePrograms() = default;
+  CompilePrograms(const CompilePrograms &other) : PassWrapper(other) {}
+
+  StringRef getName() const override { return "CompilePrograms"; }
+  StringRef getArgument() const override { return "gnn-compile-programs"; }
+  StringRef getDescription() const override { return "Take a module's programs to a stage"; }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<GNNDialect>();
+    if (stageNamed(stage) >= Stage::GPUGraph)
+      createLowerKernelsPass()->getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(compile(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult compile(ModuleOp module) {
+    std::optional<Target> machine = Target::parse(target, module.getLoc());
+    std::optional<Stage> last = stageNamed(stage);
+    if (!last)
+      return module.emitError() << "unknown stage '" << stage << "'";
+    OwningOpRef<ModuleOp> host = machine ? takeHostCode(module) : nullptr;
+    if (!host)
+      return failure();
+    OpPassManager passes(ModuleOp::getOperationName());
+    bool isDone = succeeded(addPasses(passes, module, *machine, *last, schedule)) &&
+                  succeeded(runPipeline(passes, module));
+    returnHostCode(std::move(host), module);
+    return success(isDone);
+  }
+
+  Option<std::string> target{*this, "target", llvm::cl::desc("The target, such as sm_90 or cpu"),
+                             llvm::cl::init("sm_80")};
+  Option<std::string> stage{*this, "stage", llvm::cl::desc("The last stage, such as fused"),
+                            llvm::cl::init("llvm")};
+  Option<std::string> schedule{*this, "schedule", llvm::cl::desc("Options of --gnn-schedule")};
+};
+
+} // namespace
+
+std::optional<Stage> stageNamed(StringRef name) {
+  const auto *found = llvm::find(kStageNames, name);
+  if (found == kStageNames.end())
+    return std::nullopt;
+  return static_cast<Stage>(found - kStageNames.begin());
+}
+
+void buildPipeline(OpPassManager &passes, const Target &target, Stage last, StringRef schedule) {
+  auto pass = std::make_unique<CompilePrograms>();
+  pass->target = target.name();
+  pass->stage = kStageNames[llvm::to_underlying(last)].str();
+  pass->schedule = schedule.str();
+  passes.addPass(createConvertFromUpstreamPass());
+  passes.addPass(std::move(pass));
+}
+
+/// It starts from the program that the reference interprets, so no rewrite is behind its result.
+static void buildUpstreamPipeline(OpPassManager &passes) {
+  buildPipeline(passes, {.kind = Target::Kind::Reference}, Stage::Differentiated);
+  passes.addPass(createLowerToUpstreamPass());
+}
+
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<GNNDialect, func::FuncDialect, arith::ArithDialect, math::MathDialect>();
+  registry.insert<GNNDialect>();
+  registerUpstreamDialects(registry);
   registerKernelDialects(registry);
   registerKernelTranslations(registry);
 }
@@ -239,7 +283,9 @@ static void registerPipeline(StringRef name, StringRef summary, Stage last,
     Location loc = UnknownLoc::get(&context);
     auto target =
         Target::parse(options.target.empty() ? defaultTarget : StringRef(options.target), loc);
-    return target ? buildPipeline(passes, *target, last, "", loc) : failure();
+    if (target)
+      buildPipeline(passes, *target, last);
+    return success(target.has_value());
   };
   registerPassPipeline(name, summary, build, [](auto visit) { visit(TargetOption()); });
 }
@@ -250,6 +296,9 @@ void registerPassesAndPipelines() {
   gpugraph::registerGPUGraphPasses();
   registerCanonicalizerPass();
   registerCSEPass();
+  PassRegistration<CompilePrograms>();
+  PassPipelineRegistration<>("convert-gnn-to-upstream", "Lower programs to linalg, scf and tensor",
+                             buildUpstreamPipeline);
   registerPipeline("gnn-fuse", "Differentiate, simplify and fuse programs", Stage::Fused, "sm_80");
   registerPipeline("gnn-to-gpugraph", "Lower programs to launches of generated kernels",
                    Stage::GPUGraph, "sm_80");

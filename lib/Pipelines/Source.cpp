@@ -2,7 +2,10 @@
 
 #include "gnnc/Pipelines/Pipelines.h"
 
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/SourceMgr.h"
 
 namespace mlir::gnn {
 
@@ -14,8 +17,8 @@ constexpr int kMaxOperators = 1024;
 std::optional<std::string> checkSourceLimits(StringRef text) {
   if (text.size() > kMaxSourceBytes)
     return "the program is larger than 64 MiB";
-  if (text.starts_with("ML\xefR"))
-    return "the program is MLIR bytecode; pass it as text";
+  if (isBytecode(llvm::MemoryBufferRef(text, "")))
+    return std::nullopt;
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     return "the program is in UTF-16; save it as UTF-8";
 
@@ -47,14 +50,40 @@ std::optional<std::string> checkSourceLimits(StringRef text) {
   return std::nullopt;
 }
 
+/// Bytecode is read without recursion, so it is measured afterwards.
+static bool isNestedTooDeeply(Operation *root) {
+  SmallVector<std::pair<Operation *, int>> open = {{root, 0}};
+  while (!open.empty()) {
+    auto [op, depth] = open.pop_back_val();
+    if (depth > kMaxNesting)
+      return true;
+    for (Region &region : op->getRegions())
+      for (Operation &inner : region.getOps())
+        if (inner.getNumRegions() > 0)
+          open.emplace_back(&inner, depth + 1);
+  }
+  return false;
+}
+
 OwningOpRef<ModuleOp> parseProgram(StringRef text, StringRef name, MLIRContext &context) {
   if (std::optional<std::string> problem = checkSourceLimits(text)) {
     emitError(FileLineColLoc::get(&context, name, 1, 1)) << *problem;
     return {};
   }
   text.consume_front("\xef\xbb\xbf");
-  // The parser needs a terminating NUL, which the caller's text may lack.
-  return parseSourceString<ModuleOp>(text.str(), ParserConfig(&context), name);
+  // The parser needs a terminating NUL, and bytecode may need its resources aligned to a page.
+  auto copy =
+      llvm::WritableMemoryBuffer::getNewUninitMemBuffer(text.size(), name, llvm::Align(4096));
+  llvm::copy(text, copy->getBufferStart());
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(copy), {});
+  auto module =
+      parseSourceFile<ModuleOp>(sources, ParserConfig(&context, /*verifyAfterParse=*/false));
+  if (module && isNestedTooDeeply(*module)) {
+    module->emitError() << "the program is nested more than " << kMaxNesting << " deep";
+    return {};
+  }
+  return module && succeeded(verify(*module)) ? std::move(module) : nullptr;
 }
 
 } // namespace mlir::gnn

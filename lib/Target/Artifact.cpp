@@ -3,10 +3,12 @@
 #include "FunctionWriter.h"
 
 #include "format/Packing.h"
+#include "gnnc/Conversion/Ports.h"
+#include "gnnc/Conversion/Upstream.h"
 #include "gnnc/Dialect/GNN/Transforms/Marks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 
-#include "mlir/Pass/PassInstrumentation.h"
+#include "llvm/ADT/ScopeExit.h"
 
 namespace mlir::gnn {
 
@@ -14,37 +16,52 @@ namespace format = gnnc::format;
 
 namespace {
 
-/// A function as its caller sees it. Lowering replaces that with ports, which tell neither of
-/// unused arguments nor of a graph's counts.
-struct Interface {
-  FunctionType type;
-  SmallVector<std::string> names;
-  SmallVector<DictionaryAttr> argumentMarks;
+/// An argument of a function, as its caller sees it.
+struct Parameter {
+  Type type;
   DictionaryAttr marks;
 };
-using Interfaces = llvm::StringMap<Interface>;
 
-/// Keeps the last interface that each function had.
-struct InterfaceRecorder : PassInstrumentation {
-  void runAfterPass(Pass *, Operation *op) override {
-    if (auto module = dyn_cast<ModuleOp>(op))
-      for (func::FuncOp function : module.getOps<func::FuncOp>())
-        record(function);
+bool isValid(const Parameter &parameter) {
+  auto isNamed = [](Extent extent) { return !extent.isDynamic() || extent.name; };
+  if (!(isSupportedTensor(parameter.type) || isa<CscGraphType>(parameter.type)) ||
+      !llvm::all_of(shapeOf(parameter.type), isNamed) || !parameter.marks ||
+      !parameter.marks.getAs<StringAttr>(kNameAttr))
+    return false;
+  auto elements = parameter.marks.getAs<DenseElementsAttr>(kConstantAttr);
+  return !elements || elements.getType() == parameter.type;
+}
+
+/// The signature may have been edited since a pass wrote it.
+FailureOr<SmallVector<Parameter>> parametersOf(func::FuncOp function) {
+  auto signature = gpugraph::isProgram(function)
+                       ? function->getAttrOfType<DictionaryAttr>(kSignatureAttr)
+                       : signatureOf(function);
+  auto type = signature ? signature.getAs<TypeAttr>("type") : nullptr;
+  auto arrow = type ? dyn_cast<FunctionType>(type.getValue()) : nullptr;
+  auto marks = signature ? signature.getAs<ArrayAttr>("arg_attrs") : nullptr;
+  if (arrow && marks && marks.size() == arrow.getNumInputs()) {
+    SmallVector<Parameter> parameters;
+    for (auto [input, own] : llvm::zip_equal(arrow.getInputs(), marks))
+      parameters.push_back({input, dyn_cast<DictionaryAttr>(own)});
+    if (llvm::all_of(parameters, isValid))
+      return parameters;
   }
+  return function.emitError() << "has a " << kSignatureAttr << " that describes no program";
+}
 
-  void record(func::FuncOp function) {
-    if (function.getNumResults() == 0 ||
-        !llvm::all_of(function.getArgumentTypes(), llvm::IsaPred<RankedTensorType, CscGraphType>))
-      return;
-    Interface interface{function.getFunctionType(), {}, {}, function->getAttrDictionary()};
-    function.getAllArgAttrs(interface.argumentMarks);
-    for (unsigned index : llvm::seq(function.getNumArguments()))
-      interface.names.push_back(argumentName(function, index));
-    interfaces[function.getName()] = std::move(interface);
-  }
-
-  Interfaces interfaces;
-};
+std::unique_ptr<format::ConstantT> storeConstant(DenseElementsAttr elements) {
+  auto constant = std::make_unique<format::ConstantT>();
+  constant->element = elementOf(elements.getElementType());
+  constant->shape = elements.getType().getShape().vec();
+  // A dense attribute packs bools into bits, and holds only one element of a splat.
+  if (elements.getElementType().isInteger(1))
+    llvm::append_range(constant->bytes, elements.getValues<bool>());
+  else
+    for (int64_t copies = elements.isSplat() ? elements.size() : 1; copies > 0; --copies)
+      llvm::append_range(constant->bytes, elements.getRawData());
+  return constant;
+}
 
 /// Writes the entry that takes a function's arguments from the caller, but for the lookups that
 /// the program says how to make.
@@ -55,12 +72,12 @@ public:
     entry.sizes = function.sizes;
   }
 
-  void addArguments(const Interface &interface) {
-    entry.tf32 = interface.marks.contains(kTf32Attr);
-    for (auto [type, name, marks] :
-         llvm::zip(interface.type.getInputs(), interface.names, interface.argumentMarks)) {
+  void addArguments(ArrayRef<Parameter> parameters,
+                    function_ref<uint32_t(DenseElementsAttr)> numberOf) {
+    for (auto [type, marks] : parameters) {
+      std::string name = marks.getAs<StringAttr>(kNameAttr).str();
       auto graph = dyn_cast<CscGraphType>(type);
-      bool isNumber = marks.contains(kByValueAttr);
+      bool isNumber = isSet(marks.get(kByValueAttr));
       format::ValueT &value = addValue(name, graph      ? format::Kind::Graph
                                              : isNumber ? format::Kind::Number
                                                         : format::Kind::Array);
@@ -69,7 +86,10 @@ public:
       value.mapped = graph && graph.getMapped();
       for (Extent extent : shapeOf(type))
         value.shape.push_back(extent.isDynamic() ? extentOf(extent.name.str()) : extent.size);
-      if (auto stage = marks.getAs<StringAttr>(kMadeByAttr)) {
+      if (auto elements = marks.getAs<DenseElementsAttr>(kConstantAttr)) {
+        value.origin = format::Origin::Constant;
+        value.constants = {numberOf(elements)};
+      } else if (auto stage = marks.getAs<StringAttr>(kMadeByAttr)) {
         value.origin = format::Origin::Lookup;
         value.function = stage.str();
       } else if (auto source = marks.getAs<IntegerAttr>(kSourceArgumentAttr)) {
@@ -79,13 +99,13 @@ public:
     }
   }
 
-  void addChecks(const Interface &interface, const Interfaces &others) {
-    auto checks = interface.marks.getAs<ArrayAttr>(kChecksAttr);
+  void addMarks(func::FuncOp source) {
+    entry.tf32 = isSet(source->getAttr(kTf32Attr));
+    auto checks = source->getAttrOfType<ArrayAttr>(kChecksAttr);
     for (Attribute check : checks ? checks.getValue() : ArrayRef<Attribute>()) {
       auto name = dyn_cast<StringAttr>(check);
-      auto stage = name ? others.find(name) : others.end();
-      auto message =
-          stage == others.end() ? StringAttr() : stage->second.marks.getAs<StringAttr>(kCheckAttr);
+      Operation *stage = name ? SymbolTable::lookupSymbolIn(source->getParentOp(), name) : nullptr;
+      auto message = stage ? stage->getAttrOfType<StringAttr>(kCheckAttr) : nullptr;
       if (!message)
         continue;
       format::ValueT &value = addValue("check", format::Kind::Number);
@@ -149,30 +169,38 @@ private:
 ArtifactWriter::ArtifactWriter() : artifact(std::make_unique<format::ArtifactT>()) {}
 ArtifactWriter::~ArtifactWriter() = default;
 
-LogicalResult ArtifactWriter::add(ModuleOp module, PassManager &passes, const Target &target,
-                                  StringRef key) {
-  auto recorder = std::make_unique<InterfaceRecorder>();
-  const Interfaces &interfaces = recorder->interfaces;
-  passes.addInstrumentation(std::move(recorder));
+LogicalResult ArtifactWriter::add(ModuleOp module, const Target &target, StringRef key) {
+  OwningOpRef<ModuleOp> host = takeHostCode(module);
+  if (!host)
+    return failure();
+  auto restore = llvm::scope_exit([&] { returnHostCode(std::move(host), module); });
   auto variant = std::make_unique<format::VariantT>();
   variant->key = key.str();
-  if (failed(passes.run(module)) || failed(writeVariant(module, target, *variant)))
+  if (failed(writeVariant(module, target, *variant)))
     return failure();
 
-  for (const auto &function : variant->functions) {
-    auto found = interfaces.find(function->name);
-    // An entry cannot describe snapshots, so such a function is called by its ports alone.
-    if (found != interfaces.end() && llvm::any_of(found->second.type.getInputs(), isSnapshots))
-      continue;
-    if (found != interfaces.end() && found->second.marks.contains(kRunsFirstAttr))
-      continue;
+  auto numberOf = [&](DenseElementsAttr elements) {
+    auto [known, isNew] = constants.try_emplace(elements, artifact->constants.size());
+    if (isNew)
+      artifact->constants.push_back(storeConstant(elements));
+    return known->second;
+  };
+  for (auto [source, function] : llvm::zip(module.getOps<func::FuncOp>(), variant->functions)) {
     EntryWriter writer(*function);
-    if (found != interfaces.end()) {
-      writer.addArguments(found->second);
-      writer.addChecks(found->second, interfaces);
-    } else if (failed(writer.addPorts())) {
+    if (gpugraph::isProgram(source) && !source->hasAttr(kSignatureAttr)) {
+      if (succeeded(writer.addPorts()))
+        variant->entries.push_back(writer.finish());
       continue;
     }
+    FailureOr<SmallVector<Parameter>> parameters = parametersOf(source);
+    if (failed(parameters))
+      return failure();
+    // An entry cannot describe snapshots, so such a function is called by its ports alone.
+    if (source->hasAttr(kRunsFirstAttr) ||
+        llvm::any_of(*parameters, [](const Parameter &each) { return isSnapshots(each.type); }))
+      continue;
+    writer.addArguments(*parameters, numberOf);
+    writer.addMarks(source);
     variant->entries.push_back(writer.finish());
   }
   artifact->variants.push_back(std::move(variant));

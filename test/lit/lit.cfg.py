@@ -13,3 +13,4 @@ config.test_exec_root = os.path.join(build, "lit")
 # FileCheck and `not` lie beside mlir-tblgen.
 folders = [os.path.join(build, "bin"), os.path.dirname(tblgen.strip()), os.environ["PATH"]]
 config.environment["PATH"] = os.pathsep.join(folders)
+config.substitutions.append(("%plugin", os.path.join(build, "lib", "libgnnc_plugin.so")))

@@ -1,7 +1,6 @@
 """Ahead-of-time use: `export`, `gnnc.load`, `gnn-compile` and `gnn-run`."""
 
 import collections
-import os
 import re
 import resource
 import shutil
@@ -17,20 +16,11 @@ import scipy.sparse
 import torch
 from gnnc import _native
 from gnnc._base import pytrees
+from mlir_support import TOOLS, tool
 from support import awkward_edges, sorted_graph, values
 
 ROOT = Path(__file__).parents[2]
 FORMATS = ROOT / "test" / "formats"
-TOOLS = Path(gnnc.__file__).parent / "bin"
-
-
-def tool(name, *arguments, **options):
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/cu*/lib")]
-    environment = {**os.environ, "GNNC_LIBRARY_PATH": ":".join(map(str, folders))}
-    command = [TOOLS / name, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=120, env=environment, **options
-    )
 
 
 def write_mtx(path, edges, sources, destinations):

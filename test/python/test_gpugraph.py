@@ -323,6 +323,8 @@ def with_kernel(body, on_gpu=True, name="k", beside="", attributes=""):
 SINE = """%0 = llvm.load %y : !llvm.ptr -> f64
   %1 = math.sin %0 : f64
   llvm.store %1, %y : f64, !llvm.ptr"""
+COPY = "func.func @other(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+LINKED_SINE = SINE.replace("math.sin %0 : f64", "llvm.intr.sin(%0) : (f64) -> f64")
 SHARED = "llvm.mlir.global internal @tile() {addr_space = 3 : i32} : !llvm.array<8 x f32>"
 MATMUL = "gpugraph.matmul %x, %x into %y scratch %y sizes(%n, %n, %n) : f32"
 ASSEMBLY = 'llvm.inline_asm has_side_effects "nop", "" : () -> ()'
@@ -335,8 +337,7 @@ REFUSED = [
     ("cpu", program("%s = arith.shli %n, %n : i64 gpugraph.loop %i to %s {}"), "is not a step"),
     ("cpu", program("", "%x: !gpugraph.buffer"), "argument 0 needs a gpugraph.port"),
     ("cpu", program("", port("x", "data", 0, "tensor<?xf32>")), "names its dynamic axes"),
-    ("cpu", program("") + "func.func @other() { return }", "can hold no other function"),
-    ("cpu", program("") + "module @mine {}", "only the modules @gpu_kernels and @host_kernels"),
+    ("cpu", program("") + COPY, "can hold no other program"),
     ("sm_90", with_kernel("", name='"a.b"'), "needs a name of letters"),
     ("sm_90", with_kernel("", beside="llvm.func @outside()"), "with bodies"),
     ("sm_90", with_kernel("", beside="llvm.func @h(%a: i8) { llvm.return }"), "helper internal"),
@@ -348,8 +349,9 @@ REFUSED = [
     ("simt", with_kernel("nvvm.cluster.wait"), "cannot run llvm.nvvm.barrier"),
     ("cpu", with_kernel("nvvm.barrier0", on_gpu=False), "cannot run llvm.nvvm.barrier"),
     ("cpu", with_kernel(ASSEMBLY, on_gpu=False), "cannot run inline assembly"),
-    ("cpu", with_kernel(SINE, on_gpu=False), "needs the library function sin"),
-    ("sm_90", with_kernel(SINE), "cannot generate these kernels for sm_90"),
+    ("cpu", with_kernel(LINKED_SINE, on_gpu=False), "needs the library function sin"),
+    ("sm_90", with_kernel(SINE.replace("sin", "cbrt")), "math.cbrt' op needs a library"),
+    ("sm_90", with_kernel(LINKED_SINE), "cannot generate these kernels for sm_90"),
     ("sm_80", with_kernel("nvvm.cluster.arrive"), "sm_80"),
 ]
 
@@ -358,6 +360,43 @@ REFUSED = [
 def test_what_a_target_cannot_run_is_refused(machine, source, message):
     with pytest.raises(ValueError, match=f"error: .*{message}"):
         programs.load(source, machine, "main", False)
+
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ["exp", "expm1", "exp2", "log", "log1p"]},
+    **{name: getattr(np, name) for name in ["log2", "log10", "sin", "cos", "tan", "tanh"]},
+    "acos": np.arccos,
+    "rsqrt": lambda x: x**-0.5,
+}
+
+
+@pytest.mark.parametrize("element", ["f32", "f64", "vector<2xf32>"])
+def test_a_written_kernel_has_the_elementary_functions(target, element):
+    on_gpu, scalar = target != "cpu", element.removeprefix("vector<2x").removesuffix(">")
+    x = np.array([0.3, 0.8][: 1 + (element != scalar)], f"float{scalar[1:]}")
+    lines = [
+        f"""%v{at} = math.{name} %v : {element}
+        %p{at} = llvm.getelementptr %y[{at}] : (!llvm.ptr) -> !llvm.ptr, {element}
+        llvm.store %v{at}, %p{at} : {element}, !llvm.ptr"""
+        for at, name in enumerate(FUNCTIONS)
+    ]
+    kernels = "gpu_kernels" if on_gpu else "host_kernels"
+    source = f"""
+    func.func @main({port("x", "data", 0, f"tensor<{len(x)}x{scalar}>", 8)},
+        {port("y", "result", 0, f"tensor<{len(FUNCTIONS)}x{len(x)}x{scalar}>", 8)}) {{
+      %one = arith.constant 1 : i64
+      gpugraph.launch @{kernels}::@k blocks %one {"threads 32" * on_gpu} reads(%x) writes(%y)
+      return
+    }}
+    module @{kernels} {{
+      llvm.func @k(%x: !llvm.ptr, %y: !llvm.ptr{", %block: i64" * (not on_gpu)}) {{
+        %v = llvm.load %x : !llvm.ptr -> {element}
+        {" ".join(lines)}
+        llvm.return
+      }}
+    }}"""
+    expected = [function(x.astype(np.float64)) for function in FUNCTIONS.values()]
+    np.testing.assert_allclose(run(source, target, [x])[0], expected, 20 * np.finfo(x.dtype).eps)
 
 
 def two_layers(g, x, w1, a, w2):

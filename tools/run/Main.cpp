@@ -39,6 +39,7 @@ constexpr const char *kUsage =
       --trusted        Nobody has crafted the files, so a GPU may decompress them.
       --describe       Print each target's functions, with their parameters, results and steps.
       --dot            Print a function's steps for Graphviz.
+      --version        Print gnnc's version.
   -h, --help           Print this.
 )";
 
@@ -82,9 +83,9 @@ void setColumns(gnnc_graph_file_options_t &graphs, const char *text) {
   }
 }
 
-/// Nothing after --help.
+/// Nothing once it has answered --help or --version.
 std::optional<Options> parseOptions(int argc, char **argv) {
-  constexpr std::array<option, 15> known = {{{"input", required_argument, nullptr, 'i'},
+  constexpr std::array<option, 16> known = {{{"input", required_argument, nullptr, 'i'},
                                              {"output", required_argument, nullptr, 'o'},
                                              {"function", required_argument, nullptr, 'f'},
                                              {"device", required_argument, nullptr, 'd'},
@@ -97,12 +98,15 @@ std::optional<Options> parseOptions(int argc, char **argv) {
                                              {"trusted", no_argument, nullptr, 't'},
                                              {"describe", no_argument, nullptr, 's'},
                                              {"dot", no_argument, nullptr, 'g'},
+                                             {"version", no_argument, nullptr, 'v'},
                                              {"help", no_argument, nullptr, 'h'}}};
   Options options;
   for (int code = 0; (code = getopt_long(argc, argv, "i:o:f:d:h", known.data(), nullptr)) != -1;) {
     require(code != '?', "gnn-run --help lists the options");
-    if (code == 'h')
+    if (code == 'h' || code == 'v') {
+      std::cout << (code == 'h' ? kUsage : "gnnc " GNNC_VERSION "\n");
       return std::nullopt;
+    }
     if (code == 'i' || code == 'o')
       (code == 'i' ? options.inputs : options.outputs).emplace_back(optarg);
     else if (code == 'f')
@@ -264,8 +268,6 @@ int main(int argc, char **argv) {
   try {
     if (std::optional<Options> options = parseOptions(argc, argv))
       perform(*options);
-    else
-      std::cout << kUsage;
     require(std::cout.flush().good(), "cannot write to the standard output");
     return EXIT_SUCCESS;
   } catch (const std::exception &error) {

@@ -6,10 +6,15 @@
 #include "gnnc/Dialect/GNN/IR/GNN.h"
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
 namespace mlir::gnn {
 
 gpugraph::PortAttr tensorPort(BlockArgument argument, bool strided);
 gpugraph::PortAttr resultPort(unsigned index, RankedTensorType type);
+
+/// What `gnn.signature` keeps of a program in the gnn dialect.
+DictionaryAttr signatureOf(func::FuncOp program);
 
 bool hasEntryPerEdge(gpugraph::Part part);
 

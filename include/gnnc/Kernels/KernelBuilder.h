@@ -14,6 +14,9 @@ using Values = SmallVector<Value>;
 /// Registers the dialects that programs and kernels are written in.
 void registerKernelDialects(DialectRegistry &registry);
 
+/// Replaces `math.exp` and its kin in a module of kernels with sequences of simpler ops.
+LogicalResult expandElementaryFunctions(ModuleOp kernels, bool onGpu);
+
 /// GPU threads that can all meet at a barrier: one block, or a cluster of several.
 struct Team {
   /// In each block.

@@ -17,11 +17,15 @@ enum class Stage : uint8_t { Named, Differentiated, Simplified, Fused, Scheduled
 constexpr std::array<StringLiteral, 7> kStageNames = {
     "named", "differentiated", "simplified", "fused", "scheduled", "gpugraph", "llvm"};
 
-/// `schedule` holds further options of `--gnn-schedule`. Fails, with a diagnostic, if they are bad.
-LogicalResult buildPipeline(OpPassManager &passes, const Target &target, Stage last,
-                            StringRef schedule, Location loc);
+std::optional<Stage> stageNamed(StringRef name);
 
-/// The passes that find what a caller must know of a program, and then that as JSON.
+/// Takes a module's programs to `last`, and leaves its other code alone. `schedule` holds further
+/// options of `--gnn-schedule`.
+void buildPipeline(OpPassManager &passes, const Target &target, Stage last,
+                   StringRef schedule = "");
+
+/// For a module of gnn ops alone: the passes that find what a caller must know of a program, and
+/// then that as JSON.
 void buildSummaryPipeline(OpPassManager &passes);
 std::string writeSummary(ModuleOp module);
 
@@ -33,7 +37,7 @@ void registerPassesAndPipelines();
 /// What is wrong with `text` that MLIR's parser would not survive, or nothing.
 std::optional<std::string> checkSourceLimits(StringRef text);
 
-/// Null, after a diagnostic, unless `text` is a valid module within the limits.
+/// Null, after a diagnostic, unless `text`, or bytecode, is a valid module within the limits.
 OwningOpRef<ModuleOp> parseProgram(StringRef text, StringRef name, MLIRContext &context);
 
 } // namespace mlir::gnn

@@ -3,8 +3,6 @@
 
 #include "gnnc/Target/Variant.h"
 
-#include "mlir/Pass/PassManager.h"
-
 namespace gnnc::format {
 struct ArtifactT;
 }
@@ -17,14 +15,16 @@ public:
   ArtifactWriter();
   ~ArtifactWriter();
 
-  /// Runs `passes`, which must be the whole pipeline for `target`, and adds the result. `key` must
-  /// differ whenever the code may.
-  LogicalResult add(ModuleOp module, PassManager &passes, const Target &target, StringRef key);
+  /// Adds the programs of `module`, which has been through the whole pipeline for `target`. `key`
+  /// records what they were compiled from.
+  LogicalResult add(ModuleOp module, const Target &target, StringRef key = "");
 
   std::string bytes() const;
 
 private:
   std::unique_ptr<gnnc::format::ArtifactT> artifact;
+  /// All functions and targets share one copy of each.
+  DenseMap<Attribute, uint32_t> constants;
 };
 
 } // namespace mlir::gnn

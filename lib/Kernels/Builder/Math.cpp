@@ -227,6 +227,20 @@ Real rootWithoutCalls(Real x) {
   return refined(guess, residual, (guess * 2).approximate("llvm.nvvm.rcp.approx.ftz.f"));
 }
 
+/// x86 traps on a divisor of 0, which a lane beyond a row's end may hold, and on the least integer
+/// over -1. Both divisors become 1.
+template <typename Op>
+Real divideWithoutTraps(Real x, Real divisor) {
+  if (getElementTypeOrSelf(x.value).isInteger(1))
+    return std::is_same_v<Op, arith::DivSIOp> ? x : x.constant(0);
+  Builder &b = x.k->ops();
+  Real zero = x.constant(0), one = x.constant(1), minusOne = zero.apply<arith::SubIOp>(one);
+  Value negates = buildEquality(b, divisor.value, minusOne.value);
+  Real dividend = x.but(negates, zero.apply<arith::SubIOp>(x));
+  Value traps = arith::OrIOp::create(b, negates, buildEquality(b, divisor.value, zero.value));
+  return dividend.apply<Op>(divisor.but(traps, one));
+}
+
 /// A division by a power of two is a multiplication.
 bool needsCall(Operation *op) {
   FloatAttr divisor;
@@ -260,6 +274,10 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::ErfOp) { return x.hasApproximations() ? fittedErf(x) : erf(x); })
       .Case([&](math::PowFOp) { return pow(x, {&k, operands[1]}); })
       .Case([&](arith::RemFOp) { return truncatedRemainder(x, {&k, operands[1]}); })
+      .Case([&](math::FmaOp) { return x.times(Real{&k, operands[1]}, {&k, operands[2]}); })
+      .Case<arith::DivSIOp, arith::RemSIOp>([&](auto division) {
+        return divideWithoutTraps<decltype(division)>(x, {&k, operands[1]});
+      })
       .Case<SingularOp, InfluenceOp>([&](auto) { return x.constant(0); })
       .Case([&](LogisticOp) { return logistic(x); })
       .Case([&](SoftplusOp) { return softplus(x); })

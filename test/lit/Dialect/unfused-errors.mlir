@@ -125,7 +125,7 @@ func.func @map_c3(%x: tensor<3xi32>) {
   %0 = gnn.map %x : (tensor<3xi32>) -> tensor<3xi32> {
   ^bb0(%a: i32):
     // expected-error @below {{(C3) is not supported in a scalar body}}
-    %b = arith.divsi %a, %a : i32
+    %b = arith.divui %a, %a : i32
     gnn.yield %b : i32
   }
   return

@@ -84,3 +84,29 @@ func.func @a_sum_over_all_edges_is_a_total(%g: !g, %basis: !narrow, %w: tensor<6
   %total = gnn.collapse sum %filter axes [0] : !wide -> tensor<64xf32>
   return %total : tensor<64xf32>
 }
+
+// A kernel would write each of the 600 sums to an array of its own, more than a launch takes. The
+// filter beside them is still unrolled.
+// CHECK-LABEL: @a_launch_bounds_the_sums_of_a_kernel
+// CHECK: gnn.collapse sum
+// CHECK-SAME: tensor<?x20x30x32xf32
+// CHECK: gnn.aggregate by dst
+!terms = tensor<?x20x30x32xf32, ["n"]>
+func.func @a_launch_bounds_the_sums_of_a_kernel(%g: !g, %x: !terms,
+    %table: tensor<30x1xf32> {gnn.contents = dense<2.0> : tensor<30x1xf32>}, %basis: !narrow, %w: tensor<6x64xf32>)
+    -> (tensor<?x20x30xf32, ["n"]>, !nodes) {
+  %scaled = gnn.map %x, %table : (!terms, tensor<30x1xf32>) -> !terms {
+  ^bb0(%a: f32, %b: f32):
+    %product = arith.mulf %a, %b : f32
+    gnn.yield %product : f32
+  }
+  %terms = gnn.map %scaled, %x : (!terms, !terms) -> !terms {
+  ^bb0(%a: f32, %b: f32):
+    %product = arith.mulf %a, %b : f32
+    gnn.yield %product : f32
+  }
+  %sums = gnn.collapse sum %terms axes [3] : !terms -> tensor<?x20x30xf32, ["n"]>
+  %filter = gnn.linear %basis, %w : !narrow, tensor<6x64xf32> -> !wide
+  %total = gnn.reduce sum dst %g, %filter : !g, !wide -> !nodes
+  return %sums, %total : tensor<?x20x30xf32, ["n"]>, !nodes
+}

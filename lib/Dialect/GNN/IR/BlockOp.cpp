@@ -34,7 +34,8 @@ static Value lookupOf(Operation *product) {
 
 static bool allowsTf32(Operation *product) {
   auto block = dyn_cast<BlockOp>(product->getParentOp());
-  return block ? !block.getSplit() : product->getParentOfType<func::FuncOp>()->hasAttr(kTf32Attr);
+  return block ? !block.getSplit()
+               : isSet(product->getParentOfType<func::FuncOp>()->getAttr(kTf32Attr));
 }
 
 std::optional<BlockRows> BlockRows::ofProduct(Operation *op) {

@@ -164,8 +164,10 @@ bool gnn::isScalarOp(Operation *op) {
     return type.isF32() || type.isF64() || type.isSignlessInteger(1) ||
            type.isSignlessInteger(32) || type.isSignlessInteger(64);
   };
-  if (!llvm::all_of(op->getResultTypes(), isComputeType))
-    return false;
+  return llvm::all_of(op->getResultTypes(), isComputeType) && isScalarKind(op);
+}
+
+bool gnn::isScalarKind(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return isa<FloatAttr, IntegerAttr>(constant.getValue());
   if (auto truncate = dyn_cast<arith::TruncFOp>(op))
@@ -178,7 +180,8 @@ bool gnn::isScalarOp(Operation *op) {
              arith::ShRUIOp, math::CtPopOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp,
              math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp,
              math::CosOp, math::AcosOp, math::Atan2Op, math::TanhOp, math::ErfOp, math::PowFOp,
-             LogisticOp, SoftplusOp, arith::RemFOp, SingularOp, InfluenceOp, ExternOp>(op);
+             LogisticOp, SoftplusOp, arith::RemFOp, arith::MaxNumFOp, arith::MinNumFOp,
+             arith::DivSIOp, arith::RemSIOp, math::FmaOp, SingularOp, InfluenceOp, ExternOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

@@ -1,9 +1,12 @@
 #include "Builders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+#include <numbers>
 
 namespace mlir::gnn {
 
@@ -81,6 +84,30 @@ Value buildMeanFromSum(Builder &b, ReduceOp mean) {
   Value quotient = buildDivisionByDegree(b, mean, sum);
   quotient.getDefiningOp()->setDiscardableAttrs(mean->getDiscardableAttrDictionary());
   return quotient;
+}
+
+bool hasSimplerForm(Operation *op) {
+  return isa<math::RsqrtOp, math::Exp2Op, math::Log2Op, math::Log10Op, math::TanOp>(op);
+}
+
+Value buildSimplerForm(Builder &b, Operation *op, Value x) {
+  auto number = [&](double value) {
+    auto scalar = b.getFloatAttr(getElementTypeOrSelf(x), value);
+    return createScalarOrSplatConstant(b, b.getLoc(), x.getType(), scalar.getValue());
+  };
+  if (isa<math::Exp2Op>(op))
+    return math::PowFOp::create(b, number(2), x);
+  if (isa<math::Log2Op, math::Log10Op>(op)) {
+    Value natural = math::LogOp::create(b, x);
+    double ofBase = isa<math::Log2Op>(op) ? std::numbers::ln2 : std::numbers::ln10;
+    return arith::DivFOp::create(b, natural, number(ofBase));
+  }
+  if (isa<math::TanOp>(op)) {
+    Value sine = math::SinOp::create(b, x);
+    return arith::DivFOp::create(b, sine, math::CosOp::create(b, x));
+  }
+  Value one = number(1);
+  return arith::DivFOp::create(b, one, math::SqrtOp::create(b, x));
 }
 
 Value buildIsNonzero(Builder &b, Value scalar) {
@@ -277,7 +304,7 @@ RankedTensorType withExtent(Type tensor, uint64_t axis, Extent extent) {
 bool suitsTensorCores(Value tensor) {
   auto function = tensor.getParentRegion()->getParentOfType<func::FuncOp>();
   return elementBytes(tensor.getType()) == 2 ||
-         (getElementTypeOrSelf(tensor).isF32() && function->hasAttr(kTf32Attr));
+         (getElementTypeOrSelf(tensor).isF32() && isSet(function->getAttr(kTf32Attr)));
 }
 
 LogicalResult rewriteUntilStable(Operation *function, RewritePatternSet &&patterns) {

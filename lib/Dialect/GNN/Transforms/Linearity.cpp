@@ -75,7 +75,8 @@ static bool hasVaryingSlope(Operation &op) {
     return llvm::none_of(op.getOperands(), isConstantSlope);
   return llvm::any_of(op.getOperands(), isFloat) && llvm::any_of(op.getResults(), isFloat) &&
          !isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp,
-              arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp>(op);
+              arith::MaxNumFOp, arith::MinNumFOp, arith::SelectOp, arith::ExtFOp, arith::TruncFOp,
+              math::AbsFOp>(op);
 }
 
 bool scalesCotangent(MapOp op) { return llvm::any_of(*op.getBody(), hasVaryingSlope); }

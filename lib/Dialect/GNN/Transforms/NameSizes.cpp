@@ -9,16 +9,25 @@ namespace mlir::gnn {
 
 namespace {
 
+bool hasAxes(Value value) {
+  return isSupportedTensor(value.getType()) || isa<CscGraphType>(value.getType());
+}
+
 /// The dynamic axes of one program, in classes of equal size.
 class SizeClasses {
 public:
   explicit SizeClasses(func::FuncOp function) : function(function) {}
 
-  LogicalResult infer() {
+  LogicalResult infer(ArrayRef<std::pair<Axis, Axis>> ties) {
     SmallVector<Block *> blocks = blocksOf(function);
     for (Block *block : llvm::reverse(blocks))
       if (failed(infer(*block)))
         return failure();
+    for (auto [a, b] : ties) {
+      Operation *op = b.value.getDefiningOp();
+      if (a.extent().isDynamic() && failed(join(op ? op : function, a, b)))
+        return failure();
+    }
     nameFromArguments();
     return success();
   }
@@ -62,6 +71,8 @@ private:
   Key leader(Axis axis) { return classes.getOrInsertLeaderValue({axis.value, axis.index}); }
 
   void add(Value value) {
+    if (!hasAxes(value))
+      return;
     for (auto [index, extent] : llvm::enumerate(shapeOf(value))) {
       if (!extent.name)
         continue;
@@ -96,7 +107,7 @@ private:
     auto isGraph = [](Value value) { return isa<CscGraphType>(value.getType()); };
     SmallVector<BlockArgument> arguments = llvm::filter_to_vector(function.getArguments(), isGraph);
     llvm::copy_if(function.getArguments(), std::back_inserter(arguments), std::not_fn(isGraph));
-    for (BlockArgument argument : arguments) {
+    for (BlockArgument argument : llvm::make_filter_range(arguments, hasAxes)) {
       for (auto [index, extent] : llvm::enumerate(shapeOf(argument))) {
         Key key = leader({argument, index});
         if (!extent.isDynamic() || names.lookup(key))
@@ -120,23 +131,31 @@ private:
 struct NameSizes : impl::NameSizesPassBase<NameSizes> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    SizeClasses sizes(function);
-    if (failed(verifyProgram(function)) || failed(sizes.infer()))
-      return signalPassFailure();
-
-    Block &body = function.front();
-    for (Value argument : body.getArguments())
-      argument.setType(sizes.namedType(argument));
-    for (Block *block : blocksOf(function))
-      for (Operation &op : *block)
-        for (Value result : op.getResults())
-          result.setType(sizes.namedType(result));
-    function.setType(FunctionType::get(&getContext(), body.getArgumentTypes(),
-                                       body.getTerminator()->getOperandTypes()));
-    if (failed(verifyNamedProgram(function)))
+    if (failed(verifyProgram(function)) || failed(nameSizes(function)) ||
+        failed(verifyNamedProgram(function)))
       signalPassFailure();
   }
 };
 
 } // namespace
+
+LogicalResult nameSizes(func::FuncOp function, ArrayRef<std::pair<Axis, Axis>> ties) {
+  SizeClasses sizes(function);
+  if (failed(sizes.infer(ties)))
+    return failure();
+  auto rename = [&](ValueRange values) {
+    for (Value value : llvm::make_filter_range(values, hasAxes))
+      value.setType(sizes.namedType(value));
+  };
+  for (Block *block : blocksOf(function)) {
+    rename(block->getArguments());
+    for (Operation &op : *block)
+      rename(op.getResults());
+  }
+  Block &body = function.front();
+  function.setType(FunctionType::get(function.getContext(), body.getArgumentTypes(),
+                                     body.getTerminator()->getOperandTypes()));
+  return success();
+}
+
 } // namespace mlir::gnn

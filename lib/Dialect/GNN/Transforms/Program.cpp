@@ -22,15 +22,20 @@ static LogicalResult verifyArgument(func::FuncOp function, BlockArgument argumen
   };
   if (!isa<CscGraphType>(type) && !isSupportedTensor(type))
     return error() << "is neither a graph nor a supported tensor";
-  if (function.getArgAttr(index, kByValueAttr) && !isScalarByValue(type))
+  if (isSet(function.getArgAttr(index, kByValueAttr)) && !isScalarByValue(type))
     return error() << "cannot be passed by value; only a tensor<f64> can";
-  if (function.getArgAttr(index, kDifferentiableAttr) &&
+  if (isSet(function.getArgAttr(index, kDifferentiableAttr)) &&
       !isa<FloatType>(getElementTypeOrSelf(type)))
     return error() << "cannot be differentiable";
   if (Attribute contents = function.getArgAttr(index, kContentsAttr)) {
     auto floats = dyn_cast<DenseFPElementsAttr>(contents);
     if (!floats || floats.getType() != type)
       return error() << "needs dense floats of that type as its contents";
+  }
+  if (Attribute constant = function.getArgAttr(index, kConstantAttr)) {
+    auto elements = dyn_cast<DenseElementsAttr>(constant);
+    if (!elements || elements.getType() != type || isSet(function.getArgAttr(index, kByValueAttr)))
+      return error() << "needs dense elements of that type as its constant, in memory";
   }
   return success();
 }
@@ -128,7 +133,7 @@ LogicalResult verifyNamedProgram(func::FuncOp function) {
 int64_t pendingDerivatives(func::FuncOp function) {
   return std::ssize(opsOf<GradientOp>(function)) +
          llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned index) {
-           return function.getArgAttr(index, kDifferentiableAttr) != nullptr;
+           return isSet(function.getArgAttr(index, kDifferentiableAttr));
          });
 }
 
@@ -139,7 +144,7 @@ static bool isVaried(BlockArgument argument) {
   auto function = dyn_cast<func::FuncOp>(owner);
   if (!function)
     return awaitsDifferentiation(owner->getParentOfType<func::FuncOp>());
-  return function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr) ||
+  return isSet(function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr)) ||
          llvm::any_of(argument.getUsers(), llvm::IsaPred<GradientOp>);
 }
 

@@ -38,8 +38,14 @@ constexpr StringLiteral kByValueAttr = "gnn.by_value";
 /// On an argument whose elements are always these, so that kernels may leave out its zeros' terms.
 constexpr StringLiteral kContentsAttr = "gnn.contents";
 
+/// On an argument that the artifact holds and passes itself: its elements.
+constexpr StringLiteral kConstantAttr = "gnn.constant";
+
 /// On an argument that is always contiguous, so that kernels need not take its strides.
 constexpr StringLiteral kContiguousAttr = "gnn.contiguous";
+
+/// On a differentiable argument: only a backward without its gradient is compiled.
+constexpr StringLiteral kNoGradientAttr = "gnn.no_gradient";
 
 /// On a result: backward takes its cotangent to be absent, which, unlike zeros, cannot make a NaN.
 constexpr StringLiteral kNoCotangentAttr = "gnn.no_cotangent";
@@ -60,6 +66,17 @@ constexpr StringLiteral kFusedAttr = "gnn.fused";
 
 /// On a product that a rewrite has given rows that the program never multiplied. See `Blanks`.
 constexpr StringLiteral kBlanksAttr = "gnn.blanks";
+
+/// On zeros that are the cotangent of an unused slice, whose terms unrolled kernels leave out.
+constexpr StringLiteral kAbsentAttr = "gnn.absent";
+/// On an op of an unrolled kernel whose result is summed over all rows, and not for each node.
+constexpr StringLiteral kTotalAttr = "gnn.total";
+
+/// Whether a flag such as `gnn.differentiable` is there, and is not `false`.
+inline bool isSet(Attribute flag) {
+  auto value = dyn_cast_if_present<BoolAttr>(flag);
+  return value ? value.getValue() : flag != nullptr;
+}
 
 /// The most elements that `gnn.across` combines: all of them are held in registers.
 constexpr int64_t kMaxCombinedElements = 4096;
@@ -99,8 +116,11 @@ Value buildCombination(ImplicitLocOpBuilder &b, Reducer reducer, Value left, Val
 /// Whether two such values are equal.
 Value buildEquality(ImplicitLocOpBuilder &b, Value left, Value right);
 
-/// Whether `op` may appear in a scalar body. Every target and the differentiator handle these.
+/// Whether `op` may appear in a scalar body. Every target and the differentiator handle these, and
+/// the dialect's description lists them.
 bool isScalarOp(Operation *op);
+/// Whether it could, if its types were compute types.
+bool isScalarKind(Operation *op);
 
 /// Checks that `body` maps the compute types of `inputs` to those of `results`.
 LogicalResult verifyScalarSignature(Operation *op, Block &body, TypeRange inputs, TypeRange results,

@@ -22,8 +22,24 @@ def GNN_Dialect : Dialect {
 
     `f16` and `bf16` are storage types: they are computed in `f32`, and a value that is never stored
     is never rounded. So are `si8` and `ui8`, which are computed in `i32`.
+
+    A scalar body computes in `f32`, `f64`, `i1`, `i32` and `i64`, with these scalar ops:
+
+    | Dialect | Ops |
+    |---|---|
+    | `arith`, floats | `addf`, `subf`, `mulf`, `divf`, `remf`, `negf`, `maximumf`, `minimumf`, `maxnumf`, `minnumf`, `cmpf` |
+    | `arith`, integers | `addi`, `subi`, `muli`, `divsi`, `remsi`, `maxsi`, `minsi`, `andi`, `ori`, `xori`, `shrui`, `cmpi` |
+    | `arith`, others | `constant`, `select`, `extf`, `truncf`, `extsi`, `extui`, `trunci`, `sitofp`, `uitofp`, `fptosi` |
+    | `math` | `absf`, `floor`, `ceil`, `roundeven`, `fma`, `sqrt`, `powf`, `exp`, `expm1`, `log`, `log1p`, `sin`, `cos`, `acos`, `atan2`, `tanh`, `erf`, `ctpop` |
+    | `gnn` | `logistic`, `softplus`, `extern`, `singular`, `influence` |
+
+    `divsi` and `remsi` never trap, though the result of a division by zero is unspecified. `fma`
+    rounds twice on `x86-64-v2`, which has no such instruction. `truncf` takes no rounding mode.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }

@@ -117,7 +117,7 @@ def GNN_MapOp : GNN_UnfusedOp<"map", [IsolatedFromAbove, SingleBlock]> {
     }
     ```
     (C1) Each input broadcasts to the result as in NumPy; a dynamic axis never stretches. (C2) The
-    body takes and yields compute types. (C3) It holds only the ops that `isScalarOp` accepts.
+    body takes and yields compute types. (C3) It holds only the scalar ops that the dialect lists.
   }];
   let arguments = (ins Variadic<GNN_Tensor>:$inputs);
   let results = (outs GNN_Tensor:$result);

@@ -43,6 +43,14 @@ constexpr StringLiteral kOfEdgesAttr = "gnn.of_edges";
 /// On a program, for `--gnn-expose-results`.
 constexpr StringLiteral kExposesResultsAttr = "gnn.exposes_results";
 
+/// On a gpugraph program: the `type` and `arg_attrs` that its function had in the gnn dialect.
+/// Ports tell neither of unused arguments nor of a graph's counts, and an artifact's entry needs
+/// both.
+constexpr StringLiteral kSignatureAttr = "gnn.signature";
+
+/// On a declaration that a host's code calls: the program whose entry it stands for.
+constexpr StringLiteral kEntryAttr = "gnn.entry";
+
 /// On an op: the checkpointed blocks around it in its body, from the outermost in.
 constexpr StringLiteral kBlocksAttr = "gnn.blocks";
 

@@ -19,6 +19,10 @@ LogicalResult verifyProgram(func::FuncOp function, bool mayExchange = false);
 /// The same, and that every dynamic axis has a name that an argument binds.
 LogicalResult verifyNamedProgram(func::FuncOp function);
 
+/// Names the dynamic axes of `function` after its arguments'. Axes have one size if an op needs
+/// that, or if they are among `ties`. Those that no argument reaches stay without a name.
+LogicalResult nameSizes(func::FuncOp function, ArrayRef<std::pair<Axis, Axis>> ties = {});
+
 /// Whether a gradient is still to be taken through the ops of `function`.
 bool awaitsDifferentiation(func::FuncOp function);
 

@@ -63,7 +63,7 @@ SetVector<Value> findVarying(ValueRange variables) {
 
 SmallVector<BlockArgument> differentiableArguments(func::FuncOp function) {
   return llvm::filter_to_vector(function.getArguments(), [&](BlockArgument argument) {
-    return function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr) != nullptr;
+    return isSet(function.getArgAttr(argument.getArgNumber(), kDifferentiableAttr));
   });
 }
 

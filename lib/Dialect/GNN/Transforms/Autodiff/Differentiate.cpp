@@ -17,8 +17,6 @@ namespace mlir::gnn {
 
 namespace {
 
-constexpr StringLiteral kNoGradientAttr = "gnn.no_gradient";
-
 /// Turns a function into its forward half, and builds the backward half after it.
 class Differentiation {
 public:
@@ -53,15 +51,13 @@ private:
   Operation *forwardReturn() { return forward.front().getTerminator(); }
   Value addArgument(Type type) { return backward.front().addArgument(type, forward.getLoc()); }
 
-  bool isMarked(unsigned result) {
-    return forward.getResultAttr(result, kNoCotangentAttr) != nullptr;
-  }
+  bool isMarked(unsigned result) { return isSet(forward.getResultAttr(result, kNoCotangentAttr)); }
 
   bool dropUnwantedGradients() {
     llvm::BitVector unwanted;
     for (Value argument : differentiableArguments(forward))
-      unwanted.push_back(forward.getArgAttr(cast<BlockArgument>(argument).getArgNumber(),
-                                            kNoGradientAttr) != nullptr);
+      unwanted.push_back(
+          isSet(forward.getArgAttr(cast<BlockArgument>(argument).getArgNumber(), kNoGradientAttr)));
     backward.front().getTerminator()->eraseOperands(unwanted);
     return unwanted.any();
   }

@@ -132,6 +132,14 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](arith::MinimumFOp) {
         return extremumPullback(g, self, other, result, CmpFPredicate::ULT);
       })
+      .Case<arith::MaxNumFOp, arith::MinNumFOp>([&](Operation *) {
+        // A NaN loses to every number.
+        auto wins = isa<arith::MaxNumFOp>(op) ? CmpFPredicate::OGT : CmpFPredicate::OLT;
+        Term ofNumbers = extremumPullback(g, self, other, result, wins);
+        return g.where(other.is(CmpFPredicate::UNO, other), ofNumbers);
+      })
+      .Case(
+          [&](math::FmaOp) { return operand == 2 ? g : g * Term{&b, op->getOperand(1 - operand)}; })
       .Case([&](arith::SelectOp select) {
         return operand == 1 ? g.where(select.getCondition())
                             : g.constant(0).where(select.getCondition(), g);

@@ -131,7 +131,8 @@ Value FunctionsOfScalar::pullback(Builder &b, Value cotangent) const {
   });
   Value shares = buildCollapse(b, Reducer::Sum, terms, {1}, compute);
   if (llvm::any_of(*functions.getBody(),
-                   llvm::IsaPred<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp>))
+                   llvm::IsaPred<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp,
+                                 arith::MaxNumFOp, arith::MinNumFOp>))
     shares = maskShares(b, shares, slopes);
   return buildReshape(b, shares, shapeOf(source));
 }

@@ -164,7 +164,7 @@ private:
   bool needsValueInMemory(OpOperand &use) {
     auto argument = dyn_cast<BlockArgument>(outermost(use.get()));
     if (!argument || argument.getOwner() != &function.front() ||
-        !function.getArgAttr(argument.getArgNumber(), kByValueAttr))
+        !isSet(function.getArgAttr(argument.getArgNumber(), kByValueAttr)))
       return false;
     if (isa<BlockOp>(use.getOwner()))
       return false;

@@ -67,7 +67,7 @@ private:
     if (llvm::any_of(shape, [&](Extent extent) { return edgeSizes.contains(extent.name); }))
       return false;
     // Without a wait for other ranks between the stages, only a product repays its memory.
-    if (program->hasAttr(kExposesResultsAttr))
+    if (isSet(program->getAttr(kExposesResultsAttr)))
       return isa<LinearOp>(op);
     return llvm::any_of(shape, [](Extent extent) { return extent.isDynamic(); }) &&
            !isa<BroadcastOp, ReshapeOp, SliceOp>(op);

@@ -17,7 +17,7 @@ namespace {
 struct ExposeResults : impl::ExposeResultsPassBase<ExposeResults> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    if (!function->hasAttr(kExposesResultsAttr))
+    if (!isSet(function->getAttr(kExposesResultsAttr)))
       return;
     if (failed(verifyProgram(function)))
       return signalPassFailure();

@@ -10,6 +10,8 @@ using llvm::BitVector;
 constexpr int64_t kOwnRegisters = 28, kTemporariesOfEach = 6;
 /// Longer kernels take long to assemble, and overflow the instruction cache.
 constexpr size_t kMaxOps = 3000;
+/// A launch takes 512 arrays and strides. The rest is for the graph, sizes and reordered copies.
+constexpr int64_t kMaxParameters = 256;
 /// What a load of every edge's channels costs, beside one that is shared or is made once for a
 /// node.
 constexpr int64_t kCostOfRow = 8;
@@ -45,7 +47,7 @@ public:
     traceOutlets();
     for (size_t index : llvm::seq(outputs.size())) {
       drafts.push_back(draftOf(index));
-      if (drafts.back().ops > kMaxOps)
+      if (drafts.back().ops > kMaxOps || parametersOf(drafts.back()) > kMaxParameters)
         return index;
     }
     findWaits();
@@ -177,6 +179,22 @@ private:
     return count;
   }
 
+  /// A kernel writes every element of a sum over channels, even those that it has no terms for.
+  int64_t parametersOf(const Draft &draft) const {
+    DenseSet<Value> tensors, sums;
+    for (size_t position : draft.reads.set_bits())
+      tensors.insert(scalars.readOf(reads.begin()[position].first).tensor);
+    int64_t count = 2 * static_cast<int64_t>(tensors.size());
+    for (size_t index : draft.outputs) {
+      const Outlet &outlet = outlets[outputs[index].outlet];
+      if (outlet.kind != Outlet::Summed)
+        ++count;
+      else if (sums.insert(outlet.tensor).second)
+        count += staticElements(shapeOf(outlet.tensor));
+    }
+    return count;
+  }
+
   bool mayJoin(size_t first, size_t second) const {
     const Draft &a = drafts[first], &b = drafts[second];
     const Output &ours = outputs[first], &theirs = outputs[second];
@@ -216,7 +234,8 @@ private:
     both.waits |= other.waits;
     both.ops += other.ops;
     // Without a row in common little is saved, which must not cost a thread its second channel.
-    if (registersOf(both).with(needsCommonRow ? 1 : 2, 1) > kRegisterBudget)
+    if (registersOf(both).with(needsCommonRow ? 1 : 2, 1) > kRegisterBudget ||
+        parametersOf(both) > kMaxParameters)
       return;
     if (both.ops > kMaxOps)
       both.ops = both.outputs.size() + coneOf(llvm::map_to_vector(both.outputs, [&](size_t index) {

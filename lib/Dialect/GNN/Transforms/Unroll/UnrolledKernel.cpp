@@ -238,7 +238,7 @@ private:
     bool isOfAll = outlet.kind == Outlet::Total;
     // The mark keeps CSE from taking it for a node's sum of the same terms.
     if (isOfAll)
-      scalar.getDefiningOp()->setAttr("gnn.total", b.getUnitAttr());
+      scalar.getDefiningOp()->setAttr(kTotalAttr, b.getUnitAttr());
     Extent rows = isOfAll      ? Extent::fixed(1)
                   : output.end ? shapeOf(graph())[nodeAxis(*output.end)]
                                : output.rows;

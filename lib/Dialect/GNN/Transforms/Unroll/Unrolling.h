@@ -7,9 +7,6 @@
 
 namespace mlir::gnn {
 
-/// On the zeros that stand for the cotangent of an unused slice. They count as a table's do.
-constexpr StringLiteral kAbsentAttr = "gnn.absent";
-
 /// The elements of an argument that has `gnn.contents`, or null.
 DenseElementsAttr contentsOf(Value tensor);
 

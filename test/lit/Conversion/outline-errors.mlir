@@ -1,0 +1,32 @@
+// RUN: gnn-opt %s --gnn-outline --split-input-file --verify-diagnostics
+
+!v = tensor<4xf32>
+func.func @a_gradient_would_miss_the_hosts_op(%x: !v) -> !v {
+  %y = math.cbrt %x : !v
+  // expected-error @below {{cannot outline the parts of a function with gnn.gradient}}
+  %d = gnn.gradient of(%y) seeds(%x) wrt(%x) : (!v, !v, !v) -> !v
+  return %d : !v
+}
+
+// -----
+
+!v = tensor<4xf32>
+// expected-error @below {{with a differentiable argument}}
+func.func @differentiable(%x: !v {gnn.differentiable}) -> !v {
+  %y = math.cbrt %x : !v
+  return %y : !v
+}
+
+// -----
+
+!v = tensor<4xf32>
+func.func @in_a_scan(%x: !v) -> !v {
+  // expected-error @below {{cannot be outlined}}
+  %last = gnn.scan length 3 carries(%x) slices() invariants() : (!v) -> !v {
+  ^bb0(%h: !v):
+    // expected-note @below {{it holds this op}}
+    %next = math.cbrt %h : !v
+    gnn.yield %next : !v
+  }
+  return %last : !v
+}
