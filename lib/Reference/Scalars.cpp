@@ -49,6 +49,8 @@ Scalar evaluateScalar(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](math::ExpOp) { return real(std::exp(x())); })
       .Case([&](math::ExpM1Op) { return real(std::expm1(x())); })
       .Case([&](math::LogOp) { return real(std::log(x())); })
+      .Case([&](math::Log2Op) { return real(std::log2(x())); })
+      .Case([&](math::Log10Op) { return real(std::log10(x())); })
       .Case([&](math::Log1pOp) { return real(std::log1p(x())); })
       .Case([&](math::SinOp) { return real(std::sin(x())); })
       .Case([&](math::CosOp) { return real(std::cos(x())); })

@@ -27,6 +27,8 @@ TRANSCENDENTALS = {
     "exp": (gnnc.exp, torch.exp, (80, 700), 3),
     "expm1": (gnnc.expm1, torch.expm1, (80, 700), 4),
     "log": (gnnc.log, torch.log, (1e38, 1e300), 4),
+    "log2": (lambda x: x.log2(), torch.log2, (1e38, 1e300), 4),
+    "log10": (lambda x: x.log10(), torch.log10, (1e38, 1e300), 4),
     "log1p": (gnnc.log1p, torch.log1p, (1e38, 1e300), 4),
     "sqrt": (gnnc.sqrt, torch.sqrt, (1e38, 1e300), 1),
     "rsqrt": (gnnc.rsqrt, torch.rsqrt, (1e38, 1e300), 3),
@@ -70,6 +72,34 @@ def test_accuracy(target, dtype):
         if not is_right.all():
             failures[name] = [t[~is_right][:3].tolist() for t in (x, actual, expected)]
     assert not failures
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_of_powers_of_their_base_are_whole(target, dtype):
+    """Otherwise `floor` would put a power of two, such as a degree, in the wrong bucket."""
+    twos, tens = range(-126, 128), range(-37, 39)
+    powers = [2.0**n for n in twos], [float(f"1e{n}") for n in tens]
+    x, y = (torch.tensor(each, dtype=dtype, device=device_of(target)) for each in powers)
+    results = gnnc.jit(lambda x, y: (x.log2(), y.log10()), target=target)(x, y)
+    assert [result.tolist() for result in results] == [list(twos), list(tens)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_powers_are_accurate_and_whole_ones_exact(target, dtype):
+    def power(*operands):
+        placed = (torch.as_tensor(t, dtype=dtype, device=device_of(target)) for t in operands)
+        return gnnc.jit(lambda x, y: x**y, target=target)(*placed).cpu()
+
+    eps, rng = torch.finfo(dtype).eps, np.random.default_rng(0)
+    whole = [(x, y) for x in range(-99, 100) for y in range(54) if abs(x) ** y <= 2 / eps]
+    whole += [(2, y) for y in range(-126, 128)] + [(x * x, 0.5) for x in range(99)]
+    assert power(*zip(*whole, strict=True)).tolist() == [float(x**y) for x, y in whole]
+
+    edges = np.meshgrid([*SPECIAL, -2.5, 0.5, 1e-30], [*SPECIAL, 3, -2, 0.5, 1e30, -1e30])
+    x = np.concatenate([edges[0].ravel(), np.exp(rng.uniform(-2, 2, 2000))])
+    y = np.concatenate([edges[1].ravel(), rng.uniform(-40, 40, 2000)])
+    x, y = torch.tensor(x, dtype=dtype), torch.tensor(y, dtype=dtype)
+    torch.testing.assert_close(power(x, y), x**y, rtol=2 * eps, atol=0, equal_nan=True)
 
 
 def test_exponentials_saturate(target):

@@ -39,16 +39,19 @@ std::pair<double, double> splitLn2(Real like) {
                           std::pair(0x1.62e42feep-1, 0x1.a39ef35793c76p-33));
 }
 
+/// `x * 2^whole`, in two steps, since the power alone may be out of range where the product is not.
+Real scaled(Real x, Real whole) {
+  Real half = (whole * 0.5).apply<math::FloorOp>();
+  Real partly = x * powerOfTwo(half);
+  return partly * powerOfTwo(whole - half);
+}
+
 Real accurateExp(Real x) {
   x = x.atLeast(x.byPrecision(-104, -746)).atMost(x.byPrecision(89, 710));
   Real whole = (x * std::numbers::log2e).apply<math::RoundEvenOp>();
   auto [high, low] = splitLn2(x);
   Real rest = whole.times(-low, whole.times(-high, x));
-  Real near = series(rest, x.byPrecision(8, 14), inverseFactorial);
-  // In two steps, since the power alone may be out of range where the product is not.
-  Real half = (whole * 0.5).apply<math::FloorOp>();
-  Real scaled = near * powerOfTwo(half);
-  return scaled * powerOfTwo(whole - half);
+  return scaled(series(rest, x.byPrecision(8, 14), inverseFactorial), whole);
 }
 
 Real exp(Real x) {
@@ -62,18 +65,28 @@ Real expm1(Real x) {
   return far.but(x.abs().is(CmpFPredicate::OLT, 1), near);
 }
 
-Real log(Real x) {
+/// The logarithm to a base in which e has the logarithm `ofE`, and 2 the two parts `ofTwo`.
+/// Scaling the natural one instead would miss the whole results at powers of the base.
+Real logInBase(Real x, double ofE, std::pair<double, double> ofTwo) {
   // log m = 2 atanh((m - 1) / (m + 1)).
   auto [m, exponent] = decomposed(x);
   Real above = m + -1;
   Real ratio = above / (m + 1);
-  Real near =
-      ratio * series(ratio * ratio, x.byPrecision(5, 11), [](int n) { return 2.0 / (2 * n + 1); });
-  auto [high, low] = splitLn2(x);
-  Real result = exponent.times(high, exponent.times(low, near));
+  Real near = ratio * series(ratio * ratio, x.byPrecision(5, 11),
+                             [&](int n) { return 2 * ofE / (2 * n + 1); });
+  Real result = exponent.times(ofTwo.first, exponent.times(ofTwo.second, near));
   result = result.but(x.is(CmpFPredicate::OEQ, kInfinity), x);
   result = result.but(x.is(CmpFPredicate::OEQ, 0), -kInfinity);
   return result.but(x.is(CmpFPredicate::ULT, 0), std::nan(""));
+}
+
+Real log(Real x) { return logInBase(x, 1, splitLn2(x)); }
+Real log2(Real x) { return logInBase(x, std::numbers::log2e, {1, 0}); }
+
+Real log10(Real x) {
+  return logInBase(x, std::numbers::log10e,
+                   x.byPrecision(std::pair(0x1.344p-2, std::log10(2) - 0x1.344p-2),
+                                 std::pair(0x1.34413509f6p-2, 0x1.9fef311f12b36p-42)));
 }
 
 /// The factor makes up for what rounding the sum lost.
@@ -189,14 +202,51 @@ Real erf(Real x) {
   return near.but(size.is(CmpFPredicate::OGT, 2), far).apply<math::CopySignOp>(x);
 }
 
+/// The first 26 bits of a float64. The product of two such is exact.
+Real headOf(Real x) {
+  Real bits = x.bits(), dropped = bits.constant(27);
+  return x.withBits(bits.apply<arith::ShRUIOp>(dropped).apply<arith::ShLIOp>(dropped));
+}
+
+/// The logarithm of a positive, finite float64, as a head and what is left.
+std::pair<Real, Real> logInTwoParts(Real x) {
+  auto [m, exponent] = decomposed(x);
+  Real above = m + -1, sum = m + 1, sumHead = headOf(sum), sumRest = m - (sumHead + -1);
+  Real ratio = above / sum, ratioHead = headOf(ratio), square = ratio * ratio;
+  Real residual = above - ratioHead * sumHead;
+  Real ratioRest = (residual - ratioHead * sumRest) / sum, cube = square * ratio;
+  Real tail = cube * series(square, 11, [](int n) { return 2.0 / (2 * n + 3); });
+  auto [high, low] = splitLn2(x);
+  Real octaves = exponent * high, head = headOf(ratioHead.times(2, octaves) + tail);
+  Real rest = ratioHead.times(2, octaves - head) + tail;
+  return {head, exponent.times(low, ratioRest.times(2, rest))};
+}
+
+/// The logarithm's rounding is magnified, so it needs more bits than the result has. Otherwise
+/// 2 to the power of 3 would not be 8.
+Real powerOfSize(Real size, Real y) {
+  Real wide = size.inDouble(), logarithm = log(wide), rough = logarithm * y.inDouble();
+  if (!size.isDouble())
+    return exp(rough).narrowedLike(size);
+  auto [head, rest] = logInTwoParts(size);
+  Real yHead = headOf(y), small = y * rest;
+  small = (y - yHead).times(head, small);
+  Value isOutOfRange = rough.abs().is(CmpFPredicate::UGT, 746);
+  Real large = (yHead * head).but(isOutOfRange, rough).atLeast(-747).atMost(747);
+  small = small.but(isOutOfRange, 0);
+
+  auto [high, low] = splitLn2(y);
+  Real whole = (large * std::numbers::log2e).rounded();
+  large = whole.times(-high, large);
+  small = whole.times(-low, small);
+  Real near = large + small, square = near * near;
+  Real curve = series(near, 13, [](int n) { return inverseFactorial(n + 2); });
+  return scaled(square.times(curve, small) + large + 1, whole);
+}
+
 Real pow(Real x, Real y) {
-  // The logarithm's rounding is magnified, so float32 is computed in float64.
-  if (!x.isDouble()) {
-    Real base = x.inDouble();
-    return pow(base, y.inDouble()).narrowedLike(x);
-  }
   Real size = x.abs(), half = y * 0.5;
-  Real result = exp(log(size) * y);
+  Real result = powerOfSize(size, y);
   result = result.but(size.is(CmpFPredicate::OEQ, 1), 1);
   Real ifOdd = result.apply<math::CopySignOp>(x);
   Real ifWhole = ifOdd.but(half.is(CmpFPredicate::OEQ, half.apply<math::FloorOp>()), result);
@@ -241,6 +291,12 @@ Real divideWithoutTraps(Real x, Real divisor) {
   return dividend.apply<Op>(divisor.but(traps, one));
 }
 
+/// NaN always loses. On a CPU, LLVM would call the C library for this.
+Real numberThatWins(Real x, CmpFPredicate wins, Real y) {
+  Real winner = y.but(x.is(wins, y), x);
+  return winner.but(y.is(CmpFPredicate::UNO, y), x);
+}
+
 /// A division by a power of two is a multiplication.
 bool needsCall(Operation *op) {
   FloatAttr divisor;
@@ -265,6 +321,8 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::ExpOp) { return exp(x); })
       .Case([&](math::ExpM1Op) { return expm1(x); })
       .Case([&](math::LogOp) { return log(x); })
+      .Case([&](math::Log2Op) { return log2(x); })
+      .Case([&](math::Log10Op) { return log10(x); })
       .Case([&](math::Log1pOp) { return log1p(x); })
       .Case([&](math::SinOp) { return sine(x, 0); })
       .Case([&](math::CosOp) { return sine(x, 1); })
@@ -274,6 +332,12 @@ static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> ope
       .Case([&](math::ErfOp) { return x.hasApproximations() ? fittedErf(x) : erf(x); })
       .Case([&](math::PowFOp) { return pow(x, {&k, operands[1]}); })
       .Case([&](arith::RemFOp) { return truncatedRemainder(x, {&k, operands[1]}); })
+      .Case([&](arith::MaxNumFOp) {
+        return numberThatWins(x, CmpFPredicate::OGT, {&k, operands[1]});
+      })
+      .Case([&](arith::MinNumFOp) {
+        return numberThatWins(x, CmpFPredicate::OLT, {&k, operands[1]});
+      })
       .Case([&](math::FmaOp) { return x.times(Real{&k, operands[1]}, {&k, operands[2]}); })
       .Case<arith::DivSIOp, arith::RemSIOp>([&](auto division) {
         return divideWithoutTraps<decltype(division)>(x, {&k, operands[1]});

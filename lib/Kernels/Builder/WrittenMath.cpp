@@ -6,9 +6,10 @@
 namespace mlir::gnn {
 
 static bool needsLibrary(Operation *op) {
-  return isa<math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp, math::CosOp,
-             math::AcosOp, math::Atan2Op, math::TanhOp, math::ErfOp, math::PowFOp, arith::RemFOp,
-             LogisticOp, SoftplusOp>(op);
+  return isa<math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::Log2Op, math::Log10Op,
+             math::SinOp, math::CosOp, math::AcosOp, math::Atan2Op, math::TanhOp, math::ErfOp,
+             math::PowFOp, arith::RemFOp, arith::MaxNumFOp, arith::MinNumFOp, LogisticOp,
+             SoftplusOp>(op);
 }
 
 static bool isLacking(Operation *op) {

@@ -178,10 +178,11 @@ bool gnn::isScalarKind(Operation *op) {
              arith::MulIOp, arith::MaxSIOp, arith::MinSIOp, arith::AndIOp, arith::OrIOp,
              arith::XOrIOp, arith::CmpIOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
              arith::ShRUIOp, math::CtPopOp, math::SqrtOp, math::AbsFOp, math::FloorOp, math::CeilOp,
-             math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp, math::SinOp,
-             math::CosOp, math::AcosOp, math::Atan2Op, math::TanhOp, math::ErfOp, math::PowFOp,
-             LogisticOp, SoftplusOp, arith::RemFOp, arith::MaxNumFOp, arith::MinNumFOp,
-             arith::DivSIOp, arith::RemSIOp, math::FmaOp, SingularOp, InfluenceOp, ExternOp>(op);
+             math::RoundEvenOp, math::ExpOp, math::ExpM1Op, math::LogOp, math::Log1pOp,
+             math::Log2Op, math::Log10Op, math::SinOp, math::CosOp, math::AcosOp, math::Atan2Op,
+             math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp, arith::RemFOp,
+             arith::MaxNumFOp, arith::MinNumFOp, arith::DivSIOp, arith::RemSIOp, math::FmaOp,
+             SingularOp, InfluenceOp, ExternOp>(op);
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

@@ -6,8 +6,6 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
-#include <numbers>
-
 namespace mlir::gnn {
 
 Value buildMap(Builder &b, Type type, ValueRange inputs, ScalarFn scalar) {
@@ -86,9 +84,7 @@ Value buildMeanFromSum(Builder &b, ReduceOp mean) {
   return quotient;
 }
 
-bool hasSimplerForm(Operation *op) {
-  return isa<math::RsqrtOp, math::Exp2Op, math::Log2Op, math::Log10Op, math::TanOp>(op);
-}
+bool hasSimplerForm(Operation *op) { return isa<math::RsqrtOp, math::Exp2Op, math::TanOp>(op); }
 
 Value buildSimplerForm(Builder &b, Operation *op, Value x) {
   auto number = [&](double value) {
@@ -97,11 +93,6 @@ Value buildSimplerForm(Builder &b, Operation *op, Value x) {
   };
   if (isa<math::Exp2Op>(op))
     return math::PowFOp::create(b, number(2), x);
-  if (isa<math::Log2Op, math::Log10Op>(op)) {
-    Value natural = math::LogOp::create(b, x);
-    double ofBase = isa<math::Log2Op>(op) ? std::numbers::ln2 : std::numbers::ln10;
-    return arith::DivFOp::create(b, natural, number(ofBase));
-  }
   if (isa<math::TanOp>(op)) {
     Value sine = math::SinOp::create(b, x);
     return arith::DivFOp::create(b, sine, math::CosOp::create(b, x));

@@ -22,18 +22,11 @@ def _primitive(op: str) -> Callable[[Any], Traced]:
 
 exp, expm1 = _primitive("math.exp"), _primitive("math.expm1")
 log, log1p = _primitive("math.log"), _primitive("math.log1p")
+log2, log10 = _primitive("math.log2"), _primitive("math.log10")
 sin, cos = _primitive("math.sin"), _primitive("math.cos")
 acos = _primitive("math.acos")
 tanh, erf = _primitive("math.tanh"), _primitive("math.erf")
 sigmoid = _primitive("gnn.logistic")
-
-
-def log2(x: Any) -> Traced:
-    return float_map("log2", lambda e: e.apply("math.log") / math.log(2), x)
-
-
-def log10(x: Any) -> Traced:
-    return float_map("log10", lambda e: e.apply("math.log") / math.log(10), x)
 
 
 def tan(x: Any) -> Traced:

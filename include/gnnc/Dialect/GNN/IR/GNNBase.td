@@ -30,7 +30,7 @@ def GNN_Dialect : Dialect {
     | `arith`, floats | `addf`, `subf`, `mulf`, `divf`, `remf`, `negf`, `maximumf`, `minimumf`, `maxnumf`, `minnumf`, `cmpf` |
     | `arith`, integers | `addi`, `subi`, `muli`, `divsi`, `remsi`, `maxsi`, `minsi`, `andi`, `ori`, `xori`, `shrui`, `cmpi` |
     | `arith`, others | `constant`, `select`, `extf`, `truncf`, `extsi`, `extui`, `trunci`, `sitofp`, `uitofp`, `fptosi` |
-    | `math` | `absf`, `floor`, `ceil`, `roundeven`, `fma`, `sqrt`, `powf`, `exp`, `expm1`, `log`, `log1p`, `sin`, `cos`, `acos`, `atan2`, `tanh`, `erf`, `ctpop` |
+    | `math` | `absf`, `floor`, `ceil`, `roundeven`, `fma`, `sqrt`, `powf`, `exp`, `expm1`, `log`, `log1p`, `log2`, `log10`, `sin`, `cos`, `acos`, `atan2`, `tanh`, `erf`, `ctpop` |
     | `gnn` | `logistic`, `softplus`, `extern`, `singular`, `influence` |
 
     `divsi` and `remsi` never trap, though the result of a division by zero is unspecified. `fma`

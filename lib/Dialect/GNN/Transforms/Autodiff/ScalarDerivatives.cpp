@@ -151,6 +151,8 @@ Value scalarPullback(Builder &b, Operation *op, unsigned operand, Value cotangen
       .Case([&](math::ExpOp) { return g * result; })
       .Case([&](math::ExpM1Op) { return g * self.apply<math::ExpOp>(); })
       .Case([&](math::LogOp) { return g / self; })
+      .Case([&](math::Log2Op) { return g / (self * std::numbers::ln2); })
+      .Case([&](math::Log10Op) { return g / (self * std::numbers::ln10); })
       .Case([&](math::Log1pOp) { return g / (self + 1); })
       .Case([&](math::SinOp) { return g * self.apply<math::CosOp>(); })
       .Case([&](math::CosOp) { return -(g * self.apply<math::SinOp>()); })

@@ -16,8 +16,8 @@ namespace mlir::gnn {
 #include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
 
 static bool hasPoles(Operation &op) {
-  return isa<arith::DivFOp, math::SqrtOp, math::PowFOp, math::LogOp, math::Log1pOp, math::ExpOp,
-             math::ExpM1Op, math::AcosOp, arith::RemFOp, ExternOp>(op);
+  return isa<arith::DivFOp, math::SqrtOp, math::PowFOp, math::LogOp, math::Log1pOp, math::Log2Op,
+             math::Log10Op, math::ExpOp, math::ExpM1Op, math::AcosOp, arith::RemFOp, ExternOp>(op);
 }
 
 static bool isCostly(Operation &op) {
