@@ -158,6 +158,20 @@ def test_a_generic_transposes_stretches_and_reads_its_output(call):
     close(call(source, x, y, start), (x.T - y) * start + x.T)
 
 
+def test_a_product_may_have_more_terms_than_a_tensor_has_elements():
+    x, w = "tensor<100000x256xf32>", "tensor<256x256xf32>"
+    body = f"%y = linalg.matmul ins(%x, %w : {x}, {w}) outs(%x : {x}) -> {x}  return %y : {x}"
+    source = function(f"(%x: {x}, %w: {w}) -> {x}", body)
+    assert "gnn.linear" in optimised(source, "--convert-upstream-to-gnn")
+
+
+@pytest.mark.parametrize(("op", "ufunc"), [("maxnumf", np.fmax), ("minnumf", np.fmin)])
+def test_nan_loses_to_a_number_in_half_precision(call, op, ufunc):
+    x, y, v = np.float16([1, np.nan, 3, 7]), np.float16([2, 5, np.nan, 4]), "tensor<?xf16>"
+    source = function(f"(%x: {v}, %y: {v}) -> {v}", f"%z = arith.{op} %x, %y : {v} return %z : {v}")
+    np.testing.assert_array_equal(call(source, x, y), ufunc(x, y))
+
+
 def test_half_precision_is_computed_in_float32(call):
     source = function(
         "(%x: tensor<?x64xf16>, %w: tensor<64x8xf16>, %y: tensor<?x8xf32>) -> tensor<?x8xf16>",

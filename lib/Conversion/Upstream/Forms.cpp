@@ -107,7 +107,11 @@ std::optional<LinalgForm> LinalgForm::of(linalg::LinalgOp op) {
   if (op->getNumResults() == 0 || !areMapInputs(op->getOperands()) || !isScalarBody(*op.getBlock()))
     return std::nullopt;
   std::optional<Shape> space = spaceOf(op);
-  if (!space || !isSupportedTensor(tensorOf(*space, Float32Type::get(op->getContext()))))
+  // A product of matrices is the one op that needs no tensor as large as its space.
+  bool isProduct = op.getNumLoops() == 3 && op.getNumReductionLoops() == 1 &&
+                   linalg::isaContractionOpInterface(op);
+  if (!space ||
+      (!isProduct && !isSupportedTensor(tensorOf(*space, Float32Type::get(op->getContext())))))
     return std::nullopt;
   LinalgForm form{*space};
   for (auto [dim, kind] : llvm::enumerate(op.getIteratorTypesArray()))

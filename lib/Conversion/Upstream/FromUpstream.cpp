@@ -264,13 +264,20 @@ struct ConvertFromUpstream : impl::ConvertFromUpstreamPassBase<ConvertFromUpstre
         return signalPassFailure();
     for (func::FuncOp program : mixed)
       inlineCalls(program, finder, inlined);
-    // Callers come before their callees here, so one pass finds all that have lost their uses.
-    for (Operation *callee : inlined) {
-      if (cast<func::FuncOp>(callee).isPrivate() &&
-          SymbolTable::symbolKnownUseEmpty(callee, module)) {
-        llvm::erase(mixed, callee);
-        callee->erase();
-      }
+    auto eraseIfUnused = [&](Operation *callee) {
+      if (!cast<func::FuncOp>(callee).isPrivate() ||
+          !SymbolTable::symbolKnownUseEmpty(callee, module))
+        return false;
+      llvm::erase(mixed, callee);
+      callee->erase();
+      return true;
+    };
+    // Each that goes may have held the last call of another.
+    for (SmallVector<Operation *> left = inlined.takeVector();;) {
+      size_t before = left.size();
+      llvm::erase_if(left, eraseIfUnused);
+      if (left.size() == before)
+        break;
     }
     // A program gains arguments for its constants, which the host's calls must not see.
     OwningOpRef<ModuleOp> host = takeHostCode(module);

@@ -6,6 +6,7 @@
 
 #include "gnnc/Conversion/Passes.h"
 
+#include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
@@ -177,7 +178,21 @@ private:
   Ops copied;
 };
 
-/// What spans a whole function would mean something else in each part.
+/// A region of an unknown op may be a graph, with cycles.
+bool usesLaterValue(Operation *op) {
+  return llvm::any_of(op->getOperands(), [&](Value value) {
+    Operation *maker = value.getDefiningOp();
+    Operation *user = value.getParentBlock()->findAncestorOpInBlock(*op);
+    return maker && user && !maker->isBeforeInBlock(user);
+  });
+}
+
+/// Whether a call in the place of `op` would find the functions beside `host`.
+bool seesSymbolsOf(Operation *op, func::FuncOp host) {
+  return SymbolTable::getNearestSymbolTable(op) == host->getParentOp();
+}
+
+/// What spans a whole function would mean something else in each part, and parts need an order.
 LogicalResult verifyDivisible(func::FuncOp function) {
   auto refuse = [](Operation *op, const Twine &what) {
     return op->emitError() << "cannot outline the parts of a function with " << what
@@ -189,7 +204,14 @@ LogicalResult verifyDivisible(func::FuncOp function) {
   for (unsigned index : llvm::seq(function.getNumResults()))
     if (llvm::any_of(function.getResultAttrs(index), isGnnMark))
       return refuse(function, "a gnn attribute on a result");
-  WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
+  DominanceInfo dominance(function);
+  WalkResult walk = function.getBody().walk([&](Operation *op) -> WalkResult {
+    if (!dominance.isReachableFromEntry(op->getBlock()))
+      return LogicalResult(refuse(op, "an unreachable block"));
+    if (usesLaterValue(op))
+      return LogicalResult(refuse(op, "a value that is used before it is made"));
+    if (isGnnOp(op) && !seesSymbolsOf(op, function))
+      return LogicalResult(refuse(op, "a gnn op inside an op that may be a symbol table"));
     if (isa<GradientOp, EnterCheckpointOp, LeaveCheckpointOp, ExchangeOp>(op))
       return LogicalResult(refuse(op, op->getName().getStringRef()));
     return WalkResult::advance();

@@ -93,7 +93,8 @@ private:
     Values parts;
     if (auto elements =
             program.getArgAttrOfType<DenseElementsAttr>(old.getArgNumber(), kConstantAttr))
-      parts = {arith::ConstantOp::create(b, elements)};
+      parts = {arith::ConstantOp::create(
+          b, elements.bitcast(getElementTypeOrSelf(upstreamTypesOf(old.getType())[0])))};
     else
       for (Type type : upstreamTypesOf(old.getType()))
         parts.push_back(body.addArgument(type, old.getLoc()));
