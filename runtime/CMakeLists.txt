@@ -64,12 +64,14 @@ add_library(gnnc_runtime_objects OBJECT
   exec/Module.cpp
   exec/PointGraph.cpp
   exec/Rules.cpp
+  exec/Sampler.cpp
   exec/Steps.cpp
   exec/Topology.cpp
   exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp
   graph/points/OnCpu.cpp
+  graph/sampling/Dispatch.cpp
   task/Event.cpp
   task/LaunchMode.cpp
   task/Run.cpp

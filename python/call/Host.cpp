@@ -3,6 +3,7 @@
 #include "Graphs.h"
 #include "cpu/OpenMP.h"
 #include "exec/PointGraph.h"
+#include "exec/Sampler.h"
 #include "format/Elements.h"
 #include "graph/Outputs.h"
 
@@ -106,6 +107,35 @@ py::tuple joinPoints(Host &host, const py::object &points, const py::object &bat
   for (const run::Array &array : graph.arrays)
     arrays.append(ownerOf(array));
   return py::make_tuple(static_cast<int>(graph.fault), graph.faultPosition, arrays);
+}
+
+/// A count of nodes, and their seeds or None.
+using NodeType = std::pair<int64_t, py::object>;
+/// The types at both ends, the three CSC arrays, and the fan-outs.
+using Relation =
+    std::tuple<size_t, size_t, py::object, py::object, py::object, std::vector<int64_t>>;
+
+/// Returns each type's nodes and each relation's edges, with the fields of `Sample`.
+py::tuple sampleNeighbours(Host &host, const std::vector<NodeType> &types,
+                           const std::vector<Relation> &relations, int64_t hops, bool replaces,
+                           uint64_t key) {
+  using runtime::graph::Integers;
+  run::SamplingProblem problem{{}, {}, hops, replaces, key};
+  for (const auto &[count, seeds] : types) {
+    gnnc_tensor_t ids = seeds.is_none() ? gnnc_tensor_t{} : borrow(seeds).tensor();
+    problem.types.push_back({count, static_cast<const int64_t *>(ids.data), ids.shape[0]});
+  }
+  for (const auto &[src, dst, offsets, neighbours, ids, fanOuts] : relations)
+    problem.relations.push_back({src, dst, numbersOf<Integers>(offsets),
+                                 numbersOf<Integers>(neighbours), numbersOf<Integers>(ids),
+                                 fanOuts});
+  run::Sample sample = run::sampleNeighbours(host, problem);
+  py::list nodes, edges;
+  for (const auto &[ids, perHop] : sample.nodes)
+    nodes.append(py::make_tuple(ownerOf(ids), perHop));
+  for (const auto &[ends, ids, perHop] : sample.edges)
+    edges.append(py::make_tuple(ownerOf(ends), ownerOf(ids), perHop));
+  return py::make_tuple(nodes, edges);
 }
 
 ArrayView viewOf(py::handle array) {
@@ -236,7 +266,8 @@ void bindHosts(py::module_ &m) {
   py::class_<Host, std::shared_ptr<Host>>(m, "Host")
       .def(py::init<py::object>())
       .def("derive", deriveArrays)
-      .def("join_points", joinPoints);
+      .def("join_points", joinPoints)
+      .def("sample_neighbours", sampleNeighbours);
 }
 
 } // namespace gnnc::python

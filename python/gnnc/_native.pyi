@@ -63,6 +63,15 @@ class Host:
         periodic: Any,
         /,
     ) -> tuple[int, int, list[Any]]: ...
+    def sample_neighbours(
+        self,
+        types: Sequence[tuple[int, Any]],
+        relations: Sequence[tuple[int, int, Any, Any, Any, Sequence[int]]],
+        hops: int,
+        replaces: bool,
+        key: int,
+        /,
+    ) -> tuple[list[tuple[Any, list[int]]], list[tuple[Any, Any, list[int]]]]: ...
 
 class Graph:
     @staticmethod

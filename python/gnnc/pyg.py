@@ -1,4 +1,4 @@
-"""Compiles the layers of a PyTorch Geometric model, which otherwise stays as it is."""
+"""Compiles the layers of a PyTorch Geometric model, and samples its mini-batches."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -9,9 +9,10 @@ from torch_geometric.nn import MessagePassing
 from ._base.public_names import publish as _publish
 from ._pyg import layer as _layer
 from ._pyg.layer import blank as blank_layer  # noqa: F401
+from ._pyg.loaders import LinkNeighborLoader, NeighborLoader
 from ._pyg.models import is_ready_made as _is_ready_made
 
-__all__ = ["accelerate", "explain"]
+__all__ = ["LinkNeighborLoader", "NeighborLoader", "accelerate", "explain"]
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 

@@ -43,6 +43,16 @@ def test_gat_on_cora(cora):
     assert accuracy_of(run("examples/gat.py", cora, "--device", "cuda", "--seeds", 5)) >= 82
 
 
+def test_sampled_sage_learns_digits(device):
+    assert accuracy_of(run("examples/sampled.py", "--device", device, "--epochs", 30)) > 90
+
+
+def test_sampling_loses_under_a_point_on_cora(cora):
+    common = "examples/sampled.py", cora, "--seeds", 2, "--epochs", 30
+    whole = accuracy_of(run(*common, "--fan-out", -1, "--batch-size", 140))
+    assert accuracy_of(run(*common)) > max(whole - 1, 77)
+
+
 def test_an_incomplete_archive_is_named(tmp_path):
     np.savez(tmp_path / "data.npz", y=np.zeros(3))
     finished = run("examples/gcn.py", tmp_path / "data.npz")

@@ -93,6 +93,11 @@ def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
     return finish
 
 
+def new_graph(edges: torch.Tensor, counts: tuple[int, int]) -> CscGraph:
+    """One that nothing else keeps."""
+    return _make(_edge_list(edges, _indices_of(edges)), counts)()
+
+
 def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
     """Under torch.export. The layers share it for as long as one recording lasts."""
     mode = get_proxy_mode()
@@ -100,7 +105,7 @@ def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
     evidence = edges._version, mode and weakref.ref(mode)
     known, graph = kept.graphs.get(key, (None, None))
     if graph is None or known != evidence:
-        graph = kept.keep(key, evidence, _make(_edge_list(edges, _indices_of(edges)), counts)())
+        graph = kept.keep(key, evidence, new_graph(edges, counts))
     return graph
 
 

@@ -7,20 +7,6 @@
 
 namespace gnnc::runtime::graph {
 
-/// A contiguous array that holds the 32-bit or the 64-bit kind of `Wide`. It may be absent.
-template <typename Narrow, typename Wide>
-struct Numbers {
-  const void *data = nullptr;
-  bool isWide = false;
-
-  GNNC_ANYWHERE explicit operator bool() const { return data != nullptr; }
-  GNNC_ANYWHERE Wide operator[](int64_t at) const {
-    return isWide ? static_cast<const Wide *>(data)[at] : static_cast<const Narrow *>(data)[at];
-  }
-};
-using Reals = Numbers<float, double>;
-using Integers = Numbers<int32_t, int64_t>;
-
 /// Which points are neighbours. A point's are listed by distance if there is a `most`, and
 /// otherwise by number.
 struct PointSearch {
