@@ -100,6 +100,7 @@ private:
       tightenBounds(host.read(counts));
     // Every relation starts from the nodes as they were before this hop.
     std::vector<NodeList> next;
+    next.reserve(nodes.size());
     for (size_t type = 0; type < nodes.size(); ++type)
       next.push_back(drawSources(type));
     nodes = std::move(next);

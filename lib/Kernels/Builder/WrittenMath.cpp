@@ -1,6 +1,5 @@
 // Kernels link no library, so one that was written by hand gets the generators' own functions.
 
-#include "../../Dialect/GNN/Transforms/Builders.h"
 #include "Math.h"
 
 namespace mlir::gnn {

@@ -2,6 +2,7 @@
 #include "gnnc/Dialect/GNN/IR/Search.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -183,6 +184,25 @@ bool gnn::isScalarKind(Operation *op) {
              math::TanhOp, math::ErfOp, math::PowFOp, LogisticOp, SoftplusOp, arith::RemFOp,
              arith::MaxNumFOp, arith::MinNumFOp, arith::DivSIOp, arith::RemSIOp, math::FmaOp,
              SingularOp, InfluenceOp, ExternOp>(op);
+}
+
+bool gnn::hasSimplerForm(Operation *op) {
+  return isa<math::RsqrtOp, math::Exp2Op, math::TanOp>(op);
+}
+
+Value gnn::buildSimplerForm(ImplicitLocOpBuilder &b, Operation *op, Value x) {
+  auto number = [&](double value) {
+    auto scalar = b.getFloatAttr(getElementTypeOrSelf(x), value);
+    return createScalarOrSplatConstant(b, b.getLoc(), x.getType(), scalar.getValue());
+  };
+  if (isa<math::Exp2Op>(op))
+    return math::PowFOp::create(b, number(2), x);
+  if (isa<math::TanOp>(op)) {
+    Value sine = math::SinOp::create(b, x);
+    return arith::DivFOp::create(b, sine, math::CosOp::create(b, x));
+  }
+  Value one = number(1);
+  return arith::DivFOp::create(b, one, math::SqrtOp::create(b, x));
 }
 
 LogicalResult gnn::verifyScalarSignature(Operation *op, Block &body, TypeRange inputs,

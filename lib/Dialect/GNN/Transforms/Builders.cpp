@@ -1,7 +1,6 @@
 #include "Builders.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -82,23 +81,6 @@ Value buildMeanFromSum(Builder &b, ReduceOp mean) {
   Value quotient = buildDivisionByDegree(b, mean, sum);
   quotient.getDefiningOp()->setDiscardableAttrs(mean->getDiscardableAttrDictionary());
   return quotient;
-}
-
-bool hasSimplerForm(Operation *op) { return isa<math::RsqrtOp, math::Exp2Op, math::TanOp>(op); }
-
-Value buildSimplerForm(Builder &b, Operation *op, Value x) {
-  auto number = [&](double value) {
-    auto scalar = b.getFloatAttr(getElementTypeOrSelf(x), value);
-    return createScalarOrSplatConstant(b, b.getLoc(), x.getType(), scalar.getValue());
-  };
-  if (isa<math::Exp2Op>(op))
-    return math::PowFOp::create(b, number(2), x);
-  if (isa<math::TanOp>(op)) {
-    Value sine = math::SinOp::create(b, x);
-    return arith::DivFOp::create(b, sine, math::CosOp::create(b, x));
-  }
-  Value one = number(1);
-  return arith::DivFOp::create(b, one, math::SqrtOp::create(b, x));
 }
 
 Value buildIsNonzero(Builder &b, Value scalar) {

@@ -41,11 +41,6 @@ Value buildDivisionByCounts(Builder &b, Type type, Value total, Value counts);
 /// The result of `mean`, as a sum and a division.
 Value buildMeanFromSum(Builder &b, ReduceOp mean);
 
-/// Whether `op` is a function of `math` that no scalar body may hold, but that is a few of those
-/// that one may; and those few, applied to `x`, which is a scalar or a vector.
-bool hasSimplerForm(Operation *op);
-Value buildSimplerForm(Builder &b, Operation *op, Value x);
-
 /// Whether a scalar, of any type, is other than 0.
 Value buildIsNonzero(Builder &b, Value scalar);
 

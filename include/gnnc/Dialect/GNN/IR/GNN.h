@@ -122,6 +122,11 @@ bool isScalarOp(Operation *op);
 /// Whether it could, if its types were compute types.
 bool isScalarKind(Operation *op);
 
+/// Whether `op` is a function of `math` that no scalar body may hold, but that is a few of those
+/// that one may; and those few, applied to `x`, which is a scalar or a vector.
+bool hasSimplerForm(Operation *op);
+Value buildSimplerForm(ImplicitLocOpBuilder &b, Operation *op, Value x);
+
 /// Checks that `body` maps the compute types of `inputs` to those of `results`.
 LogicalResult verifyScalarSignature(Operation *op, Block &body, TypeRange inputs, TypeRange results,
                                     StringRef constraint);
