@@ -445,6 +445,12 @@ def test_gnn_run_reads_every_format(compiled, device, tmp_path):
         assert run("spread_forward", "g.csv", name) == [x[2].tolist(), x[0].tolist(), [0] * 4]
     np.savetxt(tmp_path / "x.txt", x)
     assert run("spread_forward", "g.csv", "x.txt") == [x[2].tolist(), x[0].tolist(), [0] * 4]
+    (tmp_path / "w.csv").write_text("0\n7\n")
+    assert run("mapped", "g.csv", "w.csv", options=["--table-header=no"]) == [7, 0, 0]
+    (tmp_path / "w.csv").write_text("0\n7\n8\n")
+    np.save(tmp_path / "w.npy", [7.0, 8.0])
+    for name in ("w.csv", "w.npy"):
+        assert run("mapped", "g.csv", name, options=["--table-header=yes"]) == [8, 7, 0]
     for name in ("g.csv", "g.zarr", "g.npz"):
         assert run("mapped", name, name) == [3, 0.5, 0]
     assert run("mapped", "g.csv", "g.csv", options=["--nodes=4", "--undirected"]) == [

@@ -204,6 +204,18 @@ def test_a_table_keeps_its_type_and_its_gaps(path, frame):
 
 
 @pytest.mark.parametrize(
+    ("values", "delimiter"),
+    [([3, 1], ","), ([0.5, 1.5], ","), ([[3, 4], [5, 6]], " "), ([[0.5, 1.5], [2.5, 3.5]], " ")],
+)
+def test_numbered_columns_never_pass_for_a_row(path, values, delimiter):
+    pd.DataFrame(values).to_csv(path, sep=delimiter, index=False)
+    with pytest.raises(FormatError, match=":1: it may be a header that numbers the columns"):
+        read(path)
+    assert read(path, header=True).tolist() == values
+    assert read(path, header=False)[1:].tolist() == values
+
+
+@pytest.mark.parametrize(
     ("contents", "words", "options"),
     [
         ("0,1\n3,4\n", ":1: it may be a header that numbers the columns", {"header": True}),

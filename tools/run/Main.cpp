@@ -35,6 +35,8 @@ constexpr const char *kUsage =
       --header yes|no  Whether an edge list in text has a header.
       --columns S,D[,W]
                        Its columns of source, destination and weight, counted from 0.
+      --table-header yes|no
+                       Whether an array's table in text has a header.
       --fill-absent    Take a tile that a store of gnnc's has lost to hold the fill value.
       --trusted        Nobody has crafted the files, so a GPU may decompress them.
       --describe       Print each target's functions, with their parameters, results and steps.
@@ -67,9 +69,9 @@ void setNodes(gnnc_graph_file_options_t &graphs, std::string_view text) {
   graphs.num_src = graphs.num_dst = *nodes;
 }
 
-void setHeader(gnnc_graph_file_options_t &graphs, std::string_view text) {
-  require(text == "yes" || text == "no", "--header must be yes or no, not '", text, "'");
-  graphs.header = text == "yes" ? GNNC_ALWAYS : GNNC_NEVER;
+gnnc_choice_t parseChoice(std::string_view option, std::string_view text) {
+  require(text == "yes" || text == "no", option, " must be yes or no, not '", text, "'");
+  return text == "yes" ? GNNC_ALWAYS : GNNC_NEVER;
 }
 
 void setColumns(gnnc_graph_file_options_t &graphs, const char *text) {
@@ -85,7 +87,7 @@ void setColumns(gnnc_graph_file_options_t &graphs, const char *text) {
 
 /// Nothing once it has answered --help or --version.
 std::optional<Options> parseOptions(int argc, char **argv) {
-  constexpr std::array<option, 16> known = {{{"input", required_argument, nullptr, 'i'},
+  constexpr std::array<option, 17> known = {{{"input", required_argument, nullptr, 'i'},
                                              {"output", required_argument, nullptr, 'o'},
                                              {"function", required_argument, nullptr, 'f'},
                                              {"device", required_argument, nullptr, 'd'},
@@ -93,6 +95,7 @@ std::optional<Options> parseOptions(int argc, char **argv) {
                                              {"undirected", no_argument, nullptr, 'u'},
                                              {"relabel", no_argument, nullptr, 'r'},
                                              {"header", required_argument, nullptr, 'e'},
+                                             {"table-header", required_argument, nullptr, 'E'},
                                              {"columns", required_argument, nullptr, 'c'},
                                              {"fill-absent", no_argument, nullptr, 'a'},
                                              {"trusted", no_argument, nullptr, 't'},
@@ -118,7 +121,9 @@ std::optional<Options> parseOptions(int argc, char **argv) {
     else if (code == 'u' || code == 'r')
       (code == 'u' ? options.reading.graphs.undirected : options.reading.graphs.relabel) = true;
     else if (code == 'e')
-      setHeader(options.reading.graphs, optarg);
+      options.reading.graphs.header = parseChoice("--header", optarg);
+    else if (code == 'E')
+      options.reading.tables.header = parseChoice("--table-header", optarg);
     else if (code == 'c')
       setColumns(options.reading.graphs, optarg);
     else if (code == 'a')

@@ -110,9 +110,14 @@ Value readArray(const gnnc_parameter_t &parameter, const std::string &input, int
   std::error_code ignored;
   size_t colon = std::filesystem::exists(input, ignored) ? input.npos : input.rfind(':');
   std::string path = input.substr(0, colon);
+  const char *member = colon == input.npos ? nullptr : &input[colon + 1];
+  // A pipe cannot be read again.
+  bool isPipe = std::filesystem::is_other(path, ignored);
   gnnc_array_file_t *opened = nullptr;
-  gnnc_status_t status = gnnc_array_file_open(
-      path.c_str(), colon == input.npos ? nullptr : &input[colon + 1], &opened);
+  gnnc_status_t status = gnnc_array_file_open_as(path.c_str(), member, &reading.tables, &opened);
+  // The other formats refuse a table's options.
+  if (status == GNNC_INVALID_ARGUMENT && !isPipe)
+    status = gnnc_array_file_open(path.c_str(), member, &opened);
   std::shared_ptr<gnnc_array_file_t> file(opened, gnnc_array_file_close);
   std::string fault = gnnc_last_error();
   // Text has no type of its own, and where a vector is wanted, several columns are an edge list.
@@ -123,9 +128,7 @@ Value readArray(const gnnc_parameter_t &parameter, const std::string &input, int
     return load(opened, isText ? parameter.dtype : gnnc_array_file_tensor(opened)->dtype, device,
                 reading);
 
-  // A pipe cannot be read again.
-  if (status != GNNC_INVALID_FILE || parameter.rank != 1 || colon != input.npos ||
-      std::filesystem::is_other(path, ignored))
+  if (status != GNNC_INVALID_FILE || parameter.rank != 1 || member || isPipe)
     runtime::fail(status, fault);
   GraphFile graph = tryGraph(path, reading);
   if (!graph)

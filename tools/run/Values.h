@@ -27,6 +27,7 @@ std::optional<Number> parseNumber(std::string_view text) {
 
 struct Reading {
   gnnc_read_options_t arrays{};
+  gnnc_table_options_t tables{};
   gnnc_graph_file_options_t graphs{};
 };
 

@@ -1,7 +1,5 @@
 #include "Forms.h"
 
-#include "../../Dialect/GNN/Transforms/Builders.h"
-
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace mlir::gnn {

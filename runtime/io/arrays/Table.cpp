@@ -115,16 +115,17 @@ private:
       return false;
     if (row.at(0).empty())
       return isNumberedHeader(row, 1) || (below.size() > 1 && countsRows(below));
-    if (sample.delimiter == ' ' || !isNumberedHeader(row, 0))
+    if (!isNumberedHeader(row, 0))
       return false;
     bool areFloats = std::ranges::all_of(below, [](const Row &each) {
       return std::ranges::none_of(
           each.fields, [](auto &cell) { return parseNumber<int64_t>(cell).has_value(); });
     });
-    if (width > 1 ? !areFloats : areFloats)
+    // Writers that drop a float's ".0" mostly separate by spaces, and a lone 0 is a likely value.
+    if (!areFloats || width == 1 || sample.delimiter == ' ')
       sample.refuseRow(row, "it may be a header that numbers the columns; say whether there is a "
                             "header");
-    return areFloats;
+    return true;
   }
 
   void chooseColumns(const char *column) {

@@ -122,9 +122,9 @@ bool isScalarOp(Operation *op);
 /// Whether it could, if its types were compute types.
 bool isScalarKind(Operation *op);
 
-/// Whether `op` is a function of `math` that no scalar body may hold, but that is a few of those
-/// that one may; and those few, applied to `x`, which is a scalar or a vector.
+/// Whether `op` is illegal in a scalar body but can be written with legal ops, as `tan` can.
 bool hasSimplerForm(Operation *op);
+/// Those ops, applied to `x`, which is a scalar or a vector.
 Value buildSimplerForm(ImplicitLocOpBuilder &b, Operation *op, Value x);
 
 /// Checks that `body` maps the compute types of `inputs` to those of `results`.
