@@ -203,6 +203,11 @@ def test_a_table_keeps_its_type_and_its_gaps(path, frame):
         same(read(path), frame.values.squeeze())
 
 
+def test_a_first_value_that_is_missing_keeps_its_row(path):
+    pd.Series(values := np.array([np.nan, 1, 2])).to_csv(path, index=False, header=False)
+    same(read(path), values)
+
+
 @pytest.mark.parametrize(
     ("values", "delimiter"),
     [([3, 1], ","), ([0.5, 1.5], ","), ([[3, 4], [5, 6]], " "), ([[0.5, 1.5], [2.5, 3.5]], " ")],
@@ -227,6 +232,8 @@ def test_numbered_columns_never_pass_for_a_row(path, values, delimiter):
         (",a,b\n7,3,4\n", ":1: the first column labels the rows", {"columns": (1, 2)}),
         ("Title\n\nname,a,b\nx,3,4\n", ":4: 'x' in column 0 is not", {"columns": range(1, 3)}),
         ("1,2\n,\n3,4\n", ":2: a row of empty cells", None),
+        (",\n1,2\n3,4\n", ":1: a row of empty cells", None),
+        ("#DIV/0!\n1\n4\n", ":1: '#DIV/0!' in column 0 is not a number", None),
         ("y\n1\n\n3\n", ":3: a row of empty cells", None),
         ("a,b\n?,?\n1,2\n", ":2: a second row of words", None),
         ("1,2\n3,4\n5\n", ":3: expected 2 fields, but found 1", None),

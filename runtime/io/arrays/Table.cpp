@@ -38,8 +38,9 @@ std::optional<Cell> parseCell(std::string_view field) {
 }
 
 bool hasValue(const Row &row) {
-  return std::ranges::any_of(row.fields,
-                             [](auto &cell) { return !cell.empty() && parseCell(cell); });
+  return std::ranges::any_of(row.fields, [](auto &cell) {
+    return isFormulaError(cell) || (!cell.empty() && parseCell(cell));
+  });
 }
 
 /// Which rows and columns hold the numbers.
@@ -62,6 +63,14 @@ public:
       width = std::max(width, std::min(row.fields.size(), rows[0].cells));
     names.resize(width);
     chooseColumns(column);
+  }
+
+  /// The header, or else the first row of values, which may all be missing.
+  const Row &top() const {
+    if (header)
+      return *header;
+    return sample.leadingEmpty && rows.size() == sample.rows.size() ? *sample.leadingEmpty
+                                                                    : rows[0];
   }
 
   const Sample &sample;
@@ -236,11 +245,10 @@ SharedSource openTable(const File &file, const char *column, const gnnc_table_op
   Sample sample(textOf(text.bytes), file.name);
   TableLayout layout(sample, column, options);
 
-  // From the header on, since the sample leaves out a first row that is empty.
-  std::string_view body = sample.from(layout.header ? *layout.header : layout.rows[0]);
-  int64_t firstLine = layout.header
-                          ? layout.header->line + RecordReader(sample.delimiter).take(body).lines
-                          : layout.rows[0].line;
+  std::string_view body = sample.from(layout.top());
+  int64_t firstLine = layout.top().line;
+  if (layout.header)
+    firstLine += RecordReader(sample.delimiter).take(body).lines;
   SharedFile rows = viewAsFile(body);
   std::vector<Passage> passages = cutIntoPassages(*rows, 0);
   std::vector<Cells> parts(passages.size());

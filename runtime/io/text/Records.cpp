@@ -4,15 +4,19 @@
 
 namespace gnnc::runtime::io {
 
+bool isFormulaError(std::string_view text) {
+  for (const char *error : {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"})
+    if (text.starts_with(error))
+      return true;
+  return false;
+}
+
 bool isComment(std::string_view line) {
   line = trimmed(line, " \t\r\x1a");
   // A spreadsheet quotes a comment that holds its delimiter.
   line.remove_prefix(line.starts_with("\"# "));
-  // It also leaves these in place of a number.
-  for (const char *error : {"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"})
-    if (line.starts_with(error))
-      return false;
-  return line.empty() || line[0] == '#' || line[0] == '%' || line.starts_with("//");
+  return line.empty() || (line[0] == '#' && !isFormulaError(line)) || line[0] == '%' ||
+         line.starts_with("//");
 }
 
 RecordReader::RecordReader(char delimiter) : delimiter(delimiter) {

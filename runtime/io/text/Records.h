@@ -9,6 +9,8 @@
 
 namespace gnnc::runtime::io {
 
+/// Whether it begins with what a spreadsheet leaves in place of a number, such as `#DIV/0!`.
+bool isFormulaError(std::string_view text);
 /// Blank lines are comments too.
 bool isComment(std::string_view line);
 

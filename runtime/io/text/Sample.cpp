@@ -8,7 +8,7 @@ namespace {
 
 struct Trial {
   std::vector<Row> rows;
-  std::optional<Row> unclosed;
+  std::optional<Row> unclosed, leadingEmpty;
   int numeric = 0, faults = 0;
 };
 
@@ -28,8 +28,13 @@ Trial tryDelimiter(std::string_view text, char delimiter) {
     Row row(record, std::exchange(line, line + record.lines));
     if (record.hasOpenQuote && !trial.unclosed)
       trial.unclosed = row;
-    if (isSkipped || record.isComment || (row.fields.empty() && !record.hasOpenQuote))
+    if (isSkipped || record.isComment)
       continue;
+    if (row.fields.empty() && !record.hasOpenQuote) {
+      if (trial.rows.empty() && !trial.leadingEmpty)
+        trial.leadingEmpty = row;
+      continue;
+    }
     bool isSplit = row.filled() >= 2;
     trial.numeric += isSplit && row.numbers() == row.filled();
     trial.faults += 2 * !isSplit + (record.hasOpenQuote || record.hasStrayQuote);
@@ -59,6 +64,7 @@ Sample::Sample(std::string_view text, std::string_view name) : text(text), name(
   if (best->unclosed)
     refuseRow(*best->unclosed, "a quote is not closed");
   rows = std::move(best->rows);
+  leadingEmpty = std::move(best->leadingEmpty);
 }
 
 std::string_view Sample::from(const Row &row) const {

@@ -33,6 +33,8 @@ struct Sample {
   char delimiter = ' ';
   /// Without comments and empty rows.
   std::vector<Row> rows;
+  /// The first row of empty cells, if it comes before those.
+  std::optional<Row> leadingEmpty;
 
   /// Takes the delimiter that makes the most rows of numbers or, failing that, the fewest rows that
   /// are not split.
