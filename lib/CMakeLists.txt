@@ -66,6 +66,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Partition/Totals.cpp
   Dialect/GNN/Transforms/Program.cpp
   Dialect/GNN/Transforms/Rewrite/Expand.cpp
+  Dialect/GNN/Transforms/Rewrite/JoinTerms.cpp
   Dialect/GNN/Transforms/Rewrite/MoveProjections.cpp
   Dialect/GNN/Transforms/Rewrite/MoveToNodes.cpp
   Dialect/GNN/Transforms/Rewrite/PinTies.cpp

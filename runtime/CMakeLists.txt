@@ -56,6 +56,7 @@ add_library(gnnc_runtime_objects OBJECT
   exec/Callee.cpp
   exec/Code.cpp
   exec/Constants.cpp
+  exec/Derivations.cpp
   exec/Entry.cpp
   exec/Function.cpp
   exec/Graph.cpp
@@ -70,6 +71,7 @@ add_library(gnnc_runtime_objects OBJECT
   exec/Validate.cpp
   graph/Checks.cpp
   graph/Derive.cpp
+  graph/Teams.cpp
   graph/points/OnCpu.cpp
   graph/sampling/Dispatch.cpp
   task/Event.cpp
@@ -173,6 +175,7 @@ function(gnnc_cuda_object source)
   set(cuda_objects ${cuda_objects} ${object} PARENT_SCOPE)
 endfunction()
 gnnc_cuda_object(graph/GpuExecutor.cu)
+gnnc_cuda_object(graph/TeamKernels.cu --expt-relaxed-constexpr)
 gnnc_cuda_object(graph/points/OnGpu.cu --fmad=false)
 set(graph_cuda ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgnnc_graph_cuda.so)
 add_custom_command(

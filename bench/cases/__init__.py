@@ -13,6 +13,7 @@ from . import (
     models,
     neighbours,
     recurrence,
+    relational,
     search,
     snapshots,
     steps,
@@ -33,6 +34,7 @@ def all_cases(device: str, graph: str | None = None, small: bool = False) -> Cas
     yield from recurrence.cases(device)
     yield from snapshots.cases(device)
     yield from models.cases(device)
+    yield from relational.cases(device, small)
     for applications in (meshes, atoms, equivariant, user_models):
         # At their full size they are too large for a CPU.
         if small or device == "cuda":

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import floors
@@ -29,7 +29,17 @@ class Batch(NamedTuple):
     options: dict[str, Any]
 
 
-def _training(model: Any, batches: Sequence[Batch], is_fresh: bool = False) -> Call:
+class _Next:
+    """Each pass takes the next `count` of `batches`."""
+
+    def __init__(self, batches: Iterator[Batch], count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def __iter__(self) -> Iterator[Batch]:
+        return itertools.islice(self._batches, self._count)
+
+
+def _training(model: Any, batches: Iterable[Batch], is_fresh: bool = False) -> Call:
     """A step for each batch: forward, the loss, backward and Adam.
 
     The rate is 0, which saves no work, so that all sides still agree after any number of steps.
@@ -143,8 +153,19 @@ def _new_graphs(model: nn.Module, batches: Sequence[Batch], work: floors.Work, d
     if device == "cuda":
         peers["torch.compile"] = lambda: peer(functools.partial(compiled, dynamic=True))
     x, edges, *_ = batches[0].inputs
-    notes = {"nodes": len(x), "edges": edges.shape[1]}
+    notes = {"nodes": len(x), "edges": edges.shape[1], "steps": len(batches)}
     return Case(ours, peers, work, notes, tf32=True, timer=timer)
+
+
+def _hops(nodes: list[int], edges: list[int]) -> dict[str, Any]:
+    return {"num_sampled_nodes_per_hop": nodes, "num_sampled_edges_per_hop": edges}
+
+
+def _trimmed_work(sample: workloads.Neighbourhood, widths: list[int]) -> floors.Work:
+    return floors.total(
+        floors.layer(sum(sample.nodes_per_hop[:hops]), sum(sample.edges_per_hop[:hops]), *each, 2)
+        for hops, each in zip(range(LAYERS, 0, -1), itertools.pairwise(widths), strict=True)
+    )
 
 
 def _sampled(graph_name: str, device: str) -> Case:
@@ -154,17 +175,53 @@ def _sampled(graph_name: str, device: str) -> Case:
     batches = []
     for seed in range(BATCHES[device]):
         sample = workloads.neighbourhood(graph, 1024, (15, 10, 5), seed)
-        options = {
-            "num_sampled_nodes_per_hop": sample.nodes_per_hop,
-            "num_sampled_edges_per_hop": sample.edges_per_hop,
-        }
+        options = _hops(sample.nodes_per_hop, sample.edges_per_hop)
         labels = torch.randint(CLASSES, (sample.nodes_per_hop[0],), device=device)
         batches.append(Batch((features[: len(sample.nodes)], sample.edge_index), labels, options))
-    work = floors.total(
-        floors.layer(sum(sample.nodes_per_hop[:hops]), sum(sample.edges_per_hop[:hops]), *each, 2)
-        for hops, each in zip(range(LAYERS, 0, -1), _WIDTHS, strict=True)
-    )
+    work = _trimmed_work(sample, [FEATURES, HIDDEN, HIDDEN, CLASSES])
     return _new_graphs(model, batches, work, device)
+
+
+def _sampled_step(graph_name: str, device: str) -> Case:
+    """Sampling, fetching the features and training. The sides draw different samples, so their
+    results are not compared."""
+    from torch_geometric import nn as pyg
+    from torch_geometric.data import Data
+
+    graph, seeds, fan_outs, widths = cached_graph(graph_name, device), 1024, (15, 10, 5), (100, 47)
+    torch.manual_seed(0)
+    model = pyg.GraphSAGE(widths[0], HIDDEN, LAYERS, widths[1]).to(device)
+    features = torch.randn(graph.num_src, widths[0], device=device)
+    labels = torch.randint(widths[1], (graph.num_src,), device=device)
+    count = BATCHES[device] // 4
+
+    def by_loader() -> Iterator[Batch]:
+        data = Data(features, graph.edge_index(), y=labels)
+        loader = gnnc.pyg.NeighborLoader(data, [*fan_outs], batch_size=seeds, shuffle=True)
+        while True:
+            for batch in loader:
+                options = _hops(batch.num_sampled_nodes, batch.num_sampled_edges)
+                yield Batch((batch.x, batch.edge_index), batch.y[: batch.batch_size], options)
+
+    def by_torch() -> Iterator[Batch]:
+        for seed in itertools.count():
+            nodes, edges, *hops = workloads.neighbourhood(graph, seeds, fan_outs, seed)
+            yield Batch((features[nodes], edges), labels[nodes[:seeds]], _hops(*hops))
+
+    def side(prepare: Callable[[nn.Module], Any], batches: Iterator[Batch]) -> Call:
+        train = _training(prepare(copy.deepcopy(model)), _Next(batches, count))
+        return lambda: train() and {}
+
+    def timer(call: Call, device: str) -> float:
+        return statistics.median(once_ms(call, device) for _ in range(5)) / count
+
+    peers: dict[str, Callable[[], Call]] = {"pyg": lambda: side(lambda m: m, by_torch())}
+    if device == "cuda":
+        peers["torch.compile"] = lambda: side(functools.partial(compiled, dynamic=True), by_torch())
+    sample = workloads.neighbourhood(graph, seeds, fan_outs, 0)
+    work = _trimmed_work(sample, [widths[0], HIDDEN, HIDDEN, widths[1]])
+    ours = side(functools.partial(gnnc.pyg.accelerate, strict=True), by_loader())
+    return Case(ours, peers, work, {"steps": count}, tf32=True, timer=timer)
 
 
 def _small_graphs(device: str) -> Case:
@@ -195,4 +252,5 @@ def cases(device: str) -> Cases:
     for name in ("gcn", "sage", "gat", "custom"):
         yield f"model/{name}/{whole}", functools.partial(_whole_graph, name, whole, device)
     yield "model/sage/sampled", functools.partial(_sampled, sampled, device)
+    yield f"sampled-step/{sampled}", functools.partial(_sampled_step, sampled, device)
     yield "model/gin/small-graphs", functools.partial(_small_graphs, device)

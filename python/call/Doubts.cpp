@@ -1,6 +1,7 @@
 #include "Doubts.h"
 
 #include "Host.h"
+#include "graph/Checks.h"
 
 #include <algorithm>
 
@@ -60,15 +61,16 @@ void bindDoubts(py::module_ &m) {
                           shared(reinterpret_cast<PyObject *>(fault.note[0])),
                           py::make_tuple(fault.note[1], fault.note[2], fault.note[3]));
   });
-  m.def("digest",
-        [](py::handle array, py::handle digest, bool records, int device, py::handle stream) {
-          gnnc_tensor_t tensor = tensorOf(array);
-          auto *words = static_cast<int64_t *>(tensorOf(digest).data);
-          gnnc_context_t context{device, toPointer(stream)};
-          check(withoutGil([&] {
-            return (records ? gnnc_digest_record : gnnc_digest_verify)(&tensor, words, &context);
-          }));
-        });
+  m.def("digest", [](Host &host, const py::list &arrays, const py::list &digests, bool records) {
+    std::vector<gnnc_tensor_t> tensors;
+    std::vector<int64_t *> words;
+    for (py::handle array : arrays) {
+      words.push_back(static_cast<int64_t *>(tensorOf(digests[tensors.size()]).data));
+      tensors.push_back(tensorOf(array));
+    }
+    gnnc_context_t context{host.device, host.stream()};
+    host.perform([&] { runtime::graph::digestAll(tensors, words, records, context); });
+  });
 }
 
 } // namespace gnnc::python

@@ -45,7 +45,7 @@ Entry::Entry(const EntryFields &fields) : stored(entryOf(fields)) {
 
 run::Invocation Entry::begin() const {
   run::Invocation call(stored);
-  call.graphOfEdges = keptGraphOfEdges;
+  call.graphsOfEdges = keptGraphsOfEdges;
   return call;
 }
 

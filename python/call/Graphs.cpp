@@ -143,9 +143,16 @@ py::object twinOf(const run::Topology &graph, const py::object &source, run::Lin
   return twin ? twin : deriveInPython(source, lineage);
 }
 
-run::GraphRef keptGraphOfEdges(const run::Array &edges, int64_t sources, int64_t destinations) {
-  return graphWithTwin(
-      invoke(graphHooks.ofEdges, ownerOf(edges), py::int_(sources), py::int_(destinations)));
+std::vector<run::GraphRef> keptGraphsOfEdges(std::span<const run::Invocation::EdgeList> lists) {
+  py::list arrays, counts;
+  for (const auto &[edges, sources, destinations] : lists) {
+    arrays.append(ownerOf(edges));
+    counts.append(py::make_tuple(sources, destinations));
+  }
+  std::vector<run::GraphRef> graphs;
+  for (py::handle twin : py::list(invoke(graphHooks.ofEdges, arrays, counts)))
+    graphs.push_back(graphWithTwin(shared(twin)));
+  return graphs;
 }
 
 run::Value valueOf(py::handle value) {
@@ -179,8 +186,9 @@ void bindGraphs(py::module_ &m) {
                                                       hasIds, isTransient);
                   })
       .def("set_twin",
-           [](Topology &self, py::handle twin, py::list doubts, bool isPooling) {
-             self.observer = std::make_unique<Twin>(twin, dynamic_cast<run::Graph *>(&self));
+           [](Topology &self, py::handle twin, py::list doubts, bool isPooling, bool isShown) {
+             self.observer =
+                 std::make_unique<Twin>(twin, isShown && dynamic_cast<run::Graph *>(&self));
              self.doubts = referenceTo(std::move(doubts));
              if (isPooling)
                self.assumePooling();

@@ -4,7 +4,7 @@
 #define GNNC_PYTHON_CALL_GRAPHS_H
 
 #include "Host.h"
-#include "exec/Callee.h"
+#include "exec/Invocation.h"
 
 namespace gnnc::python {
 
@@ -16,8 +16,8 @@ run::GraphRef graphOf(py::handle graph);
 /// The Python object for `graph`, which was derived from the Python object `source`.
 py::object twinOf(const run::Topology &graph, const py::object &source, run::Lineage lineage);
 
-/// For `Invocation::graphOfEdges`. Python keeps the graph while the edges stay as they are.
-run::GraphRef keptGraphOfEdges(const run::Array &edges, int64_t sources, int64_t destinations);
+/// For `Invocation::graphsOfEdges`. Python keeps each graph while its edges stay as they are.
+std::vector<run::GraphRef> keptGraphsOfEdges(std::span<const run::Invocation::EdgeList> lists);
 
 /// None, a number, a graph, or an array, which it borrows.
 run::Value valueOf(py::handle value);

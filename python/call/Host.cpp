@@ -2,6 +2,7 @@
 
 #include "Graphs.h"
 #include "cpu/OpenMP.h"
+#include "exec/Derivations.h"
 #include "exec/PointGraph.h"
 #include "exec/Sampler.h"
 #include "format/Elements.h"
@@ -70,6 +71,22 @@ py::list deriveArrays(Host &host, int derivation, const py::list &arrays, size_t
   return outputs;
 }
 
+/// Returns the fields of `SortedLists`.
+py::tuple sortLists(Host &host, const py::list &lists,
+                    const std::vector<std::array<int64_t, 3>> &counts, bool areTrusted) {
+  std::vector<gnnc_graph_t> given;
+  for (auto [sources, destinations, edges] : counts) {
+    gnnc_tensor_t list = borrow(lists[given.size()]).tensor();
+    given.push_back({list.dtype, sources, destinations, edges});
+    given.back().edge_list = list.data;
+  }
+  run::SortedLists sorted = run::sortLists(host, given, areTrusted);
+  py::list graphs;
+  for (const std::vector<run::Array> &csc : sorted.graphs)
+    graphs.append(py::cast(std::array{ownerOf(csc[0]), ownerOf(csc[1]), ownerOf(csc[2])}));
+  return py::make_tuple(graphs, ownerOf(sorted.statuses), sorted.known);
+}
+
 template <typename Numbers>
 Numbers numbersOf(const py::object &array) {
   if (array.is_none())
@@ -115,10 +132,9 @@ using NodeType = std::pair<int64_t, py::object>;
 using Relation =
     std::tuple<size_t, size_t, py::object, py::object, py::object, std::vector<int64_t>>;
 
-/// Returns each type's nodes and each relation's edges, with the fields of `Sample`.
-py::tuple sampleNeighbours(Host &host, const std::vector<NodeType> &types,
-                           const std::vector<Relation> &relations, int64_t hops, bool replaces,
-                           uint64_t key) {
+std::unique_ptr<run::Sampling> beginSampling(Host &host, const std::vector<NodeType> &types,
+                                             const std::vector<Relation> &relations, int64_t hops,
+                                             bool replaces, uint64_t key) {
   using runtime::graph::Integers;
   run::SamplingProblem problem{{}, {}, hops, replaces, key};
   for (const auto &[count, seeds] : types) {
@@ -129,7 +145,12 @@ py::tuple sampleNeighbours(Host &host, const std::vector<NodeType> &types,
     problem.relations.push_back({src, dst, numbersOf<Integers>(offsets),
                                  numbersOf<Integers>(neighbours), numbersOf<Integers>(ids),
                                  fanOuts});
-  run::Sample sample = run::sampleNeighbours(host, problem);
+  return run::Sampling::begin(host, std::move(problem));
+}
+
+/// Returns each type's nodes and each relation's edges, with the fields of `Sample`.
+py::tuple collectSample(run::Sampling &sampling, const std::vector<int64_t> &counts) {
+  run::Sample sample = sampling.collect(counts);
   py::list nodes, edges;
   for (const auto &[ids, perHop] : sample.nodes)
     nodes.append(py::make_tuple(ownerOf(ids), perHop));
@@ -267,7 +288,11 @@ void bindHosts(py::module_ &m) {
       .def(py::init<py::object>())
       .def("derive", deriveArrays)
       .def("join_points", joinPoints)
-      .def("sample_neighbours", sampleNeighbours);
+      .def("sort_lists", sortLists)
+      .def("begin_sampling", beginSampling, py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+  py::class_<run::Sampling>(m, "Sampling")
+      .def("counts", [](const run::Sampling &self) { return ownerOf(self.counts()); })
+      .def("collect", collectSample);
 }
 
 } // namespace gnnc::python

@@ -7,9 +7,12 @@ import torch
 from torch_geometric.nn import MessagePassing
 
 from ._base.public_names import publish as _publish
+from ._pyg import graph_modules as _graph_modules
 from ._pyg import layer as _layer
+from ._pyg.graph_modules import restored as restored_module  # noqa: F401
 from ._pyg.layer import blank as blank_layer  # noqa: F401
 from ._pyg.loaders import LinkNeighborLoader, NeighborLoader
+from ._pyg.models import is_generated as _is_generated
 from ._pyg.models import is_ready_made as _is_ready_made
 
 __all__ = ["LinkNeighborLoader", "NeighborLoader", "accelerate", "explain"]
@@ -39,6 +42,8 @@ def accelerate(model: _Model, *, strict: bool = False) -> _Model:
         _layer.accelerate(layer, bool(strict))
     for part in filter(_is_ready_made, model.modules()):
         _layer.accelerate(part, bool(strict))
+    for part in filter(_is_generated, model.modules()):
+        _graph_modules.accelerate(part, bool(strict))
     return model
 
 
@@ -51,4 +56,4 @@ def explain(model: torch.nn.Module) -> str:
     return "\n".join(lines) or "the model has no MessagePassing layer"
 
 
-_publish(__name__, [*__all__, "blank_layer"])  # pickles name the last too
+_publish(__name__, [*__all__, "blank_layer", "restored_module"])  # pickles name these two

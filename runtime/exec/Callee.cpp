@@ -1,6 +1,7 @@
 #include "exec/Callee.h"
 
 #include "exec/Function.h"
+#include "exec/Graph.h"
 
 #include <algorithm>
 #include <array>
@@ -21,6 +22,13 @@ std::vector<int64_t> Callee::placesOfSizes(std::span<const std::string> names) c
 
 std::vector<Array> Callee::inputsFrom(std::span<const Value> arguments,
                                       std::span<int64_t> sizes) const {
+  std::vector<Graph::Need> needs;
+  for (const gnnc_port_t &port : std::span(signature.inputs, signature.num_inputs))
+    if (const auto *given = std::get_if<GraphRef>(&arguments[port.index]))
+      if (auto *graph = dynamic_cast<Graph *>(given->get()))
+        needs.push_back({graph, port.part, port.reversed});
+  Graph::prepare(needs);
+
   std::vector<Array> inputs;
   inputs.reserve(signature.num_inputs);
   for (const gnnc_port_t &port : std::span(signature.inputs, signature.num_inputs)) {

@@ -175,7 +175,12 @@ std::vector<Array> invoke(const Entry &entry, int device, std::span<const Value 
       arguments = arguments.subspan(1);
     }
   std::shared_ptr<Host> host = Host::ofRuntime(device);
-  call.graphOfEdges = std::bind_front(Graph::fromEdges, host);
+  call.graphsOfEdges = [&](std::span<const Invocation::EdgeList> lists) {
+    std::vector<GraphRef> graphs;
+    for (const auto &[edges, sources, destinations] : lists)
+      graphs.push_back(Graph::fromEdges(host, edges, sources, destinations));
+    return graphs;
+  };
   call.bind(entry.function);
   call.complete(host, [&](const std::string &name) { return entry.findFunction(name); });
   return call.run(*host, entry.function, stored.tf32);

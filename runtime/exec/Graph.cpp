@@ -2,9 +2,11 @@
 
 #include "base/Error.h"
 #include "base/Tensor.h"
+#include "exec/Derivations.h"
 #include "graph/Derive.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace gnnc::runtime::run {
 
@@ -54,45 +56,95 @@ GraphRef Graph::lookup(const std::shared_ptr<Host> &host, const Array &ids, int6
   return std::make_shared<Graph>(host, Contents{rows, {made[0], made[1]}});
 }
 
-std::vector<Array> Graph::derive(gnnc_derivation_t derivation) const {
+gnnc_graph_t Graph::inputOf(gnnc_derivation_t derivation) const {
+  if (derivation == GNNC_DERIVE_RAMP)
+    return {indexType, 0, counts[2], counts[2]};
   const std::vector<Array> &csc = contents.csc;
-  return host->derive(derivation,
-                      {indexType, counts[0], counts[1], counts[2], csc[0].tensor().data,
-                       csc[1].tensor().data, isMapped() ? csc[2].tensor().data : nullptr});
+  return {indexType,
+          counts[0],
+          counts[1],
+          counts[2],
+          csc[0].tensor().data,
+          csc[1].tensor().data,
+          isMapped() ? csc[2].tensor().data : nullptr};
 }
 
-std::vector<Array> Graph::workList() {
-  std::vector<Array> lists = derive(GNNC_DERIVE_WORK_LIST);
-  if (!contents.groups.empty() && !host->isCapturing())
-    lists[0] = host->orderByGroup(lists[0], contents.groups[1], counts[2]);
-  return lists;
+std::vector<Array> Graph::derive(gnnc_derivation_t derivation) const {
+  return host->derive(derivation, inputOf(derivation));
 }
 
-Array Graph::part(gnnc_part_t part) {
+std::optional<Graph::Recipe> Graph::recipeOf(gnnc_part_t part) const {
   switch (part) {
   case GNNC_PART_OFFSETS:
   case GNNC_PART_NEIGHBOURS:
-    return contents.csc[part - GNNC_PART_OFFSETS];
+    return std::nullopt;
   case GNNC_PART_EDGE_IDS:
-    if (isMapped())
-      return contents.csc[2];
-    return keptArray(part, 0, [&] {
-      return host->derive(GNNC_DERIVE_RAMP, {indexType, 0, counts[2], counts[2]});
-    });
+    return isMapped() ? std::nullopt : std::optional(Recipe{GNNC_DERIVE_RAMP, part});
   case GNNC_PART_DEGREES:
-    return keptArray(part, 0, [&] { return derive(GNNC_DERIVE_DEGREES); });
+    return Recipe{GNNC_DERIVE_DEGREES, part};
   case GNNC_PART_ITEMS:
   case GNNC_PART_SPLITS:
-    return keptArray(GNNC_PART_ITEMS, part - GNNC_PART_ITEMS, [&] { return workList(); });
+    return Recipe{GNNC_DERIVE_WORK_LIST, GNNC_PART_ITEMS};
   case GNNC_PART_SOURCES:
   case GNNC_PART_DESTINATIONS:
     if (part == GNNC_PART_SOURCES && !isMapped())
-      return contents.csc[1];
-    return keptArray(GNNC_PART_SOURCES, 0, [&] { return derive(GNNC_DERIVE_EDGE_LIST); })
-        .row(part - GNNC_PART_SOURCES);
+      return std::nullopt;
+    return Recipe{GNNC_DERIVE_EDGE_LIST, GNNC_PART_SOURCES};
   default:
     fail(GNNC_INVALID_ARTIFACT, "a graph has no part ", part);
   }
+}
+
+Array Graph::part(gnnc_part_t part) {
+  std::optional<Recipe> recipe = recipeOf(part);
+  if (!recipe)
+    return contents.csc[part == GNNC_PART_OFFSETS ? 0 : part == GNNC_PART_EDGE_IDS ? 2 : 1];
+  auto make = [&] {
+    std::vector<Array> made = derive(recipe->derivation);
+    if (recipe->first == GNNC_PART_ITEMS && !contents.groups.empty() && !host->isCapturing())
+      made[0] = host->orderByGroup(made[0], contents.groups[1], counts[2]);
+    return made;
+  };
+  // Both ends of the edges are rows of one array.
+  if (recipe->first == GNNC_PART_SOURCES)
+    return keptArray(recipe->first, 0, make).row(part - recipe->first);
+  return keptArray(recipe->first, part - recipe->first, make);
+}
+
+void Graph::prepare(std::span<const Need> needs) {
+  std::optional<Derivations> derivations;
+  // Nothing is kept before it has been launched, since another thread could then read it.
+  std::vector<std::pair<Graph *, Kept>> made;
+  auto provide = [&](Graph &graph, gnnc_part_t part, Lineage lineage,
+                     gnnc_derivation_t derivation) -> GraphRef {
+    if (std::shared_ptr<const Kept> found = graph.use(part, lineage))
+      return found->graph;
+    for (const auto &[owner, kept] : std::views::reverse(made))
+      if (owner == &graph && kept.part == part)
+        return kept.graph;
+    if (!graph.contents.groups.empty() || graph.host->isCapturing() != graph.isTransient ||
+        (derivations && &derivations->host != graph.host.get()))
+      return nullptr;
+    if (!derivations)
+      derivations.emplace(*graph.host);
+    Kept &kept = made.emplace_back(&graph, graph.madeNow(part, lineage)).second;
+    kept.arrays = derivations->add(derivation, graph.inputOf(derivation));
+    return derivation == GNNC_DERIVE_REVERSE ? kept.graph = graph.reversed(kept.arrays) : nullptr;
+  };
+  // Reverses that are kept already, since `made` may point to them.
+  std::vector<GraphRef> held;
+  for (auto [graph, part, isReversed] : needs) {
+    if (isReversed) {
+      held.push_back(provide(*graph, GNNC_PART_DATA, {Origin::Reverse}, GNNC_DERIVE_REVERSE));
+      graph = static_cast<Graph *>(held.back().get());
+    }
+    if (std::optional<Recipe> recipe = graph ? graph->recipeOf(part) : std::nullopt)
+      provide(*graph, recipe->first, {}, recipe->derivation);
+  }
+  if (derivations)
+    derivations->finish();
+  for (auto &[owner, kept] : made)
+    owner->add(kept);
 }
 
 void Graph::trimOwnWorkList() {
@@ -132,9 +184,9 @@ void Graph::adopt(Lineage lineage, std::shared_ptr<Graph> graph) {
   replace({GNNC_PART_DATA, lineage, {}, std::move(graph)});
 }
 
-std::shared_ptr<Graph> Graph::reversed() {
+std::shared_ptr<Graph> Graph::reversed(std::vector<Array> csc) {
   std::shared_ptr<Graph> other = child({counts[1],
-                                        derive(GNNC_DERIVE_REVERSE),
+                                        std::move(csc),
                                         contents.changes,
                                         {contents.groups.rbegin(), contents.groups.rend()}});
   // Reversing again must restore the order within rows. A second graph does that without a cycle.
@@ -175,7 +227,7 @@ void Graph::makeGraph(Kept &made) {
   std::shared_ptr<Graph> graph;
   Origin origin = made.lineage.origin;
   if (origin == Origin::Reverse) {
-    graph = reversed();
+    graph = reversed(derive(GNNC_DERIVE_REVERSE));
   } else if (origin == Origin::RemoveLoops) {
     graph = withoutLoops();
   } else if (origin == Origin::AddLoops) {

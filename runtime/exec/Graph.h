@@ -35,6 +35,15 @@ public:
   /// The graph that looks up `ids` in a table with this many rows.
   static GraphRef lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows);
 
+  /// A part of a graph, or of its reverse.
+  struct Need {
+    Graph *graph;
+    gnnc_part_t part;
+    bool isReversed;
+  };
+  /// Makes together those that are missing, where `part` would launch for each.
+  static void prepare(std::span<const Need> needs);
+
   Array part(gnnc_part_t part) override;
   bool isMapped() const override { return contents.csc.size() == 3; }
   void trimWorkLists() override;
@@ -48,13 +57,21 @@ public:
   const Contents contents;
 
 private:
+  /// How a part is made, and the first of those that come with it.
+  struct Recipe {
+    gnnc_derivation_t derivation;
+    gnnc_part_t first;
+  };
+
+  /// Nothing for a part that is among the contents.
+  std::optional<Recipe> recipeOf(gnnc_part_t part) const;
+  gnnc_graph_t inputOf(gnnc_derivation_t derivation) const;
   void makeGraph(Kept &made) override;
   std::shared_ptr<Graph> child(Contents own) const;
-  std::shared_ptr<Graph> reversed();
+  std::shared_ptr<Graph> reversed(std::vector<Array> csc);
   std::shared_ptr<Graph> withoutLoops();
   std::shared_ptr<Graph> lookupOfChange(Lineage lineage);
   std::vector<Array> derive(gnnc_derivation_t derivation) const;
-  std::vector<Array> workList();
   void trimOwnWorkList();
 
   std::atomic<bool> isTrimmed = false;

@@ -1,7 +1,6 @@
 #include "exec/Host.h"
 
-#include "base/Tensor.h"
-#include "graph/Derive.h"
+#include "exec/Derivations.h"
 
 #include <array>
 
@@ -36,14 +35,18 @@ Array Host::lendWorkspace(gnnc_context_t &context, size_t bytes) {
 }
 
 std::vector<Array> Host::derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph) {
-  std::vector<Array> outputs;
-  std::vector<gnnc_tensor_t> views = derivedOutputs(derivation, graph, device);
-  for (gnnc_tensor_t &view : views)
-    view = outputs.emplace_back(allocate(view.dtype, shapeOf(view))).tensor();
-  gnnc_context_t context{device, stream()};
-  Array workspace = lendWorkspace(context, derivationWorkspace(derivation, graph, views, device));
-  perform([&] { runtime::derive(derivation, graph, views, context); });
+  Derivations one(*this);
+  std::vector<Array> outputs = one.add(derivation, graph);
+  one.finish();
   return outputs;
+}
+
+void Host::performInWorkspace(const std::function<size_t(const graph::Request &)> &work) {
+  graph::Request room{.stream = stream(), .onlyMeasure = true};
+  gnnc_context_t context{};
+  Array workspace = lendWorkspace(context, work(room));
+  room = {room.stream, context.workspace, context.workspace_bytes};
+  perform([&] { work(room); });
 }
 
 } // namespace gnnc::runtime::run

@@ -2,6 +2,7 @@
 #define GNNC_RUNTIME_EXEC_HOST_H
 
 #include "exec/Array.h"
+#include "graph/Executor.h"
 
 #include <functional>
 
@@ -39,6 +40,8 @@ public:
   std::vector<Array> derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph);
   /// Sets the workspace of `context`, which is good while the result lives.
   Array lendWorkspace(gnnc_context_t &context, size_t bytes);
+  /// Calls `work` once to learn how many bytes it needs, and then performs it.
+  void performInWorkspace(const std::function<size_t(const graph::Request &)> &work);
 
   const int device;
 };

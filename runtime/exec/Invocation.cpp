@@ -147,6 +147,24 @@ bool Invocation::sizesAllow() const {
   });
 }
 
+/// That at `first`, and all later ones whose counts are known, so that one wait serves them all.
+void Invocation::makeGraphsOfEdges(size_t first) {
+  std::vector<size_t> positions;
+  std::vector<EdgeList> lists;
+  for (size_t at = first; at < values.size(); ++at) {
+    const format::ValueT &value = *entry.values[at];
+    if (value.origin != Origin::FromEdges || isSet(values[at]) ||
+        (at > first && !(isKnown(value.shape[0]) && isKnown(value.shape[1]))))
+      continue;
+    positions.push_back(at);
+    lists.push_back(
+        {std::get<Array>(values[value.source]), sizeOf(value.shape[0]), sizeOf(value.shape[1])});
+  }
+  std::vector<GraphRef> graphs = graphsOfEdges(lists);
+  for (size_t number = 0; number < positions.size(); ++number)
+    values[positions[number]] = std::move(graphs.at(number));
+}
+
 bool Invocation::makeGraphs() {
   for (size_t at = 0; at < values.size(); ++at) {
     const format::ValueT &value = *entry.values[at];
@@ -154,10 +172,10 @@ bool Invocation::makeGraphs() {
       values[at] = std::get<GraphRef>(values[value.source])->derived(lineageOf(value));
     } else if (value.origin == Origin::FromEdges) {
       // Edges that are right for another entry must not be refused by this one's counts.
-      if (!sizesAllow())
+      if (!isSet(values[at]) && !sizesAllow())
         return false;
-      values[at] = graphOfEdges(std::get<Array>(values[value.source]), sizeOf(value.shape[0]),
-                                sizeOf(value.shape[1]));
+      if (!isSet(values[at]))
+        makeGraphsOfEdges(at);
     } else {
       continue;
     }

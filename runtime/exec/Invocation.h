@@ -51,8 +51,12 @@ public:
   std::vector<Value> values;
   /// The entry's.
   std::vector<int64_t> sizes;
-  /// Gives the graph of a list of edges, with these counts of sources and destinations.
-  std::function<GraphRef(const Array &, int64_t, int64_t)> graphOfEdges;
+  struct EdgeList {
+    Array edges;
+    int64_t sources, destinations;
+  };
+  /// Gives a graph for each list.
+  std::function<std::vector<GraphRef>(std::span<const EdgeList>)> graphsOfEdges;
 
 private:
   /// An axis of a value, or one of a graph's counts.
@@ -68,6 +72,7 @@ private:
   bool holds(const format::Condition &condition) const;
   bool sizesAllow() const;
   bool makeGraphs();
+  void makeGraphsOfEdges(size_t first);
   void checkType(const format::ValueT &value, const Value &given) const;
   bool putInCscOrder(size_t position, const gnnc_signature_t &signature);
   bool isKnown(int64_t extent) const { return extent >= 0 || sizes[-1 - extent] >= 0; }

@@ -14,20 +14,47 @@ namespace {
 constexpr int64_t kMostEdgesUncounted = 1 << 22;
 constexpr int64_t kMostEdgesOfHop = INT32_MAX;
 
-class Sampler {
+class Sampler final : public Sampling {
 public:
-  Sampler(Host &host, const SamplingProblem &problem)
-      : host(host), problem(problem), drawn(problem.relations.size()),
-        counts(allocate(edgeCountAt(problem.relations.size(), 0))) {}
-
-  Sample run() {
+  Sampler(Host &host, SamplingProblem given)
+      : host(host), problem(std::move(given)), drawn(problem.relations.size()),
+        tally(allocate(edgeCountAt(problem.relations.size(), 0))) {
     for (const auto &type : problem.types) {
-      perform(graph::SetCount{data(counts) + nodeCountAt(nodes.size(), 0), type.numSeeds});
+      queue(graph::SetCount{data(tally) + nodeCountAt(nodes.size(), 0), type.numSeeds});
       nodes.push_back({{}, type.seeds, type.numSeeds, type.numSeeds});
     }
     for (hop = 0; hop < problem.hops; ++hop)
       takeHop();
-    return collect(host.read(counts));
+    launch();
+  }
+
+  const Array &counts() const override { return tally; }
+
+  Sample collect(const std::vector<int64_t> &known) override {
+    require(std::ssize(known) == tally.shape()[0], "these are another sample's counts");
+    Sample sample;
+    for (size_t type = 0; type < nodes.size(); ++type) {
+      auto first = known.begin() + nodeCountAt(type, 0);
+      sample.nodes.push_back({nodes[type].owner, {first, first + problem.hops + 1}});
+    }
+    for (size_t number = 0; number < drawn.size(); ++number) {
+      auto first = known.begin() + edgeCountAt(number, 0);
+      int64_t total = std::reduce(first, first + problem.hops), done = 0;
+      Sample::Edges &all = sample.edges.emplace_back(
+          Sample::Edges{host.allocate(GNNC_INT64, std::array{int64_t{2}, total}),
+                        allocate(total),
+                        {first, first + problem.hops}});
+      for (const EdgeList &edges : drawn[number]) {
+        int64_t count = *first++;
+        if (count > 0)
+          queue(graph::JoinEdges{count, edges.sources, data(edges.destinations), data(edges.ids),
+                                 data(all.ends) + done, data(all.ends) + total + done,
+                                 data(all.ids) + done});
+        done += count;
+      }
+    }
+    launch();
+    return sample;
   }
 
 private:
@@ -44,7 +71,9 @@ private:
     int64_t *sources = nullptr;
   };
 
-  Array allocate(int64_t count) { return host.allocate(GNNC_INT64, std::array{count}); }
+  Array allocate(int64_t count) {
+    return inUse.emplace_back(host.allocate(GNNC_INT64, std::array{count}));
+  }
   static int64_t *data(const Array &array) { return static_cast<int64_t *>(array.tensor().data); }
 
   int64_t nodeCountAt(size_t type, int64_t at) const {
@@ -55,19 +84,16 @@ private:
            at;
   }
 
-  template <typename Step>
-  void perform(const Step &step) {
-    graph::SamplingRequest request{step, {.stream = host.stream(), .onlyMeasure = true}};
-    gnnc_context_t context{};
-    Array workspace = host.lendWorkspace(context, performSamplingStep(request, host.device));
-    request.room = {.stream = request.room.stream,
-                    .workspace = context.workspace,
-                    .workspaceBytes = context.workspace_bytes};
-    host.perform([&] { performSamplingStep(request, host.device); });
+  void queue(graph::SamplingStep step) { queued.push_back(step); }
+  void launch() {
+    host.performInWorkspace(
+        [&](const graph::Request &room) { return performSampling(queued, room, host.device); });
+    queued.clear();
+    inUse.clear();
   }
 
   graph::SampledNodes sampled(size_t type) const {
-    return {nodes[type].ids, data(counts) + nodeCountAt(type, 0), hop};
+    return {nodes[type].ids, data(tally) + nodeCountAt(type, 0), hop};
   }
 
   graph::Hop hopAlong(size_t number) const {
@@ -94,16 +120,19 @@ private:
       edges.starts = allocate(destinations + 1);
       edges.most = destinations * relation.fanOuts[hop];
       needsCounts |= edges.most < 0 || edges.most > kMostEdgesUncounted;
-      perform(graph::CountEdges{hopAlong(number), data(counts) + edgeCountAt(number, hop)});
+      queue(graph::CountEdges{hopAlong(number), data(tally) + edgeCountAt(number, hop)});
     }
-    if (needsCounts)
-      tightenBounds(host.read(counts));
+    if (needsCounts) {
+      launch();
+      tightenBounds(host.read(tally));
+    }
     // Every relation starts from the nodes as they were before this hop.
     std::vector<NodeList> next;
     next.reserve(nodes.size());
     for (size_t type = 0; type < nodes.size(); ++type)
       next.push_back(drawSources(type));
-    nodes = std::move(next);
+    for (const NodeList &old : std::exchange(nodes, std::move(next)))
+      inUse.push_back(old.owner);
   }
 
   void tightenBounds(const std::vector<int64_t> &known) {
@@ -132,59 +161,37 @@ private:
       edges.sources = std::exchange(free, free + edges.most);
       edges.destinations = allocate(edges.most);
       edges.ids = allocate(edges.most);
-      perform(graph::DrawEdges{hopAlong(number), edges.most, edges.sources,
-                               data(edges.destinations), data(edges.ids)});
+      queue(graph::DrawEdges{hopAlong(number), edges.most, edges.sources, data(edges.destinations),
+                             data(edges.ids)});
     }
     const SamplingProblem::NodeType &whole = problem.types[type];
     int64_t most = std::min(mostKnown + mostDrawn, whole.numSeeds + whole.count);
     Array all = allocate(most);
-    perform(
+    queue(
         graph::NumberNodes{sampled(type), mostKnown, most, data(candidates), mostDrawn, data(all)});
     return {all, data(all), most, std::min(mostDrawn, whole.count)};
   }
 
-  Sample collect(const std::vector<int64_t> &known) {
-    Sample sample;
-    for (size_t type = 0; type < nodes.size(); ++type) {
-      auto first = known.begin() + nodeCountAt(type, 0);
-      sample.nodes.push_back({nodes[type].owner, {first, first + problem.hops + 1}});
-    }
-    for (size_t number = 0; number < drawn.size(); ++number) {
-      auto first = known.begin() + edgeCountAt(number, 0);
-      int64_t total = std::reduce(first, first + problem.hops), done = 0;
-      Sample::Edges &all = sample.edges.emplace_back(
-          Sample::Edges{host.allocate(GNNC_INT64, std::array{int64_t{2}, total}),
-                        allocate(total),
-                        {first, first + problem.hops}});
-      for (const EdgeList &edges : drawn[number]) {
-        int64_t count = *first++;
-        if (count > 0)
-          perform(graph::JoinEdges{count, edges.sources, data(edges.destinations), data(edges.ids),
-                                   data(all.ends) + done, data(all.ends) + total + done,
-                                   data(all.ids) + done});
-        done += count;
-      }
-    }
-    return sample;
-  }
-
   Host &host;
-  const SamplingProblem &problem;
+  const SamplingProblem problem;
+  /// Steps that wait to be launched together, and arrays that must last until then.
+  std::vector<graph::SamplingStep> queued;
+  std::vector<Array> inUse;
   std::vector<NodeList> nodes;
   /// For each relation, and each hop so far.
   std::vector<std::vector<EdgeList>> drawn;
   /// On the device: the nodes of each type at each hop, and then the edges of each relation.
-  Array counts;
+  Array tally;
   int64_t hop = 0;
 };
 
 } // namespace
 
-Sample sampleNeighbours(Host &host, const SamplingProblem &problem) {
+std::unique_ptr<Sampling> Sampling::begin(Host &host, SamplingProblem problem) {
   require(!host.isCapturing(), "neighbours cannot be sampled while a CUDA graph is captured, since "
                                "counting them waits for the device");
   require(problem.hops > 0, "a sample needs at least one hop");
-  return Sampler(host, problem).run();
+  return std::make_unique<Sampler>(host, std::move(problem));
 }
 
 } // namespace gnnc::runtime::run

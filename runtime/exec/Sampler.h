@@ -44,9 +44,19 @@ struct Sample {
   std::vector<Edges> edges;
 };
 
-/// Samples neighbours uniformly. One key gives one sample, on every device. It waits for the device
-/// at the end, and at each hop whose size has no useful bound.
-GNNC_SHARED Sample sampleNeighbours(Host &host, const SamplingProblem &problem);
+/// A sample whose size only the device knows so far.
+class GNNC_SHARED Sampling {
+public:
+  /// Samples neighbours uniformly. One key gives one sample, on every device. It waits for the
+  /// device only at a hop whose size has no useful bound. `host` and the seeds must outlive it.
+  static std::unique_ptr<Sampling> begin(Host &host, SamplingProblem problem);
+  virtual ~Sampling() = default;
+
+  /// On the device, in stream order.
+  virtual const Array &counts() const = 0;
+  /// `known` holds what `counts` does.
+  virtual Sample collect(const std::vector<int64_t> &known) = 0;
+};
 
 } // namespace gnnc::runtime::run
 

@@ -53,6 +53,12 @@ void Topology::announce(const Kept &made) const {
     observer->hasKept(made.part, made.arrays);
 }
 
+std::shared_ptr<const Topology::Kept> Topology::add(Kept made) {
+  std::shared_ptr<const Kept> fresh = keep(std::move(made), /*replaces=*/false);
+  announce(*fresh);
+  return fresh;
+}
+
 void Topology::replace(Kept made) { announce(*keep(std::move(made), /*replaces=*/true)); }
 
 Topology::Kept Topology::madeNow(gnnc_part_t part, Lineage lineage) {
@@ -70,9 +76,7 @@ Array Topology::keptArray(gnnc_part_t part, size_t index,
   made.arrays = make();
   if (host->isCapturing() != isTransient)
     return made.arrays[index];
-  std::shared_ptr<const Kept> fresh = keep(std::move(made), /*replaces=*/false);
-  announce(*fresh);
-  return fresh->arrays[index];
+  return add(std::move(made))->arrays[index];
 }
 
 GraphRef Topology::derived(Lineage lineage) {
@@ -82,9 +86,7 @@ GraphRef Topology::derived(Lineage lineage) {
   makeGraph(made);
   if (host->isCapturing() != isTransient)
     return made.graph;
-  std::shared_ptr<const Kept> fresh = keep(std::move(made), /*replaces=*/false);
-  announce(*fresh);
-  return fresh->graph;
+  return add(std::move(made))->graph;
 }
 
 std::vector<Lineage> Topology::keptGraphs() {

@@ -91,13 +91,15 @@ protected:
   void copyFrom(Topology &other, const std::function<GraphRef(const GraphRef &)> &copy);
   /// The entry for something that the current stream has just made.
   Kept madeNow(gnnc_part_t part, Lineage lineage = {});
+  /// What is kept under this key, for use on the current stream; or null.
+  std::shared_ptr<const Kept> use(gnnc_part_t part, Lineage lineage);
+  /// Keeps it, unless another thread has been quicker.
+  std::shared_ptr<const Kept> add(Kept made);
 
 private:
   enum class Fact : uint8_t { Unknown, False, True };
 
   std::shared_ptr<const Kept> find(gnnc_part_t part, Lineage lineage);
-  /// `find`, for use on the current stream.
-  std::shared_ptr<const Kept> use(gnnc_part_t part, Lineage lineage);
   std::shared_ptr<const Kept> keep(Kept made, bool replaces);
   void announce(const Kept &made) const;
   bool isRamp(std::atomic<Fact> &fact, gnnc_part_t part);

@@ -57,7 +57,7 @@ struct FirstFault {
 };
 
 template <typename X, typename I>
-void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
+GNNC_ALGORITHM void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
   FirstFault fault{x.template scratch<Word>(1)};
   Word *firstUse = x.template scratch<Word>(g.ids ? g.numEdges : 0);
   int64_t longest = g.numEdges > g.numDst ? g.numEdges : g.numDst + 1;
@@ -99,7 +99,8 @@ void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) {
 }
 
 template <typename X, typename I>
-FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst, bool mustBeSorted) {
+GNNC_ALGORITHM FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst,
+                                     bool mustBeSorted) {
   FirstFault fault{x.template scratch<Word>(1)};
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { fault.clear(); });
   x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
@@ -113,7 +114,8 @@ FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst, bool mustBeSor
 }
 
 template <typename X, typename I>
-void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
+GNNC_ALGORITHM void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out,
+                                    int64_t *status) {
   const I *src = edgeList, *dst = edgeList + g.numEdges;
   FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/true);
   x.forEach(g.numEdges > g.numDst ? g.numEdges : g.numDst + 1, [=] GNNC_ANYWHERE(int64_t i) {
@@ -130,7 +132,7 @@ void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *
 }
 
 template <typename X, typename I>
-void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
+GNNC_ALGORITHM void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
   const I *src = edgeList, *dst = edgeList + g.numEdges;
   FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/false);
   I *rows = x.template scratch<I>(g.numEdges);
@@ -145,7 +147,7 @@ void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status
 }
 
 template <typename X, typename I>
-void reverse(X &x, Csc<I> g, NewCsc<I> out) {
+GNNC_ALGORITHM void reverse(X &x, Csc<I> g, NewCsc<I> out) {
   I *src = x.template scratch<I>(g.numEdges), *dst = x.template scratch<I>(g.numEdges);
   x.forEachPosition(g, [=] GNNC_ANYWHERE(int64_t row, int64_t i) {
     src[i] = row < g.numDst ? g.neighbours[i] : g.numSrc;
@@ -157,7 +159,7 @@ void reverse(X &x, Csc<I> g, NewCsc<I> out) {
 }
 
 template <typename X, typename I>
-void edgeList(X &x, Csc<I> g, I *out) {
+GNNC_ALGORITHM void edgeList(X &x, Csc<I> g, I *out) {
   x.forEachPosition(g, [=] GNNC_ANYWHERE(int64_t row, int64_t i) {
     out[g.idAt(i)] = g.neighbours[i];
     out[g.numEdges + g.idAt(i)] = row < g.numDst ? row : 0;
@@ -165,7 +167,7 @@ void edgeList(X &x, Csc<I> g, I *out) {
 }
 
 template <typename X, typename I>
-void addLoops(X &x, Csc<I> g, NewCsc<I> out) {
+GNNC_ALGORITHM void addLoops(X &x, Csc<I> g, NewCsc<I> out) {
   int64_t loops = lesser(g.numSrc, g.numDst);
   x.forEachPosition(g, [=] GNNC_ANYWHERE(int64_t row, int64_t i) {
     out.neighbours[i + lesser(row, loops)] = g.neighbours[i];
@@ -181,7 +183,7 @@ void addLoops(X &x, Csc<I> g, NewCsc<I> out) {
 }
 
 template <typename X, typename I>
-void removeLoops(X &x, Csc<I> g, NewCsc<I> out, I *kept, int64_t *count) {
+GNNC_ALGORITHM void removeLoops(X &x, Csc<I> g, NewCsc<I> out, I *kept, int64_t *count) {
   // Each holds first whether an edge stays, and then how many before it do.
   I *newPosition = x.template scratch<I>(g.numEdges + 1),
     *newId = x.template scratch<I>(g.numEdges + 1);
@@ -237,7 +239,8 @@ struct Chunking {
 };
 
 template <typename X, typename I>
-void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t capacity) {
+GNNC_ALGORITHM void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits,
+                             int64_t capacity) {
   // Rows then have fewer than numEdges / length extra chunks in all, which is at most the capacity.
   int64_t fitting = g.numEdges / (capacity + 1) + 1;
   Chunking chunking{fitting > X::kShortestChunk ? fitting : X::kShortestChunk};
@@ -288,18 +291,18 @@ void workList(X &x, Csc<I> g, WorkItem<I> *items, WorkItem<I> *splits, int64_t c
 }
 
 template <typename X, typename I>
-void degrees(X &x, Csc<I> g, I *out) {
+GNNC_ALGORITHM void degrees(X &x, Csc<I> g, I *out) {
   x.forEach(g.numDst,
             [=] GNNC_ANYWHERE(int64_t row) { out[row] = g.offsets[row + 1] - g.offsets[row]; });
 }
 
 template <typename X, typename I>
-void ramp(X &x, int64_t top, I *out, int64_t count) {
+GNNC_ALGORITHM void ramp(X &x, int64_t top, I *out, int64_t count) {
   x.forEach(count, [=] GNNC_ANYWHERE(int64_t i) { out[i] = lesser(i, top); });
 }
 
 template <typename X, typename I>
-void lookup(X &x, Csc<I> g, I *offsets, I *rows, int64_t *status) {
+GNNC_ALGORITHM void lookup(X &x, Csc<I> g, I *offsets, I *rows, int64_t *status) {
   FirstFault fault{x.template scratch<Word>(1)};
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { fault.clear(); });
   x.forEach(g.numEdges, [=] GNNC_ANYWHERE(int64_t i) {
@@ -319,7 +322,7 @@ void lookup(X &x, Csc<I> g, I *offsets, I *rows, int64_t *status) {
 }
 
 template <typename X, typename I>
-void cyclicLookup(X &x, Csc<I> g, I *offsets, I *rows) {
+GNNC_ALGORITHM void cyclicLookup(X &x, Csc<I> g, I *offsets, I *rows) {
   int64_t period = g.numDst > 0 ? g.numDst : 1, shift = period - g.numSrc % period;
   x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
     if (i < g.numEdges) {
@@ -332,18 +335,17 @@ void cyclicLookup(X &x, Csc<I> g, I *offsets, I *rows) {
 }
 
 template <typename I, typename X>
-void runWithIndex(X &x, const Request &request) {
-  const gnnc_graph_t &graph = request.graph;
-  const gnnc_tensor_t *outputs = request.outputs;
+GNNC_ALGORITHM void performWithIndex(X &x, const Derivation &derivation) {
+  const gnnc_graph_t &graph = derivation.graph;
   auto in = [](const void *array) { return static_cast<const I *>(array); };
-  auto out = [&](int index) { return static_cast<I *>(outputs[index].data); };
-  auto words = [&](int index) { return static_cast<int64_t *>(outputs[index].data); };
-  auto items = [&](int index) { return static_cast<WorkItem<I> *>(outputs[index].data); };
+  auto out = [&](int index) { return static_cast<I *>(derivation.outputs[index]); };
+  auto words = [&](int index) { return static_cast<int64_t *>(derivation.outputs[index]); };
+  auto items = [&](int index) { return static_cast<WorkItem<I> *>(derivation.outputs[index]); };
   auto csc = [&] { return NewCsc<I>{out(0), out(1), out(2)}; };
   Csc<I> g{graph.num_src,     graph.num_dst,        graph.num_edges,
            in(graph.offsets), in(graph.neighbours), in(graph.edge_ids)};
 
-  switch (request.derivation) {
+  switch (derivation.kind) {
   case GNNC_DERIVE_CHECKED_COPY:
     return checkedCopy(x, g, csc(), words(3));
   case GNNC_DERIVE_FROM_EDGES:
@@ -357,32 +359,41 @@ void runWithIndex(X &x, const Request &request) {
   case GNNC_DERIVE_DEGREES:
     return degrees(x, g, out(0));
   case GNNC_DERIVE_WORK_LIST:
-    return workList(x, g, items(0), items(1), outputs[1].shape[0]);
+    return workList(x, g, items(0), items(1), derivation.lastLength);
   case GNNC_DERIVE_ADD_LOOPS:
     return addLoops(x, g, csc());
   case GNNC_DERIVE_REMOVE_LOOPS:
     return removeLoops(x, g, csc(), out(3), words(4));
   case GNNC_DERIVE_RAMP:
-    return ramp(x, g.numEdges, out(0), outputs[0].shape[0]);
+    return ramp(x, g.numEdges, out(0), derivation.lastLength);
   case GNNC_DERIVE_LOOKUP:
     return lookup(x, g, out(0), out(1), words(2));
   case GNNC_DERIVE_CYCLIC_LOOKUP:
     return cyclicLookup(x, g, out(0), out(1));
   case GNNC_DERIVE_BY_DETOURS:
-    return sortByDetours(x, Table<I>{g.numSrc, g.numEdges, g.neighbours}, g.numDst, out(0));
   case GNNC_DERIVE_WITH_REVERSE:
-    return addReverseEdges(x, Table<I>{g.numSrc, g.numEdges, g.neighbours}, out(0));
+    // A team has no workers, and is given no tables.
+    if constexpr (requires { X::kWorkers; }) {
+      Table<I> table{g.numSrc, g.numEdges, g.neighbours};
+      derivation.kind == GNNC_DERIVE_BY_DETOURS ? sortByDetours(x, table, g.numDst, out(0))
+                                                : addReverseEdges(x, table, out(0));
+    }
   }
+}
+
+template <typename X>
+GNNC_ALGORITHM void perform(X &x, const Derivation &derivation) {
+  if (derivation.graph.index_type == GNNC_INT32)
+    performWithIndex<int32_t>(x, derivation);
+  else
+    performWithIndex<int64_t>(x, derivation);
 }
 
 /// Returns the bytes of workspace used.
 template <typename X>
-size_t run(const Request &request) {
+size_t run(const Derivation &derivation, const Request &request) {
   X x(request);
-  if (request.graph.index_type == GNNC_INT32)
-    runWithIndex<int32_t>(x, request);
-  else
-    runWithIndex<int64_t>(x, request);
+  perform(x, derivation);
   return x.usedBytes();
 }
 
@@ -390,7 +401,8 @@ size_t run(const Request &request) {
 
 /// An export of libgnnc_graph_cuda. Returns null, or why CUDA failed. `*usedBytes` is SIZE_MAX
 /// if the workspace is too small.
-extern "C" GNNC_API const char *gnnc_derive_on_gpu(const gnnc::runtime::graph::Request *request,
-                                                   size_t *usedBytes);
+extern "C" GNNC_API const char *
+gnnc_derive_on_gpu(const gnnc::runtime::graph::Derivation *derivation,
+                   const gnnc::runtime::graph::Request *request, size_t *usedBytes);
 
 #endif

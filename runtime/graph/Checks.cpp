@@ -8,6 +8,7 @@
 #include "graph/CpuExecutor.h"
 #include "graph/GpuLibrary.h"
 
+#include <array>
 #include <pthread.h>
 
 namespace gnnc::runtime {
@@ -94,20 +95,44 @@ void enforceDoubts(std::span<const gnnc_doubt_t> doubts, std::span<const gnnc_te
   }
 }
 
-gnnc_status_t runDigestion(const gnnc_tensor_t *array, int64_t *digest, bool records,
-                           const gnnc_context_t *context) {
-  return guarded([&] {
-    gnnc_tensor_t read = given(array, "array");
+/// Of those arrays whose elements have this size.
+template <typename Element>
+void digestAs(std::span<const gnnc_tensor_t> arrays, std::span<int64_t *const> digests,
+              bool records, const gnnc_context_t &context) {
+  graph::Digestions<Element> list;
+  list.count = 0;
+  for (size_t at = 0; at < arrays.size(); ++at) {
+    gnnc_tensor_t read = arrays[at];
     int64_t count = countOf(read);
     if (hasLayout(read, 1, 0))
       read = {read.data, read.dtype, 1, {count}, {1}};
-    runCheck(
-        graph::Digestion{read, count, elementBytes(read.dtype), &given(digest, "digest"), records},
-        given(context, "context"));
+    if (elementBytes(read.dtype) == sizeof(Element))
+      list.items[list.count++] = {read, count, digests[at], records};
+    if (list.count == std::ssize(list.items) || (list.count > 0 && at + 1 == arrays.size())) {
+      runCheck(list, context);
+      list.count = 0;
+    }
+  }
+}
+
+gnnc_status_t runDigestion(const gnnc_tensor_t *array, int64_t *digest, bool records,
+                           const gnnc_context_t *context) {
+  return guarded([&] {
+    graph::digestAll({&given(array, "array"), 1}, std::array{&given(digest, "digest")}, records,
+                     given(context, "context"));
   });
 }
 
 } // namespace
+
+void graph::digestAll(std::span<const gnnc_tensor_t> arrays, std::span<int64_t *const> digests,
+                      bool records, const gnnc_context_t &context) {
+  digestAs<uint8_t>(arrays, digests, records, context);
+  digestAs<uint16_t>(arrays, digests, records, context);
+  digestAs<uint32_t>(arrays, digests, records, context);
+  digestAs<uint64_t>(arrays, digests, records, context);
+}
+
 } // namespace gnnc::runtime
 
 using namespace gnnc::runtime;

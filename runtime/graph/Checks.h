@@ -3,8 +3,10 @@
 #ifndef GNNC_RUNTIME_GRAPH_CHECKS_H
 #define GNNC_RUNTIME_GRAPH_CHECKS_H
 
+#include "base/Shared.h"
 #include "graph/Executor.h"
 
+#include <span>
 #include <variant>
 
 namespace gnnc::runtime::graph {
@@ -17,7 +19,7 @@ struct Mailbox {
 
 /// As many doubts and results as one launch takes. These are C arrays, which a GPU can index.
 struct Enforcement {
-  static constexpr int kDoubts = 8, kResults = 32;
+  static constexpr int kDoubts = 24, kResults = 80;
   struct Result {
     uint16_t *halves;
     int64_t count;
@@ -29,15 +31,48 @@ struct Enforcement {
   Result results[kResults];     // NOLINT(modernize-avoid-c-arrays)
 };
 
+/// A bijection, so that a change of one element always changes the sum of these.
+GNNC_ANYWHERE inline Word scrambled(Word value, int64_t position) {
+  Word bits = value + static_cast<Word>(position) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+  return bits ^ bits >> 32;
+}
+
+template <typename Element>
 struct Digestion {
+  static constexpr int64_t kStatusWords = 3, kGroupElements = 2048;
   /// A contiguous array comes with one axis, which spares it the divisions.
   gnnc_tensor_t array;
-  int64_t count, elementBytes;
-  int64_t *digest;
+  int64_t count, *digest;
   bool records;
+
+  GNNC_ANYWHERE int64_t groups() const {
+    return lesser(count / kGroupElements + 1, GNNC_DIGEST_WORDS - kStatusWords);
+  }
+  GNNC_ANYWHERE Word term(int64_t position) const {
+    int64_t offset = 0, rest = position;
+    for (int axis = array.rank - 1; axis > 0; rest /= array.shape[axis--])
+      offset += rest % array.shape[axis] * array.strides[axis];
+    offset += rest * array.strides[0];
+    return scrambled(static_cast<const Element *>(array.data)[offset], position);
+  }
+  GNNC_ANYWHERE void finish(int64_t group, Word sum) const {
+    int64_t &kept = digest[kStatusWords + group], found = static_cast<int64_t>(sum);
+    if (records && group == 0)
+      digest[0] = digest[1] = digest[2] = 0;
+    if (records)
+      kept = found;
+    else if (kept != found)
+      *static_cast<volatile int64_t *>(digest) = 1;
+  }
 };
 
-using Check = std::variant<Enforcement, Digestion>;
+template <typename Element>
+using Digestions = ShortList<Digestion<Element>, 12>;
+
+using Check = std::variant<Enforcement, Digestions<uint8_t>, Digestions<uint16_t>,
+                           Digestions<uint32_t>, Digestions<uint64_t>>;
 
 GNNC_ANYWHERE inline void post(const gnnc_doubt_t &doubt, volatile Mailbox *mailbox) {
   if (mailbox->isFull)
@@ -71,54 +106,22 @@ void enforce(X &x, Enforcement task) {
   });
 }
 
-/// A bijection, so that a change of one element always changes the sum of these.
-GNNC_ANYWHERE inline Word scrambled(Word value, int64_t position) {
-  Word bits = value + static_cast<Word>(position) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
-  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
-  return bits ^ bits >> 32;
-}
-
-template <typename Element, typename X>
-void digestAs(X &x, Digestion task) {
-  constexpr int64_t kStatusWords = 3, kGroupElements = 2048;
-  x.sumInGroups(
-      task.count, lesser(task.count / kGroupElements + 1, GNNC_DIGEST_WORDS - kStatusWords),
-      [=] GNNC_ANYWHERE(int64_t position) {
-        int64_t offset = 0, rest = position;
-        for (int axis = task.array.rank - 1; axis > 0; rest /= task.array.shape[axis--])
-          offset += rest % task.array.shape[axis] * task.array.strides[axis];
-        offset += rest * task.array.strides[0];
-        return scrambled(static_cast<const Element *>(task.array.data)[offset], position);
-      },
-      [=] GNNC_ANYWHERE(int64_t group, Word sum) {
-        int64_t &kept = task.digest[kStatusWords + group], found = static_cast<int64_t>(sum);
-        if (task.records && group == 0)
-          task.digest[0] = task.digest[1] = task.digest[2] = 0;
-        if (task.records)
-          kept = found;
-        else if (kept != found)
-          *static_cast<volatile int64_t *>(task.digest) = 1;
-      });
-}
-
 template <typename X>
 void run(const Check &check, void *stream) {
   X x(Request{.stream = stream});
-  if (const auto *enforcement = std::get_if<Enforcement>(&check))
-    return enforce(x, *enforcement);
-  const auto &task = std::get<Digestion>(check);
-  switch (task.elementBytes) {
-  case 1:
-    return digestAs<uint8_t>(x, task);
-  case 2:
-    return digestAs<uint16_t>(x, task);
-  case 4:
-    return digestAs<uint32_t>(x, task);
-  default:
-    return digestAs<uint64_t>(x, task);
-  }
+  std::visit(
+      [&]<typename Task>(const Task &task) {
+        if constexpr (std::is_same_v<Task, Enforcement>)
+          enforce(x, task);
+        else
+          x.sumInGroups(task);
+      },
+      check);
 }
+
+/// `gnnc_digest_record` or `gnnc_digest_verify` for several arrays, in few launches.
+GNNC_SHARED void digestAll(std::span<const gnnc_tensor_t> arrays, std::span<int64_t *const> digests,
+                           bool records, const gnnc_context_t &context);
 
 } // namespace gnnc::runtime::graph
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -49,14 +50,15 @@ public:
     });
   }
 
-  template <typename Term, typename Finish>
-  void sumInGroups(int64_t count, int64_t groups, Term term, Finish finish) {
-    parallelFor(groups, [&](int64_t group) {
-      Word sum = 0;
-      for (int64_t at = count * group / groups; at < count * (group + 1) / groups; ++at)
-        sum += term(at);
-      finish(group, sum);
-    });
+  template <typename Sums>
+  void sumInGroups(const Sums &sums) {
+    for (const auto &sum : std::span(sums.items, sums.count))
+      parallelFor(sum.groups(), [&, count = sum.count, groups = sum.groups()](int64_t group) {
+        Word total = 0;
+        for (int64_t at = count * group / groups; at < count * (group + 1) / groups; ++at)
+          total += sum.term(at);
+        sum.finish(group, total);
+      });
   }
 
   template <typename T>

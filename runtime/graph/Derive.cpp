@@ -38,8 +38,8 @@ void checkCount(gnnc_dtype_t indexType, int64_t count) {
           ", but this one needs ", count);
 }
 
-void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
-                 std::span<const gnnc_tensor_t> outputs) {
+graph::Derivation withShapesChecked(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                                    std::span<const gnnc_tensor_t> outputs) {
   checkCounts(graph);
   int64_t chosenLength = outputs.back().shape[0];
   checkLimits(derivation, graph, chosenLength);
@@ -49,17 +49,20 @@ void checkShapes(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   require(!expected.empty(), "unknown derivation ", derivation);
   require(outputs.size() == expected.size(), "this derivation has ", expected.size(),
           " outputs, not ", outputs.size());
+  graph::Derivation checked{derivation, graph, {}, chosenLength};
   for (size_t index = 0; index < outputs.size(); ++index) {
+    checked.outputs[index] = outputs[index].data;
     checkCount(graph.index_type, expected[index].shape[0]);
     checkTypeAndShape("an output", outputs[index], expected[index].typeFor(graph.index_type),
                       expected[index].shape);
   }
+  return checked;
 }
 
-size_t runRequest(const graph::Request &request, int device) {
+size_t runRequest(const graph::Derivation &derivation, const graph::Request &request, int device) {
   if (device == GNNC_DEVICE_CPU) {
     try {
-      return graph::run<graph::CpuExecutor>(request);
+      return graph::run<graph::CpuExecutor>(derivation, request);
     } catch (const std::length_error &) {
       return SIZE_MAX;
     }
@@ -70,7 +73,7 @@ size_t runRequest(const graph::Request &request, int device) {
   cuda::RelaxedCapture relaxed;
   static const auto onGpu = onGpuNamed<decltype(gnnc_derive_on_gpu)>("gnnc_derive_on_gpu");
   size_t bytes = 0;
-  if (const char *problem = onGpu(&request, &bytes))
+  if (const char *problem = onGpu(&derivation, &request, &bytes))
     fail(GNNC_DEVICE_ERROR, "CUDA cannot prepare the graph: ", problem);
   return bytes;
 }
@@ -116,15 +119,12 @@ void reportFault(gnnc_derivation_t derivation, const gnnc_graph_t &graph, const 
 
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {
-  checkShapes(derivation, graph, outputs);
-  return runRequest({derivation, graph, outputs.data(), nullptr, nullptr, 0, /*onlyMeasure=*/true},
-                    device);
+  return runRequest(withShapesChecked(derivation, graph, outputs), {.onlyMeasure = true}, device);
 }
 
-void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
-            std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context) {
-  checkShapes(derivation, graph, outputs);
-  checkWorkspace(context, context.workspace_bytes);
+graph::Derivation checkedDerivation(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                                    std::span<const gnnc_tensor_t> outputs) {
+  graph::Derivation checked = withShapesChecked(derivation, graph, outputs);
   auto checkInput = [&](const void *array, bool isNeeded, const char *name) {
     require(array || !isNeeded, "the graph's ", name, " is null");
     require(reinterpret_cast<uintptr_t>(array) % elementBytes(graph.index_type) == 0,
@@ -142,10 +142,15 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   for (const gnnc_tensor_t &output : outputs)
     require(hasLayout(output, 16, 0),
             "outputs must be contiguous, not null, and aligned to 16 bytes");
+  return checked;
+}
 
+void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+            std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context) {
+  graph::Derivation checked = checkedDerivation(derivation, graph, outputs);
+  checkWorkspace(context, context.workspace_bytes);
   // Measuring takes as long as launching, so it is done again only to report a shortfall.
-  if (runRequest({derivation, graph, outputs.data(), context.stream, context.workspace,
-                  context.workspace_bytes, /*onlyMeasure=*/false},
+  if (runRequest(checked, {context.stream, context.workspace, context.workspace_bytes},
                  context.device) == SIZE_MAX)
     checkWorkspace(context, derivationWorkspace(derivation, graph, outputs, context.device));
 }

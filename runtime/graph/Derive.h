@@ -1,7 +1,7 @@
 #ifndef GNNC_RUNTIME_GRAPH_DERIVE_H
 #define GNNC_RUNTIME_GRAPH_DERIVE_H
 
-#include "gnnc/runtime.h"
+#include "graph/Executor.h"
 
 #include <span>
 #include <vector>
@@ -20,6 +20,10 @@ void reportFault(gnnc_derivation_t derivation, const gnnc_graph_t &graph, const 
 
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device);
+
+/// Throws unless the arrays suit the derivation.
+graph::Derivation checkedDerivation(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                                    std::span<const gnnc_tensor_t> outputs);
 
 void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
             std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context);

@@ -5,8 +5,8 @@
 // - `x.forEach(count, f)`: `f(i)`, in any order.
 // - `x.forEachWorker(count, f)`: the same for at most `X::kWorkers` tasks, which are long.
 // - `x.forEachPosition(graph, f)`: `f(row, position)`, where row is numDst past the last offset.
-// - `x.sumInGroups(count, groups, f, g)`: `g(group, sum)`, for a fixed split of all `f(i)` into
-// groups.
+// - `x.sumInGroups(list)`: for each `sum` of a list, `sum.finish(group, total)`, for a fixed split
+//   of its `sum.count` terms `sum.term(i)` into `sum.groups()`.
 // - `x.exclusiveSum(values, count)`: in place.
 // - `x.sortByKey(keys, values, count, limit, ...)`: stable, for keys from 0 to limit.
 // While it only measures the workspace, it runs nothing.
@@ -24,13 +24,24 @@
 #define GNNC_ANYWHERE
 #endif
 
+// Marks a function that gives steps to an executor. It runs on the host, except in a team's kernel.
+#ifndef GNNC_ALGORITHM
+#define GNNC_ALGORITHM
+#endif
+
 namespace gnnc::runtime::graph {
 
-/// One derivation, whose arguments have been checked.
-struct Request {
-  gnnc_derivation_t derivation;
+/// Its arguments have been checked.
+struct Derivation {
+  gnnc_derivation_t kind;
   gnnc_graph_t graph;
-  const gnnc_tensor_t *outputs;
+  void *outputs[5]; // NOLINT(modernize-avoid-c-arrays): a GPU indexes it.
+  /// The length of the last output, which for some kinds the caller chooses.
+  int64_t lastLength;
+};
+
+/// Where an executor works.
+struct Request {
   void *stream, *workspace;
   size_t workspaceBytes;
   bool onlyMeasure;
@@ -48,17 +59,29 @@ public:
   template <typename T>
   T *scratch(int64_t count) {
     size_t offset = used;
-    used += (count * sizeof(T) + 255) / 256 * 256;
+    used += bytesFor<T>(count);
     if (!measuring && used > available)
       throw std::length_error("the workspace is too small");
     return measuring ? nullptr : reinterpret_cast<T *>(base + offset);
   }
   size_t usedBytes() const { return used; }
 
+  template <typename T>
+  GNNC_ANYWHERE static size_t bytesFor(int64_t count) {
+    return (count * sizeof(T) + 255) / 256 * 256;
+  }
+
 protected:
   char *base;
   size_t available, used = 0;
   bool measuring;
+};
+
+/// What a GPU's executors share, so that both cut rows alike.
+struct GpuLimits {
+  static constexpr int64_t kShortestChunk = 64;
+  /// Below this a walk is over so soon that sorting its work would never pay.
+  static constexpr int64_t kFewestEdgesToSort = 1 << 18;
 };
 
 /// A contiguous array that holds the 32-bit or the 64-bit kind of `Wide`. It may be absent.
@@ -98,6 +121,13 @@ struct NewCsc {
   }
 };
 
+/// As many as one launch takes as its parameter.
+template <typename T, int Capacity>
+struct ShortList {
+  int count;
+  T items[Capacity]; // NOLINT(modernize-avoid-c-arrays): a GPU indexes it.
+};
+
 GNNC_ANYWHERE inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 GNNC_ANYWHERE inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -118,8 +148,8 @@ GNNC_ANYWHERE int64_t countBelow(const I *values, int64_t count, int64_t limit) 
 /// Sorts `positions` by `rows` into `order`, and finds the offsets. An edge in row `numRows`
 /// belongs to an invalid graph, and ends up past the last offset.
 template <typename X, typename I>
-void groupByRow(X &x, const I *rows, const I *positions, int64_t count, int64_t numRows, I *offsets,
-                I *order) {
+GNNC_ALGORITHM void groupByRow(X &x, const I *rows, const I *positions, int64_t count,
+                               int64_t numRows, I *offsets, I *order) {
   I *sorted = x.template scratch<I>(count);
   x.sortByKey(rows, positions, count, numRows, sorted, order);
   x.forEach(numRows + 1,
@@ -129,7 +159,8 @@ void groupByRow(X &x, const I *rows, const I *positions, int64_t count, int64_t 
 /// Makes a graph of `edgeAt(position)` for each position, in the order of their `rows`. The caller
 /// numbers the positions in `out.neighbours`, which spares a GPU a launch.
 template <typename X, typename I, typename EdgeAt>
-void sortEdges(X &x, const I *rows, int64_t count, int64_t numRows, NewCsc<I> out, EdgeAt edgeAt) {
+GNNC_ALGORITHM void sortEdges(X &x, const I *rows, int64_t count, int64_t numRows, NewCsc<I> out,
+                              EdgeAt edgeAt) {
   groupByRow(x, rows, out.neighbours, count, numRows, out.offsets, out.ids);
   x.forEach(count, [=] GNNC_ANYWHERE(int64_t i) { out.set(i, edgeAt(out.ids[i])); });
 }

@@ -9,6 +9,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
+#include <algorithm>
 #include <bit>
 #include <type_traits>
 
@@ -17,7 +18,8 @@ namespace gnnc::runtime::graph {
 constexpr int kBlockThreads = 256;
 
 template <typename Function>
-__global__ void __launch_bounds__(kBlockThreads) forEachKernel(int64_t count, Function function) {
+__global__ void __launch_bounds__(kBlockThreads)
+    forEachKernel(int64_t count, const __grid_constant__ Function function) {
   int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   if (index < count)
     function(index);
@@ -25,17 +27,20 @@ __global__ void __launch_bounds__(kBlockThreads) forEachKernel(int64_t count, Fu
 
 constexpr int kSummingThreads = 512;
 
-template <typename Term, typename Finish>
-__global__ void __launch_bounds__(kSummingThreads)
-    sumKernel(int64_t count, Term term, Finish finish) {
-  Word sum = 0;
+template <typename Sums>
+__global__ void __launch_bounds__(kSummingThreads) sumKernel(const __grid_constant__ Sums sums) {
+  const auto &sum = sums.items[blockIdx.y];
+  int64_t groups = sum.groups();
+  if (blockIdx.x >= groups)
+    return;
+  Word total = 0;
 #pragma unroll 4
-  for (int64_t at = int64_t{blockIdx.x} * kSummingThreads + threadIdx.x; at < count;
-       at += int64_t{gridDim.x} * kSummingThreads)
-    sum += term(at);
-  sum = cub::BlockReduce<Word, kSummingThreads>().Sum(sum);
+  for (int64_t at = int64_t{blockIdx.x} * kSummingThreads + threadIdx.x; at < sum.count;
+       at += groups * kSummingThreads)
+    total += sum.term(at);
+  total = cub::BlockReduce<Word, kSummingThreads>().Sum(total);
   if (threadIdx.x == 0)
-    finish(blockIdx.x, sum);
+    sum.finish(blockIdx.x, total);
 }
 
 template <typename I, typename Function>
@@ -48,11 +53,8 @@ struct AtPosition {
   }
 };
 
-class GpuExecutor : public Scratch {
+class GpuExecutor : public Scratch, public GpuLimits {
 public:
-  static constexpr int64_t kShortestChunk = 64;
-  /// Below this a walk is over so soon that sorting its work would never pay.
-  static constexpr int64_t kFewestEdgesToSort = 1 << 18;
   static constexpr int64_t kWorkers = 1 << 15;
 
   explicit GpuExecutor(const Request &request)
@@ -76,9 +78,12 @@ public:
     forEach(graph.numEdges, AtPosition<I, Function>{graph, function});
   }
 
-  template <typename Term, typename Finish>
-  void sumInGroups(int64_t count, int64_t groups, Term term, Finish finish) {
-    sumKernel<<<groups, kSummingThreads, 0, stream>>>(count, term, finish);
+  template <typename Sums>
+  void sumInGroups(const Sums &sums) {
+    int64_t groups = 0;
+    for (int at = 0; at < sums.count; ++at)
+      groups = std::max(groups, sums.items[at].groups());
+    sumKernel<<<dim3(groups, sums.count), kSummingThreads, 0, stream>>>(sums);
     check(cudaGetLastError());
   }
 

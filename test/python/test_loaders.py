@@ -1,6 +1,7 @@
 """gnnc's loaders, checked against sets of edges, whole graphs and the laws of chance."""
 
 import collections
+import copy
 import datetime
 import itertools
 import math
@@ -237,3 +238,82 @@ def test_seeds_that_are_divided_already_are_not_divided_again(setup):
         patch.setattr("gnnc._pyg.shares._PATIENCE", datetime.timedelta(seconds=0.2))
         with pytest.raises(RuntimeError, match="Pass distributed=False"):
             seeds_of(loader)
+
+
+def test_a_pass_samples_ahead_and_ends_with_its_last_seeds(device):
+    seen = []
+    loader = NeighborLoader(
+        plain(device), [2], batch_size=120, transform=lambda batch: seen.append(1) or batch
+    )
+    first, second = iter(loader), iter(loader)
+    assert (len(first), next(second).n_id[0], len(seen)) == (3, 0, 1)
+    assert [batch.n_id[batch.batch_size - 1] for batch in first] == [119, 239, 299]
+    assert next(first, None) is None
+    assert loader([4, 9]).n_id[:2].tolist() == [4, 9]
+
+
+def test_a_subclass_may_assemble_its_own_batches(device):
+    class Counting(NeighborLoader):
+        def filter_fn(self, out):
+            return super().filter_fn(out).batch_size
+
+    assert list(Counting(plain(device), [2], batch_size=200)) == [200, 100]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [plain, relational])
+def test_features_in_host_memory_arrive_on_the_gpu(make):
+    on_gpu = make("cuda")
+    mixed = on_gpu.clone().cpu("x", "edge_attr")
+    passes = []
+    for data in (on_gpu, mixed):
+        torch.manual_seed(1)
+        seeds = "paper" if make is relational else None
+        passes.append(list(NeighborLoader(data, [3, 2], seeds, batch_size=16, shuffle=True)))
+    for expected, actual in zip(*passes, strict=True):
+        torch.testing.assert_close(actual.to_dict(), expected.to_dict(), rtol=0, atol=0)
+
+
+def trimmed_step(model, batch):
+    hops = {
+        "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
+        "num_sampled_edges_per_hop": batch.num_sampled_edges,
+    }
+    scores = model(batch.x, batch.edge_index, **hops)[: batch.batch_size]
+    return scores, torch.autograd.grad(scores.square().sum(), list(model.parameters()))
+
+
+@pytest.mark.gpu
+def test_a_step_on_a_batch_does_not_wait_for_the_gpu():
+    model = GraphSAGE(5, 8, 3).cuda()
+    fast = gnnc.pyg.accelerate(copy.deepcopy(model), strict=True)
+    batches = iter(NeighborLoader(plain("cuda"), [3, 3, 2], batch_size=50))
+    trimmed_step(fast, next(batches))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        steps = [(batch, trimmed_step(fast, batch)) for batch in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    for batch, actual in steps:
+        torch.testing.assert_close(actual, trimmed_step(model, batch), rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_that_no_longer_fits_its_edges_is_refused(device):
+    model = gnnc.pyg.accelerate(GraphSAGE(5, 8, 2).to(device), strict=True)
+    batch = next(iter(NeighborLoader(plain(device), [3, 3], batch_size=20)))
+    with pytest.raises(IndexError, match="edge_index"):
+        model(batch.x[:-1], batch.edge_index)
+    batch.edge_index[0, 3] = batch.num_nodes
+    with pytest.raises(IndexError, match=r"edge_index\[0, 3\]"):
+        model(batch.x, batch.edge_index)
+
+
+@pytest.mark.gpu
+def test_large_samples_are_those_of_the_cpu():
+    data, samples = Data(edge_index=random_edges(50_000, 50_000, 10**6), num_nodes=50_000), []
+    for device in ("cpu", "cuda"):
+        torch.manual_seed(1)
+        loader = NeighborLoader(data.clone().to(device), [15, 10, 5], batch_size=2000)
+        batch = next(iter(loader)).cpu()
+        samples.append((batch.n_id, batch.e_id, batch.edge_index))
+    torch.testing.assert_close(*samples, rtol=0, atol=0)

@@ -259,7 +259,7 @@ def test_a_model_and_its_graph_are_freed_without_a_collection():
     for each in model:
         each(X, edges)
     gc.collect()
-    held = [model[0].convs[0], model[1], graphs.graph_of(edges, (NODES, NODES))]
+    held = [model[0].convs[0], model[1], *graphs.graphs_of([edges], [(NODES, NODES)])]
     held = list(map(weakref.ref, held))
     del model, each, edges
     assert [reference() for reference in held] == [None] * 3

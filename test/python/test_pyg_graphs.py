@@ -31,8 +31,8 @@ from torch_geometric.data import Batch, Data
 
 @pytest.fixture
 def graphs_made(monkeypatch):
-    made, make = [], graphs._make
-    monkeypatch.setattr(graphs, "_make", lambda *given: made.append(None) or make(*given))
+    made, make = [], graphs.new_graphs
+    monkeypatch.setattr(graphs, "new_graphs", lambda *given: made.extend(given[1]) or make(*given))
     return made
 
 
@@ -141,7 +141,7 @@ def test_sampled_batches_compile_only_once(device, kind, is_whole):
     assert (both.fast.convs[0] not in compiled._histories) == is_whole
 
 
-def test_all_layers_graphs_are_begun_before_any_is_waited_for(device, monkeypatch, graphs_made):
+def test_one_wait_serves_all_layers_graphs(device, monkeypatch, graphs_made):
     model = accelerate(pyg.GraphSAGE(WIDTH, WIDTH, 3).to(device))
     x, edges, counts = sampled(2, 5, 9, 11)
     made_by_each_wait, wait = [], TorchBackend.to_numpy
@@ -151,7 +151,7 @@ def test_all_layers_graphs_are_begun_before_any_is_waited_for(device, monkeypatc
         lambda *of: made_by_each_wait.append(len(graphs_made)) or wait(*of),
     )
     model(x.to(device), edges.to(device), **counts)
-    assert made_by_each_wait == [3, 3, 3]
+    assert made_by_each_wait == [3]
 
 
 def test_a_warm_call_follows_a_native_plan(monkeypatch):

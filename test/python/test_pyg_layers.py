@@ -68,7 +68,7 @@ def test_a_graph_without_nodes_or_with_one(device, name):
 def test_no_tensor_is_stored_for_the_edges(name):
     layer = gnnc.pyg.accelerate(module_of(LAYERS[name]))
     call = calls.sort(layer, layer._gnnc_original.forward, "forward", (X, EDGES), {})
-    g = graphs.graph_of(call.edges, call.counts)
+    g = graphs.graphs_of([call.edges], [call.counts])[0]
     kernels = compiled.function.explain(layer, g, call.tensors, tuple(call.form))
     assert kernels.count("no per-edge tensor is stored") == 2
 

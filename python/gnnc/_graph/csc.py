@@ -1,7 +1,7 @@
 """`CscGraph`."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from .._base.hooks import Hook
 from .._base.imported import imported_torch
 from .._errors import OutOfBoundsError
 from .._runtime.backend import Backend, backend_of, place_of
-from .._runtime.derivations import UNSORTED, Counts, describe_fault
+from .._runtime.derivations import Counts, describe_fault
 from .._runtime.doubts import settle
 from .._runtime.entry import GRAPH_METHODS, Origin
 from .._runtime.programs import Part
@@ -163,7 +163,10 @@ class CscGraph(MessagePassing, Topology):
     @classmethod
     def from_edges(cls, edge_index: Any, num_nodes: int | tuple[int, int]) -> "CscGraph":
         """From [2, E] sources and destinations. `num_nodes` is one count, or a pair."""
-        return begin_from_edges(edge_index, num_nodes)()
+        edges = _index_array(edge_index, "edge_index", 2)
+        if edges.shape[0] != 2:
+            raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
+        return from_edge_lists([edges], [node_counts(num_nodes)])[0]
 
     @classmethod
     def from_batch(cls, batch: Any, num_graphs: int) -> "CscGraph":
@@ -174,9 +177,11 @@ class CscGraph(MessagePassing, Topology):
         """
         batch = _index_array(batch, "batch", 1)
         backend, nodes = backend_of(batch), batch.shape[0]
-        counts = Counts(nodes, _count(num_graphs, "num_graphs"), nodes)
+        counts = nodes, _count(num_graphs, "num_graphs")
         ramp = backend.derive("ramp", [batch], Counts(0, nodes, nodes))[0]
-        graph = _begin_sorting(backend.concat([ramp[None], batch[None]]), counts, "batch")()
+        (graph,) = from_edge_lists(
+            [backend.concat([ramp[None], batch[None]])], [counts], given="batch"
+        )
         graph._is_pooling = True
         return graph
 
@@ -406,7 +411,7 @@ class CscGraph(MessagePassing, Topology):
         graph = _new_graph(arrays, num_src)
         graph._lineage, graph._groups, graph._is_transient = lineage, groups, is_transient
         graph._doubts, graph._is_pooling, graph._handle = self._doubts, is_pooling, handle
-        handle.set_twin(graph, self._doubts, is_pooling)
+        handle.set_twin(graph, self._doubts, is_pooling, True)
         return graph
 
     def _show(self, part: int, arrays: list[Array]) -> None:
@@ -500,40 +505,34 @@ class CscGraph(MessagePassing, Topology):
         self._groups = state.get("groups", ())
 
 
-PendingGraph = Callable[[], CscGraph]
-"""Waits for the device to have checked a graph. Whoever needs several begins them all first."""
-
-
-def begin_from_edges(edge_index: Any, num_nodes: int | tuple[int, int]) -> PendingGraph:
-    edges = _index_array(edge_index, "edge_index", 2)
-    if edges.shape[0] != 2:
-        raise ValueError(f"edge_index must have shape [2, E], but has {tuple(edges.shape)}")
-    src, dst = node_counts(num_nodes)
-    return _begin_sorting(edges, Counts(src, dst, edges.shape[1]), "edge_index")
-
-
-def _begin_sorting(edges: Array, counts: Counts, given: str) -> PendingGraph:
-    """Samplers give their edges sorted, which the check finds out in passing."""
-    backend = backend_of(edges)
+def from_edge_lists(
+    lists: Sequence[Array],
+    nodes: Sequence[tuple[Size, Size]],
+    are_trusted: bool = False,
+    given: str = "edge_index",
+) -> list[CscGraph]:
+    """For [2, E] arrays of one library and device. One wait serves all their checks. If they
+    `are_trusted` to be valid and sorted, the checks are doubts instead."""
+    backend = backend_of(lists[0])
+    lists = [backend.contiguous(edges) for edges in lists]
+    counts = [Counts(*pair, edges.shape[1]) for edges, pair in zip(lists, nodes, strict=True)]
     if backend.is_jax:
-        return lambda: from_jax_edges.get()(edges, counts, given)
+        return [from_jax_edges.get()(*each, given) for each in zip(lists, counts, strict=True)]
+    graphs = []
     if not backend.is_native or backend.is_transient():
-        arrays, doubts = backend.derive_checked("from_edges", [edges], counts, given)
-        graph = _new_graph(arrays, counts.src)
-        graph._doubts = doubts
-        return lambda: graph
-    *made, status = backend.derive("from_sorted_edges", [edges], counts)
-
-    def finish() -> CscGraph:
-        words = backend.to_numpy(status).tolist()
-        if words[0] == UNSORTED:
-            made.clear()  # so that the sort can have their memory
-            made.extend(backend.derive("from_edges", [edges], counts)[:3])
-        elif problem := describe_fault(words, counts, given):
-            raise OutOfBoundsError(problem)
-        return _new_graph(_read_only(made), counts.src)
-
-    return finish
+        for edges, sizes in zip(lists, counts, strict=True):
+            arrays, doubts = backend.derive_checked("from_edges", [edges], sizes, given)
+            graphs.append(_new_graph(arrays, sizes.src))
+            graphs[-1]._doubts = doubts
+        return graphs
+    made, statuses, known = backend.host.sort_lists(lists, counts, are_trusted)
+    for at, (arrays, sizes) in enumerate(zip(made, counts, strict=True)):
+        graphs.append(_new_graph(_read_only(arrays), sizes.src))
+        if are_trusted:
+            graphs[-1]._doubts = [(statuses[at, :3], given, (*sizes,))]
+        elif (status := known[at * statuses.shape[1] :][:3])[0]:
+            raise OutOfBoundsError(describe_fault(status, sizes, given))
+    return graphs
 
 
 def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:

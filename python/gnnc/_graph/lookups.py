@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .csc import CscGraph, _new_graph
 from .topology import Topology
 
 _MOST_FOR_ONE_SOURCE = 8
+_Made = TypeVar("_Made")
 
 jax_lookup: Hook[Callable[[Sequence[Any], Hashable, Callable[[], Array], Size], CscGraph]] = Hook()
 
@@ -43,9 +44,9 @@ class _Kept:
     def __init__(self, key: Hashable, owners: Sequence[Any]) -> None:
         kept = _kept
         self.references = [weakref.ref(owner, lambda _: kept.pop(key, None)) for owner in owners]
-        self.graphs: dict[Hashable, tuple[Any, CscGraph]] = {}
+        self.graphs: dict[Hashable, tuple[Any, Any]] = {}
 
-    def keep(self, part: Hashable, evidence: Any, graph: CscGraph) -> CscGraph:
+    def keep(self, part: Hashable, evidence: Any, graph: _Made) -> _Made:
         others = [entry for entry in list(self.graphs.items()) if entry[0] != part]
         self.graphs = dict([*others[1 - _MOST_FOR_ONE_SOURCE :], (part, (evidence, graph))])
         return graph
@@ -60,7 +61,7 @@ def kept_for(owners: Sequence[Any], purpose: str = "") -> _Kept:
     return _kept.get(key) or _kept.setdefault(key, _Kept(key, owners))
 
 
-def _owner_of(source: Any) -> Any:
+def owner_of(source: Any) -> Any:
     """`edge_index[0]` is a new array each time, so a view counts as a part of its base."""
     if isinstance(source, np.ndarray):
         return source.base if isinstance(source.base, np.ndarray) else source
@@ -91,14 +92,6 @@ def lookup(
     if backend.is_jax:
         return jax_lookup.get()(sources, recipe, ids, rows)
     return _kept_graph(backend, sources, recipe, ids, rows, graph_of, _is_lookup_of)
-
-
-def graph_of_edges(edges: Array, sources: Size, destinations: Size) -> CscGraph:
-    """`CscGraph.from_edges`, for a function that is given the list at each call."""
-    backend, counts = backend_of(edges), (sources, destinations)
-    if backend.is_jax:
-        return CscGraph.from_edges(edges, counts)._unpadded()
-    return graph_of_computed_edges([edges], None, lambda: edges, counts)
 
 
 def graph_of_computed_edges(
@@ -154,7 +147,8 @@ def _kept_graph(
         return make(compute(), counts)
 
     views = [_backend_for(array, backend).view(array) for array in arrays]
-    kept, part = kept_for([_owner_of(source) for source in sources]), (recipe, counts, *views)
+    kept, part = kept_for([owner_of(source) for source in sources]), (recipe, counts, *views)
+    graph: CscGraph | None
     (known, witness), graph = kept.graphs.get(part, ((None, None), None))
     if (
         graph is not None

@@ -8,7 +8,7 @@ from .. import _native
 from .._arrays.library import Array
 from .._runtime.programs import Part
 from .csc import CscGraph, order_by_community
-from .lookups import graph_of_edges
+from .edge_lists import graphs_of_edges
 from .snapshots import Snapshots
 from .topology import Topology
 
@@ -22,7 +22,7 @@ class Hooks(NamedTuple):
     derive: Callable[[Topology, int, int], Topology]  # by an origin and an age
     part_of: Callable[[Topology, int], Array]  # only for a handle that is `supplied`
     show: Callable[[CscGraph, int, list[Array]], None]  # arrays that the runtime now keeps
-    of_edges: Callable[[Array, int, int], CscGraph]
+    of_edges: Callable[[list[Array], list[tuple[int, int]]], list[CscGraph]]
     order_by_community: Callable[[Array, Array, int], Array]
 
 
@@ -37,7 +37,7 @@ def connect() -> None:
             derive=lambda graph, origin, age: graph._derived_graph(origin, age),
             part_of=lambda graph, part: graph._oriented_part(Part(part), False),
             show=CscGraph._show,
-            of_edges=graph_of_edges,
+            of_edges=graphs_of_edges,
             order_by_community=lambda *arguments: order_by_community.get()(*arguments),
         )
     )

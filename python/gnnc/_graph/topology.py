@@ -23,6 +23,8 @@ class Topology:
     """For each change of the edges since the first graph: their number before it, and the old ids
     of those kept, or None if loops were added."""
     _is_pooling = False
+    _is_shown = True
+    """False for a graph that no user's code sees, which torch.compile need not be told about."""
     _padding: Any = None
     """Only a graph that JAX has traced has any."""
 
@@ -57,7 +59,7 @@ class Topology:
     def _handle(self) -> _native.Graph:
         """It as the runtime's graph, which keeps its arrays and lets any stream use them."""
         handle = self._new_handle()
-        handle.set_twin(self, getattr(self, "_doubts", []), self._is_pooling)
+        handle.set_twin(self, getattr(self, "_doubts", []), self._is_pooling, self._is_shown)
         return handle
 
     def _new_handle(self, index: DType = "int64", is_mapped: bool = True) -> _native.Graph:

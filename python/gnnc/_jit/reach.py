@@ -8,6 +8,7 @@ import collections
 import dis
 import enum
 import functools
+import inspect
 import numbers
 import random
 import sys
@@ -338,6 +339,11 @@ class _Walk:
                 hooks = getattr(sys.modules[self._module_type.__module__], name)
                 self.add(-1, "fixed", hooks, hooks, name)
         self.names.add("forward")
+        if isinstance(instance, imported_torch().fx.GraphModule):
+            # Its class is torch's, but the code that was generated for it is the user's.
+            self._method(type(instance), "forward")
+            generated = inspect.unwrap(type(instance).forward)
+            self.add(-1, "fixed", generated, generated, "forward", "passage")
         path = self.steps[at].name
         internal = _module_internals(self._module_type)
         self._attributes(at, [name for name in self._named(own) if name not in internal])

@@ -13,7 +13,7 @@ from .._arrays.exchange import export_like
 from .._arrays.sizes import Size, is_known
 from .._base import pytrees
 from .._base.locations import Location, point_at
-from .._graph.lookups import graph_of_edges
+from .._graph.edge_lists import graphs_of_edges
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
 from .._runtime.entry import DERIVED_GRAPHS, Entry, Origin, Value
@@ -154,8 +154,8 @@ def bind_recorded(entry: Entry, arguments: list[Any]) -> Sizes | None:
         if value.origin in DERIVED_GRAPHS:
             arguments[position] = arguments[value.source]._derived_graph(value.origin, value.extent)
         elif value.origin == Origin.FROM_EDGES:
-            counts = [sizes.get(size, size) for size in map(entry.size_at, value.shape[:2])]
-            arguments[position] = graph_of_edges(arguments[value.source], *counts)
+            src, dst = (sizes.get(size, size) for size in map(entry.size_at, value.shape[:2]))
+            (arguments[position],) = graphs_of_edges([arguments[value.source]], [(src, dst)])
         given, extents = arguments[position], value.shape
         shape: Sequence[Size]
         if value.origin == Origin.PARAMETER and value.extent < 0:

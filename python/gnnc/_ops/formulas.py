@@ -1,6 +1,10 @@
 """What the temporal cells and PyG's utilities are made of, written as a user would write it."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from .._jit.function import jit
 from . import functions as fn
@@ -34,6 +38,30 @@ def loop_weights(g: Graph, edge_weight: Array, default: float) -> Array:
     rank = fn.arange(g.num_edges) + 1
     last = g.max(rank, where=is_loop)
     return fn.where(last == 0, default, g.sum(edge_weight, where=rank == g.dst(last)))
+
+
+def attend_across(relations: Sequence[tuple[Graph, Array, Array]]) -> Array:
+    """The sum of values, weighted by one softmax over a node's edges in all relations. Each has a
+    graph, scores [edges, heads] and values [edges, heads, width].
+
+    A relation is summed about its own highest score, so it takes one walk. Those sums are then
+    brought to the highest score of all.
+    """
+    wide = "float64" if relations[0][1].node.dtype == "float64" else "float32"
+    lowest, parts = float(np.finfo(wide).min), []
+    for g, scores, values in relations:
+        scores = scores.astype(wide)
+        peak = fn.maximum(fn.stop_gradient(g.max(scores)), lowest)
+        weights = fn.exp(scores - g.dst(peak))
+        total = g.sum(weights)
+        parts.append(
+            (fn.where(total == 0, lowest, peak), total, g.sum(weights[..., None] * values))
+        )
+    highest = functools.reduce(fn.maximum, [peak for peak, _, _ in parts])
+    scaled = [(fn.exp(peak - highest), total, sums) for peak, total, sums in parts]
+    # It is 0 for a node without edges, and otherwise at least 1.
+    divisor = fn.maximum(plus(*(scale * total for scale, total, _ in scaled)), 0.5)
+    return plus(*((scale / divisor)[..., None] * sums for scale, _, sums in scaled))
 
 
 @jit

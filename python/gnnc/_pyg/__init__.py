@@ -18,6 +18,7 @@ def _is_pygs(value: Any) -> bool:
 def _redirected(steps: Sequence[Step]) -> contextlib.AbstractContextManager[None]:
     if "torch_geometric" not in sys.modules or not any(_is_pygs(step.value) for step in steps):
         return contextlib.nullcontext()
+    from . import relations  # noqa: F401 (it adds to the replacements)
     from .redirection import redirected
     from .utilities import REPLACEMENTS
 

@@ -98,6 +98,8 @@ class _Function(JitFunction):
     def _trace_anew(self, arguments: Any, substitutes: Any, annealing: Any) -> Any:
         try:
             trace, captured = super()._trace(arguments, substitutes, annealing)
+        except graphs.InvalidEdges:
+            raise
         except Exception as error:  # the layer's own code may raise anything
             raise Refusal(_reason(error)) from error
         finally:
@@ -159,7 +161,7 @@ def _graph(layer: Any, call: Call) -> CscGraph:
         return g.reverse() if calls.is_flipped(layer) else g
 
     try:
-        return oriented(graphs.graph_of(call.edges, call.counts))
+        return oriented(graphs.graphs_of([call.edges], [call.counts])[0])
     except graphs.InvalidEdges as invalid:
         if not (call.has_both_counts or call.form.method == "propagate"):
             raise Refusal("its arguments do not say how many nodes there are") from None
@@ -173,7 +175,8 @@ def _graph(layer: Any, call: Call) -> CscGraph:
         raise
 
 
-def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any], guesses: bool = True) -> Any:
+    """`guesses` is as in `calls.sort`."""
     if torch._C._is_tracing() or wrappers.is_functionalizing():
         raise Refusal("it is called under torch.jit.trace or torch.func.functionalize")
     if hooks.are_global():
@@ -184,7 +187,7 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if history.debt > _MOST_TRACES:
         raise Refusal("it needs a new trace at most calls, for an int or a size that changes")
     original = getattr(layer._gnnc_original, method)
-    call = calls.sort(layer, original, method, args, kwargs)
+    call = calls.sort(layer, original, method, args, kwargs, guesses)
     try:
         return _run(layer, call, history)
     except Refusal as error:
@@ -212,7 +215,7 @@ def _run(layer: Any, call: Call, history: _History) -> Any:
     traces = history.traces
     try:
         return function(layer, g, call.tensors, tuple(call.form))
-    except OutOfBoundsError:
+    except (OutOfBoundsError, graphs.InvalidEdges):
         raise  # PyG would fail too, and on a GPU less gracefully
     except (TypeError, ValueError) as error:
         raise Untraceable(layer, call, error) from error

@@ -2,8 +2,8 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
@@ -11,10 +11,10 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch_geometric import EdgeIndex
 
 from .._base.dtypes import DType
-from .._graph.csc import CscGraph, PendingGraph, begin_from_edges
-from .._graph.lookups import kept_for
+from .._graph.csc import CscGraph, from_edge_lists
+from .._graph.edge_lists import Source, is_trusted, kept_graphs
+from .._graph.lookups import kept_for, owner_of
 from .._runtime.backend import backend_of
-from .._runtime.doubts import Witness
 from .._torch import wrappers
 from .._torch.edges import narrowed
 from .refusal import Refusal
@@ -28,14 +28,6 @@ class InvalidEdges(IndexError, ValueError):
     def __init__(self, problem: str, num_edges: int = 0) -> None:
         super().__init__(problem)
         self.num_edges = num_edges
-
-
-class _Evidence(NamedTuple):
-    versions: tuple[int, ...] | None
-    # Either the GPU verifies that the indices are the same, or the host compares them with copies.
-    witness: Witness | None
-    copies: list[torch.Tensor]
-    stream: int
 
 
 def is_edge_list(tensor: torch.Tensor) -> bool:
@@ -71,31 +63,19 @@ def _edge_list(edges: Any, indices: list[torch.Tensor]) -> torch.Tensor:
     return torch._convert_indices_from_csr_to_coo(*indices, transpose=is_by_row)
 
 
-@contextlib.contextmanager
-def _blaming(edges: torch.Tensor) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InvalidEdges(str(error), edges.shape[1]) from None
-
-
-def _make(edges: torch.Tensor, counts: tuple[int, int]) -> PendingGraph:
-    with _blaming(edges):
-        pending = begin_from_edges(narrowed(edges, counts), counts)
-
-    def finish() -> CscGraph:
-        """A bad index is reported as it was given."""
-        with contextlib.suppress(ValueError):
-            return pending()
-        with _blaming(edges):
-            return CscGraph.from_edges(edges, counts)
-
-    return finish
-
-
-def new_graph(edges: torch.Tensor, counts: tuple[int, int]) -> CscGraph:
-    """One that nothing else keeps."""
-    return _make(_edge_list(edges, _indices_of(edges)), counts)()
+def new_graphs(lists: Sequence[Any], counts: Sequence[tuple[int, int]]) -> list[CscGraph]:
+    """Graphs that nothing else keeps."""
+    lists = [_edge_list(edges, _indices_of(edges)) for edges in lists]
+    are_trusted = all(map(is_trusted, lists, counts))
+    with contextlib.suppress(ValueError):
+        return from_edge_lists([*map(narrowed, lists, counts)], counts, are_trusted)
+    graphs = []
+    for edges, pair in zip(lists, counts, strict=True):
+        try:  # so that a bad index is reported as it was given
+            graphs.append(CscGraph.from_edges(edges, pair))
+        except ValueError as error:
+            raise InvalidEdges(str(error), edges.shape[1]) from None
+    return graphs
 
 
 def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
@@ -105,51 +85,33 @@ def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
     evidence = edges._version, mode and weakref.ref(mode)
     known, graph = kept.graphs.get(key, (None, None))
     if graph is None or known != evidence:
-        graph = kept.keep(key, evidence, new_graph(edges, counts))
+        graph = kept.keep(key, evidence, new_graphs([edges], [counts])[0])
     return graph
 
 
-def graph_of(edges: Any, counts: tuple[int, int]) -> CscGraph:
-    return begin(edges, counts)()
+def _source(edges: Any, counts: tuple[int, int]) -> Source:
+    indices = _indices_of(edges)
+    last = indices[-1]
+    has_versions = edges.is_cuda and not (edges.is_inference() or last.is_inference())
+    versions = (edges._version, last._version) if has_versions else None
+    return Source(owner_of(edges) if last is edges else edges, indices, counts, versions)
 
 
-def begin(edges: Any, counts: tuple[int, int]) -> PendingGraph:
-    """Memory on the host is compared to see if it is still the same, and so is an inference
-    tensor's. Otherwise that would take a synchronisation. So torch's versions tell, and the device
-    verifies what they may have missed."""
-    if torch._C._are_functorch_transforms_active() or wrappers.is_wrapped(edges):
-        if wrappers.is_batched(edges):
+def graphs_of(lists: Sequence[Any], counts: Sequence[tuple[int, int]]) -> list[CscGraph]:
+    """Of one tensor, or of several views of one. A single wait for the device serves them all."""
+    first = lists[0]
+    if torch._C._are_functorch_transforms_active() or wrappers.is_wrapped(first):
+        if wrappers.is_batched(first):
             raise Refusal("vmap maps over its edge_index")
         with wrappers.outside_transforms():
-            return begin(wrappers.innermost(edges), counts)
-    if isinstance(edges, FakeTensor):
-        return lambda: _recorded(edges, counts)
-    indices, is_cuda = _indices_of(edges), edges.is_cuda
-    if is_captured(edges):
-        return _make(_edge_list(edges, indices), counts)  # which each replay then does again
+            return graphs_of([*map(wrappers.innermost, lists)], counts)
+    if isinstance(first, FakeTensor):
+        return [*map(_recorded, lists, counts)]
+    if is_captured(first):
+        return new_graphs(lists, counts)  # which each replay then does again
 
-    last = indices[-1]
-    has_versions = is_cuda and not (edges.is_inference() or last.is_inference())
-    versions = (edges._version, last._version) if has_versions else None
-    # A slice is a new tensor each time, so it counts as a part of its base.
-    base = edges._base if last is edges else None
-    kept = kept_for([edges if base is None else base], "PyG")
-    key = last.data_ptr(), last.shape, last.stride(), last.dtype, counts
-    stream = torch._C._cuda_getCurrentRawStream(edges.device.index) if is_cuda else 0
-    known, graph = kept.graphs.get(key, (None, None))
-    if (
-        graph is not None
-        and known
-        and (known.versions, known.stream) == (versions, stream)
-        and (
-            known.witness.vouches(indices, graph._doubts)
-            if known.witness
-            else all(map(torch.equal, known.copies, indices))
-        )
-    ):
-        return lambda: graph
+    def make(positions: list[int]) -> list[CscGraph]:
+        return new_graphs([lists[at] for at in positions], [counts[at] for at in positions])
 
-    pending = _make(_edge_list(edges, indices), counts)
-    witness = Witness(backend_of(last), indices) if has_versions else None
-    copies = [] if has_versions else [each.clone() for each in indices]
-    return lambda: kept.keep(key, _Evidence(versions, witness, copies, stream), pending())
+    sources = [*map(_source, lists, counts)]
+    return kept_graphs(backend_of(sources[0].arrays[-1]), "PyG", sources, make)

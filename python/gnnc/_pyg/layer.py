@@ -3,7 +3,7 @@
 Its `forward` is compiled whole if it can be. If not, that runs in PyG, and its calls of `propagate`
 and `edge_updater` are compiled if they can be.
 
-One of PyG's ready-made models is accelerated in the same way, and falls back to its layers.
+A module of `models.py`, which holds layers, is accelerated in the same way, and falls back to them.
 """
 
 import copy
@@ -15,7 +15,7 @@ import torch
 from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.nn.utils import parametrize
-from torch_geometric.nn.models.basic_gnn import BasicGNN
+from torch_geometric.nn import MessagePassing
 
 from .._base.current_trace import state as _tracing
 from .._dynamo import modules as recorded
@@ -25,6 +25,7 @@ from .hooks import obstacle
 from .refusal import Refusal, is_accelerating, refuse
 
 _WHOLE_GRAPH = "torch.compile or torch.export needs one whole graph"
+_COMPILED: dict[str, str | None] = {"forward": None}
 
 # For each method that the last call reached: None if it was compiled, or else why it was not.
 _outcomes: "weakref.WeakKeyDictionary[Any, dict[str, str | None]]" = weakref.WeakKeyDictionary()
@@ -44,13 +45,13 @@ def _fall_back(layer: Any, method: str, args: Any, kwargs: Any, refusal: Refusal
 
 
 def _call_model(model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    layers = models.layers_of(model)
     try:
-        result = models.run(model, args, kwargs)
+        result = models.run(model, layers, args, kwargs)
     except Refusal as error:
         refusal = error.bare()
     else:
-        for layer in model.convs._modules.values():
-            _note(layer, "forward", None)
+        _outcomes.update(dict.fromkeys(layers, _COMPILED))
         return result
     return _fall_back(model, "forward", args, kwargs, refusal)
 
@@ -61,7 +62,7 @@ def _call(layer: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if is_accelerating() and (hindrance := obstacle(layer)):
             refuse(f"a {type(layer).__name__} in it runs in PyG, since {hindrance}")
         return _fall_back(layer, method, args, kwargs, None)
-    if isinstance(layer, BasicGNN):
+    if not isinstance(layer, MessagePassing):
         return _call_model(layer, args, kwargs)
     hindrance = obstacle(layer)
     try:
@@ -106,7 +107,7 @@ def _can_join(identity: int) -> bool:
     return True
 
 
-def _accelerated_method(kind: type, method: str) -> Any:
+def accelerated_method(kind: type, method: str) -> Any:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() and method == "forward" and _can_join(id(self)):
             if not getattr(self, "_explain", None):  # which Dynamo now guards
@@ -148,7 +149,7 @@ def _as_original(self: Any) -> Any:
 
 @functools.cache
 def _accelerated_class(kind: type, is_strict: bool) -> type:
-    methods = {name: _accelerated_method(kind, name) for name in METHODS if hasattr(kind, name)}
+    methods = {name: accelerated_method(kind, name) for name in METHODS if hasattr(kind, name)}
     if "propagate" in methods:  # PyG goes back to this one after an explanation
         methods["_jinja_propagate"] = methods["propagate"]
     members = {

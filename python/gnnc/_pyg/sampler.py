@@ -9,9 +9,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NumNeighbors, SamplerOutput
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
+from .. import _native
 from .._graph.csc import CscGraph
 from .._runtime.backend import backend_of
-from .graphs import is_edge_list, new_graph
+from .graphs import is_edge_list, new_graphs
 
 _MOST_HOPS, _WIDEST_FAN_OUT = 64, 2**31 - 1
 
@@ -63,6 +64,47 @@ def _edges_of(store: Any, subject: str) -> torch.Tensor | None:
     return edges
 
 
+def _uploaded(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pageable memory, the copy might wait for the device."""
+    is_upload = tensor.is_cpu and device.type == "cuda"
+    return (tensor.pin_memory() if is_upload else tensor).to(device, non_blocking=is_upload)
+
+
+class PendingSample:
+    """A sample whose counts may not have reached the host yet."""
+
+    metadata: tuple[Any, ...]
+    """PyG sets it to the seeds' ids and labels."""
+
+    def __init__(self, sampler: "NeighborSampler", sampling: _native.Sampling) -> None:
+        self._sampler, self._sampling = sampler, sampling
+        self.is_bidirectional = sampler.is_bidirectional
+        self._counts = sampling.counts().to("cpu", non_blocking=True)
+        self._stream = None
+        if sampler.device.type == "cuda":
+            self._stream = torch.cuda.current_stream(sampler.device)
+            self._arrival = self._stream.record_event()
+
+    def finish(self) -> Any:
+        if self._stream:
+            self._arrival.synchronize()
+        nodes, edges = self._sampling.collect(self._counts.tolist())
+        device = self._sampler.device
+        if self._stream and self._stream != (current := torch.cuda.current_stream(device)):
+            # Or else the first stream could use their memory again too soon.
+            self._stream.wait_stream(current)
+            for ids, _ in nodes:
+                ids.record_stream(current)
+        sample = self._sampler.output_of(nodes, edges)
+        sample.metadata = tuple(x if x is None else _uploaded(x, device) for x in self.metadata)
+        return sample.to_bidirectional() if self.is_bidirectional else sample
+
+
+def _deferred(pending: PendingSample) -> Any:
+    """A worker has to send its sample to another process."""
+    return pending.finish() if torch.utils.data.get_worker_info() else pending
+
+
 class NeighborSampler(BaseSampler):
     """Nodes have the type None, and so has the one relation, unless the data is heterogeneous."""
 
@@ -82,7 +124,7 @@ class NeighborSampler(BaseSampler):
             if self.num_nodes.get(name) is None:
                 raise ValueError(f"set {_subject(name)}.num_nodes, since nothing else tells it")
         self._fan_outs, self._hops = _fan_outs(num_neighbors, list(stores))
-        self._replace, self._is_bidirectional = bool(replace), is_bidirectional
+        self._replace, self.is_bidirectional = bool(replace), is_bidirectional
 
         edges = {name: _edges_of(store, _subject(name)) for name, store in stores.items()}
         devices = {each.device for each in edges.values() if each is not None}
@@ -96,26 +138,23 @@ class NeighborSampler(BaseSampler):
             edges = torch.zeros(2, 0, dtype=torch.int64, device=self.device)
         src, dst = self._ends[name]
         try:
-            return new_graph(edges, (self.num_nodes[src], self.num_nodes[dst]))
+            return new_graphs([edges], [(self.num_nodes[src], self.num_nodes[dst])])[0]
         except IndexError as error:
             error.add_note(f"in {_subject(name)}")
             raise
 
     def sample_from_nodes(self, inputs: Any, **_: Any) -> Any:
-        return self._finished(node_sample(inputs, self._sample))
+        return _deferred(node_sample(inputs, self._sample))
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
         counts = self.num_nodes if self._is_hetero else self.num_nodes[None]
-        return self._finished(edge_sample(inputs, self._sample, counts, False, None, neg_sampling))
+        return _deferred(edge_sample(inputs, self._sample, counts, False, None, neg_sampling))
 
-    def _finished(self, sample: Any) -> Any:
-        """Seeds and labels are picked on the host."""
-        sample.metadata = tuple(x if x is None else x.to(self.device) for x in sample.metadata)
-        return sample.to_bidirectional() if self._is_bidirectional else sample
-
-    def _sample(self, seeds: Any, _times: None) -> Any:
+    def _sample(self, seeds: Any, _times: None) -> PendingSample:
         seeds = seeds if self._is_hetero else {None: seeds}
-        seeds = {name: ids.to(self.device, torch.int64).contiguous() for name, ids in seeds.items()}
+        seeds = {
+            name: _uploaded(ids.long().contiguous(), self.device) for name, ids in seeds.items()
+        }
         numbers = {name: number for number, name in enumerate(self.num_nodes)}
         relations = [
             (numbers[src], numbers[dst], graph.offsets, graph.indices, graph.map_csc_to_coo, counts)
@@ -125,13 +164,16 @@ class NeighborSampler(BaseSampler):
         ]
         # From the host's generator, so that a seed gives one sample on every device.
         key = int(torch.randint(2**63 - 1, (), device="cpu"))
-        nodes, edges = backend_of(next(iter(seeds.values()))).host.sample_neighbours(
+        sampling = backend_of(next(iter(seeds.values()))).host.begin_sampling(
             [(count, seeds.get(name)) for name, count in self.num_nodes.items()],
             relations,
             self._hops,
             self._replace,
             key,
         )
+        return PendingSample(self, sampling)
+
+    def output_of(self, nodes: list[Any], edges: list[Any]) -> Any:
         by_type = dict(zip(self.num_nodes, nodes, strict=True))
         by_relation = dict(zip(self._ends, edges, strict=True))
         fields: dict[str, dict[Any, Any]] = {

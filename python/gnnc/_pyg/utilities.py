@@ -45,7 +45,7 @@ _REDUCERS = {"add": "sum", "amax": "max", "amin": "min"} | {
 }
 
 
-def _replaces(
+def replaces(
     owner: Any, name: str, known: str, methods: Sequence[tuple[type, str]] = ()
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """The arguments are as in `Replacement`."""
@@ -86,7 +86,7 @@ def _reduced(end: End, name: str, messages: Any, axis: int) -> Traced:
     return total
 
 
-@_replaces(MessagePassing, "_check_input", "84471fa0aca9")
+@replaces(MessagePassing, "_check_input", "84471fa0aca9")
 def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
     edges = None if isinstance(edge_index, Adjacency) else edges_of(edge_index)
     if edges is None or edges.sized is None:
@@ -99,7 +99,7 @@ def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
     ]
 
 
-@_replaces(MessagePassing, "_set_size", "d25e50ce2aff")
+@replaces(MessagePassing, "_set_size", "d25e50ce2aff")
 def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
     x = as_array(src)
     nodes = x.dims[normalize_axis(self.node_dim, x.ndim)]
@@ -108,12 +108,12 @@ def _set_size(self: Any, size: list[Any], dim: int, src: Any) -> None:
     size[dim] = TracedSize(nodes)
 
 
-@_replaces(utils, "scatter", "0e59d4db42fb")
+@replaces(utils, "scatter", "0e59d4db42fb")
 def _scatter(src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Any:
     return _reduced(_end(index, dim_size, "scatter"), reduce, src, dim)
 
 
-@_replaces(utils, "softmax", "7df36dfd32cd")
+@replaces(utils, "softmax", "7df36dfd32cd")
 def _softmax(
     src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
 ) -> Any:
@@ -123,20 +123,20 @@ def _softmax(
     return graph._softmax(as_autocast_widens(as_array(src)), dim, None, end)
 
 
-@_replaces(utils, "degree", "05ad091a25d2")
+@replaces(utils, "degree", "05ad091a25d2")
 def _degree(index: Any, num_nodes: Any = None, dtype: Any = None) -> Any:
     graph, end = _end(index, num_nodes, "degree")
     return graph._degree(end).astype(dtype or torch.get_default_dtype())
 
 
-@_replaces(utils, "one_hot", "e6094eba12c2")
+@replaces(utils, "one_hot", "e6094eba12c2")
 def _one_hot(index: Any, num_classes: Any = None, dtype: Any = None) -> Any:
     if num_classes is None or index.dim() != 1:
         return NotImplemented
     return torch.nn.functional.one_hot(index, num_classes).to(dtype or torch.get_default_dtype())
 
 
-@_replaces(utils, "spmm", "1db501e0331a")
+@replaces(utils, "spmm", "1db501e0331a")
 def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     x = as_array(other)
     if not isinstance(src, Adjacency) or (x.ndim, src.weights.ndim) != (2, 1):
@@ -148,12 +148,12 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     return getattr(src.graph, "sum" if reduce == "add" else reduce)(messages)
 
 
-@_replaces(utils, "to_edge_index", "b85c003ddee6")
+@replaces(utils, "to_edge_index", "b85c003ddee6")
 def _to_edge_index(adj: Any) -> Any:
     return adj.entries() if isinstance(adj, Adjacency) else NotImplemented
 
 
-@_replaces(sparse, "set_sparse_value", "d332fb2ce05c")
+@replaces(sparse, "set_sparse_value", "d332fb2ce05c")
 def _set_sparse_value(adj: Any, value: Any) -> Any:
     return Adjacency(adj.graph, value, adj.is_merged)
 
@@ -162,7 +162,7 @@ def _carried(graph: Any, derived: Any, edge_attr: Any, fill: Any = 1.0) -> Any:
     return None if edge_attr is None else derived.edge_data(graph.edge(edge_attr), fill)
 
 
-@_replaces(utils, "remove_self_loops", "cba85ca2a1a1")
+@replaces(utils, "remove_self_loops", "cba85ca2a1a1")
 def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
     edges = _edges(edge_index)
     g, loopless = edges.graph, edges.graph.remove_self_loops()
@@ -190,7 +190,7 @@ def _require_loop_count(graph: Any, num_nodes: Any) -> None:
         raise Refusal("it adds self loops to only some nodes")
 
 
-@_replaces(utils, "add_self_loops", "6373883b8417")
+@replaces(utils, "add_self_loops", "6373883b8417")
 def _add_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
@@ -206,7 +206,7 @@ def _add_self_loops(
     return Adjacency(looped, weights, is_merged=edge_index.is_loopless), None
 
 
-@_replaces(utils, "add_remaining_self_loops", "82b15e3dab4a")
+@replaces(utils, "add_remaining_self_loops", "82b15e3dab4a")
 def _add_remaining_self_loops(
     edge_index: Any, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> Any:
@@ -223,7 +223,7 @@ def _add_remaining_self_loops(
     return edges.tensor(looped), looped.edge_data(weights, fill)
 
 
-@_replaces(gcn_conv, "gcn_norm", "5fc8c4369264")
+@replaces(gcn_conv, "gcn_norm", "5fc8c4369264")
 def _gcn_norm(
     edge_index: Any,
     edge_weight: Any = None,
@@ -259,7 +259,7 @@ def _gcn_norm(
     return edge_index, norm
 
 
-@_replaces(utils, "get_laplacian", "32c93eb2cf6e")
+@replaces(utils, "get_laplacian", "32c93eb2cf6e")
 def _get_laplacian(
     edge_index: Any,
     edge_weight: Any = None,
@@ -276,7 +276,7 @@ def _get_laplacian(
     return _add_self_loops(edges, -weight, _scatter(weight, edges[0], 0, num_nodes), num_nodes)
 
 
-@_replaces(TrimToLayer, "forward", "1124a199add1")
+@replaces(TrimToLayer, "forward", "1124a199add1")
 def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e: Any = None) -> Any:
     """In place of the sizes of the hops, `models.run` gives the graphs of the later layers."""
     if not graphs or not isinstance(graphs[0], TracedGraph):
@@ -288,7 +288,7 @@ def _trim(self: Any, layer: int, graphs: Any, _hops: Any, x: Any, edges: Any, e:
     return x[: g.num_dst_nodes], _edges(edges).tensor(g), None if e is None else e[: g.num_edges]
 
 
-@_replaces(HeteroLinear, "forward", "61d574476ca8", [(HeteroLinear, "forward_naive")])
+@replaces(HeteroLinear, "forward", "61d574476ca8", [(HeteroLinear, "forward_naive")])
 def _hetero_linear(self: Any, x: Any, type_vec: Any) -> Any:
     """PyG sorts the rows by type if they are unsorted, and cuts them where the type changes."""
     if type(self).forward_naive is not HeteroLinear.forward_naive or "forward_naive" in vars(self):
@@ -299,21 +299,29 @@ def _hetero_linear(self: Any, x: Any, type_vec: Any) -> Any:
     return rows if self.bias is None else rows.add_(self.bias[kinds])
 
 
-def _stages_of(kind: type) -> list[tuple[type, str]]:
+def stages_of(kind: type) -> list[tuple[type, str]]:
     aggregations = [(MeanAggregation, "forward"), (SumAggregation, "forward")]
     return [*((kind, name) for name in _STAGES), *aggregations]
+
+
+def has_stages_of(layer: Any, kind: type, *methods: str) -> bool:
+    """Whether it passes messages as `kind` does, and has its other `methods` too."""
+    names = (*_STAGES, *methods)
+    return (
+        all(getattr(type(layer), name) is getattr(kind, name) for name in names)
+        and vars(layer).keys().isdisjoint((*names, "propagate"))
+        and not is_users(type(layer).propagate.__module__)
+        and not (hooks.obstacle(layer) or hooks.has_any(layer.aggr_module))
+        and layer.flow == "source_to_target"
+    )
 
 
 def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) -> Any:
     """The one form for all of an RGCN's relations, or NotImplemented."""
     sources, _ = formulas.ends(x)
     if not (
-        all(getattr(type(self), name) is getattr(kind, name) for name in _STAGES)
-        and vars(self).keys().isdisjoint((*_STAGES, "propagate"))
-        and not is_users(type(self).propagate.__module__)
-        and not (hooks.obstacle(self) or hooks.has_any(self.aggr_module))
+        has_stages_of(self, kind)
         and type(self.aggr_module) in (MeanAggregation, SumAggregation)
-        and self.flow == "source_to_target"
         and isinstance(sources, torch.Tensor)
         and sources.is_floating_point()
         and not isinstance(edge_index, Adjacency)
@@ -327,13 +335,13 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     return formulas.rgcn(edges.graph, x, kinds, *parameters, aggr)
 
 
-@_replaces(RGCNConv, "forward", "76f8ea1e44ad", _stages_of(RGCNConv))
+@replaces(RGCNConv, "forward", "76f8ea1e44ad", stages_of(RGCNConv))
 def _rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
     """PyG makes a graph for each relation."""
     return _relational(self, RGCNConv, x, edge_index, edge_type)
 
 
-@_replaces(FastRGCNConv, "forward", "2c90665b01f3", _stages_of(FastRGCNConv))
+@replaces(FastRGCNConv, "forward", "2c90665b01f3", stages_of(FastRGCNConv))
 def _fast_rgcn(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Any:
     """PyG merges the axis of blocks with that of edges."""
     if self.num_blocks is None:

@@ -25,7 +25,7 @@ DERIVATIONS = (
 )
 _OF_EDGES = ("from_edges", "from_sorted_edges")
 _OF_NEIGHBOURS = ("by_detours", "with_reverse", "lookup")
-SOURCE_RANGE, UNSORTED = 4, 8  # of gnnc_graph_fault_t
+SOURCE_RANGE = 4  # of gnnc_graph_fault_t
 
 
 class Counts(NamedTuple):
@@ -62,4 +62,5 @@ def describe_fault(status: list[int], counts: Counts, given: str) -> str | None:
         f"edge_index[1, {at}] is {value}, but there are {counts.dst} destination nodes",
         f"map_csc_to_coo[{at}] is {value}, but there are {counts.edges} edges",
         f"map_csc_to_coo[{at}] is {value}, as is an earlier entry; it must be a permutation",
+        "a loader's edge_index was written in a way that torch does not count, as through .data",
     )[fault]

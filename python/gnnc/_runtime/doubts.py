@@ -103,30 +103,56 @@ def check() -> None:
     _raise_posted()
 
 
+class Digests:
+    """Hashes of tensors that are to be recorded, or else verified, in one launch."""
+
+    def __init__(self, backend: Any, records: bool) -> None:
+        self._backend, self._records = backend, records
+        self._tensors: list[Array] = []
+        self._digests: list[Array] = []
+
+    def add(self, tensors: Sequence[Array], digests: Sequence[Array]) -> "Digests":
+        self._tensors += tensors
+        self._digests += digests
+        return self
+
+    def launch(self) -> None:
+        if self._tensors:
+            _native.digest(self._backend.host, self._tensors, self._digests, self._records)
+
+
 class Witness:
-    """Lets the GPU verify that some tensors still hold what they do now."""
+    """Lets the GPU verify that some tensors still hold what they do now.
+
+    Its work is launched at once, unless it is given `Digests` that the caller will launch.
+    """
 
     epoch = 0
     """Grows when any is found changed. The report does not say which, so all are then given up."""
 
-    def __init__(self, backend: ArrayLibrary, tensors: Sequence[Array]) -> None:
+    def __init__(
+        self, backend: ArrayLibrary, tensors: Sequence[Array], later: Digests | None = None
+    ) -> None:
         self._backend, self._epoch = backend, Witness.epoch
         self._digests = [backend.empty((_native.DIGEST_WORDS,), "int64") for _ in tensors]
         self._is_relied_on = False
-        self._digest(tensors, records=True)
+        self._digest(tensors, True, later)
 
-    def vouches(self, tensors: Sequence[Array], doubts: list[Doubt]) -> bool:
+    def vouches(
+        self, tensors: Sequence[Array], doubts: list[Doubt], later: Digests | None = None
+    ) -> bool:
         """Whether what was made from the tensors may be used again. If so, it verifies them in
         stream order, and sees that `doubts` has the outcome."""
         if self._epoch != Witness.epoch:
             return False
-        self._digest(tensors, records=False)
+        self._digest(tensors, False, later)
         if not self._is_relied_on:
             doubts += [(digest[:3], _STALE, NO_COUNTS) for digest in self._digests]
             self._is_relied_on = True
         return True
 
-    def _digest(self, tensors: Sequence[Array], records: bool) -> None:
-        device, stream = self._backend.device, self._backend.stream()
-        for tensor, digest in zip(tensors, self._digests, strict=True):
-            _native.digest(tensor, digest, records, device, stream)
+    def _digest(self, tensors: Sequence[Array], records: bool, later: Digests | None) -> None:
+        if later:
+            later.add(tensors, self._digests)
+        else:
+            Digests(self._backend, records).add(tensors, self._digests).launch()

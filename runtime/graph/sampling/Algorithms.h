@@ -7,8 +7,6 @@
 #include "graph/Algorithms.h"
 #include "graph/sampling/Steps.h"
 
-#include <bit>
-
 namespace gnnc::runtime::graph::sampling {
 
 /// SplitMix64's output function, at the given step of a sequence.
@@ -64,12 +62,12 @@ struct Neighbourhood {
 };
 
 template <typename X>
-void perform(X &x, SetCount step) {
+GNNC_ALGORITHM void perform(X &x, SetCount step) {
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { *step.count = step.value; });
 }
 
 template <typename X>
-void perform(X &x, CountEdges step) {
+GNNC_ALGORITHM void perform(X &x, CountEdges step) {
   Hop hop = step.hop;
   x.forEach(hop.mostDestinations + 1,
             [=] GNNC_ANYWHERE(int64_t row) { hop.starts[row] = Neighbourhood(hop, row).taken; });
@@ -78,7 +76,7 @@ void perform(X &x, CountEdges step) {
 }
 
 template <typename X>
-void perform(X &x, DrawEdges step) {
+GNNC_ALGORITHM void perform(X &x, DrawEdges step) {
   Hop hop = step.hop;
   // The choices wait in the array of ids, each for the edge that replaces it.
   if (hop.fanOut > 0 && !hop.replaces)
@@ -137,10 +135,12 @@ struct FirstPositions {
 };
 
 template <typename X>
-void perform(X &x, NumberNodes step) {
+GNNC_ALGORITHM void perform(X &x, NumberNodes step) {
   SampledNodes known = step.known;
   int64_t count = step.mostKnown + step.mostDrawn, *candidates = step.candidates;
-  auto slots = static_cast<int64_t>(std::bit_ceil(2 * static_cast<Word>(step.mostDistinct)));
+  int64_t slots = 1;
+  while (slots < 2 * step.mostDistinct)
+    slots *= 2;
   FirstPositions table{x.template scratch<Word>(slots), static_cast<Word>(slots - 1), candidates};
   int64_t *firsts = x.template scratch<int64_t>(count);
   int64_t *numbers = x.template scratch<int64_t>(count + 1);
@@ -173,20 +173,12 @@ void perform(X &x, NumberNodes step) {
 }
 
 template <typename X>
-void perform(X &x, JoinEdges step) {
+GNNC_ALGORITHM void perform(X &x, JoinEdges step) {
   x.forEach(step.count, [=] GNNC_ANYWHERE(int64_t edge) {
     step.allSources[edge] = step.sources[edge];
     step.allDestinations[edge] = step.destinations[edge];
     step.allEdgeIds[edge] = step.edgeIds[edge];
   });
-}
-
-/// Returns the bytes of workspace used.
-template <typename X>
-size_t run(const SamplingRequest &request) {
-  X x(request.room);
-  std::visit([&](auto step) { perform(x, step); }, request.step);
-  return x.usedBytes();
 }
 
 } // namespace gnnc::runtime::graph::sampling

@@ -8,6 +8,7 @@
 
 #include "graph/Executor.h"
 
+#include <span>
 #include <variant>
 
 namespace gnnc::runtime::graph {
@@ -78,19 +79,11 @@ struct JoinEdges {
   int64_t *allSources, *allDestinations, *allEdgeIds;
 };
 
-struct SamplingRequest {
-  std::variant<SetCount, CountEdges, DrawEdges, NumberNodes, JoinEdges> step;
-  /// For its stream and its workspace.
-  Request room;
-};
+using SamplingStep = std::variant<SetCount, CountEdges, DrawEdges, NumberNodes, JoinEdges>;
 
-/// Returns the bytes of workspace that the step needs.
-size_t performSamplingStep(const SamplingRequest &request, int device);
+/// Performs them in order, and returns the bytes of workspace that they need.
+size_t performSampling(std::span<const SamplingStep> steps, const Request &room, int device);
 
 } // namespace gnnc::runtime::graph
-
-/// An export of libgnnc_graph_cuda. Returns null, or why CUDA failed.
-extern "C" GNNC_API const char *
-gnnc_sample_on_gpu(const gnnc::runtime::graph::SamplingRequest *request, size_t *usedBytes);
 
 #endif

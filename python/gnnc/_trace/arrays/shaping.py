@@ -306,6 +306,17 @@ def split_by_size(x: Traced, sizes: Any, axis: Any = 0) -> tuple[Traced, ...]:
     return tuple(_pieces(x, axis, list(itertools.accumulate(lengths))[:-1]))
 
 
+def split_evenly(x: Traced, sections: Any, axis: Any = 0) -> tuple[Traced, ...]:
+    """As `split`, but the first pieces may be longer by one."""
+    if not isinstance(sections, (tuple, list)):
+        if (count := as_int(sections, "tensor_split")) < 1:
+            raise ValueError(f"tensor_split needs a positive number of pieces, not {count}")
+        check_pieces(count, "tensor_split")
+        size, longer = divmod(x.dims[normalize_axis(axis, x.ndim)].width("tensor_split"), count)
+        sections = [size * piece + min(piece, longer) for piece in range(1, count)]
+    return tuple(split(x, sections, axis))
+
+
 def chunk(x: Traced, chunks: Any, axis: Any = 0) -> tuple[Traced, ...]:
     if (count := as_int(chunks, "chunk")) < 1:
         raise ValueError(f"chunk needs a positive number of pieces, not {count}")

@@ -24,6 +24,7 @@ _VIEWS = {
         "broadcast_to",
         "split",
         "chunk",
+        "tensor_split",
         "unbind",
         "narrow",
         "select",

@@ -341,6 +341,7 @@ METHODS: dict[str, _Method] = {
     "repeat_interleave": _either_spelling(reshaping.repeat),
     "split": _either_spelling(shaping.split_by_size),
     "chunk": _either_spelling(shaping.chunk),
+    "tensor_split": _either_spelling(shaping.split_evenly),
     "unbind": _either_spelling(selecting.unbind),
     # Indexing
     "narrow": _narrow,

@@ -213,6 +213,15 @@ def SinkReshapesPass : GNN_Pass<"gnn-sink-reshapes"> {
   }];
 }
 
+def JoinTermsPass : GNN_Pass<"gnn-join-terms"> {
+  let summary = "Turn a sum of three or more products on nodes into one product of joined rows";
+  let description = [{
+    The terms may be added or stacked and summed, as a heterogeneous layer's relations are. Products
+    of the same rows share one, by the sum of their weights. A sum stays as it is if joining would
+    copy more than the running sums that it spares.
+  }];
+}
+
 def ShortenEarlyPass : GNN_Pass<"gnn-shorten-early"> {
   let summary = "Cut rows off before the products that would compute them";
   let description = [{

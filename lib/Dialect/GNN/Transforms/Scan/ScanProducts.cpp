@@ -25,17 +25,6 @@ bool hasFixedWeight(LinearOp op, Variation &variation) {
          variation.of(op.getWeight()) == Varies::Never;
 }
 
-/// The sum of each of `rows` times its weight, as one product. They come from `originals`.
-Value buildJoinedProduct(Builder &b, ValueRange rows, ValueRange weights,
-                         ArrayRef<LinearOp> originals) {
-  bool transposed = LinearOp(originals.front()).getTransposed();
-  Value joined = buildConcat(b, rows, lastAxis(rows[0]));
-  Value product = buildLinear(b, joined, buildConcat(b, weights, transposed), transposed);
-  for (LinearOp original : originals)
-    inheritBlanks(product, original);
-  return product;
-}
-
 /// The inputs of those of `parts` that are themselves joined along their last axis, and the others.
 Parts flattened(ArrayRef<Value> parts) {
   Parts flat;
@@ -213,11 +202,6 @@ struct JoinSums : impl::JoinSumsPassBase<JoinSums> {
       return signalPassFailure();
     for (ScanOp scan : scans) {
       Variation variation(scan);
-      auto isWholeSum = [](MapOp op) {
-        Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
-        return isAddition(op) &&
-               !(isAddition(user) && user->getResult(0).getType() == op.getType());
-      };
       for (MapOp sum : llvm::filter_to_vector(scan.getOps<MapOp>(), isWholeSum))
         joinSum(sum, variation);
       eraseDeadOps(*scan.getBody());
@@ -226,6 +210,16 @@ struct JoinSums : impl::JoinSumsPassBase<JoinSums> {
 };
 
 } // namespace
+
+Value buildJoinedProduct(Builder &b, ValueRange rows, ValueRange weights,
+                         ArrayRef<LinearOp> originals) {
+  bool transposed = LinearOp(originals.front()).getTransposed();
+  Value joined = buildConcat(b, rows, lastAxis(rows[0]));
+  Value product = buildLinear(b, joined, buildConcat(b, weights, transposed), transposed);
+  for (LinearOp original : originals)
+    inheritBlanks(product, original);
+  return product;
+}
 
 void splitMixedProducts(ScanOp scan) { Splitter(scan).run(); }
 

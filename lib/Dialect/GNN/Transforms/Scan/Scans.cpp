@@ -64,6 +64,11 @@ bool isAddition(Operation *op) {
          llvm::all_of(add->getOperands(), llvm::IsaPred<BlockArgument>);
 }
 
+bool isWholeSum(MapOp op) {
+  Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
+  return isAddition(op) && !(isAddition(user) && user->getResult(0).getType() == op.getType());
+}
+
 SmallVector<Value> addendsOf(Value sum) {
   SmallVector<Value> addends;
   for (SmallVector<Value> pending = {sum}; !pending.empty();) {

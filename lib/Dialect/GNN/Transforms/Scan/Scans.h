@@ -19,6 +19,11 @@ Value findStack(ScanOp scan, Value part);
 /// The terms of `sum`, through additions of its type that nothing else uses. Itself, if it is none.
 SmallVector<Value> addendsOf(Value sum);
 bool isAddition(Operation *op);
+/// Whether it is an addition, and not among the `addendsOf` a later one.
+bool isWholeSum(MapOp op);
+/// The sum of each of `rows` times its weight, as one product. They come from `originals`.
+Value buildJoinedProduct(Builder &b, ValueRange rows, ValueRange weights,
+                         ArrayRef<LinearOp> originals);
 /// Adds `terms`, which broadcast to `type`, from the left.
 Value buildSum(Builder &b, Type type, ArrayRef<Value> terms);
 

@@ -1,0 +1,44 @@
+#ifndef GNNC_RUNTIME_EXEC_DERIVATIONS_H
+#define GNNC_RUNTIME_EXEC_DERIVATIONS_H
+
+#include "exec/Host.h"
+
+namespace gnnc::runtime::run {
+
+/// Several derivations. On a GPU those of small graphs share a launch.
+class Derivations {
+public:
+  explicit Derivations(Host &host) : host(host) {}
+
+  /// Allocates the outputs, with the usual lengths. They have their contents only after `finish`,
+  /// but a later derivation may read a graph that they hold. A `status` is the last output.
+  std::vector<Array> add(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
+                         const Array *status = nullptr);
+  /// The arrays of each derivation must live until this returns.
+  void finish();
+
+  bool isForTeam(gnnc_derivation_t derivation, const gnnc_graph_t &graph) const;
+
+  Host &host;
+
+private:
+  std::vector<graph::Derivation> forTeams;
+};
+
+/// Lists of edges in CSC form.
+struct SortedLists {
+  /// The offsets, neighbours and ids of each.
+  std::vector<std::vector<Array>> graphs;
+  /// A row for each list, which begins with its status.
+  Array statuses;
+  /// The same numbers, unless they were not waited for.
+  std::vector<int64_t> known;
+};
+
+/// Each of `lists` has an `edge_list`. It waits for their checks once, or not at all if they
+/// `areTrusted` to be valid and in the order of their destinations.
+GNNC_SHARED SortedLists sortLists(Host &host, std::span<const gnnc_graph_t> lists, bool areTrusted);
+
+} // namespace gnnc::runtime::run
+
+#endif
