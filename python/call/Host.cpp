@@ -71,14 +71,25 @@ py::list deriveArrays(Host &host, int derivation, const py::list &arrays, size_t
   return outputs;
 }
 
-/// Returns the fields of `SortedLists`.
+/// Returns the fields of `SortedLists`. If it `narrows`, a graph that fits int32 has that type.
 py::tuple sortLists(Host &host, const py::list &lists,
-                    const std::vector<std::array<int64_t, 3>> &counts, bool areTrusted) {
-  std::vector<gnnc_graph_t> given;
-  for (auto [sources, destinations, edges] : counts) {
-    gnnc_tensor_t list = borrow(lists[given.size()]).tensor();
-    given.push_back({list.dtype, sources, destinations, edges});
-    given.back().edge_list = list.data;
+                    const std::vector<std::array<int64_t, 2>> &nodes, bool narrows,
+                    bool areTrusted) {
+  std::vector<run::Array> held;
+  std::vector<run::ListOfEdges> given;
+  for (auto [sources, destinations] : nodes) {
+    run::Array &edges = held.emplace_back(borrow(lists[given.size()]));
+    int64_t bytes = format::describe(edges.tensor().dtype).bytes;
+    if (edges.tensor().strides[1] != 1 || edges.tensor().strides[0] < 0 ||
+        reinterpret_cast<uintptr_t>(edges.tensor().data) % bytes || isLazilyNegated(ownerOf(edges)))
+      edges = copyOf(edges);
+    const gnnc_tensor_t &list = edges.tensor();
+    // There has to be room for self loops.
+    bool fits = narrows && std::max(sources, destinations) + list.shape[1] < INT32_MAX;
+    gnnc_graph_t graph{fits ? GNNC_INT32 : list.dtype, sources, destinations, list.shape[1]};
+    graph.edge_list = list.data;
+    given.push_back(
+        {graph, {list.data, static_cast<char *>(list.data) + list.strides[0] * bytes, bytes == 8}});
   }
   run::SortedLists sorted = run::sortLists(host, given, areTrusted);
   py::list graphs;

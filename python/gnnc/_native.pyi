@@ -64,7 +64,12 @@ class Host:
         /,
     ) -> tuple[int, int, list[Any]]: ...
     def sort_lists(
-        self, lists: list[Any], counts: Sequence[Sequence[int]], are_trusted: bool, /
+        self,
+        lists: list[Any],
+        nodes: Sequence[tuple[int, int]],
+        narrows: bool,
+        are_trusted: bool,
+        /,
     ) -> tuple[list[list[Any]], Any, list[int]]: ...
     def begin_sampling(
         self,

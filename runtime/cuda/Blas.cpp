@@ -14,7 +14,7 @@
 namespace gnnc::runtime::cuda {
 namespace {
 
-/// Mini-batches bring a new shape at every step, so the plans are dropped when there are this many.
+/// The plans are dropped when there are this many.
 constexpr size_t kMaxPlans = 1024;
 /// A product is not refused for a length below this, so cutting it further would not help.
 constexpr int64_t kShortestCut = 1 << 16;
@@ -105,7 +105,8 @@ struct Plan {
   abi::Heuristic choice{};
   bool hasAlgorithm = false;
 
-  Plan(abi::Handle library, const Piece &piece) : library(library) {
+  /// It asks the library for an algorithm, unless it takes that of a `similar` plan.
+  Plan(abi::Handle library, const Piece &piece, const Plan *similar = nullptr) : library(library) {
     const abi::BlasLt &api = blas();
     const MatmulShape &shape = piece.shape;
     int type =
@@ -134,6 +135,11 @@ struct Plan {
     // The other ways to split a long sum add in the output's type.
     prefer(abi::kReductionSchemes, abi::kReduceInComputeType);
 
+    if (similar) {
+      choice = similar->choice;
+      hasAlgorithm = similar->hasAlgorithm;
+      return;
+    }
     int found = 0;
     hasAlgorithm =
         isAccepted(api.MatmulAlgoGetHeuristic(library, product.get(), a.get(), b.get(), out.get(),
@@ -141,6 +147,22 @@ struct Plan {
         found > 0;
   }
 };
+
+/// Asking for an algorithm takes longer than launching it, and mini-batches never repeat a count of
+/// rows. So all counts that agree in their first bits take the algorithm of one of them. That one
+/// is odd, so that nothing relies on a divisor.
+Piece typicalOf(Piece piece) {
+  constexpr int kKeptBits = 4;
+  constexpr int64_t kFewestRows = 512;
+  MatmulShape &shape = piece.shape;
+  int64_t &rows = shape.transposeLhs ? shape.depth : shape.rows;
+  if (rows <= kFewestRows || (shape.transposeLhs && shape.transposeRhs))
+    return piece;
+  int64_t rest = (int64_t{1} << (std::bit_width(static_cast<uint64_t>(rows)) - kKeptBits)) - 1;
+  if (rows & rest)
+    rows |= rest;
+  return piece;
+}
 
 /// The library's choice depends on the multiprocessors of the current context.
 Plan planFor(const Piece &piece) {
@@ -164,12 +186,8 @@ struct Operands {
   std::byte *lhs, *rhs, *addend, *bias, *out, *scratch;
 };
 
-bool tryToMultiply(const Piece &piece, Operands at, void *stream) {
-  // Its kernels count rows and columns in 32 bits.
+bool tryToMultiply(const Piece &piece, Plan plan, Operands at, void *stream) {
   const MatmulShape &shape = piece.shape;
-  if (std::max({shape.rows, shape.columns, shape.depth}) > INT32_MAX / 2)
-    return false;
-  Plan plan = planFor(piece);
   // Other threads share the plan's own description.
   if (shape.hasBias)
     plan.product = describe(shape, at.bias);
@@ -183,6 +201,19 @@ bool tryToMultiply(const Piece &piece, Operands at, void *stream) {
                                   shape.hasAddend ? at.addend : at.out, plan.out.get(), at.out,
                                   plan.out.get(), plan.choice.algorithm.data(), at.scratch,
                                   piece.scratchBytes, stream));
+}
+
+bool tryToMultiply(const Piece &piece, Operands at, void *stream) {
+  // Its kernels count rows and columns in 32 bits.
+  const MatmulShape &shape = piece.shape;
+  if (std::max({shape.rows, shape.columns, shape.depth}) > INT32_MAX / 2)
+    return false;
+  if (Piece typical = typicalOf(piece); typical != piece) {
+    Plan similar = planFor(typical);
+    if (tryToMultiply(piece, Plan(similar.library, piece, &similar), at, stream))
+      return true;
+  }
+  return tryToMultiply(piece, planFor(piece), at, stream);
 }
 
 /// Halves the longest side for as long as the library refuses.

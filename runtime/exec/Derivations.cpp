@@ -1,5 +1,6 @@
 #include "exec/Derivations.h"
 
+#include "base/Error.h"
 #include "base/Tensor.h"
 #include "graph/Derive.h"
 #include "graph/Teams.h"
@@ -13,26 +14,26 @@ bool Derivations::isForTeam(gnnc_derivation_t derivation, const gnnc_graph_t &gr
 }
 
 std::vector<Array> Derivations::add(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
-                                    const Array *status) {
+                                    const OfList *list) {
   std::vector<Array> outputs;
   std::vector<gnnc_tensor_t> views = derivedOutputs(derivation, graph, host.device);
   for (gnnc_tensor_t &view : views) {
-    bool isGiven = status && &view == &views.back();
-    outputs.push_back(isGiven ? *status : host.allocate(view.dtype, shapeOf(view)));
+    bool isStatus = list && &view == &views.back();
+    outputs.push_back(isStatus ? list->status : host.allocate(view.dtype, shapeOf(view)));
     view = outputs.back().tensor();
   }
-  if (isForTeam(derivation, graph)) {
-    forTeams.push_back(checkedDerivation(derivation, graph, views));
-    return outputs;
-  }
-  // A graph and its reverse are of one size, so this reads nothing that waits for a team.
-  host.performInWorkspace([&](const graph::Request &room) {
-    if (room.onlyMeasure)
-      return derivationWorkspace(derivation, graph, views, host.device);
-    derive(derivation, graph, views,
-           {host.device, room.stream, room.workspace, room.workspaceBytes});
-    return room.workspaceBytes;
-  });
+  graph::Derivation checked = checkedDerivation(derivation, graph, views);
+  if (list)
+    checked.list = list->rows;
+  // A graph and its reverse are of one size, so what runs now reads nothing that waits for a team.
+  if (isForTeam(derivation, graph))
+    forTeams.push_back(checked);
+  else
+    host.performInWorkspace([&](const graph::Request &room) {
+      size_t bytes = runDerivation(checked, room, host.device);
+      require(bytes != SIZE_MAX, "a derivation needs more workspace than it measured");
+      return bytes;
+    });
   return outputs;
 }
 
@@ -44,20 +45,20 @@ void Derivations::finish() {
   forTeams.clear();
 }
 
-SortedLists sortLists(Host &host, std::span<const gnnc_graph_t> lists, bool areTrusted) {
+SortedLists sortLists(Host &host, std::span<const ListOfEdges> lists, bool areTrusted) {
   // A status has three words, and is aligned to 16 bytes.
   constexpr int64_t kRowWords = 4;
   SortedLists sorted{{}, host.allocate(GNNC_INT64, std::array{std::ssize(lists), kRowWords})};
   Derivations derivations(host);
   auto begin = [&](gnnc_derivation_t derivation, int64_t at) {
-    Array status = sorted.statuses.row(at).prefix(3);
-    std::vector<Array> csc = derivations.add(derivation, lists[at], &status);
+    Derivations::OfList list{lists[at].rows, sorted.statuses.row(at).prefix(3)};
+    std::vector<Array> csc = derivations.add(derivation, lists[at].graph, &list);
     csc.pop_back();
     return csc;
   };
   // A team sorts only if its check finds that it must. For the others the host decides.
   for (int64_t at = 0; at < std::ssize(lists); ++at) {
-    bool maySort = !areTrusted && derivations.isForTeam(GNNC_DERIVE_FROM_EDGES, lists[at]);
+    bool maySort = !areTrusted && derivations.isForTeam(GNNC_DERIVE_FROM_EDGES, lists[at].graph);
     sorted.graphs.push_back(
         begin(maySort ? GNNC_DERIVE_FROM_EDGES : GNNC_DERIVE_FROM_SORTED_EDGES, at));
   }

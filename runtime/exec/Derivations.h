@@ -10,10 +10,16 @@ class Derivations {
 public:
   explicit Derivations(Host &host) : host(host) {}
 
+  /// In place of a graph's `edge_list`, and of a status of its own.
+  struct OfList {
+    graph::EdgeRows rows;
+    Array status;
+  };
+
   /// Allocates the outputs, with the usual lengths. They have their contents only after `finish`,
-  /// but a later derivation may read a graph that they hold. A `status` is the last output.
+  /// but a later derivation may read a graph that they hold.
   std::vector<Array> add(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
-                         const Array *status = nullptr);
+                         const OfList *list = nullptr);
   /// The arrays of each derivation must live until this returns.
   void finish();
 
@@ -23,6 +29,12 @@ public:
 
 private:
   std::vector<graph::Derivation> forTeams;
+};
+
+struct ListOfEdges {
+  /// The counts and the index type to make. Its `edge_list` is the first row.
+  gnnc_graph_t graph;
+  graph::EdgeRows rows;
 };
 
 /// Lists of edges in CSC form.
@@ -35,9 +47,9 @@ struct SortedLists {
   std::vector<int64_t> known;
 };
 
-/// Each of `lists` has an `edge_list`. It waits for their checks once, or not at all if they
+/// It waits for their checks once, or not at all if they
 /// `areTrusted` to be valid and in the order of their destinations.
-GNNC_SHARED SortedLists sortLists(Host &host, std::span<const gnnc_graph_t> lists, bool areTrusted);
+GNNC_SHARED SortedLists sortLists(Host &host, std::span<const ListOfEdges> lists, bool areTrusted);
 
 } // namespace gnnc::runtime::run
 

@@ -48,8 +48,8 @@ struct FirstFault {
       lowerTo(word, static_cast<Word>(fault) << 56 | at);
   }
   /// `values` is the array that the fault was found in.
-  template <typename I>
-  GNNC_ANYWHERE void describe(int64_t *status, const I *values) const {
+  template <typename Values>
+  GNNC_ANYWHERE void describe(int64_t *status, Values values) const {
     status[0] = kind();
     status[1] = position();
     status[2] = isClear() ? 0 : values[position()];
@@ -99,7 +99,7 @@ GNNC_ALGORITHM void checkedCopy(X &x, Csc<I> g, NewCsc<I> out, int64_t *status) 
 }
 
 template <typename X, typename I>
-GNNC_ALGORITHM FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst,
+GNNC_ALGORITHM FirstFault checkEdges(X &x, Csc<I> g, Integers src, Integers dst,
                                      bool mustBeSorted) {
   FirstFault fault{x.template scratch<Word>(1)};
   x.forEach(1, [=] GNNC_ANYWHERE(int64_t) { fault.clear(); });
@@ -114,9 +114,8 @@ GNNC_ALGORITHM FirstFault checkEdges(X &x, Csc<I> g, const I *src, const I *dst,
 }
 
 template <typename X, typename I>
-GNNC_ALGORITHM void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out,
-                                    int64_t *status) {
-  const I *src = edgeList, *dst = edgeList + g.numEdges;
+GNNC_ALGORITHM void fromSortedEdges(X &x, Csc<I> g, EdgeRows list, NewCsc<I> out, int64_t *status) {
+  Integers src{list.sources, list.isWide}, dst{list.destinations, list.isWide};
   FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/true);
   x.forEach(g.numEdges > g.numDst ? g.numEdges : g.numDst + 1, [=] GNNC_ANYWHERE(int64_t i) {
     bool valid = fault.isClear();
@@ -132,8 +131,8 @@ GNNC_ALGORITHM void fromSortedEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I>
 }
 
 template <typename X, typename I>
-GNNC_ALGORITHM void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, int64_t *status) {
-  const I *src = edgeList, *dst = edgeList + g.numEdges;
+GNNC_ALGORITHM void fromEdges(X &x, Csc<I> g, EdgeRows list, NewCsc<I> out, int64_t *status) {
+  Integers src{list.sources, list.isWide}, dst{list.destinations, list.isWide};
   FirstFault fault = checkEdges(x, g, src, dst, /*mustBeSorted=*/false);
   I *rows = x.template scratch<I>(g.numEdges);
   x.forEach(g.numEdges + 1, [=] GNNC_ANYWHERE(int64_t i) {
@@ -143,7 +142,7 @@ GNNC_ALGORITHM void fromEdges(X &x, Csc<I> g, const I *edgeList, NewCsc<I> out, 
     out.neighbours[i] = i;
   });
   sortEdges(x, rows, g.numEdges, g.numDst, out,
-            [=] GNNC_ANYWHERE(I i) { return Edge<I>{fault.isClear() ? src[i] : 0, i}; });
+            [=] GNNC_ANYWHERE(I i) { return Edge<I>{I(fault.isClear() ? src[i] : 0), i}; });
 }
 
 template <typename X, typename I>
@@ -349,9 +348,9 @@ GNNC_ALGORITHM void performWithIndex(X &x, const Derivation &derivation) {
   case GNNC_DERIVE_CHECKED_COPY:
     return checkedCopy(x, g, csc(), words(3));
   case GNNC_DERIVE_FROM_EDGES:
-    return fromEdges(x, g, in(graph.edge_list), csc(), words(3));
+    return fromEdges(x, g, derivation.list, csc(), words(3));
   case GNNC_DERIVE_FROM_SORTED_EDGES:
-    return fromSortedEdges(x, g, in(graph.edge_list), csc(), words(3));
+    return fromSortedEdges(x, g, derivation.list, csc(), words(3));
   case GNNC_DERIVE_REVERSE:
     return reverse(x, g, csc());
   case GNNC_DERIVE_EDGE_LIST:

@@ -59,7 +59,10 @@ graph::Derivation withShapesChecked(gnnc_derivation_t derivation, const gnnc_gra
   return checked;
 }
 
-size_t runRequest(const graph::Derivation &derivation, const graph::Request &request, int device) {
+} // namespace
+
+size_t runDerivation(const graph::Derivation &derivation, const graph::Request &request,
+                     int device) {
   if (device == GNNC_DEVICE_CPU) {
     try {
       return graph::run<graph::CpuExecutor>(derivation, request);
@@ -77,8 +80,6 @@ size_t runRequest(const graph::Derivation &derivation, const graph::Request &req
     fail(GNNC_DEVICE_ERROR, "CUDA cannot prepare the graph: ", problem);
   return bytes;
 }
-
-} // namespace
 
 void checkCounts(const gnnc_graph_t &graph) {
   require(graph.index_type == GNNC_INT32 || graph.index_type == GNNC_INT64,
@@ -119,7 +120,8 @@ void reportFault(gnnc_derivation_t derivation, const gnnc_graph_t &graph, const 
 
 size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                            std::span<const gnnc_tensor_t> outputs, int device) {
-  return runRequest(withShapesChecked(derivation, graph, outputs), {.onlyMeasure = true}, device);
+  return runDerivation(withShapesChecked(derivation, graph, outputs), {.onlyMeasure = true},
+                       device);
 }
 
 graph::Derivation checkedDerivation(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
@@ -142,6 +144,11 @@ graph::Derivation checkedDerivation(gnnc_derivation_t derivation, const gnnc_gra
   for (const gnnc_tensor_t &output : outputs)
     require(hasLayout(output, 16, 0),
             "outputs must be contiguous, not null, and aligned to 16 bytes");
+  if (readsList)
+    checked.list = {graph.edge_list,
+                    static_cast<const char *>(graph.edge_list) +
+                        graph.num_edges * elementBytes(graph.index_type),
+                    graph.index_type == GNNC_INT64};
   return checked;
 }
 
@@ -150,8 +157,8 @@ void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
   graph::Derivation checked = checkedDerivation(derivation, graph, outputs);
   checkWorkspace(context, context.workspace_bytes);
   // Measuring takes as long as launching, so it is done again only to report a shortfall.
-  if (runRequest(checked, {context.stream, context.workspace, context.workspace_bytes},
-                 context.device) == SIZE_MAX)
+  if (runDerivation(checked, {context.stream, context.workspace, context.workspace_bytes},
+                    context.device) == SIZE_MAX)
     checkWorkspace(context, derivationWorkspace(derivation, graph, outputs, context.device));
 }
 

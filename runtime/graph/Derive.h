@@ -25,6 +25,10 @@ size_t derivationWorkspace(gnnc_derivation_t derivation, const gnnc_graph_t &gra
 graph::Derivation checkedDerivation(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
                                     std::span<const gnnc_tensor_t> outputs);
 
+/// Returns the bytes of workspace that it needs, or SIZE_MAX if it has run out of them.
+size_t runDerivation(const graph::Derivation &derivation, const graph::Request &request,
+                     int device);
+
 void derive(gnnc_derivation_t derivation, const gnnc_graph_t &graph,
             std::span<const gnnc_tensor_t> outputs, const gnnc_context_t &context);
 

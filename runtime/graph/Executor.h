@@ -31,15 +31,6 @@
 
 namespace gnnc::runtime::graph {
 
-/// Its arguments have been checked.
-struct Derivation {
-  gnnc_derivation_t kind;
-  gnnc_graph_t graph;
-  void *outputs[5]; // NOLINT(modernize-avoid-c-arrays): a GPU indexes it.
-  /// The length of the last output, which for some kinds the caller chooses.
-  int64_t lastLength;
-};
-
 /// Where an executor works.
 struct Request {
   void *stream, *workspace;
@@ -98,6 +89,23 @@ struct Numbers {
 using Reals = Numbers<float, double>;
 using Integers = Numbers<int32_t, int64_t>;
 
+/// The two rows of a list of edges, which may be wider than the graph that is made of them.
+struct EdgeRows {
+  const void *sources, *destinations;
+  bool isWide;
+};
+
+/// Its arguments have been checked.
+struct Derivation {
+  gnnc_derivation_t kind;
+  gnnc_graph_t graph;
+  void *outputs[5]; // NOLINT(modernize-avoid-c-arrays): a GPU indexes it.
+  /// The length of the last output, which for some kinds the caller chooses.
+  int64_t lastLength;
+  /// For the kinds that read a list of edges.
+  EdgeRows list;
+};
+
 template <typename I>
 struct Csc {
   int64_t numSrc, numDst, numEdges;
@@ -132,8 +140,8 @@ GNNC_ANYWHERE inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b
 GNNC_ANYWHERE inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// How many of the sorted `values` are below `limit`.
-template <typename I>
-GNNC_ANYWHERE int64_t countBelow(const I *values, int64_t count, int64_t limit) {
+template <typename Values>
+GNNC_ANYWHERE int64_t countBelow(Values values, int64_t count, int64_t limit) {
   int64_t low = 0;
   while (low < count) {
     int64_t middle = low + (count - low) / 2;

@@ -60,7 +60,7 @@ struct TeamLaunch {
   void *stream;
 };
 
-constexpr size_t kDerivationsOfLaunch = 26, kSamplingStepsOfLaunch = 20;
+constexpr size_t kDerivationsOfLaunch = 24, kSamplingStepsOfLaunch = 20;
 
 } // namespace gnnc::runtime::graph
 

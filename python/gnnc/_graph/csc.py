@@ -27,6 +27,7 @@ from .message_passing import MessagePassing
 from .topology import Topology
 
 _PICKLE_VERSION = 1
+_STATUS_PITCH = 4  # in words, among the statuses of several lists
 
 jax_graph_class: Hook[type["CscGraph"]] = Hook()
 from_jax_edges: Hook[Callable[[Array, Counts, str], "CscGraph"]] = Hook()
@@ -508,31 +509,39 @@ class CscGraph(MessagePassing, Topology):
 def from_edge_lists(
     lists: Sequence[Array],
     nodes: Sequence[tuple[Size, Size]],
-    are_trusted: bool = False,
     given: str = "edge_index",
+    *,
+    narrows: bool = False,
+    are_trusted: bool = False,
 ) -> list[CscGraph]:
-    """For [2, E] arrays of one library and device. One wait serves all their checks. If they
-    `are_trusted` to be valid and sorted, the checks are doubts instead."""
+    """For [2, E] arrays of one library and device. One wait serves all their checks.
+
+    If they `are_trusted` to be valid and sorted, the checks are doubts instead. If it `narrows`, a
+    graph may be of int32 where that fits, so that kernels read half as much.
+    """
     backend = backend_of(lists[0])
-    lists = [backend.contiguous(edges) for edges in lists]
-    counts = [Counts(*pair, edges.shape[1]) for edges, pair in zip(lists, nodes, strict=True)]
-    if backend.is_jax:
-        return [from_jax_edges.get()(*each, given) for each in zip(lists, counts, strict=True)]
-    graphs = []
     if not backend.is_native or backend.is_transient():
-        for edges, sizes in zip(lists, counts, strict=True):
-            arrays, doubts = backend.derive_checked("from_edges", [edges], sizes, given)
-            graphs.append(_new_graph(arrays, sizes.src))
-            graphs[-1]._doubts = doubts
-        return graphs
-    made, statuses, known = backend.host.sort_lists(lists, counts, are_trusted)
-    for at, (arrays, sizes) in enumerate(zip(made, counts, strict=True)):
-        graphs.append(_new_graph(_read_only(arrays), sizes.src))
+        return [_from_one_list(*each, given) for each in zip(lists, nodes, strict=True)]
+    made, statuses, known = backend.host.sort_lists([*lists], nodes, narrows, are_trusted)
+    graphs = [_new_graph(_read_only(csc), pair[0]) for csc, pair in zip(made, nodes, strict=True)]
+    for at, graph in enumerate(graphs):
         if are_trusted:
-            graphs[-1]._doubts = [(statuses[at, :3], given, (*sizes,))]
-        elif (status := known[at * statuses.shape[1] :][:3])[0]:
-            raise OutOfBoundsError(describe_fault(status, sizes, given))
+            graph._doubts = [(statuses[at, :3], given, (*graph._counts(),))]
+        elif known[first := at * _STATUS_PITCH]:
+            raise OutOfBoundsError(describe_fault(known[first : first + 3], graph._counts(), given))
     return graphs
+
+
+def _from_one_list(edges: Array, nodes: tuple[Size, Size], given: str) -> CscGraph:
+    backend, counts = backend_of(edges), Counts(*nodes, edges.shape[1])
+    if backend.is_jax:
+        return from_jax_edges.get()(edges, counts, given)
+    arrays, doubts = backend.derive_checked(
+        "from_edges", [backend.contiguous(edges)], counts, given
+    )
+    graph = _new_graph(arrays, counts.src)
+    graph._doubts = doubts
+    return graph
 
 
 def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:

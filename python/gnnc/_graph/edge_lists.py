@@ -116,7 +116,7 @@ def graphs_of_edges(lists: Sequence[Array], counts: Sequence[NodeCounts]) -> lis
 
     def make(positions: Sequence[int]) -> list[CscGraph]:
         chosen, sizes = [lists[at] for at in positions], [counts[at] for at in positions]
-        return from_edge_lists(chosen, sizes, all(map(is_trusted, chosen, sizes)))
+        return from_edge_lists(chosen, sizes, are_trusted=all(map(is_trusted, chosen, sizes)))
 
     if not backend.is_native or backend.is_transient():
         return [CscGraph.from_edges(*each) for each in zip(lists, counts, strict=True)]

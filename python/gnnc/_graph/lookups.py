@@ -148,8 +148,8 @@ def _kept_graph(
 
     views = [_backend_for(array, backend).view(array) for array in arrays]
     kept, part = kept_for([owner_of(source) for source in sources]), (recipe, counts, *views)
-    graph: CscGraph | None
-    (known, witness), graph = kept.graphs.get(part, ((None, None), None))
+    (known, witness), found = kept.graphs.get(part, ((None, None), None))
+    graph: CscGraph | None = found
     if (
         graph is not None
         and witness

@@ -312,6 +312,8 @@ class _Walk:
 
     def _instance(self, at: int, instance: Any) -> None:
         own = getattr(instance, "__dict__", {})
+        if type(instance) in CACHES:
+            return self._class(at, type(instance), own)
         if is_module(instance) and isinstance(instance, imported_torch().jit.ScriptModule):
             self.names |= _names_in_script(instance._c)  # which keeps the attributes in C++
             self._attributes(at, [*_HOOKS, *sorted(filter(instance._c.hasattr, self.names))])

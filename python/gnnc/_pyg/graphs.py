@@ -1,6 +1,5 @@
 """The graph of an `edge_index` or a sparse matrix, kept for as long as that lives unedited."""
 
-import contextlib
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -66,16 +65,13 @@ def _edge_list(edges: Any, indices: list[torch.Tensor]) -> torch.Tensor:
 def new_graphs(lists: Sequence[Any], counts: Sequence[tuple[int, int]]) -> list[CscGraph]:
     """Graphs that nothing else keeps."""
     lists = [_edge_list(edges, _indices_of(edges)) for edges in lists]
-    are_trusted = all(map(is_trusted, lists, counts))
-    with contextlib.suppress(ValueError):
-        return from_edge_lists([*map(narrowed, lists, counts)], counts, are_trusted)
-    graphs = []
-    for edges, pair in zip(lists, counts, strict=True):
-        try:  # so that a bad index is reported as it was given
-            graphs.append(CscGraph.from_edges(edges, pair))
-        except ValueError as error:
-            raise InvalidEdges(str(error), edges.shape[1]) from None
-    return graphs
+    if isinstance(lists[0], FakeTensor) or is_captured(lists[0]):
+        lists = [*map(narrowed, lists, counts)]
+    try:
+        are_trusted = all(map(is_trusted, lists, counts))
+        return from_edge_lists(lists, counts, narrows=True, are_trusted=are_trusted)
+    except ValueError as error:
+        raise InvalidEdges(str(error), lists[0].shape[1]) from None
 
 
 def _recorded(edges: FakeTensor, counts: tuple[int, int]) -> CscGraph:
