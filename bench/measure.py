@@ -9,7 +9,7 @@ import gnnc
 import torch
 from cases import Case
 from floors import floor
-from timing import Call, kernel_ms, once_ms, peak_bytes
+from timing import Call, busy_ms, kernel_ms, once_ms, peak_bytes
 
 Row = dict[str, Any]
 
@@ -94,6 +94,8 @@ def measure(make: Callable[[], Case], device: str, skipped: list[str], profile: 
     row |= {key: {} for key in ("peers", "peer_extra_bytes", "errors", "differs", "failed")}
     _measure_ours(row, case, device, gnnc.stats().compilations == compilations)
     row["floor_ms"], row["bound_by"] = floor(case.work, device, case.tf32)
+    if device == "cuda" and "steps" in row:
+        row["gpu_ms"] = busy_ms(case.ours) / row["steps"]
     if profile:
         row["kernels"] = kernel_ms(case.ours)
 

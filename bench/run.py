@@ -38,6 +38,8 @@ def _print(row: Row) -> None:
         f"{row['case']:32} {row['ms']:9.3f} ms {_ratio(row):6.2f}x  {', '.join(peers)}", flush=True
     )
     costs = [f"floor {row['floor_ms']:.3f} ms ({row['bound_by']})"]
+    if "gpu_ms" in row:
+        costs.append(f"{row['gpu_ms']:.3f} ms on the GPU")
     if "yardstick" in row:
         name, ms = row["yardstick"]
         costs.append(f"{row['ms'] * 1e3:.1f} us is {row['ms'] / ms:.2f} times {name}")

@@ -7,6 +7,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -91,18 +92,33 @@ def peak_bytes(call: Call) -> int:
     return torch.cuda.max_memory_allocated() - resident
 
 
-def kernel_ms(call: Call, repeats: int = 5) -> list[tuple[str, float]]:
-    """Each GPU kernel's mean time, in launch order."""
+def _gpu_events(call: Call, repeats: int) -> list[Any]:
+    """In the order in which they started."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(repeats):
             call()
             torch.cuda.synchronize()
     events = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    return sorted(events, key=lambda event: event.time_range.start)
+
+
+def busy_ms(call: Call) -> float:
+    """For how long a call keeps the GPU working. Kernels that overlap count once."""
+    busy = end = 0.0
+    for span in (event.time_range for event in _gpu_events(call, 1)):
+        busy += max(span.end - max(span.start, end), 0)
+        end = max(end, span.end)
+    return busy / 1e3
+
+
+def kernel_ms(call: Call, repeats: int = 5) -> list[tuple[str, float]]:
+    """Each GPU kernel's mean time, in launch order."""
+    events = _gpu_events(call, repeats)
     launches = collections.Counter(event.name for event in events)
     # Independent kernels may start in any order, so a launch is known by its name and its turn.
     seen: collections.Counter[str] = collections.Counter()
     times = collections.defaultdict(list)
-    for event in sorted(events, key=lambda event: event.time_range.start):
+    for event in events:
         turn = seen[event.name] % max(round(launches[event.name] / repeats), 1)
         seen[event.name] += 1
         times[event.name, turn].append(event.time_range.elapsed_us() / 1e3)

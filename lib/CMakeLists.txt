@@ -144,6 +144,7 @@ add_library(gnnc_compiler SHARED
   Kernels/Rows/SegmentFold.cpp
   Kernels/Rows/ThreadMapping.cpp
   Kernels/Rows/WarpProduct.cpp
+  Kernels/Rows/WinnerSum.cpp
   Kernels/Search/BlockList.cpp
   Kernels/Search/BytePatterns.cpp
   Kernels/Search/GpuSearch.cpp

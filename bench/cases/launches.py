@@ -99,7 +99,9 @@ def _gcn_step(compiled: Literal["model", "loss", "step"], device: str) -> Case:
     if compiled != "step":
         ours = _GCN(model)
         train = _trainer(ours, ours.loss if compiled == "loss" else None)
-        return Case(functools.partial(train, g, x, labels), peers, work, {}, timer=steady_ms)
+        return Case(
+            functools.partial(train, g, x, labels), peers, work, {"steps": 1}, timer=steady_ms
+        )
 
     parameters = [[parameter.detach() for parameter in layer] for layer in model.layers()]
     step = gnnc.value_and_grad(lambda p, g, x, labels: cross_entropy(_gcn(p, g, x), labels))

@@ -3,13 +3,14 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import floors
 import gnnc
 import torch
-from timing import Call, once_ms, steady_ms
+from timing import Call, steady_ms
 from torch import nn
 
 from .base import Case, Cases, compiled
@@ -18,15 +19,15 @@ TABLES, WIDTH, LAYERS = 8, 128, 2
 RELATIONS = [
     (f"t{i}", f"r{step}", f"t{(i + step) % TABLES}") for i in range(TABLES) for step in (1, 3, 7)
 ]
-# More than gnnc keeps CUDA graphs for, since a loader's sizes never recur.
-FRESH_BATCHES = {"cuda": 40, "cpu": 4}
+# A loader's sizes never recur. So a GPU gets more batches than gnnc remembers the sizes of.
+FRESH_BATCHES, FRESH_STEPS = {"cuda": 160, "cpu": 8}, 4
 Batch = tuple[dict[str, torch.Tensor], dict[tuple[str, str, str], torch.Tensor]]
 
 
-def _batch(rows: int, device: str) -> Batch:
+def _batch(rows: int, features: torch.Tensor) -> Batch:
     """The first table has `rows`, and each row is the source of two edges in a relation."""
-    sizes = {f"t{i}": rows * (1 + i) for i in range(TABLES)}
-    x = {name: torch.randn(count, WIDTH, device=device) for name, count in sizes.items()}
+    sizes, device = {f"t{i}": rows * (1 + i) for i in range(TABLES)}, features.device
+    x = dict(zip(sizes, features[: sum(sizes.values())].split([*sizes.values()]), strict=True))
     edges = {
         (src, name, dst): torch.stack(
             [torch.randint(sizes[end], (2 * sizes[src],), device=device) for end in (src, dst)]
@@ -58,24 +59,32 @@ class _Net(nn.Module):
 
 
 def _steps(model: Any, batches: Sequence[Batch]) -> Call:
-    """Each call is forward and backward on the next batch."""
+    """Forward and backward. With several batches, the sides are at different ones, so their results
+    are not compared."""
     weights, turns = list(model.parameters()), itertools.cycle(batches)
 
     def step(x: Any, edges: Any) -> dict[str, Sequence[torch.Tensor]]:
-        if len(batches) > 1:  # a copy, so that nothing made from these edges can be used again
-            edges = dict(zip(edges, torch._foreach_add([*edges.values()], 0), strict=True))
         loss = sum(y.square().mean() for y in model(x, edges).values())
         gradients = torch.autograd.grad(loss, weights, allow_unused=True)
         return {"gradients": [each for each in gradients if each is not None]}
 
-    return lambda: [step(*next(turns)) for _ in batches][-1]
+    def fresh_steps() -> dict[str, Sequence[torch.Tensor]]:
+        for x, edges in itertools.islice(turns, FRESH_STEPS):
+            # Copies, so that nothing made from these edges can be used again.
+            step(x, dict(zip(edges, torch._foreach_add([*edges.values()], 0), strict=True)))
+        return {}
+
+    return fresh_steps if len(batches) > 1 else functools.partial(step, *batches[0])
 
 
 def _relational(kind: str, is_fresh: bool, device: str, small: bool) -> Case:
     torch.manual_seed(0)
-    rows = 40 if small else 4000 if device == "cuda" else 1000
-    count = FRESH_BATCHES[device] if is_fresh else 1
-    batches = [_batch(rows + turn - count // 2, device) for turn in range(count)]
+    rows = 100 if small else 4000 if device == "cuda" else 1000
+    count, steps = (FRESH_BATCHES[device], FRESH_STEPS) if is_fresh else (1, 1)
+    features = torch.randn((rows + count) * math.comb(TABLES + 1, 2), WIDTH, device=device)
+    batches = [
+        _batch(rows + turn - count // 2, features) for turn in torch.randperm(count).tolist()
+    ]
     model = _Net(kind).to(device)
 
     def side(prepare: Callable[[nn.Module], Any]) -> Call:
@@ -86,7 +95,7 @@ def _relational(kind: str, is_fresh: bool, device: str, small: bool) -> Case:
         peers["torch.compile"] = lambda: side(functools.partial(compiled, dynamic=is_fresh))
 
     def timer(call: Call, device: str) -> float:
-        return min(once_ms(call, device) for _ in range(2)) / count
+        return steady_ms(call, device) / steps
 
     x, edges = batches[0]
     work = floors.total(
@@ -94,8 +103,8 @@ def _relational(kind: str, is_fresh: bool, device: str, small: bool) -> Case:
         for (_, _, dst), each in edges.items()
     )
     ours = side(functools.partial(gnnc.pyg.accelerate, strict=True))
-    notes = {"steps": count}
-    return Case(ours, peers, work.times(LAYERS), notes, True, timer if is_fresh else steady_ms)
+    notes = {"steps": steps}
+    return Case(ours, peers, work.times(LAYERS), notes, tf32=True, timer=timer)
 
 
 def cases(device: str, small: bool) -> Cases:

@@ -89,6 +89,12 @@ private:
       arrays.neighbours = memory.layoutOfGraphPart(graph, end, Part::Neighbours);
     if (op.readsEdgeIds() && (end == End::Src || op.getGraph().getType().getMapped()))
       arrays.edgeIds = memory.layoutOfGraphPart(graph, end, Part::EdgeIds);
+    if (program.target().hasGpuKernels() && WinnerSum::of(op)) {
+      bool isMapped = op.getGraph().getType().getMapped();
+      arrays.sources = memory.layoutOfGraphPart(graph, End::Dst, Part::Sources);
+      arrays.ends =
+          memory.layoutOfGraphPart(graph, End::Dst, isMapped ? Part::Destinations : Part::Offsets);
+    }
     return arrays;
   }
 

@@ -186,14 +186,16 @@ static llvm::Value *emulate(llvm::CallInst &call, unsigned clusterBlocks) {
 static void checkAccess(llvm::Instruction &access) {
   llvm::IRBuilder<> b(&access);
   access.setMetadata(llvm::LLVMContext::MD_nontemporal, nullptr);
+  auto *atomic = dyn_cast<llvm::AtomicRMWInst>(&access);
   bool isStore = isa<llvm::StoreInst>(access);
-  llvm::Value *address = llvm::getLoadStorePointerOperand(&access);
+  llvm::Value *address = access.getOperand(isStore ? 1 : 0);
   if (isa<llvm::AllocaInst>(llvm::getUnderlyingObject(address)))
     return;
-  uint64_t bytes = access.getDataLayout().getTypeStoreSize(llvm::getLoadStoreType(&access));
-  uint64_t alignment = llvm::getLoadStoreAlignment(&access).value();
+  uint64_t bytes = access.getDataLayout().getTypeStoreSize(access.getAccessType());
+  uint64_t alignment = (atomic ? atomic->getAlign() : llvm::getLoadStoreAlignment(&access)).value();
   // In the order of the emulator's `Access`.
-  unsigned kind = isStore ? 1 : access.hasMetadata(llvm::LLVMContext::MD_invariant_load) ? 2 : 0;
+  bool isInvariant = access.hasMetadata(llvm::LLVMContext::MD_invariant_load);
+  unsigned kind = isStore || atomic ? 1 : isInvariant ? 2 : 0;
   access.setOperand(isStore ? 1 : 0, callEmulator(b, "gnnc_simt_access", address->getType(),
                                                   {address, b.getInt32(bytes),
                                                    b.getInt32(alignment), b.getInt32(kind)}));
@@ -208,7 +210,7 @@ void prepareForEmulation(llvm::Module &module) {
     kernel.setCallingConv(llvm::CallingConv::C);
     kernel.setAttributes({});
     for (llvm::Instruction &instruction : llvm::make_early_inc_range(llvm::instructions(kernel))) {
-      if (isa<llvm::LoadInst, llvm::StoreInst>(instruction))
+      if (isa<llvm::LoadInst, llvm::StoreInst, llvm::AtomicRMWInst>(instruction))
         checkAccess(instruction);
       auto *call = dyn_cast<llvm::CallInst>(&instruction);
       if (llvm::Value *result = call ? emulate(*call, clusterBlocks) : nullptr) {

@@ -3,6 +3,7 @@
 import collections
 import copy
 import datetime
+import gc
 import itertools
 import math
 
@@ -11,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from distributed_support import TWO, on_each_rank
+from gnnc._graph import lookups
 from gnnc.pyg import LinkNeighborLoader, NeighborLoader
 from scipy import stats
 from torch_geometric.data import Data, HeteroData
@@ -317,3 +319,26 @@ def test_large_samples_are_those_of_the_cpu():
         batch = next(iter(loader)).cpu()
         samples.append((batch.n_id, batch.e_id, batch.edge_index))
     torch.testing.assert_close(*samples, rtol=0, atol=0)
+
+
+def test_a_jit_function_reads_its_features_from_the_whole_table(device):
+    data, model = plain(device), GraphSAGE(5, 8, 2).to(device)
+    table = data.pop("x")
+    batch = next(iter(NeighborLoader(data.update({"num_nodes": NODES}), [3, 3], batch_size=20)))
+    step = gnnc.jit(lambda table, ids, edges: model(table[ids], edges))
+    given = table, batch.n_id, batch.edge_index
+    torch.testing.assert_close(step(*given), model(table[batch.n_id], batch.edge_index))
+    assert "_walk" in step.explain(*given).splitlines()[1]
+
+
+def test_steps_leave_nothing_behind(device):
+    model = gnnc.pyg.accelerate(GraphSAGE(5, 8, 3).to(device), strict=True)
+    loader = NeighborLoader(plain(device), [3, 3, 2], batch_size=7, shuffle=True)
+    after_epochs = []
+    for _ in range(3):
+        for batch in loader:
+            trimmed_step(model, batch)
+        gc.collect()
+        tensors = sum(type(each) is torch.Tensor for each in gc.get_objects())
+        after_epochs.append((gnnc.stats().compilations, tensors, len(lookups._kept)))
+    assert after_epochs[1] == after_epochs[2]

@@ -17,6 +17,17 @@ struct WalkArrays {
   Index itemCount, splitCount;
   /// Absent if the walk has no use for them, or, for ids, if they equal the positions.
   std::optional<Layout> neighbours, edgeIds;
+  /// Only for a `WinnerSum`: each edge's source; and its destination if the graph is mapped, or
+  /// else the offsets.
+  std::optional<Layout> sources, ends;
+};
+
+/// A walk that sums, for each source, the terms of those destinations whose winner is one of its
+/// edges. That is the gradient of a maximum. The fields are positions among the op's inputs.
+struct WinnerSum {
+  unsigned winners, terms;
+
+  static std::optional<WinnerSum> of(AggregateOp op);
 };
 
 struct AggregateMemory {

@@ -2,11 +2,12 @@
 //
 // Every kernel has one form: a thread takes a segment, folds its steps in order, and then either
 // stores the state in a slot or finishes the node. A first stage folds edges (or rows); later
-// stages fold the slots of an earlier one. Nothing is combined by atomics, so results repeat bit
+// stages fold the slots of an earlier one. No floats are combined by atomics, so results repeat bit
 // for bit.
 
 #include "EdgeScalars.h"
 #include "SegmentFold.h"
+#include "WinnerSum.h"
 
 #include "gnnc/Dialect/GNN/IR/WalkForm.h"
 #include "gnnc/Target/Device.h"
@@ -95,7 +96,9 @@ public:
     if (!mapping.isValid())
       return op.emitOpError() << "has a schedule that does not suit its space on "
                               << program.target().name();
-    if (memory.graph)
+    if (memory.graph && memory.graph->sources)
+      emitWinnerSum(*memory.graph);
+    else if (memory.graph)
       emitGraphWalk(*memory.graph);
     else if (op.writesFixedPlace())
       emitSumOverRows();
@@ -105,7 +108,22 @@ public:
   }
 
 private:
-  void emitGraphWalk(const WalkArrays &graph) {
+  /// Both forms are in the program, and the sizes of each call empty one of them.
+  void emitWinnerSum(const WalkArrays &graph) {
+    Index isDense = isDenseForWinners(program, op);
+    emitGraphWalk(graph, Index(1) - isDense);
+    Index nodes = program.size(shapeOf(op.getGraph())[nodeAxis(End::Src)]) * isDense;
+    SmallVector<Layout> sums =
+        Accumulator::allocateStates(program, op, analysis, Scope::Node, nodes);
+    emitWinnerSums(program, op, analysis, memory, isDense, sums[0]);
+    auto sumOfNode = [](KernelBuilder &, Index node) {
+      return Segment{.node = node, .begin = node, .end = node + 1};
+    };
+    emitStage({"join", nodes, kItemsPerTask, sumOfNode, sums});
+  }
+
+  /// `runs` is a host value, 1 or 0.
+  void emitGraphWalk(const WalkArrays &graph, Index runs = 1) {
     Shape counts = shapeOf(op.getGraph());
     End end = op.getEnd().value_or(End::Dst);
     SmallVector<Layout> states;
@@ -121,7 +139,7 @@ private:
         segment.nextBegin = lookAhead(k, graph, item);
       return segment;
     };
-    Stage walk{"walk", graph.itemCount, onGpu ? 0 : itemsPerTask(graph), chunk, {}, states};
+    Stage walk{"walk", graph.itemCount * runs, onGpu ? 0 : itemsPerTask(graph), chunk, {}, states};
     if (hasTotals(op))
       emitWalkWithTotals(walk);
     else
@@ -133,7 +151,7 @@ private:
       segment.isWhole = true;
       return segment;
     };
-    emitStage({"join", graph.splitCount, kItemsPerTask, chunksOfNode, states});
+    emitStage({"join", graph.splitCount * runs, kItemsPerTask, chunksOfNode, states});
   }
 
   void emitRowWise() {

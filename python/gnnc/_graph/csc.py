@@ -336,8 +336,9 @@ class CscGraph(MessagePassing, Topology):
         """The `map_csc_to_coo` of the reversed graph, or None until that has been made."""
         return self.reverse().map_csc_to_coo if self.has_reverse_csc else None
 
-    def _adopt(self, arrays: list[Array], num_src: Size) -> None:
-        if is_jax(arrays[0]):
+    def _adopt(self, arrays: list[Array], num_src: Size, is_eager: bool = False) -> None:
+        """`is_eager` says that the arrays are plain ones, and that nothing is being captured."""
+        if not is_eager and is_jax(arrays[0]):
             self.__class__ = jax_graph_class.get()
         self._arrays = arrays
         self._num_src = num_src
@@ -346,7 +347,7 @@ class CscGraph(MessagePassing, Topology):
         self._lineage = []
         # If rows are visited by community: the group of each source, and of each destination.
         self._groups: tuple[Array, ...] = ()
-        self._start_keeping()
+        self._start_keeping(is_eager)
 
     def _validate(self) -> None:
         """Replaces its arrays by checked copies."""
@@ -523,7 +524,10 @@ def from_edge_lists(
     if not backend.is_native or backend.is_transient():
         return [_from_one_list(*each, given) for each in zip(lists, nodes, strict=True)]
     made, statuses, known = backend.host.sort_lists([*lists], nodes, narrows, are_trusted)
-    graphs = [_new_graph(_read_only(csc), pair[0]) for csc, pair in zip(made, nodes, strict=True)]
+    graphs = [
+        _new_graph(csc if backend.is_torch else _read_only(csc), pair[0], is_eager=True)
+        for csc, pair in zip(made, nodes, strict=True)
+    ]
     for at, graph in enumerate(graphs):
         if are_trusted:
             graph._doubts = [(statuses[at, :3], given, (*graph._counts(),))]
@@ -544,7 +548,7 @@ def _from_one_list(edges: Array, nodes: tuple[Size, Size], given: str) -> CscGra
     return graph
 
 
-def _new_graph(arrays: list[Array], num_src: Size) -> CscGraph:
+def _new_graph(arrays: list[Array], num_src: Size, is_eager: bool = False) -> CscGraph:
     graph = object.__new__(CscGraph)
-    graph._adopt(arrays, num_src)
+    graph._adopt(arrays, num_src, is_eager)
     return graph

@@ -50,10 +50,10 @@ class Topology:
         """The graph for a value of an entry, whose extent is `age`."""
         raise NotImplementedError
 
-    def _start_keeping(self) -> None:
+    def _start_keeping(self, is_eager: bool = False) -> None:
         self._original: Self | None = None  # of a copy that `_caching` made
         self._derived: dict[str, Any] = {}
-        self._is_transient = self._backend().is_transient()
+        self._is_transient = not is_eager and self._backend().is_transient()
 
     @functools.cached_property
     def _handle(self) -> _native.Graph:

@@ -60,7 +60,7 @@ class JaxGraph(CscGraph):
     def __reduce__(self) -> Any:
         return object.__new__, (CscGraph,), self.__getstate__()
 
-    def _start_keeping(self) -> None:
+    def _start_keeping(self, is_eager: bool = False) -> None:
         super()._start_keeping()
         self._is_transient = is_traced(self._arrays)
         self._made_in = get_opaque_trace_state()

@@ -154,13 +154,15 @@ class Untraceable(Refusal):
             self.earlier.remember()
 
 
-def _graph(layer: Any, call: Call) -> CscGraph:
+def _graph(layer: Any, call: Call, made: CscGraph | None) -> CscGraph:
     """It points the way that messages go."""
 
     def oriented(g: CscGraph) -> CscGraph:
         return g.reverse() if calls.is_flipped(layer) else g
 
     try:
+        if made is not None and (made.num_src_nodes, made.num_dst_nodes) == call.counts:
+            return oriented(made)
         return oriented(graphs.graphs_of([call.edges], [call.counts])[0])
     except graphs.InvalidEdges as invalid:
         if not (call.has_both_counts or call.form.method == "propagate"):
@@ -175,8 +177,15 @@ def _graph(layer: Any, call: Call) -> CscGraph:
         raise
 
 
-def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any], guesses: bool = True) -> Any:
-    """`guesses` is as in `calls.sort`."""
+def run(
+    layer: Any,
+    method: str,
+    args: Any,
+    kwargs: dict[str, Any],
+    guesses: bool = True,
+    made: CscGraph | None = None,
+) -> Any:
+    """`guesses` is as in `calls.sort`. The caller may have `made` the graph of the edges."""
     if torch._C._is_tracing() or wrappers.is_functionalizing():
         raise Refusal("it is called under torch.jit.trace or torch.func.functionalize")
     if hooks.are_global():
@@ -189,7 +198,7 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any], guesses: boo
     original = getattr(layer._gnnc_original, method)
     call = calls.sort(layer, original, method, args, kwargs, guesses)
     try:
-        return _run(layer, call, history)
+        return _run(layer, call, history, made)
     except Refusal as error:
         if not calls.may_count_otherwise(original, call):
             raise
@@ -204,14 +213,14 @@ def run(layer: Any, method: str, args: Any, kwargs: dict[str, Any], guesses: boo
     return result
 
 
-def _run(layer: Any, call: Call, history: _History) -> Any:
+def _run(layer: Any, call: Call, history: _History, made: CscGraph | None = None) -> Any:
     if history.refusals:
         kind = _kind(call)
         for refused, watch, reason in history.refusals:
             if refused == kind and watch.read([layer]) is not None:
                 raise Refusal(reason)
 
-    g = None if call.form.edges is None else _graph(layer, call)
+    g = None if call.form.edges is None else _graph(layer, call, made)
     traces = history.traces
     try:
         return function(layer, g, call.tensors, tuple(call.form))

@@ -39,7 +39,7 @@ def layers_of(model: Any) -> list[Any]:
 
 
 def _trimmed(layers: int, x: Any, edges: Any, hops: list[Any]) -> list[Any]:
-    """The graph of each layer after the first, without one more of the sampled hops."""
+    """The graph of each layer, which lacks one more of the sampled hops than the last."""
     if not (type(x) is type(edges) is torch.Tensor and x.ndim == 2 and graphs.is_edge_list(edges)):
         raise Refusal("it trims other than a matrix and an edge_index")
     if not all(type(each) is list and len(each) >= layers - 1 for each in hops):
@@ -49,11 +49,9 @@ def _trimmed(layers: int, x: Any, edges: Any, hops: list[Any]) -> list[Any]:
         sizes.append([n - each[-layer] for n, each in zip(sizes[-1], hops, strict=True)])
         if not all(type(n) is int and n >= 0 for n in sizes[-1]):
             raise Refusal("its hops are larger than its batch")
-    # The first layer finds its graph kept, except under capture.
-    sizes = sizes[graphs.is_captured(edges) :]
     try:
         lists = [edges if length == edges.shape[1] else edges[:, :length] for _, length in sizes]
-        return graphs.graphs_of(lists, [(n, n) for n, _ in sizes])[1 - layers :]
+        return graphs.graphs_of(lists, [(n, n) for n, _ in sizes])
     except graphs.InvalidEdges as error:
         raise Refusal(str(error)) from None
 
@@ -76,9 +74,10 @@ def run(model: Any, convs: list[Any], args: Any, kwargs: dict[str, Any]) -> Any:
         return _run_relational(model, args, kwargs)
     if model.dropout.training and getattr(model.dropout, "p", 0):
         raise Refusal("dropout between its layers is to have torch's own masks")
+    first = None
     if kwargs.get(_NODES) is not None and len(convs) > 1:
         given = dict(zip(("x", "edge_index"), args, strict=False)) | kwargs
         hops = [given[_NODES], given.get(_EDGES)]
-        later = _trimmed(len(convs), given.get("x"), given.get("edge_index"), hops)
+        first, *later = _trimmed(len(convs), given.get("x"), given.get("edge_index"), hops)
         kwargs = kwargs | {_NODES: later, _EDGES: None}  # for the stand-in of TrimToLayer
-    return compiled.run(model, "forward", args, kwargs)
+    return compiled.run(model, "forward", args, kwargs, made=first)
