@@ -116,6 +116,8 @@ def _aggregation(kind: str, name: str, width: int, device: str) -> Case:
     if aggr == "sum":
         peers = _sum_peers(graph.transposed(), seed)
     else:
+        # The winners, their gradients and the result: no edge has to be read.
+        work = Work(2 * seed.nbytes + x.nbytes)
         peers = {
             n: lambda s=set_up: backward_of(s()()) for n, set_up in _max_peers(graph, x).items()
         }
