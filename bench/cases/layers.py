@@ -72,9 +72,12 @@ def _as_fast_rgcn(module: nn.Module) -> nn.Module:
     return fast
 
 
-def _layer(layer: str, name: str, device: str) -> Case:
-    from layers import from_pyg
+@gnnc.jit
+def _in_jit(module: nn.Module, g: Any, x: Any, *edge_inputs: Any) -> Any:
+    return module(x, g.edge_index, *edge_inputs)
 
+
+def _layer(layer: str, name: str, device: str) -> Case:
     graph = cached_graph(name, device)
     torch.manual_seed(0)
     module = _module(layer, graph).to(device)
@@ -100,7 +103,7 @@ def _layer(layer: str, name: str, device: str) -> Case:
         peers["torch.compile"] = lambda: with_pyg(compiled(module, layer == "rgcn"))
 
     g = prepared()
-    ours = step(functools.partial(from_pyg.call, module, g, x, *edge_inputs))
+    ours = step(functools.partial(_in_jit, module, g, x, *edge_inputs))
     notes = {"prepare_ms": once_ms(prepared, device)}
     return Case(ours, peers, _work(layer, graph), notes, tf32=layer in _TF32)
 

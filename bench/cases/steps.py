@@ -6,7 +6,6 @@ from typing import Any
 
 import floors
 import gnnc
-import layers
 import torch
 import workloads
 from timing import Call
@@ -22,9 +21,7 @@ def _schnet(model: Any, g: Any, pool: Any, elements: Any, positions: Any) -> Any
     basis = model.distance_expansion(distance)
     h = model.embedding(elements)
     for block in model.interactions:
-        conv = block.conv
-        update = layers.cfconv(g, h, distance, basis, conv.nn, conv.lin1, conv.lin2, conv.cutoff)
-        h = h + block.lin(block.act(update))
+        h = h + block(h, g.edge_index, distance, basis)
     return pool.sum(pool.src(model.lin2(model.act(model.lin1(h)))))
 
 

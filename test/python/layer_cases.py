@@ -1,8 +1,10 @@
 """PyG's modules in their main configurations, and inputs for them."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import gnnc
 import torch
 from torch import nn
 from torch_geometric import nn as pyg
@@ -20,6 +22,17 @@ class Config(NamedTuple):
     edge_inputs: tuple = ()
     widths: int | tuple[int, int] = WIDTH
     options: dict | None = None
+
+
+def _layer(module, g, x, edge_inputs, options):
+    return module(x, g.edge_index, *edge_inputs, **options)
+
+
+_compiled = functools.cache(lambda target: gnnc.jit(_layer, target=target))
+
+
+def in_jit(module, g, x, *edge_inputs, target=None, **options):
+    return _compiled(target)(module, g, x, edge_inputs, options)
 
 
 def mlp(inputs, hidden, outputs, *norm):

@@ -53,6 +53,7 @@ CASES = {
         lambda x: (*x.chunk(3, -1), *x.split([2, 5], dim=1), *x.split(4, 1), *x[:, :2].unbind(1)),
         (5, 7),
     ),
+    "uneven pieces": (lambda x: (*x.tensor_split(3, -1), *x.tensor_split([2, 5], dim=1)), (5, 7)),
     "slices": (
         lambda x: (
             x[:, ::2],

@@ -198,31 +198,25 @@ def test_compiled_second_derivatives_with_an_empty_rank(setup):
 
 @on_each_rank(TWO)
 def test_the_twenty_layers_run_unchanged(setup):
-    import layers
-    from layer_cases import LAYERS, inputs_of, module_of
-    from layers import from_pyg
+    from layer_cases import LAYERS, in_jit, inputs_of, module_of
 
     edges = small_edges()
     g = Partition.from_edges(edges, NODES, owners=awkward_owners())
-    with pytest.MonkeyPatch.context() as patch:
-        for name, layer in vars(layers).items():
-            if isinstance(layer, gnnc.JitFunction):
-                patch.setattr(layers, name, gnnc.jit(layer, target="reference"))
-        for config in LAYERS.values():
-            module = module_of(config).double().eval()
-            (x,), data = inputs_of(config, NODES, NODES, g.num_edges)
-            x, data = leaf(x.double()), [e.double() if e.is_floating_point() else e for e in data]
-            expected = module(x, edges, *data)
-            of_x, *wanted = torch.autograd.grad(expected.sin().sum(), [x, *module.parameters()])
+    for config in LAYERS.values():
+        module = module_of(config).double().eval()
+        (x,), data = inputs_of(config, NODES, NODES, g.num_edges)
+        x, data = leaf(x.double()), [e.double() if e.is_floating_point() else e for e in data]
+        expected = module(x, edges, *data)
+        of_x, *wanted = torch.autograd.grad(expected.sin().sum(), [x, *module.parameters()])
 
-            own = leaf(x[g.nodes])
-            actual = from_pyg.call(module, g, own, *(e[g.edges] for e in data))
-            actual.sin().sum().backward()
-            sum_gradients(module.parameters())
-            assert_close(actual.detach(), expected.detach()[g.nodes], 1e-10)
-            assert_close(own.grad, of_x[g.nodes], 1e-10)
-            for parameter, gradient in zip(module.parameters(), wanted, strict=True):
-                assert_close(parameter.grad, gradient, 1e-10)
+        own = leaf(x[g.nodes])
+        actual = in_jit(module, g, own, *(e[g.edges] for e in data), target="reference")
+        actual.sin().sum().backward()
+        sum_gradients(module.parameters())
+        assert_close(actual.detach(), expected.detach()[g.nodes], 1e-10)
+        assert_close(own.grad, of_x[g.nodes], 1e-10)
+        for parameter, gradient in zip(module.parameters(), wanted, strict=True):
+            assert_close(parameter.grad, gradient, 1e-10)
 
 
 @on_each_rank(TWO)

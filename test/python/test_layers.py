@@ -1,10 +1,8 @@
-"""The twenty layers against PyG's own modules, and against finite differences."""
+"""Twenty of PyG's layers inside `jit`, against the same in PyG, and against finite differences."""
 
 import copy
-import functools
 
 import gnnc
-import layers
 import numpy as np
 import pytest
 import torch
@@ -13,31 +11,17 @@ from layer_cases import (
     VARIANTS,
     WIDTH,
     Config,
+    in_jit,
     inputs_of,
     module_of,
     with_edge_products,
 )
-from layers import from_pyg
 from support import assert_close, awkward_edges, device_of, tf32_allowed, values
 from torch_geometric import nn as pyg
 
 # PyG runs in float64 throughout. TF32 keeps 11 bits of each factor.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, "tf32": 4e-3}
 CONFIGS = LAYERS | VARIANTS
-
-
-@functools.cache
-def _on_target(layer, target):
-    return gnnc.jit(layer, target=target)
-
-
-@pytest.fixture
-def layers_on(target, monkeypatch):
-    """Has the layers compiled for `target`, which their arguments' device does not tell."""
-    for name, layer in vars(layers).items():
-        if isinstance(layer, gnnc.JitFunction):
-            monkeypatch.setattr(layers, name, _on_target(layer, target))
-    return target
 
 
 def awkward_graph(config, hub=1200, nodes=37, num_edges=150):
@@ -80,10 +64,15 @@ def outcome(run, module, features, edge_inputs, device, dtype):
     return {name: array.detach().cpu() for name, array in found.items()}
 
 
-def assert_matches_pyg(module, edges, counts, inputs, device, dtype, options=None, tolerance=None):
+def assert_matches_pyg(module, edges, counts, inputs, target, dtype, options=None, tolerance=None):
+    device = device_of(target)
     g, options = gnnc.CscGraph.from_edges(edges.to(device), counts), options or {}
     actual = outcome(
-        lambda m, x, *rest: from_pyg.call(m, g, x, *rest, **options), module, *inputs, device, dtype
+        lambda m, x, *rest: in_jit(m, g, x, *rest, target=target, **options),
+        module,
+        *inputs,
+        device,
+        dtype,
     )
     expected = outcome(
         lambda m, x, *rest: m(x, edges, *rest, **options), module, *inputs, "cpu", torch.float64
@@ -98,19 +87,13 @@ def assert_matches_pyg(module, edges, counts, inputs, device, dtype, options=Non
             raise
 
 
-def test_every_layer_has_a_case():
-    assert {type(config.make()) for config in CONFIGS.values()} == set(from_pyg.ADAPTERS)
-    assert len({type(config.make()) for config in LAYERS.values()}) == 20
-
-
 @pytest.mark.parametrize("name", CONFIGS)
-def test_matches_pyg_with_hubs_and_isolated_nodes(layers_on, name):
+def test_matches_pyg_with_hubs_and_isolated_nodes(target, name):
     config = CONFIGS[name]
     edges, counts = awkward_graph(config)
     inputs = inputs_of(config, *counts, edges.shape[1])
-    device = device_of(layers_on)
     assert_matches_pyg(
-        module_of(config), edges, counts, inputs, device, torch.float32, config.options
+        module_of(config), edges, counts, inputs, target, torch.float32, config.options
     )
 
 
@@ -167,7 +150,7 @@ def test_first_and_second_derivatives_match_finite_differences(name):
     inputs = [x for x in (*features, *edge_inputs, *module.parameters()) if x.requires_grad]
 
     def layer(*_perturbed_in_place):
-        return from_pyg.call(module, g, one_or_pair(features), *edge_inputs)
+        return in_jit(module, g, one_or_pair(features), *edge_inputs)
 
     assert torch.autograd.gradcheck(layer, inputs, fast_mode=True)
     # Leaving each gradient undefined in turn would compile a program for each.
@@ -177,7 +160,7 @@ def test_first_and_second_derivatives_match_finite_differences(name):
 @pytest.mark.parametrize("target", ["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("widths", [(32, 16, 64), (13, 5, 19)], ids=str)
 @pytest.mark.parametrize("name", with_edge_products(1, 1, 1))
-def test_matches_pyg_under_tf32(layers_on, name, widths):
+def test_matches_pyg_under_tf32(target, name, widths):
     """Inputs are multiples of 1/4, so that rounding to TF32 moves no kink and breaks no tie."""
     config = with_edge_products(*widths)[name]
     edges, counts = awkward_graph(config)
@@ -188,10 +171,9 @@ def test_matches_pyg_under_tf32(layers_on, name, widths):
         if name == "edge-conv":
             # PyG's gradient is wrong where a maximum is 0.
             module.nn[-1].bias += 1 / 256
-    device = device_of(layers_on)
     with tf32_allowed():
         assert_matches_pyg(
-            module, edges, counts, inputs, device, torch.float32, tolerance=TOLERANCE["tf32"]
+            module, edges, counts, inputs, target, torch.float32, tolerance=TOLERANCE["tf32"]
         )
 
 
@@ -199,7 +181,7 @@ def test_the_last_of_several_loops_keeps_its_weight():
     edges = torch.tensor([[0, 1, 0, 2, 0], [0, 0, 0, 1, 2]])
     module, x = module_of(LAYERS["gcn"]), torch.randn(3, WIDTH)
     weight = torch.tensor([3.0, 1.5, 5.0, 0.5, 2.0])
-    actual = from_pyg.call(module, gnnc.CscGraph.from_edges(edges, 3), x, weight)
+    actual = in_jit(module, gnnc.CscGraph.from_edges(edges, 3), x, weight)
     assert_close(actual.detach(), module(x, edges, weight).detach())
 
 
@@ -207,7 +189,7 @@ def test_cheb_takes_an_eigenvalue_for_each_graph_of_a_batch():
     edges, batch = torch.tensor([[0, 1, 2, 3, 4], [1, 0, 3, 4, 3]]), torch.tensor([0, 0, 1, 1, 1])
     module, x = module_of(LAYERS["cheb"]), torch.randn(5, WIDTH)
     options = {"batch": batch, "lambda_max": torch.tensor([1.5, 1.9])}
-    actual = from_pyg.call(module, gnnc.CscGraph.from_edges(edges, 5), x, **options)
+    actual = in_jit(module, gnnc.CscGraph.from_edges(edges, 5), x, **options)
     assert_close(actual.detach(), module(x, edges, **options).detach())
 
 
@@ -220,7 +202,7 @@ def attention_with_and_without_dropout(kind, device):
     def run(training, seed):
         torch.manual_seed(seed)
         with torch.no_grad():
-            y, (edges, alpha) = from_pyg.call(module.train(training), g, x, None, True)
+            y, (edges, alpha) = in_jit(module.train(training), g, x, return_attention_weights=True)
         return y, edges, alpha
 
     assert torch.equal(run(True, 1)[0], run(True, 1)[0])
@@ -247,22 +229,7 @@ def test_transformer_returns_its_weights_from_before_dropout(device):
 def test_appnp_drops_from_the_edges_that_the_last_hop_left(device):
     g = gnnc.CscGraph.from_edges(torch.zeros(2, 0, dtype=torch.long, device=device), 4000)
     torch.manual_seed(0)
-    y = from_pyg.call(pyg.APPNP(2, 0.0, dropout=0.5), g, torch.ones(4000, 1, device=device))
+    y = in_jit(pyg.APPNP(2, 0.0, dropout=0.5), g, torch.ones(4000, 1, device=device))
     # A loop that survives both hops weighs 2 and then 4.
     assert y.round().unique().tolist() == [0, 8]
     assert 0.22 < (y != 0).float().mean() < 0.28
-
-
-@pytest.mark.parametrize(
-    ("module", "problem"),
-    [
-        (lambda: pyg.TAGConv(WIDTH, 8), "no layer for TAGConv"),
-        (lambda: pyg.SAGEConv(WIDTH, 8, aggr="median"), "no counterpart of Median"),
-        (lambda: pyg.GCNConv(WIDTH, 8, aggr="max"), "no aggregation max"),
-        (lambda: pyg.GCNConv(WIDTH, 8, flow="target_to_source"), "flow"),
-    ],
-)
-def test_what_has_no_counterpart_is_refused(module, problem):
-    g = gnnc.CscGraph.from_edges(torch.tensor([[0], [1]]), 2)
-    with pytest.raises(NotImplementedError, match=problem):
-        from_pyg.call(module(), g, torch.ones(2, WIDTH))

@@ -253,3 +253,13 @@ def test_autocast_may_change_inside_the_function(is_outside):
 def test_mistakes_are_explained(function, error, message):
     with pytest.raises(error, match=message):
         gnnc.jit(function)(normal(6, 4))
+
+
+@pytest.mark.parametrize("number", [3, 0.1])
+def test_a_number_that_is_passed_becomes_a_tensor_of_torchs_type(number):
+    def function(x, number):
+        made = torch.tensor(number), torch.as_tensor(number), torch.tensor(number, dtype=x.dtype)
+        return *made, x * made[0]
+
+    x = torch.randn(6, 4, dtype=torch.float64)
+    torch.testing.assert_close(gnnc.jit(function)(x, number), function(x, number), rtol=0, atol=0)

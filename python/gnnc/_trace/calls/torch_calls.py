@@ -141,6 +141,14 @@ def _tensor_methods() -> dict[str, _Handler]:
     }
 
 
+def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
+    if not isinstance(data, Traced):
+        raise TypeError("a list of traced values cannot become a tensor; use torch.stack")
+    if dtype is None and data.is_number:
+        dtype = imported_torch().int64 if data.whole else imported_torch().get_default_dtype()
+    return data.to(dtype=dtype)
+
+
 def _functions() -> dict[str, _Handler]:
     """By their names under `torch`."""
     functional: dict[str, _Handler] = {
@@ -171,7 +179,8 @@ def _functions() -> dict[str, _Handler]:
         "arange": lambda start, end=None, step=1, dtype=None, device=None: creation.arange(
             start, end, step, dtype
         ),
-        "as_tensor": lambda data, dtype=None, device=None: data.to(dtype=dtype),
+        "as_tensor": _as_tensor,
+        "tensor": lambda data, dtype=None, device=None: _as_tensor(data, dtype).detach().clone(),
         **dict.fromkeys(("zeros_like", "empty_like"), _filled_like(0)),
         "ones_like": _filled_like(1),
         "full_like": lambda input, fill_value, dtype=None, device=None: creation.full_like(
