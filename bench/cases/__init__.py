@@ -12,6 +12,7 @@ from . import (
     meshes,
     models,
     neighbours,
+    papers,
     recurrence,
     relational,
     search,
@@ -39,6 +40,7 @@ def all_cases(device: str, graph: str | None = None, small: bool = False) -> Cas
         # At their full size they are too large for a CPU.
         if small or device == "cuda":
             yield from applications.cases(device, small)
+    yield from papers.cases(device, small)
     yield from neighbours.cases(device, small)
     yield from search.cases(device)
     yield from loads.cases(device)
