@@ -276,6 +276,48 @@ def test_features_in_host_memory_arrive_on_the_gpu(make):
         torch.testing.assert_close(actual.to_dict(), expected.to_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.gpu
+def test_host_features_that_a_step_writes_are_fetched_again():
+    data = plain("cuda").cpu("x")
+    for step, batch in enumerate(NeighborLoader(data, [3], batch_size=50)):
+        assert torch.equal(batch.x.cpu(), data.x[batch.n_id.cpu()])
+        data.x = data.x + 1 if step % 2 else data.x.add_(1)
+
+
+@pytest.mark.gpu
+def test_links_keep_their_labels_beside_those_of_all_edges_in_host_memory():
+    data = plain("cuda")
+    data.edge_label = torch.arange(1500.0)
+    loader = LinkNeighborLoader(
+        data, [1], data.edge_index, batch_size=4, edge_label=data.edge_label
+    )
+    assert next(iter(loader)).edge_label.tolist() == [0, 1, 2, 3]
+
+
+def test_sampling_ahead_gives_the_batches_of_torchs_own_iterator():
+    class Own(NeighborLoader):
+        def collate_fn(self, index):
+            return super().collate_fn(index)
+
+    data, passes = plain(), []
+    for kind in (NeighborLoader, Own):
+        torch.manual_seed(1)
+        generator = torch.Generator().manual_seed(2)
+        loader = kind(data, [2], batch_size=90, shuffle=True, generator=generator)
+        passes.append([batch.n_id.tolist() for batch in loader])
+    assert passes[0] == passes[1]
+
+
+def test_a_batch_is_given_before_the_next_ones_error():
+    batches = iter(NeighborLoader(plain(), [2], batch_sampler=[[], [5], [NODES], [7]]))
+    assert [next(batches).batch_size for _ in range(2)] == [0, 1]
+    with pytest.raises(IndexError):
+        next(batches)
+    assert next(batches).n_id[0] == 7
+    with pytest.raises(ValueError, match="give the loader a batch_size"):
+        next(iter(NeighborLoader(plain(), [2], batch_size=None)))
+
+
 def trimmed_step(model, batch):
     hops = {
         "num_sampled_nodes_per_hop": batch.num_sampled_nodes,

@@ -98,6 +98,26 @@ def test_relations_may_be_left_out_or_reordered(device, name):
     both.agree(x, dict(reversed(edges.items())), how=PARTLY if name == "hgt" else "compiled")
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("name", ["sum", "to_hetero", "han"])
+def test_relations_that_the_loss_does_not_depend_on_get_no_gradient(name, create_graph):
+    found = []
+    for model in twins(MODELS[name]):
+        loss = model(*on("cpu", *batch()))["shop"].square().sum()
+        weights = list(model.parameters())
+        found.append(
+            torch.autograd.grad(loss, weights, create_graph=create_graph, allow_unused=True)
+        )
+    assert any(gradient is None for gradient in found[0])
+    torch.testing.assert_close(*found)
+
+
+def test_float16_weights_of_one_input_are_not_added_up():
+    x, weights = torch.full((5, 4), 1e-3).half(), torch.full((3, 4, 8), 3e4).half().unbind()
+    total = gnnc.jit(lambda x, a, b, c: x @ a + x @ b + x @ c)(x, *weights)
+    torch.testing.assert_close(total, sum(x @ weight for weight in weights))
+
+
 def test_hgt_has_one_softmax_over_relations_whose_scores_are_far_apart(device):
     both = twins(MODELS["hgt"], device)
     for model in both:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .._base.dtypes import FLOATS
 from .._runtime import programs
@@ -28,6 +29,9 @@ class Compilation:
         self.is_varying = summary.is_varying if summary else [False] * len(program.results)
         """For each result, whether a gradient can flow back from it."""
         self._shaping = summary.shaping if summary else []
+        self.drops_idle_gradients = False
+        """Whether an argument that only unused results depend on gets no gradient, or zeros."""
+        self._idle: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._stages: dict[str, Executable] = {}
         self.differentiable = differentiable if any(self.is_varying) else ()
         self._backwards: dict[tuple[tuple[int, ...], ...], Executable] = {}
@@ -68,6 +72,17 @@ class Compilation:
         if (unused, unwanted) not in self._backwards:
             self._backwards[unused, unwanted] = self._load("_backward", unused, unwanted)
         return self._backwards[unused, unwanted]
+
+    def idle_without(self, unused: tuple[int, ...]) -> tuple[int, ...]:
+        """The arguments that get no gradient if these results get no cotangent."""
+        if not (self.drops_idle_gradients and any(self.is_varying[at] for at in unused)):
+            return ()
+        if unused not in self._idle:
+            used = [self.program.results[at] for at in self.float_results if at not in unused]
+            text = replace(self.program, results=used).text(set(self.differentiable))
+            reaching = set(summarize(text)[0].reaching)
+            self._idle[unused] = tuple(at for at in self.differentiable if at not in reaching)
+        return self._idle[unused]
 
     def passes(self) -> list[tuple[str, Executable]]:
         """Forward, and backward if there is one, each with its title."""

@@ -48,6 +48,8 @@ _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _LONGEST_CONTAINER = 256
 _MOST_STEPS = 500_000
 _DEEPEST = 4
+# A walk is repeated until it finds no new name. Past this length, those rounds skim.
+_LONG_WALK, _SKIMMED_MODULES = 5_000, 8
 CACHES: list[type] = []
 """The classes whose instances only keep what they have found out."""
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -178,8 +180,10 @@ def _has_identity(step: Step) -> bool:
 
 
 class _Walk:
-    def __init__(self, names: set[str], wanted: Container[int]) -> None:
+    def __init__(self, names: set[str], wanted: Container[int], skims: bool) -> None:
+        """If it `skims`, it enters only the first few modules of each type."""
         self.names = names
+        self._entered: collections.Counter[type] | None = collections.Counter() if skims else None
         self.steps: list[Step] = []
         self._wanted = wanted
         self._seen: set[int] = set()
@@ -335,6 +339,10 @@ class _Walk:
             self._behind_methods(at, own)
             return
 
+        if self._entered is not None:
+            self._entered[type(instance)] += 1
+            if self._entered[type(instance)] > _SKIMMED_MODULES:
+                return
         if not self._has_modules:
             self._has_modules = True
             for name in _GLOBAL_HOOKS:
@@ -451,14 +459,16 @@ def reach(
     if code and others and all(map(is_module, others)):
         kinds = code, *(id(type(part)) for module in others for part in module.modules())
     names = set(_names_found.get(kinds, _IMPLICIT_NAMES))
+    skims = False
     while True:
-        known, walk = len(names), _Walk(names, wanted)
+        known, walk = len(names), _Walk(names, wanted, skims)
         for number, (name, root) in enumerate(roots):
             walk.add(-1, "root", number, root, name, "passage")
         for kind in classes:
             walk.add(-1, "fixed", kind, kind, kind.__name__, "passage")
         walk.run()
-        if len(names) == known:
+        is_whole, skims = not skims, len(names) > known and (skims or len(walk.steps) > _LONG_WALK)
+        if len(names) == known and is_whole:
             if len(_names_found) > _MOST_REMEMBERED:
                 _names_found.clear()
             if kinds:

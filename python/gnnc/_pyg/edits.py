@@ -75,6 +75,7 @@ class Editable:
     def __init__(self, compilation: Compilation, saved: set[Node], statistics: set[Node]) -> None:
         """`saved` is what torch would save too, and `statistics` is as in `Uses`."""
         self._compilation = compilation
+        compilation.drops_idle_gradients = True  # or an optimiser would decay those weights
         nodes = [node for node, _ in compilation.program.arguments]
         inputs = compilation.backward().inputs
         self._read = {port.argument for port in inputs if port.part == Part.DATA}

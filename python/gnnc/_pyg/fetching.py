@@ -3,52 +3,61 @@
 import copy
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-# By the key of a store, which is None in a `Data`, and the name of an attribute.
-Fetched = dict[tuple[Any, str], Tensor]
+# The key of a store, which is None in a `Data`, and the name of an attribute.
+Place = tuple[Any, str]
+
+
+class Table(NamedTuple):
+    """A tensor in host memory with a row for each node, or else for each edge."""
+
+    rows: Tensor
+    is_of_nodes: bool
+    version: int
+
+    def is_still(self, other: "Table | None") -> bool:
+        return other is not None and self.rows is other.rows and self.version == other.version
+
+
+Fetching = tuple[dict[Place, Table], "Future[dict[Place, Tensor]]"]
 
 
 def store_of(data: Any, key: Any) -> Any:
     return data if key is None else data[key]
 
 
+def tables_of(data: Any) -> dict[Place, Table]:
+    tables = {}
+    for store in data.stores:
+        for name, value in store.items():
+            if not (type(value) is Tensor and value.is_cpu and value.layout is torch.strided):
+                continue
+            is_of_nodes = hasattr(store, "is_node_attr") and store.is_node_attr(name)
+            is_of_edges = hasattr(store, "is_edge_attr") and store.is_edge_attr(name)
+            has_rows = data.__cat_dim__(name, value, store) == 0 and not value.requires_grad
+            if has_rows and (is_of_nodes or is_of_edges):
+                version = 0 if value.is_inference() else value._version
+                tables[store._key, name] = Table(value, is_of_nodes, version)
+    return tables
+
+
 class Fetcher:
-    """Takes over the tensors of nodes and edges that `data` has in host memory."""
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._thread, self._stream = ThreadPoolExecutor(1), torch.cuda.Stream(device)
 
-    def __init__(self, data: Any, device: torch.device) -> None:
-        self.rest = copy.copy(data)
-        """`data` with no columns in those tensors, so that PyG still counts their rows."""
-        self._tables: dict[tuple[Any, str], tuple[Tensor, bool]] = {}
-        for store in data.stores if device.type == "cuda" else ():
-            for name, value in store.items():
-                if not (type(value) is Tensor and value.is_cpu and value.layout is torch.strided):
-                    continue
-                is_of_nodes = hasattr(store, "is_node_attr") and store.is_node_attr(name)
-                is_of_edges = hasattr(store, "is_edge_attr") and store.is_edge_attr(name)
-                has_rows = data.__cat_dim__(name, value, store) == 0 and not value.requires_grad
-                if has_rows and (is_of_nodes or is_of_edges):
-                    self._tables[store._key, name] = value, is_of_nodes
-                    store_of(self.rest, store._key)[name] = torch.empty(
-                        len(value), 0, device=device
-                    )
-        if self._tables:
-            self._thread, self._stream = ThreadPoolExecutor(1), torch.cuda.Stream(device)
+    def begin(self, tables: dict[Place, Table], sample: Any) -> Fetching:
+        self._stream.wait_stream(torch.cuda.current_stream(self._device))
+        return tables, self._thread.submit(self._fetch, tables, sample)
 
-    def __bool__(self) -> bool:
-        return bool(self._tables)
-
-    def begin(self, sample: Any) -> "Future[Fetched]":
-        self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
-        return self._thread.submit(self._fetch, sample)
-
-    def _fetch(self, sample: Any) -> Fetched:
+    def _fetch(self, tables: dict[Place, Table], sample: Any) -> dict[Place, Tensor]:
         fetched, on_host = {}, {}
         with torch.cuda.stream(self._stream):
-            for (key, name), (table, is_of_nodes) in self._tables.items():
+            for (key, name), (table, is_of_nodes, _) in tables.items():
                 ids = sample.node if is_of_nodes else sample.edge
                 ids = ids.get(key) if isinstance(ids, Mapping) else ids
                 if ids is None:
@@ -57,12 +66,26 @@ class Fetcher:
                     on_host[id(ids)] = ids.cpu()
                 rows = table.new_empty((len(ids), *table.shape[1:]), pin_memory=True)
                 torch.index_select(table, 0, on_host[id(ids)], out=rows)
-                fetched[key, name] = rows.to(self._stream.device, non_blocking=True)
+                fetched[key, name] = rows.to(self._device, non_blocking=True)
         self._stream.synchronize()
         return fetched
 
-    @staticmethod
-    def finish(fetching: "Future[Fetched]", batch: Any) -> None:
-        for (key, name), rows in fetching.result().items():
-            rows.record_stream(torch.cuda.current_stream(rows.device))
-            store_of(batch, key)[name] = rows
+    def finish(self, fetching: Fetching, sample: Any, data: Any, assemble: Any) -> Any:
+        """The batch that `assemble(data, sample)` would give, with all its rows on the GPU."""
+        (earlier, future), tables = fetching, tables_of(data)
+        fetched = future.result()
+        # The step may have written to a table meanwhile, as with historical embeddings.
+        if changed := {at: now for at, now in tables.items() if not now.is_still(earlier.get(at))}:
+            fetched |= self.begin(changed, sample)[1].result()
+
+        # PyG takes the rows of stand-ins without columns. It sets some attributes itself.
+        rest = copy.copy(data)
+        for (key, name), table in tables.items():
+            store_of(rest, key)[name] = torch.empty(len(table.rows), 0, device=self._device)
+        batch = assemble(rest, sample)
+        for key, name in tables.keys() & fetched.keys():
+            store, rows = store_of(batch, key), fetched[key, name]
+            if name in store and store[name].shape[1:] == (0,):
+                rows.record_stream(torch.cuda.current_stream(self._device))
+                store[name] = rows
+        return batch

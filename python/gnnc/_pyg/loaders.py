@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, get_worker_info
 from torch_geometric import loader as pyg
 from torch_geometric.data import HeteroData
 from torch_geometric.loader.utils import get_edge_label_index, get_input_nodes
 from torch_geometric.sampler.base import SubgraphType
 
 from .batches import Batches
-from .sampler import NeighborSampler, PendingSample
+from .sampler import NeighborSampler
 from .shares import RankShare, has_other_ranks
 
 # Options of PyG's that are taken only at these defaults.
@@ -73,32 +72,23 @@ def _on_host(value: Any) -> Any:
     return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
-class _SamplingAhead(DataLoader[Any]):
-    """It comes before one of PyG's loaders among the bases."""
-
-    _device: torch.device
-    _assemble: Any
-
-    def filter_fn(self, out: Any) -> Any:
-        return self._assemble(out.finish() if isinstance(out, PendingSample) else out)
-
-    def _get_iterator(self) -> Any:
-        has_own_filter = type(self).filter_fn is not _SamplingAhead.filter_fn
-        if self.num_workers or self.pin_memory or has_own_filter or get_worker_info():
-            return super()._get_iterator()
-        self.filter_per_worker = False  # so that `collate_fn` only samples
-        return Batches(self, self._device, type(self)._assemble)
+def _can_sample_ahead(loader: Any, base: Any) -> bool:
+    """Not with torch's own workers or pinning, nor if a user has changed how batches are made."""
+    methods = loader.collate_fn, loader.filter_fn
+    is_plain = [getattr(each, "__func__", None) for each in methods] == [
+        base.collate_fn,
+        base.filter_fn,
+    ]
+    return is_plain and not (loader.num_workers or loader.pin_memory)
 
 
-class NeighborLoader(_SamplingAhead, pyg.NeighborLoader):
+class NeighborLoader(pyg.NeighborLoader):
     """PyG's `NeighborLoader`, which samples on the device that holds the edges.
 
     `num_neighbors` has a fan-out for each hop, or such a list for each relation; -1 takes all.
     Under `torch.distributed` each rank takes a share of the seeds, unless `distributed=False`.
     Other options are PyG's and `DataLoader`'s.
     """
-
-    _assemble = pyg.NodeLoader.filter_fn
 
     def __init__(
         self,
@@ -113,7 +103,6 @@ class NeighborLoader(_SamplingAhead, pyg.NeighborLoader):
         **options: Any,
     ) -> None:
         sampler = _sampler(data, num_neighbors, replace, options)
-        self._device = sampler.device
         if isinstance(data, HeteroData):
             is_pair = isinstance(input_nodes, list | tuple) and len(input_nodes) == 2
             name = input_nodes[0] if is_pair else input_nodes
@@ -137,13 +126,19 @@ class NeighborLoader(_SamplingAhead, pyg.NeighborLoader):
             **options | _order([seeds], shuffle, distributed, options),
         )
 
+    def _get_iterator(self) -> Any:
+        if not _can_sample_ahead(self, pyg.NodeLoader):
+            return super()._get_iterator()
+        sampler = self.node_sampler
+        return Batches(
+            self, sampler.device, lambda at: sampler.begin_from_nodes(self.input_data[at])
+        )
 
-class LinkNeighborLoader(_SamplingAhead, pyg.LinkNeighborLoader):
+
+class LinkNeighborLoader(pyg.LinkNeighborLoader):
     """PyG's `LinkNeighborLoader`, which samples around both ends of each edge in
     `edge_label_index`, and of `neg_sampling_ratio` times as many random pairs. The rest is as in
     `NeighborLoader`."""
-
-    _assemble = pyg.LinkLoader.filter_fn
 
     def __init__(
         self,
@@ -159,7 +154,6 @@ class LinkNeighborLoader(_SamplingAhead, pyg.LinkNeighborLoader):
         **options: Any,
     ) -> None:
         sampler = _sampler(data, num_neighbors, replace, options)
-        self._device = sampler.device
         if isinstance(data, HeteroData):
             is_listed = isinstance(edge_label_index, list | tuple) and len(edge_label_index) > 0
             is_pair = is_listed and not isinstance(edge_label_index[0], str)
@@ -189,4 +183,14 @@ class LinkNeighborLoader(_SamplingAhead, pyg.LinkNeighborLoader):
             input_id=_on_host(options.pop("input_id", None)),
             batch_size=batch_size,
             **options | _order(ends, shuffle, distributed, options),
+        )
+
+    def _get_iterator(self) -> Any:
+        if not _can_sample_ahead(self, pyg.LinkLoader):
+            return super()._get_iterator()
+        sampler = self.link_sampler
+        return Batches(
+            self,
+            sampler.device,
+            lambda at: sampler.begin_from_edges(self.input_data[at], self.neg_sampling),
         )

@@ -100,11 +100,6 @@ class PendingSample:
         return sample.to_bidirectional() if self.is_bidirectional else sample
 
 
-def _deferred(pending: PendingSample) -> Any:
-    """A worker has to send its sample to another process."""
-    return pending.finish() if torch.utils.data.get_worker_info() else pending
-
-
 class NeighborSampler(BaseSampler):
     """Nodes have the type None, and so has the one relation, unless the data is heterogeneous."""
 
@@ -144,14 +139,26 @@ class NeighborSampler(BaseSampler):
             raise
 
     def sample_from_nodes(self, inputs: Any, **_: Any) -> Any:
-        return _deferred(node_sample(inputs, self._sample))
+        return self.begin_from_nodes(inputs).finish()
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
+        return self.begin_from_edges(inputs, neg_sampling).finish()
+
+    def begin_from_nodes(self, inputs: Any) -> PendingSample:
+        pending: PendingSample = node_sample(inputs, self._sample)
+        return pending
+
+    def begin_from_edges(self, inputs: Any, neg_sampling: Any) -> PendingSample:
         counts = self.num_nodes if self._is_hetero else self.num_nodes[None]
-        return _deferred(edge_sample(inputs, self._sample, counts, False, None, neg_sampling))
+        pending: PendingSample = edge_sample(
+            inputs, self._sample, counts, False, None, neg_sampling
+        )
+        return pending
 
     def _sample(self, seeds: Any, _times: None) -> PendingSample:
         seeds = seeds if self._is_hetero else {None: seeds}
+        if any(ids.ndim != 1 for ids in seeds.values()):
+            raise ValueError("a batch's seeds must be a list; give the loader a batch_size")
         seeds = {
             name: _uploaded(ids.long().contiguous(), self.device) for name, ids in seeds.items()
         }

@@ -78,13 +78,18 @@ class _Differentiated(torch.autograd.Function):
         for position, tensor in zip(positions, saved, strict=True):
             values[position] = tensor
         is_plain = not is_transformed and all(map(_has_memory, given.values()))
+        unused = tuple([index for index in compilation.float_results if index not in given])
+        idle = compilation.idle_without(unused) if unused else ()
         if is_transformed or torch.is_grad_enabled():
-            return None, *_differentiable_gradients(ctx, backend, values, given, is_plain)
+            return None, *_differentiable_gradients(ctx, backend, values, given, idle, is_plain)
 
         # Zeros in place of a missing cotangent could meet an infinite derivative, and give NaN.
         values += map(given.get, compilation.float_results)
-        unused = tuple([index for index in compilation.float_results if index not in given])
         unwanted = _unwanted(ctx) if not is_plain or (not transient and _is_large(sizes)) else ()
+        if idle:
+            unwanted = tuple(sorted({*idle, *unwanted})) if unwanted else idle
+            if len(unwanted) == len(compilation.differentiable):
+                return (None,) * len(ctx.needs_input_grad)
         executable = compilation.backward(unused, unwanted)
         found: Sequence[torch.Tensor]
         if is_plain:
@@ -95,8 +100,8 @@ class _Differentiated(torch.autograd.Function):
         if not unwanted:
             return None, *found
         gradients = iter(found)
-        inputs = compilation.differentiable
-        return None, *[None if position in unwanted else next(gradients) for position in inputs]
+        inputs, dropped = compilation.differentiable, set(unwanted)
+        return None, *[None if position in dropped else next(gradients) for position in inputs]
 
 
 # What `apply` adds to this serves only `torch.func`, and takes as long as the rest of it.
@@ -150,6 +155,7 @@ def _differentiable_gradients(
     backend: Backend,
     values: list[Any],
     cotangents: dict[int, torch.Tensor],
+    idle: tuple[int, ...],
     is_plain: bool,
 ) -> list[torch.Tensor | None]:
     """For `create_graph=True`, and under `torch.func`. What forward saved has no history, so this
@@ -159,7 +165,7 @@ def _differentiable_gradients(
     wanted = tuple(
         position
         for position, (node, _) in zip(inputs, ctx.next_functions[-len(inputs) :], strict=True)
-        if _is_wanted(node)
+        if position not in idle and _is_wanted(node)
     )
     if not wanted:
         return [None] * len(inputs)

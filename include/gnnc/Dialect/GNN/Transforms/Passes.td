@@ -217,7 +217,7 @@ def JoinTermsPass : GNN_Pass<"gnn-join-terms"> {
   let summary = "Turn a sum of three or more products on nodes into one product of joined rows";
   let description = [{
     The terms may be added or stacked and summed, as a heterogeneous layer's relations are. Products
-    of the same rows share one, by the sum of their weights. A sum stays as it is if joining would
+    of the same rows share one, by the sum of their weights, except in float16. A sum stays as it is if joining would
     copy more than the running sums that it spares.
   }];
 }
@@ -345,7 +345,7 @@ def ExpandPass : GNN_Pass<"gnn-expand"> {
   let description = [{
     A power with a small constant exponent becomes square roots and products.
     A mean becomes a sum divided by the degree. A sum over several axes becomes a sum over its
-    trailing static axes and then one for each other axis. A sum over edges goes through the
+    trailing static axes and then one for each other axis, and a very long row is summed in pieces. A sum over edges goes through the
     destination nodes, so that its messages are never stored. A weight in a scan is stored in the
     layout that is faster to multiply by. An outer sum of many rows of integers becomes a map and a sum.
   }];

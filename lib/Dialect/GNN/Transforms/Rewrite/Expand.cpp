@@ -84,6 +84,30 @@ void collapseFirst(CollapseOp op, ArrayRef<int64_t> first, PatternRewriter &rewr
   rewriter.replaceOp(op, total);
 }
 
+/// A row that is too long for registers would be walked one element at a time. So it is cut into
+/// equal pieces that do fit, if it has any.
+LogicalResult cutLongRows(CollapseOp op, PatternRewriter &rewriter) {
+  constexpr int64_t kShortestPiece = 16, kLongestPiece = 1024;
+  Shape shape = shapeOf(op.getInput());
+  int64_t last = std::ssize(shape) - 1, piece = kLongestPiece;
+  if (isa<BlockOp>(op->getParentOp()) || last < 1 || last + 1 == kMaxRank ||
+      op.getAxes() != ArrayRef(last) || shape[last].size <= kMaxCombinedElements)
+    return rewriter.notifyMatchFailure(op, "does not combine long rows");
+  while (shape[last].size % piece != 0)
+    --piece;
+  if (piece < kShortestPiece)
+    return rewriter.notifyMatchFailure(op, "its rows have no equal pieces");
+  shape[last] = Extent::fixed(shape[last].size / piece);
+  shape.push_back(Extent::fixed(piece));
+  Builder b = builderAt(op, rewriter);
+  Value pieces = buildReshape(b, op.getInput(), shape);
+  rewriter.modifyOpInPlace(op, [&] {
+    op.getInputMutable().assign(pieces);
+    op.setAxes({last, last + 1});
+  });
+  return success();
+}
+
 LogicalResult expandCollapse(CollapseOp op, PatternRewriter &rewriter) {
   if (isa<BlockOp>(op->getParentOp()))
     return rewriter.notifyMatchFailure(op, "a block kernel computes it");
@@ -211,6 +235,7 @@ struct Expand : impl::ExpandPassBase<Expand> {
     patterns.add(expandMean)
         .add(expandPower)
         .add(dropUnusedWinners)
+        .add(cutLongRows)
         .add(expandCollapse)
         .add(expandIntegerOuterSum)
         .add(dropStopGradient)

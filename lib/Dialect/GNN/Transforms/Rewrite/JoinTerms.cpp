@@ -46,7 +46,8 @@ bool canJoin(LinearOp op, Type sum) {
 /// where their kernel cannot write them in place.
 bool savesTraffic(const llvm::MapVector<Value, SmallVector<LinearOp>> &byInput, int64_t width) {
   int64_t copied = 0, passes = -1;
-  for (const auto &[input, products] : byInput) {
+  for (ArrayRef<LinearOp> products : llvm::make_second_range(byInput)) {
+    Value input = LinearOp(products.front()).getInput();
     bool isInPlace = isa_and_nonnull<ReduceOp, MapOp>(input.getDefiningOp()) &&
                      llvm::hasNItems(input.getUses(), products.size());
     copied += isInPlace ? 0 : widthOf(input);
@@ -64,7 +65,9 @@ void joinTerms(Value sum, ArrayRef<Value> terms) {
     if (canJoin(product, sum.getType()) &&
         (products.empty() || product.getTransposed() == products[0].getTransposed())) {
       products.push_back(product);
-      byInput[product.getInput()].push_back(product);
+      // A sum of float16 weights could overflow where the products do not.
+      bool isShared = !getElementTypeOrSelf(term).isF16();
+      byInput[isShared ? Value(product.getInput()) : term].push_back(product);
       continue;
     }
     bool isBias =
@@ -76,9 +79,9 @@ void joinTerms(Value sum, ArrayRef<Value> terms) {
 
   Builder b(products[0].getLoc(), sum.getDefiningOp());
   SmallVector<Value> rows, weights;
-  for (auto &[input, alike] : byInput) {
+  for (SmallVector<LinearOp> &alike : llvm::make_second_range(byInput)) {
     auto own = llvm::map_to_vector(alike, [](LinearOp op) -> Value { return op.getWeight(); });
-    rows.push_back(input);
+    rows.push_back(alike.front().getInput());
     weights.push_back(buildSum(b, own[0].getType(), own));
   }
   SmallVector<Value> joined = {buildJoinedProduct(b, rows, weights, products)};
