@@ -172,3 +172,13 @@ def test_they_work_outside_jit():
 def test_mistakes_are_explained(function, error, message):
     with pytest.raises(error, match=message):
         gnnc.jit(function)(G, normal(COUNT, 2))
+
+
+@pytest.mark.parametrize("width", [5000, 4099])
+def test_rows_that_are_too_long_for_registers(target, width):
+    """The second has no equal pieces."""
+
+    def function(x):
+        return (x * x).sum(-1), x.amax(-1), x.softmax(-1)
+
+    assert_matches_eager(function, target, normal(3, width))

@@ -86,15 +86,15 @@ private:
 class Variable {
 public:
   Variable(KernelBuilder &k, unsigned bits, Word::Operand initial)
-      : cell(WordArray::onStack(k, bits, 1)) {
+      : word(WordArray::onStack(k, bits, 1)) {
     set(initial);
   }
 
-  Word operator*() const { return cell[0]; }
-  void set(Word::Operand word) const { cell.set(0, word); }
+  Word operator*() const { return word[0]; }
+  void set(Word::Operand next) const { word.set(0, next); }
 
 private:
-  WordArray cell;
+  WordArray word;
 };
 
 } // namespace mlir::gnn

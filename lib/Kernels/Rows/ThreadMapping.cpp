@@ -19,14 +19,14 @@ ThreadMapping::ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool 
       hasProducts(analysis.hasProducts()),
       batchAxes(llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic))),
       open(span(analysis.openAxes(), schedule.getVector(), false)) {
-  // If no slice crosses lines, what is the same along a line is computed once for all its pieces.
+  // If each slice lies along the last axis, a value that is constant along it is computed once.
   int64_t sliceUnits = schedule.getLanes() * schedule.getRepeats();
-  AxisSet line = llvm::bit_floor(analysis.openAxes());
-  if (Span narrower = span(line, schedule.getVector(), false); narrower.units % sliceUnits == 0)
+  AxisSet last = llvm::bit_floor(analysis.openAxes());
+  if (Span narrower = span(last, schedule.getVector(), false); narrower.units % sliceUnits == 0)
     open = narrower;
   outer = span((analysis.outerAxes() | analysis.openAxes()) & ~axesOf(open.axes), 1, false);
   slices = llvm::divideCeilSigned(open.units, sliceUnits);
-  cells = outer.units * slices;
+  portions = outer.units * slices;
   for (AxisSet axes : analysis.combinedSets())
     combined.push_back(span(axes, schedule.getVector(), true));
 }
@@ -35,11 +35,12 @@ ThreadMapping::Span ThreadMapping::span(AxisSet axes, int64_t widest, bool isCom
   int64_t points = pointsIn(axes, space);
   if (axes == 0 || points == 0)
     return {};
-  int64_t line = space[axesIn(axes).back()].size;
+  int64_t length = space[axesIn(axes).back()].size;
   // LLVM keeps only vectors of a power of two in registers across a loop on the CPU.
-  int64_t vector =
-      onGpu ? std::gcd(line, widest) : std::min<int64_t>(llvm::bit_floor<uint64_t>(line), widest);
-  return {axesIn(axes), vector, points / line * llvm::divideCeilSigned(line, vector), isCombined};
+  int64_t vector = onGpu ? std::gcd(length, widest)
+                         : std::min<int64_t>(llvm::bit_floor<uint64_t>(length), widest);
+  return {axesIn(axes), vector, points / length * llvm::divideCeilSigned(length, vector),
+          isCombined};
 }
 
 bool ThreadMapping::isValid() const {
@@ -67,17 +68,17 @@ Run ThreadMapping::batchRun(KernelBuilder &k, Index batch) const {
 
 void ThreadMapping::place(Run &run, const Span &axes, Index unit) const {
   for (int64_t axis : llvm::reverse(axes.axes)) {
-    bool isFirst = axis == axes.axes.front(), isLine = axis == axes.axes.back();
-    int64_t size = space[axis].size, vector = isLine ? axes.vector : 1;
+    bool isFirst = axis == axes.axes.front(), isLast = axis == axes.axes.back();
+    int64_t size = space[axis].size, vector = isLast ? axes.vector : 1;
     int64_t units = llvm::divideCeilSigned(size, vector);
     Index start = (isFirst ? unit : unit % units) * vector;
     unit = isFirst ? 0 : unit / units;
-    if (isLine) {
+    if (isLast) {
       run.axis = axis;
       run.width = run.granule = vector;
     }
     if (size % vector != 0) {
-      // The last vector of a line moves back over the one before, whose results the same thread
+      // The last vector of an axis moves back over the one before, whose results the same thread
       // then writes again. In a sum that would count twice, so there it is cut short.
       std::optional<int64_t> known = axes.isCombined ? start.constant() : std::nullopt;
       run.width = known ? std::min(vector, size - *known) : vector;
@@ -89,11 +90,11 @@ void ThreadMapping::place(Run &run, const Span &axes, Index unit) const {
 }
 
 /// Along the axes of other spans, a piece has the coordinates of the first lane's first piece.
-Holding ThreadMapping::hold(Run batch, Index cell, Index lane) const {
+Holding ThreadMapping::hold(Run batch, Index portion, Index lane) const {
   int64_t lanes = schedule.getLanes(), sliceUnits = lanes * schedule.getRepeats();
-  Index firstOpen = (outer.units == 1 ? cell : cell % slices) * sliceUnits;
+  Index firstOpen = (outer.units == 1 ? portion : portion % slices) * sliceUnits;
   Run first = std::move(batch);
-  place(first, outer, cell / slices);
+  place(first, outer, portion / slices);
   place(first, open, slices == 1 ? 0 : firstOpen);
   first.width = first.granule = 1;
 
@@ -129,48 +130,49 @@ static std::pair<Index, Index> splitRow(KernelBuilder &k, Index row, Index hostI
 
 Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostIsTiled, bool batchFirst,
                              Body body) const {
-  // Blocks start roughly in order, so all items are done for one tile of the cells before the next.
-  // The rows of a warp that multiplies share a matrix, and so a cell.
-  int64_t tile = std::min(schedule.getTile(), cells), lanes = schedule.getLanes();
-  int64_t tiles = llvm::divideCeilSigned(cells, tile),
+  // Blocks start roughly in order, so all items are done for one tile of the portions before the
+  // next. The rows of a warp that multiplies share a matrix, and so a portion. They are one
+  // *bundle*.
+  int64_t tile = std::min(schedule.getTile(), portions), lanes = schedule.getLanes();
+  int64_t tiles = llvm::divideCeilSigned(portions, tile),
           rowsTogether = hasProducts ? kWarpThreads / lanes : 1;
   Index hostBatch = batchSize(k.host());
   Index hostRows = hostItems * hostBatch;
   auto ifTiled = [&](int64_t yes, int64_t no) { return hostIsTiled * (yes - no) + no; };
-  Index hostTeams = ceilDiv(hostRows, rowsTogether);
-  Index hostThreads = hostTeams * (ifTiled(tile, cells) * (rowsTogether * lanes));
+  Index hostBundles = ceilDiv(hostRows, rowsTogether);
+  Index hostThreads = hostBundles * (ifTiled(tile, portions) * (rowsTogether * lanes));
   Index hostTileBlocks = ceilDiv(hostThreads, KernelBuilder::kBlockThreads);
 
-  Index block = k.blockId(), firstCell = 0;
+  Index block = k.blockId(), firstPortion = 0;
   if (tiles > 1) {
     Index tileBlocks = k.parameter(hostTileBlocks);
     Index number = block / tileBlocks;
     block = block - number * tileBlocks;
-    firstCell = number * tile;
+    firstPortion = number * tile;
   }
   Index blockStart = block * KernelBuilder::kBlockThreads;
   Index thread = blockStart + k.threadId();
   Index group = thread / lanes, lane = thread % lanes;
-  Index team = group / rowsTogether;
+  Index bundle = group / rowsTogether;
   Flag isTiled = equal(k.parameter(hostIsTiled), 1);
   auto byTile = [&](auto divide) {
-    Index inTiles = divide(team, tile), inWholeRows = divide(team, cells);
+    Index inTiles = divide(bundle, tile), inWholeRows = divide(bundle, portions);
     return select(isTiled, inTiles, inWholeRows, k.ops());
   };
-  Index cell = firstCell + byTile(std::modulus<Index>());
+  Index portion = firstPortion + byTile(std::modulus<Index>());
   Index firstRow = byTile(std::divides<Index>()) * rowsTogether, rows = k.parameter(hostRows);
   Flag hasWork = firstRow < rows;
-  if (cells % tile != 0)
-    hasWork = hasWork & (cell < cells);
+  if (portions % tile != 0)
+    hasWork = hasWork & (portion < portions);
   if (combined.empty() && open.units % (lanes * schedule.getRepeats()) != 0)
-    hasWork = hasWork & (cell * (lanes * schedule.getRepeats()) + lane < open.units);
+    hasWork = hasWork & (portion * (lanes * schedule.getRepeats()) + lane < open.units);
 
   k.when(hasWork, [&] {
     Index row = firstRow + group % rowsTogether;
     Flag exists = hasProducts ? row < rows : Flag();
     auto [item, batch] =
         splitRow(k, select(exists, row, firstRow, k.ops()), hostItems, hostBatch, batchFirst);
-    body(item, exists, hold(batchRun(k, batch), cell, lane));
+    body(item, exists, hold(batchRun(k, batch), portion, lane));
   });
   return hostTileBlocks * ifTiled(tiles, 1);
 }
@@ -183,7 +185,7 @@ Index ThreadMapping::emitCpu(KernelBuilder &k, Index hostItems, bool batchFirst,
   k.forEach(first, min(first + rowsPerTask, k.parameter(hostRows)), [&](Index row) {
     auto [item, batch] = splitRow(k, row, hostItems, hostBatch, batchFirst);
     Run run = batchRun(k, batch);
-    k.forEach(0, cells, [&](Index cell) { body(item, true, hold(run, cell, 0)); });
+    k.forEach(0, portions, [&](Index portion) { body(item, true, hold(run, portion, 0)); });
   });
   return ceilDiv(hostRows, hostRowsPerTask);
 }

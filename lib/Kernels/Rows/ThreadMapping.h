@@ -40,8 +40,8 @@ struct Holding {
 
 /// Shares out work items, crossed with all axes of a space but the first, as a schedule says.
 ///
-/// A group of lanes takes one *cell* of an item: a point of the outer axes and a slice of the open
-/// ones, with the whole of each combined set.
+/// A group of lanes takes one *portion* of an item: a point of the outer axes and a slice of the
+/// open ones, with the whole of each combined set.
 class ThreadMapping {
 public:
   /// `exists` fails only where whole warps must stay together, and then `item` is another's.
@@ -53,7 +53,7 @@ public:
   bool isValid() const;
 
   /// The GPU threads that one item needs.
-  int64_t threadsPerItem() const { return cells * schedule.getLanes(); }
+  int64_t threadsPerItem() const { return portions * schedule.getLanes(); }
 
   Index batchSize(ProgramBuilder &host) const;
 
@@ -75,7 +75,7 @@ private:
   Span span(AxisSet axes, int64_t widest, bool isCombined) const;
   Run batchRun(KernelBuilder &k, Index batch) const;
   void place(Run &run, const Span &axes, Index unit) const;
-  Holding hold(Run batch, Index cell, Index lane) const;
+  Holding hold(Run batch, Index portion, Index lane) const;
 
   Shape space;
   ScheduleAttr schedule;
@@ -83,7 +83,7 @@ private:
   size_t batchAxes;
   Span outer, open;
   SmallVector<Span> combined;
-  int64_t slices, cells;
+  int64_t slices, portions;
 };
 
 } // namespace mlir::gnn

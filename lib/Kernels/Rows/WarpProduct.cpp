@@ -33,23 +33,23 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
   });
 
   // Of the eight columns of one instruction, each lane gets two, and each group loads one.
-  Run line = columns.pieces[0].run;
-  int64_t held = std::ssize(columns.pieces) * line.width;
+  Run vectors = columns.pieces[0].run;
+  int64_t held = std::ssize(columns.pieces) * vectors.width;
   Index group = k.threadId() % kWarpThreads / kProductLanes;
   Index owner = columns.firstVector + group / 2, parity = group % 2;
   SmallVector<Values> sums(rows.size());
   for (int64_t pair = 0; pair < held; pair += 2) {
-    bool splitsPair = line.width % 2 != 0;
+    bool splitsPair = vectors.width % 2 != 0;
     Index element = splitsPair ? parity + pair : pair;
-    Index vector = owner + element / line.width * kProductLanes;
-    Index within = splitsPair ? element % line.width : parity + pair % line.width;
-    Index column = vector * line.width + within;
+    Index vector = owner + element / vectors.width * kProductLanes;
+    Index within = splitsPair ? element % vectors.width : parity + pair % vectors.width;
+    Index column = vector * vectors.width + within;
     if (!columns.pieces.back().valid.isAlways() || held % 2)
       column = min(column, columnCount - 1);
     column = column + barrier;
     Values right = toFragments(k, llvm::map_to_vector(depth.pieces, [&](const Piece &piece) {
                                  Run run = piece.run;
-                                 run.point[line.vectorAxis()] = column;
+                                 run.point[vectors.vectorAxis()] = column;
                                  return blanked(piece, matrix.load(run));
                                }));
 
@@ -66,7 +66,7 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
   }
   return llvm::map_to_vector(sums, [&](ArrayRef<Value> elements) {
     return llvm::map_to_vector(llvm::seq(columns.pieces.size()), [&](size_t piece) {
-      return k.vectorFrom(elements.slice(piece * line.width, line.width));
+      return k.vectorFrom(elements.slice(piece * vectors.width, vectors.width));
     });
   });
 }

@@ -87,7 +87,8 @@ def GNN_ScheduleAttr : AttrDef<GNN_Dialect, "Schedule"> {
     - `lanes`: threads that share a row. Between them they hold all of each axis that `gnn.across`
       or `gnn.product` combines, and one slice of the other static axes.
     - `repeats`: the vectors that one thread holds of such a slice.
-    - `tile`: slices side by side. All rows are walked for one tile before the next, which keeps
+    - `tile`: portions of a row side by side, where a portion is what one group of lanes holds.
+      All rows are walked for one tile before the next, which keeps
       that part of a gathered table in cache.
     - `unroll`: edges whose loads are in flight together.
     - `blocks`: if given, registers are limited so that a GPU's multiprocessor holds this many.

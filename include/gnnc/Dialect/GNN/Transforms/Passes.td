@@ -383,8 +383,8 @@ def SchedulePass : GNN_Pass<"gnn-schedule"> {
   }];
   let options = [
     Option<"target", "target", "std::string", "\"sm_80\"", "The target: sm_NN, cpu or simt">,
-    ListOption<"tile", "tile", "int64_t", "The cells of a row that are walked together">,
-    ListOption<"lanes", "lanes", "int64_t", "The threads that share a cell">,
+    ListOption<"tile", "tile", "int64_t", "The portions of a row that are walked together">,
+    ListOption<"lanes", "lanes", "int64_t", "The threads that share a portion">,
     ListOption<"unroll", "unroll", "int64_t", "The edges that a thread has in flight">,
     ListOption<"repeats", "repeats", "int64_t", "The vectors that a thread holds">,
     ListOption<"blocks", "blocks", "int64_t", "The blocks whose registers must fit a multiprocessor">,

@@ -170,7 +170,7 @@ bool isWorthwhile(const Sharing &sharing, AggregateOp first, AggregateOp second)
 
 size_t countOps(AggregateOp op) { return op.getBody()->getOperations().size(); }
 
-/// How many points each step of the walk computes, counting those that its cells repeat.
+/// How many points each step of the walk computes, counting those that its portions repeat.
 int64_t breadthOf(AggregateOp op, const BodyAnalysis &analysis) {
   Shape space = op.getSpaceShape();
   int64_t widest = pointsIn(analysis.openAxes(), space);

@@ -16,13 +16,13 @@ Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Reque
   int64_t lanes = target.hostVectorBytes() / bytes,
           most = std::min<int64_t>(registers * lanes, 256);
 
-  // LLVM keeps only vectors of a power of two in registers across a loop. The last of a line
-  // overlaps the one before, so take the widest that repeats little.
+  // LLVM keeps only vectors of a power of two in registers across a loop. The last vector of an
+  // axis overlaps the one before, so take the widest that repeats little.
   Choice choice;
   AxisSet open = kernel.analysis.openAxes();
-  int64_t width = kernel.lineOf(open);
+  int64_t width = kernel.lastSizeOf(open);
   for (AxisSet axes : kernel.analysis.combinedSets())
-    width = open ? width : std::max(width, kernel.lineOf(axes));
+    width = open ? width : std::max(width, kernel.lastSizeOf(axes));
   choice.vector = llvm::bit_floor<uint64_t>(std::min(width, most));
   while (choice.vector > lanes && llvm::alignTo(width, choice.vector) * 7 > width * 8ULL)
     choice.vector /= 2;

@@ -19,14 +19,14 @@ struct Share {
 };
 
 Share shareOf(const KernelSpace &kernel, const Choice &choice, AxisSet axes) {
-  AxisSet span = kernel.spanOf(axes), line = llvm::bit_floor(span);
+  AxisSet span = kernel.spanOf(axes), last = llvm::bit_floor(span);
   if (!span)
     return {};
-  int64_t width = axes & line ? kernel.widthOf(span) : 1;
+  int64_t width = axes & last ? kernel.widthOf(span) : 1;
   if (span != kernel.analysis.openAxes())
     return {divideUp(kernel.vectorsIn(span), choice.lanes), width};
-  // If no slice crosses lines, what is the same along a line is held once.
-  bool isHeldOnce = !(axes & line) && kernel.vectorsIn(line) % (choice.lanes * choice.repeats) == 0;
+  // If each slice lies along the last axis, a value that is constant along it is held once.
+  bool isHeldOnce = !(axes & last) && kernel.vectorsIn(last) % (choice.lanes * choice.repeats) == 0;
   return {isHeldOnce ? 1 : choice.repeats, width};
 }
 
@@ -72,22 +72,23 @@ double granulesTouched(int64_t runBytes, int64_t rowBytes, int64_t granule) {
   return static_cast<double>(runBytes + granule - alignment) / granule;
 }
 
-/// The distinct bytes of one row of `access` that so many adjacent cells hold.
-int64_t bytesOfCells(const KernelSpace &kernel, const Choice &choice, const Access &access,
-                     int64_t cells) {
+/// The distinct bytes of one row of `access` that so many adjacent portions hold.
+int64_t bytesOfPortions(const KernelSpace &kernel, const Choice &choice, const Access &access,
+                        int64_t portions) {
   AxisSet open = kernel.analysis.openAxes(), outer = kernel.analysis.outerAxes();
   int64_t slices = kernel.slices(choice);
-  int64_t points = cells >= slices ? divideUp(cells * kernel.points(open), slices)
-                                   : cells * choice.lanes * choice.repeats * kernel.widthOf(open);
+  int64_t points = portions >= slices
+                       ? divideUp(portions * kernel.points(open), slices)
+                       : portions * choice.lanes * choice.repeats * kernel.widthOf(open);
   int64_t bytes = access.bytes;
   for (AxisSet set : kernel.analysis.combinedSets())
     bytes *= kernel.points(access.axes & set);
-  // Cells are numbered along the open axes first, and along the last axis fastest.
+  // Portions are numbered along the open axes first, and along the last axis fastest.
   for (AxisSet axes : {open, outer}) {
     for (; axes; axes -= llvm::bit_floor(axes)) {
       if (access.axes & llvm::bit_floor(axes))
-        bytes *= std::min(points, kernel.lineOf(axes));
-      points = divideUp(points, kernel.lineOf(axes));
+        bytes *= std::min(points, kernel.lastSizeOf(axes));
+      points = divideUp(points, kernel.lastSizeOf(axes));
     }
   }
   return bytes;
@@ -150,11 +151,11 @@ ThreadWork countWork(const KernelSpace &kernel, const Choice &choice) {
 }
 
 RowTraffic countTraffic(const KernelSpace &kernel, const Choice &choice) {
-  int64_t cells = kernel.cells(choice), tile = std::min(choice.tile, cells);
-  int64_t warpCells = std::clamp<int64_t>(kWarpThreads / choice.lanes, 1, tile);
+  int64_t portions = kernel.portions(choice), tile = std::min(choice.tile, portions);
+  int64_t warpPortions = std::clamp<int64_t>(kWarpThreads / choice.lanes, 1, tile);
   RowTraffic traffic;
-  traffic.tiles = divideUp(cells, tile);
-  traffic.warps = static_cast<double>(cells) / warpCells;
+  traffic.tiles = divideUp(portions, tile);
+  traffic.warps = static_cast<double>(portions) / warpPortions;
   AxisSet statics = kernel.analysis.openAxes() | kernel.analysis.outerAxes();
   for (AxisSet set : kernel.analysis.combinedSets())
     statics |= set;
@@ -166,14 +167,14 @@ RowTraffic countTraffic(const KernelSpace &kernel, const Choice &choice) {
                              : isStreamed     ? traffic.streamed
                                               : traffic.gathered;
     int64_t rowBytes = access.bytes * kernel.points(access.axes & statics);
-    auto bytesOf = [&](int64_t count) { return bytesOfCells(kernel, choice, access, count); };
+    auto bytesOf = [&](int64_t count) { return bytesOfPortions(kernel, choice, access, count); };
     auto linesIn = [&](int64_t run) { return granulesTouched(run, rowBytes, Device::kLineBytes); };
 
-    // One instruction takes one piece in each of a warp's cells, and those may share lines.
+    // One instruction takes one piece in each of a warp's portions, and those may share lines.
     Share share = shareOf(kernel, choice, access.axes);
     int64_t pieceBytes = std::min(choice.lanes * share.width * access.bytes, bytesOf(1));
     part.l1Lines += traffic.warps * share.pieces *
-                    std::min(linesIn(bytesOf(warpCells)), warpCells * linesIn(pieceBytes));
+                    std::min(linesIn(bytesOf(warpPortions)), warpPortions * linesIn(pieceBytes));
     if (access.place == Place::All)
       continue;
 

@@ -1,4 +1,9 @@
-// A GPU's schedule: of all that suit the kernel, the one whose estimated time is least.
+// Chooses a GPU kernel's schedule.
+//
+// 1. `Sharings` lists the ways to deal a row's elements to threads.
+// 2. For each way, `countWork` and `countTraffic` count instructions, registers and bytes.
+// 3. Each way is tried with every tile, number of edges in flight, and limit on registers.
+// 4. `TimeModel` estimates each of those on a sparse and on a dense graph, and the fastest wins.
 
 #include "TimeModel.h"
 
@@ -96,12 +101,13 @@ private:
 };
 
 /// Only a walk gathers from a table, which a tile could keep in cache.
-Options tilesOf(const KernelSpace &kernel, int64_t cells) {
+Options tilesOf(const KernelSpace &kernel, int64_t portions) {
   Options tiles;
   for (int64_t most : {1, 2, 4, 8})
-    if (kernel.op.getGraph() && most < cells && !llvm::is_contained(tiles, evenPart(cells, most)))
-      tiles.push_back(evenPart(cells, most));
-  tiles.push_back(cells);
+    if (kernel.op.getGraph() && most < portions &&
+        !llvm::is_contained(tiles, evenPart(portions, most)))
+      tiles.push_back(evenPart(portions, most));
+  tiles.push_back(portions);
   return tiles;
 }
 
@@ -126,11 +132,11 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
   std::optional<double> least;
   for (Choice choice : Sharings(kernel, request).all) {
     ThreadWork work = countWork(kernel, choice);
-    int64_t cells = choice.tile = kernel.cells(choice);
+    int64_t portions = choice.tile = kernel.portions(choice);
     RowTraffic wholeRows = countTraffic(kernel, choice);
-    for (int64_t tile : requestedOr(request.tile, tilesOf(kernel, cells))) {
+    for (int64_t tile : requestedOr(request.tile, tilesOf(kernel, portions))) {
       choice.tile = tile;
-      RowTraffic tiled = tile < cells ? countTraffic(kernel, choice) : wholeRows;
+      RowTraffic tiled = tile < portions ? countTraffic(kernel, choice) : wholeRows;
       for (int64_t unroll : unrolls) {
         for (int64_t blocks : blockCounts) {
           if (unroll > 1 && !request.unroll &&
@@ -140,7 +146,7 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
           choice.blocks = blocks;
           // One kernel serves every graph, but a size rule may give it whole rows on a sparse one.
           double onSparse = model.cycles(choice, work, tiled, sparse);
-          double untiled = tile < cells && !request.tile
+          double untiled = tile < portions && !request.tile
                                ? model.cycles(choice, work, wholeRows, sparse)
                                : onSparse;
           choice.tiledFrom = untiled < onSparse ? kDenseFromDegree : 0;
@@ -176,7 +182,7 @@ Choice chooseForProducts(const KernelSpace &kernel, const Request &request) {
 
   Choice choice{.vector = kernel.vector, .lanes = kProductLanes, .unroll = 2};
   choice.repeats = std::min(request.repeats ? request.repeats : repeats, kernel.openVectors());
-  choice.tile = kernel.cells(choice);
+  choice.tile = kernel.portions(choice);
   // Two shallow matrices, as in a gated message, just fit the registers of four blocks.
   choice.blocks = isShallow && kernel.analysis.combinedSets().size() == 1 ? 4 : 0;
   return choice;

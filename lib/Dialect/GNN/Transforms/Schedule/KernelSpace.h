@@ -15,7 +15,7 @@ inline int64_t evenPart(int64_t total, int64_t most) {
   return divideUp(total, divideUp(total, most));
 }
 
-/// The fields of a `#gnn.schedule`.
+/// The fields of a `#gnn.schedule`, whose description explains them.
 struct Choice {
   int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0, tiledFrom = 0;
 };
@@ -26,6 +26,12 @@ struct Request {
 };
 
 /// A kernel's axes, and how they divide into a GPU's vectors.
+///
+/// Take attention over [edges, 4 heads, 32 channels]. Axis 0 is walked. The dot product sums over
+/// the channels, so they are a *combined set*, which one group of lanes must hold whole. The heads
+/// are then *outer* axes: each has a group of its own. Without that sum, heads and channels would
+/// all be *open* axes, which may be cut into *slices* anywhere. A *portion* is what one group takes
+/// of a row: one point of the outer axes, and one slice of the open ones.
 struct KernelSpace {
   explicit KernelSpace(AggregateOp op);
 
@@ -37,8 +43,8 @@ struct KernelSpace {
 
   int64_t points(AxisSet axes) const { return pointsIn(axes, shape); }
   /// The size of the last of `axes`, along which their vectors lie.
-  int64_t lineOf(AxisSet axes) const { return axes ? shape[llvm::Log2_32(axes)].size : 1; }
-  int64_t widthOf(AxisSet axes) const { return std::gcd(lineOf(axes), vector); }
+  int64_t lastSizeOf(AxisSet axes) const { return axes ? shape[llvm::Log2_32(axes)].size : 1; }
+  int64_t widthOf(AxisSet axes) const { return std::gcd(lastSizeOf(axes), vector); }
   int64_t vectorsIn(AxisSet axes) const { return points(axes) / widthOf(axes); }
   int64_t openVectors() const { return vectorsIn(analysis.openAxes()); }
 
@@ -46,7 +52,7 @@ struct KernelSpace {
     return divideUp(openVectors(), choice.lanes * choice.repeats);
   }
   /// How many groups of lanes share one row.
-  int64_t cells(const Choice &choice) const {
+  int64_t portions(const Choice &choice) const {
     return points(analysis.outerAxes()) * slices(choice);
   }
 

@@ -133,7 +133,7 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
       multiprocessors * std::min<double>(blocks * kWalkBlockThreads, device.residentThreads);
 
   // 2. The threads, and the steps that each one issues.
-  double unroll = choice.unroll, rowThreads = kernel.cells(choice) * choice.lanes;
+  double unroll = choice.unroll, rowThreads = kernel.portions(choice) * choice.lanes;
   if (isStagedSum)
     load.items = std::min(resident / rowThreads, load.steps / kLeastRowsToSum);
   double threads = load.items * rowThreads, warps = threads / kWarpThreads;

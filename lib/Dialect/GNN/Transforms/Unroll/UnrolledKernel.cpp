@@ -154,11 +154,11 @@ private:
       lanes = static_cast<int64_t>(llvm::PowerOf2Ceil(inner / vector));
     else if (vectors > kWarpThreads)
       lanes = std::gcd(vectors, kWarpThreads);
-    int64_t cells = hasSums ? first.count / inner : vectors / lanes;
+    int64_t portions = hasSums ? first.count / inner : vectors / lanes;
     int64_t unroll = end && group.registers.with(vector, 2) <= kSpareRegisters ? 2 : 1;
     int64_t fitting = Device::kRegisters / kWalkBlockThreads /
                       (group.registers.with(vector, unroll) + kRegisterMargin);
-    return ScheduleAttr::get(b.getContext(), vector, 1, lanes, cells, unroll,
+    return ScheduleAttr::get(b.getContext(), vector, 1, lanes, portions, unroll,
                              std::clamp<int64_t>(fitting, 2, 8), 0);
   }
 
