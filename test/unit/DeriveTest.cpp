@@ -22,15 +22,12 @@ TEST_P(WorkList, CoversEachRowOnceWithinItsBounds) {
     offsets.push_back(offsets.back() + static_cast<int32_t>(random() % (row % 50 ? 130 : 20000)));
   int64_t rows = std::ssize(offsets) - 1, capacity = GetParam();
   Array<int32_t> items{{}, {rows + capacity, 4}}, splits{{}, {capacity, 4}};
-  std::vector outputs = {items.view(), splits.view()};
   std::vector<char> workspace(1 << 20);
   gnnc::runtime::graph::run<SortingExecutor>({GNNC_DERIVE_WORK_LIST,
                                               {GNNC_INT32, 1, rows, offsets.back(), offsets.data()},
-                                              outputs.data(),
-                                              nullptr,
-                                              workspace.data(),
-                                              workspace.size(),
-                                              false});
+                                              {items.view().data, splits.view().data},
+                                              capacity},
+                                             {nullptr, workspace.data(), workspace.size(), false});
 
   // Each row's chunks, by slot, as (begin, end).
   std::map<int32_t, std::map<int32_t, std::pair<int32_t, int32_t>>> chunks;
