@@ -93,6 +93,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Slices.cpp
   Dialect/GNN/Transforms/Stages/CutAtExchanges.cpp
   Dialect/GNN/Transforms/Stages/ExposeResults.cpp
+  Dialect/GNN/Transforms/Stages/PairLookups.cpp
   Dialect/GNN/Transforms/Stages/StageIndices.cpp
   Dialect/GNN/Transforms/Storage.cpp
   Dialect/GNN/Transforms/Unroll/Grouping.cpp

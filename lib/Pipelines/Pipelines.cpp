@@ -73,6 +73,7 @@ static void addNaming(OpPassManager &passes, BoundCheckpointsPassOptions bounds 
   functions.addPass(createBoundCheckpointsPass(bounds));
   functions.addPass(createNameSizesPass());
   passes.addPass(createStageIndicesPass());
+  passes.addNestedPass<func::FuncOp>(createPairLookupsPass());
 }
 
 void buildSummaryPipeline(OpPassManager &passes) {

@@ -92,6 +92,10 @@ public:
       } else if (auto stage = marks.getAs<StringAttr>(kMadeByAttr)) {
         value.origin = format::Origin::Lookup;
         value.function = stage.str();
+      } else if (auto ends = marks.getAs<DenseI64ArrayAttr>(kPairsAttr); ends && ends.size() == 2) {
+        value.origin = format::Origin::Pair;
+        value.source = ends[0];
+        value.extent = ends[1];
       } else if (auto source = marks.getAs<IntegerAttr>(kSourceArgumentAttr)) {
         value.origin = format::Origin::Lookup;
         value.source = source.getValue().getLimitedValue(UINT32_MAX);

@@ -91,6 +91,9 @@ bool Entry::isValid(const format::ValueT &value, size_t position) const {
     return canCall(callee, position) && signatureOf(callee).num_outputs == 1 &&
            signatureOf(callee).outputs->rank >= 1;
   };
+  auto isEarlierGraph = [&](size_t at) {
+    return at < position && stored.values[at]->kind == Kind::Graph;
+  };
   switch (value.origin) {
   case Origin::Parameter:
   case Origin::Key:
@@ -109,6 +112,8 @@ bool Entry::isValid(const format::ValueT &value, size_t position) const {
            (source->origin < Origin::KeptEdges || source->origin == Origin::FromEdges);
   case Origin::FromEdges:
     return isGraph && source && source->kind == Kind::Array && source->origin <= Origin::Constant;
+  case Origin::Pair:
+    return isGraph && isEarlierGraph(value.source) && isEarlierGraph(value.extent);
   case Origin::Lookup:
     return isGraph && (value.function.empty() ? source && source->kind == Kind::Array &&
                                                     source->origin != Origin::Check

@@ -56,6 +56,18 @@ GraphRef Graph::lookup(const std::shared_ptr<Host> &host, const Array &ids, int6
   return std::make_shared<Graph>(host, Contents{rows, {made[0], made[1]}});
 }
 
+GraphRef Graph::pair(const std::shared_ptr<Host> &host, Topology &from, Topology &to) {
+  require(from.indexType == to.indexType && from.counts[2] == to.counts[2],
+          "the two ends of a graph's edges must be equally many indices of one type");
+  Array sources = from.part(GNNC_PART_NEIGHBOURS), destinations = to.part(GNNC_PART_NEIGHBOURS);
+  ListOfEdges list{
+      {from.indexType, from.counts[0], to.counts[0], from.counts[2]},
+      {sources.tensor().data, destinations.tensor().data, from.indexType == GNNC_INT64}};
+  list.graph.edge_list = sources.tensor().data;
+  SortedLists sorted = sortLists(*host, std::span(&list, 1), /*areTrusted=*/false);
+  return std::make_shared<Graph>(host, Contents{from.counts[0], std::move(sorted.graphs[0])});
+}
+
 gnnc_graph_t Graph::inputOf(gnnc_derivation_t derivation) const {
   if (derivation == GNNC_DERIVE_RAMP)
     return {indexType, 0, counts[2], counts[2]};

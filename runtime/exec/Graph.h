@@ -34,6 +34,8 @@ public:
                             int64_t destinations);
   /// The graph that looks up `ids` in a table with this many rows.
   static GraphRef lookup(const std::shared_ptr<Host> &host, const Array &ids, int64_t rows);
+  /// The graph whose edges go from the rows that one lookup names to those that another does.
+  static GraphRef pair(const std::shared_ptr<Host> &host, Topology &from, Topology &to);
 
   /// A part of a graph, or of its reverse.
   struct Need {

@@ -224,15 +224,19 @@ void Invocation::complete(
     const format::ValueT &value = *entry.values[at];
     if (value.origin == Origin::Size)
       values[at] = static_cast<double>(sizeOf(value.extent));
-    if (value.origin != Origin::Lookup && value.origin != Origin::Check)
+    auto findIds = [&] {
+      return value.function.empty() ? std::get<Array>(values[value.source])
+                                    : run(*host, findFunction(value.function), false)[0];
+    };
+    if (value.origin == Origin::Check)
+      require(std::ranges::all_of(host->read(findIds()), std::logical_not()), value.message);
+    if (value.origin == Origin::Lookup)
+      values[at] = Graph::lookup(host, findIds(), sizeOf(value.shape[0]));
+    else if (value.origin == Origin::Pair)
+      values[at] = Graph::pair(host, *std::get<GraphRef>(values[value.source]),
+                               *std::get<GraphRef>(values[value.extent]));
+    else
       continue;
-    Array ids = value.function.empty() ? std::get<Array>(values[value.source])
-                                       : run(*host, findFunction(value.function), false)[0];
-    if (value.origin == Origin::Check) {
-      require(std::ranges::all_of(host->read(ids), std::logical_not()), value.message);
-      continue;
-    }
-    values[at] = Graph::lookup(host, ids, sizeOf(value.shape[0]));
     checkType(value, values[at]);
     measure(value, values[at]);
   }

@@ -1,8 +1,9 @@
-"""The places that a mask chooses, and the edges among them, as graphs."""
+"""Graphs that are made from lookups: by a mask, or with two lookups as their ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 from .._arrays.exchange import is_torch
+from .._base.hooks import Hook
 from . import lookups
 from .csc import CscGraph
 
@@ -11,19 +12,35 @@ NEEDS_A_COUNT = (
     "torch.compile, JAX or a CUDA graph's capture, nor be exported; use gnnc.where, or where= on a "
     "reduction"
 )
+_Make = Callable[[], CscGraph]
+
+kept_by_jax: Hook[Callable[[Sequence[CscGraph], Hashable, _Make], CscGraph]] = Hook()
 
 
-def _kept(sources: list[CscGraph], make: Callable[[], CscGraph]) -> CscGraph:
+def _can_wait(graph: CscGraph) -> bool:
+    backend = graph._backend()
+    return backend.is_real and not backend.is_transient()
+
+
+def _kept(sources: list[CscGraph], purpose: str, make: _Make) -> CscGraph:
     backend = sources[0]._backend()
-    if not backend.is_real or backend.is_transient():
-        raise TypeError(NEEDS_A_COUNT)
-    kept, stream = lookups.kept_for(sources, "selection"), backend.stream()
-    _, graph = kept.graphs.get(stream, (None, None))
-    graph = graph or kept.keep(stream, None, make())
-    # A program that reads only this graph must still notice that a kept source is stale.
+    if backend.is_jax:
+        graph = kept_by_jax.get()(sources, purpose, make)
+    elif _can_wait(sources[0]):
+        kept, stream = lookups.kept_for(sources, purpose), backend.stream()
+        graph = kept.graphs.get(stream, (None, None))[1] or kept.keep(stream, None, make())
+    else:
+        graph = make()
+    # A program that reads only this graph must still notice that a source is wrong or stale.
     known = set(map(id, graph._doubts))
     graph._doubts += [doubt for each in sources for doubt in each._doubts if id(doubt) not in known]
     return graph
+
+
+def _selection(sources: list[CscGraph], make: _Make) -> CscGraph:
+    if not _can_wait(sources[0]):
+        raise TypeError(NEEDS_A_COUNT)
+    return _kept(sources, "selection", make)
 
 
 def chosen_by(mask: CscGraph) -> CscGraph:
@@ -33,12 +50,23 @@ def chosen_by(mask: CscGraph) -> CscGraph:
         found = mask.indices.nonzero()
         return lookups.graph_of(found[:, 0] if is_torch(found) else found[0], mask.num_edges)
 
-    return _kept([mask], make)
+    return _selection([mask], make)
 
 
 def subgraph(graph: CscGraph, chosen: CscGraph) -> CscGraph:
     """With the same nodes, and the edges that the lookup `chosen` names."""
     counts = graph.num_src_nodes, graph.num_dst_nodes
-    return _kept(
+    return _selection(
         [graph, chosen], lambda: CscGraph.from_edges(graph.edge_index[:, chosen.indices], counts)
     )
+
+
+def paired(sources: CscGraph, destinations: CscGraph) -> CscGraph:
+    """Its edges go from the rows that one lookup names to those that the other names."""
+
+    def make() -> CscGraph:
+        edges = sources._backend().concat([sources.indices[None], destinations.indices[None]])
+        counts = sources.num_src_nodes, destinations.num_src_nodes
+        return CscGraph.from_edges(edges, counts)._unpadded()
+
+    return _kept([sources, destinations], "pair", make)

@@ -30,19 +30,20 @@ def _graph_of(ids: Array, rows: int) -> CscGraph:
     return _new_graph([jnp.array([0, len(ids)], ids.dtype), clamped], rows)
 
 
+def kept_graph(sources: Sequence[Any], recipe: Hashable, make: Callable[[], CscGraph]) -> CscGraph:
+    """`make()`, kept if `sources` cannot change. JAX's arrays never do, but NumPy's may."""
+    if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
+        return at_once(make, sources)
+    kept, part = lookups.kept_for(sources), (recipe, placement())
+    _, graph = kept.graphs.get(part, (None, None))
+    return graph or kept.keep(part, None, at_once(make, sources))
+
+
 def lookup(
     sources: Sequence[Any], recipe: Hashable, ids: Callable[[], Array], rows: int
 ) -> CscGraph:
-    """As `lookups.lookup`. JAX's arrays never change, but NumPy's may."""
-
-    def make() -> CscGraph:
-        return at_once(lambda: _graph_of(ids(), rows), sources)
-
-    if not sources or is_traced(sources) or any(isinstance(s, np.ndarray) for s in sources):
-        return make()
-    kept, part = lookups.kept_for(sources), (recipe, rows, placement())
-    _, graph = kept.graphs.get(part, (None, None))
-    return graph or kept.keep(part, None, make())
+    """As `lookups.lookup`."""
+    return kept_graph(sources, (recipe, rows), lambda: _graph_of(ids(), rows))
 
 
 _stages: "weakref.WeakKeyDictionary[TracedStage, calls.Function]" = weakref.WeakKeyDictionary()
@@ -53,7 +54,7 @@ def staged_lookup(
 ) -> CscGraph:
     """The lookup of the indices that `stage` computes. To XLA it is a program of its own."""
     if stage not in _stages:
-        program = replace(stage.program, name=stage.name, results=[stage.value])
+        program = replace(stage.program, name=stage.name, results=[stage.value], pairs={})
         _stages[stage] = calls.function_of(program)
     function = _stages[stage]
     read = [value if at in stage.read else None for at, value in enumerate(arguments)]

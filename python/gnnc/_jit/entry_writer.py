@@ -9,7 +9,7 @@ from .._runtime.entry import Entry, Kind, Origin, Test, Value
 from .._runtime.summary import Summary
 from .._trace.record.dims import Dim
 from .._trace.record.program import Program
-from .._trace.record.requests import Comparison, FromEdges
+from .._trace.record.requests import Comparison, FromEdges, Pair
 from .._trace.record.tracer import (
     Captured,
     Check,
@@ -127,6 +127,8 @@ class EntryWriter:
             return {"origin": Origin.SIZE, "extent": self.extent_of(self._program.size_of(recipe))}
         if isinstance(recipe, FromEdges):
             return {"origin": Origin.FROM_EDGES, "source": recipe.position}
+        if isinstance(recipe, Pair):
+            return {"origin": Origin.PAIR, "source": recipe.sources, "extent": recipe.destinations}
         if isinstance(recipe, Lookup):
             made = self._lookups[len(self.values)]
             where = {"function": made.function} if made.function else {"source": made.source}

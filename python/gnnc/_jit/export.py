@@ -100,7 +100,7 @@ class _StoredEntry(EntryWriter):
             self._set(at, recipe.origin)
         elif value.origin in (Origin.KEY, Origin.LOOKUP):
             self._set(at, "key" if value.origin == Origin.KEY else "the indices")
-        elif value.origin == Origin.FROM_EDGES:
+        elif value.origin in (Origin.FROM_EDGES, Origin.PAIR):
             self._set(at, f"the graph of {parent}")
         elif value.origin in GRAPH_METHODS:
             self._set(at, f"{parent}.{GRAPH_METHODS[value.origin]}()")

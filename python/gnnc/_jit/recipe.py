@@ -14,6 +14,7 @@ from .._arrays.sizes import Size, is_known
 from .._base import pytrees
 from .._base.locations import Location, point_at
 from .._graph.edge_lists import graphs_of_edges
+from .._graph.from_lookups import paired
 from .._graph.topology import Topology
 from .._runtime.backend import Backend
 from .._runtime.entry import DERIVED_GRAPHS, Entry, Origin, Value
@@ -122,6 +123,8 @@ def _maker_of(entry: Entry, value: Value, stages: Mapping[str, Stage]) -> Maker 
         return lambda arguments, sizes, backend, target: sizes.get(size, size)
     if value.origin == Origin.CHECK:
         return functools.partial(enforce_check, stages[value.function], value.message)
+    if value.origin == Origin.PAIR:
+        return lambda arguments, *_: paired(arguments[value.source], arguments[value.extent])
     if value.origin != Origin.LOOKUP:
         return None
     rows = entry.size_at(value.shape[0])

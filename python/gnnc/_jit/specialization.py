@@ -166,7 +166,7 @@ class Specialization(Recipe):
             if value.origin in (*DERIVED_GRAPHS, Origin.FROM_EDGES):
                 made_from.append(made_from[value.source])
             else:
-                is_made = value.origin in (Origin.LOOKUP, Origin.PREPARED)
+                is_made = value.origin in (Origin.LOOKUP, Origin.PAIR, Origin.PREPARED)
                 made_from.append(everything if is_made else {at})
         of_node = dict(zip((node for node, _ in self.program.arguments), made_from, strict=True))
         cones = (sources_of([result], self.program.operations) for result in self.program.results)

@@ -93,5 +93,7 @@ class Split:
             arguments.append((passed, f'gnn.name = "passed{at}"'))
         returned = [replace(self.nodes[v], name=n) for v, n in zip(results, names, strict=True)]
         errors = self._program.first_order_only
-        program = Program(summary.name, arguments, (), returned, self._size_names, errors, (), body)
+        program = Program(
+            summary.name, arguments, (), returned, self._size_names, errors, printed=body
+        )
         return Piece(operands, results, program, summary)

@@ -25,13 +25,14 @@ class Origin(IntEnum):
     LOOKUP = 10
     CHECK = 11
     FROM_EDGES = 12
+    PAIR = 13
     # No artifact has the rest.
-    RENUMBERED = 13
+    RENUMBERED = 14
     """The same edges, numbered in CSC order, for a graph that is not `mapped`."""
-    UNPADDED = 14
+    UNPADDED = 15
     """A graph that JAX has traced, for a program that takes no mask of the edges."""
-    SIZE_HOLDER = 15
-    PREPARED = 16
+    SIZE_HOLDER = 16
+    PREPARED = 17
 
 
 class Test(IntEnum):

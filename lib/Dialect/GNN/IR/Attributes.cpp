@@ -35,6 +35,7 @@ constexpr auto kKnownAttributes = std::to_array<KnownAttribute>({
     {kNoGradientAttr, Site::Argument, Holds::Flag},
     {kOfEdgesAttr, Site::Argument, Holds::Nothing},
     {kOriginAttr, Site::Argument},
+    {kPairsAttr, Site::Argument},
     {kReachesResultsAttr, Site::Argument, Holds::Nothing},
     {kShapesGradientAttr, Site::Argument, Holds::Nothing},
     {kSourceArgumentAttr, Site::Argument},

@@ -58,7 +58,8 @@ def graph_of(ids: Traced, rows: Dim) -> Node:
     max(ids.dims, key=lambda dim: (dim.is_dynamic, dim.root.hint or 0)).root.is_batch = True
     if ids.ndim > 1:
         count = Dim.late("the number of indices")
-    key = ids.node, rows.root
+    # Each layer of a model may take its own `edge_index[0]`.
+    key = (ids.facts.get("reading", ids.node), ids.node.dtype), rows.root
     if key not in tracer.lookups:
         name = f"lookup{len(tracer.lookups)}"
         tracer.place_before_scans(ids.node)

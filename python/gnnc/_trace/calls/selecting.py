@@ -136,7 +136,10 @@ def get(x: Traced, key: Any) -> Traced:
 def unbind(x: Traced, axis: Any = 0, purpose: str = "unbind") -> tuple[Traced, ...]:
     if "rows" in x.facts and normalize_axis(axis, x.ndim) == 0:
         return get(x, 0), get(x, 1)
-    return shaping.unbind(x, axis, purpose)
+    pieces = shaping.unbind(x, axis, purpose)
+    for row, piece in enumerate(pieces if normalize_axis(axis, x.ndim) == 0 else ()):
+        counts.note_row(piece, x, row)
+    return pieces
 
 
 def flip(x: Traced, *axes: Any, dims: Any = None, axis: Any = None) -> Traced:

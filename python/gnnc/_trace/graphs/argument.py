@@ -111,6 +111,7 @@ class GraphArgument(Counted, MessagePassing):
         is_mean = reducer == "mean"
         terms = elementwise.as_float(edges) if is_mean else reductions.reducible(reducer, edges)
         tracer = self._active()
+        tracer.scattered.add(self.node)
         tracer.cudnn_requests += tracer.asks_for_cudnn
         attributes = ' {{gnn.backend = "cudnn"}}' * tracer.asks_for_cudnn
         result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count, attributes)

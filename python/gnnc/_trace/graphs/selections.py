@@ -3,7 +3,7 @@ then counts the chosen places."""
 
 from typing import Any
 
-from ..._graph import selections
+from ..._graph import from_lookups
 from ..._runtime.entry import Origin
 from ..arrays import elementwise, lookup, session
 from ..arrays.value import Traced
@@ -31,7 +31,7 @@ class _Subgraph(TracedGraph):
 
 def _made_from(make: Any, *sources: Node) -> Prepared:
     arguments = [node for node, _ in Tracer.current().arguments]
-    return Prepared(make, tuple(map(arguments.index, sources)), selections.NEEDS_A_COUNT)
+    return Prepared(make, tuple(map(arguments.index, sources)), from_lookups.NEEDS_A_COUNT)
 
 
 def chosen_by(mask: Traced, original: Node) -> End:
@@ -41,11 +41,11 @@ def chosen_by(mask: Traced, original: Node) -> End:
     if mask.node.changes_with_step or tracer.is_in_pair:
         raise TypeError(SELECTS_IN_A_LOOP)
     if not tracer.backend.is_real:
-        raise TypeError(selections.NEEDS_A_COUNT)
+        raise TypeError(from_lookups.NEEDS_A_COUNT)
     if key not in graphs:
         flags = lookup.graph_of(elementwise.convert(mask, "int32"), Dim.fixed(2))
         count = Dim.late("the number of places that a mask chooses")
-        recipe = _made_from(selections.chosen_by, flags)
+        recipe = _made_from(from_lookups.chosen_by, flags)
         node = lookup.declare(f"chosen{len(graphs)}", mask.dims[0], count, "int64", recipe)
         graphs[key] = LookupGraph(node, has_repeats=False)
     return End(graphs[key], "src")
@@ -57,7 +57,7 @@ def subgraph(graph: TracedGraph, chosen: End) -> TracedGraph:
     if key not in graphs:
         *nodes, edges = graph.node.dims
         edges.join(chosen.nodes, "a mask of edges")
-        tracer.implied.append(_made_from(selections.subgraph, *key))
+        tracer.implied.append(_made_from(from_lookups.subgraph, *key))
         dims = [*nodes, chosen.graph.node.dims[2]]
         node = tracer.argument(f"subgraph{len(graphs)}", dims, graph.node.dtype)
         node.is_graph = node.is_mapped = True

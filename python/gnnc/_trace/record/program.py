@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from ..._base.dtypes import DType
 from .dims import Dim
 from .operations import Loop, Node, Operation
+from .requests import Pair
 
 MLIR_TYPES: dict[DType, str] = {
     "float16": "f16",
@@ -57,6 +58,8 @@ class Program:
     size_names: Mapping[Dim, str]
     first_order_only: Mapping[Node, str] = field(default_factory=dict)
     """The arguments by which a second derivative would be wrong, each with the error for that."""
+    pairs: Mapping[int, Pair] = field(default_factory=dict)
+    """By position, the graphs that take the place of two lookups."""
     attributes: Sequence[str] = ()
     printed: str = ""
     """Lines from the compiler, which come before `operations`."""
@@ -110,6 +113,11 @@ class Program:
             + f", {BY_VALUE}" * (node.is_by_value and not self.has_numbers_in_memory)
             + ", gnn.differentiable" * (at in differentiable)
             + ", gnn.no_gradient" * (at in unwanted)
+            + (
+                ", gnn.pairs = array<i64: {}, {}>".format(*self.pairs[at])
+                if at in self.pairs
+                else ""
+            )
             + "}"
             for at, (node, marks) in enumerate(self.arguments)
         )

@@ -15,6 +15,13 @@ class FromEdges(NamedTuple):
     destinations: Dim
 
 
+class Pair(NamedTuple):
+    """An implied argument: the graph whose ends are the lookups at these positions."""
+
+    sources: int
+    destinations: int
+
+
 class Comparison(NamedTuple):
     """A condition on two sizes. `compare` is one of `operator`'s six comparisons."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import zlib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from types import FrameType
@@ -25,8 +25,10 @@ from ..._runtime.entry import Origin
 from .checkpoints import open_blocks
 from .dims import Dim, hint_of
 from .operations import Loop, Node, Operation, needed_for, walk
+from .pairing import worthwhile_pairs
 from .program import BY_VALUE, Program, quote
 from .refusals import refuse_custom_backward, watching_custom_functions
+from .requests import Pair
 from .tape import Tape
 
 MAX_RANK = 8
@@ -150,7 +152,7 @@ class Tracer:
         self.implied: list[Any] = []
         """How to make each argument after the caller's own, from those before it: a `Dim` for its
         size, a `Captured`, a `Number`, a `Lookup`, a `Prepared`, a `RandomKey`, a `SizeHolder`, a
-        `FromEdges` or a `Derived`."""
+        `FromEdges`, a `Pair` or a `Derived`."""
         self.conditions: list[tuple[int | Dim, Dim, Callable[[Any, Any], bool]]] = []
         """What else must hold, of an argument or a size and another size, for the trace to serve a
         call."""
@@ -180,7 +182,10 @@ class Tracer:
         self.asks_for_cudnn = False
         """Whether cuDNN must compute the graph reductions that are recorded now."""
         self.cudnn_requests = 0
-        self.lookups: dict[tuple[Node, Dim], Node] = {}
+        self.lookups: dict[tuple[Hashable, Dim], Node] = {}
+        """By their indices and the rows of their table."""
+        self.scattered: set[Node] = set()
+        """The graphs and lookups that something is reduced along."""
         self.integers: dict[Node, int | None] = {}
         """The values of the int arguments in the call being traced."""
         self.lengths: dict[int, Dim] = {}
@@ -466,11 +471,24 @@ class Tracer:
             if dim.root.is_time and dim.root.is_width
         }
 
+    def _pair_lookups(self) -> dict[int, Pair]:
+        """Declares the graphs that lookups are the ends of, and gives them by position."""
+        graphs = {node: at for at, (node, _) in enumerate(self.arguments) if node.is_graph}
+        # A partition's edges are those of the graph that was divided.
+        lookups = [] if state.is_on_partition else [*self.lookups.values()]
+        pairs = {}
+        for a, b in worthwhile_pairs([*graphs], lookups, self.scattered):
+            pairs[len(self.arguments)] = pair = Pair(graphs[a], graphs[b])
+            self.implied.append(pair)
+            graph = self.argument(f"graph{len(pairs)}", [a.dims[0], b.dims[0], a.dims[2]], a.dtype)
+            graph.is_graph = graph.is_mapped = True
+        return pairs
+
     def finish(self, name: str, results: Sequence[Node]) -> Program:
         """Decides which axes are dynamic, and names them."""
         for value in self.captured:
             self._check_unedited(value)
-        names: dict[Dim, str] = {}
+        pairs, names = self._pair_lookups(), dict[Dim, str]()
         nodes = [node for node, _ in self.arguments]
         nodes += [node for op in walk(self._operations) for node in op.results]
         inner = {dim.root for node in nodes if not node.is_graph for dim in node.inner_dims}
@@ -487,7 +505,7 @@ class Tracer:
                     count = sum(each[0] == letter for each in names.values())
                     names.setdefault(root, f"{letter}{count}")
         arguments, operations = self.arguments, self._operations
-        return Program(name, arguments, operations, results, names, self.first_order_only)
+        return Program(name, arguments, operations, results, names, self.first_order_only, pairs)
 
     def possible_tables(self, program: Program) -> list[int]:
         """The small arguments of fixed shape that are factors, perhaps after views or scaling."""

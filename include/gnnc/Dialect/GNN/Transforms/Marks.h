@@ -24,6 +24,9 @@ constexpr StringLiteral kChecksAttr = "gnn.checks";
 /// On each function that the pass makes. That of a check also has `kCheckAttr`.
 constexpr StringLiteral kRunsFirstAttr = "gnn.runs_first";
 
+/// On a graph, for `--gnn-pair-lookups`: the positions of the lookups that list its two ends.
+constexpr StringLiteral kPairsAttr = "gnn.pairs";
+
 /// What `--gnn-mark-activity` leaves on arguments, and the last on results.
 constexpr StringLiteral kReachesResultsAttr = "gnn.reaches_results";
 constexpr StringLiteral kShapesGradientAttr = "gnn.shapes_gradient";

@@ -40,6 +40,16 @@ def StageIndicesPass : GNN_Pass<"gnn-stage-indices", "::mlir::ModuleOp"> {
   }];
 }
 
+def PairLookupsPass : GNN_Pass<"gnn-pair-lookups"> {
+  let summary = "Index along the graph that two lookups are the ends of";
+  let description = [{
+    A graph that is marked `gnn.pairs = array<i64: a, b>` has an edge for each index of the lookups that
+    are arguments `a` and `b`, from the row that the first names to the row that the second names. Their
+    gathers and reductions go along that graph instead, where they fuse into walks. The artifact's entry
+    makes the graph.
+  }];
+}
+
 def MarkActivityPass : GNN_Pass<"gnn-mark-activity"> {
   let summary = "Note where gradients can flow, and which arguments they depend on";
   let description = [{

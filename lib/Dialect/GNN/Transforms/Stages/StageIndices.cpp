@@ -103,7 +103,7 @@ private:
   func::FuncOp outline(const ProgramSlice &slice, unsigned count, Value result) {
     func::FuncOp stage = outlineSlice(program, program.getName() + "_indices" + Twine(stages++),
                                       slice.ops, count, {}, result);
-    removeArgumentMarks(stage, {kDifferentiableAttr});
+    removeArgumentMarks(stage, {kDifferentiableAttr, kPairsAttr});
     stage->setAttr(kRunsFirstAttr, b.getUnitAttr());
     if (Attribute divided = program->getAttr(kDividedAttr))
       stage->setAttr(kDividedAttr, divided);
