@@ -1,4 +1,4 @@
-// A CPU's schedule: as many vectors as its registers hold.
+// Chooses a CPU kernel's schedule: a thread holds as much of a row as its vector registers allow.
 
 #include "KernelSpace.h"
 
@@ -16,8 +16,9 @@ Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Reque
   int64_t lanes = target.hostVectorBytes() / bytes,
           most = std::min<int64_t>(registers * lanes, 256);
 
-  // LLVM keeps only vectors of a power of two in registers across a loop. The last vector of an
-  // axis overlaps the one before, so take the widest that repeats little.
+  // LLVM keeps a vector in registers across a loop only if its width is a power of two. If that
+  // width does not divide the axis, the last vector overlaps the one before. So narrow the vector,
+  // down to one register, until the overlap adds at most a seventh to the work.
   Choice choice;
   AxisSet open = kernel.analysis.openAxes();
   int64_t width = kernel.lastSizeOf(open);

@@ -1,3 +1,5 @@
+// Counts a kernel's work from the ops of its body, and its traffic from its access maps.
+
 #include "Demand.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -6,12 +8,13 @@
 namespace mlir::gnn::schedule {
 namespace {
 
-/// The instructions of a division or an elementary function.
+/// The instructions that a division or an elementary function takes.
 constexpr int64_t kFunctionInstructions = 8;
-/// Those of a sine or cosine, which no instruction of a GPU gives exactly enough.
+/// A sine or cosine takes more, since the GPU's own instructions for them are not accurate enough.
 constexpr int64_t kSineInstructions = 60;
 
-/// What a thread holds of a value, as `ThreadMapping` deals it out.
+/// One thread's share of a value: `pieces` vectors of `width` elements. This mirrors
+/// `ThreadMapping`.
 struct Share {
   int64_t pieces = 1, width = 1;
 
@@ -25,7 +28,8 @@ Share shareOf(const KernelSpace &kernel, const Choice &choice, AxisSet axes) {
   int64_t width = axes & last ? kernel.widthOf(span) : 1;
   if (span != kernel.analysis.openAxes())
     return {divideUp(kernel.vectorsIn(span), choice.lanes), width};
-  // If each slice lies along the last axis, a value that is constant along it is held once.
+  // If no slice crosses the end of the last axis, all of a thread's repeats have the same element
+  // of a value that is constant along that axis.
   bool isHeldOnce = !(axes & last) && kernel.vectorsIn(last) % (choice.lanes * choice.repeats) == 0;
   return {isHeldOnce ? 1 : choice.repeats, width};
 }
@@ -49,7 +53,8 @@ SmallVector<Access> accessesOf(AggregateOp op) {
   return accesses;
 }
 
-/// Whether a walk finds its edges' rows through an array, instead of taking them in order.
+/// Whether a walk loads each edge's id from an array, because the edges' rows are not stored in the
+/// order in which the walk visits them.
 bool looksUpEdges(AggregateOp op) {
   if (!op.getGraph() || !op.readsEdgeIds())
     return false;
@@ -66,13 +71,14 @@ int64_t instructionsPerElement(Operation &op) {
   return isSimple && !isa<arith::DivFOp>(op) ? 1 : kFunctionInstructions;
 }
 
-/// How many blocks of `granule` bytes a run touches on average, if it is a part of a row.
+/// The mean number of aligned `granule`-byte units, such as cache lines, that `runBytes` contiguous
+/// bytes touch, when rows of `rowBytes` are cut into such runs.
 double granulesTouched(int64_t runBytes, int64_t rowBytes, int64_t granule) {
   int64_t alignment = std::gcd(std::gcd(runBytes, rowBytes), granule);
   return static_cast<double>(runBytes + granule - alignment) / granule;
 }
 
-/// The distinct bytes of one row of `access` that so many adjacent portions hold.
+/// The distinct bytes of one row of `access` that `portions` adjacent portions cover.
 int64_t bytesOfPortions(const KernelSpace &kernel, const Choice &choice, const Access &access,
                         int64_t portions) {
   AxisSet open = kernel.analysis.openAxes(), outer = kernel.analysis.outerAxes();
@@ -115,8 +121,9 @@ ThreadWork countWork(const KernelSpace &kernel, const Choice &choice) {
       part.arithmetic += elementsOf(analysis.axes(across.getValue()) | axesOf(across.getAxes()));
       part.shuffles += llvm::Log2_64(choice.lanes);
     } else if (auto accumulate = dyn_cast<AccumulateOp>(inner)) {
-      // All but a plain sum compare and select, or rescale. A softmax's total takes the
-      // exponential.
+      // A plain sum takes one instruction for each element. Other reductions take two for each
+      // result, to compare and select or to rescale. A softmax's exponential is charged to its
+      // denominator, which is the sum with one element.
       bool isPlain = accumulate.getReducer() == Reducer::Sum && !accumulate.getPeak();
       part.arithmetic += elements * (isPlain ? 1 : 2 * inner.getNumResults());
       part.arithmetic += accumulate.getPeak() && elements == 1 ? kFunctionInstructions : 0;
@@ -135,7 +142,7 @@ ThreadWork countWork(const KernelSpace &kernel, const Choice &choice) {
     Share share = shareOf(kernel, choice, access.axes);
     part.tensors += 1;
     part.accesses += share.pieces;
-    // Narrow elements are converted one by one.
+    // Elements of fewer than 32 bits take one instruction each to convert.
     int64_t converted = access.bytes < 4 ? share.elements() : 0;
     part.arithmetic += converted;
     if (access.isRead) {
@@ -170,7 +177,8 @@ RowTraffic countTraffic(const KernelSpace &kernel, const Choice &choice) {
     auto bytesOf = [&](int64_t count) { return bytesOfPortions(kernel, choice, access, count); };
     auto linesIn = [&](int64_t run) { return granulesTouched(run, rowBytes, Device::kLineBytes); };
 
-    // One instruction takes one piece in each of a warp's portions, and those may share lines.
+    // A warp instruction accesses one piece of each of the warp's portions. Adjacent portions may
+    // share cache lines, so take the smaller of the two counts.
     Share share = shareOf(kernel, choice, access.axes);
     int64_t pieceBytes = std::min(choice.lanes * share.width * access.bytes, bytesOf(1));
     part.l1Lines += traffic.warps * share.pieces *
@@ -178,10 +186,10 @@ RowTraffic countTraffic(const KernelSpace &kernel, const Choice &choice) {
     if (access.place == Place::All)
       continue;
 
-    // Each tile reads again what it shares with another, but only one writes it.
+    // Data that several tiles share is read by each of them, but written by only one.
     int64_t run = bytesOf(tile);
     double runs = access.isRead ? traffic.tiles : static_cast<double>(rowBytes) / run;
-    // Whole rows that are taken in order make one long run, and waste nothing.
+    // Whole rows that are accessed in order form one long run, so no cache line is partly used.
     bool isContiguous = isStreamed && edgesAreInOrder && run == rowBytes;
     auto bytesMoved = [&](int64_t granule) {
       return runs * (isContiguous ? run : granule * granulesTouched(run, rowBytes, granule));

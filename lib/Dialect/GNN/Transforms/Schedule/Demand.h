@@ -1,4 +1,5 @@
-// What a GPU kernel asks of the device under one schedule, counted from its body and its accesses.
+// Counts the instructions, registers and memory traffic of a GPU kernel under one schedule.
+// `TimeModel` turns the counts into a time.
 
 #ifndef GNNC_LIB_SCHEDULE_DEMAND_H
 #define GNNC_LIB_SCHEDULE_DEMAND_H
@@ -7,39 +8,47 @@
 
 namespace mlir::gnn::schedule {
 
-/// One thread's work, which depends on lanes and repeats. A *step* is one edge or row, and an
-/// *item* is the run of steps that a thread folds.
+/// The work of one thread, which depends on the schedule's lanes and repeats. A *step* is one edge
+/// (or one row, without a graph), and an *item* is the run of steps that one thread reduces.
 struct ThreadWork {
   struct Part {
     /// Instructions, by kind.
     double arithmetic = 0, shuffles = 0, accesses = 0;
     /// The tensors that are read or written, each of which needs an address.
     double tensors = 0;
-    /// What the loads fill, and the elements among them that are then widened to 32 bits.
+    /// The registers that the loads fill, and how many loaded elements are then widened to 32 bits.
     double loadedRegisters = 0, widenedElements = 0;
   };
+  // The work in each step, and the work that is done once for each item.
   Part step, item;
-  /// Registers that are held for a whole walk: what the item gives each step, and what it folds.
+  /// Registers that are live through the whole loop: values that are computed before it and read in
+  /// each step, and the accumulators.
   double keptRegisters = 0, stateRegisters = 0;
-  /// Each step reads up to two indices: its neighbour's, and its edge's.
+  /// The indices that a step loads, and their total size. There are at most two: the neighbour and
+  /// the edge id.
   double indices = 0, indexBytes = 0;
 };
 
-/// What all the threads of one row move, which depends on the tile too.
+/// The memory traffic of all the threads that share one row. Unlike `ThreadWork`, it also depends
+/// on the schedule's tile.
 struct RowTraffic {
   struct Part {
-    /// What L1 looks up: one for each line that each instruction touches.
+    /// Lookups in L1: one for each cache line that each warp instruction touches.
     double l1Lines = 0;
-    /// What L2 serves, and what memory serves if L2 misses. A *run* is contiguous.
+    /// The traffic to L2, and to memory if every access missed L2. `runs` counts the separate
+    /// contiguous ranges that are accessed.
     double l2Lines = 0, l2Bytes = 0, memoryBytes = 0, runs = 0;
   };
-  /// In each step, the rows of neighbours, which come again, and those of edges, which do not.
+  /// The traffic of each step. Neighbours' rows are gathered, and other edges read them again.
+  /// Edges' rows are streamed, and used once.
   Part gathered, streamed;
+  /// The traffic that occurs once for each item, such as storing a node's result.
   Part item;
-  /// The room in L2 that one tile of a neighbour's rows takes.
+  /// The bytes of L2 that one neighbour's rows occupy during one tile.
   double cachedBytes = 0;
+  /// How many tiles the row is cut into.
   double tiles = 0;
-  /// The warps that have some of the row's threads.
+  /// How many warps hold threads of this row.
   double warps = 0;
 };
 

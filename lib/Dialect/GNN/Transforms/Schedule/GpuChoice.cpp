@@ -1,9 +1,12 @@
 // Chooses a GPU kernel's schedule.
 //
-// 1. `Sharings` lists the ways to deal a row's elements to threads.
+// 1. `Sharings` lists the ways to divide a row's elements among threads.
 // 2. For each way, `countWork` and `countTraffic` count instructions, registers and bytes.
-// 3. Each way is tried with every tile, number of edges in flight, and limit on registers.
-// 4. `TimeModel` estimates each of those on a sparse and on a dense graph, and the fastest wins.
+// 3. Each way is combined with every tile, unroll factor and register limit.
+// 4. `TimeModel` estimates each combination on a sparse and on a dense graph. The lowest weighted
+//    geometric mean of the two times wins.
+//
+// Kernels with tensor-core matmuls skip this search; see `chooseForProducts`.
 
 #include "TimeModel.h"
 
@@ -14,26 +17,31 @@
 namespace mlir::gnn::schedule {
 namespace {
 
-/// The most elements of one value that a thread is offered, along open and along combined axes.
+/// Bounds on the search: the most elements of one value that a thread may hold, along the open axes
+/// and along a combined set, and the most vectors along the open axes.
 constexpr int64_t kMostOpenElements = 16, kMostCombinedElements = 32, kMostRepeats = 8;
-/// The lanes whose widest accesses fill a cache line.
+/// This many lanes, with one 16-byte access each, cover a cache line.
 constexpr int64_t kLineLanes = Device::kLineBytes / Device::kAccessBytes;
-/// A graph is dense from this mean degree, and its time counts for half of a sparse one's.
+/// A graph counts as dense from this mean degree on.
 constexpr int64_t kDenseFromDegree = 32;
+/// The dense graph's weight in the geometric mean of the times. The sparse graph's is 1.
 constexpr double kWeightOfDense = 0.5;
-/// A longer loop hides its own loads, and would only take longer to assemble.
+/// The limit on the arithmetic of an unrolled loop body. A longer body already hides the latency of
+/// its loads, so unrolling further would only slow ptxas down.
 constexpr int64_t kMostLoopInstructions = 1024;
-/// The most columns of a product's result that one warp computes.
+/// The most columns of a tensor-core matmul's result that one warp computes.
 constexpr int64_t kProductColumns = 64;
 
 using Options = SmallVector<int64_t>;
 
-/// A request that is out of range counts as 1 here, and the attribute's verifier then refuses it.
+/// The requested value alone, or all `options` if there is no request. A negative request counts as
+/// 1 here; the schedule attribute's verifier refuses it later.
 Options requestedOr(int64_t requested, Options options) {
   return requested ? Options{std::max<int64_t>(requested, 1)} : std::move(options);
 }
 
-/// The ways to deal a row to threads, as lanes and repeats. The simplest come first.
+/// The candidate ways to divide a row among threads, as pairs of lanes and repeats. They are sorted
+/// by fewest repeats and then most lanes, which is the order of preference in a tie.
 class Sharings {
 public:
   Sharings(const KernelSpace &kernel, const Request &request) : kernel(kernel), request(request) {
@@ -57,7 +65,9 @@ private:
       all.push_back({.vector = kernel.vector, .repeats = repeats, .lanes = lanes});
   }
 
-  /// Without a graph no index load is shared, so repeats only make up for narrow vectors.
+  /// For kernels that reduce across no static axis. In a walk, a thread's repeats share its loads
+  /// of indices. Without a graph there are no indices, so repeats only make up for vectors that are
+  /// narrower than 16 bytes.
   void addForOpenAxes() {
     bool walks = kernel.op.getGraph() != nullptr;
     int64_t vectors = kernel.openVectors();
@@ -77,7 +87,8 @@ private:
     }
   }
 
-  /// Lanes that combine by shuffles are a power of two, within one warp.
+  /// For kernels that reduce across static axes. Their lanes exchange values by shuffles, so the
+  /// number of lanes is a power of two, and at most a warp.
   void addForCombinedSets() {
     int64_t vectors = 1, width = 1, open = kernel.openVectors();
     for (AxisSet axes : kernel.analysis.combinedSets()) {
@@ -100,7 +111,8 @@ private:
   const Request &request;
 };
 
-/// Only a walk gathers from a table, which a tile could keep in cache.
+/// The candidate tile sizes, in portions; the last is the whole row. Tiling keeps some columns of a
+/// gathered table in L2, so a kernel without a graph gains nothing from it.
 Options tilesOf(const KernelSpace &kernel, int64_t portions) {
   Options tiles;
   for (int64_t most : {1, 2, 4, 8})
@@ -111,7 +123,8 @@ Options tilesOf(const KernelSpace &kernel, int64_t portions) {
   return tiles;
 }
 
-/// Registers come in granules, so the counts between these would gain little or nothing.
+/// The candidate numbers of thread blocks on a multiprocessor, each of which sets a register limit.
+/// Registers are allocated in multiples of 8, so the numbers that are left out would gain little.
 Options blockCountsOf(const Device &device) {
   Options counts;
   for (int64_t blocks : {2, 3, 4, 5, 6, 7, 8, 10, 12, 16})
@@ -123,7 +136,7 @@ Options blockCountsOf(const Device &device) {
 Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Request &request) {
   TimeModel model(kernel, device);
   Workload sparse = sparseWorkload(kernel), dense = denseWorkload(kernel);
-  // A kernel without a loop has one step in flight, and too few registers to limit.
+  // A kernel without a loop has nothing to unroll, and uses too few registers to need a limit.
   bool loops = kernel.op.getGraph() || kernel.op.writesFixedPlace();
   Options unrolls = requestedOr(request.unroll, loops ? Options{1, 2, 4, 8} : Options{1});
   Options blockCounts = requestedOr(request.blocks, loops ? blockCountsOf(device) : Options{0});
@@ -144,7 +157,8 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
             continue;
           choice.unroll = unroll;
           choice.blocks = blocks;
-          // One kernel serves every graph, but a size rule may give it whole rows on a sparse one.
+          // One kernel serves every graph, but a size rule can turn tiling off at launch. So a
+          // sparse graph is charged the faster of the tiled and the untiled time.
           double onSparse = model.cycles(choice, work, tiled, sparse);
           double untiled = tile < portions && !request.tile
                                ? model.cycles(choice, work, wholeRows, sparse)
@@ -152,7 +166,8 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
           choice.tiledFrom = untiled < onSparse ? kDenseFromDegree : 0;
           double cost = std::log(std::min(onSparse, untiled)) +
                         kWeightOfDense * std::log(model.cycles(choice, work, tiled, dense));
-          // A tie goes to the earlier, however another machine's library rounds.
+          // Near ties go to the earlier candidate, so that the choice does not depend on how this
+          // machine's math library rounds.
           if (!least || cost < *least - 1e-9) {
             least = cost;
             best = choice;
@@ -164,9 +179,12 @@ Choice chooseFastest(const KernelSpace &kernel, const Device &device, const Requ
   return best;
 }
 
-/// Tensor cores fix the lanes and the steps in flight. A narrow slice lets a shallow matrix stay in
-/// registers. With a deep one, each slice would load or compute the rows again, so slices are wide.
-/// Storing edges needs many threads, and so the narrowest.
+/// The schedule of a kernel with tensor-core matmuls. The `mma` instruction fixes four lanes and
+/// two edges in flight, so only the number of result columns in a slice is left to choose.
+///
+/// If the matmuls' total depth is at most 32, a narrow slice lets the weights stay in registers. A
+/// kernel that also stores results for each edge needs many threads, so its slices are narrower
+/// still. Deeper matmuls get wide slices, since each slice loads or computes the input rows again.
 Choice chooseForProducts(const KernelSpace &kernel, const Request &request) {
   AggregateOp op = kernel.op;
   int64_t depth = 0;
@@ -183,7 +201,8 @@ Choice chooseForProducts(const KernelSpace &kernel, const Request &request) {
   Choice choice{.vector = kernel.vector, .lanes = kProductLanes, .unroll = 2};
   choice.repeats = std::min(request.repeats ? request.repeats : repeats, kernel.openVectors());
   choice.tile = kernel.portions(choice);
-  // Two shallow matrices, as in a gated message, just fit the registers of four blocks.
+  // Limit the registers so that four thread blocks share a multiprocessor. Two shallow weight
+  // matrices, as in a gated message, just fit that limit.
   choice.blocks = isShallow && kernel.analysis.combinedSets().size() == 1 ? 4 : 0;
   return choice;
 }

@@ -1,3 +1,5 @@
+// Derives a kernel's vector width from the element types that it reads and writes.
+
 #include "KernelSpace.h"
 
 namespace mlir::gnn::schedule {

@@ -1,3 +1,6 @@
+// The iteration space of a `gnn.aggregate` as the scheduler sees it, and the types that the CPU's
+// and the GPU's choices share.
+
 #ifndef GNNC_LIB_SCHEDULE_KERNELSPACE_H
 #define GNNC_LIB_SCHEDULE_KERNELSPACE_H
 
@@ -10,7 +13,7 @@ namespace mlir::gnn::schedule {
 
 inline int64_t divideUp(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 
-/// The size of each of the fewest equal parts, of at most `most`, that cover `total`.
+/// Cuts `total` into the fewest equal parts of at most `most`, and returns the size of a part.
 inline int64_t evenPart(int64_t total, int64_t most) {
   return divideUp(total, divideUp(total, most));
 }
@@ -20,7 +23,8 @@ struct Choice {
   int64_t vector = 1, repeats = 1, lanes = 1, tile = 1, unroll = 1, blocks = 0, tiledFrom = 0;
 };
 
-/// What the pass's options ask of one kernel. 0 leaves a field to the model.
+/// The schedule fields that the pass's options force on one kernel. 0 leaves a field to the cost
+/// model.
 struct Request {
   int64_t repeats = 0, lanes = 0, tile = 0, unroll = 0, blocks = 0;
 };
@@ -35,14 +39,15 @@ struct Request {
 struct KernelSpace {
   explicit KernelSpace(AggregateOp op);
 
-  /// Such a kernel is never generated.
+  /// Whether rows have no elements. No code is generated for such a kernel.
   bool isEmpty() const { return staticElements(ArrayRef(shape).drop_front()) == 0; }
+  /// The number of dynamic axes after the first, such as time or the samples of a batch.
   int64_t batchAxes() const {
     return llvm::count_if(llvm::drop_begin(shape), std::mem_fn(&Extent::isDynamic));
   }
 
   int64_t points(AxisSet axes) const { return pointsIn(axes, shape); }
-  /// The size of the last of `axes`, along which their vectors lie.
+  /// The size of the last of `axes`, which is the axis that is vectorised.
   int64_t lastSizeOf(AxisSet axes) const { return axes ? shape[llvm::Log2_32(axes)].size : 1; }
   int64_t widthOf(AxisSet axes) const { return std::gcd(lastSizeOf(axes), vector); }
   int64_t vectorsIn(AxisSet axes) const { return points(axes) / widthOf(axes); }
@@ -56,17 +61,19 @@ struct KernelSpace {
     return points(analysis.outerAxes()) * slices(choice);
   }
 
-  /// The combined set that `axes` meets, or else the open axes if it meets those.
+  /// The axes over which a value with `axes` is divided among lanes: the combined set that
+  /// intersects `axes`, or else the open axes if they do, or else none.
   AxisSet spanOf(AxisSet axes) const;
 
   mutable AggregateOp op;
   BodyAnalysis analysis;
   Shape shape;
-  /// The elements of the narrowest float that fill a GPU thread's widest access.
+  /// The vector width: how many elements of the narrowest vectorised float type fill a GPU thread's
+  /// 16-byte access.
   int64_t vector;
 };
 
-/// These take what is requested, as far as the kernel can have it.
+/// Each of these honours `request` as far as the kernel and the target allow.
 Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Request &request);
 Choice chooseForGpu(const KernelSpace &kernel, const Device &device, const Request &request);
 

@@ -1,4 +1,6 @@
-// The constants here describe a GPU, its assembler and the generated loop, and no layer. They were
+// The time model of GPU kernels: estimates a lower bound from each resource, and combines them.
+//
+// The constants describe the GPU, ptxas and the generated loop, and no particular layer. They were
 // fitted together to the times and register counts of some 500 kernels under 20,000 schedules, on
 // an H100 and an H200.
 
@@ -11,42 +13,48 @@
 namespace mlir::gnn::schedule {
 namespace {
 
-// Nominal sizes. Degrees are skewed, so the sparse one is nearer a median than a mean. A chunk
-// counts for more steps than it has, since loads wait longer on a busy GPU.
+// The sizes of the nominal graphs, large and small. Real degrees are skewed, so `kSparseDegree` is
+// nearer a median than a mean. The longest chunk is overstated, since loads wait longer on a busy
+// GPU.
 constexpr double kRows = 200000, kSparseDegree = 3.8, kDenseDegree = 310, kLongestChunk = 290;
 constexpr double kSmallRows = 11000, kSmallBatchedRows = 26000, kSmallDegree = 2.8,
                  kSmallLongestChunk = 14;
 
-// Cycles. A load waits for L2, and on a miss for memory too.
+// Times, in cycles. A load waits for L2, and on a miss for memory too.
 constexpr double kL2Latency = 200, kMemoryLatency = 400, kCyclesBetweenInstructions = 3.5;
 constexpr double kL2CyclesPerLine = 0.43, kLaunchCycles = 2000;
-/// An item waits in turn for its entry in the work list, its first indices and its own rows.
+/// The dependent loads of an item outside its loop: its record in the work list, then its first
+/// indices, then its node's own rows.
 constexpr double kLoadsInTurnPerItem = 3.4;
-/// Indices that are not read ahead add this share to a batch's wait. Most are in L1.
+/// Loading indices in the same iteration as their rows lengthens the iteration's wait by this
+/// fraction. It is small because most indices hit L1.
 constexpr double kWaitForIndices = 0.19;
 
-/// Memory loses the time of this many bytes at the start of each run.
+/// Starting a contiguous run costs memory as much time as transferring this many bytes.
 constexpr double kBytesPerRun = 6.3;
 constexpr double kWorkItemBytes = 16;
-/// The share of L2 that a gathered table gets. Some rows are far more popular than others, so the
-/// hit rate is a power of the share of the table that fits.
+/// A gathered table gets this share of L2. Some rows are read far more often than others, so the
+/// hit rate is the fraction of the table that fits, raised to `kHitExponent`.
 constexpr double kTableShareOfL2 = 0.64, kHitExponent = 0.5;
-/// A dense graph reads even its rare rows so often that, from a table this many times that share,
-/// they push out the popular ones.
+/// On a dense graph, L2 thrashes once the table is this many times its share of L2: even the rare
+/// rows are read often enough to evict the popular ones.
 constexpr double kThrashingTables = 2.6;
 
-// Instructions beside the body's own, for addresses, bounds and the loop.
+// Instructions for addresses, bounds checks and loop control, in addition to the body's own.
 constexpr double kPerAccess = 2.5, kPerTensor = 2, kPerIndex = 7.7, kPerItem = 27;
-/// The share of an item's last batch of steps that is issued in vain.
+/// An item's last unrolled iteration is predicated. On average this share of its `unroll - 1` steps
+/// lies past the item's end, and is issued for nothing.
 constexpr double kIdleShareOfBatch = 0.5;
-/// The assembler saves the first few registers by reordering, and then spills ever more.
+/// Spill instructions grow with the square of the registers needed beyond the limit: ptxas saves
+/// the first few by reordering, and then spills more and more.
 constexpr double kSpillsPerExcessSquared = 0.11;
-/// Of schedules that are nearly alike, that with more threads is safer on a short input.
+/// A small relative penalty for each further repeat. Among schedules of nearly equal time it
+/// favours more threads, which is safer if the input turns out to be small.
 constexpr double kCostOfRepeat = 0.0038;
 
 Workload nominalWorkload(const KernelSpace &kernel, double degree) {
   AggregateOp op = kernel.op;
-  // A graph that is walked for each step of time, or of a batch of sequences, is likely to fit L2.
+  // A graph that is walked at each time step, or for a batch of sequences, is likely to fit in L2.
   bool isInScan = isa<ScanOp>(op->getParentOp());
   bool isSmall = isInScan || (op.getGraph() && kernel.batchAxes() > 1);
   double rows = !isSmall ? kRows : kernel.batchAxes() ? kSmallBatchedRows : kSmallRows;
@@ -65,7 +73,8 @@ Workload nominalWorkload(const KernelSpace &kernel, double degree) {
   return load;
 }
 
-/// Limits that are alike slow each other, and one far below the largest hardly matters.
+/// Combines the times that separate resources need, as their Euclidean norm. This is a smooth
+/// maximum: similar times slow each other, and a time far below the largest hardly matters.
 double overlapped(std::initializer_list<double> limits) {
   double squares = 0;
   for (double limit : limits)
@@ -97,18 +106,18 @@ TimeModel::TimeModel(const KernelSpace &kernel, const Device &device)
       folds(walksGraph || kernel.op.writesFixedPlace()),
       isStagedSum(folds && !walksGraph && sumsInStages(kernel.shape)) {}
 
-/// What the assembler gives a thread if nothing limits it: the more of what the loop needs, and
-/// what the item needs after it.
+/// Estimates the registers that ptxas gives a thread when there is no limit: the larger of the
+/// loop's need, and the need of the code after the loop.
 double TimeModel::registers(const ThreadWork &work, int64_t unroll) const {
   const ThreadWork::Part &step = work.step, &item = work.item;
   double own = folds ? 23 : 13;
   double held = work.keptRegisters + 1.1 * work.stateRegisters;
   double addresses = 0.85 * step.tensors + 3.1 * step.accesses;
   double temporaries = 0.06 * step.arithmetic, indices = 0.15 * work.indexBytes * unroll;
-  // A shuffle keeps the widened elements of every step in flight from being used and dropped.
+  // If the body shuffles, the widened elements of all steps in flight are live at the same time.
   temporaries += step.shuffles > 0 ? 0.29 * step.widenedElements * unroll : 0;
-  // Each further step in flight holds its loads, the addresses that no index gives, and what waits
-  // for a shuffle.
+  // Each further step in flight needs registers for its loaded values, for addresses that do not
+  // come from a loaded index, and for values that wait for a shuffle.
   double addressesEach = (walksGraph ? 0 : 1.3) + (kernel.batchAxes() ? 0.45 : 0);
   double further = step.loadedRegisters + addressesEach * step.tensors +
                    (step.shuffles > 0 ? 0.029 * step.arithmetic : 0);
@@ -132,7 +141,7 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
   double resident =
       multiprocessors * std::min<double>(blocks * kWalkBlockThreads, device.residentThreads);
 
-  // 2. The threads, and the steps that each one issues.
+  // 2. Count the threads, and the steps that each thread issues.
   double unroll = choice.unroll, rowThreads = kernel.portions(choice) * choice.lanes;
   if (isStagedSum)
     load.items = std::min(resident / rowThreads, load.steps / kLeastRowsToSum);
@@ -140,7 +149,8 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
   double length = load.steps / load.items;
   double issued = length + (walksGraph ? kIdleShareOfBatch * (unroll - 1) : 0);
 
-  // 3. Memory serves what L2 does not hold: all but the gathered rows that come again in time.
+  // 3. Memory bandwidth. All traffic misses L2, except gathered rows that are still there from an
+  // earlier read, and inputs that the previous kernel left there.
   double room = kTableShareOfL2 * device.l2Megabytes * 1e6;
   double tileBytes = traffic.cachedBytes * load.tableRows;
   double hits = tileBytes > room ? std::pow(room / tileBytes, kHitExponent) : 1;
@@ -155,23 +165,25 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
   double memory = (load.steps * stepBytes + load.items * itemBytes) /
                   (device.memoryGigabytesPerSecond / device.gigahertz);
 
-  // 4. L2 serves every row, and a line of indices for each batch of steps.
+  // 4. L2 bandwidth. L2 serves every row, and a cache line of each index array in each unrolled
+  // iteration.
   double indexLines = work.indices * traffic.warps;
   double l2 = load.steps * (l2CyclesOf(traffic.gathered) + l2CyclesOf(traffic.streamed) +
                             kL2CyclesPerLine * indexLines / unroll) +
               load.items * l2CyclesOf(traffic.item);
 
-  // 5. In each cycle, L1 looks up one line or does one shuffle.
+  // 5. L1 throughput. In each cycle, L1 looks up one cache line or does one shuffle.
   double l1 = load.steps * (traffic.gathered.l1Lines + traffic.streamed.l1Lines + indexLines) +
               load.items * (traffic.item.l1Lines + (walksGraph ? traffic.warps : 0)) +
               warps * (issued * (work.step.shuffles + spills / unroll) + work.item.shuffles);
 
-  // 6. Instructions.
+  // 6. Instruction issue.
   double perStep = instructionsOf(work.step) + kPerIndex * work.indices + spills / unroll;
   double perItem = instructionsOf(work.item) + kPerItem + work.stateRegisters;
   double issue = warps * (issued * perStep + perItem) / Device::kWarpInstructionsPerCycle;
 
-  // 7. A thread waits once for each batch of steps, and only the resident threads wait together.
+  // 7. Latency. A thread waits for its loads once in each unrolled iteration, and only resident
+  // threads overlap their waits. `tail` is the time of the longest item.
   double stepMisses = traffic.streamed.memoryBytes > 0 ? misses : gatherMisses;
   bool waitsForIndices = work.indices > 0 && choice.unroll > kMaxUnrollToReadAhead;
   double batchCycles =
@@ -183,8 +195,7 @@ double TimeModel::cycles(const Choice &choice, const ThreadWork &work, const Row
   double latency = (isStagedSum ? 1 : threads / resident) * threadCycles(issued);
   double tail = isStagedSum ? 0 : threadCycles(std::max(load.longestItem, length));
 
-  // 8. Two more kernels join a sum's items, and each thread of theirs takes the square root of
-  // them.
+  // 8. A staged sum is followed by two joins. A thread of each adds about sqrt(items) partial sums.
   double joins = 0;
   if (isStagedSum) {
     double inFlight = joinUnroll(work.stateRegisters);

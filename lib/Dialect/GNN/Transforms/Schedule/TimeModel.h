@@ -7,20 +7,20 @@
 
 namespace mlir::gnn::schedule {
 
-/// The sizes that a kernel is estimated for, since the true ones are known only when it is called.
+/// The sizes that an estimate assumes, since the true sizes are known only at the call.
 struct Workload {
-  /// The edges or rows, and the runs of them that one thread folds.
+  /// The number of edges (or rows), and the number of items that they are grouped into.
   double steps = 0, items = 0;
-  /// The steps of the item that ends last, such as a chunk of a hub.
+  /// The steps in the longest item, such as a chunk of a hub. The kernel cannot end before it.
   double longestItem = 0;
-  /// The rows that compete for L2, and how often each is gathered.
+  /// The rows of the gathered table, which compete for L2, and how often each row is read.
   double tableRows = 0, readsOfRow = 1;
   /// Whether the kernel before left all the inputs in L2.
   bool isCached = false;
 };
 
-/// Graphs of few and of many edges a node. They are the same for a kernel that has no graph, or
-/// that walks a small one.
+/// Nominal graphs with few and with many edges a node. The two workloads are equal if the kernel
+/// has no graph, or if its graph is assumed to be small.
 Workload sparseWorkload(const KernelSpace &kernel);
 Workload denseWorkload(const KernelSpace &kernel);
 
@@ -28,7 +28,7 @@ class TimeModel {
 public:
   TimeModel(const KernelSpace &kernel, const Device &device);
 
-  /// `work` and `traffic` are those of `choice`.
+  /// The kernel's estimated time. `work` and `traffic` must have been counted for `choice`.
   double cycles(const Choice &choice, const ThreadWork &work, const RowTraffic &traffic,
                 Workload load) const;
 
@@ -37,6 +37,8 @@ private:
 
   const KernelSpace &kernel;
   const Device &device;
+  /// `folds`: each thread reduces in a loop. `isStagedSum`: the kernel is a long sum over rows,
+  /// whose partial sums go to joins.
   bool walksGraph, folds, isStagedSum;
 };
 
