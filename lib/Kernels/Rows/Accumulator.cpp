@@ -1,3 +1,5 @@
+// Emits the updates of sums, of maxima and minima with their winners, and of the online softmax.
+
 #include "Accumulator.h"
 
 #include "../Builder/Math.h"
@@ -10,7 +12,8 @@
 
 namespace mlir::gnn {
 
-/// A stored state has the slot, and then the axes along which it varies.
+/// The access map of a stored state, which is indexed by slot and then by the `axes` that it varies
+/// along.
 static AffineMap stateMap(unsigned rank, AxisSet axes, MLIRContext *context) {
   SmallVector<unsigned> kept = {0};
   for (unsigned axis : llvm::seq(1U, rank))
@@ -102,7 +105,8 @@ Values Accumulator::message(const Edge &edge) const {
   return parts;
 }
 
-/// The earlier of two equal values stays, and so does the first NaN.
+/// Whether `challenger` replaces `holder` as the maximum or minimum. The earlier of two equal
+/// values stays, and so does the first NaN.
 Value Accumulator::beats(Reducer reducer, Value challenger, Value holder) const {
   using arith::CmpFPredicate;
   Builder &b = k.ops();
@@ -123,12 +127,14 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
   auto update = [&](size_t at, Value next) { state[at] = message.valid.select(next, state[at]); };
   for (size_t at : llvm::seq(entry.begin, entry.begin + entry.count)) {
     Value held = state[at], offered = message.parts[at];
-    // Two products that are added one after the other take two instructions, and not three.
+    // Reassociate `held + (a + b)` as `(held + a) + b`. If `a` and `b` are products, that is two
+    // fused multiply-adds instead of three instructions.
     if (auto pair = offered.getDefiningOp<arith::AddFOp>(); pair && entry.isTotal) {
       update(at, k.add(k.add(held, pair.getLhs()), pair.getRhs()));
       continue;
     }
-    // A maximum is one instruction on a GPU, but many on x86.
+    // A NaN-propagating maximum is one instruction on a GPU, but many on x86. So the CPU uses the
+    // compare and select below.
     if (reducer == Reducer::Sum || (k.onGpu() && !entry.op.getWinner())) {
       update(at, k.combine(reducer, held, offered));
       continue;
@@ -151,12 +157,13 @@ void Accumulator::absorb(Entry entry, MutableArrayRef<Value> state, const Messag
   }
 }
 
-/// `state` has the batch's peak already. The sums are rescaled to it once, and not for each
-/// message.
+/// The online softmax: updates the sums that are weighted by `exp(score - peak)`. `before` has the
+/// old running maximum, and `state` already has the new one, which covers the whole batch. So the
+/// sums are rescaled once for the batch, and not for each message.
 void Accumulator::absorbUnder(Entry peak, ArrayRef<Value> before, MutableArrayRef<Value> state,
                               ArrayRef<Message> batch) const {
   Builder &b = k.ops();
-  // With a finite floor, minus infinity weighs 0 rather than NaN.
+  // Clamp the maximum to a finite number, so that a score of minus infinity weighs 0 and not NaN.
   Values floors =
       llvm::map_to_vector(state.slice(peak.begin, peak.count), [&](Value highest) -> Value {
         bool isDouble = peak.op.getResult().getType().isF64();

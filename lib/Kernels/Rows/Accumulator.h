@@ -1,3 +1,5 @@
+// The reduction state that a thread of a `gnn.aggregate` kernel carries through its loop.
+
 #ifndef GNNC_LIB_KERNELS_ROWS_ACCUMULATOR_H
 #define GNNC_LIB_KERNELS_ROWS_ACCUMULATOR_H
 
@@ -5,12 +7,15 @@
 
 namespace mlir::gnn {
 
-/// The running state of all `gnn.accumulate` ops of a kernel: for each of their results in order,
-/// its value in each piece. The state of one segment is a message for joining segments, so one rule
-/// serves both.
+/// Emits the running state of all `gnn.accumulate` ops of a kernel. A state is a flat list, with
+/// one SSA value for each piece of each of the ops' results.
+///
+/// A *message* is what one step contributes, and has the same layout. So a segment's partial state
+/// can serve as a message, and a join uses the same `absorb` as a walk.
 class Accumulator {
 public:
-  /// The ops that belong to a node, those that are totals over all edges, or both in that order.
+  /// Which ops the state covers: reductions over one node's edges, totals over all edges, or both
+  /// in that order.
   enum class Scope : uint8_t { Node, Totals, Both };
 
   /// Memory for the states of `slots` segments: one tensor for each accumulated result.
@@ -23,22 +28,24 @@ public:
   /// How many numbers one thread's state holds.
   int64_t stateElements() const;
   Values initial() const;
-  /// What a computed step contributes, laid out as a state.
+  /// The message of a step whose values `BodyEmitter` has computed.
   Values message(const Edge &edge) const;
   struct Message {
     Values parts;
     Flag valid;
   };
-  /// `state` after a batch of messages. `isFirst` holds for a segment's first batch.
+  /// Returns `state` with the messages of `batch` reduced into it, in order. `isFirst` holds for a
+  /// segment's first batch.
   Values absorb(ArrayRef<Value> state, ArrayRef<Message> batch, Flag isFirst) const;
 
   Values load(ArrayRef<Layout> states, Index slot) const;
   void store(ArrayRef<Layout> states, Index slot, ArrayRef<Value> state) const;
-  /// Hands the final state to the body.
+  /// Defines the ops' results in the body. A maximum or minimum of no edges becomes 0.
   void finish(ArrayRef<Value> state, Flag isEmpty) const;
 
 private:
-  /// One `gnn.accumulate`. Its winners, if it has them, follow its `count` values in the state.
+  /// One `gnn.accumulate`, whose values are `count` elements of the state from `begin` on. If the
+  /// op also gives winners (edge ids, or counts of ties), those are the next `count` elements.
   struct Entry {
     AccumulateOp op;
     size_t begin, count;

@@ -1,9 +1,9 @@
 // Generates the kernels of a `gnn.aggregate`.
 //
-// Every kernel has one form: a thread takes a segment, folds its steps in order, and then either
-// stores the state in a slot or finishes the node. A first stage folds edges (or rows); later
-// stages fold the slots of an earlier one. No floats are combined by atomics, so results repeat bit
-// for bit.
+// Every kernel has one form. A thread takes a segment (a node's edges, a chunk of a hub, or some
+// rows) and reduces its steps in order. It then either computes the node's results, or stores its
+// partial state in a slot. The first kernel reduces edges or rows, and each join reduces the slots
+// of the kernel before it. No floats are combined by atomics, so results repeat bit for bit.
 
 #include "EdgeScalars.h"
 #include "SegmentFold.h"
@@ -37,24 +37,28 @@ namespace {
 
 static_assert(kWalkBlockThreads == KernelBuilder::kBlockThreads);
 
-/// A sum over rows starts with about this many CPU tasks.
+/// On the CPU, a sum over rows is split into at most this many partial sums.
 constexpr int64_t kSummingTasks = 4096;
-/// A walk with totals has this many CPU tasks, or threads enough to fill a GPU this many times.
+/// A walk that also sums over all edges has at most this many CPU tasks, or enough threads to fill
+/// a GPU this many times.
 constexpr int64_t kTotallingTasks = 256, kTotallingWaves = 4;
 /// On the CPU: how many edges ahead rows are prefetched, and how many items ahead their indices.
 constexpr int64_t kPrefetchDistance = 12, kItemsAhead = 4;
-/// The least work that is worth a CPU task, for a body of a few ops.
+/// The fewest elements that are worth a CPU task, if the body has about `kFewOps` ops. Longer
+/// bodies get fewer.
 constexpr int64_t kElementsPerTask = 16384, kFewOps = 8;
-/// A walk's tasks are this long, for prefetching's sake, unless that leaves them too few to share.
+/// A walk's CPU task takes `kItemsPerTask` items, so that prefetching has a long run. It takes
+/// fewer if there would otherwise be fewer than `kEnoughTasks` tasks to share among the threads.
 constexpr int64_t kItemsPerTask = 128, kEnoughTasks = 64;
 
 using Scope = Accumulator::Scope;
 
+/// One kernel in the sequence: the first reduction, or a join.
 struct Stage {
   StringRef kind;
   /// The number of segments, as a host value.
   Index items;
-  /// On the CPU. A row is a segment, at one position in the batch.
+  /// Only for the CPU. A row here is one segment at one position of the batch axes.
   Index rowsPerTask;
   function_ref<Segment(KernelBuilder &, Index item)> segment;
   /// The states to fold, if this is not the first stage, and where to store the new ones.
@@ -62,7 +66,7 @@ struct Stage {
   Scope scope = Scope::Node;
 };
 
-/// Reads the four fields of a work item in one access.
+/// Loads one record of the work list, (node, begin, end, slot), in a single access.
 Segment loadWorkItem(KernelBuilder &k, const Layout &items, Index item) {
   Buffer buffer(k, items, k.ops().getMultiDimIdentityMap(2), /*writable=*/false);
   Value fields = buffer.load({{item, 0}, /*width=*/4, /*granule=*/4});
@@ -73,8 +77,8 @@ Segment loadWorkItem(KernelBuilder &k, const Layout &items, Index item) {
   return segment;
 }
 
-/// Items need not be in the order of their edges, so prefetching follows the work list. Returns
-/// where the next one begins.
+/// Prefetches the neighbour indices of a later item, and returns the position of the next item's
+/// first edge. Consecutive items need not have consecutive edges, so both come from the work list.
 Index lookAhead(KernelBuilder &k, const WalkArrays &graph, Index item) {
   Index last = k.parameter(graph.itemCount) - 1;
   Index later = loadWorkItem(k, graph.items, min(item + kItemsAhead, last)).begin;
@@ -108,7 +112,8 @@ public:
   }
 
 private:
-  /// Both forms are in the program, and the sizes of each call empty one of them.
+  /// Emits the gradient of a maximum twice: as a walk, and as a scatter for dense graphs. At each
+  /// call, size rules give one of the two an empty grid.
   void emitWinnerSum(const WalkArrays &graph) {
     Index isDense = isDenseForWinners(program, op);
     emitGraphWalk(graph, Index(1) - isDense);
@@ -122,13 +127,15 @@ private:
     emitStage({"join", nodes, kItemsPerTask, sumOfNode, sums});
   }
 
-  /// `runs` is a host value, 1 or 0.
+  /// Emits the walk, and the join of the hubs' chunks. `runs` is a host value: 1, or 0 to skip
+  /// both.
   void emitGraphWalk(const WalkArrays &graph, Index runs = 1) {
     Shape counts = shapeOf(op.getGraph());
     End end = op.getEnd().value_or(End::Dst);
     SmallVector<Layout> states;
     if (op.writesFixedPlace()) {
-      // Each split node has one slot, and one more for each item beyond its first.
+      // Each chunk needs a slot. A hub has one chunk more than the items that it adds to the work
+      // list.
       Index extraItems = graph.itemCount - program.size(counts[nodeAxis(end)]);
       states = Accumulator::allocateStates(program, op, analysis, Scope::Node,
                                            extraItems + graph.splitCount);
@@ -176,7 +183,8 @@ private:
     return min(max(rows / kEnoughTasks, worthwhile), kItemsPerTask);
   }
 
-  /// A thread takes many items in turn, and keeps the totals from one to the next.
+  /// Emits a walk that also sums over all edges, as a weight's gradient does. Each thread takes
+  /// many items and carries those totals across them, so that few partial totals are left to join.
   void emitWalkWithTotals(const Stage &walk) {
     int64_t most = onGpu ? kTotallingWaves * residentItems() : kTotallingTasks;
     Index workers = min(walk.items, most);
@@ -199,7 +207,7 @@ private:
     emitJoins(workers, most, states, Scope::Totals);
   }
 
-  /// Sums by a tree of three levels, so that no thread's sum is long.
+  /// Sums over axis 0. A long sum is a tree of three kernels, so that no thread adds many terms.
   void emitSumOverRows() {
     Index count = program.size(space[0]);
     if (!sumsInStages(space)) {
@@ -211,13 +219,14 @@ private:
     emitJoins(items, most, emitFold("sum", count, {}, items, Scope::Node), Scope::Node);
   }
 
-  /// Finishes `count` partial states, of which there are at most `most`.
+  /// Emits two joins that reduce `count` partial states to the result. `most` bounds `count`.
   void emitJoins(Index count, int64_t most, ArrayRef<Layout> states, Scope scope) {
     Index items = min(ceilDiv(count, kLeastRowsToSum), std::lround(std::sqrt(most)));
     emitFold("join", items, emitFold("join", count, states, items, scope), std::nullopt, scope);
   }
 
-  /// Folds `count` rows or `states` into the states of so many `items`, or else into the result.
+  /// Emits a kernel that reduces `count` rows, or `count` of `states` if those are given. It
+  /// returns `items` partial states; without `items` it writes the final result.
   SmallVector<Layout> emitFold(StringRef kind, Index count, ArrayRef<Layout> states,
                                std::optional<Index> items, Scope scope) {
     auto segment = [&](KernelBuilder &k, Index item) {
@@ -231,7 +240,7 @@ private:
     return next;
   }
 
-  /// The items whose threads fill a GPU once. More would only leave more partial sums to join.
+  /// How many items' threads fill the GPU once. More would only leave more partial sums to join.
   int64_t residentItems() const {
     const Device &device = Device::of(program.target());
     int64_t threads =
@@ -239,7 +248,8 @@ private:
     return std::max<int64_t>(device.multiprocessors * threads / mapping.threadsPerItem(), 1);
   }
 
-  /// GPU threads take turns, so that their loads coalesce; CPU tasks take runs.
+  /// The segment that `item` takes when `hostCount` steps are shared among `hostItems` items. On a
+  /// GPU the segments interleave, so that loads coalesce. On the CPU each is contiguous.
   Segment shareOf(KernelBuilder &k, Index item, Index hostItems, Index hostCount, bool isLast) {
     Segment segment{.begin = item, .end = k.parameter(hostCount), .isWhole = isLast, .slot = item};
     if (onGpu) {
@@ -278,7 +288,8 @@ private:
     k.launch(blocks, kind == "join" ? "combines partial results in order" : summary());
   }
 
-  /// As a host value, whether the edges read each row of a table often enough for tiles.
+  /// A host value: 1 if the gathered table's rows are read at least `tiled_from` times on average,
+  /// so that tiling pays, and otherwise 0.
   Index isTiled() {
     if (!op.getGraph() || schedule.getTiledFrom() == 0)
       return 1;
@@ -288,7 +299,8 @@ private:
     return min(program.size(space[0]) / enough, 1);
   }
 
-  /// Whether rows that differ only in the batch lie nearer in memory than those of one sample.
+  /// Whether adjacent threads should differ in their batch position rather than in their item. That
+  /// holds without a graph, unless the first access with both axes has the batch axis outermost.
   bool liesBatchFirst() {
     for (ArrayAttr accesses : {op.getWrites(), op.getReads()}) {
       for (AccessAttr at : accesses.getAsRange<AccessAttr>()) {
@@ -302,8 +314,9 @@ private:
     return !op.getGraph();
   }
 
-  /// Tensor cores need all the threads of a warp. So those without a segment walk an empty one of
-  /// node 0, and all take as many steps as the longest. Returns whether any has a segment.
+  /// `mma` needs all 32 threads of a warp, so they must all run the loop equally often. A thread
+  /// without a segment gets an empty one of node 0, and every thread takes as many steps as the
+  /// warp's longest segment. Returns whether any thread of the warp has a segment.
   Flag keepWarpTogether(KernelBuilder &k, Segment &segment) {
     Type indexType = op.getGraph().getType().getIndexType();
     Index length = select(segment.exists, segment.end - segment.begin, -1, k.ops());
@@ -314,7 +327,8 @@ private:
     return Index(-1) < *segment.warpSteps;
   }
 
-  /// Returns the `totals` after the segment.
+  /// Emits the loop over one segment, and then stores the node's results or the partial state.
+  /// `totals` are running sums over all edges; returns their values after the segment.
   Values emitSegment(KernelBuilder &k, const Stage &stage, const Segment &segment,
                      const Holding &holding, ArrayRef<Value> totals = {}) {
     BodyEmitter body(k, op, analysis, memory, holding, segment.node);
@@ -340,7 +354,8 @@ private:
                      states,      storeEdges};
     if (stage.kind != "join") {
       fold.unroll = schedule.getUnroll();
-      // With few edges in flight, waiting for indices and then for rows would leave a GPU idle.
+      // With few edges in flight, a GPU would idle while it waits first for indices and then for
+      // rows. So the indices are loaded one iteration ahead.
       fold.readsAhead =
           onGpu && op.getGraph() && fold.unroll <= kMaxUnrollToReadAhead && !analysis.hasProducts();
       body.prepareWalk();
@@ -366,7 +381,8 @@ private:
     return totalsAfter;
   }
 
-  /// Folds as many edges at a time as there are lanes to stage their scalars.
+  /// Reduces a segment `lanes` edges at a time. For each such run, every lane first stages one
+  /// edge's scalars in shared memory.
   Values foldInBatches(const SegmentFold &whole, EdgeScalars &staged, ArrayRef<Value> initial) {
     KernelBuilder &k = whole.k;
     const Segment &segment = whole.segment;
@@ -390,7 +406,8 @@ private:
     return k.fold(segment.begin, segment.end, lanes, initial, foldBatch);
   }
 
-  /// Computes the messages of a batch. All its loads are issued before the first is used.
+  /// Evaluates the body for the steps of one unrolled iteration. All their loads are issued before
+  /// the first is used.
   SmallVector<Edge> visit(KernelBuilder &k, BodyEmitter &body, const Segment &segment,
                           ArrayRef<Step> steps, const std::optional<EdgeScalars> &staged) {
     const std::optional<WalkArrays> &graph = memory.graph;
@@ -454,7 +471,8 @@ LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op,
                             const AggregateMemory &memory) {
   if (!op.getSchedule())
     return op.emitOpError("has no schedule; run --gnn-schedule first");
-  // The kernel is named after the reduction that is last in the source, which the others serve.
+  // Name the kernel after the line of the last reduction in the source, since earlier ones usually
+  // feed it.
   unsigned last = 0;
   for (AccumulateOp accumulate : op.getOps<AccumulateOp>()) {
     auto place = accumulate.getLoc()->findInstanceOf<FileLineColLoc>();

@@ -1,3 +1,5 @@
+// Evaluates a `gnn.aggregate` body before, during and after the loop over a segment.
+
 #include "BodyEmitter.h"
 
 #include "../Builder/Math.h"
@@ -9,7 +11,8 @@
 
 namespace mlir::gnn {
 
-/// A thread keeps its share of a kernel's matrices in registers if that is at most this many.
+/// A thread keeps its share of the kernel's weight matrices in registers if it needs at most this
+/// many. Otherwise it loads them again in each iteration.
 constexpr int64_t kMatrixRegisters = 64;
 
 BodyEmitter::BodyEmitter(KernelBuilder &k, AggregateOp op, const BodyAnalysis &analysis,
@@ -60,7 +63,8 @@ const Values &BodyEmitter::lookup(Value value, const Edge *edge) const {
 Buffer BodyEmitter::input(unsigned index) const {
   AccessAttr read = AggregateOp(op).getRead(index);
   Buffer buffer(k, memory.inputs[index], read.getMap(), /*writable=*/false);
-  // Only the neighbours' rows come again, so the cache is left to them.
+  // Only neighbours' rows are read more than once. Other rows are streamed, to leave them the
+  // cache.
   if (k.onGpu() && memory.graph && !memory.inputs[index].detour &&
       (read.getPlace() == Place::Edge || read.getPlace() == AggregateOp(op).getFixedPlace()))
     buffer.stream();
@@ -81,12 +85,13 @@ Values BodyEmitter::loadBits(const Buffer &buffer, AffineMap map, Index walked) 
 void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, ArrayRef<Value> contents,
                         Flag valid) const {
   Buffer buffer(k, layout, map, /*writable=*/true);
-  // What one kernel of a scan writes, the next one reads.
+  // Results are streamed too, except in a scan, where the next kernel should find them in the
+  // cache.
   if (k.onGpu() && memory.graph && !isa<ScanOp>(op->getParentOp()))
     buffer.stream();
   for (auto [index, piece] : llvm::enumerate(holding.piecesOf(axesOf(map)))) {
-    // Along an axis that the tensor lacks, many threads hold the value, and the first one stores
-    // it.
+    // If the tensor lacks an axis of the space, all threads along that axis hold the same value.
+    // Only the thread at position 0 stores it.
     Flag owns = valid & piece.valid;
     for (unsigned axis = 1; axis < map.getNumDims(); ++axis)
       if (!map.isFunctionOfDim(axis))
@@ -97,7 +102,7 @@ void BodyEmitter::store(const Layout &layout, AffineMap map, Index walked, Array
 }
 
 Value BodyEmitter::combineOwn(AcrossOp across, const Edge *edge) {
-  // Whole vectors of one width are combined first, so that few of them need to be taken apart.
+  // Combine vectors of equal width elementwise first, so that few horizontal reductions are needed.
   Reducer reducer = across.getReducer();
   AxisSet axes = axesOf(across.getAxes());
   llvm::SmallMapVector<int64_t, Value, 2> byWidth;
@@ -126,7 +131,8 @@ void BodyEmitter::storeSums(const Edge &edge) {
   SmallVector<LaneTotal> totals =
       combineEachOverLanes(k, Reducer::Sum, own, lane, lanes, membersOfGroup(k, lanes));
 
-  // Where a lane stores is the same for all edges, but for the row.
+  // Each lane ends up with different sums. Select the base address and row pitch of the tensor that
+  // its sum belongs to; neither depends on the edge.
   struct Target {
     Value start;
     Index pitch;

@@ -1,3 +1,5 @@
+// Chooses which inputs of a walk to stage, and emits their stores to and loads from shared memory.
+
 #include "EdgeScalars.h"
 
 #include "../Builder/Warp.h"
@@ -11,7 +13,8 @@ namespace mlir::gnn {
 
 constexpr size_t kLeastStagedScalars = 8;
 constexpr int64_t kLeastStagingLanes = 8;
-/// With padding, the records of a block then fit the 48 KiB that every kernel may have.
+/// The limit on one edge's staged scalars. With padding, the records of a thread block then fit the
+/// 48 KiB of shared memory that every kernel may have.
 constexpr int64_t kMaxRecordBytes = 336;
 
 /// The column that an access of one element reads, if its row's last index is a constant.
@@ -27,7 +30,8 @@ std::optional<EdgeScalars> EdgeScalars::of(KernelBuilder &k, AggregateOp op,
   ScheduleAttr schedule = op.getScheduleAttr();
   int64_t lanes = schedule.getLanes();
   Shape space = op.getSpaceShape();
-  // Lanes that have no channels leave at once, and could not stage an edge.
+  // Every lane must stay to stage an edge, but a lane that holds no columns exits early. All stay
+  // if the kernel reduces across lanes, or if the columns divide evenly among them.
   bool lanesStay = !analysis.combinedSets().empty() ||
                    (space.size() == 2 &&
                     space[1].size % (lanes * schedule.getRepeats() * schedule.getVector()) == 0);
@@ -60,7 +64,7 @@ std::optional<EdgeScalars> EdgeScalars::of(KernelBuilder &k, AggregateOp op,
   };
   llvm::sort(scalars.inputs, [&](auto a, auto b) { return order(a) < order(b); });
   scalars.width = Device::kAccessBytes / elementBytes(scalars.element);
-  // With an odd pitch, adjacent lanes write to different banks.
+  // With an odd pitch, adjacent lanes write to different banks of shared memory.
   scalars.pitch = llvm::divideCeilSigned(std::ssize(scalars.inputs), scalars.width) | 1;
   scalars.records =
       k.sharedMemory(scalars.element, KernelBuilder::kBlockThreads * scalars.pitch * scalars.width);
@@ -76,7 +80,8 @@ Value EdgeScalars::addressOfPair(Index thread) const {
                              ValueRange((thread * 2).value(b)));
 }
 
-/// How many of the inputs from `first` on one access can load: `width`, or 1.
+/// How many inputs, from `first` on, one load can fetch: `width` if they are aligned adjacent
+/// columns of one row, and otherwise 1.
 int64_t EdgeScalars::adjacentFrom(size_t first) const {
   AggregateOp kernel = op;
   unsigned number = inputs[first].getArgNumber();

@@ -1,3 +1,5 @@
+// Stages per-edge scalars in shared memory, for GPU walks that read many of them.
+
 #ifndef GNNC_LIB_KERNELS_ROWS_EDGESCALARS_H
 #define GNNC_LIB_KERNELS_ROWS_EDGESCALARS_H
 
@@ -5,21 +7,22 @@
 
 namespace mlir::gnn {
 
-/// The numbers that a GPU's walk reads for each edge, and that all its lanes share: radial
-/// functions, say, or harmonics.
+/// The scalar inputs that a walk reads for each edge, and that all lanes of a row need, such as
+/// radial basis functions or spherical harmonics.
 ///
-/// If every lane loaded them as it came to an edge, each edge would wait for memory. So each lane
-/// loads those of another edge into shared memory, and the walk then takes that many edges.
+/// If every lane loaded them on reaching an edge, each edge would wait for memory. Instead, each
+/// lane loads the scalars of a different edge into shared memory, and the walk then takes those
+/// `lanes` edges with one wait.
 class EdgeScalars {
 public:
-  /// Nothing if the kernel has too few to gain by it.
+  /// Returns nothing if the kernel cannot stage its scalars, or has too few to gain by it.
   static std::optional<EdgeScalars> of(KernelBuilder &k, AggregateOp op,
                                        const BodyAnalysis &analysis, const AggregateMemory &memory);
 
-  /// Waits until the other lanes are done with the last batch, and stages the edge that this lane
-  /// has in the batch that begins at position `first`.
+  /// Stages this lane's edge of the run of edges that begins at position `first`. It synchronises
+  /// the lanes before, so that the previous run is no longer read, and again after.
   void stage(Index first, Index id, Index neighbour);
-  /// The edge at a `position` within the batch, with the inputs that are staged.
+  /// Reads the staged edge at `position`, which lies in the current run, from shared memory.
   Edge load(Index position) const;
 
 private:
@@ -35,12 +38,12 @@ private:
   KernelBuilder *k;
   AggregateOp op;
   const AggregateMemory *memory;
-  /// Sorted by tensor and place in it.
+  /// The staged inputs, sorted by tensor and column so that adjacent ones can share a vector load.
   SmallVector<BlockArgument> inputs;
   Type element;
-  /// The elements of one access, and the accesses from one thread's record to the next.
+  /// The elements in one 16-byte vector, and the vectors from one thread's record to the next.
   int64_t width = 0, pitch = 0;
-  /// Each thread has a record of scalars, and a pair of its edge's id and neighbour.
+  /// Arrays in shared memory. Each thread has a record of scalars, and a pair (edge id, neighbour).
   Value records, pairs;
   Index batchBegin;
 };

@@ -1,3 +1,5 @@
+// Emits a segment's unrolled loop, and the predicated remainder after it.
+
 #include "SegmentFold.h"
 
 namespace mlir::gnn {

@@ -1,3 +1,5 @@
+// The inner loop of a `gnn.aggregate` kernel, which reduces one segment.
+
 #ifndef GNNC_LIB_KERNELS_ROWS_SEGMENTFOLD_H
 #define GNNC_LIB_KERNELS_ROWS_SEGMENTFOLD_H
 
@@ -5,21 +7,24 @@
 
 namespace mlir::gnn {
 
-/// The steps `begin`, `begin + step`, ... before `end`, all of one node.
+/// The steps that one thread reduces: positions `begin`, `begin + step`, ... below `end`. They all
+/// belong to one node.
 struct Segment {
   Flag exists;
   Index node, begin, end, step = 1;
-  /// Whether the segment is all of its node. If not, its state goes to `slot`.
+  /// Whether the segment covers all of its node's steps. If not, its partial state goes to `slot`.
   Flag isWhole;
   Index slot;
   bool isOneStep = false;
-  /// Where a warp stays together, the length of its longest segment.
+  /// Set if all threads of a warp must loop equally often: the length of the warp's longest
+  /// segment.
   std::optional<Index> warpSteps;
-  /// On the CPU, the `begin` of the segment that is walked after it.
+  /// On the CPU, the `begin` of the next segment in the work list, for prefetching.
   Index nextBegin;
 };
 
-/// One that is not `valid` has a position that exists, and indices of 0.
+/// One edge, row or slot of a segment. A step that is not `valid` lies past the segment's end; it
+/// gets an in-bounds position, and indices of 0.
 struct Step {
   Index position;
   Flag valid;
@@ -27,17 +32,20 @@ struct Step {
   Values indices;
 };
 
-/// The loop that folds the messages of a segment, `unroll` steps at a time.
+/// Emits the loop that reduces a segment's messages. Each iteration takes a *batch* of `unroll`
+/// steps.
 struct SegmentFold {
   KernelBuilder &k;
   const Segment &segment;
   const Accumulator &accumulator;
   int64_t unroll;
   function_ref<SmallVector<Values>(ArrayRef<Step>)> messagesOf;
-  /// Runs once a batch is absorbed. A branch before that would keep products from their sums.
+  /// Emits the stores of a batch, after its messages are reduced. Stores may branch, and a branch
+  /// between a multiplication and its sum would prevent a fused multiply-add.
   function_ref<void()> afterBatch;
   SmallVector<Layout> indexArrays = {};
-  /// Whether the next batch's indices are loaded beside this one's rows. Not for a whole warp.
+  /// Whether each iteration loads the next batch's indices along with its own rows. Not supported
+  /// with `Segment::warpSteps`.
   bool readsAhead = false;
 
   /// Returns the state after the segment.

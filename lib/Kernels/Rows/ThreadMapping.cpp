@@ -1,3 +1,5 @@
+// Computes, from a thread's number, its item and the coordinates of the pieces that it holds.
+
 #include "ThreadMapping.h"
 
 #include <numeric>
@@ -19,7 +21,8 @@ ThreadMapping::ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool 
       hasProducts(analysis.hasProducts()),
       batchAxes(llvm::count_if(llvm::drop_begin(space), std::mem_fn(&Extent::isDynamic))),
       open(span(analysis.openAxes(), schedule.getVector(), false)) {
-  // If each slice lies along the last axis, a value that is constant along it is computed once.
+  // If slices divide the last open axis evenly, treat the other open axes as outer ones. A thread
+  // then computes a value that is constant along the last axis once, and not for each repeat.
   int64_t sliceUnits = schedule.getLanes() * schedule.getRepeats();
   AxisSet last = llvm::bit_floor(analysis.openAxes());
   if (Span narrower = span(last, schedule.getVector(), false); narrower.units % sliceUnits == 0)
@@ -36,7 +39,7 @@ ThreadMapping::Span ThreadMapping::span(AxisSet axes, int64_t widest, bool isCom
   if (axes == 0 || points == 0)
     return {};
   int64_t length = space[axesIn(axes).back()].size;
-  // LLVM keeps only vectors of a power of two in registers across a loop on the CPU.
+  // On the CPU, LLVM keeps a vector in registers across a loop only if its width is a power of two.
   int64_t vector = onGpu ? std::gcd(length, widest)
                          : std::min<int64_t>(llvm::bit_floor<uint64_t>(length), widest);
   return {axesIn(axes), vector, points / length * llvm::divideCeilSigned(length, vector),
@@ -78,8 +81,9 @@ void ThreadMapping::place(Run &run, const Span &axes, Index unit) const {
       run.width = run.granule = vector;
     }
     if (size % vector != 0) {
-      // The last vector of an axis moves back over the one before, whose results the same thread
-      // then writes again. In a sum that would count twice, so there it is cut short.
+      // The width does not divide the axis. Move the last vector back to overlap the one before;
+      // the same thread then writes some results twice. A reduction across the axis would count the
+      // overlap twice, so there the last vector is shortened instead.
       std::optional<int64_t> known = axes.isCombined ? start.constant() : std::nullopt;
       run.width = known ? std::min(vector, size - *known) : vector;
       run.granule = 1;
@@ -89,7 +93,8 @@ void ThreadMapping::place(Run &run, const Span &axes, Index unit) const {
   }
 }
 
-/// Along the axes of other spans, a piece has the coordinates of the first lane's first piece.
+/// The pieces that `lane` holds of `portion`. Along the axes of other spans, a piece has the
+/// coordinates of the first lane's first piece.
 Holding ThreadMapping::hold(Run batch, Index portion, Index lane) const {
   int64_t lanes = schedule.getLanes(), sliceUnits = lanes * schedule.getRepeats();
   Index firstOpen = (outer.units == 1 ? portion : portion % slices) * sliceUnits;
@@ -103,7 +108,8 @@ Holding ThreadMapping::hold(Run batch, Index portion, Index lane) const {
     Holding::Span &held = holding.spans.emplace_back(axesOf(axes.axes), firstUnit);
     for (int64_t repeat : llvm::seq(repeats)) {
       Index unit = firstUnit + lane + repeat * lanes;
-      // Unless they have sums to join in, lanes with nothing to hold have left already.
+      // A lane whose first piece is out of range has already exited, unless it is needed for
+      // shuffles.
       bool mayOverrun =
           lastStart + (repeat + 1) * lanes > axes.units && (repeat > 0 || !combined.empty());
       Piece &piece = held.pieces.emplace_back(first, mayOverrun ? unit < axes.units : Flag());
@@ -118,7 +124,7 @@ Holding ThreadMapping::hold(Run batch, Index portion, Index lane) const {
   return holding;
 }
 
-/// A row's item, and its position in the batch.
+/// Splits a flat row number into its item and its position in the batch axes.
 static std::pair<Index, Index> splitRow(KernelBuilder &k, Index row, Index hostItems,
                                         Index hostBatch, bool batchFirst) {
   if (hostBatch.constant() == 1)
@@ -130,9 +136,11 @@ static std::pair<Index, Index> splitRow(KernelBuilder &k, Index row, Index hostI
 
 Index ThreadMapping::emitGpu(KernelBuilder &k, Index hostItems, Index hostIsTiled, bool batchFirst,
                              Body body) const {
-  // Blocks start roughly in order, so all items are done for one tile of the portions before the
-  // next. The rows of a warp that multiplies share a matrix, and so a portion. They are one
-  // *bundle*.
+  // Thread blocks start roughly in order, so numbering them tile by tile finishes all items for one
+  // tile before the next.
+  //
+  // With tensor cores, the rows of a warp use the same columns of the weight matrix, so they must
+  // take the same portion. Such rows form a *bundle*; otherwise a bundle is one row.
   int64_t tile = std::min(schedule.getTile(), portions), lanes = schedule.getLanes();
   int64_t tiles = llvm::divideCeilSigned(portions, tile),
           rowsTogether = hasProducts ? kWarpThreads / lanes : 1;

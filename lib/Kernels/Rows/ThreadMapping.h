@@ -1,3 +1,6 @@
+// Maps the iteration space of a `gnn.aggregate` to GPU threads or CPU tasks. Schedule/KernelSpace.h
+// explains combined, outer and open axes by an example.
+
 #ifndef GNNC_LIB_KERNELS_ROWS_THREADMAPPING_H
 #define GNNC_LIB_KERNELS_ROWS_THREADMAPPING_H
 
@@ -6,8 +9,8 @@
 
 namespace mlir::gnn {
 
-/// One vector of the points that a thread holds. A piece that is not `valid` repeats a point that
-/// exists, so it may be loaded, but must be neither stored nor summed.
+/// One vector of adjacent points that a thread holds. A piece that is not `valid` lies past the end
+/// of its axes and aliases real points, so it may be loaded, but must be neither stored nor summed.
 struct Piece {
   Run run;
   Flag valid;
@@ -20,8 +23,9 @@ struct Piece {
   }
 };
 
-/// What one thread holds of one item. A value of the body varies along at most one span of axes,
-/// and becomes one SSA value for each of that span's pieces.
+/// The pieces that one thread holds of one item, grouped by *span*: a combined set, or the open
+/// axes. A value of the body varies along at most one span, and becomes one SSA value for each of
+/// that span's pieces.
 struct Holding {
   struct Span {
     AxisSet axes = 0;
@@ -29,7 +33,7 @@ struct Holding {
     Index firstVector;
     SmallVector<Piece> pieces;
   };
-  /// The last has no axes, and one piece.
+  /// The last span has no axes and one piece. It serves values that vary along no other span.
   SmallVector<Span> spans;
 
   const Span &spanOf(AxisSet axes) const;
@@ -38,18 +42,20 @@ struct Holding {
   SmallVector<int64_t> widthsOf(AxisSet axes) const;
 };
 
-/// Shares out work items, crossed with all axes of a space but the first, as a schedule says.
+/// Divides a kernel's work among threads as its schedule says. The work is the items, times all
+/// axes of the space but the first.
 ///
 /// A group of lanes takes one *portion* of an item: a point of the outer axes and a slice of the
 /// open ones, with the whole of each combined set.
 class ThreadMapping {
 public:
-  /// `exists` fails only where whole warps must stay together, and then `item` is another's.
+  /// Emits one thread's work. `exists` is false only for a thread that is kept to fill its warp for
+  /// tensor cores; `item` is then another thread's.
   using Body = function_ref<void(Index item, Flag exists, const Holding &)>;
 
   ThreadMapping(AggregateOp op, const BodyAnalysis &analysis, bool onGpu);
 
-  /// Whether the schedule suits the space. The cost model's always do; one written by hand may not.
+  /// Whether the schedule suits the space. A schedule that is written by hand may not.
   bool isValid() const;
 
   /// The GPU threads that one item needs.
@@ -57,15 +63,16 @@ public:
 
   Index batchSize(ProgramBuilder &host) const;
 
-  // Both take host values, and return the number of blocks to launch.
+  // Both emit functions take host values, and return the number of thread blocks or tasks to
+  // launch.
 
-  /// Adjacent threads take adjacent items, or, if `batchFirst`, adjacent points of the dynamic
-  /// axes. `isTiled` is 1, or 0 to take rows whole.
+  /// Adjacent groups of lanes take the portions of one tile, and then adjacent items; or, if
+  /// `batchFirst`, adjacent points of the batch axes. `isTiled` is 1, or 0 to take whole rows.
   Index emitGpu(KernelBuilder &k, Index items, Index isTiled, bool batchFirst, Body body) const;
   Index emitCpu(KernelBuilder &k, Index items, bool batchFirst, Index rowsPerTask, Body body) const;
 
 private:
-  /// Static axes whose points are numbered by vectors along the last of them.
+  /// A set of static axes, vectorised along the last. `units` counts the vectors that cover it.
   struct Span {
     SmallVector<int64_t> axes;
     int64_t vector = 1, units = 1;

@@ -1,3 +1,5 @@
+// Arranges a thread's pieces as `mma` operands, and the results as pieces again.
+
 #include "WarpProduct.h"
 
 #include "../Builder/TensorCores.h"
@@ -6,7 +8,7 @@
 
 namespace mlir::gnn {
 
-/// The elements of `pieces` in order, ready for TF32, and padded to an even number.
+/// The elements of `pieces` in order, as TF32 operands in i32, padded with 0 to an even number.
 static Values toFragments(KernelBuilder &k, ArrayRef<Value> pieces) {
   Type i32 = k.ops().getI32Type();
   Values fragments;
@@ -32,7 +34,8 @@ SmallVector<Values> WarpProduct::emit(KernelBuilder &k, ArrayRef<Values> rows) c
     return toFragments(k, pieces);
   });
 
-  // Of the eight columns of one instruction, each lane gets two, and each group loads one.
+  // One `mma` computes eight columns. Each lane of a group receives two of them, and each of the
+  // warp's eight groups loads one column of the matrix.
   Run vectors = columns.pieces[0].run;
   int64_t held = std::ssize(columns.pieces) * vectors.width;
   Index group = k.threadId() % kWarpThreads / kProductLanes;

@@ -1,8 +1,9 @@
-// The gradient of a maximum, from its winners instead of from every edge.
+// Computes the gradient of a maximum by scattering to its winners, instead of visiting every edge.
 //
-// Each element of a destination sends its term to the source that won it. Floats that are added by
-// atomics would round in the order of the threads, so the terms are added as integers. A first pass
-// finds the largest term of each sum, and that sets the sum's scale.
+// Each element of a destination adds its term to the source of the edge that won it. Atomic float
+// additions would round differently with the order of the threads, so the terms are added in 64-bit
+// fixed point. A first kernel finds the largest term of each sum, its *peak*, which sets the sum's
+// scale. A second adds the terms, and a third converts the sums to float32.
 
 #include "WinnerSum.h"
 
@@ -18,7 +19,7 @@ namespace mlir::gnn {
 std::optional<WinnerSum> WinnerSum::of(AggregateOp op) {
   auto sums = op.getOps<AccumulateOp>();
   auto isOfSource = [](AccessAttr at) { return at.getPlace() == Place::Src; };
-  // A scan's persistent kernel has no fills.
+  // Scans are excluded: the scatter clears its buffers with fills, which a persistent kernel lacks.
   if (op.getEnd() != End::Src || op.getGraph().getType().getLookup() ||
       !isa<func::FuncOp>(op->getParentOp()) || !llvm::hasSingleElement(sums) ||
       !op.getOps<ProductOp>().empty() || !op.getOps<AcrossOp>().empty() ||
@@ -49,8 +50,8 @@ std::optional<WinnerSum> WinnerSum::of(AggregateOp op) {
 }
 
 Index isDenseForWinners(ProgramBuilder &program, AggregateOp op) {
-  // The atomics of a destination's element cost about as much as reading it for this many edges,
-  // and clearing and converting a source's sum as much as for these.
+  // Costs, in edges of a walk: of the atomics for one destination, and of clearing and converting
+  // the sums of one source.
   constexpr int64_t kEdgesPerDestination = 64, kEdgesPerSource = 16;
   Shape counts = shapeOf(op.getGraph());
   Index destinations = program.size(counts[nodeAxis(End::Dst)]);
@@ -58,7 +59,7 @@ Index isDenseForWinners(ProgramBuilder &program, AggregateOp op) {
   Index enough =
       max(ofDestinations + program.size(counts[nodeAxis(End::Src)]) * kEdgesPerSource, 1);
   Index isDense = min(program.size(counts[kEdgeAxis]) / enough, 1);
-  // A sum has a term for each destination at most, and room for 2^31 of them.
+  // A sum has at most one term for each destination, and could overflow from 2^31 terms on.
   return isDense * (Index(1) - min(destinations / (int64_t{1} << 31), 1));
 }
 
@@ -71,7 +72,8 @@ using real::Real;
 /// seven more than a float32 has.
 constexpr int64_t kFractionBits = 30;
 constexpr int64_t kInfinityBits = 0x7f800000;
-/// A sum with an infinite term counts its positive infinities, and from this bit on its negative.
+/// A sum whose peak is infinite holds two counts instead: of positive infinities in its low bits,
+/// and of negative ones from this bit on.
 constexpr int64_t kNegativeCountBit = 32;
 
 class WinnerScatter {
@@ -159,7 +161,7 @@ private:
              "on a dense graph, " + summary + describeSource(op));
   }
 
-  /// Visits each term that is not 0, with the position of its sum.
+  /// Emits a kernel that visits each nonzero term, with the position of the sum that it belongs to.
   void forEachTerm(StringRef kind, StringRef summary,
                    function_ref<void(KernelBuilder &, Index, Real)> visit) {
     forEach(kind, summary, termCount, [&](KernelBuilder &k, Index at) {
@@ -187,7 +189,8 @@ private:
     return Buffer(k, memory.inputs[input], map, /*writable=*/false).load(run);
   }
 
-  /// A program may compare the edges' ids with any integers, and not only with true winners.
+  /// Runs `then` if `condition` holds and `edge` is an edge into `node`. The check is needed
+  /// because the pattern also matches programs that compare edge ids with arbitrary integers.
   void whenEndsAt(KernelBuilder &k, Flag condition, Index edge, Index node,
                   function_ref<void()> then) {
     auto entry = [&](Index at) { return k.toIndex(loadElement(k, *memory.graph->ends, at)); };
@@ -204,12 +207,13 @@ private:
   AggregateOp op;
   const AggregateMemory &memory;
   WinnerSum inputs;
-  /// Those along which the sum varies, and how many points they have.
+  /// The axes along which the sum varies. `width` is their number of points.
   AxisSet axes;
   Shape counts;
   int64_t width;
   Index sumCount, termCount;
-  /// Each peak is the bits of a magnitude, until the sum takes its place.
+  /// `peaks` holds the bits of each sum's largest magnitude, and in the end the float32 sum itself.
+  /// `totals` holds the fixed-point sums.
   Value peaks, totals;
 };
 
