@@ -1,4 +1,4 @@
-// Tensors in memory, as the host and a kernel see them.
+// Tensors in memory: `Layout` describes them on the host, and `Buffer` accesses them in a kernel.
 
 #ifndef GNNC_KERNELS_BUFFER_H
 #define GNNC_KERNELS_BUFFER_H
@@ -9,17 +9,17 @@ namespace mlir::gnn {
 
 /// Where a tensor lies in a `!gpugraph.buffer`. Strides and the offset count elements.
 struct Layout {
-  /// A buffer; the `f64` itself for a scalar that is passed by value; or null for a vector whose
-  /// elements are their own positions.
+  /// The buffer. For a scalar that is passed by value, this is the `f64` itself. It is null for an
+  /// iota, whose element `i` is `i` and which needs no memory.
   Value buffer;
   Type element;
   SmallVector<Index> strides;
   Index offset;
-  /// Divides the first element's address, and each stride in bytes that is not a constant.
+  /// In bytes. It divides the first element's address, and every stride that is not a constant.
   int64_t alignment = 1;
 
-  /// An axis whose positions are looked up in an array of `indices`, or else give zeros from
-  /// `limit` on. Only for reading.
+  /// An axis that is read indirectly. With `indices`, position `i` reads position `indices[i]`.
+  /// Without, positions from `limit` on read as zero. A layout with a detour cannot be written.
   struct Detour {
     unsigned axis;
     Value indices;
@@ -40,18 +40,20 @@ struct Layout {
   Layout from(unsigned axis, int64_t start) const;
 };
 
-/// A run of `width` points of a kernel's space, along one axis: by default the last.
+/// `width` adjacent points of a kernel's iteration space, from `point` on. They lie along `axis`,
+/// which by default is the last.
 struct Run {
   SmallVector<Index> point;
   int64_t width = 1;
-  /// Divides the coordinate along that axis.
+  /// A known divisor of the first point's coordinate along that axis. It proves alignment.
   int64_t granule = 1;
   std::optional<size_t> axis;
 
   size_t vectorAxis() const { return axis.value_or(point.size() - 1); }
 };
 
-/// The bits of stored elements, as a scalar or a vector, in their compute type.
+/// Converts a scalar or vector of stored bits to the compute type of `element`, such as bf16 to
+/// f32.
 Value widenBits(KernelBuilder &k, Type element, Value bits);
 
 /// A tensor inside a kernel, accessed through a map from the kernel's space.
@@ -62,21 +64,24 @@ public:
   /// A read-only pointer to the first element of a tensor in memory.
   static Value start(KernelBuilder &k, const Layout &layout);
 
-  /// The run's elements in their compute type: a scalar if the map ignores the run's axis.
+  /// Loads the run's elements in their compute type. The result is a scalar if the tensor does not
+  /// vary along the run's axis.
   Value load(const Run &run) const { return widen(loadBits(run)); }
   /// The two halves of `load`, so that loads can be issued before any of them is waited for.
   Value loadBits(const Run &run) const;
   Value widen(Value bits) const { return widenBits(*k, element, bits); }
 
-  /// Says that each element is accessed once, so that a GPU's cache should drop it first.
+  /// Marks later accesses as non-temporal: each element is used once, so a GPU's cache should evict
+  /// it first.
   void stream() { streams = true; }
 
   void store(Value value, const Run &run) const;
   void prefetch(const Run &run) const;
 
-  /// The same tensor, whose space now begins at the run. Constant points then cost no arithmetic.
+  /// The same tensor, with its origin moved to the run's first point. Accesses at constant points
+  /// from there need no address arithmetic.
   Buffer from(const Run &run) const;
-  /// For a run that is contiguous in memory: its address, and what divides that.
+  /// The address of a run that is contiguous in memory, and that address's known alignment.
   Value addressOf(const Run &run) const { return address(run, 0); }
   unsigned alignmentOf(const Run &run) const;
   bool isContiguous(const Run &run) const;
@@ -93,11 +98,12 @@ private:
   bool writable, streams = false;
   int64_t alignment;
   Index offset;
-  /// How far a step along each axis of the space moves, in elements.
+  /// For each axis of the iteration space, the stride in elements.
   SmallVector<Index> steps;
-  /// For each axis, what divides the bytes of its step, where the layout's alignment does not say.
+  /// For each axis, a divisor of its stride in bytes, or 0 if the layout's alignment covers it.
   SmallVector<int64_t> stepAlignments;
-  /// The layout's detour, in the kernel's values, with that axis's position and stride.
+  /// The layout's detour as kernel values; the position on its axis, as a linear function of the
+  /// iteration space; and that axis's stride.
   std::optional<Layout::Detour> detour;
   LinearForm detourForm;
   Index detourStride;

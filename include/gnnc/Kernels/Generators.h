@@ -10,20 +10,22 @@
 
 namespace mlir::gnn {
 
-/// The arrays of a graph that one walk reads, for the end that it groups edges by. `gnnc/runtime.h`
-/// describes them.
+/// The arrays of a graph that one walk reads, with the edges grouped by the end that the walk
+/// reduces to. `items` is the work list, and `splits` lists the hubs; `gnnc/runtime.h` gives their
+/// formats.
 struct WalkArrays {
   Layout items, splits;
   Index itemCount, splitCount;
-  /// Absent if the walk has no use for them, or, for ids, if they equal the positions.
+  /// Each is absent if the walk does not read it. `edgeIds` is also absent if each edge's id equals
+  /// its position.
   std::optional<Layout> neighbours, edgeIds;
-  /// Only for a `WinnerSum`: each edge's source; and its destination if the graph is mapped, or
-  /// else the offsets.
+  /// Only for a `WinnerSum`. `sources` has each edge's source. `ends` has each edge's destination
+  /// if the graph is mapped, and otherwise the CSC offsets.
   std::optional<Layout> sources, ends;
 };
 
-/// A walk that sums, for each source, the terms of those destinations whose winner is one of its
-/// edges. That is the gradient of a maximum. The fields are positions among the op's inputs.
+/// Matches the gradient of a maximum: a walk by source that sums `terms[dst]` over the edges whose
+/// id equals `winners[dst]`. The fields are positions among the op's inputs.
 struct WinnerSum {
   unsigned winners, terms;
 
@@ -35,14 +37,15 @@ struct AggregateMemory {
   std::optional<WalkArrays> graph;
 };
 
-/// For people: the lines that `op` and its body came from, as ", from file:3,7", or nothing.
+/// The source lines of `op` and its body, for a kernel's summary: ", from file:3,7", or empty.
 std::string describeSource(Operation *op);
 
 /// Fails, with a diagnostic, if the op's schedule does not suit its space or the target.
 LogicalResult emitAggregate(ProgramBuilder &program, AggregateOp op, const AggregateMemory &memory);
 
 struct BlockMemory {
-  /// Places the op's results, and those values of its body that are read from memory.
+  /// The layout of each of the op's results, and of each value of its body that is read from
+  /// memory.
   function_ref<Layout(Value)> layoutOf;
   function_ref<Layout(Value graph, End, gpugraph::Part)> graphPart;
 };
@@ -50,7 +53,7 @@ struct BlockMemory {
 /// Fails, with a diagnostic, if the body does not fit the target.
 LogicalResult emitBlock(ProgramBuilder &program, BlockOp op, const BlockMemory &memory);
 
-/// The layout of an operand that the op lacks is not looked at.
+/// The layouts of a search's operands and results. Those of absent operands are ignored.
 struct SearchMemory {
   Layout neighbours, entries, ranges, ids, distances, found;
   SmallVector<Layout> inputs;
@@ -68,7 +71,7 @@ struct Matmul {
   bool transposeLhs = false;
   /// `rhs` is stored as [columns, depth].
   bool transposeRhs = false;
-  /// Only the library can add these buffers.
+  /// Optional buffers to add to the result. Only cuBLASLt supports them, not the generators below.
   Value addend, bias;
 
   /// The op's `columns` must be a constant.
@@ -79,7 +82,8 @@ void emitHostMatmul(ProgramBuilder &program, const Matmul &product);
 /// Fast only for small products.
 void emitGpuMatmul(ProgramBuilder &program, const Matmul &product);
 
-/// Writes to `out` an outer sum without the terms of its blanks. `product.out` has it with them.
+/// Writes to `out` the weight gradient `product`, without the terms that have a blank as a factor
+/// (see `Blanks`). `product.out` must already hold the ordinary result, with those terms.
 void emitWithoutBlankTerms(ProgramBuilder &program, const Matmul &product, Blanks blanks,
                            Value out);
 

@@ -1,4 +1,4 @@
-// Integers and conditions with operators, which fold while they are known and emit ops after that.
+// Integers and conditions with C++ operators, which fold constants and otherwise emit `arith` ops.
 
 #ifndef GNNC_KERNELS_INDEX_H
 #define GNNC_KERNELS_INDEX_H
@@ -35,8 +35,9 @@ private:
   bool known = true;
 };
 
-/// A 64-bit integer, which may be known while generating. Division is for values that are not
-/// negative. C++ leaves the order of two operands open, so if both emit ops, name one first.
+/// A 64-bit integer, which may be known while generating. Division and remainder require operands
+/// that are not negative. C++ does not fix the order in which operands are evaluated, so if both
+/// emit ops, put one in a local first.
 class Index {
 public:
   Index(int64_t known = 0) : known(known) {}

@@ -19,11 +19,11 @@ LogicalResult expandElementaryFunctions(ModuleOp kernels, bool onGpu);
 
 /// GPU threads that can all meet at a barrier: one block, or a cluster of several.
 struct Team {
-  /// In each block.
+  /// `threads` counts those of one block.
   int64_t threads, blocks;
 };
 
-/// Emits one kernel and its launch. Whatever the kernel takes from the host becomes a parameter.
+/// Emits one kernel and its launch. Each host value that the kernel uses becomes a parameter.
 class KernelBuilder {
 public:
   /// Threads in each block of a GPU kernel, unless it sets another number.
@@ -40,10 +40,11 @@ public:
   Value readOnlyPointer(Value buffer);
   Value writablePointer(Value buffer);
 
-  /// Pointers to arrays that last as long as a thread, or as a GPU's block.
+  /// Allocates an array that is private to a thread, or shared by a GPU's thread block.
   Value stackMemory(Type element, int64_t count);
   Value sharedMemory(Type element, int64_t count);
 
+  /// On the CPU, where a kernel is a function that is called once for each task, the task's number.
   Index blockId();
   Index threadId();
 
@@ -58,7 +59,8 @@ public:
   Value extract(Value vector, int64_t position);
   Value add(Value a, Value b);
   Value multiplyAdd(Value a, Value b, Value addend);
-  /// The elements of a vector, or a scalar alone; and the reverse.
+  /// Splits a vector into its elements, and builds one from them. A scalar counts as a vector of
+  /// one.
   Values elementsOf(Value vector);
   Value vectorFrom(ArrayRef<Value> elements);
   Value forEachElement(Value vector, function_ref<Value(Value)> scalar);
@@ -69,28 +71,31 @@ public:
 
   /// The sum, maximum or minimum of two scalars or vectors.
   Value combine(Reducer reducer, Value a, Value b);
-  /// What `combine` ignores.
+  /// The identity element of `combine`.
   Value identity(Reducer reducer, Type type);
-  /// Whether a condition, or one in a vector of them, holds.
+  /// Whether any element of an `i1` vector, or a scalar `i1`, is true.
   Flag any(Value conditions);
   /// Combines the elements of a vector, in a fixed order.
   Value combineElements(Reducer reducer, Value vector);
   /// Combines `value` over each aligned group of `lanes` threads. All of them get the same bits.
   Value combineLanes(Reducer reducer, Value value, int64_t lanes);
-  /// The scalar `value` of the lane whose number differs by the bits of `distance`.
+  /// Reads the scalar `value` from lane `own ^ distance`. `members` masks the lanes that take part.
   Value shuffleXor(Value value, Value members, int64_t distance);
 
-  /// Has the kernel launched in teams. What it writes, it may then read through any pointer.
+  /// Launches the kernel in teams of this shape. Its writable pointers are then not `noalias`, so
+  /// the kernel may read back what it wrote through any of them.
   void formTeam(Team shape) { team = shape; }
-  /// Waits for all threads of the block, or of the team, and sees what they have written.
+  /// Synchronises the thread block, or the whole cluster if `wholeTeam`, and makes their writes
+  /// visible.
   void barrier(Flag wholeTeam);
 
   void when(Flag condition, function_ref<void()> then, function_ref<void()> otherwise = nullptr);
-  /// The values of `then` where the condition holds, and otherwise `fallback`, or zeros without
-  /// one.
+  /// An `if` with results: the values of `then` where the condition holds, and otherwise
+  /// `fallback`, which defaults to zeros.
   Values choose(Flag condition, function_ref<Values()> then, ArrayRef<Value> fallback = {});
   void forEach(Index begin, Index end, function_ref<void(Index)> body);
   void loopWhile(function_ref<Flag()> condition, function_ref<void()> body);
+  /// A loop with carried values, like `scf.for`. Returns their values after the last iteration.
   Values fold(Index begin, Index end, Index step, ArrayRef<Value> initial,
               function_ref<Values(Index, ArrayRef<Value>)> body);
   /// A `fold` for a path that is seldom taken, which ptxas is told not to unroll.
@@ -98,11 +103,11 @@ public:
                        function_ref<Values(Index, ArrayRef<Value>)> body);
 
   void setBlockThreads(int64_t threads) { blockThreads = threads; }
-  /// Limits a GPU kernel's registers, so that a multiprocessor holds this many blocks. 0 is no
-  /// limit.
+  /// Limits a GPU kernel's registers, so that a multiprocessor holds this many thread blocks. 0
+  /// means no limit.
   void fitBlocks(int64_t blocks) { residentBlocks = blocks; }
-  /// Has float32 divisions and roots emitted without the subroutines that round them correctly. In
-  /// a kernel that calls one, ptxas waits for each of a warpgroup's products before the next.
+  /// Emits float32 divisions and square roots inline, without the subroutines that round them
+  /// correctly. ptxas serialises the `wgmma` instructions of any kernel that calls a subroutine.
   void avoidCalls() { calls = false; }
   bool mayCall() const { return calls; }
   /// Whether the parameters so far fit the 4 KiB that every CUDA driver takes.
@@ -119,7 +124,7 @@ private:
   bool gpu, calls = true;
   int64_t blockThreads = kBlockThreads, residentBlocks = 0, sharedArrays = 0;
   std::optional<Team> team;
-  /// The body waits here until its parameters are known.
+  /// The kernel's body. It stays detached until `launch`, when the function's signature is known.
   std::unique_ptr<Block> entry;
   Builder builder;
   std::array<Values, 3> arguments;

@@ -1,4 +1,4 @@
-// One GPU kernel that runs all the rounds of a loop.
+// The persistent kernel: one GPU kernel that runs all the rounds of a `gpugraph.loop`.
 
 #ifndef GNNC_KERNELS_PERSISTENT_H
 #define GNNC_KERNELS_PERSISTENT_H
@@ -8,42 +8,46 @@
 
 namespace mlir::gnn {
 
-/// The steps of a round, by level. A step reads only what earlier levels wrote.
+/// The launches and matmuls of one round, grouped into levels. Each reads only what earlier levels
+/// wrote, so barriers are needed only between levels.
 using Levels = SmallVector<SmallVector<gpugraph::StepOpInterface>>;
 
-/// A round must write each byte at most once, and never one that it has read.
+/// Only read-after-write dependences are tracked. So a round must write each byte at most once, and
+/// never after reading it.
 Levels levelsOf(gpugraph::LoopOp loop);
 
-/// The most threads of `target` that can meet at a barrier.
+/// The largest team that the persistent kernel uses on `target`.
 Team largestTeam(const Target &target);
-/// How many such blocks run at once.
+/// How many thread blocks of that team's size the GPU runs at once.
 int64_t residentBlocks(const Target &target);
 
-/// The samples that a loop's steps work on, out of a batch in which they are independent. While the
-/// loop is built, `first` and `count` are arguments of its body. A loop without a batch has none.
+/// The range of a batch's independent samples that a loop's body works on. While the loop is built,
+/// `first` and `count` are arguments of its body. They are null if the loop has no batch.
 struct Samples {
   Index total = 1;
   Value first, count;
 
-  /// `rule`, if the steps take that many samples.
+  /// The size rule `rule`, with `count` replaced by `taken`.
   Index with(Index taken, Index rule, ProgramBuilder &program) const;
-  /// How many each team takes, if a team has that many blocks.
+  /// How many samples each team takes, if a team has `blocks` thread blocks.
   Index share(Index blocks, const Target &target) const;
 };
 
-/// Moves the rules and views that are the same in every round out of `loop`.
+/// Moves loop-invariant size rules and views out of `loop`.
 void hoistInvariantRules(gpugraph::LoopOp loop);
 
-/// Rules that give 0 or 1.
+/// Size rules that decide how a call uses the persistent kernel. Each gives 0 or 1.
 struct PersistentUse {
-  /// Whether the kernel gets its memory, which cannot depend on the device, and whether it runs.
+  /// `mayRun` reserves the kernel's temporaries, and must not depend on the device. `runs` launches
+  /// the kernel.
   Index mayRun, runs;
-  /// Whether its teams are clusters rather than single blocks.
+  /// Whether the kernel's teams are clusters rather than single thread blocks.
   Index isSpread;
 };
 
-/// Launches, ahead of `loop`, a kernel that does the same. The loop holds only products and
-/// launches of generated GPU kernels, and its invariant rules have been hoisted.
+/// Emits a persistent kernel that computes the same as `loop`, and launches it ahead of the loop.
+/// The loop must hold only matmuls and launches of generated GPU kernels, and `hoistInvariantRules`
+/// must have run on it.
 ///
 /// Fails, and launches nothing, if it would have more parameters than a kernel can.
 LogicalResult emitPersistentLoop(ProgramBuilder &program, gpugraph::LoopOp loop,

@@ -1,3 +1,5 @@
+// The kernels that the runtime's file loader uses. They are generated when gnnc is built.
+
 #ifndef GNNC_KERNELS_PLACETILES_H
 #define GNNC_KERNELS_PLACETILES_H
 
@@ -5,8 +7,8 @@
 
 namespace mlir::gnn {
 
-/// The gpugraph programs that finish a load on a GPU, as text. runtime/format/Tiles.h describes
-/// them.
+/// Returns, as MLIR text, the gpugraph programs that move a file's decoded tiles into an array on a
+/// GPU. runtime/format/Tiles.h describes them.
 std::string printTileKernels();
 
 } // namespace mlir::gnn

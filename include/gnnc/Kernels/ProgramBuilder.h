@@ -1,3 +1,5 @@
+// Builds the host side of a gpugraph program, to which `KernelBuilder` adds kernels.
+
 #ifndef GNNC_KERNELS_PROGRAMBUILDER_H
 #define GNNC_KERNELS_PROGRAMBUILDER_H
 
@@ -12,8 +14,8 @@ namespace mlir::gnn {
 /// Emits the host side of a program: size rules, temporaries and launches.
 class ProgramBuilder {
 public:
-  /// Kernels go into modules nested in `module`, and are named after `name` and the line that
-  /// `ops()` is at.
+  /// Kernels go into modules nested in `module`. Each is named after `name` and the source line of
+  /// the current location of `ops()`.
   ProgramBuilder(ModuleOp module, Block &body, StringRef name, const Target &target);
 
   Builder &ops() { return builder; }
@@ -22,15 +24,17 @@ public:
   Index size(Extent extent);
   /// The product of the sizes.
   Index size(ArrayRef<Extent> shape);
-  /// Gives a size a value that changes from round to round, and is never above `most`.
+  /// Binds the size `name` to a value that changes between a loop's rounds, and never exceeds
+  /// `most`.
   void vary(StringAttr name, Index value, Index most);
-  /// Gives a size another value, until it is given back the one that this returns.
+  /// Binds the size `name` to `value`. Returns the old value, for the caller to restore.
   Value rebind(StringAttr name, Value value);
-  /// `bytes` must not shrink as a size grows, since it is taken at the most that each can be.
+  /// Allocates a temporary. `bytes` is evaluated with each varying size at its upper bound, so it
+  /// must not decrease as a size grows.
   Value allocate(Index bytes);
-  /// `rule` with each size that varies at the most that it can be.
+  /// The size rule `rule`, with each varying size at its upper bound.
   Index atMost(Index rule) { return substitute(rule, bounds); }
-  /// `rule` with each key of `replacements` replaced, in those too.
+  /// The size rule `rule`, with each key of `replacements` replaced by its value, recursively.
   Index substitute(Index rule, const DenseMap<Value, Value> &replacements);
 
   /// The function that a `gpugraph.launch` runs.

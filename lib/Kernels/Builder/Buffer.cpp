@@ -1,3 +1,5 @@
+// Address arithmetic, alignment, and conversion between stored and compute types.
+
 #include "gnnc/Kernels/Buffer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -132,7 +134,7 @@ Index Buffer::detouredPosition(const Run &run, int64_t position) const {
 
 Value Buffer::address(const Run &run, int64_t position, Index detoured) const {
   Index at = offset + steps[run.vectorAxis()] * position;
-  // The walked axis goes last: the other terms are the same for every edge.
+  // Add the term of axis 0 last, so that the sum of the others is invariant in the loop over edges.
   for (auto [coordinate, step] : llvm::reverse(llvm::zip_equal(run.point, steps)))
     at = at + coordinate * step;
   at = at + detoured * detourStride;
@@ -184,7 +186,8 @@ Value widenBits(KernelBuilder &k, Type element, Value bits) {
     return bits;
   if (auto vector = dyn_cast<VectorType>(bits.getType());
       vector && vector.getNumElements() % 2 == 0 && k.onGpu()) {
-    // A register holds two. Taking its halves apart first would cost a third instruction.
+    // A register holds two bf16, and a shift and a mask widen both. Extracting the halves first
+    // would cost a third instruction.
     Type i32 = b.getI32Type();
     Value low = k.constant(i32, 16), high = k.constant(i32, -0x10000);
     Value words =
@@ -231,7 +234,7 @@ void Buffer::prefetch(const Run &run) const {
     return;
   int64_t width = isContiguous(run) ? run.width : 1;
   int64_t lineElements = (k->onGpu() ? kSectorBytes : kCacheLineBytes) / elementBytes(element);
-  // The run need not start on a line, so its last element may lie on one more.
+  // The run need not start on a cache line, so its last element may lie on one more.
   for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
     LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose,
                            kData);

@@ -17,8 +17,8 @@ static StringRef nameInCuda(Type element) {
   return element.isInteger(1) ? "bool" : element.isInteger(32) ? "int" : "long long";
 }
 
-/// A function with C linkage that calls the user's, so that C++ checks and converts the arguments.
-/// It lacks only its name.
+/// The parameter list and body of a C-linkage wrapper that calls the user's function, so that C++
+/// checks and converts the arguments. The caller prepends the result type and the name.
 static std::string wrapperOf(ExternOp op) {
   SmallVector<std::string> parameters, arguments;
   for (auto [at, type] : llvm::enumerate(op.getOperandTypes())) {

@@ -1,3 +1,5 @@
+// The operators of `Index` and `Flag`, with their constant folding.
+
 #include "gnnc/Kernels/Index.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,3 +1,6 @@
+// Emits a kernel's parameters, control flow and vector helpers, and wraps its body in an
+// `llvm.func`.
+
 #include "gnnc/Kernels/KernelBuilder.h"
 
 #include "Warp.h"
@@ -229,7 +232,8 @@ Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
 Value KernelBuilder::combineLanes(Reducer reducer, Value value, int64_t lanes) {
   if (lanes == 1)
     return value;
-  // Groups of one warp walk rows of different lengths, so each names only its own lanes.
+  // The groups of one warp may diverge, since their nodes differ in degree. So each group's
+  // shuffles name only its own lanes.
   Value members = membersOfGroup(*this, lanes);
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2)
     value = combine(reducer, value, shuffleXor(value, members, distance));
@@ -268,7 +272,8 @@ Values KernelBuilder::choose(Flag condition, function_ref<Values()> then,
     return then();
   Value test = condition.value(builder);
 
-  // The branch's types are known only once it has been emitted.
+  // The result types of the `scf.if` are known only after `then` has run, so emit into a detached
+  // block.
   auto taken = std::make_unique<Block>();
   OpBuilder::InsertPoint here = builder.saveInsertionPoint();
   builder.setInsertionPointToEnd(taken.get());

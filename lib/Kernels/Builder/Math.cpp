@@ -1,7 +1,9 @@
+// Expands elementary functions into arithmetic.
+//
 // Every function reduces its argument exactly, and then sums a Taylor series until the next term is
 // below the last place. Minimax polynomials would be a term or two shorter, but these serve both
 // precisions, and can be checked by eye. Only a GPU's float32 tanh and erf, which run between
-// matrix products, are minimax fits.
+// matmuls, are minimax fits.
 
 #include "Math.h"
 
@@ -33,7 +35,7 @@ Real polynomial(Real x, ArrayRef<double> coefficients) {
 
 double inverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
 
-/// ln 2 in two parts. The first is short, so that its whole multiples are exact.
+/// ln 2 as a sum of two parts. The first has few bits, so that its integer multiples are exact.
 std::pair<double, double> splitLn2(Real like) {
   return like.byPrecision(std::pair(0x1.63p-1, std::numbers::ln2 - 0x1.63p-1),
                           std::pair(0x1.62e42feep-1, 0x1.a39ef35793c76p-33));
@@ -65,8 +67,9 @@ Real expm1(Real x) {
   return far.but(x.abs().is(CmpFPredicate::OLT, 1), near);
 }
 
-/// The logarithm to a base in which e has the logarithm `ofE`, and 2 the two parts `ofTwo`.
-/// Scaling the natural one instead would miss the whole results at powers of the base.
+/// The logarithm in some base, given log(e) in that base as `ofE`, and log(2) in two parts as
+/// `ofTwo`. Scaling the natural logarithm instead would not give exact integers at powers of the
+/// base.
 Real logInBase(Real x, double ofE, std::pair<double, double> ofTwo) {
   // log m = 2 atanh((m - 1) / (m + 1)).
   auto [m, exponent] = decomposed(x);
@@ -89,7 +92,7 @@ Real log10(Real x) {
                                  std::pair(0x1.34413509f6p-2, 0x1.9fef311f12b36p-42)));
 }
 
-/// The factor makes up for what rounding the sum lost.
+/// `log(1 + x)`, times `x / ((1 + x) - 1)`, which corrects for the rounding of `1 + x`.
 Real log1p(Real x) {
   Real sum = x + 1;
   Real factor = x / (sum + -1);
@@ -122,7 +125,7 @@ Real softplus(Real x) {
   Real positive = x.atLeast(0);
   if (!x.hasApproximations())
     return positive + log1p(small);
-  // The instruction's error is absolute, so near 1 a series takes over.
+  // `lg2.approx` has an absolute error bound, so a series takes over where its argument is near 1.
   Real far = (small + 1).approximate("llvm.nvvm.lg2.approx.ftz.f") * std::numbers::ln2;
   Real near = small * series(small, 7, [](int n) { return (n % 2 ? -1.0 : 1.0) / (n + 1); });
   return positive + far.but(small.is(CmpFPredicate::OLT, 0.125), near);
@@ -167,7 +170,7 @@ Real acos(Real x) {
   return atan2((above * (-x + 1)).apply<math::SqrtOp>(), x);
 }
 
-/// Beyond 1, the polynomial is the binary logarithm of what erf x lacks of 1.
+/// erf from minimax fits. For |x| > 1 the polynomial approximates log2(1 - erf |x|).
 Real fittedErf(Real x) {
   Real size = x.abs().atMost(4);
   Real near = polynomial(x * x, {1.12837911, -0.37612325, 0.112801798, -0.0267113112, 0.0049175513,
@@ -181,8 +184,7 @@ Real fittedErf(Real x) {
 }
 
 /// Up to 2, erf x = 2 / sqrt(pi) * x * exp(-x^2) * sum of (2 x^2)^n / (1 * 3 * ... * (2n + 1)),
-/// which has no negative term to cancel. Beyond, Laplace's continued fraction gives what it lacks
-/// of 1.
+/// which has no negative term to cancel. Beyond 2, Laplace's continued fraction gives 1 - erf x.
 Real erf(Real x) {
   Real size = x.abs().atMost(6);
   Real square = size * size;
@@ -202,13 +204,13 @@ Real erf(Real x) {
   return near.but(size.is(CmpFPredicate::OGT, 2), far).apply<math::CopySignOp>(x);
 }
 
-/// The first 26 bits of a float64. The product of two such is exact.
+/// A float64 cut to its leading 26 bits. The product of two such numbers is exact.
 Real headOf(Real x) {
   Real bits = x.bits(), dropped = bits.constant(27);
   return x.withBits(bits.apply<arith::ShRUIOp>(dropped).apply<arith::ShLIOp>(dropped));
 }
 
-/// The logarithm of a positive, finite float64, as a head and what is left.
+/// The logarithm of a positive, finite float64, as its leading 26 bits and the remainder.
 std::pair<Real, Real> logInTwoParts(Real x) {
   auto [m, exponent] = decomposed(x);
   Real above = m + -1, sum = m + 1, sumHead = headOf(sum), sumRest = m - (sumHead + -1);
@@ -222,8 +224,9 @@ std::pair<Real, Real> logInTwoParts(Real x) {
   return {head, exponent.times(low, ratioRest.times(2, rest))};
 }
 
-/// The logarithm's rounding is magnified, so it needs more bits than the result has. Otherwise
-/// 2 to the power of 3 would not be 8.
+/// `size^y` for `size >= 0`, as `exp(y * log(size))`. That magnifies the logarithm's rounding
+/// error, so the logarithm gets more bits than the result has. Otherwise 2^3 would not be exactly
+/// 8.
 Real powerOfSize(Real size, Real y) {
   Real wide = size.inDouble(), logarithm = log(wide), rough = logarithm * y.inDouble();
   if (!size.isDouble())
@@ -256,8 +259,8 @@ Real pow(Real x, Real y) {
   return result.but(y.is(CmpFPredicate::OEQ, 0), 1);
 }
 
-/// One step of Newton's method, `guess + residual * slope`, makes an approximate result exact
-/// wherever it can be, and rounds nearly all others correctly.
+/// One step of Newton's method, `guess + residual * slope`. The result is exact if the true value
+/// is representable, and nearly always correctly rounded otherwise.
 Real refined(Real guess, Real residual, Real slope) {
   Real better = residual.times(slope, guess);
   Value isFinite = better.abs().is(CmpFPredicate::OLT, kInfinity);
@@ -277,8 +280,9 @@ Real rootWithoutCalls(Real x) {
   return refined(guess, residual, (guess * 2).approximate("llvm.nvvm.rcp.approx.ftz.f"));
 }
 
-/// x86 traps on a divisor of 0, which a lane beyond a row's end may hold, and on the least integer
-/// over -1. Both divisors become 1.
+/// Integer division or remainder that cannot trap. x86 traps on a divisor of 0, which a vector
+/// element past a row's end may hold, and on INT_MIN / -1. Both divisors become 1, and for -1 the
+/// dividend is negated.
 template <typename Op>
 Real divideWithoutTraps(Real x, Real divisor) {
   if (getElementTypeOrSelf(x.value).isInteger(1))
@@ -291,13 +295,14 @@ Real divideWithoutTraps(Real x, Real divisor) {
   return dividend.apply<Op>(divisor.but(traps, one));
 }
 
-/// NaN always loses. On a CPU, LLVM would call the C library for this.
+/// `maxnum` or `minnum`, which prefer a number to NaN. On a CPU, LLVM would call the C library.
 Real numberThatWins(Real x, CmpFPredicate wins, Real y) {
   Real winner = y.but(x.is(wins, y), x);
   return winner.but(y.is(CmpFPredicate::UNO, y), x);
 }
 
-/// A division by a power of two is a multiplication.
+/// Whether ptxas would call a subroutine for `op`: a float32 square root or division. Dividing by a
+/// constant power of two is only a multiplication.
 bool needsCall(Operation *op) {
   FloatAttr divisor;
   if (isa<arith::DivFOp>(op) && matchPattern(op->getOperand(1), m_Constant(&divisor)) &&
@@ -310,7 +315,7 @@ bool needsCall(Operation *op) {
 
 Value emitExp(KernelBuilder &k, Value x) { return exp(Real{&k, x}).value; }
 
-/// Null if the op is a single instruction.
+/// Expands `op`, or returns null if it needs no expansion.
 static Value emitElementary(KernelBuilder &k, Operation *op, ArrayRef<Value> operands) {
   Real x{&k, operands.empty() ? Value() : operands[0]};
   if (!k.mayCall() && needsCall(op) && !op->hasAttr(kExactAttr))
@@ -361,8 +366,8 @@ Value emitScalarOp(KernelBuilder &k, Operation *op, ArrayRef<Value> operands, in
   copy->setOperands(operands);
   Value result = copy->getResult(0);
   result.setType(KernelBuilder::vectorOf(result.getType(), width));
-  // A difference is never contracted, so that one of equal products is 0: a score less its peak,
-  // say.
+  // Additions and multiplications may contract to FMA, but subtractions never do. So the difference
+  // of two equal products, such as a score minus the maximum score, is exactly 0.
   if (!copy->removeAttr(kExactAttr) && isa<arith::AddFOp, arith::MulFOp>(copy))
     copy->setAttr("fastmath",
                   k.ops().getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::contract));

@@ -1,3 +1,5 @@
+// Emits a program's sizes and temporaries, and names its kernels.
+
 #include "gnnc/Kernels/ProgramBuilder.h"
 
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
@@ -18,7 +20,8 @@ Index ProgramBuilder::size(Extent extent) {
     return extent.size;
   Value &known = sizes[extent.name];
   if (!known) {
-    // It may first be needed inside a loop, and again after it.
+    // Define the size at the top of the program: its first use may be in a loop, and a later one
+    // after the loop.
     OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPoint(&body, llvm::find_if_not(body, llvm::IsaPred<gpugraph::SizeOp>));
     known = gpugraph::SizeOp::create(builder, builder.getI64Type(), extent.name);

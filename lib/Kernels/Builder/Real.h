@@ -1,3 +1,5 @@
+// Floats with C++ operators, in which the elementary functions are written.
+
 #ifndef GNNC_LIB_KERNELS_BUILDER_REAL_H
 #define GNNC_LIB_KERNELS_BUILDER_REAL_H
 
@@ -15,8 +17,8 @@ namespace mlir::gnn::real {
 using arith::CmpFPredicate;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// A float or a vector of them. Each operator emits one op, which is never contracted; C++ leaves
-/// the order of two emitting operands open, so at most one side may emit.
+/// A float or a vector of floats. Each operator emits one op, which is never contracted to FMA. C++
+/// does not fix the order in which operands are evaluated, so at most one operand may emit ops.
 struct Real {
   KernelBuilder *k;
   Value value;
@@ -57,12 +59,12 @@ struct Real {
     return arith::CmpFOp::create(k->ops(), predicate, value, other.value);
   }
   Value is(CmpFPredicate predicate, double number) const { return is(predicate, constant(number)); }
-  /// This, except for `other` where `condition` holds.
+  /// A select: `other` where `condition` holds, and this value elsewhere.
   Real but(Value condition, Real other) const {
     return {k, arith::SelectOp::create(k->ops(), condition, other.value, value)};
   }
   Real but(Value condition, double number) const { return but(condition, constant(number)); }
-  /// NaN stays.
+  /// These clamps propagate NaN.
   Real atMost(double limit) const { return but(is(CmpFPredicate::OGT, limit), limit); }
   Real atLeast(double limit) const { return but(is(CmpFPredicate::OLT, limit), limit); }
 
@@ -82,7 +84,7 @@ struct Real {
     return bits.cast<arith::BitcastOp>(getElementTypeOrSelf(value));
   }
 
-  /// One of the GPU's own float32 instructions.
+  /// Applies one of the GPU's approximate float32 instructions to each element.
   Real approximate(StringRef intrinsic) const {
     return {k, k->forEachElement(value, [&](Value element) {
               return k->callIntrinsic(intrinsic, element.getType(), element);
@@ -90,7 +92,8 @@ struct Real {
   }
 };
 
-/// Adding this rounds a number to a whole one, which is then in the low bits.
+/// 1.5 * 2^fractionBits. Adding it rounds a small number to an integer, which is then in the low
+/// bits of the sum.
 inline double shifter(Real like) { return std::ldexp(1.5, like.fractionBits()); }
 
 inline Real powerOfTwo(Real whole) {

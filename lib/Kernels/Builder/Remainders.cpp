@@ -1,5 +1,5 @@
-// Both functions work in float64, one digit of 24 bits at a time. The product of such a digit and
-// half of a float64 is exact, with or without a fused multiply-add.
+// Computes exact remainders in float64, one 24-bit digit at a time. The product of such a digit and
+// half of a float64's bits is exact, with or without a fused multiply-add.
 
 #include "Remainders.h"
 
@@ -10,7 +10,8 @@ namespace mlir::gnn::real {
 constexpr int kDigitBits = 24;
 constexpr double kDigitBase = 1 << kDigitBits;
 
-/// The digits of 2 / pi after the point: enough to leave 128 bits of the largest float64's.
+/// The 24-bit digits of 2 / pi after the point. They are enough to give 128 fraction bits of the
+/// product with the largest float64.
 constexpr std::array<int32_t, 48> kTwoOverPi = {
     0xA2F983, 0x6E4E44, 0x1529FC, 0x2757D1, 0xF534DD, 0xC0DB62, 0x95993C, 0x439041,
     0xFE5163, 0xABDEBB, 0xC561B7, 0x246E3A, 0x424DD2, 0xE00649, 0x2EEA09, 0xD1921C,
@@ -34,7 +35,7 @@ static Real scaledUp(Real x, Real exponent) {
   return partial * powerOfTwo(exponent - third * 2);
 }
 
-/// `size` less whole multiples of `unit`, of which it holds at most about one digit's worth.
+/// `size` modulo `unit`, for a quotient of at most about one digit.
 static Real lessOneDigit(Real size, Real unit) {
   Real digit = -(size / unit).apply<math::FloorOp>();
   for (Real half : halvesOf(unit))
@@ -44,7 +45,8 @@ static Real lessOneDigit(Real size, Real unit) {
   return size.but(overshot, size + unit);
 }
 
-/// Where `isLong`, long division by `unit` times a power of two that shrinks to 1.
+/// `size` modulo `unit` for the elements where `isLong`, by long division. Each iteration divides
+/// by `unit * 2^shift`, and `shift` falls by one digit until it is 0.
 static Real lessAllDigits(Real size, Real unit, Value isLong) {
   KernelBuilder &k = *size.k;
   Real sizeExponent = decomposed(size).second;
@@ -76,13 +78,14 @@ Real truncatedRemainder(Real dividend, Real divisor) {
       .apply<math::CopySignOp>(dividend);
 }
 
-/// From any whole number of `turns` and the `rest`, both in float64.
+/// Reduces the integer `turns` modulo 4, and narrows it and `rest` from float64 to the angle's
+/// type.
 static QuarterTurns withinOneCircle(Real turns, Real rest, Real angle) {
   Real quadrant = (turns * 0.25).apply<math::FloorOp>().times(-4, turns).narrowedLike(angle);
   return {quadrant, rest.narrowedLike(angle)};
 }
 
-/// Kernels have no tables, so this is a chain of selects.
+/// A digit of 2 / pi. Kernels have no constant tables, so this is a chain of selects.
 static Value digitOfTwoOverPi(KernelBuilder &k, Index position, size_t count) {
   Index digit = 0;
   for (auto [at, each] : llvm::enumerate(ArrayRef(kTwoOverPi).take_front(count)))
@@ -97,7 +100,8 @@ static QuarterTurns reduceLargeAngle(Real angle) {
   auto vector = dyn_cast<VectorType>(angle.value.getType());
   auto addDigit = [&](Index position, ArrayRef<Value> before) -> Values {
     Real scaled = Real{&k, before[0]} * (1 / kDigitBase), turns{&k, before[1]};
-    // The fraction of a turn has twice the digits, since it may come very near to 0.
+    // The fraction of a turn may come very near to 0, so it is a compensated sum: `lost` collects
+    // the rounding errors of `fraction`.
     Real fraction{&k, before[2]}, lost{&k, before[3]};
     Real digit{
         &k, k.splat(digitOfTwoOverPi(k, position, digits), vector ? vector.getNumElements() : 1)};
@@ -132,7 +136,8 @@ static QuarterTurns withLargeAngles(QuarterTurns usual, Real angle, double limit
     QuarterTurns large = reduceLargeAngle(angle);
     return {usual.turns.but(isLarge, large.turns).value, usual.rest.but(isLarge, large.rest).value};
   };
-  // A GPU's thread holds the registers of its rarest branch, so there the elements take turns.
+  // A GPU thread is given the registers of its costliest branch, however rare. So reduce a vector's
+  // elements one at a time.
   auto oneByOne = [&]() -> Values {
     std::array<Values, 2> parts;
     for (auto [turns, rest, each] :
@@ -150,7 +155,8 @@ static QuarterTurns withLargeAngles(QuarterTurns usual, Real angle, double limit
   return {{&k, reduced[0]}, {&k, reduced[1]}};
 }
 
-/// A GPU converts to float64 slowly. Three fused steps in float32 keep all digits of a small angle.
+/// Reduces in float32, since a GPU converts to float64 slowly. Up to `kLimit`, three fused
+/// multiply-adds keep all digits of the remainder.
 static QuarterTurns inQuarterTurnsOnGpu(Real angle) {
   constexpr double kLimit = 0x1p15;
   auto rounded = [](Real x) { return x + shifter(x) + -shifter(x); };

@@ -1,4 +1,4 @@
-// What is left of a float after whole multiples of something, exactly, however large the float is.
+// Exact remainders of floats of any size: `fmod`, and the argument reduction of sine and cosine.
 
 #ifndef GNNC_LIB_KERNELS_BUILDER_REMAINDERS_H
 #define GNNC_LIB_KERNELS_BUILDER_REMAINDERS_H
@@ -10,7 +10,7 @@ namespace mlir::gnn::real {
 /// As C's `fmod`.
 Real truncatedRemainder(Real dividend, Real divisor);
 
-/// An angle as whole circles, `turns * pi / 2` and `rest`. `turns` is 0 to 3.
+/// An angle as `turns * pi / 2 + rest`, modulo 2 pi. `turns` is 0 to 3.
 struct QuarterTurns {
   Real turns, rest;
 };

@@ -1,3 +1,5 @@
+// Emits TF32 rounding and splitting as plain float arithmetic, and the `mma` intrinsics.
+
 #include "TensorCores.h"
 
 #include "Real.h"
@@ -6,9 +8,9 @@
 
 namespace mlir::gnn {
 
-/// The instruction drops the low 13 bits of each factor, so half a place is added first. A place is
-/// 2^-11 to 2^-10 of a number, and this is half their mean. `cvt.rna` takes two instructions, which
-/// for a large matrix cost more than the products do.
+/// `mma` truncates the low 13 bits of each operand, so half a unit in the last place is added
+/// first. A TF32 unit is 2^-11 to 2^-10 of the number, and this is half its mean. Exact rounding by
+/// `cvt.rna` takes two instructions, which for a large matrix cost more than the matmul does.
 constexpr double kHalfPlace = 0x1p-12 / std::numbers::ln2;
 
 Value roundForTf32(KernelBuilder &k, Value value) {

@@ -1,3 +1,5 @@
+// Emits warp collectives as NVVM votes and shuffles.
+
 #include "Warp.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

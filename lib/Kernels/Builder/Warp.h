@@ -1,3 +1,5 @@
+// Warp-level collectives: votes, shuffles, and reductions across lanes.
+
 #ifndef GNNC_LIB_KERNELS_BUILDER_WARP_H
 #define GNNC_LIB_KERNELS_BUILDER_WARP_H
 
@@ -5,13 +7,14 @@
 
 namespace mlir::gnn {
 
-/// What the 32 threads of a warp do together. All of them must come to each of these.
+/// Collective operations of a whole warp. All 32 threads must reach each call.
 class Warp {
 public:
   explicit Warp(KernelBuilder &k);
 
   Word lane() const { return ownLane; }
-  /// Takes the lane's number from a shuffle, so that LLVM cannot relate it to the earlier one.
+  /// Reads the lane's number back through a shuffle, so that LLVM cannot reuse values that it
+  /// computed from the number earlier.
   void forgetLane() { ownLane = broadcast(ownLane, ownLane); }
   Word number(int64_t known) const { return ownLane.like(known); }
 
@@ -26,7 +29,8 @@ public:
   /// Waits for the other lanes, and sees what they have written.
   void sync() const;
 
-  /// Runs `body` for the number of each lane in `mask`, which all lanes agree on, from the lowest.
+  /// Runs `body` with the number of each lane in `mask`, from the lowest. All lanes must have the
+  /// same `mask`.
   void forEachLane(Word mask, function_ref<void(Word)> body) const;
 
 private:
@@ -34,18 +38,20 @@ private:
   Word ownLane;
 };
 
-/// The bits of the aligned group of `lanes` threads that this one is in.
+/// The lane mask of the aligned group of `lanes` threads that this thread belongs to.
 Value membersOfGroup(KernelBuilder &k, int64_t lanes);
 
-/// A value that has been combined over lanes, in those where `isHere` holds.
+/// The result of a reduction across lanes. `value` holds it only in the lanes where `isHere` is
+/// true.
 struct LaneTotal {
   Value value;
   Flag isHere;
 };
 
-/// Combines each of `values` over a group of `lanes` threads, which `members` has the bits of. Two
-/// lanes that meet swap halves of their values, so this takes about one shuffle for each. The order
-/// of each sum is that of `KernelBuilder::combineLanes`.
+/// Reduces each of `values` across a group of `lanes` threads, whose lane mask is `members`. In
+/// each round of the butterfly, a lane keeps half of its values and sends the other half to its
+/// partner. That takes about one shuffle for each value, instead of log2(lanes). The order of each
+/// sum is that of `KernelBuilder::combineLanes`.
 SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, Values values,
                                             Index lane, int64_t lanes, Value members);
 

@@ -1,3 +1,5 @@
+// Emits the operators of `Word`, and the loads and stores of `WordArray`.
+
 #include "Word.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -7,13 +7,14 @@
 
 namespace mlir::gnn {
 
-/// An unsigned integer of a kernel. A number beside it becomes a constant of its width.
+/// An unsigned integer in a kernel. A C++ number as an operand becomes a constant of the same
+/// width.
 class Word {
 public:
   Word(Builder &b, Value value) : b(&b), ssa(value) {}
   Word(Builder &b, Index index, unsigned bits);
 
-  /// A word, or a number to meet one.
+  /// An operator's right side: a word, or a C++ number.
   struct Operand {
     Operand(Word word) : value(word.ssa) {}
     Operand(int64_t number) : number(number) {}
@@ -23,7 +24,7 @@ public:
 
   Value value() const { return ssa; }
   Index index() const { return {*b, to(64).ssa}; }
-  /// Cut short, or extended with zeros.
+  /// Truncates or zero-extends.
   Word to(unsigned bits) const;
   /// `other`, at this word's width.
   Word like(Operand other) const;
@@ -48,7 +49,7 @@ public:
   /// This word where the condition holds, and all ones elsewhere.
   Word onlyIf(Flag condition) const { return like(-1).unless(condition, *this); }
   Word countOnes() const;
-  /// The position of the lowest 1, of which there must be one.
+  /// The position of the lowest set bit. The word must not be 0.
   Word lowestOne() const;
 
 private:

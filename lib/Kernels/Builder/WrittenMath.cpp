@@ -1,4 +1,5 @@
-// Kernels link no library, so one that was written by hand gets the generators' own functions.
+// Expands elementary functions in kernels that were written by hand. Kernels link no math library,
+// so they get the same expansions as generated ones.
 
 #include "Math.h"
 
@@ -48,7 +49,8 @@ LogicalResult expandElementaryFunctions(ModuleOp kernels, bool onGpu) {
       return op->emitOpError("needs a library, and kernels are linked with none");
     return WalkResult::advance();
   });
-  // The default target assumes no instruction that another lacks.
+  // The builder serves only to emit ops in place. The default target assumes no optional
+  // instruction.
   Block unused;
   ProgramBuilder program(kernels, unused, "", Target());
   KernelBuilder k(program, "", onGpu);
