@@ -1,6 +1,10 @@
-// The kernel of a `gnn.block`. Each thread block stays on its multiprocessor with the weights in
-// shared memory, and takes its share of the tiles through the plan's sweeps. While it works on one
-// tile, the next one's inputs arrive in their slots or in spare registers.
+// Generates the kernel of a `gnn.block`, following its `BlockPlan`.
+//
+// Each thread block loads the weights into shared memory once, and then takes its share of the
+// tiles through the plan's sweeps. While it works on one tile, the next tile's inputs are loaded
+// into slots of shared memory or into spare registers.
+//
+// `TileShape` defines pieces and groups, and BlockPlan.h defines sweeps, sinks and slots.
 
 #include "LoadQueue.h"
 #include "Segments.h"
@@ -70,7 +74,8 @@ public:
   }
 
 private:
-  /// Rows are sorted by the lookup's source, or by the graph's destination.
+  /// An array of the graph that orders the rows. They are sorted by the lookup's source (their
+  /// type), or else by the graph's destination.
   Layout partOfOrder(Part part) const {
     return plan.rows.lookup ? memory.graphPart(plan.rows.lookup, End::Src, part)
                             : memory.graphPart(plan.graph, End::Dst, part);
@@ -101,7 +106,7 @@ private:
             tensor.getDefiningOp() == op ? RowAccess::kResult : RowAccess::kInput};
   }
 
-  /// For one step, whose loads of a row share its address.
+  /// A caching `access` for `LoadQueue`, so that all loads of a row share one address computation.
   auto rowsOfStep() {
     return [this, known = std::map<std::tuple<void *, int64_t, bool>, RowAccess>()](
                Value input, int64_t half, bool isOfNextTile) mutable {
@@ -118,7 +123,7 @@ private:
     return {thread, columnsOf(value), sharedAt(copy + slot.offset)};
   }
 
-  /// Begins to fill the slots of those inputs that `isDue`.
+  /// Starts the asynchronous copies of those staged inputs whose slot `isDue`.
   void fillSlots(bool isOfNextTile, Index parity, function_ref<bool(const Slot &)> isDue) {
     for (auto &[value, slot] : plan.slots) {
       if (!plan.isStaged(value) || !isDue(slot))
@@ -190,7 +195,8 @@ private:
       total->storePartialSums(share);
   }
 
-  /// 0, in a way that differs from sweep to sweep and that no compiler sees through.
+  /// A value for `TileThread::zero`. It is always 0, but LLVM and ptxas see an unknown multiple of
+  /// 16 that differs for each tile and sweep.
   static Index zeroFor(Index position, size_t sweep) {
     constexpr int64_t kBeyondAllRows = int64_t{1} << 48;
     return position / kBeyondAllRows * (2 * static_cast<int64_t>(sweep) + 1) & 16 * 7;
@@ -224,7 +230,8 @@ private:
     }
   }
 
-  /// The work in which a warp reads other warps' rows.
+  /// Emits the work after a sweep in which a warp reads other warps' rows from shared memory:
+  /// reductions by destination, and weights' gradients.
   void combineRows(const Sweep &sweep, Index position, function_ref<SharedRows(Value)> slot) {
     if (sweep.outers.empty() && sweep.reductions.empty())
       return;
@@ -255,7 +262,7 @@ private:
   Shares shares;
   std::optional<TileRows> rows;
   DenseMap<Value, Layout> layouts;
-  /// The arrays of indices that the kernel reads, by their buffers.
+  /// The index arrays that the kernel gathers through, keyed by their buffers.
   llvm::MapVector<Value, Layout> gathers;
   Layout destinationArray;
   llvm::MapVector<Value, std::unique_ptr<Total>> totals;

@@ -1,3 +1,5 @@
+// Computes a thread's rows and columns in a tile, and packs its pieces for tensor cores.
+
 #include "Fragments.h"
 
 #include "../Builder/TensorCores.h"

@@ -1,4 +1,5 @@
-// A thread's place in a tile, and its pieces as the words that tensor cores take.
+// A thread's position in a block kernel's tile, and the conversion of its pieces to the 32-bit
+// words that tensor cores take as operands.
 
 #ifndef GNNC_LIB_KERNELS_BLOCK_FRAGMENTS_H
 #define GNNC_LIB_KERNELS_BLOCK_FRAGMENTS_H
@@ -8,7 +9,9 @@
 
 namespace mlir::gnn {
 
-/// Four lanes, a *quad*, share a row. An *octet* is eight rows, one for each quad of a warp.
+/// A *quad* is the four lanes that share a row. An *octet* is eight rows, one for each quad of a
+/// warp. A warp has two octets, so each thread has two rows: `half` 0 is its upper row, and 1 its
+/// lower.
 constexpr int64_t kQuadLanes = 4, kOctetRows = 8;
 
 struct TileThread {
@@ -17,36 +20,41 @@ struct TileThread {
   Index rowInTile(Index half) const;
   /// The first column of this thread's piece of a group.
   Index columnIn(Index group) const;
-  /// A piece in which the columns from `columns` on, which are padding, hold `fill`.
+  /// Replaces the padding in a piece of `group`, which is all columns from `columns` on, with
+  /// `fill`.
   Value padded(Value piece, int64_t group, int64_t columns, Value fill) const;
 
-  /// A piece of float32 as four words in the tile's element type; and one of its bits as words.
+  /// `pack` rounds a float32 piece to the tile's element type, and returns it as four i32 words.
+  /// `asWords` only reinterprets a piece that has that type's bits already.
   Value pack(Value piece) const;
   Value asWords(Value bits) const;
   /// The inverse of `asWords`.
   Value asBits(Value words) const;
-  /// Words as the tensor cores should get them: one part, or a high and a low one. If
-  /// `replaceWords`, the words will not be kept, so the parts must be able to give them back.
+  /// The tensor-core operands for `words`: one part, or in split float32 a high and a low part.
+  /// With `replaceWords` the caller drops `words`, so the split must be reversible.
   Values partsOf(Value words, bool replaceWords) const;
 
-  /// The same as a product's left factor, in registers of their own.
+  /// Like `partsOf`, for a matmul's left operand, which must get registers of its own.
   ///
-  /// That instruction takes adjacent registers from both rows in turn, and a load or a store takes
-  /// those of one row. Were they the same values, ptxas would copy them again for each instruction.
+  /// `mma` wants adjacent registers to alternate between the two rows, whereas a load or store
+  /// wants those of one row adjacent. If one value served both, ptxas would copy it for each
+  /// instruction.
   Values asFactor(Value words) const;
 
-  /// The scalar of the lane whose number differs by the bits of `distance`. All lanes take part.
+  /// Reads the scalar `value` from lane `own ^ distance`. All 32 lanes must take part.
   Value exchange(Value value, int64_t distance) const;
 
   KernelBuilder &k;
   TileShape tile;
   Index warp, lane, quad, laneInQuad;
-  /// The head, or the entry of a lookup's table, that the thread block is at.
+  /// Which matrix of a grouped matmul the thread block is using: a head, or a row of a lookup's
+  /// table.
   Index matrix;
-  /// In a sweep, a 0 that LLVM and ptxas cannot tell from any multiple of 16. Without it in each
-  /// address, they would keep in registers what the plan means to be read or computed again.
+  /// Always 0, but inside a sweep LLVM and ptxas know only that it is a multiple of 16. Adding it
+  /// to addresses stops them from hoisting and merging loads, and so from keeping in registers what
+  /// the plan means to load or compute again.
   Index zero;
-  /// Room on the stack for the left factor of any split product of the kernel.
+  /// Stack memory for the left operand of any split matmul, used by its float32 fallback.
   Value stash;
 };
 

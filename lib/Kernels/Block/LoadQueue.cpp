@@ -1,8 +1,10 @@
+// Lists the loads of each step, and moves them as early as the spare registers allow.
+
 #include "LoadQueue.h"
 
 namespace mlir::gnn {
 
-/// More loads than this in each thread would be in flight no sooner.
+/// The most registers that a thread spends on loads in flight. More would not arrive any sooner.
 constexpr int64_t kMostRegisters = 64;
 
 LoadQueue::LoadQueue(const BlockPlan &plan) : plan(plan) {
@@ -40,7 +42,8 @@ void LoadQueue::listSteps() {
 }
 
 void LoadQueue::chooseLeads() {
-  // Steps load in their order. Two tiles are followed, since the second's loads begin in the first.
+  // Loads are issued in the order of their steps. Simulate two tiles, since a tile's first loads
+  // are issued during the tile before.
   size_t count = steps.size(), earliest = 0;
   SmallVector<int64_t> inFlight(2 * count);
   for (size_t use : llvm::seq(2 * count)) {

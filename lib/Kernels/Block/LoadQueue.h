@@ -1,5 +1,7 @@
-// A block kernel has too few warps to hide the latency of a load behind other warps' work. So an
-// input that has no slot is loaded into spare registers, as long before its use as those allow.
+// Issues a block kernel's loads from global memory ahead of their use.
+//
+// The kernel has too few warps to hide a load's latency behind other warps' work. So an input that
+// has no slot in shared memory is loaded into spare registers, as early as those allow.
 
 #ifndef GNNC_LIB_KERNELS_BLOCK_LOADQUEUE_H
 #define GNNC_LIB_KERNELS_BLOCK_LOADQUEUE_H
@@ -8,28 +10,29 @@
 
 namespace mlir::gnn {
 
-/// A tile's work is a list of *steps*: those of each sweep, which take a few groups each.
+/// Divides the work on a tile into *steps*, each of which is `kGroupsAtOnce` groups of one sweep,
+/// and chooses how many steps ahead each step's loads are issued.
 class LoadQueue {
 public:
   using RowOf = function_ref<RowAccess(Value input, int64_t half, bool isOfNextTile)>;
 
   explicit LoadQueue(const BlockPlan &plan);
 
-  /// Issues the loads for a share's first tile that a tile before it would have issued.
+  /// Issues, before the loop, the first tile's loads that a previous tile would have issued.
   void prime(RowOf row);
-  /// Issues the loads that are due at the next step, and gives `values` what that step needs.
+  /// Begins the next step: issues the loads that are due, and hands `values` the step's own inputs.
   void advance(RowOf row, TileValues &values);
-  /// The loads that are in flight from one tile to the next.
+  /// The loaded values that cross from one tile to the next, which the loop must carry.
   SmallVector<Value *> carried();
 
 private:
   struct Step {
     size_t sweep;
-    /// Inputs, each with a group; and their bits, for each half that they have.
+    /// The (input, group) pairs that the step loads, and the loaded bits for each pair and half.
     SmallVector<std::pair<Value, int64_t>> pieces;
     Values bits;
     int64_t registers = 0;
-    /// How many steps earlier they are loaded.
+    /// How many steps before this one its loads are issued.
     size_t lead = 0;
   };
 

@@ -1,3 +1,5 @@
+// Emits accesses to a row's pieces, with the cases of short, strided and poorly aligned rows.
+
 #include "RowAccess.h"
 
 #include "../Builder/Warp.h"
@@ -21,7 +23,7 @@ static void callForEffect(KernelBuilder &k, const Twine &intrinsic, ValueRange o
 
 void finishCopies(KernelBuilder &k) { callForEffect(k, "llvm.nvvm.cp.async.wait.all", {}); }
 
-/// From (matrix, row, column) to an element.
+/// A buffer for `tensor` that is indexed by (matrix, row, column), whatever the tensor's rank.
 static Buffer bufferOf(KernelBuilder &k, Value tensor, Layout layout, RowAccess::Role role) {
   MLIRContext *context = tensor.getContext();
   SmallVector<AffineExpr> indices;
@@ -95,7 +97,7 @@ int64_t RowAccess::unitBytes() const {
 
 static void beginCopyOf(KernelBuilder &k, int64_t bytes, Value to, Value from, Flag isReal) {
   Value given = k.fromIndex(select(isReal, Index(bytes), Index(0), k.ops()), k.ops().getI32Type());
-  // Only whole pieces can pass by the L1 cache.
+  // Only 16-byte copies may bypass L1, with `cp.async.cg`.
   StringRef cache = bytes == TileShape::kPieceBytes ? "cg" : "ca";
   callForEffect(k, "llvm.nvvm.cp.async." + cache + ".shared.global." + Twine(bytes) + ".s",
                 {to, from, given});
@@ -122,7 +124,8 @@ void RowAccess::beginCopyByWarp(Flag isReal, function_ref<Value(int64_t, Index)>
   Builder &b = k.ops();
   Warp warp(k);
   int64_t unit = unitBytes(), rowBytes = columns * bytesOfElement;
-  // The pieces of a quad's first lane begin with its row. The others reach that from their own.
+  // The address of a quad's first lane is the start of the quad's row. Each lane gets that address
+  // by a shuffle, and reaches it as an offset from its own pointer.
   Value own = buffer.addressOf({{matrix, row, 0}});
   Index address(b, LLVM::PtrToIntOp::create(b, b.getI64Type(), own));
   Index areReal = warp.ballot(isReal).index(), ofLane = (thread.lane ^ thread.zero) * unit;

@@ -1,3 +1,5 @@
+// Emits the segmented reduction of one tile, and the join of the segments that span tiles.
+
 #include "Segments.h"
 
 #include "Shares.h"
@@ -60,7 +62,8 @@ void SegmentReduction::storeResult(KernelBuilder &k, Value total, Index node, In
 
 void SegmentReduction::reduceTile(const SharedRows &rows, const Destinations &destinations,
                                   Index tile) const {
-  // A team has a lane for each piece of a row. It takes the segments that begin in its run of rows.
+  // The threads form teams, with one lane for each piece of a row. Each team has a run of `length`
+  // rows, and reduces the segments that begin in that run.
   KernelBuilder &k = thread.k;
   Builder &b = k.ops();
   int64_t lanes = std::max<int64_t>(llvm::PowerOf2Ceil(pieces), kQuadLanes);
@@ -74,7 +77,8 @@ void SegmentReduction::reduceTile(const SharedRows &rows, const Destinations &de
   };
 
   k.when(pieces == lanes ? Flag() : piece < pieces, [&] {
-    // 1. The segments that also end there. The tile's first counts as one that began earlier.
+    // 1. Finish the segments that also end in the run. The tile's first segment is skipped, as if
+    // it had begun in an earlier run.
     Index earlier = destinations.load(max(begin - 1, 0)), node = destinations.load(begin);
     Value total = identity;
     for (int64_t step : llvm::seq(length - 1)) {
@@ -87,8 +91,9 @@ void SegmentReduction::reduceTile(const SharedRows &rows, const Destinations &de
     }
     total = add(total, end - 1);
 
-    // 2. The team follows its last segment to its end. That is known for the last team, which
-    // takes the tile's first segment instead.
+    // 2. Follow the run's last segment past the run, to where it ends. The last team's run ends
+    // with the tile, so that team stores a partial result and reduces the tile's first segment
+    // instead.
     Flag hasBegunHere = earlier < node, isOwn = hasBegunHere & destinations.isReal(node);
     Flag isLastTeam = equal(end, TileShape::kRows);
     Buffer partial = partialsIn(k, /*writable=*/true);

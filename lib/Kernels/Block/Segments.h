@@ -1,9 +1,9 @@
 // A block kernel's reductions by destination.
 //
-// Tiles take the edges in CSC order, so a destination's rows are adjacent: a *segment*. One that
-// lies inside a tile is finished there. A tile's first and last may go on in other tiles, so they
-// are stored as partial results. A second kernel combines those in order, and gives 0 to empty
-// segments.
+// Tiles take the edges in CSC order, so the rows of one destination are adjacent: a *segment*. A
+// segment that lies inside a tile is finished there. A tile's first and last segments may continue
+// in other tiles, so they are stored as partial results. A join combines those in order, and writes
+// 0 for destinations without edges.
 
 #ifndef GNNC_LIB_KERNELS_BLOCK_SEGMENTS_H
 #define GNNC_LIB_KERNELS_BLOCK_SEGMENTS_H
@@ -18,7 +18,8 @@ public:
   Destinations(const TileThread &thread, Value start, Type indexType)
       : thread(thread), start(start), indexType(indexType) {}
 
-  /// That of one of this quad's rows. The rows that are not real come after every destination.
+  /// Stores the destination of this quad's upper or lower row. A row past the end of the edges gets
+  /// the largest index, so that destinations stay sorted.
   void store(int64_t half, Index destination, Flag isReal) const;
   Index load(Index row) const;
   Flag isReal(Index destination) const { return destination < past(); }
@@ -36,13 +37,13 @@ class SegmentReduction {
 public:
   SegmentReduction(const TileThread &thread, ReduceOp op, Layout result);
 
-  /// Reduces a whole tile, which all threads of the block have finished writing.
+  /// Reduces a whole tile from shared memory. All threads must have finished writing it.
   void reduceTile(const SharedRows &rows, const Destinations &destinations, Index tile) const;
-  /// Launches the second kernel.
+  /// Launches the join.
   void join(ProgramBuilder &program, const Layout &offsets) const;
 
 private:
-  /// A tile's two partial results.
+  /// The positions of a tile's two partial results: those of its first and of its last segment.
   static constexpr int64_t kFirst = 0, kLast = 1;
 
   Buffer partialsIn(KernelBuilder &k, bool writable) const;

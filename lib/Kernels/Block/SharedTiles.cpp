@@ -1,3 +1,5 @@
+// Emits the addresses and accesses of vectors and of swizzled tiles in shared memory.
+
 #include "SharedTiles.h"
 
 #include "../Builder/TensorCores.h"
@@ -29,7 +31,7 @@ Value SharedVector::addressOf(int64_t group) const {
 }
 
 void SharedVector::fill(const Layout &layout) const {
-  // Each quad holds the same pieces, so the first stores them.
+  // All quads hold the same pieces, so only the first quad stores them.
   KernelBuilder &k = thread.k;
   k.when(k.threadId() < kQuadLanes, [&] {
     RowAccess row(thread, tensor, layout, 0, RowAccess::kInput);
@@ -52,7 +54,8 @@ Value SharedVector::piece(int64_t group) const {
 //===------------------------------------------------------------------------------------------===//
 // Rows
 //
-// Each group of an octet takes four lines, and its pieces swap places by the row's number.
+// One group of an octet is 8 rows of 64 bytes. Each row's four pieces are swizzled, by an XOR with
+// bits of the row's number.
 //===------------------------------------------------------------------------------------------===//
 
 constexpr int64_t kOctetGroupBytes = kOctetRows * TileShape::kGroupBytes;
@@ -116,7 +119,8 @@ SmallVector<SharedRows::Operand, 2> SharedRows::loadTransposed(Index step, Index
     }
     return parts;
   }
-  // A load fills adjacent registers, in the order in which the product's instruction needs them.
+  // One `ldmatrix` fills four adjacent registers. Assign its matrices so that they arrive in the
+  // order that `mma` needs, which differs for the left and the right operand.
   Index matrix = thread.lane / kOctetRows, low = matrix % 2, high = matrix / 2;
   auto [set, half] = isLeft ? std::pair(low, high) : std::pair(high, low);
   Index octet = step * 2, group = ((octet + half) * groups + unit) * kOctetGroupBytes;

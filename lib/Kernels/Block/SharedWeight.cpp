@@ -1,9 +1,12 @@
-// A weight is made of matrices of 8 rows of 16 bytes, a line each. With 16 bits, column 8t + 2u + i
-// of a group goes to position 2t + i of the group's matrix u, and so does each row.
+// Lays a weight out in shared memory, and multiplies by it.
 //
-// With TF32 there is no transposing load, so a matrix's rows always run along the depth. Place
-// 4t + u of a group of the depth goes to position t of matrix u. Column 4t + 2u + i of a group of
-// the result goes to row 2t + i of matrix u.
+// The weight is stored as 128-byte matrices, of 8 rows of 16 bytes each. With 16-bit elements,
+// column 8t + 2u + i of a group goes to position 2t + i of the group's matrix u. Rows are permuted
+// in the same way.
+//
+// TF32 has no transposing load, so there a matrix's rows always run along the depth. Element 4t + u
+// of a group of the depth goes to position t of matrix u. Column 4t + 2u + i of a group of the
+// result goes to row 2t + i of matrix u.
 
 #include "SharedWeight.h"
 
@@ -71,7 +74,7 @@ void SharedWeight::fill(const Layout &layout) const {
   k.fold(thread.warp, octets, TileShape::kWarps * batch, {}, [&](Index first, ArrayRef<Value>) {
     SmallVector<std::tuple<Value, Index, int64_t>> loaded;
     for (int64_t turn : llvm::seq(batch)) {
-      // Past the end it repeats its first octet, which no other warp writes.
+      // Past the end, a warp repeats its first octet, which no other warp writes.
       Index next = first + turn * TileShape::kWarps;
       Index octet = select(next < octets, next, first, k.ops());
       Index row = octet * kOctetRows + thread.quad;
@@ -106,7 +109,7 @@ Values SharedWeight::multiplyByWarp(ArrayRef<ProductStep> steps, const SharedFac
   // Successive instructions add to different sums, so that none waits for the one before it.
   for (auto [number, step] : llvm::enumerate(steps)) {
     for (int64_t set : llvm::seq(sets)) {
-      // One load serves two steps.
+      // One `ldmatrix` loads the right operands of two steps.
       int64_t offset = step.offset + set * right.resultStride;
       if (number % 2 == 0)
         loaded[set] = loadMatrices(k, advanced(k, own, offset), right.runsAlongResult);
@@ -146,10 +149,12 @@ Value SharedWeight::multiplyParts(ArrayRef<FactorGroup> factor, const SharedFact
   KernelBuilder &k = thread.k;
   Value zeros = k.constant(KernelBuilder::vectorOf(k.ops().getF32Type(), 4 * sets), 0);
   Value unscaling = k.constant(zeros.getType(), kUnscaling);
-  // The loop runs once. Without it, ptxas would put the additions off, and run out of registers.
+  // This loop runs once, but ptxas cannot tell. Without it, ptxas would delay the additions below,
+  // and run out of registers.
   return k.fold(0, thread.zero + 1, 1, zeros, [&](Index, ArrayRef<Value> before) {
-    // Tensor cores round their sums towards 0, so an accurate sum has only a few steps of high
-    // parts. The terms with a low part are small, and go before the first of those.
+    // Tensor cores round their sums towards 0, so they add only `kAccurateSteps` steps of high x
+    // high terms before an ordinary float32 addition takes over. The terms with a low part are
+    // small, and are all summed first, in the same chain as the first high steps.
     constexpr size_t kAccurateSteps = 4;
     SmallVector<ProductStep> high = stepsOf(factor, 0, 0), steps = stepsOf(factor, 0, 1);
     steps.append(stepsOf(factor, 1, 0));
@@ -175,8 +180,8 @@ Value SharedWeight::multiplyInFloat32(ArrayRef<FactorGroup> factor, const Shared
                                       int64_t sets) const {
   KernelBuilder &k = thread.k;
   Builder &b = k.ops();
-  // A loop cannot index registers, so the left factor goes to the stack: the high parts and then
-  // the low ones, each with a word of both rows for each matrix along the depth.
+  // A loop cannot index registers, so copy the left operand to the stack: first the high parts,
+  // then the low ones. Each has one word of both rows for each matrix along the depth.
   int64_t stashedBytes = 0;
   for (size_t part : {0, 1}) {
     for (const ProductStep &step : stepsOf(factor, part, 0)) {
@@ -220,7 +225,8 @@ Value SharedWeight::multiplyInFloat32(ArrayRef<FactorGroup> factor, const Shared
   })[0];
 }
 
-/// Whether any lane has a sum of a real row that is not finite.
+/// Whether any lane of the warp has a sum that is not finite, ignoring rows past the end of the
+/// input.
 static Flag hasOverflowed(KernelBuilder &k, Value sums, std::array<Flag, 2> areReal) {
   std::array<Values, 2> rows;
   for (auto [at, sum] : llvm::enumerate(k.elementsOf(sums)))
@@ -243,7 +249,8 @@ SmallVector<std::array<Value, 2>> SharedWeight::multiply(ArrayRef<FactorGroup> f
   Value total = thread.tile.isSplit ? multiplyParts(factor, right, sets)
                                     : sumOver(stepsOf(factor, 0, 0), right, sets);
   if (thread.tile.isSplit) {
-    // Finite sums stay, so that a row's bits do not depend on the other rows of its warp.
+    // Replace only the sums that are not finite, so that a row's bits do not depend on the other
+    // rows of its warp.
     auto mend = [&] {
       Value again = multiplyInFloat32(factor, right, sets);
       return Values{arith::SelectOp::create(k.ops(), isFinite(k, total), total, again)};

@@ -1,12 +1,15 @@
+// Sizes a block kernel's grid, and emits each thread block's loop over its shares.
+
 #include "Shares.h"
 
 #include "gnnc/Dialect/GPUGraph/IR/GPUGraph.h"
 
 namespace mlir::gnn {
 
-/// Partial sums are allocated before the device is known, so only this many are used.
+/// Partial sums are allocated before the device is known, so at most this many multiprocessors are
+/// used.
 constexpr int64_t kMaxMultiprocessors = 192;
-/// Loading another matrix and storing its gradient take about as long as this many rows do.
+/// Loading another matrix and storing its gradient take about as long as processing this many rows.
 constexpr int64_t kGapRows = 2 * TileShape::kRows;
 
 Index findPartition(KernelBuilder &k, Index count, function_ref<Flag(Index)> isBefore) {
@@ -20,7 +23,7 @@ Index findPartition(KernelBuilder &k, Index count, function_ref<Flag(Index)> isB
               Index next = last + 1;
               return {isBefore(last).select(next.value(b), carried[0])};
             };
-            // A count of all ones is never passed, which spares a short search its branches.
+            // If `count` is 2^n - 1, no probe reaches it, so the bounds check can be left out.
             bool staysInside = count.constant() && llvm::isMask_64(*count.constant());
             Value found = k.choose(staysInside ? Flag() : last < count, advance, carried[0])[0];
             return Values{found, (Index(b, carried[1]) / 2).value(b)};
@@ -57,7 +60,7 @@ std::pair<Index, Index> Shares::spacedRowsOf(KernelBuilder &k, Index matrix) con
 void Shares::forEach(KernelBuilder &k, function_ref<void(const Share &)> body) const {
   Index block = k.blockId(), count = k.parameter(matrices), own = k.parameter(each);
   if (!offsets) {
-    // The heads of a row lie side by side, and so their blocks run side by side.
+    // A row's heads are adjacent in memory, so adjacent thread blocks take the heads of one tile.
     Index matrix = block % count, turn = block / count;
     return body({matrix, turn * TileShape::kRows, own * TileShape::kRows, k.parameter(rows),
                  matrix * own + turn});
@@ -74,7 +77,7 @@ void Shares::forEach(KernelBuilder &k, function_ref<void(const Share &)> body) c
                 block + matrix};
     k.when(share.begin < share.end, [&] {
       body(share);
-      // The next share's matrices take the place of this one's.
+      // Wait for all warps, since the next share's weights overwrite these.
       k.barrier(false);
     });
   });

@@ -1,9 +1,11 @@
+// Emits what each kind of `Sink` does with the pieces that a sweep feeds it.
+
 #include "Sweeps.h"
 
 namespace mlir::gnn {
 namespace {
 
-/// A sink, with what it keeps from group to group.
+/// A sink during its sweep, with the state that it keeps from one group to the next.
 class OpenSink {
 public:
   OpenSink(const TileThread &thread, Sink sink, TileValues &values, const SinkMemory &memory)

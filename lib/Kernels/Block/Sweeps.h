@@ -1,3 +1,5 @@
+// Emits one sweep of a block kernel: a pass along the columns of a tile's rows.
+
 #ifndef GNNC_LIB_KERNELS_BLOCK_SWEEPS_H
 #define GNNC_LIB_KERNELS_BLOCK_SWEEPS_H
 
@@ -6,7 +8,7 @@
 
 namespace mlir::gnn {
 
-/// Where one sweep's sinks put what they take in.
+/// The destinations that a sweep's sinks write to.
 struct SinkMemory {
   function_ref<RowAccess(Value result, int64_t half)> row;
   function_ref<SharedRows(Value tensor)> slot;
@@ -14,7 +16,8 @@ struct SinkMemory {
   std::array<Flag, 2> areReal;
 };
 
-/// Feeds each group of a tile's rows to the sweep's sinks. It calls `beginStep` before each few.
+/// Feeds each group of a tile's rows to the sweep's sinks. Calls `beginStep` before every
+/// `kGroupsAtOnce` groups.
 void emitSweep(const TileThread &thread, const Sweep &sweep, TileValues &values,
                const SinkMemory &memory, function_ref<void()> beginStep);
 

@@ -1,3 +1,5 @@
+// Emits the pipelined loads of a block kernel's row indices.
+
 #include "TileRows.h"
 
 namespace mlir::gnn {

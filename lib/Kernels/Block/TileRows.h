@@ -1,4 +1,5 @@
-// Which rows of each tensor a thread has in a tile.
+// Finds the rows that a thread of a block kernel accesses in each tensor, and loads their indices
+// ahead.
 
 #ifndef GNNC_LIB_KERNELS_BLOCK_TILEROWS_H
 #define GNNC_LIB_KERNELS_BLOCK_TILEROWS_H
@@ -8,30 +9,31 @@
 
 namespace mlir::gnn {
 
-/// A thread's two rows, in the tile that it works on and in the next. A row past a share's end
-/// repeats the last one, and is not real.
+/// A thread's two rows, in the current tile and in the next. A row past the end of the share is not
+/// *real*, and aliases the share's last row.
 ///
-/// Each load that gives an index is issued a tile before the loads that it steers. To save
-/// registers, even lanes hold the indices of the upper row, and odd lanes those of the lower.
+/// An index is loaded one tile before the loads whose addresses depend on it. To save registers,
+/// even lanes hold the indices of the upper row, and odd lanes those of the lower.
 class TileRows {
 public:
-  /// `order` gives the row at each position, if those differ. Each of `gathers` gives a row's
-  /// index.
+  /// `order` maps a position to its row, if tiles do not take rows in stored order. Each of
+  /// `gathers` maps a row to the row of a table that it gathers.
   TileRows(const TileThread &thread, const Share &share, std::optional<Layout> order,
            ArrayRef<Layout> gathers);
 
-  /// Goes to the tile at `position`, in the loop over tiles.
+  /// Begins the tile at `position`, in the loop over tiles.
   void enter(Index position);
-  /// Ends that tile, so that `carried` is the next one's.
+  /// Ends the current tile. `carried` then has the indices that the loop passes to the next.
   void leave();
   SmallVector<Value *> carried();
 
   Flag isReal(int64_t half, bool isOfNextTile = false) const;
-  /// The row itself, or its entry in the array of `indices`.
+  /// The thread's row or, if the buffer `indices` is given, the row of the table that it gathers.
   Index rowOf(int64_t half, bool isOfNextTile, Value indices = {});
 
 private:
-  /// An array's entries for the present tile and the following ones.
+  /// The elements of an index array that have been loaded, for the current tile and the following
+  /// ones.
   struct Stream {
     Layout array;
     Values entries;
@@ -44,10 +46,10 @@ private:
   const TileThread &thread;
   Share share;
   Index position;
-  /// The order comes first, if there is one.
+  /// The stream of `order` comes first, if there is one.
   SmallVector<Stream> streams;
   bool isReordered;
-  /// Both rows' entries, once the lanes have exchanged them.
+  /// For each loaded index, the values for both rows, once even and odd lanes have exchanged them.
   DenseMap<Value, std::array<Index, 2>> exchanged;
 };
 

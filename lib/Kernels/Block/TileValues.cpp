@@ -1,3 +1,5 @@
+// Computes the pieces of maps and matmuls on demand, from the pieces of their operands.
+
 #include "TileValues.h"
 
 #include "../Builder/Math.h"

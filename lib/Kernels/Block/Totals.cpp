@@ -1,3 +1,5 @@
+// Emits the accumulation, the partial stores and the join of weights' and biases' gradients.
+
 #include "Totals.h"
 
 #include "../Builder/TensorCores.h"
@@ -8,11 +10,12 @@
 namespace mlir::gnn {
 
 constexpr int64_t kUnitSide = OuterTiling::kSide, kSetsInUnit = kUnitSide / 8;
-/// The elements that are joined together, which are a sector of each partial sum.
+/// The join takes this many adjacent elements together: one 32-byte sector of each partial sum.
 constexpr int64_t kJoinedRun = 8;
 
-/// One of a thread's sums in a square: its sets of columns on both sides, and which of the two
-/// adjacent positions on the right. Sums are in the order of the instructions and their results.
+/// Locates sum number `at` among a thread's 32 in one unit: its set of rows, its set of columns,
+/// and which of the lane's two adjacent columns it is. Sums are numbered in the order of the `mma`
+/// instructions and their results.
 struct PlaceInSquare {
   explicit PlaceInSquare(int64_t at)
       : setDown(at / (4 * kSetsInUnit) * 2 + at / 2 % 2), setAcross(at / 4 % kSetsInUnit),
@@ -29,7 +32,8 @@ Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &s
     shape[0] = shapeOf(sum).end()[-2].size;
     padded[0] = static_cast<int64_t>(llvm::alignTo(shape[0], kUnitSide));
     tiling = OuterTiling::of(shape[0], shape[1]);
-    // With a lookup there may be many matrices, and each has room for its partial sums.
+    // With a lookup there may be many matrices, each with its own partial sums. One slice keeps
+    // that memory small.
     if (shares.areFew())
       tiling->slices = 1;
     partsInShare = tiling->slices;
@@ -42,7 +46,8 @@ Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &s
 }
 
 void Total::addColumns(Value piece, int64_t group) {
-  // The quads swap halves of their columns as they add, and each ends with one column.
+  // Sum over the warp's eight quads by a butterfly. In each round a lane keeps half of its columns
+  // and sends the other half, so it ends with the total of one column.
   KernelBuilder &k = thread.k;
   Values columns = k.elementsOf(piece);
   for (int64_t distance = kWarpThreads / 2; distance >= kQuadLanes; distance /= 2) {
@@ -88,7 +93,8 @@ Values Total::multiplyTile(const SharedRows &left, const SharedRows &right,
   Units own = units();
   auto [firstStep, steps] = stepsIn(left);
 
-  // Were this loop unrolled, ptxas would put its products off, and spill their factors meanwhile.
+  // `thread.zero` hides the trip count. If ptxas unrolled this loop, it would delay the `mma`
+  // instructions and spill their operands meanwhile.
   return k.fold(0, thread.zero + steps, 1, initial, [&](Index turn, ArrayRef<Value> before) {
     Index step = firstStep + turn;
     auto lefts = llvm::map_to_vector<2>(
@@ -113,7 +119,8 @@ Values Total::multiplyTile(const SharedRows &left, const SharedRows &right,
               llvm::copy(multiply(0, 0, before.slice(at, 4)), &after[at]);
               continue;
             }
-            // Tensor cores round their sums towards 0, which over many rows would add up.
+            // Tensor cores round sums towards 0, and over many rows that bias would grow. So each
+            // step starts from 0, and an ordinary addition accumulates it.
             Values mixed = multiply(1, 0, multiply(0, 1, zeros));
             for (auto [offset, term] : llvm::enumerate(multiply(0, 0, mixed)))
               after[at + offset] = k.add(before[at + offset], term);
@@ -133,7 +140,7 @@ Values Total::multiplyInFloat32(const SharedRows &left, const SharedRows &right)
   return k.foldCompactly(
       0, thread.zero + steps * kOctetRows, zeros, [&](Index turn, ArrayRef<Value> before) {
         Index row = firstStep * kOctetRows + turn;
-        // A position's piece holds its column of each set.
+        // In TF32, piece `position` of a unit holds that position's column of all four sets.
         auto load = [&](const SharedRows &rows, Index unit, Index position) {
           return k.elementsOf(
               thread.asBits(rows.loadPiece(row, unit * (kUnitSide / kSetsInUnit) + position)));
@@ -189,7 +196,8 @@ Flag Total::hasOverflowed(ArrayRef<Value> terms) const {
   KernelBuilder &k = thread.k;
   auto isLost = [&](Value sum) { return !Flag(k.ops(), isFinite(k, sum)); };
   Value sum = sumOf(k, terms);
-  // A slot's padding may hold anything, but leaving it out costs more than the sum does.
+  // A slot's padding may hold anything, even NaN. Masking it costs more than the sum does, so do
+  // that only if the plain sum is not finite.
   if (shape != padded)
     sum = k.choose(isLost(sum), [&] { return Values{sumWithoutPadding(terms)}; }, sum)[0];
   return isLost(sum);

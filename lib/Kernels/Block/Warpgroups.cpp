@@ -1,3 +1,5 @@
+// Emits `wgmma` as inline PTX.
+
 #include "Warpgroups.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -5,7 +7,7 @@
 
 namespace mlir::gnn {
 
-/// A descriptor counts bytes in sixteens.
+/// A matrix descriptor gives addresses and strides in units of 16 bytes.
 constexpr int64_t kDescriptorUnit = 16;
 
 static Operation *emitPtx(KernelBuilder &k, TypeRange result, const std::string &text,
@@ -15,7 +17,8 @@ static Operation *emitPtx(KernelBuilder &k, TypeRange result, const std::string 
                                    LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
 }
 
-/// Its fields are the address, and the strides at bits 16 and 32. The others say "no swizzle".
+/// The `wgmma` descriptor of `factor`: its address, and its strides at bits 16 and 32. The other
+/// fields are 0, which means no swizzle.
 static Value descriptorOf(KernelBuilder &k, const SharedFactor &factor) {
   constexpr int64_t kAddressBits = 0x3FFFF;
   Builder &b = k.ops();
@@ -39,7 +42,8 @@ Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<ProductStep>
   StringRef type = element.isF32() ? "tf32" : element.isF16() ? "f16" : "bf16";
   StringRef transposition = element.isF32() ? "" : right.runsAlongResult ? ", 1" : ", 0";
 
-  // One statement holds all from the fence to the wait, so nothing can touch a register between.
+  // `wgmma` is asynchronous. One asm statement holds everything from the fence to the wait, so that
+  // the compiler cannot touch its registers in between.
   Values operands = {descriptorOf(k, right)};
   std::string text = "{\n.reg .b64 right;\nwgmma.fence.sync.aligned;\n", constraints;
   for (int64_t sum = 0; sum < sums; ++sum)

@@ -1,5 +1,6 @@
-// Hopper's product instruction, `wgmma`, for which four warps act as one. It reads its right factor
-// from shared memory once for all four, and holds the rest in the registers that `mma.sync` does.
+// Matmuls by Hopper's `wgmma`, which four warps (a warpgroup) execute together. It reads its right
+// operand from shared memory once for all four. The left operand and the sums have the same
+// register layout as in `mma.sync`.
 
 #ifndef GNNC_LIB_KERNELS_BLOCK_WARPGROUPS_H
 #define GNNC_LIB_KERNELS_BLOCK_WARPGROUPS_H
@@ -8,27 +9,29 @@
 
 namespace mlir::gnn {
 
-/// A right factor in shared memory, made of matrices of 8 rows of 16 bytes.
+/// A matmul's right operand in shared memory, made of matrices of 8 rows of 16 bytes.
 struct SharedFactor {
   Value start;
-  /// In bytes, from a matrix to the next.
+  /// The bytes from one matrix to the next, along the depth and along the result's columns.
   int64_t depthStride, resultStride;
   /// Whether a matrix's rows run along the result's columns, and not along the depth.
   bool runsAlongResult;
 };
 
-/// One instruction's share of a product: this lane's four words of the left factor, and how many
-/// bytes into the right factor their two matrices along the depth are.
+/// The operands of one instruction: this lane's four words of the left operand, and the byte offset
+/// of the right operand's two matrices at that depth.
 struct ProductStep {
   Values left;
   int64_t offset;
 };
 
-/// Gives this lane's four sums over all `steps`, for each of `sets` of 8 columns, in one list.
+/// Sums the products of all `steps`, for `sets` sets of 8 result columns. Returns this lane's four
+/// sums for each set, in one list.
 Values multiplyByWarpgroup(KernelBuilder &k, Type element, ArrayRef<ProductStep> steps,
                            const SharedFactor &right, int64_t sets);
 
-/// Lets those products see, after the next barrier, what this thread has stored in shared memory.
+/// Emits the fence that makes this thread's stores to shared memory visible to `wgmma`, after the
+/// next barrier.
 void publishToWarpgroups(KernelBuilder &k);
 
 } // namespace mlir::gnn
