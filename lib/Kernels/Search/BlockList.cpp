@@ -1,10 +1,12 @@
+// Merges new keys into a thread block's list in three phases: append, scatter and compact.
+
 #include "BlockList.h"
 
 namespace mlir::gnn {
 
-/// Offered keys are counted this many at a time, so as many nones follow the last.
+/// Offered keys are compared this many at a time, so that many `key::kNone` must follow the last.
 constexpr int64_t kKeysAtOnce = 8;
-/// So many groups of a warp's keys are compacted without a loop, so that their loads overlap.
+/// Up to this many groups of 32 keys are compacted without a loop, so that their loads overlap.
 constexpr int64_t kUnrolledGroups = 4;
 
 static int64_t roomFor(int64_t size, int64_t warps) { return size + (warps + 1) * kWarpThreads; }
@@ -55,7 +57,8 @@ Word BlockList::append(Word key, Flag isWanted) const {
   return total;
 }
 
-/// How many of the list's keys are below one that is not above them all.
+/// A binary search for the number of the list's keys that are below `key`. It returns at most
+/// `size - 1`.
 Word BlockList::placeInList(Word key) const {
   Word place = warp.number(0);
   for (int64_t length = size; length > 1; length -= length / 2) {
@@ -65,7 +68,8 @@ Word BlockList::placeInList(Word key) const {
   return place;
 }
 
-/// Equal keys take one place, and a row that the list has takes none.
+/// Writes each listed or offered key to its rank in `merged`. Equal offered keys get the same rank,
+/// and an offered row that the list already has is dropped.
 void BlockList::scatter(Word offered) const {
   Index count = offered.index();
   k.fold(thread.index(), count + size, warps * kWarpThreads, {}, [&](Index at, ArrayRef<Value>) {
@@ -88,7 +92,7 @@ void BlockList::scatter(Word offered) const {
   });
 }
 
-/// One warp closes the gaps, and picks the parents on its way.
+/// One warp copies `merged` back to the list without its gaps, and picks the parents as it goes.
 void BlockList::compact(Word offered, Word quota) const {
   Variable filled(k, 32, 0), picked(k, 32, 0);
   auto take = [&](Index first) {

@@ -1,4 +1,4 @@
-// The list of a walk that a whole block shares.
+// The list of best rows for a search in which a whole thread block works on one query.
 
 #ifndef GNNC_LIB_KERNELS_SEARCH_BLOCKLIST_H
 #define GNNC_LIB_KERNELS_SEARCH_BLOCKLIST_H
@@ -7,16 +7,18 @@
 
 namespace mlir::gnn {
 
-/// Keys in order, in shared memory. New keys all find their places at once, by counting those below
-/// them, so a round of many candidates takes little longer than one of few.
+/// Sorted keys in shared memory. All new keys find their places in parallel, each by counting the
+/// keys below it, so a round of many candidates takes little longer than one of few.
 class BlockList : public SortedKeys {
 public:
   BlockList(KernelBuilder &k, const Warp &warp, int64_t size, int64_t warps);
 
-  /// All of a block's threads must come here first, and then to each `offer`.
+  /// Empties the list. All threads of the block must call this first, and all must reach each
+  /// `offer`.
   void clear(Index ownThread);
-  /// Takes each thread's key, if it is new and good enough, and runs `onEntry` if it may be. Then
-  /// expands up to `quota` of the best open rows, which are the parents until the next such call.
+  /// Inserts each thread's key, if it is not in the list and beats the list's last. `onEntry` runs
+  /// for each key that beats the last, even a duplicate. Then marks up to `quota` of the best open
+  /// rows as expanded; they are the parents until the next call.
   void offer(Word key, Word quota, function_ref<void()> onEntry) const;
   Word parentCount() const { return parents[kWarpThreads]; }
   Word parent(Word number) const { return parents[number.index()]; }
@@ -33,8 +35,8 @@ private:
   const Warp &warp;
   int64_t size, warps;
   Word thread;
-  /// The list, followed by the keys that are offered; and both in order, with a gap for each
-  /// repeat.
+  /// `keys` has the list, followed by the offered keys. `merged` has both in sorted order, with a
+  /// gap for each duplicate.
   WordArray keys, merged;
   WordArray offeredByWarp, parents;
 };

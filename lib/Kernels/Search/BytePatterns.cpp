@@ -1,3 +1,5 @@
+// Matches sums over bytes, and emits their GPU and x86 intrinsics.
+
 #include "BytePatterns.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,4 +1,5 @@
-// Sums over lines of bytes, which processors do several at a time without widening them.
+// Recognises sums over bytes in a search's body that have packed instructions: int8 dot products
+// and Hamming distances.
 
 #ifndef GNNC_LIB_KERNELS_SEARCH_BYTEPATTERNS_H
 #define GNNC_LIB_KERNELS_SEARCH_BYTEPATTERNS_H
@@ -12,20 +13,22 @@ struct Bounds {
   int64_t least = INT64_MIN, most = INT64_MAX;
 };
 
-/// What an integer of a body is known to lie between.
+/// The known range of an integer value of a body.
 Bounds boundsOf(Value integer);
 
-/// The two sides of a sum of products of 16-bit factors and bytes, or nulls.
+/// Matches a sum of products of 16-bit integers and loaded bytes. Returns the two operands, or
+/// nulls.
 std::pair<Value, ReadOp> matchByteProduct(AlongOp op, const PairAnalysis &analysis);
 bool canMultiplyBytes(KernelBuilder &k, int64_t width);
-/// On a GPU: `total` plus all the products.
+/// On a GPU: `total` plus all the products, by `dp2a`.
 Value addByteProducts(KernelBuilder &k, Value total, Value factors, Value bytes, bool isSigned);
-/// On a CPU: the sum of each two adjacent products.
+/// On a CPU: the sums of adjacent pairs of products, by `pmaddwd`.
 Value pairwiseByteProducts(KernelBuilder &k, Value factors, Value bytes, bool isSigned);
 
-/// The two sides of a count of the bits in which unsigned bytes differ, or nulls.
+/// Matches a Hamming distance, the sum of `popcount(a ^ b)` over unsigned bytes. Returns the two
+/// reads, or nulls.
 std::pair<ReadOp, ReadOp> matchDifferingBits(AlongOp op, const PairAnalysis &analysis);
-/// A count for each four bytes.
+/// The number of differing bits in each 32-bit word of two vectors of bytes.
 Value differingBitsOfWords(KernelBuilder &k, Value a, Value b);
 
 } // namespace mlir::gnn

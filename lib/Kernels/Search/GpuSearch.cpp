@@ -1,5 +1,6 @@
-// A search on a GPU: a kernel for each walk, and two for the exact search. Each leaves to the next
-// the queries that it could not answer.
+// Generates a search for a GPU: a walk for each list size, and then two kernels for the exact
+// search. A query that ends one walk with too few rows that pass the filter is left pending for the
+// next.
 
 #include "BlockList.h"
 
@@ -8,22 +9,25 @@
 namespace mlir::gnn {
 namespace {
 
-/// A block lasts as long as its slowest query, so blocks are small.
+/// A thread block keeps its resources until its slowest query ends, so it takes few queries.
 constexpr int64_t kQueriesInBlock = 2;
-/// Up to this many queries leave so much of a GPU idle that each gets a block of warps.
+/// With at most this many queries, a warp for each would leave most of a GPU idle. Each query then
+/// gets a whole thread block.
 constexpr int64_t kFewQueries = 192;
-/// A warp of such a block measures this many rows at least, and at best no more than the second.
+/// In such a thread block, a warp should measure between these numbers of candidates in a round.
 constexpr int64_t kLeastShare = 4, kUsualShare = 16;
 constexpr int64_t kUsualWarps = 8, kMostWarps = 16;
 constexpr int64_t kProcessorRegisters = 65536, kMostLimitedRegisters = 96;
-/// An exact search is cut into parts until it has this many warps, or each has too few rows.
+/// An exact search splits the rows into parts until it has `kScanWarps` warps, `kMostParts` parts,
+/// or only `kLeastPartRows` rows in a part.
 constexpr int64_t kScanWarps = 8192, kMostParts = 256, kLeastPartRows = 512;
 
 std::string describe(SearchOp op, const Twine &what) {
   return llvm::formatv("{0} for {1} rows{2}", what, op.getWanted(), describeSource(op));
 }
 
-/// One walk of each query, by a warp or by a block. Both ways give the same result.
+/// A kernel that walks once for each query, with a warp or a thread block. Both give the same
+/// result.
 class Walk {
 public:
   /// `pending` has a flag for each query, unless no query can fall short of a quorum.
@@ -40,7 +44,7 @@ public:
     share = std::min(llvm::divideCeilSigned(candidates, warps), kWarpThreads);
   }
 
-  /// `queries` is all of them, or 0.
+  /// `queries` is a host value: the number of queries, or 0 if the other form of the walk runs.
   void emit(Index queries) {
     int64_t together = warps == 1 ? kQueriesInBlock : 1, threads = together * warps * kWarpThreads;
     k.setBlockThreads(threads);
@@ -64,11 +68,12 @@ public:
   }
 
 private:
-  /// Left alone, ptxas takes what the ranking at the end could use, and so runs fewer walks.
+  /// The register limit for a walk by one warp. Without a limit, ptxas takes as many as the final
+  /// reranking could use, and fewer walks run at once.
   int64_t registersOfWalk() {
     constexpr int64_t kUsual = 64, kShortList = 128, kShortQuery = 16;
     auto line = LineSchedule::choose(k.guide(), k.host().target(), op.getLanes());
-    // The usual registers have room for a part of a short query.
+    // Add registers for the elements of the query that a thread holds, and for a long list.
     int64_t held = line.steps > 1 ? line.steps * line.vector : 0;
     return kUsual + (held > kShortQuery ? held : std::min(held, kShortQuery / 2)) +
            (size > kShortList ? size / 8 : 0);
@@ -92,7 +97,7 @@ private:
     return op.getRounds() ? *now.round < static_cast<int64_t>(*op.getRounds()) : Flag();
   }
 
-  /// Measures the next candidates, and gives this lane's key, or none.
+  /// Measures the next candidates, and returns this lane's key, or `key::kNone`.
   Word advance(const Progress &now, WarpMeasure &guide, WordArray met,
                function_ref<Word(Word number)> parentOf) {
     Word at = *now.first + k.number(member * share) + warp.lane();
@@ -110,7 +115,8 @@ private:
     return key;
   }
 
-  /// A walk that is repeated stays in this kernel, since another launch would slow every search.
+  /// Walks by the guide and, if a careful walk finds the guide too coarse, again by the distance.
+  /// Both walks are in one kernel, since another launch would slow every search.
   void attempt(WordArray met, WordArray scratch) {
     std::optional<BlockList> shared;
     if (warps > 1)
@@ -120,8 +126,9 @@ private:
                     : walkAlone(measure, met, scratch);
     };
     k.when(walkBy(k.guide()), [&] {
-      // The shuffles hide that these are the same numbers. LLVM would otherwise keep all that the
-      // first walk has computed from them, in registers that the first needs itself.
+      // Pass these numbers through shuffles, so that LLVM takes them for new values. It would
+      // otherwise keep everything computed from them live through the first walk, which needs those
+      // registers.
       isRepeat = true;
       query = warp.broadcast(Word(k.ops(), query, 64), 0).index();
       member = warp.broadcast(k.number(member), 0).index();
@@ -136,7 +143,7 @@ private:
     Progress now = start(met);
     warp.sync();
     WarpMeasure guide(k, warp, measure, query, scratch, isRepeat);
-    // With several parents, a lane holds each.
+    // If a round has several parents, lane `i` holds parent `i`.
     Variable parents(k, 32, key::kNone);
     auto parentOf = [&](Word number) {
       return width == 1 ? *parents : warp.broadcast(*parents, number);
@@ -163,8 +170,8 @@ private:
                 [&] {
                   Word key = advance(now, guide, met, parentOf);
                   Flag endsRound = !hasMore(now), expands = endsRound & mayGoOn(now);
-                  // A new row's neighbours arrive while it is sorted in, should it be the next
-                  // parent.
+                  // Prefetch a new row's neighbours while it is sorted into the list, in case it is
+                  // the next parent.
                   list.offer(key, warp.number(0).unless(expands, width),
                              [&] { k.prefetchNeighbours(key::rowOf(key)); });
                   k.when(endsRound, [&] {
@@ -184,9 +191,12 @@ private:
     return verdict[0].isNot(0);
   }
 
-  /// Notes `row`, and says whether it has to be measured. A row that was forgotten is only measured
-  /// again, so the table may be lossy, and racy. A word has the tags of the last two rows that came
-  /// to it. A row's word and tag are all of a hash that loses nothing, unless the row is too high.
+  /// Records `row` in the table of visited rows, and returns whether it has to be measured. A row
+  /// that the table forgets is only measured again, so the table may be lossy and racy.
+  ///
+  /// Each word holds the 16-bit tags of the last two rows that hashed to it. The hash is a
+  /// bijection on rows below `rowsWithTags`, so a word and a tag identify a row, and there are no
+  /// false hits. Higher rows are always measured.
   Flag meet(WordArray met, Word row) {
     constexpr int64_t kTagBits = 16, kNoTag = 0xffff, kOddFactor = 0x1e3779b1;
     int64_t rowsWithTags = slots << kTagBits;
@@ -213,7 +223,7 @@ private:
       storeResults(walked);
       return false;
     }
-    // The table of rows that were met has served, and has room for both halves of each key.
+    // The table of visited rows is no longer needed. Spill the list to it, as two 32-bit halves.
     warp.sync();
     walked.forEachHeld(size, [&](Index position, Word key) {
       spilled.set(position, key.to(32));
@@ -276,13 +286,15 @@ private:
   size_t stage;
   int64_t size, width;
   std::optional<Layout> pending;
-  /// The warps of one query, the candidates that each takes at once, and the slots that they share.
+  /// The warps for one query, the candidates that each warp takes at once, and the words in their
+  /// table of visited rows.
   int64_t warps = 1, share = kWarpThreads, slots = 0;
   Index query, member;
   bool isRepeat = false;
 };
 
-/// A warp takes every so many groups of rows for one query, and a second kernel merges those parts.
+/// The exact search. A query's rows are dealt to `parts` warps, 32 at a time. Each warp keeps its
+/// best rows, and a second kernel merges those lists.
 class Scan {
 public:
   Scan(ProgramBuilder &program, SearchOp op, const SearchMemory &memory,

@@ -1,4 +1,5 @@
-// A search on a CPU: one thread takes a query through all its walks and its exact search.
+// Generates a search for a CPU: one thread takes a query through all its walks and its exact
+// search.
 
 #include "SearchKernel.h"
 
@@ -7,7 +8,7 @@
 namespace mlir::gnn {
 namespace {
 
-/// Keys in order, on the stack.
+/// The list of best rows: sorted keys on the stack.
 class HostList {
 public:
   HostList(KernelBuilder &k, int64_t size)
@@ -18,7 +19,7 @@ public:
 
   Word operator[](Index position) const { return keys[position]; }
 
-  /// `onEntry` runs if the key is new, and good enough.
+  /// Inserts `key` and runs `onEntry`, if the key is not in the list and beats the list's last.
   void insert(Word key, function_ref<void()> onEntry = nullptr) const {
     k.when(key < keys[size - 1], [&] {
       Word place = key.like(0);
@@ -37,7 +38,7 @@ public:
     });
   }
 
-  /// The best row that has not been expanded, which it now has; or none.
+  /// Marks the best open row as expanded and returns it, or returns `key::kNone`.
   Word expandBest() const {
     auto current = [&] { return keys[(*firstOpen).index()]; };
     auto isInside = [&] { return *firstOpen < size; };
@@ -56,7 +57,8 @@ public:
 private:
   static constexpr int64_t kShift = 4;
 
-  /// Moves keys up by one, a vector at a time. The last move reaches too far down, and is undone.
+  /// Moves the keys from `place` on up by one, a vector at a time. The last move may overwrite keys
+  /// below `place`, so those are saved and restored.
   void makeRoom(Index place) const {
     Value before = keys.load(place - kShift, kShift);
     k.forEach(0, ceilDiv(size - 1 - place, kShift), [&](Index move) {
@@ -73,7 +75,7 @@ private:
   Variable firstOpen;
 };
 
-/// In a table of rows that were met, which has a power of two of slots.
+/// Hashes `row` into the table of visited rows. `slots` is a power of two.
 Index slotOf(Word row, int64_t slots) {
   constexpr auto kGoldenRatio = static_cast<int32_t>(0x9e3779b1);
   return (row * kGoldenRatio >> (32 - llvm::Log2_64(slots))).index();
@@ -96,7 +98,7 @@ public:
   }
 
 private:
-  /// Rows whose loads are started together.
+  /// This many candidates are prefetched together, before any of them is measured.
   static constexpr int64_t kBatch = 64;
 
   PairEmitter emitterOf(Block &body) {
@@ -115,7 +117,8 @@ private:
   HostList walk(int64_t size, Block &measure) {
     HostList list(k, size);
     PairEmitter guide = emitterOf(measure);
-    // A row that has lost its slot is only measured again, so the table may be lossy.
+    // A row that is evicted from the table of visited rows is only measured again, so the table may
+    // be lossy.
     int64_t slots = std::clamp<int64_t>(llvm::PowerOf2Ceil(size * k.degree() * 2), 1024, 32768);
     WordArray met = WordArray::onStack(k, 32, slots), fresh = WordArray::onStack(k, 32, kBatch + 1);
     Value nones = k.splat(k.number(key::kNone).value(), 16);
@@ -170,7 +173,8 @@ private:
     });
   }
 
-  /// Returns whether the walk has to be repeated by the distance.
+  /// Filters and reranks a walk's list, and stores the results if enough rows pass. Returns whether
+  /// the walk has to be repeated by the distance.
   Flag finish(const HostList &walked, int64_t size, Block &measure) {
     WordArray passed = WordArray::onStack(k, 64, size + 1);
     auto quorum = static_cast<int64_t>(op.getQuorum());

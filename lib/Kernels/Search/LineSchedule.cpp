@@ -1,18 +1,22 @@
+// Chooses how threads share the work of measuring one row in a search.
+
 #include "PairEmitter.h"
 
 #include <numeric>
 
 namespace mlir::gnn {
 
-/// Eight lanes read a cache line at once.
+/// Eight lanes, with 16 bytes each, read one cache line.
 constexpr int64_t kAccessBytes = 16, kLineLanes = 8;
-/// More lanes take more shuffles, and more steps take more registers. A short line needs no team.
+/// More lanes take more shuffles, and more steps take more registers. So lanes are added until each
+/// has `kUsualSteps` vectors, but one lane alone takes a row of up to `kMostStepsAlone`.
 constexpr int64_t kUsualSteps = 2, kMostStepsAlone = 4;
 constexpr int64_t kAccessesInFlight = 6, kMaxFlight = 4;
-/// What a GPU thread holds of the query in registers, and a CPU thread on its stack.
+/// Limits on unrolling, which keeps the query's elements in a GPU's registers or on a CPU's stack.
 constexpr int64_t kMaxGpuElements = 64, kMaxGpuSteps = 16, kMaxCpuSteps = 128;
 
-/// The bytes of the narrowest element that is read for each row.
+/// The size in bytes of the narrowest element among the lines that are read for each row, at most
+/// 4.
 static int64_t narrowestOfRows(Block &body, const PairAnalysis &analysis) {
   int64_t bytes = 4;
   for (ReadOp read : body.getOps<ReadOp>())
@@ -26,7 +30,8 @@ LineSchedule LineSchedule::choose(Block &body, const Target &target, std::option
   int64_t length = analysis.lineLength();
   LineSchedule s;
   if (!target.hasGpuKernels()) {
-    // One register of 16-bit factors, or two of floats, whose sums do not wait for each other.
+    // A vector is one register of 16-bit integers, or two of floats, which gives two independent
+    // sums.
     s.vector = std::min<int64_t>(target.hostVectorBytes() / 2, llvm::bit_floor<uint64_t>(length));
     s.steps = length / s.vector;
     s.isUnrolled = s.steps <= kMaxCpuSteps;

@@ -1,3 +1,5 @@
+// Evaluates a search's body piece by piece along its lines, and reduces the pieces across lanes.
+
 #include "PairEmitter.h"
 
 #include "../Builder/Math.h"
@@ -39,7 +41,8 @@ PairEmitter::Piece PairEmitter::pieceAt(Index step, int64_t width) const {
   return {select(counts, start, 0, k.ops()), width, counts};
 }
 
-/// The steps from `first` on. A CPU ends with what is left over, which a GPU's schedule avoids.
+/// The pieces of the steps from `first` on. On a CPU a narrower last piece may take the remainder;
+/// a GPU's vector width divides the line.
 SmallVector<PairEmitter::Piece> PairEmitter::pieces(int64_t first) const {
   SmallVector<Piece> all = llvm::map_to_vector(
       llvm::seq(first, schedule.steps), [&](int64_t at) { return pieceAt(at, schedule.vector); });
@@ -104,7 +107,8 @@ Value PairEmitter::bitsOf(ReadOp op, Place place) {
   return piece.bits[op] = k.vectorFrom(elements);
 }
 
-/// Whether `op` reads what belongs to the row, and so can be issued before all else.
+/// Whether `op` is indexed by the row's number alone, and is in bounds. Such a load depends on
+/// nothing else, so it can be issued first.
 bool PairEmitter::isWholeRow(Operation &op) const {
   auto read = dyn_cast<ReadOp>(op);
   return read && llvm::equal(read.getIndices(), ValueRange(body.getArgument(kRowArgument))) &&
@@ -143,11 +147,11 @@ Value PairEmitter::compute(Operation *op, Place place) {
   return emitScalarOp(k, op, operands, isLine ? place.ofQuery->width : 1);
 }
 
-/// `total` may be null. Of two widths, the narrower is added to the other's first element.
+/// Reduces `term` into `total`, which may be null. If their widths differ, the result is a scalar.
 Value PairEmitter::combine(AlongOp op, Value total, Value term) {
   if (!total || total.getType() == term.getType())
     return total ? k.combine(op.getReducer(), total, term) : term;
-  // A GPU's one chain of multiply-adds needs the fewest registers.
+  // On a GPU, a single chain of multiply-adds needs the fewest registers.
   if (k.onGpu()) {
     for (Value element : k.elementsOf(term))
       total = k.combine(op.getReducer(), total, element);
@@ -183,7 +187,7 @@ Value PairEmitter::accumulate(AlongOp op, Value total, Place place) {
   return place.ofQuery->counts.select(sum, total);
 }
 
-/// What this lane's pieces of the line come to.
+/// Reduces this lane's pieces of the line to a scalar.
 Value PairEmitter::combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> rowPieces) {
   Reducer reducer = op.getReducer();
   Value total = k.onGpu() ? k.identity(reducer, op.getType()) : Value();
@@ -205,8 +209,8 @@ Value PairEmitter::combinePieces(AlongOp op, Known *row, MutableArrayRef<Piece> 
   return k.combineElements(reducer, total);
 }
 
-/// A lane ends with the total of the row that `ownRow` names. All of a warp's lanes come here
-/// together.
+/// Reduces one partial result for each row across the lanes. Each lane gets the total of the row
+/// that `ownRow` names. All lanes of the warp must reach this together.
 Value PairEmitter::combineLanes(AlongOp op, Values parts) {
   Value all = k.constant(k.ops().getI32Type(), -1);
   return combineEachOverLanes(k, op.getReducer(), std::move(parts), lane, schedule.lanes, all)[0]
@@ -237,7 +241,8 @@ Value PairEmitter::evaluate(ArrayRef<Index> rows) {
       own = equal(ownRow(std::ssize(rows)), at).select(valueAt(at), own);
     return own;
   };
-  // The last is the row that this lane finishes, if it has several.
+  // Each row's scalar values. With several rows, one more map is for the row that this lane
+  // finishes.
   SmallVector<Known> scalars(rows.size() + (rows.size() > 1));
   SmallVector<SmallVector<Piece>> rowPieces(rows.size());
   Known &own = scalars.back();
@@ -272,7 +277,7 @@ Value PairEmitter::evaluate(ArrayRef<Index> rows) {
     Value total = ownOf([&](size_t at) { return scalars[at][along]; });
     own[along] = total;
   }
-  // In the body's order, which keeps the recursion shallow.
+  // Emit the remaining scalars in the body's order, which keeps the recursion of `valueOf` shallow.
   for (Operation &op : body.without_terminator())
     if (analysis.variesWithRow(op.getResult(0)) && !analysis.isLine(op.getResult(0)))
       valueOf(op.getResult(0), {&own});
@@ -280,7 +285,7 @@ Value PairEmitter::evaluate(ArrayRef<Index> rows) {
 }
 
 void PairEmitter::prefetch(Index row) {
-  // The hardware takes over once it has seen the start of a long row.
+  // Prefetch only the start of a long row; the hardware prefetcher continues from there.
   constexpr int64_t kMaxBytes = 1024;
   for (Operation &op :
        llvm::make_filter_range(body, [&](Operation &op) { return isWholeRow(op); })) {

@@ -1,3 +1,5 @@
+// Emits the bodies of a `gnn.search`: its distance, guide and filter for a query and a row.
+
 #ifndef GNNC_LIB_KERNELS_SEARCH_PAIREMITTER_H
 #define GNNC_LIB_KERNELS_SEARCH_PAIREMITTER_H
 
@@ -6,31 +8,32 @@
 
 namespace mlir::gnn {
 
-/// How threads share the lines of a body.
+/// How threads share the lines of a body. A line has one element for each dimension of a row.
 struct LineSchedule {
-  /// Adjacent elements in one access; threads side by side; and accesses by each of them.
+  /// The adjacent elements in one access, the threads that share a line, and the accesses of each.
   int64_t vector = 1, lanes = 1, steps = 1;
   /// Rows whose loads one thread has in flight together.
   int64_t flight = 1;
-  /// Otherwise the steps are a loop, in which the query's side is computed again for each row.
+  /// If false, the steps are a loop, which computes the query's own values again for each row.
   bool isUnrolled = true;
 
-  /// `lanes` is taken if it is given.
+  /// `lanes`, if given, overrides the GPU's choice.
   static LineSchedule choose(Block &body, const Target &target, std::optional<int64_t> lanes);
 };
 
-/// Emits one body of a search, for one query and any rows. What depends on no row is computed once,
-/// where the emitter is made.
+/// Emits one body of a search, for one query and any number of rows. The constructor emits the
+/// values that depend only on the query, so that they are computed once.
 class PairEmitter {
 public:
-  /// `lane` counts among the threads that share a line.
+  /// `lane` is this thread's position among the threads that share a line.
   PairEmitter(KernelBuilder &k, Block &body, ArrayRef<Layout> inputs, LineSchedule schedule,
               Index query, Index lane);
 
-  /// What the body yields for one of `rows`, which must exist. The lanes share them out, so their
-  /// number is a power of two and at most that of the lanes.
+  /// Evaluates the body for all `rows`, and returns to each lane the result for the row that
+  /// `ownRow` names. The rows must exist, and their number must be a power of two and at most
+  /// `schedule.lanes`.
   Value evaluate(ArrayRef<Index> rows);
-  /// Which of so many rows this lane gets.
+  /// Which of `rows` rows this lane gets the result for.
   Index ownRow(int64_t rows) const;
   void prefetch(Index row);
 
@@ -42,12 +45,13 @@ private:
   struct Piece {
     Index start;
     int64_t width;
-    /// A thread that is past the end of the line repeats the start.
+    /// False for a thread past the end of the line, which reads the line's start and adds nothing.
     Flag counts;
     Known values = Known(), bits = Known();
   };
 
-  /// Where values that vary with the row are found. Both are null for the query's own.
+  /// Where emitted values are cached: the row's scalars, and the current piece of the query's lines
+  /// and of the row's. `row` and `ofRow` are null while the query's own values are emitted.
   struct Place {
     Known *row = nullptr;
     Piece *ofQuery = nullptr, *ofRow = nullptr;

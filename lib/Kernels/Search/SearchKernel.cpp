@@ -1,3 +1,5 @@
+// Emits a search's keys, the check of its guide, and the accesses to its operands and results.
+
 #include "SearchKernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -9,7 +11,8 @@ constexpr int64_t kSignBit = INT32_MIN;
 Word key::of(KernelBuilder &k, Value distance, Word row) {
   Builder &b = k.ops();
   Word bits(b, arith::BitcastOp::create(b, b.getI32Type(), distance));
-  // Negative numbers count down from the middle, so that -0 meets 0.
+  // Map floats to unsigned integers in the same order. Negative numbers count down from 2^31, so
+  // that -0 equals 0.
   Word magnitude = bits & INT32_MAX, positive = bits | kSignBit;
   Word ordered = (bits.like(kSignBit) - magnitude).unless(bits < kSignBit, positive);
   Flag isNumber(b, arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, distance, distance));
@@ -40,7 +43,7 @@ void GuideCheck::note(Word guidedKey, Word exactKey, Flag isWanted) const {
     Word old = *most;
     most.set(old.unless(old < word, word));
   };
-  // NaN has the highest order, and so stays.
+  // A NaN error becomes the largest word, so it stays the maximum and the check fails.
   Value apart = difference(k, exact, guided);
   Word error = orderOf(key::of(k, apart, guided.like(0)));
   raise(leastError, error ^ -1);

@@ -1,4 +1,5 @@
-// What the kernels of a search share, on every target.
+// The parts of a search's kernels that the CPU and the GPU share. The description of `gnn.search`
+// explains lists, guides and careful walks.
 
 #ifndef GNNC_LIB_KERNELS_SEARCH_SEARCHKERNEL_H
 #define GNNC_LIB_KERNELS_SEARCH_SEARCHKERNEL_H
@@ -10,29 +11,35 @@
 
 namespace mlir::gnn {
 
-/// A key is a row in a list: from the top, 32 bits that order as its distance does, its number, and
-/// whether it has been expanded. All ones is no row, in a key as in a 32-bit row number.
+/// A key packs a row of a list into 64 bits, so that keys sort by distance and then by row. From
+/// the top: 32 bits that order as the distance does, the 31-bit row number, and a bit that is set
+/// once the row has been expanded. Until then the row is *open*. All ones (`kNone`) means no row,
+/// both as a key and as a 32-bit row number.
 namespace key {
 constexpr int64_t kNone = -1;
-/// None for a distance that is NaN.
+/// The key of an open row, or `kNone` if the distance is NaN.
 Word of(KernelBuilder &k, Value distance, Word row);
 inline Word rowOf(Word key) { return key.to(32) >> 1; }
 inline Flag isOpen(Word key) { return (key.to(32) & 1).is(0); }
 } // namespace key
 
-/// Tells from the rows that a careful walk ranks again whether its guide has kept them apart.
+/// Decides whether a careful walk can trust its guide. A row's error is its exact distance minus
+/// its guide's. The guide *separates* the reranked rows if, by the guide, the last of them lies
+/// behind the last wanted row by more than the range of the errors. Otherwise the rows are
+/// *blurred*.
 class GuideCheck {
 public:
   explicit GuideCheck(KernelBuilder &k);
 
   void note(Word guidedKey, Word exactKey, Flag isWanted) const;
-  /// For threads that have each noted some rows. `largest` takes a word's maximum over all of them.
+  /// Combines the notes of several threads. `largest` must take a word's maximum over all of them.
   void share(function_ref<Word(Word)> largest) const;
   Flag separates() const;
 
 private:
   KernelBuilder &k;
-  /// All are maxima, of words that order as floats do. `leastError` has its bits inverted for that.
+  /// Each is a running maximum of words that order as floats do. `leastError` is a minimum, so its
+  /// bits are inverted.
   Variable leastError, mostError, lastWanted, last;
 };
 
@@ -48,7 +55,8 @@ public:
   Block &distance() { return op.getDistance().front(); }
   /// What a walk ranks by.
   Block &guide() { return op.getGuide().empty() ? distance() : op.getGuide().front(); }
-  /// Whether the list that a walk by `measure` ends with is not the result yet.
+  /// Whether the final list of a walk by `measure` still has to be filtered or ranked by the
+  /// distance.
   bool reranks(Block &measure) { return &measure != &distance() || !op.getFilter().empty(); }
   bool checks(Block &measure) { return &measure != &distance() && op.getCareful(); }
   PairEmitter emitter(Block &body, LineSchedule schedule, Index query, Index lane = 0) {
@@ -56,16 +64,16 @@ public:
   }
   /// Empty without a filter.
   std::optional<PairEmitter> filterFor(Index query);
-  /// Whether `row`, which may be none, is one that passes.
+  /// Whether `row` exists (is not `key::kNone`) and passes the filter.
   Flag passes(std::optional<PairEmitter> &filter, Word row);
 
-  /// Calls `rank` with the usual number of rows to rank again and, if that finds them blurred, with
-  /// all `size`. `isBlurred` gets its last answer.
+  /// Calls `rank` with the usual number of rows to rerank. If it returns that they are blurred,
+  /// calls it again with all `size` rows. `isBlurred` gets the last answer.
   void rankUntilSeparate(int64_t size, Variable isBlurred, function_ref<Flag(Word)> rank);
 
   int64_t degree() { return shapeOf(op.getNeighbours())[1].size; }
   Index entryCount() { return parameter(host().size(shapeOf(op.getEntries()).back())); }
-  /// These give none for a number that names no row.
+  /// These return `key::kNone` for a stored number that is out of range.
   Word entry(Index query, Index position);
   Word neighbour(Word row, Index position);
   void prefetchNeighbours(Word row);

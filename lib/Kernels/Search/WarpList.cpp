@@ -1,3 +1,5 @@
+// Emits a warp's sorted list in registers, and its loop that measures candidate rows.
+
 #include "WarpList.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -16,7 +18,8 @@ Flag WarpList::isBelow(int64_t held, int64_t end) const {
 }
 
 void WarpList::insert(Word key) const {
-  // Every key above it moves up by one. Lane 0 gets its own last key, which must not come round.
+  // Every key above the new one moves up by one position. Lane 0 has no lane before it, and the
+  // shuffle returns its own last key, so replace that with 0.
   Word before = warp.shiftUp(keys[run - 1]);
   before = before.unless(warp.lane().is(0), 0);
   Flag isAfterKey = key < before;
@@ -36,7 +39,7 @@ void WarpList::offer(Word key) const {
     Flag isHeld = false;
     for (int64_t held : llvm::seq(run))
       isHeld = isHeld | (keys[held].to(32) | 1).is(marked);
-    // No branch: a key that is held already is inserted as none, which moves nothing.
+    // Avoid a branch: a duplicate is inserted as `key::kNone`, which moves nothing.
     insert(offered.onlyIf(warp.ballot(isHeld).is(0)));
   });
 }
@@ -47,7 +50,8 @@ Word WarpList::expandBest() const {
     Flag isInside = isBelow(held, size), isOpen = isInside & key::isOpen(keys[held]);
     own = own.unless(isOpen, keys[held].to(32));
   }
-  // Without an owner, the last lane has none to give.
+  // Set the last lane's bit, so that the mask is never empty. If no row is open, that lane supplies
+  // `key::kNone`.
   Word owners = warp.ballot(own.isNot(key::kNone)) | INT32_MIN;
   Word best = warp.broadcast(own, owners.lowestOne());
   for (int64_t held : llvm::seq(run)) {
@@ -96,7 +100,8 @@ Word WarpMeasure::keysOf(Word row, Flag wanted) {
   k.loopWhile([&] { return *first < count; },
               [&] {
                 Word start = *first + team;
-                // A team without a row repeats the last, whose loads are under way.
+                // A team without a row measures the last row again, whose loads are in flight
+                // anyway.
                 auto measured = llvm::map_to_vector(llvm::seq(schedule.flight), [&](int64_t ahead) {
                   return rows[(start + ahead * teams).atMost(last).index()].index();
                 });

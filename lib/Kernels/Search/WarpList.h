@@ -16,14 +16,14 @@ public:
   virtual void forEachHeld(int64_t end, function_ref<void(Index, Word)> body) const = 0;
 };
 
-/// Keys in order, in a warp's registers. Each lane has a run of them.
+/// Sorted keys in a warp's registers. Each lane holds `run` consecutive positions.
 class WarpList : public SortedKeys {
 public:
   WarpList(KernelBuilder &k, const Warp &warp, int64_t size);
 
-  /// Takes each lane's key, if it is new and good enough.
+  /// Inserts each lane's key, if it is not in the list and beats the list's last.
   void offer(Word key) const;
-  /// The best row that has not been expanded, which it now has; or none.
+  /// Marks the best open row as expanded and returns it, or returns `key::kNone`.
   Word expandBest() const;
   void forEachHeld(int64_t end, function_ref<void(Index, Word)> body) const override;
 
@@ -41,17 +41,21 @@ private:
 /// Measures rows for one query, each by a few lanes of a warp.
 class WarpMeasure {
 public:
-  /// Words of shared memory that a warp needs for it.
+  /// The 32-bit words of shared memory that each warp needs as `scratch`.
   static constexpr int64_t kScratchWords = 2 * kWarpThreads;
 
-  /// One that `isRare` has one row in flight, so that it takes no registers from the usual work.
+  /// `isRare` is for code that seldom runs. It keeps only one row in flight, so that it does not
+  /// raise the kernel's need for registers.
   WarpMeasure(SearchKernel &k, const Warp &warp, Block &body, Index query, WordArray scratch,
               bool isRare = false);
 
   int64_t rowsAtOnce() const { return kWarpThreads / schedule.lanes * schedule.flight; }
-  /// The keys of the `row` of the lanes where it is `wanted`, in the first lanes. Others get none.
+  /// Measures each lane's `row` where it is `wanted`. Every key is returned in one lane, and the
+  /// other lanes get `key::kNone`. If several lanes share a row, the keys are packed into the first
+  /// lanes.
   Word keysOf(Word row, Flag wanted);
-  /// Of those `keys`, this lane's own, if it was the `rank`th to want one.
+  /// Picks from the result of `keysOf` the key of this lane's own row. `rank` is the lane's
+  /// position among those that wanted a key.
   Word ownOf(Word keys, Word rank) const {
     return schedule.lanes == 1 ? keys : warp.broadcast(keys, rank);
   }
