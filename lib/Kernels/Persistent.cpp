@@ -1,6 +1,8 @@
-// The kernels of a round are inlined as they are, each into a loop over the threads that its launch
-// would have had. They share nothing beyond a warp, so any warp can stand in for any other.
-// Each team of threads takes some samples of the batch through all the rounds, and meets no other.
+// Generates the persistent kernel of a loop.
+//
+// Each kernel of a round is inlined unchanged, inside a loop over the threads that its launch would
+// have had. Those kernels communicate only within a warp, so any warp can do the work of any other.
+// Each team takes some samples of the batch through all rounds, and never waits for another team.
 
 #include "gnnc/Kernels/Persistent.h"
 
@@ -21,7 +23,7 @@ using gpugraph::StepOpInterface;
 
 Levels levelsOf(LoopOp loop) {
   Levels levels;
-  // The first level at which all that has been written to a buffer can be read.
+  // For each buffer, the first level at which all writes to it so far are complete.
   DenseMap<Value, size_t> ready;
   for (StepOpInterface step : loop.getOps<StepOpInterface>()) {
     size_t level = 0;
@@ -38,10 +40,10 @@ Levels levelsOf(LoopOp loop) {
 }
 
 Team largestTeam(const Target &target) {
-  // An emulated thread needs a stack of its own, so there the team is as small as shows each case.
+  // Each emulated thread needs its own stack, so use the smallest team that still tests clusters.
   if (target.kind == Target::Kind::Simt)
     return {.threads = KernelBuilder::kBlockThreads, .blocks = 2};
-  // That many threads leave each 128 registers. Larger clusters are not portable.
+  // 512 threads leave 128 registers for each. Clusters of more than eight blocks are not portable.
   return {.threads = 512, .blocks = target.sm >= 90 ? 8 : 1};
 }
 
@@ -97,7 +99,8 @@ public:
     }
     Levels levels = levelsOf(loop);
     k.when(Index(0) < left, [&] {
-      // Warps are dealt out to the blocks in turn, since the first of a walk have the most to do.
+      // Number the warps round-robin across the team's thread blocks. A work list has its longest
+      // items first, and this spreads them out.
       Index warp = k.threadId() / kWarpThreads * blocks + block;
       Index lane = k.threadId() % kWarpThreads;
       self = warp * kWarpThreads + lane;
@@ -123,8 +126,8 @@ public:
   }
 
 private:
-  /// Each step starts at the warp after the last one's, so that small steps run side by side.
-  /// Returns the number of threads that the launches have.
+  /// Emits the launches of one level. Each starts at the warp after the previous launch's last, so
+  /// that small launches run side by side. Returns their total number of threads.
   Index emitLevel(ArrayRef<StepOpInterface> level) {
     Index total = 0;
     for (StepOpInterface step : level) {
@@ -171,8 +174,9 @@ private:
     return count;
   }
 
-  /// What one step stores, the next loads. So nothing streams, and only what the loop never writes
-  /// may come through the read-only cache.
+  /// Adapts an inlined op: replaces its block and thread ids, and resets its cache hints. The next
+  /// level loads what this one stores, so no access is non-temporal, and only buffers that the loop
+  /// never writes may use the read-only cache.
   void adapt(Operation *op, Value blockId, Value threadId) {
     if (auto store = dyn_cast<LLVM::StoreOp>(op)) {
       store.setNontemporal(false);
@@ -188,7 +192,8 @@ private:
     }
   }
 
-  /// A rule or buffer of the host. Those that depend on the round are computed by every thread.
+  /// The kernel's value for a size rule or buffer of the host. Values from outside the loop become
+  /// parameters. Those inside may depend on the round, so every thread computes them.
   Value inKernel(Value host) {
     if (Value known = values.lookup(host))
       return known;
@@ -216,7 +221,9 @@ private:
     return LLVM::GEPOp::create(b, pointer.getType(), b.getI8Type(), pointer, bytes);
   }
 
-  /// These last for the whole launch, so the loop keeps its own, which can take turns.
+  /// Allocates a copy of the temporary `alloc` for each team. The copies live for the whole launch,
+  /// so they are separate from the ordinary loop's temporaries, which can share memory with each
+  /// other.
   Value temporaryOfTeam(gpugraph::AllocOp alloc) {
     Index bytes = samples.with(hostShare, {program.ops(), alloc.getBytes()}, program);
     Index pitch = ceilDiv(bytes, gpugraph::kArenaAlignment) * gpugraph::kArenaAlignment;
@@ -242,9 +249,9 @@ private:
   Builder &b;
   DenseSet<Value> writtenRoots, unwritten;
   DenseMap<Value, Value> values;
-  /// On the host: the samples of a team, and how many teams need temporaries.
+  /// Host values: the samples for each team, and the number of teams that need temporaries.
   Index hostShare, copies;
-  /// In the kernel: this thread's team, its number in that, and the team's size.
+  /// Kernel values: this thread's team, its number within the team, and the team's size in threads.
   Index teamId, self, threads;
 };
 

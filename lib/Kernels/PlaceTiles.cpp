@@ -1,4 +1,5 @@
-// The kernels that check a decoded tile, and swap, convert and place its elements.
+// Generates the kernels that finish loading a file on a GPU. Each checks that a tile was decoded,
+// and then byte-swaps its elements, converts them, and stores them in the destination array.
 
 #include "gnnc/Kernels/PlaceTiles.h"
 
@@ -19,7 +20,7 @@ using gnnc::format::kElementTypes;
 
 constexpr int64_t kWordBytes = sizeof(int64_t), kBoxWords = sizeof(Box) / kWordBytes;
 
-/// As a port has it.
+/// The MLIR type that a program's port uses for `type`.
 Type typeOf(const ElementType &type, OpBuilder &b) {
   if (type.kind == ElementType::Float)
     return type.name == "bfloat16" ? b.getBF16Type()
@@ -32,7 +33,7 @@ Type typeOf(const ElementType &type, OpBuilder &b) {
                          : b.getIntegerType(8 * type.bytes);
 }
 
-/// The bits of a result, and whether they stand for the number that was stored.
+/// A converted element's bits, and whether the stored number was within the new type's range.
 struct Converted {
   Word bits;
   Flag fits;
@@ -78,14 +79,15 @@ private:
   }
   Index field(Index byte) { return load(boxes, tile * sizeof(Box) + byte, kWordBytes).index(); }
 
-  /// How far an element is from its box's first, where it is and where it goes.
+  /// The offsets of `element` from its box's first element: in the decoded tile, and in the
+  /// destination.
   std::pair<Index, Index> locate(Index element) {
     Variable rest(k, 64, Word(b, element, 64)), from(k, 64, 0), to(k, 64, 0);
     Index rank = field(offsetof(Box, rank));
     k.forEach(0, rank, [&](Index axis) {
       Index start = axis * sizeof(Box::Axis) + offsetof(Box, axes);
       auto part = [&](size_t byte) { return Word(b, field(start + byte), 64); };
-      // Most boxes have one axis, and so divide nothing.
+      // The last axis needs no division, and most boxes have only one axis.
       Variable position(k, 64, *rest);
       k.when(axis + 1 < rank, [&] {
         Word size = part(offsetof(Box::Axis, size));

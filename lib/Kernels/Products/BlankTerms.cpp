@@ -1,7 +1,8 @@
-// Takes the terms of blanks out of a weight's gradient.
+// Repairs a weight's gradient by leaving out the terms that have a blank as a factor. A blank is a
+// 0 in a row that only a rewrite made the matmul read; see `Blanks`.
 //
-// Such a term is 0, unless its other factor is NaN or infinite. So an element of the ordinary
-// product that is finite is right already, and only the others are summed again. Masking a factor
+// Such a term is 0, unless its other factor is NaN or infinite. So the finite elements of the
+// ordinary matmul are already right, and only the others are summed again. Masking an operand
 // beforehand would copy all of it at every call.
 
 #include "gnnc/Kernels/Generators.h"
@@ -16,7 +17,7 @@ namespace {
 
 using arith::CmpFPredicate;
 
-/// Terms are summed in runs, for accuracy, and so that a sum that is NaN in any case ends early.
+/// Terms are summed in runs of this many, for accuracy, and so that a sum can stop once it is NaN.
 constexpr int64_t kRunTerms = 512;
 constexpr int64_t kHostWidth = 16, kRowsPerTask = 8;
 
@@ -100,7 +101,7 @@ private:
   int64_t rows;
   KernelBuilder k;
   Builder &b;
-  /// The adjacent columns that are summed together.
+  /// How many adjacent columns are summed as one vector.
   int64_t width;
   Buffer lhs, rhs, whole, out;
 };

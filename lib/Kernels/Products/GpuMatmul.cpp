@@ -1,8 +1,8 @@
-// Generates matrix products for a GPU where a library cannot be called: small ones inside a kernel,
-// and those of integers.
+// Generates GPU matmuls where cuBLASLt cannot be used: small ones inside the persistent kernel, and
+// those of integers.
 //
-// They are bound by latency, so the depth is shared too. A warp takes four rows and eight vectors
-// of columns, and each quarter of it sums a quarter of the depth.
+// They are bound by latency, so the depth is split among threads too. A warp takes four rows and
+// eight vectors of columns, and each quarter of the warp sums a quarter of the depth.
 
 #include "gnnc/Kernels/Generators.h"
 
@@ -60,7 +60,8 @@ private:
     return {k, layout, k.ops().getMultiDimIdentityMap(2), writable};
   }
 
-  /// A vector of columns for each of a run of terms, by loads along the matrix's lines.
+  /// Loads a vector of columns of `rhs` for each of `run` positions from `depth` on. The loads
+  /// follow the contiguous axis, so a transposed `rhs` is transposed back in registers.
   Values loadRight(Index depth, Index column) {
     if (!product.transposeRhs)
       return llvm::map_to_vector<6>(llvm::seq(run), [&](int64_t term) {
@@ -75,7 +76,8 @@ private:
     return llvm::map_to_vector<6>(terms, [&](ArrayRef<Value> term) { return k.vectorFrom(term); });
   }
 
-  /// This quarter's share of the sums of `rows`. All loads of a step come before its arithmetic.
+  /// This quarter's partial sums for `rows`. Each iteration issues all its loads before its
+  /// arithmetic.
   Values multiply(ArrayRef<Index> rows, Index column, Index quarter) {
     int64_t stride = kQuarters * run;
     int64_t unroll = product.depth.constant().value_or(1) % (2 * stride) == 0 ? 2 : 1;
@@ -99,7 +101,8 @@ private:
     return k.fold(begin, k.parameter(product.depth), stride * unroll, zeros, step);
   }
 
-  /// Quarter `q` holds the rows `q ^ 0` to `q ^ 3`, and ends with the whole of the first.
+  /// Adds the partial sums across the four quarters. In quarter `q`, `sums[i]` belongs to row
+  /// `q ^ i`; the quarter ends with the total of row `q`.
   Value joinQuarters(ArrayRef<Value> sums) {
     Value everyLane = k.constant(k.ops().getI32Type(), -1);
     auto exchange = [&](Value mine, Value theirs, int64_t quarters) {
@@ -114,7 +117,7 @@ private:
   const Matmul &product;
   KernelBuilder k;
   Type compute;
-  /// The elements in a vector of columns, and in one of depth.
+  /// The vector widths along the columns and along the depth.
   int64_t width, run;
   Buffer lhs, rhs, out;
 };

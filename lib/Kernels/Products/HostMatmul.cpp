@@ -1,5 +1,5 @@
-// Generates matrix products for the CPU. One factor is small and static, so a tile of the result
-// can stay in registers with no packing of either factor.
+// Generates matmuls for the CPU. One operand is small and static, so a tile of the result can stay
+// in registers with no packing of either operand.
 
 #include "gnnc/Kernels/Generators.h"
 
@@ -10,8 +10,8 @@ namespace {
 
 /// Tiles of rows in one task.
 constexpr int64_t kTilesPerTask = 16;
-/// A sum over many rows is split among at most this many tasks' partial results, each of which adds
-/// up blocks of rows that fit the cache.
+/// A weight's gradient sums over many rows. They are split among at most `kMaxPartials` partial
+/// results, and added `kBlockDepth` rows at a time so that those rows stay in the cache.
 constexpr int64_t kMaxPartials = 32;
 constexpr int64_t kBlockDepth = 64;
 
@@ -25,12 +25,12 @@ public:
     int64_t registers = target.hostVectorRegisters();
     tileColumns = llvm::bit_floor<uint64_t>(std::min(product.columns, lanes * registers / 8));
     tileRows = std::min<int64_t>(registers * 3 / 4 / llvm::divideCeilSigned(tileColumns, lanes), 8);
-    // LLVM keeps only vectors of a power of two in registers across a loop.
+    // LLVM keeps a vector in registers across a loop only if its width is a power of two.
     lastColumns = llvm::PowerOf2Ceil(product.columns % tileColumns);
     partialColumns = product.columns / tileColumns * tileColumns + lastColumns;
   }
 
-  /// `rows` is the long axis: each task does a run of rows.
+  /// For a matmul whose long axis is `rows`, as in a linear layer. Each task takes a run of rows.
   void emitLinear() {
     KernelBuilder k(program, "matmul", /*onGpu=*/false);
     Index rows = k.parameter(product.rows), depth = k.parameter(product.depth);
@@ -45,7 +45,8 @@ public:
     k.launch(ceilDiv(product.rows, kTilesPerTask * tileRows), summary("multiplies by"));
   }
 
-  /// `depth` is the long axis: tasks sum runs of it, and a second kernel adds those in order.
+  /// For a matmul whose long axis is `depth`, as in a weight's gradient. Tasks sum runs of the
+  /// depth, and a join adds their results in order.
   void emitOuterSum() {
     Index hostPartials = max(min(ceilDiv(product.depth, 8 * kBlockDepth), kMaxPartials), 1);
     Value partials =
@@ -76,15 +77,16 @@ private:
     Buffer lhs, rhs;
   };
 
-  /// Rows past the end repeat the last one, and so compute and store the same values again. So do
-  /// the columns that the last tile shares with the one before it.
+  /// A tile of the result. Rows past the end repeat the last row, and the last tile's columns may
+  /// overlap the tile before. Both only compute and store the same values twice.
   struct Tile {
     SmallVector<Index> rows;
     Index column, ownColumn;
     int64_t width;
 
     Run run(Index row) const { return {{row, column}, width}; }
-    /// In a partial result, which is added to, and so must not be shared.
+    /// The tile's place in a partial result. Those are accumulated in memory, so there tiles must
+    /// not overlap.
     Run ownRun(Index row) const { return {{row, ownColumn}, width}; }
   };
 
@@ -100,7 +102,8 @@ private:
     Index begin = partial * length, base = partial * product.rows;
     Index end = min(begin + length, k.parameter(product.depth));
 
-    // There is always a first block, which sets the partial result even if it has no depth.
+    // Run at least one iteration, so that the partial result is initialised even if its range is
+    // empty.
     k.fold(begin, max(end, begin + 1), kBlockDepth, {}, [&](Index block, ArrayRef<Value>) {
       forEachTile(k, first, last, [&](const Tile &tile) {
         Values sums = multiply(k, factors, tile, block, min(block + kBlockDepth, end));
@@ -158,7 +161,7 @@ private:
   Values multiply(KernelBuilder &k, const Factors &factors, const Tile &tile, Index begin,
                   Index end) const {
     return k.fold(begin, end, 1, zeros(k, tile), [&](Index depth, ArrayRef<Value> before) {
-      // The hardware cannot follow a walk down columns.
+      // A transposed `lhs` is read down its columns, which the hardware prefetcher does not follow.
       if (product.transposeLhs)
         factors.lhs.prefetch({{tile.rows[0], depth + kBlockDepth}});
       Value right = factors.rhs.load(tile.run(depth));
