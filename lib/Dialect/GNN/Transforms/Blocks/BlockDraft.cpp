@@ -1,3 +1,5 @@
+// Decides which ops a block absorbs and which values it stores, and builds the `gnn.block`.
+
 #include "BlockDraft.h"
 
 #include "../Builders.h"
@@ -11,10 +13,11 @@
 
 namespace mlir::gnn {
 
-/// A value that takes more ops than this to compute from memory is stored instead of repeated.
+/// A value that takes more ops than this to compute from memory is stored instead of recomputed.
 constexpr size_t kMaxRepeatedOps = 96;
 
-/// Whether a step of a scan multiplies rows of edges, and no walk does that in passing.
+/// Whether a scan's body has a matmul on edges that is not fused into a walk, or has a block
+/// already.
 static bool hasEdgeNetwork(ScanOp scan) {
   return llvm::any_of(scan.getOps<LinearOp>(),
                       [](LinearOp op) {
@@ -25,17 +28,17 @@ static bool hasEdgeNetwork(ScanOp scan) {
 }
 
 bool isBlockWorthwhile(Operation *product, const BlockRows &rows) {
-  // Other scans may become one persistent kernel, which a block would prevent.
+  // A scan without matmuls on edges may become one persistent kernel, which a block would prevent.
   if (auto scan = dyn_cast<ScanOp>(product->getParentOp()); scan && !hasEdgeNetwork(scan))
     return false;
-  // Blank terms are taken out afterwards, from factors that are in memory.
+  // The kernel that takes out a gradient's blank terms needs both operands in memory.
   if (Blanks::of(product) && isa<OuterSumOp>(product))
     return false;
   if (rows.isGrouped() || !rows.tile.isSplit)
     return true;
   bool isOfEdges = isOnEdges(product->getOperand(0));
-  // With fewer multiplications than this for each number that it moves, the library keeps up with
-  // memory. On edges, the stores that a block spares count too.
+  // Below this many multiplications for each element moved, a float32 matmul is bound by memory,
+  // and cuBLASLt is fast enough. On edges half as many suffice, since a block also saves stores.
   constexpr int64_t kLeastIntensity = 32;
   int64_t depth = columnsOf(product->getOperand(0)), columns = columnsOf(product->getResult(0));
   return depth * columns * (isOfEdges ? 2 : 1) >= kLeastIntensity * (depth + columns);
@@ -56,7 +59,7 @@ std::optional<BlockRows> rowsIfFusible(Operation *product, int64_t sharedBytes, 
 bool isRepeatable(Operation *op, const BlockRows &rows) {
   if (!op || op->hasAttr(kStoredAttr))
     return false;
-  // A small product that walks compute is never stored, so it is repeated here as it is there.
+  // A small matmul that is fused into walks is never stored, so a block recomputes it too.
   return op->hasAttr(kFusedAttr) ? BlockRows::ofProduct(op) == rows : rows.isLocal(op);
 }
 
@@ -72,7 +75,7 @@ static bool isStoredAnyway(Value value, const Products &waiting) {
   });
 }
 
-/// Whether `op` is a stored concatenation, of which another block has written a part already.
+/// Whether `op` is a stored concatenation, of which another block already writes a part.
 static bool isJoinedInPlace(Operation *op, const Products &waiting) {
   return isa<ConcatOp>(op) && isStoredAnyway(op->getResult(0), waiting) &&
          llvm::any_of(op->getOperands(), [](Value part) { return part.getDefiningOp<BlockOp>(); });
@@ -135,10 +138,11 @@ bool BlockDraft::isComputedInside(Value value) {
     followsWalk |= isa_and_nonnull<ReduceOp>(source);
     repeatsProduct |= source && source->hasAttr(kFusedAttr);
   }
-  // A walk computes this anyway, and storing it there costs less than a second product.
+  // A walk computes this map anyway, and storing it there costs less than repeating the matmul.
   if (repeatsProduct && llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>))
     return known->second = false;
-  // A walk that ends with this map stores it in place of its sums, at no cost.
+  // Storing the map is free if it is stored anyway, or if it ends a walk, which then stores it in
+  // place of its sums. If so, read it, unless its sources take fewer bytes.
   bool isFree = followsWalk || isStoredAnyway(value, waiting);
   return known->second =
              sources.size() <= kMaxRepeatedOps && !(isFree && bytesOfRow(value) <= sourceBytes);
@@ -164,7 +168,8 @@ bool BlockDraft::sharesDataWith(Operation *product) {
   });
 }
 
-/// Whether nothing with rows is computed from `total`, which the block then cannot need itself.
+/// Whether only tensors of static shape are computed from the sum `total`. Then no input of the
+/// block can depend on it, so the block may compute it.
 static bool isFinal(Operation *total) {
   SetVector<Operation *> users(total->user_begin(), total->user_end());
   for (size_t next = 0; next < users.size(); ++next) {
@@ -178,7 +183,8 @@ static bool isFinal(Operation *total) {
 
 void BlockDraft::chooseResults() {
   results.clear();
-  // 1. The sums over all rows, of what the block has anyway; and products that must be stored.
+  // 1. The block's sums over rows are results: its outer sums and reductions, and column sums of
+  // values that it has anyway. So are pinned matmuls, which must be stored.
   DenseSet<Operation *> totals;
   for (Operation &op : function) {
     bool isTotal = members.contains(&op) && !isDerived(op.getResult(0));
@@ -187,7 +193,8 @@ void BlockDraft::chooseResults() {
       if (auto cast = summed.getDefiningOp<MapOp>();
           cast && cast->getNumOperands() == 1 && isRepeatable(cast, rows) && !cone.contains(summed))
         summed = cast->getOperand(0);
-      // A layer's bias goes with its weight, which spreads the sums over a backward's kernels.
+      // Leave a bias's gradient to the block that computes the same layer's weight gradient. That
+      // spreads the sums over the kernels of a backward function.
       bool isForLater = llvm::any_of(summed.getUsers(), [&](Operation *user) {
         return isa<OuterSumOp>(user) && waiting.contains(user) && !members.contains(user);
       });
@@ -204,7 +211,8 @@ void BlockDraft::chooseResults() {
     }
   }
 
-  // 2. The fewest bytes from which the ops outside can compute what they need.
+  // 2. Store the values with the fewest bytes from which the ops outside can compute what they
+  // need. That is a minimum cut between the members and the uses outside.
   MinimumCut cut;
   SmallVector<Value> nodes;
   DenseMap<Value, size_t> numbers;
@@ -229,7 +237,7 @@ void BlockDraft::chooseResults() {
     results.insert(nodes[node]);
 }
 
-/// For a block that is in no op yet, and so cannot tell its context.
+/// `block` is in no op yet and so has no context; `any` supplies one.
 static OpBuilder builderAtEnd(Block *block, Value any) {
   OpBuilder b(any.getContext());
   b.setInsertionPointToEnd(block);
@@ -241,7 +249,8 @@ Value BlockDraft::read(Value value, bool mayGather) {
   auto slice = value.getDefiningOp<SliceOp>();
   bool gathers = gather && mayGather && gather.getAxis() == 0 &&
                  (rows.spans(gather) || rows.gathersMatrices(gather));
-  // A table that is itself gathered is stored, and so is any slice of one.
+  // Gathers and slices of inputs are read in place, but only through one gather. So a gather's
+  // table that is itself a gather, or a slice of one, becomes a stored input.
   if (!gathers && !(slice && (mayGather || !slice.getInput().getDefiningOp<GatherOp>()))) {
     if (const Value *known = llvm::find(inputs, value); known != inputs.end())
       return body->getArgument(known - inputs.begin());

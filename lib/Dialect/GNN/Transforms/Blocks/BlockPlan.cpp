@@ -1,3 +1,6 @@
+// Plans a `gnn.block`: divides its body into sweeps, chooses which values stay in registers, lays
+// out shared memory, and estimates the registers that a thread needs.
+
 #include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
 
 #include <bit>
@@ -7,7 +10,7 @@ namespace mlir::gnn {
 
 /// A thread has 255 registers. Addresses, counters and the pieces in flight take about this many.
 constexpr int64_t kRegisters = 255, kWorkingRegisters = 48;
-/// The estimate is rough, and spilling this many costs less than another kernel does.
+/// The estimate of registers is rough, and spilling this many costs less than another kernel does.
 constexpr int64_t kToleratedSpills = 16;
 /// A set of sweeps has a bit for each.
 using SweepSet = uint64_t;
@@ -45,7 +48,7 @@ static int64_t slotBytes(TileShape tile, int64_t columns) {
   return TileShape::kRows * llvm::alignTo(columns, OuterTiling::kSide) * elementBytes(tile.element);
 }
 
-/// For a thread's pieces of two rows.
+/// The registers that a thread needs for its pieces of a value's two rows.
 static int64_t registersFor(TileShape tile, int64_t columns, int64_t bytesOfElement) {
   return tile.groupsOf(columns) * tile.pieceColumns() * bytesOfElement / 2;
 }
@@ -63,7 +66,8 @@ bool BlockPlan::has(Room room, TileShape tile, int64_t depth, int64_t columns,
   int64_t bytes = 0, registers = kWorkingRegisters;
   if (room != Room::Gradient) {
     bytes += weightBytes(tile, depth, columns);
-    // Alone, it also needs its sums and its loads, which otherwise come from the gradient's slots.
+    // A matmul alone needs extra registers for its sums and loads. Beside its gradient, it reads
+    // its input from the gradient's slots instead.
     registers += room == Room::Both ? factorRegisters(tile, std::min(depth, columns))
                                     : factorRegisters(tile, depth) + kWorkingRegisters;
   }
@@ -86,7 +90,8 @@ bool BlockPlan::isReordered() const {
 }
 
 std::optional<int64_t> BlockPlan::placeOfWeight(LinearOp product) const {
-  // Only 16-bit elements can be transposed as they are loaded.
+  // A weight and its transpose can share one copy only with 16-bit elements, which `ldmatrix` can
+  // transpose as it loads.
   for (auto [first, offset] : weights)
     if (first.getWeight() == product.getWeight() &&
         (!rows.tile.isTf32() || first.getTransposed() == product.getTransposed()))
@@ -104,7 +109,7 @@ namespace {
 size_t firstOf(SweepSet set) { return std::countr_zero(set); }
 size_t lastOf(SweepSet set) { return std::bit_width(set) - 1; }
 
-/// Values of equal worth keep their order.
+/// Sorts by descending worth. Values of equal worth keep their order.
 template <typename Worth>
 SmallVector<Value> bestFirst(ArrayRef<Value> values, Worth worth) {
   std::multimap<decltype(worth(Value())), Value, std::greater<>> sorted;
@@ -115,7 +120,8 @@ SmallVector<Value> bestFirst(ArrayRef<Value> values, Worth worth) {
 
 class Planner {
 public:
-  /// With `inTurn`, a product is finished before the factor of the next is taken in.
+  /// With `inTurn`, each matmul is finished before the next one's left operand is computed. That
+  /// takes more sweeps, but fewer registers.
   Planner(BlockOp op, int64_t sharedLimit, bool inTurn)
       : op(op), body(*op.getBody()), sharedLimit(sharedLimit), plan{BlockRows::of(op)},
         tile(plan.rows.tile), inTurn(inTurn) {}
@@ -135,7 +141,8 @@ public:
     for (Value input : plan.inputs)
       if (!plan.isStaged(input) && isWide(input) && std::popcount(uses[input]) > 1)
         tryToHold(input);
-    // The driver keeps a kibibyte for each block.
+    // Run two thread blocks on each multiprocessor if both fit. The driver reserves 1 KiB of shared
+    // memory for each.
     if (peakRegisters() <= kRegisters / 2 && 2 * plan.sharedBytes + 1024 <= sharedLimit)
       plan.blocksPerMultiprocessor = 2;
     for (auto [sweep, used] : llvm::zip_equal(plan.sweeps, registersOfSweeps()))
@@ -155,8 +162,8 @@ private:
       sinks.push_back(sink);
   }
 
-  /// Puts each sink in the first sweep that can compute its value. Those that nothing waits for may
-  /// then move to a later one.
+  /// Puts each sink in the first sweep that can compute its value. Slots and column sums, which no
+  /// later op waits for, may go to a later sweep. Fails if there would be too many sweeps.
   bool placeSinks() {
     plan.sweeps.resize(1);
     DenseMap<Value, size_t> ready;
@@ -222,9 +229,10 @@ private:
     return true;
   }
 
-  /// The sweep, from `first` on, that computes most of `value` anyway. An activation so meets its
-  /// derivative, with which it shares most of its instructions. A product's result does not wait,
-  /// since it would take registers meanwhile.
+  /// The sweep, from `first` on, that already computes the most of what `value` is made from. This
+  /// puts an activation in the same sweep as its derivative, with which it shares most
+  /// instructions. A value made from a matmul's result is not delayed, since that result would
+  /// occupy registers meanwhile.
   size_t cheapestSweep(Value value, size_t first) {
     findUses();
     SetVector<Value> cone;
@@ -242,7 +250,7 @@ private:
     return std::max_element(shared.begin() + first, shared.end()) - shared.begin();
   }
 
-  /// Which sweeps ask for the pieces of each value.
+  /// Finds, for each value, the sweeps that need its pieces.
   void findUses() {
     uses.clear();
     for (auto [number, sweep] : llvm::enumerate(plan.sweeps))
@@ -264,8 +272,8 @@ private:
     return plan.rows.isLocal(inner) && !isRowReduction(inner) && !isInMemory(inner->getResult(0));
   }
 
-  /// A product's result is held. So is a map that is the last to need a held operand, since it then
-  /// takes over that operand's registers.
+  /// Chooses the values that stay in registers between sweeps. A matmul's result does. So does a
+  /// map that is the last user of a held operand, since it can take over that operand's registers.
   void chooseHeld() {
     for (Operation &inner : body.without_terminator()) {
       Value result = inner.getResult(0);
@@ -334,7 +342,8 @@ private:
     plan.inputs = llvm::filter_to_vector(valuesInMemory(), [&](Value value) {
       return plan.rows.spans(value) && (uses.lookup(value) || plan.slots.contains(value));
     });
-    // Those that are read most often come first. A cache serves most gathers.
+    // Prefer the inputs that the most sweeps read. In a tie gathers come last, since a cache serves
+    // most of them.
     auto worth = [&](Value input) {
       return std::pair(std::popcount(uses.lookup(input)), !input.getDefiningOp<GatherOp>());
     };
@@ -346,7 +355,8 @@ private:
       if (plan.canStage(input) && hasRoomFor(input))
         slotOf(input);
 
-    // A second copy helps most where the slot is busy for most of a tile's time.
+    // Double-buffer slots while memory lasts. That helps most for a slot that is read until late in
+    // a tile, since a single buffer can be refilled only after that.
     auto staged =
         llvm::filter_to_vector(plan.inputs, [&](Value input) { return plan.isStaged(input); });
     for (Value input : bestFirst(staged, [&](Value each) { return plan.slots[each].lastSweep; })) {
@@ -370,7 +380,8 @@ private:
 
   SmallVector<int64_t> registersOfSweeps() const {
     int64_t lasting = kWorkingRegisters;
-    // For each sweep: what it keeps throughout, what it is left, and what it leaves to the next.
+    // For each sweep: the registers that only it uses, those that are live on entry, and those that
+    // are live on exit.
     size_t count = plan.sweeps.size();
     SmallVector<int64_t> during(count), taken(count), left(count);
     auto keep = [&](size_t first, size_t last, int64_t registers) {
@@ -412,7 +423,8 @@ private:
                 atOnce(user->getResult(0), sizeof(float)) * tile.factorParts();
           }
         }
-        // Each group of the result needs the whole factor.
+        // Each group of a matmul's result needs the whole left operand, so that stays live until
+        // the end of the sweep that computes the result.
         int64_t registers = factorRegisters(tile, columnsOf(sink.value));
         last = std::min(last, count - 1);
         keep(number, last, registers);
@@ -437,7 +449,8 @@ private:
 
 std::optional<BlockPlan> BlockPlan::of(BlockOp op, int64_t sharedBytes) {
   std::optional<BlockPlan> plan = Planner(op, sharedBytes, /*inTurn=*/false).run();
-  // Split factors take twice the registers, so those of a sum of products seldom fit together.
+  // Split operands take twice the registers, so those of a sum of matmuls seldom fit all at once.
+  // Try again with the matmuls in turn.
   bool mayTakeTurns = op.getSplit() && llvm::all_of(op.getOps<LinearOp>(), [](LinearOp product) {
                         return isInMemory(product.getInput());
                       });

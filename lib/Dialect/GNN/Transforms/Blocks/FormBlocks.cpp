@@ -1,4 +1,7 @@
-// Chooses which products share a block kernel.
+// `--gnn-form-blocks`: chooses which matmuls share a block kernel.
+//
+// The choice is greedy. A block starts from the first matmul that is in no block yet, and adds
+// matmuls that share data with it for as long as a `BlockPlan` exists.
 
 #include "../Builders.h"
 #include "BlockDraft.h"
@@ -19,10 +22,10 @@ namespace mlir::gnn {
 
 namespace {
 
-/// How many of the next products on the same rows are offered to a block.
+/// How many of the next matmuls on the same rows are considered each time a block grows.
 constexpr size_t kMaxCandidates = 8;
-/// A tile's reduction mostly waits, however short its rows are. A walk of such rows takes less
-/// time.
+/// Up to this row size, a walk reduces faster than a block kernel, whose reduction of a tile is
+/// bound by latency however short the rows are.
 constexpr int64_t kShortRowBytes = 256;
 
 class BlockFormer {
@@ -35,7 +38,8 @@ public:
     eraseDeadOps(function);
     cutLargeProducts(function, sharedBytes);
     exposeSums();
-    // Equal sums in one block would later become one that is yielded twice.
+    // Merge equal sums now. Inside one block they would later become one value that is yielded
+    // twice.
     IRRewriter rewriter(function.getParentOp()->getContext());
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, function.getParentOp());
@@ -62,8 +66,9 @@ public:
   }
 
 private:
-  /// In the order in which their results are needed. A backward function begins with the products
-  /// that it repeats from forward, and those belong with their uses.
+  /// Lists the matmuls in the order in which their results are needed, rather than in program
+  /// order. A backward function begins with the matmuls that it recomputes, and those belong with
+  /// their uses.
   void listProducts() {
     DenseSet<Operation *> seen;
     SmallVector<std::pair<Operation *, unsigned>> path;
@@ -85,8 +90,9 @@ private:
     }
   }
 
-  /// A block can take over a sum, but not the division of a mean. And the sum of negated rows, as
-  /// in the gradient of a difference, may be one that it has already.
+  /// Rewrites reductions into plain sums that a block can absorb. A mean becomes a sum and a
+  /// division. `sum(-x)`, as in the gradient of a difference, becomes `-sum(x)`, since the block
+  /// may have that sum already.
   void exposeSums() {
     for (ReduceOp op : function.getOps<ReduceOp>()) {
       auto hasItsRows = [&](Operation &product) {
@@ -111,7 +117,7 @@ private:
     eraseDeadOps(function);
   }
 
-  /// Adds `product`, after the waiting products that its factors are computed from.
+  /// Adds `product` to `members`, after the waiting matmuls that its operands are computed from.
   Products withSources(Products members, Operation *product) const {
     SetVector<Operation *> cone;
     cone.insert(product);
@@ -131,7 +137,8 @@ private:
     return waiting.contains(op) && BlockRows::ofProduct(op) == rows;
   }
 
-  /// The two products of a layer's backward read one cotangent, so they join or stay out together.
+  /// Adds the partner of the last member. In a layer's backward, the gradients of the input and of
+  /// the weight read the same cotangent, so they should be in one block.
   Products withPartners(Products members) const {
     Operation *product = members.back();
     for (Value factor : product->getOperands()) {
@@ -153,8 +160,8 @@ private:
 
   bool fits(const Products &members) const { return storedBytes(members).has_value(); }
 
-  /// Whether the result of `product` meets, at once, something that has to wait for the block. It
-  /// would then be stored only to be read again.
+  /// Whether the first op that combines the result of `product` with other rows can run only after
+  /// the block. The result would then be stored only to be read again.
   bool mustWait(Operation *product, const BlockDraft &draft) const {
     Value value = product->getResult(0);
     while (value.hasOneUse() && isRepeatable(*value.user_begin(), rows)) {
@@ -187,7 +194,8 @@ private:
     return false;
   }
 
-  /// What the block would write for each row; or nothing, if there can be no such block.
+  /// The bytes that the block would store for each row, or nothing if the block is impossible or
+  /// does not fit.
   std::optional<int64_t> storedBytes(const Products &members) const {
     BlockDraft draft(rows, members, waiting);
     OwningOpRef<BlockOp> op = draft.isPossible() ? draft.build() : nullptr;
@@ -198,13 +206,14 @@ private:
     }));
   }
 
-  /// A reduction costs a block about what it costs a walk. So it joins only if its rows then need
-  /// not be stored, or if an outer product has them in shared memory anyway and they are long.
+  /// Adds reductions by destination. A reduction costs a block about as much as it costs a walk. So
+  /// it is added only if the block then stores less, or if its input rows are long and an outer sum
+  /// has them in shared memory anyway.
   void addReductions(Products &members) const {
     BlockDraft draft(rows, members, waiting);
     SmallVector<ReduceOp> offered;
     for (ReduceOp op : function.getOps<ReduceOp>()) {
-      // A snapshot has no offsets of its own.
+      // A block's reduction needs CSC offsets, which a snapshot of a graph in a scan does not have.
       bool isOfSnapshot =
           !isa<func::FuncOp>(outermost(op.getGraph()).getParentBlock()->getParentOp());
       if (rows.isSegmentReduction(op) && draft.has(op.getInput()) && !isPinned(op) &&
@@ -231,7 +240,8 @@ private:
     }
   }
 
-  /// The library is as fast at a plain product alone.
+  /// Whether the block beats cuBLASLt, which is as fast at one plain matmul with nothing fused to
+  /// it.
   bool gains(BlockOp op) const {
     return rows.isGrouped() || rows.tile.isSplit ||
            llvm::count_if(op.getBody()->without_terminator(),
@@ -241,7 +251,7 @@ private:
   Block &function;
   int64_t sharedBytes;
   Products waiting;
-  /// Of the block that is being formed.
+  /// The rows of the block that is being formed.
   BlockRows rows;
 };
 

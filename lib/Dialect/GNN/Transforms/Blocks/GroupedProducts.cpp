@@ -1,3 +1,5 @@
+// Recognises grouped matmuls by labelling the axes of a sum of products, as `einsum` does.
+
 #include "GroupedProducts.h"
 
 #include "../Builders.h"
@@ -17,12 +19,12 @@ constexpr int64_t kLeastSide = 8, kLeastElements = 256;
 using Labels = SmallVector<int64_t>;
 constexpr int64_t kNoLabel = -1;
 
-/// A tensor with a label for each of its axes, but for those of size 1.
+/// A tensor with a label for each of its axes. Axes of size 1 have `kNoLabel`.
 struct Labelled {
   Value tensor;
   Labels labels;
 
-  /// `tensor` broadcasts, as a map's input does, to something with these labels.
+  /// Labels `tensor`, given that it broadcasts, as a map's input does, to a shape labelled `outer`.
   static Labelled within(Value tensor, ArrayRef<int64_t> outer) {
     Shape shape = shapeOf(tensor);
     Labelled found{tensor, Labels(outer.take_back(shape.size()))};
@@ -54,7 +56,7 @@ struct Labelled {
     return *this;
   }
 
-  /// With just these axes, in this order.
+  /// The tensor without its axes of size 1, transposed so that its labels are in `order`.
   Value arranged(Builder &b, ArrayRef<int64_t> order) const {
     Shape own = llvm::filter_to_vector<4>(shapeOf(tensor), std::not_fn(&Extent::isOne)),
           shape = own;
@@ -96,7 +98,8 @@ public:
         sum, space, all.used(), {factor(product.getLhs()), factor(product.getRhs())}};
   }
 
-  /// `[rows, (head,) depth]` times `[rows or head, depth, column]`. Null if it is something else.
+  /// Builds a grouped `gnn.linear`, if this is `[rows, (head,) depth]` times
+  /// `[rows or head, depth, column]`. Otherwise returns null.
   Value asLinear(Builder &b, int64_t depth) const {
     for (int side : {0, 1}) {
       const Labelled &rows = factors[side], &given = factors[1 - side];
@@ -135,7 +138,8 @@ public:
     return {};
   }
 
-  /// `[rows, (head,) down]` and `[rows, (head,) across]`, summed over all rows or by a lookup.
+  /// Builds a grouped `gnn.outer_sum`, if this is `[rows, (head,) down]` times
+  /// `[rows, (head,) across]`, summed over all rows or by a lookup. Otherwise returns null.
   Value asOuterSum(Builder &b) const {
     auto reduce = dyn_cast<ReduceOp>(sum);
     auto [left, right] = factors;
@@ -210,8 +214,8 @@ Value buildGroupedProduct(Builder &b, Operation *op) {
   return !terms ? Value() : axes[0] == 0 ? terms->asOuterSum(b) : terms->asLinear(b, axes[0]);
 }
 
-/// A gradient sums over the axes of size 1 that its operand was given. That is only a view, and a
-/// block should see the rows behind it.
+/// Removes sums over axes of size 1 that a broadcast has just added, which differentiation leaves
+/// behind. They would hide the original rows from a block.
 void skipTrivialSums(Block &body) {
   for (CollapseOp sum : body.getOps<CollapseOp>()) {
     auto view = sum.getInput().getDefiningOp<BroadcastOp>();

@@ -1,5 +1,7 @@
-// A program multiplies each row by the matrix of its type, or of its head, with a map and a sum.
-// Those have derivatives and run on every target, so only a block needs them as products.
+// Grouped matmuls, which multiply each row by the matrix of its type or of its head.
+//
+// A program expresses them as a broadcast multiplication (`gnn.map`) and a sum, which have
+// derivatives and run on every target. Only block kernels need to see them as matmuls.
 
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_GROUPEDPRODUCTS_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_GROUPEDPRODUCTS_H
@@ -8,10 +10,11 @@
 
 namespace mlir::gnn {
 
-/// Replaces such sums with grouped products, which are not valid until they are in a `gnn.block`.
+/// Replaces such sums with grouped `gnn.linear` and `gnn.outer_sum` ops, which are valid only once
+/// they are inside a `gnn.block`.
 void findGroupedProducts(Block &body);
 
-/// Turns those that got into no block back into maps and sums.
+/// Turns the grouped matmuls that got into no block back into maps and sums.
 void expandGroupedProducts(Block &body);
 
 } // namespace mlir::gnn

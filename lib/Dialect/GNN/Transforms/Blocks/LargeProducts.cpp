@@ -1,3 +1,5 @@
+// Rewrites a large matmul as sums and concatenations of matmuls on slices of its operands.
+
 #include "LargeProducts.h"
 
 #include "../Builders.h"
@@ -10,7 +12,8 @@
 namespace mlir::gnn {
 namespace {
 
-/// Each part reads its rows again. The library keeps up with more parts than this; a walk does not.
+/// The most parts that are worthwhile, since each part reads its rows again. Beyond 6, cuBLASLt is
+/// as fast. A grouped matmul would fall back to a much slower walk, so it may have more.
 constexpr int64_t kMaxPlainParts = 6, kMaxGroupedParts = 32;
 
 /// How many parts a matrix has along its depth, and along the result's columns.
@@ -21,12 +24,14 @@ int64_t lengthOfPart(int64_t whole, int64_t parts) {
                            llvm::alignTo(llvm::divideCeilSigned(whole, parts), OuterTiling::kSide));
 }
 
-/// The fewest parts that fit, and of those the ones that move the fewest bytes.
+/// The cut into the fewest parts that fit a block, and among those the one that moves the fewest
+/// bytes.
 std::optional<Parts> chooseParts(Operation *product, const BlockRows &rows, int64_t sharedBytes) {
   int64_t depth = columnsOf(product->getOperand(0)), columns = columnsOf(product->getResult(0));
   bool isLinear = isa<LinearOp>(product);
   std::optional<Parts> best;
-  // A product's partial sums are written, and read again.
+  // The elements moved for each row. The partial sums of a `gnn.linear` count twice, since they are
+  // written and then read again.
   auto cost = [&](Parts parts) {
     return parts[1] * depth + parts[0] * columns * (isLinear ? 2 : 1);
   };
@@ -42,7 +47,8 @@ std::optional<Parts> chooseParts(Operation *product, const BlockRows &rows, int6
   return best;
 }
 
-/// Slices along the last axis, or the one before. A gather's table is sliced in its place.
+/// Cuts `tensor` along its last axis, or else the one before. For a gather, it cuts the table and
+/// gathers each slice.
 SmallVector<Value> cutAlong(Builder &b, Value tensor, bool isLast, int64_t parts) {
   Shape shape = shapeOf(tensor);
   uint64_t axis = shape.size() - (isLast ? 1 : 2);
@@ -93,7 +99,8 @@ Value buildInParts(Builder &b, OuterSumOp op, Parts parts) {
   return buildConcat(b, strips, last - 1);
 }
 
-/// A split factor of this depth takes a quarter of the registers, which leaves room to load ahead.
+/// A split float32 operand of this depth takes a quarter of a thread's registers, which leaves room
+/// to load ahead.
 constexpr int64_t kDepthOfTerm = 64;
 /// The most terms that a sum of products is cut into.
 constexpr int64_t kMaxTerms = 64;
@@ -107,7 +114,7 @@ bool isPlainAddition(Operation *op) {
   });
 }
 
-/// A product in split float32 that narrows the rows of edges to one term's width.
+/// Matches a split float32 matmul on edges whose result has at most `kDepthOfTerm` columns.
 LinearOp asNarrowingProduct(Value value) {
   auto op = value.getDefiningOp<LinearOp>();
   std::optional<BlockRows> rows = op ? BlockRows::ofProduct(op) : std::nullopt;
@@ -117,8 +124,9 @@ LinearOp asNarrowingProduct(Value value) {
   return narrows ? op : nullptr;
 }
 
-/// Rebuilds a deep sum of narrow products as a chain of shallow terms. A block then takes several
-/// in turn, and the running sum passes through memory less often.
+/// Rebuilds a sum of such matmuls, if its total depth is large, as a chain of matmuls of depth
+/// `kDepthOfTerm`. One block can then take several in turn, so that the running sum passes through
+/// memory less often.
 void chainTerms(Value sum) {
   SmallVector<Value> terms, waiting = {sum};
   int64_t depth = 0;

@@ -1,3 +1,5 @@
+// Cuts matmuls that are too large for one block kernel.
+
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_LARGEPRODUCTS_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_LARGEPRODUCTS_H
 
@@ -5,8 +7,8 @@
 
 namespace mlir::gnn {
 
-/// Cuts the matrices of grouped products, and of those in strict float32, into parts that fit a
-/// block kernel. Without a block these products would not run on tensor cores at all.
+/// Cuts the weights of grouped matmuls, and of matmuls in strict float32, into parts that each fit
+/// a block kernel. Outside a block these matmuls would not run on tensor cores at all.
 void cutLargeProducts(Block &body, int64_t sharedBytes);
 
 } // namespace mlir::gnn

@@ -1,4 +1,4 @@
-// By the maximum flow, found along shortest paths.
+// Finds the minimum cut from a maximum flow, by augmenting along shortest paths (Edmonds-Karp).
 
 #include "MinimumCut.h"
 

@@ -1,3 +1,5 @@
+// A minimum vertex cut, with which a block chooses the values that it stores.
+
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_MINIMUMCUT_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_MINIMUMCUT_H
 
@@ -13,11 +15,13 @@ public:
   size_t addNode(int64_t cost, bool isSource, bool isSink);
   void addEdge(size_t from, size_t to);
 
-  /// Of equally cheap cuts, the one nearest to the sinks.
+  /// Returns the nodes of a cheapest cut. In a tie, it is the cut nearest to the sinks.
   SmallVector<size_t> solve();
 
 private:
-  /// Each node is an arc, between two vertices of its own. Each arc is followed by its reverse.
+  /// An arc of the flow network, with its remaining capacity. Each node becomes an entry vertex and
+  /// an exit vertex, joined by an arc whose capacity is the node's cost. Arc `i ^ 1` is the reverse
+  /// of `i`.
   struct Arc {
     size_t to;
     int64_t room;
@@ -27,7 +31,8 @@ private:
   static size_t exitOf(size_t node) { return 3 + 2 * node; }
 
   void addArc(size_t from, size_t to, int64_t room);
-  /// For each vertex from which more could flow to the sink, the first arc of that way.
+  /// For each vertex, the first arc of a shortest path with spare capacity to the sink, or
+  /// `kUnreached`.
   SmallVector<size_t> waysToSink() const;
 
   SmallVector<Arc> arcs;

@@ -1,3 +1,5 @@
+// Finds the values around each matmul for which a block kernel changes what is worth saving.
+
 #include "Saving.h"
 
 #include "BlockDraft.h"
@@ -13,7 +15,8 @@ Saving::Saving(func::FuncOp forward, int64_t sharedBytes, function_ref<bool(Valu
       continue;
     BlockRows rows = *BlockRows::ofProduct(product);
     planAfter(product, rows, isRead);
-    // A concatenation's parts are in memory already, and so are the tables of gathers.
+    // Recompute the matmul's input if it is a concatenation, or a map of gathers. The parts and the
+    // gathered tables are in memory already.
     Value factor = product.getInput();
     Operation *source = factor.getDefiningOp();
     if (isRepeatable(source, rows) && !isNeededInMemory(factor) &&
@@ -45,7 +48,8 @@ bool Saving::isNeededInMemory(Value value) const {
 void Saving::planAfter(LinearOp product, const BlockRows &rows, function_ref<bool(Value)> isRead) {
   auto hasRows = [&](Value value) { return rows.spans(value); };
 
-  // 1. Follow the maps after the product, such as a bias, as far as no derivative looks.
+  // 1. Follow the chain of maps after the matmul, such as a bias, up to the first value that a
+  // derivative reads.
   SmallVector<Value> chain = {product};
   bool readsOtherRows = false;
   while (!isRead(chain.back()) && chain.back().hasOneUse()) {

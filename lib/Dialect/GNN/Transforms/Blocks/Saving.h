@@ -1,3 +1,5 @@
+// Chooses between saving and recomputing for differentiation, with block kernels in mind.
+
 #ifndef GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_SAVING_H
 #define GNNC_LIB_DIALECT_GNN_TRANSFORMS_BLOCKS_SAVING_H
 
@@ -9,11 +11,11 @@
 
 namespace mlir::gnn {
 
-/// Which values of forward a backward function reads from memory.
+/// Which values of a forward function are saved for its backward, rather than recomputed.
 ///
-/// A block kernel can compute a product's factor as it reads. So between two such products one
-/// value is saved, such as an activation's input, and not also its output. The last product of a
-/// chain is computed again, since its factor and weight are in that kernel anyway.
+/// A block kernel can compute a matmul's operand as it loads. So between two such matmuls only one
+/// value is saved, such as an activation's input but not its output. The last matmul of a chain is
+/// recomputed, since its operand and its weight are in the backward kernel anyway.
 class Saving {
 public:
   /// `isRead` tells whether a derivative reads a value. `sharedBytes` is 0 without block kernels.
@@ -22,6 +24,7 @@ public:
   bool saves(Value value) const;
 
 private:
+  /// Whether `op` is a matmul that fits a block kernel together with the gradient of its weight.
   bool isTrained(Operation *op) const;
   bool isNeededInMemory(Value value) const;
   void planAfter(LinearOp product, const BlockRows &rows, function_ref<bool(Value)> isRead);
