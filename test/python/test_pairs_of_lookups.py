@@ -95,6 +95,11 @@ def test_a_gather_and_its_scatter_store_nothing_for_an_edge():
     assert gnnc.jit(propagate).explain(x, weights, edges).count("walk") == kernels > 0
 
 
+def test_all_layers_share_their_lookups_and_checks():
+    text = gnnc.jit(edge_states).mlir(*inputs(), stage="traced")
+    assert (text.count("gnn.indices_of"), text.count("gnn.check")) == (2, 1)
+
+
 def test_lists_that_would_not_repay_their_sort_stay_lookups():
     x, weights, edges = inputs()
     assert not is_paired(lambda x, edges: x[edges[0]] * x[edges[1]], x, edges)
@@ -235,3 +240,28 @@ def test_under_jax(device, function, traces_edges, monkeypatch):
 
         for got, wanted in zip(step(x, edges), (expected, slope), strict=True):
             assert_close(torch.tensor(np.asarray(got)), wanted)
+
+
+CHANGED_LISTS = [
+    lambda ids: ids.astype(bool).astype(np.int64),
+    lambda ids: ids.astype(np.int32),
+    lambda ids: ids.astype(bool).astype(np.int32)[:, None][:, 0],
+    lambda ids: ids[::-1],
+    lambda ids: np.flip(ids),
+    lambda ids: ids[:, None][::-1][:, 0],
+]
+
+
+@pytest.mark.parametrize("change", CHANGED_LISTS)
+def test_a_changed_list_is_not_taken_for_the_first(change):
+    def function(x, edges):
+        return x[edges[0]] - 2 * x[change(edges[0])]
+
+    x, _, edges = (each.detach().numpy() for each in inputs())
+    np.testing.assert_array_equal(gnnc.jit(function)(x, edges[:, :40]), function(x, edges[:, :40]))
+
+
+def test_a_narrowed_end_of_a_graph_is_no_end():
+    x, _, edges = inputs()
+    found = gnnc.jit(lambda g, x: x[g.edge_index[0].bool().long()])
+    assert_close(found(gnnc.CscGraph.from_edges(edges, NODES), x), x[edges[0].bool().long()])

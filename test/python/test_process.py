@@ -207,6 +207,8 @@ def test_the_tools_are_on_the_path():
     [
         "README.md",
         "docs/python.md",
+        "docs/tracing.md",
+        "docs/jax.md",
         "docs/compile.md",
         "docs/pyg.md",
         "docs/recurrence.md",

@@ -1,6 +1,7 @@
 """Puts the command-line tools, which lie beside their libraries, on the PATH."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,8 @@ from .._base.nvidia import nvidia_folders
 
 
 def _run(name: str) -> NoReturn:
+    # Python ignores this signal, and the tool would inherit that and fail loudly before `head`.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(Path(_native.__file__).parent / "bin" / name, [name, *sys.argv[1:]])
 
 

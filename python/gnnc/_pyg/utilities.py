@@ -24,7 +24,7 @@ from torch_geometric.utils._trim_to_layer import TrimToLayer
 from .._base.dtypes import FLOATS
 from .._jit.reach import CACHES
 from .._ops import formulas
-from .._trace.arrays import creation, reductions
+from .._trace.arrays import creation, lookup
 from .._trace.arrays.value import Traced, TracedSize, as_array, captured
 from .._trace.calls.dispatch import as_autocast_widens
 from .._trace.graphs.ends import End
@@ -294,7 +294,7 @@ def _hetero_linear(self: Any, x: Any, type_vec: Any) -> Any:
     if type(self).forward_naive is not HeteroLinear.forward_naive or "forward_naive" in vars(self):
         return NotImplemented
     kinds = as_array(type_vec)
-    reductions.require(kinds >= 0, "a type is negative")
+    lookup.refuse_negative(kinds, "a type is negative")
     rows = torch.einsum("ni,nio->no", x, self.weight[kinds]).to(x.dtype)
     return rows if self.bias is None else rows.add_(self.bias[kinds])
 
@@ -330,7 +330,7 @@ def _relational(self: Any, kind: type, x: Any, edge_index: Any, edge_type: Any) 
     ):
         return NotImplemented
     kinds, parameters = as_array(edge_type), (self.weight, self.comp, self.root, self.bias)
-    reductions.require(kinds >= 0, "an edge_type is negative")
+    lookup.refuse_negative(kinds, "an edge_type is negative")
     aggr = "mean" if type(self.aggr_module) is MeanAggregation else "sum"
     return formulas.rgcn(edges.graph, x, kinds, *parameters, aggr)
 

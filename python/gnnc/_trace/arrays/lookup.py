@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from ..._base.dtypes import DType
@@ -49,6 +50,21 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
     return shaping.emit("gnn.regroup {0}", rows, shaping.replaced(rows.dims, axis, *ids.dims))
 
 
+def _identity(ids: Traced) -> Hashable:
+    """Each layer of a model may take its own `edge_index[0]`, and these are all one."""
+    return ids.facts.get("reading", ids.node), ids.node.dtype
+
+
+def refuse_negative(ids: Traced, error: str) -> None:
+    """For the calls in which a negative index does not count from the end."""
+    tracer = Tracer.current()
+    # Each check costs every call a launch. One inside a scan may never run.
+    key = _identity(ids), *tracer.scopes
+    if key not in tracer.not_negative:
+        tracer.not_negative.add(key)
+        reductions.require(ids >= 0, error)
+
+
 def graph_of(ids: Traced, rows: Dim) -> Node:
     """It has an edge for each index, in row-major order."""
     if ids.node.changes_with_step or Tracer.current().is_in_pair:
@@ -58,8 +74,7 @@ def graph_of(ids: Traced, rows: Dim) -> Node:
     max(ids.dims, key=lambda dim: (dim.is_dynamic, dim.root.hint or 0)).root.is_batch = True
     if ids.ndim > 1:
         count = Dim.late("the number of indices")
-    # Each layer of a model may take its own `edge_index[0]`.
-    key = (ids.facts.get("reading", ids.node), ids.node.dtype), rows.root
+    key = _identity(ids), rows.root
     if key not in tracer.lookups:
         name = f"lookup{len(tracer.lookups)}"
         tracer.place_before_scans(ids.node)

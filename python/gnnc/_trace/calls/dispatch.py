@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._arrays.exchange import is_torch
-from ..._base.dtypes import FLOATS
+from ..._base.dtypes import FLOATS, INDICES
 from ..arrays import edits, elementwise, layouts, session
 from ..arrays.value import Traced, as_array, captured, records_gradients
 from ..record.refusals import call_or_explain, refuse_custom_backward
@@ -112,7 +112,7 @@ def _note_product(name: str, operands: Sequence[Any], result: Traced) -> None:
 
 def _note_line(result: Traced, source: Traced) -> None:
     """Notes that `result` repeats one line of indices along its other axes."""
-    if source.node.dtype in FLOATS or result.node.dtype in FLOATS or result is source:
+    if source.node.dtype not in INDICES or result.node.dtype not in INDICES or result is source:
         return
     line = source.copied() if source.ndim == 1 else source.facts.get("line")
     if line is not None and [dim.root for dim in result.dims].count(line.dims[0].root) == 1:

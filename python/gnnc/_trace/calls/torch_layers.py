@@ -13,6 +13,7 @@ from ..arrays import (
     edits,
     elementwise,
     indexing,
+    lookup,
     products,
     reductions,
     reshaping,
@@ -53,7 +54,7 @@ def embedding(
         )
     table, ids = as_array(weight), as_array(input)
     rows = indexing.take(table, ids)
-    reductions.require(ids >= 0, "an embedding got a negative index; clamp it, and mask its row")
+    lookup.refuse_negative(ids, "an embedding got a negative index; clamp it, and mask its row")
     if padding_idx is None:
         return rows
     is_padding = ids == (padding_idx if padding_idx >= 0 else padding_idx + len(table))

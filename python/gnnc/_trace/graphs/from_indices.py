@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._graph.csc import CscGraph
-from ..arrays import creation, lookup, reductions, session
+from ..arrays import creation, lookup, session
 from ..arrays.value import Traced
 from ..record.dims import Dim
 from ..record.operations import Node
@@ -41,9 +41,8 @@ def end_of(index: Traced, rows: Dim) -> End:
 
 
 def checked_end_of(index: Traced, rows: Dim) -> End:
-    """For the calls in which a negative index does not count from the end."""
     if "end" not in index.facts:
-        reductions.require(index >= 0, "a scatter got a negative index")
+        lookup.refuse_negative(index, "a scatter got a negative index")
     return end_of(index, rows)
 
 

@@ -184,6 +184,8 @@ class Tracer:
         self.cudnn_requests = 0
         self.lookups: dict[tuple[Hashable, Dim], Node] = {}
         """By their indices and the rows of their table."""
+        self.not_negative: set[Hashable] = set()
+        """The indices that a check has been added for."""
         self.scattered: set[Node] = set()
         """The graphs and lookups that something is reduced along."""
         self.integers: dict[Node, int | None] = {}
