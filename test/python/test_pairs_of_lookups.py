@@ -1,5 +1,7 @@
 """Two lists of indices, which `jit` makes a graph of."""
 
+import re
+
 import gnnc
 import numpy as np
 import pytest
@@ -98,6 +100,21 @@ def test_a_gather_and_its_scatter_store_nothing_for_an_edge():
 def test_all_layers_share_their_lookups_and_checks():
     text = gnnc.jit(edge_states).mlir(*inputs(), stage="traced")
     assert (text.count("gnn.indices_of"), text.count("gnn.check")) == (2, 1)
+
+
+def test_tables_that_turn_out_to_have_the_same_rows_share_the_graph(target):
+    def function(x, weights, positions, edges):
+        src, dst = edges
+        messages = (positions[dst] - positions[src]) * x[src] * weights[:, None]
+        return positions + torch.zeros_like(x).index_add(0, dst, messages)
+
+    x, weights, edges = inputs()
+    arguments = x, weights, x.detach().flip(0), edges
+    text = gnnc.jit(function).mlir(*arguments, stage="named").split("func.func")[1]
+    assert len(set(re.findall(r"gnn\.(?:gather|reduce sum) \w+ (%\w+)", text))) == 1
+    found = results_and_gradients(function, target, arguments)
+    for got, wanted in zip(found, in_torch(function, arguments), strict=True):
+        assert_close(got, wanted)
 
 
 def test_lists_that_would_not_repay_their_sort_stay_lookups():

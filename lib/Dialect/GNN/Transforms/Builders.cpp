@@ -204,19 +204,24 @@ static Value buildProducts(Builder &b, ArrayRef<Extent> shape, Value left, Value
 }
 
 Value buildLinearFromTerms(Builder &b, Value input, Value weight, bool transposed) {
+  // Kernels vectorise the last axis. So a few terms go before many columns, here and thereby in the
+  // gradients of both factors.
+  constexpr int64_t kFewTerms = 4;
   Type element = getElementTypeOrSelf(input);
-  Value rows = buildNewAxis(b, input, 1);
-  if (!transposed) {
-    Shape turned = shapeOf(weight);
-    auto axes = llvm::to_vector(llvm::seq(std::ssize(turned)));
-    std::swap(turned.end()[-2], turned.back());
+  Shape matrix = shapeOf(weight);
+  Extent depth = shapeOf(input).back(), columns = matrix.end()[transposed ? -2 : -1];
+  bool endsInColumns = !depth.isDynamic() && depth.size <= kFewTerms && columns.size > kFewTerms;
+  if (transposed == endsInColumns) {
+    auto axes = llvm::to_vector(llvm::seq(std::ssize(matrix)));
+    std::swap(matrix.end()[-2], matrix.back());
     std::swap(axes.end()[-2], axes.back());
-    weight = b.createOrFold<BroadcastOp>(tensorOf(turned, element), weight, axes);
+    weight = b.createOrFold<BroadcastOp>(tensorOf(matrix, element), weight, axes);
   }
+  Value rows = buildNewAxis(b, input, endsInColumns ? 0 : 1);
   Shape shape = shapeOf(rows);
-  shape.end()[-2] = shapeOf(weight).end()[-2];
+  llvm::copy(ArrayRef(matrix).take_back(2), shape.end() - 2);
   return buildCollapse(b, Reducer::Sum, buildProducts(b, shape, rows, weight),
-                       std::ssize(shape) - 1, element);
+                       std::ssize(shape) - (endsInColumns ? 2 : 1), element);
 }
 
 Value buildOuterTerms(Builder &b, Value lhs, Value rhs) {

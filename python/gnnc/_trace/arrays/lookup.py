@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 from ..._base.dtypes import DType
@@ -50,16 +49,20 @@ def take(table: Traced, ids: Traced, axis: Any) -> Traced:
     return shaping.emit("gnn.regroup {0}", rows, shaping.replaced(rows.dims, axis, *ids.dims))
 
 
-def _identity(ids: Traced) -> Hashable:
+def _first_alike(ids: Traced) -> Node:
     """Each layer of a model may take its own `edge_index[0]`, and these are all one."""
-    return ids.facts.get("reading", ids.node), ids.node.dtype
+    tracer, reading = Tracer.current(), ids.facts.get("reading")
+    if reading is None or ids.node.changes_with_step or tracer.is_in_pair:
+        return ids.node
+    tracer.place_before_scans(ids.node)
+    return tracer.indices.setdefault((reading, ids.node.dtype), ids.node)
 
 
 def refuse_negative(ids: Traced, error: str) -> None:
     """For the calls in which a negative index does not count from the end."""
     tracer = Tracer.current()
     # Each check costs every call a launch. One inside a scan may never run.
-    key = _identity(ids), *tracer.scopes
+    key = _first_alike(ids), *tracer.scopes
     if key not in tracer.not_negative:
         tracer.not_negative.add(key)
         reductions.require(ids >= 0, error)
@@ -74,11 +77,12 @@ def graph_of(ids: Traced, rows: Dim) -> Node:
     max(ids.dims, key=lambda dim: (dim.is_dynamic, dim.root.hint or 0)).root.is_batch = True
     if ids.ndim > 1:
         count = Dim.late("the number of indices")
-    key = _identity(ids), rows.root
+    node = _first_alike(ids)
+    key = node, rows.root
     if key not in tracer.lookups:
         name = f"lookup{len(tracer.lookups)}"
-        tracer.place_before_scans(ids.node)
-        recipe = Lookup(ids.node, rows, in_traced_function())
+        tracer.place_before_scans(node)
+        recipe = Lookup(node, rows, in_traced_function())
         tracer.lookups[key] = declare(name, rows, count, ids.node.dtype, recipe)
     return tracer.lookups[key]
 

@@ -4,8 +4,9 @@ Any two of one length give the right results. Whether the sort pays depends on t
 traced call, which the program's text does not have.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
+from .dims import Dim
 from .operations import Node
 
 _ROWS, _COUNT = 0, 2
@@ -18,10 +19,16 @@ def _repeats_rows(lookup: Node) -> bool:
 
 
 def worthwhile_pairs(
-    graphs: Sequence[Node], lookups: Sequence[Node], scattered: Container[Node]
+    graphs: Sequence[Node], lookups: Mapping[tuple[Node, Dim], Node], reduced: Container[Node]
 ) -> Iterator[tuple[Node, Node]]:
-    """Sources and destinations. `graphs` are all of a program's, and `scattered` the lookups that
-    it reduces along, which have to be sorted in any case."""
+    """Sources and destinations. `graphs` are all of a program's, and `reduced` those that it reduces
+    along, which have to be sorted in any case. `lookups` are by indices and rows."""
+    # Two tables may have turned out to have the same rows. The compiler then uses the first lookup.
+    first: dict[tuple[Node, Dim], Node] = {}
+    scattered = set()
+    for (ids, rows), lookup in lookups.items():
+        used = first.setdefault((ids, rows.root), lookup)
+        scattered.update([used] if lookup in reduced else [])
     # Arrays on edges are stored in the order of one graph only.
     taken = {graph.dims[_COUNT].root for graph in graphs if not graph.is_lookup}
     node_counts = {dim.root for graph in graphs for dim in graph.dims[:_COUNT]}
@@ -35,7 +42,7 @@ def worthwhile_pairs(
         # The kinds of some nodes and the graphs that they belong to are not the ends of edges.
         return is_alike and (have_one_table((a, b)) or count not in node_counts)
 
-    long = [*filter(_repeats_rows, lookups)]
+    long = [*filter(_repeats_rows, first.values())]
     candidates = [(a, b) for b in long if b in scattered for a in long if may_pair(a, b)]
     # Of two that are both scattered to, the later is mostly the second row of an `edge_index`.
     for pair in sorted(

@@ -182,8 +182,9 @@ class Tracer:
         self.asks_for_cudnn = False
         """Whether cuDNN must compute the graph reductions that are recorded now."""
         self.cudnn_requests = 0
-        self.lookups: dict[tuple[Hashable, Dim], Node] = {}
-        """By their indices and the rows of their table."""
+        self.indices: dict[Hashable, Node] = {}
+        """The first node for each row of an argument that has served as indices."""
+        self.lookups: dict[tuple[Node, Dim], Node] = {}
         self.not_negative: set[Hashable] = set()
         """The indices that a check has been added for."""
         self.scattered: set[Node] = set()
@@ -476,9 +477,9 @@ class Tracer:
     def _pair_lookups(self) -> dict[int, Pair]:
         """Declares the graphs that lookups are the ends of, and gives them by position."""
         graphs = {node: at for at, (node, _) in enumerate(self.arguments) if node.is_graph}
-        # A partition's edges are those of the graph that was divided.
-        lookups = [] if state.is_on_partition else [*self.lookups.values()]
         pairs = {}
+        # A partition's edges are those of the graph that was divided.
+        lookups = {} if state.is_on_partition else self.lookups
         for a, b in worthwhile_pairs([*graphs], lookups, self.scattered):
             pairs[len(self.arguments)] = pair = Pair(graphs[a], graphs[b])
             self.implied.append(pair)

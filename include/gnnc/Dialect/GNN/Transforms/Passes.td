@@ -37,6 +37,7 @@ def StageIndicesPass : GNN_Pass<"gnn-stage-indices", "::mlir::ModuleOp"> {
     and may depend only on the arguments before that. One that is marked `gnn.check = "message"` is one
     index, which is 0 unless the call must fail. Each becomes a function, unless it is an argument, and
     the artifact's entry then says how to call those. A program that returns nothing else is removed.
+    Of several lookups with the same indices and type, the program uses only the first.
   }];
 }
 

@@ -19,18 +19,23 @@ Choice chooseForCpu(const KernelSpace &kernel, const Target &target, const Reque
   // LLVM keeps a vector in registers across a loop only if its width is a power of two. If that
   // width does not divide the axis, the last vector overlaps the one before. So narrow the vector,
   // down to one register, until the overlap adds at most a seventh to the work.
+  auto vectorFor = [&](AxisSet axes) {
+    int64_t width = kernel.lastSizeOf(axes);
+    int64_t vector = llvm::bit_floor<uint64_t>(std::min(width, most));
+    while (vector > lanes && llvm::alignTo(width, vector) * 7 > width * 8ULL)
+      vector /= 2;
+    return vector;
+  };
   Choice choice;
   AxisSet open = kernel.analysis.openAxes();
-  int64_t width = kernel.lastSizeOf(open);
+  int64_t width = kernel.lastSizeOf(open), openVector = choice.vector = vectorFor(open);
+  // An open axis that is shorter than a register, such as a position's, caps its own vector anyway.
   for (AxisSet axes : kernel.analysis.combinedSets())
-    width = open ? width : std::max(width, kernel.lastSizeOf(axes));
-  choice.vector = llvm::bit_floor<uint64_t>(std::min(width, most));
-  while (choice.vector > lanes && llvm::alignTo(width, choice.vector) * 7 > width * 8ULL)
-    choice.vector /= 2;
+    choice.vector = width < lanes ? std::max(choice.vector, vectorFor(axes)) : choice.vector;
   if (open)
     choice.repeats =
-        evenPart(kernel.points(open) / width * divideUp(width, choice.vector),
-                 request.repeats ? request.repeats : most / std::max(choice.vector, lanes));
+        evenPart(kernel.points(open) / width * divideUp(width, openVector),
+                 request.repeats ? request.repeats : most / std::max(openVector, lanes));
   return choice;
 }
 

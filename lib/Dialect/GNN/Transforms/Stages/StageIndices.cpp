@@ -44,6 +44,8 @@ public:
       symbols.erase(program);
       return success();
     }
+    for (auto [repeated, first] : repeats)
+      repeated.replaceAllUsesWith(first);
     program.setAllArgAttrs(argumentMarks);
     if (!checks.empty())
       program->setAttr(kChecksAttr, b.getArrayAttr(checks));
@@ -75,6 +77,10 @@ private:
         return program.emitError()
                << "the indices of " << argumentName(program, position) << " depend on "
                << argumentName(program, read) << ", which must then be an earlier argument";
+
+    Value lookup = program.getArgument(position);
+    if (auto [first, isNew] = lookups.try_emplace({ids, graph}, lookup); !isNew)
+      repeats.emplace_back(lookup, first->second);
 
     NamedAttrList marks(argumentMarks[position]);
     SliceOp row = findRowOfArgument(ids);
@@ -119,6 +125,9 @@ private:
   SmallVector<DictionaryAttr> argumentMarks;
   SmallVector<Attribute> checks;
   DenseSet<uint64_t> made;
+  /// By indices and type. Later lookups of the same are `repeats`, each listed with the first.
+  DenseMap<std::pair<Value, Type>, Value> lookups;
+  SmallVector<std::pair<Value, Value>> repeats;
 };
 
 bool hasStagedResults(func::FuncOp function) {
