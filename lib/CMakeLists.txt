@@ -53,6 +53,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Blocks/LargeProducts.cpp
   Dialect/GNN/Transforms/Blocks/MinimumCut.cpp
   Dialect/GNN/Transforms/Blocks/Saving.cpp
+  Dialect/GNN/Transforms/Blocks/SplitHeads.cpp
   Dialect/GNN/Transforms/Builders.cpp
   Dialect/GNN/Transforms/Fusion/Inliner.cpp
   Dialect/GNN/Transforms/Fusion/KernelDraft.cpp

@@ -126,6 +126,8 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createUnrollSmallAxesPass({.target = target.name()}));
     if (target.hasGpuKernels())
       functions().addPass(createFormBlocksPass({.sharedBytes = target.sharedBytes()}));
+    else
+      functions().addPass(createSplitHeadsPass());
     // Expanding leaves transposed weights to hoist, and hoisting leaves sums with one more axis.
     ExpandPassOptions expansion{.transposes = !target.hasGpuKernels()};
     functions().addPass(createExpandPass(expansion));

@@ -131,6 +131,18 @@ def test_a_matrix_for_each_head(target, dtype, equation):
     assert_matches_reference(by_head, target, *arguments)
 
 
+@pytest.mark.parametrize("equation", ["nhk,hkm->nhm", "nhk,mhk->nmh"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cpu_multiplies_each_head_apart(dtype, equation):
+    def by_head(x, weight):
+        return gnnc.einsum(equation, x, weight).relu()
+
+    rng, shape = np.random.default_rng(0), (3, 40, 11) if "hkm" in equation else (11, 3, 40)
+    arguments = values(rng, 150, 3, 40, dtype=dtype), signs(rng, *shape, dtype=dtype)
+    assert gnnc.jit(by_head).explain(*arguments).count("sums outer products") == 3
+    assert_matches_reference(by_head, "cpu", *arguments)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS[1:])
 def test_rows_anywhere_in_memory(target, layout):
     arguments = typed_inputs(torch.bfloat16, 24, 20, [70, 140])
@@ -189,6 +201,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("target", ["cpu", "simt", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_among_other_work(target, form):
     rng = np.random.default_rng(0)
     g = gnnc.CscGraph.from_edges(awkward_edges(rng), NODES)

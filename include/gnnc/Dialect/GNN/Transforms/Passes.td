@@ -323,6 +323,14 @@ def FormBlocksPass : GNN_Pass<"gnn-form-blocks"> {
   ];
 }
 
+def SplitHeadsPass : GNN_Pass<"gnn-split-heads"> {
+  let summary = "Multiply by the matrix of each head in a product of its own";
+  let description = [{
+    For a CPU, which has no block kernels. A sum of products such as `einsum("nhk,hkm->nhm")`, or the
+    gradient of its matrices, becomes one `gnn.linear` or `gnn.outer_sum` for each of up to 8 heads.
+  }];
+}
+
 def ExpandGradientsPass : GNN_Pass<"gnn-expand-gradients"> {
   let summary = "Replace each `gnn.gradient` with the ops that compute it";
 }

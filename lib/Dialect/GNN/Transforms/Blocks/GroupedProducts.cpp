@@ -100,7 +100,7 @@ public:
 
   /// Builds a grouped `gnn.linear`, if this is `[rows, (head,) depth]` times
   /// `[rows or head, depth, column]`. Otherwise returns null.
-  Value asLinear(Builder &b, int64_t depth) const {
+  Value asLinear(Builder &b, int64_t depth, bool byType) const {
     for (int side : {0, 1}) {
       const Labelled &rows = factors[side], &given = factors[1 - side];
       Labels others = without(labels, {0, depth}), columns = without(others, rows.used()),
@@ -115,7 +115,7 @@ public:
       // Under autocast, matrices are converted after they are gathered.
       Labelled matrices = heads.empty() ? given.source(isAnyConversion) : given;
       auto gather = matrices.tensor.getDefiningOp<GatherOp>();
-      if (heads.empty() && !(isByLookup(gather) && matrices.labels.size() == 3 &&
+      if (heads.empty() && !(byType && isByLookup(gather) && matrices.labels.size() == 3 &&
                              matrices.labels[0] == 0 && matrices.used().size() == 3))
         continue;
 
@@ -198,9 +198,9 @@ private:
   std::array<Labelled, 2> factors;
 };
 
-Value buildGroupedProduct(Builder &b, Operation *op) {
+Value buildGroupedProduct(Builder &b, Operation *op, bool byType) {
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    bool isSumByType = reduce.getReducer() == Reducer::Sum && isByLookup(reduce);
+    bool isSumByType = byType && reduce.getReducer() == Reducer::Sum && isByLookup(reduce);
     auto terms = isSumByType ? Contraction::of(op, reduce.getInput()) : std::nullopt;
     return terms ? terms->asOuterSum(b) : Value();
   }
@@ -211,7 +211,9 @@ Value buildGroupedProduct(Builder &b, Operation *op) {
   auto axes =
       llvm::filter_to_vector(sum.getAxes(), [&](int64_t axis) { return !shape[axis].isOne(); });
   auto terms = axes.size() == 1 ? Contraction::of(op, sum.getInput()) : std::nullopt;
-  return !terms ? Value() : axes[0] == 0 ? terms->asOuterSum(b) : terms->asLinear(b, axes[0]);
+  return !terms         ? Value()
+         : axes[0] == 0 ? terms->asOuterSum(b)
+                        : terms->asLinear(b, axes[0], byType);
 }
 
 /// Removes sums over axes of size 1 that a broadcast has just added, which differentiation leaves
@@ -229,11 +231,11 @@ void skipTrivialSums(Block &body) {
 
 } // namespace
 
-void findGroupedProducts(Block &body) {
+void findGroupedProducts(Block &body, bool byType) {
   skipTrivialSums(body);
   for (Operation &op : body.without_terminator()) {
     Builder b(op.getLoc(), &op);
-    if (Value product = buildGroupedProduct(b, &op))
+    if (Value product = buildGroupedProduct(b, &op, byType))
       op.getResult(0).replaceAllUsesWith(product);
   }
 }

@@ -1,0 +1,68 @@
+// Without block kernels, a matmul with a matrix for each head is fastest as one matmul a head.
+
+#include "GroupedProducts.h"
+
+#include "../Builders.h"
+
+#include "gnnc/Dialect/GNN/Transforms/Passes.h"
+#include "gnnc/Dialect/GNN/Transforms/Storage.h"
+
+namespace mlir::gnn {
+
+#define GEN_PASS_DEF_SPLITHEADSPASS
+#include "gnnc/Dialect/GNN/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Each head is copied out of the rows, and copied back. With more heads, these strided passes over
+/// memory cost as much as the matmuls save.
+constexpr int64_t kMostHeads = 8;
+
+/// The matrix that is entry `head` along `axis` of a tensor with three axes.
+Value buildHead(Builder &b, Value tensor, uint64_t axis, int64_t head) {
+  Shape shape = shapeOf(tensor);
+  shape.erase(shape.begin() + axis);
+  return buildReshape(b, buildSlice(b, tensor, axis, head, 1), shape);
+}
+
+/// `op` is a grouped `gnn.linear` or `gnn.outer_sum`.
+void splitHeads(Operation *op) {
+  Builder b(op->getLoc(), op);
+  auto linear = dyn_cast<LinearOp>(op);
+  Value result = op->getResult(0);
+  Shape shape = shapeOf(result);
+  SmallVector<Value> parts;
+  for (int64_t head : llvm::seq(shapeOf(op->getOperand(0))[1].size)) {
+    Value rows = buildHead(b, op->getOperand(0), 1, head);
+    Value other = buildHead(b, op->getOperand(1), linear ? 0 : 1, head);
+    Type matrix = tensorOf(ArrayRef(shape).drop_front(), getElementTypeOrSelf(result));
+    parts.push_back(linear ? buildLinear(b, rows, other, linear.getTransposed())
+                           : OuterSumOp::create(b, matrix, rows, other));
+  }
+  result.replaceAllUsesWith(buildReshape(b, buildConcat(b, parts, linear ? 1 : 0), shape));
+  op->erase();
+}
+
+bool isByHead(Operation *op) {
+  return isa<LinearOp, OuterSumOp>(op) &&
+         shapeOf(isa<LinearOp>(op) ? op->getOperand(1) : op->getResult(0)).size() == 3;
+}
+
+struct SplitHeads : impl::SplitHeadsPassBase<SplitHeads> {
+  void runOnOperation() override {
+    if (failed(verifyNamedProgram(getOperation())))
+      return signalPassFailure();
+    for (Block *body : blocksOf(getOperation())) {
+      findGroupedProducts(*body, /*byType=*/false);
+      for (Operation &op : llvm::make_early_inc_range(*body))
+        if (isByHead(&op) && !isPinned(&op) && shapeOf(op.getOperand(0))[1].size <= kMostHeads)
+          splitHeads(&op);
+      expandGroupedProducts(*body);
+    }
+    for (Block *body : llvm::reverse(blocksOf(getOperation())))
+      eraseDeadOps(*body);
+  }
+};
+
+} // namespace
+} // namespace mlir::gnn
