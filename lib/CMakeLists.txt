@@ -70,6 +70,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Rewrite/JoinTerms.cpp
   Dialect/GNN/Transforms/Rewrite/MoveProjections.cpp
   Dialect/GNN/Transforms/Rewrite/MoveToNodes.cpp
+  Dialect/GNN/Transforms/Rewrite/OrderTerms.cpp
   Dialect/GNN/Transforms/Rewrite/PinTies.cpp
   Dialect/GNN/Transforms/Rewrite/PlanProducts.cpp
   Dialect/GNN/Transforms/Rewrite/ReorderProducts.cpp

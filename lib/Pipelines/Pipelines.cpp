@@ -102,6 +102,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       functions().addPass(createSimplifyScattersPass());
       functions().addPass(createFactorSlopesPass());
       addRewrites(functions(), target);
+      functions().addPass(createOrderTermsPass());
       functions().addPass(createShortenEarlyPass());
       functions().addPass(createJoinTermsPass());
       functions().addPass(createCheckpointScansPass());

@@ -213,3 +213,25 @@ def test_among_other_work(target, form):
         return FORMS[form](g, x, h, w, ids), x.sum() + h.sum() + w.sum()
 
     assert_matches_reference(function, target, *arguments)
+
+
+OWN_MATRICES = {
+    "rotation": (lambda r, v: r @ v, (9, 9), (9, 20)),
+    "frame": (lambda r, v: gnnc.einsum("nij,njc->nic", r, v), (3, 3), (3, 33)),
+    "filter": (lambda x, w: gnnc.einsum("ni,nio->no", x, w), (40,), (40, 16)),
+    "attention": (lambda q, k: (q @ k.transpose(1, 2)).softmax(-1) @ k, (12, 16), (12, 16)),
+}
+
+
+@pytest.mark.parametrize("form", OWN_MATRICES)
+@pytest.mark.parametrize("target", ["cpu", "simt", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_matrices_of_each_edge(target, form):
+    product, *shapes = OWN_MATRICES[form]
+
+    def function(g, a, b):
+        return product(a, b), g.sum(product(a, g.src(g.mean(b))))
+
+    rng = np.random.default_rng(0)
+    g = gnnc.CscGraph.from_edges(awkward_edges(rng), NODES)
+    arrays = ((values(rng, g.num_edges, *shape) / 4).detach().requires_grad_() for shape in shapes)
+    assert_matches_reference(function, target, g, *arrays)

@@ -142,6 +142,15 @@ def ReorderProductsPass : GNN_Pass<"gnn-reorder-products"> {
   }];
 }
 
+def OrderTermsPass : GNN_Pass<"gnn-order-terms"> {
+  let summary = "Put the contiguous axis last in a product of small matrices";
+  let description = [{
+    `einsum("nij,njc->nic")` is written as a multiplication over `[n, i, c, j]` and a sum over its last
+    axis, which reads the second factor down its columns. This pass makes that `[n, i, j, c]`, for 16 or
+    more columns. It runs before differentiation, so that the gradients have that order too.
+  }];
+}
+
 def MoveProjectionsPass : GNN_Pass<"gnn-move-projections"> {
   let summary = "Keep narrow edge features narrow, by projecting on the nodes instead";
   let description = [{
