@@ -17,11 +17,13 @@ Row = dict[str, Any]
 def _parts(result: Any) -> dict[str, torch.Tensor]:
     """Each list of a call's results as one vector, since some gradients are 0 but for rounding."""
     named = result if isinstance(result, dict) else {"result": [torch.as_tensor(result)]}
-    return {
-        name: torch.cat([array.detach().flatten() for array in arrays])
-        if len(arrays) > 1
-        else arrays[0].detach()
+    tensors = {
+        name: [x.detach() if isinstance(x, torch.Tensor) else torch.from_dlpack(x) for x in arrays]
         for name, arrays in named.items()
+    }
+    return {
+        name: torch.cat([x.flatten() for x in arrays]) if len(arrays) > 1 else arrays[0]
+        for name, arrays in tensors.items()
         if arrays
     }
 

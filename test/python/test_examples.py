@@ -101,3 +101,15 @@ def test_the_applications_agree_with_torch_and_name_missing_peers(tmp_path):
         assert set(row["errors"]["torch"]) == {"results", "input gradients", "weight gradients"}
         assert not row["differs"]
     assert "cuequivariance" in rows[1]["peers"] | rows[1]["failed"]
+
+
+def test_a_model_agrees_with_its_peer_as_an_artifact_and_under_jax(tmp_path):
+    pytest.importorskip("jax")
+    cases, rows = ["paper/gns/small/artifact", "paper/gns/small/jax"], tmp_path / "rows"
+    finished = run("bench/run.py", "--device", "cpu", "--only", *cases, "--small", "--json", rows)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    found = json.loads(rows.read_text())
+    assert [(*row["errors"], *row["differs"]) for row in found] == [("torch",), ("jax.jit",)]
+
+    assert run("bench/plot.py", rows, tmp_path / "plot.svg").returncode == 0
+    assert ">paper/gns<" in (tmp_path / "plot.svg").read_text()
