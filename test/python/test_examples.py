@@ -105,11 +105,11 @@ def test_the_applications_agree_with_torch_and_name_missing_peers(tmp_path):
 
 def test_a_model_agrees_with_its_peer_as_an_artifact_and_under_jax(tmp_path):
     pytest.importorskip("jax")
-    cases, rows = ["paper/gns/small/artifact", "paper/gns/small/jax"], tmp_path / "rows"
+    cases, rows = ["paper/egnn/small/jax", "paper/gns/small/artifact"], tmp_path / "rows"
     finished = run("bench/run.py", "--device", "cpu", "--only", *cases, "--small", "--json", rows)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     found = json.loads(rows.read_text())
-    assert [(*row["errors"], *row["differs"]) for row in found] == [("torch",), ("jax.jit",)]
+    assert [(*row["errors"], *row["differs"]) for row in found] == [("jax.jit",), ("torch",)]
 
     assert run("bench/plot.py", rows, tmp_path / "plot.svg").returncode == 0
     assert ">paper/gns<" in (tmp_path / "plot.svg").read_text()

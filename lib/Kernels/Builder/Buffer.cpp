@@ -1,6 +1,7 @@
 // Address arithmetic, alignment, and conversion between stored and compute types.
 
 #include "gnnc/Kernels/Buffer.h"
+#include "gnnc/Target/Device.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -10,7 +11,7 @@
 namespace mlir::gnn {
 
 constexpr int64_t kWidestAlignment = 16;
-constexpr int64_t kCacheLineBytes = 64, kSectorBytes = 32;
+constexpr int64_t kCacheLineBytes = 64;
 
 int64_t Layout::naturalAlignment(ArrayRef<Extent> shape, Type element) {
   int64_t bytes = elementBytes(element);
@@ -233,7 +234,8 @@ void Buffer::prefetch(const Run &run) const {
   if (!base || detour)
     return;
   int64_t width = isContiguous(run) ? run.width : 1;
-  int64_t lineElements = (k->onGpu() ? kSectorBytes : kCacheLineBytes) / elementBytes(element);
+  int64_t lineElements =
+      (k->onGpu() ? Device::kSectorBytes : kCacheLineBytes) / elementBytes(element);
   // The run need not start on a cache line, so its last element may lie on one more.
   for (int64_t position = 0; position < width + lineElements - 1; position += lineElements)
     LLVM::Prefetch::create(k->ops(), address(run, std::min(position, width - 1)), kRead, kKeepClose,

@@ -5,6 +5,7 @@
 // eight vectors of columns, and each quarter of the warp sums a quarter of the depth.
 
 #include "gnnc/Kernels/Generators.h"
+#include "gnnc/Target/Device.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -14,15 +15,15 @@ namespace mlir::gnn {
 namespace {
 
 constexpr int64_t kQuarters = 4, kQuarterLanes = kWarpThreads / kQuarters;
-constexpr int64_t kAccessBytes = 16;
 
 class GpuMatmul {
 public:
   GpuMatmul(ProgramBuilder &program, const Matmul &product)
       : product(product), k(program, "matmul", /*onGpu=*/true),
         compute(computeTypeOf(product.element)),
-        width(std::gcd(product.columns, kAccessBytes / elementBytes(compute))),
-        run(std::gcd(product.depth.constant().value_or(1), kAccessBytes / elementBytes(compute))),
+        width(std::gcd(product.columns, Device::kAccessBytes / elementBytes(compute))),
+        run(std::gcd(product.depth.constant().value_or(1),
+                     Device::kAccessBytes / elementBytes(compute))),
         lhs(matrix(product.lhs, product.rows, product.depth, product.transposeLhs, false)),
         rhs(matrix(product.rhs, product.depth, product.columns, product.transposeRhs, false)),
         out(matrix(product.out, product.rows, product.columns, false, true)) {}
@@ -54,7 +55,7 @@ private:
   Buffer matrix(Value buffer, Index rows, Index columns, bool transposed, bool writable) {
     Index line = transposed ? rows : columns;
     int64_t lineBytes = line.constant().value_or(1) * elementBytes(product.element);
-    Layout layout{buffer, product.element, {line, 1}, 0, std::gcd(lineBytes, kAccessBytes)};
+    Layout layout{buffer, product.element, {line, 1}, 0, std::gcd(lineBytes, Device::kAccessBytes)};
     if (transposed)
       std::swap(layout.strides[0], layout.strides[1]);
     return {k, layout, k.ops().getMultiDimIdentityMap(2), writable};

@@ -4,6 +4,8 @@
 
 #include "BlockList.h"
 
+#include "gnnc/Target/Device.h"
+
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::gnn {
@@ -17,7 +19,7 @@ constexpr int64_t kFewQueries = 192;
 /// In such a thread block, a warp should measure between these numbers of candidates in a round.
 constexpr int64_t kLeastShare = 4, kUsualShare = 16;
 constexpr int64_t kUsualWarps = 8, kMostWarps = 16;
-constexpr int64_t kProcessorRegisters = 65536, kMostLimitedRegisters = 96;
+constexpr int64_t kMostLimitedRegisters = 96;
 /// An exact search splits the rows into parts until it has `kScanWarps` warps, `kMostParts` parts,
 /// or only `kLeastPartRows` rows in a part.
 constexpr int64_t kScanWarps = 8192, kMostParts = 256, kLeastPartRows = 512;
@@ -49,7 +51,7 @@ public:
     int64_t together = warps == 1 ? kQueriesInBlock : 1, threads = together * warps * kWarpThreads;
     k.setBlockThreads(threads);
     if (int64_t registers = registersOfWalk(); warps == 1 && registers <= kMostLimitedRegisters)
-      k.fitBlocks(kProcessorRegisters / registers / threads);
+      k.fitBlocks(Device::kRegisters / registers / threads);
     Index warpInBlock = k.threadId() / kWarpThreads, local = warps == 1 ? warpInBlock : 0;
     member = warps == 1 ? 0 : warpInBlock;
     query = k.blockId() * together + local;

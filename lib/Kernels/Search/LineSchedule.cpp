@@ -2,12 +2,14 @@
 
 #include "PairEmitter.h"
 
+#include "gnnc/Target/Device.h"
+
 #include <numeric>
 
 namespace mlir::gnn {
 
 /// Eight lanes, with 16 bytes each, read one cache line.
-constexpr int64_t kAccessBytes = 16, kLineLanes = 8;
+constexpr int64_t kLineLanes = 8;
 /// More lanes take more shuffles, and more steps take more registers. So lanes are added until each
 /// has `kUsualSteps` vectors, but one lane alone takes a row of up to `kMostStepsAlone`.
 constexpr int64_t kUsualSteps = 2, kMostStepsAlone = 4;
@@ -37,7 +39,7 @@ LineSchedule LineSchedule::choose(Block &body, const Target &target, std::option
     s.isUnrolled = s.steps <= kMaxCpuSteps;
     return s;
   }
-  s.vector = std::gcd(length, kAccessBytes / narrowestOfRows(body, analysis));
+  s.vector = std::gcd(length, Device::kAccessBytes / narrowestOfRows(body, analysis));
   int64_t vectors = length / s.vector;
   s.lanes = vectors <= kMostStepsAlone ? 1 : kLineLanes;
   while (s.lanes > 1 && s.lanes < kWarpThreads && vectors > s.lanes * kUsualSteps)

@@ -5,7 +5,7 @@ import operator
 import os
 import re
 import types
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -166,10 +166,6 @@ def ancestors(
         else:
             leaves.add(node)
     return sorted(inside), sorted(leaves)
-
-
-def used_outside(nodes: Iterable[fx.Node], inside: Container[fx.Node]) -> list[fx.Node]:
-    return [node for node in nodes if any(user not in inside for user in node.users)]
 
 
 def extract(

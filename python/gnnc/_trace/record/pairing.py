@@ -21,8 +21,8 @@ def _repeats_rows(lookup: Node) -> bool:
 def worthwhile_pairs(
     graphs: Sequence[Node], lookups: Mapping[tuple[Node, Dim], Node], reduced: Container[Node]
 ) -> Iterator[tuple[Node, Node]]:
-    """Sources and destinations. `graphs` are all of a program's, and `reduced` those that it reduces
-    along, which have to be sorted in any case. `lookups` are by indices and rows."""
+    """Sources and destinations. `graphs` are all of a program's, and `lookups` are by indices and
+    rows. Those that it has `reduced` along have to be sorted in any case."""
     # Two tables may have turned out to have the same rows. The compiler then uses the first lookup.
     first: dict[tuple[Node, Dim], Node] = {}
     scattered = set()

@@ -2,6 +2,7 @@
 // out shared memory, and estimates the registers that a thread needs.
 
 #include "gnnc/Dialect/GNN/Transforms/BlockPlan.h"
+#include "gnnc/Target/Device.h"
 
 #include <bit>
 #include <map>
@@ -9,7 +10,7 @@
 namespace mlir::gnn {
 
 /// A thread has 255 registers. Addresses, counters and the pieces in flight take about this many.
-constexpr int64_t kRegisters = 255, kWorkingRegisters = 48;
+constexpr int64_t kWorkingRegisters = 48;
 /// The estimate of registers is rough, and spilling this many costs less than another kernel does.
 constexpr int64_t kToleratedSpills = 16;
 /// A set of sweeps has a bit for each.
@@ -75,7 +76,7 @@ bool BlockPlan::has(Room room, TileShape tile, int64_t depth, int64_t columns,
     bytes += slotBytes(tile, depth) + slotBytes(tile, columns);
     registers += outerRegisters(tile, depth, columns);
   }
-  return bytes <= sharedBytes && registers <= kRegisters;
+  return bytes <= sharedBytes && registers <= Device::kThreadRegisters;
 }
 
 int64_t Sweep::groups(TileShape tile) const {
@@ -136,17 +137,18 @@ public:
       return std::nullopt;
     stageInputs();
     int64_t registers = peakRegisters();
-    if (registers > kRegisters + kToleratedSpills)
+    if (registers > Device::kThreadRegisters + kToleratedSpills)
       return std::nullopt;
     for (Value input : plan.inputs)
       if (!plan.isStaged(input) && isWide(input) && std::popcount(uses[input]) > 1)
         tryToHold(input);
     // Run two thread blocks on each multiprocessor if both fit. The driver reserves 1 KiB of shared
     // memory for each.
-    if (peakRegisters() <= kRegisters / 2 && 2 * plan.sharedBytes + 1024 <= sharedLimit)
+    if (peakRegisters() <= Device::kThreadRegisters / 2 &&
+        2 * plan.sharedBytes + 1024 <= sharedLimit)
       plan.blocksPerMultiprocessor = 2;
     for (auto [sweep, used] : llvm::zip_equal(plan.sweeps, registersOfSweeps()))
-      sweep.spareRegisters = kRegisters / plan.blocksPerMultiprocessor - used;
+      sweep.spareRegisters = Device::kThreadRegisters / plan.blocksPerMultiprocessor - used;
     return std::move(plan);
   }
 
@@ -372,7 +374,7 @@ private:
 
   void tryToHold(Value input) {
     plan.held.insert(input);
-    if (peakRegisters() > kRegisters)
+    if (peakRegisters() > Device::kThreadRegisters)
       plan.held.erase(input);
   }
 

@@ -8,6 +8,7 @@
 #include "gnnc/Dialect/GNN/Transforms/Blanks.h"
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
+#include "gnnc/Target/Device.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
@@ -75,15 +76,14 @@ struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
     if (failed(verifyNamedProgram(getOperation())))
       return signalPassFailure();
     // Rows of whole cache lines are joined only with each other, so that they stay aligned.
-    constexpr int64_t kAccessBytes = 16, kLineBytes = 128;
     llvm::MapVector<std::tuple<Value, int, int>, SmallVector<LinearOp>> groups;
     for (LinearOp op : opsOf<LinearOp>(getOperation())) {
       int64_t bytes = op.getType().getShape().back() * elementBytes(op.getType());
       std::optional<BlockRows> inBlock = rowsIfFusible(op, sharedBytes);
       if (!(inBlock && inBlock->tile.isSplit) && !op.getType().hasStaticShape() && !isOnEdges(op) &&
-          !isPinned(op) && bytes % kAccessBytes == 0 && isParameter(op.getWeight()) &&
+          !isPinned(op) && bytes % Device::kAccessBytes == 0 && isParameter(op.getWeight()) &&
           !needsOwnMemory(op))
-        groups[{op.getInput(), op.getTransposed(), bytes % kLineBytes == 0}].push_back(op);
+        groups[{op.getInput(), op.getTransposed(), bytes % Device::kLineBytes == 0}].push_back(op);
     }
     for (ArrayRef<LinearOp> siblings : llvm::make_second_range(groups))
       if (siblings.size() > 1)
