@@ -177,8 +177,10 @@ py::object Plan::call(py::handle owner, const Fingerprint &given) {
   };
   if (!satisfies.is_none() && !isTrue(invoke(satisfies, owner, arguments, published())))
     return {};
+  // `complete` trims those that it has yet to make.
   for (size_t at : looped)
-    std::get<run::GraphRef>(call.values.at(at))->trimWorkLists();
+    if (auto *graph = std::get_if<run::GraphRef>(&call.values.at(at)))
+      (*graph)->trimWorkLists();
   if (!complete.is_none())
     invoke(complete, owner, arguments, published());
 

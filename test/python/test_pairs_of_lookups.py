@@ -171,6 +171,23 @@ def test_inside_a_scan(target):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_warm_calls_of_a_scan_over_a_graph_that_the_call_makes(device, is_masked):
+    def steps(x, weights, edges):
+        return gnnc.scan(lambda h, _: (propagate(h, weights, edges).tanh(), None), x, length=2)[0]
+
+    def masked(g, x, weights):
+        return steps(x, weights[weights > 0], g.edge_index[:, weights > 0])
+
+    x, weights, edges = (each.detach().to(device) for each in inputs())
+    kept = weights > (0 if is_masked else -100)
+    once = propagate(x, weights[kept], edges[:, kept]).tanh()
+    expected = propagate(once, weights[kept], edges[:, kept]).tanh()
+    compiled, g = gnnc.jit(masked if is_masked else steps), gnnc.CscGraph.from_edges(edges, NODES)
+    for _ in range(4):
+        assert_close(compiled(*(g, x, weights) if is_masked else (x, weights, edges)), expected)
+
+
 def test_two_kinds_of_nodes(target):
     def pool(x, weights, centres, members, groups):
         return centres.index_add(0, groups, (x[members] - centres[groups]) * weights[:, None])

@@ -9,7 +9,7 @@
 
 namespace mlir::gnn {
 
-/// A thread has 255 registers. Addresses, counters and the pieces in flight take about this many.
+/// Addresses, counters and the pieces in flight take about this many of a thread's registers.
 constexpr int64_t kWorkingRegisters = 48;
 /// The estimate of registers is rough, and spilling this many costs less than another kernel does.
 constexpr int64_t kToleratedSpills = 16;

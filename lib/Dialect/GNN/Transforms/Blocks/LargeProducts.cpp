@@ -134,7 +134,8 @@ void chainTerms(Value sum) {
     Value value = waiting.pop_back_val();
     bool isOwn = value == sum || value.hasOneUse();
     if (isOwn && isPlainAddition(value.getDefiningOp())) {
-      for (SignedTerm term : llvm::reverse(termsOf(value.getDefiningOp<MapOp>())))
+      auto addends = termsOf(value.getDefiningOp<MapOp>());
+      for (SignedTerm term : llvm::reverse(addends))
         waiting.push_back(term.value);
     } else if (LinearOp product = isOwn ? asNarrowingProduct(value) : nullptr) {
       depth += columnsOf(product.getInput());

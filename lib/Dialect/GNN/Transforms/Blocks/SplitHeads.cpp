@@ -58,9 +58,8 @@ struct SplitHeads : impl::SplitHeadsPassBase<SplitHeads> {
         if (isByHead(&op) && !isPinned(&op) && shapeOf(op.getOperand(0))[1].size <= kMostHeads)
           splitHeads(&op);
       expandGroupedProducts(*body);
-    }
-    for (Block *body : llvm::reverse(blocksOf(getOperation())))
       eraseDeadOps(*body);
+    }
   }
 };
 

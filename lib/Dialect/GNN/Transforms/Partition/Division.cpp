@@ -168,7 +168,8 @@ LogicalResult Division::verifyRunningFirst(func::FuncOp function) const {
 LogicalResult Division::verify(func::FuncOp program) const {
   if (program->hasAttr(kRunsFirstAttr))
     return verifyRunningFirst(program);
-  for (Block *block : llvm::reverse(blocksOf(program)))
+  SmallVector<Block *> blocks = blocksOf(program);
+  for (Block *block : llvm::reverse(blocks))
     for (Operation &op : block->without_terminator())
       if (failed(verify(&op, /*mayExchange=*/true)))
         return failure();
