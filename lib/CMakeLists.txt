@@ -39,12 +39,14 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Autodiff/CudnnDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/Differentiate.cpp
   Dialect/GNN/Transforms/Autodiff/EarlySums.cpp
+  Dialect/GNN/Transforms/Autodiff/Halves.cpp
   Dialect/GNN/Transforms/Autodiff/Influence.cpp
   Dialect/GNN/Transforms/Autodiff/ScalarDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/ScanDerivatives.cpp
   Dialect/GNN/Transforms/Autodiff/Singularities.cpp
   Dialect/GNN/Transforms/Autodiff/Tangents.cpp
   Dialect/GNN/Transforms/Autodiff/TensorDerivatives.cpp
+  Dialect/GNN/Transforms/Autodiff/WaitingSums.cpp
   Dialect/GNN/Transforms/Blanks.cpp
   Dialect/GNN/Transforms/Blocks/BlockDraft.cpp
   Dialect/GNN/Transforms/Blocks/BlockPlan.cpp
@@ -52,6 +54,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Blocks/GroupedProducts.cpp
   Dialect/GNN/Transforms/Blocks/LargeProducts.cpp
   Dialect/GNN/Transforms/Blocks/MinimumCut.cpp
+  Dialect/GNN/Transforms/Blocks/PadProducts.cpp
   Dialect/GNN/Transforms/Blocks/Saving.cpp
   Dialect/GNN/Transforms/Blocks/SplitHeads.cpp
   Dialect/GNN/Transforms/Builders.cpp
@@ -60,6 +63,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Fusion/MergeKernels.cpp
   Dialect/GNN/Transforms/Fusion/OnlineSoftmax.cpp
   Dialect/GNN/Transforms/Fusion/OutlineKernels.cpp
+  Dialect/GNN/Transforms/Fusion/StoreShared.cpp
   Dialect/GNN/Transforms/Linearity.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
   Dialect/GNN/Transforms/Partition/Division.cpp

@@ -108,6 +108,8 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       functions().addPass(createCheckpointScansPass());
       addScanRewrites(functions(), target);
       addPlanning(functions(), target);
+      if (target.hasGpuKernels())
+        functions().addPass(createPadProductsPass({.sharedBytes = target.sharedBytes()}));
     }
     functions().addPass(createExpandGradientsPass());
     functions().addPass(createResolveSingularitiesPass());
@@ -116,6 +118,8 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
       addDeferral(functions());
       addPlanning(functions(), target);
     }
+    if (rewrites)
+      functions().addPass(createStoreSharedPass({.sharedBytes = target.sharedBytes()}));
     passes.addPass(
         createDifferentiatePass({.residuals = rewrites, .sharedBytes = target.sharedBytes()}));
     functions().addPass(createResolveSingularitiesPass());
@@ -135,6 +139,7 @@ static LogicalResult addLowering(OpPassManager &passes, const Target &target, St
     functions().addPass(createHoistFromScansPass());
     functions().addPass(createExpandPass(expansion));
     functions().addPass(createCSEPass());
+    functions().addPass(createStoreSharedPass());
   }
   if (last >= Stage::Fused)
     addFusion(functions());

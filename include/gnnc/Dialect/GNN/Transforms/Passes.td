@@ -289,6 +289,20 @@ def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
   ];
 }
 
+def StoreSharedPass : GNN_Pass<"gnn-store-shared"> {
+  let summary = "Store a map that several kernels would each compute from more bytes";
+  let description = [{
+    Marks a map as stored if at least three kernels need it, one after another, and reading it moves
+    fewer bytes than reading its sources. Edge weights divided by a gathered degree are an example.
+    One of its sources must be as large as the map, so a program that stores nothing for an edge
+    still does not.
+  }];
+  let options = [
+    Option<"sharedBytes", "shared-bytes", "int64_t", "0",
+           "The shared memory of a block kernel, or 0 if none is still to be formed">
+  ];
+}
+
 def ResolveSingularitiesPass : GNN_Pass<"gnn-resolve-singularities"> {
   let summary = "Remove the marks of singular points that no derivative will reach";
   let description = [{
@@ -332,6 +346,18 @@ def FormBlocksPass : GNN_Pass<"gnn-form-blocks"> {
   ];
 }
 
+def PadProductsPass : GNN_Pass<"gnn-pad-products"> {
+  let summary = "Pad a concatenation with zeros, so that the library's matmul reads aligned rows";
+  let description = [{
+    Applies to a concatenation of columns, off the edges and outside scans, that only `gnn.linear`
+    ops read, and that no block kernel will take. Its rows become a multiple of 16 bytes, and the
+    weights get as many zeros. Before differentiation, this also aligns the gradients' matmuls.
+  }];
+  let options = [
+    Option<"sharedBytes", "shared-bytes", "int64_t", "101376", "The shared memory of a thread block">
+  ];
+}
+
 def SplitHeadsPass : GNN_Pass<"gnn-split-heads"> {
   let summary = "Multiply by the matrix of each head in a product of its own";
   let description = [{
@@ -358,7 +384,8 @@ def DifferentiatePass : GNN_Pass<"gnn-differentiate", "::mlir::ModuleOp"> {
     only `@f_backward` remains.
 
     Where all the sums of one of backward's walks are linear in cotangents of the node that they go
-    to, forward takes those sums without the cotangents, and backward needs no such walk.
+    to, forward takes those sums without the cotangents, and backward needs no such walk. A sum over
+    rows whose terms are scaled by another such sum is split, so that one kernel can take both.
   }];
   let options = [
     Option<"residuals", "residuals", "bool", "true",

@@ -1,6 +1,7 @@
 #include "../Blocks/Saving.h"
 #include "Backpropagation.h"
 #include "EarlySums.h"
+#include "WaitingSums.h"
 
 #include "gnnc/Dialect/GNN/IR/Cudnn.h"
 #include "gnnc/Dialect/GNN/Transforms/Marks.h"
@@ -33,12 +34,17 @@ public:
       return failure();
     // The residuals are those of the whole backward, so that one forward serves every such variant.
     // With early sums, a variant for fewer cotangents would read more than the whole does.
-    if (savesResiduals && seededResults.size() == 1)
+    bool sumsEarly = savesResiduals && seededResults.size() == 1;
+    if (sumsEarly)
       sumInForward(forward, backward);
+    if (savesResiduals)
+      splitWaitingSums(backward, sumsEarly ? forward : nullptr);
     if (llvm::any_of(seededResults, [&](unsigned result) { return isMarked(result); })) {
       backward.erase();
       if (failed(buildBackward(name + "_backward", /*ignoreMarked=*/true)))
         return failure();
+      if (savesResiduals)
+        splitWaitingSums(backward, nullptr);
     }
     bool isPartial = dropUnwantedGradients();
     updateSignatures();

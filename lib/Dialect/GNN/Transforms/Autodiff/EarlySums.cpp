@@ -1,14 +1,13 @@
 #include "EarlySums.h"
 
-#include "../Builders.h"
 #include "../Linearity.h"
 #include "../Rewrite/Homes.h"
+#include "Halves.h"
 
 #include "gnnc/Dialect/GNN/Transforms/Passes.h"
 #include "gnnc/Dialect/GNN/Transforms/Storage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
 namespace mlir::gnn {
@@ -66,8 +65,6 @@ public:
 
   SmallVector<ReduceOp> sums;
   Home home;
-  /// What multiplies the cotangents, with all that it is computed from.
-  SetVector<Value> factors;
 
 private:
   /// Whether `value` only scales cotangents of the walk's own end, and adds them up.
@@ -97,23 +94,15 @@ private:
   }
 
   const DenseSet<Value> &linear;
+  /// What multiplies the cotangents, with all that it is computed from.
+  SetVector<Value> factors;
   int steps = 0;
   int64_t summedElements = 0;
 };
 
-class EarlySums {
+class EarlySums : Halves {
 public:
-  EarlySums(func::FuncOp forward, func::FuncOp backward)
-      : forward(forward), backward(backward),
-        early(forward.getLoc(), forward.front().getTerminator()), late(early) {
-    SmallVector<Value> known(forward.getArguments());
-    llvm::append_range(known, forward.front().getTerminator()->getOperands());
-    originals.map(backward.getArguments(), known);
-    linear.insert_range(backward.getArguments().drop_front(known.size()));
-    for (Operation &op : backward.front())
-      if (llvm::any_of(op.getOperands(), [&](Value operand) { return linear.contains(operand); }))
-        linear.insert_range(op.getResults());
-  }
+  EarlySums(func::FuncOp forward, func::FuncOp backward) : Halves(forward, backward), late(early) {}
 
   void run() {
     for (Walk &walk : findWalks())
@@ -155,10 +144,6 @@ private:
 
   void move(const Walk &walk) {
     home = walk.home;
-    auto isMissing = [&](Value v) { return walk.factors.contains(v) && !originals.contains(v); };
-    for (Operation &op : backward.front())
-      if (llvm::any_of(op.getResults(), isMissing))
-        early.clone(op, originals);
     for (ReduceOp sum : walk.sums) {
       early.setLoc(sum.getLoc());
       late.setLoc(sum.getLoc());
@@ -208,7 +193,7 @@ private:
     auto map = cast<MapOp>(term.getOwner());
     SmallVector<Value> inputs;
     for (OpOperand &use : map->getOpOperands())
-      inputs.push_back(!linear.contains(use.get()) ? originals.lookup(use.get())
+      inputs.push_back(!linear.contains(use.get()) ? inForward(use.get())
                        : &use == &term             ? weights
                                                    : buildZeros(early, weights.getType()));
     Operation *copy = rebuild(early, map, inputs, shapeOf(weights));
@@ -217,12 +202,9 @@ private:
   }
 
   Value timesEarlySum(GatherOp gather, Value weights) {
-    Value sum = buildReduce(early, Reducer::Sum, home.end, originals.lookup(home.graph), weights,
+    Value sum = buildReduce(early, Reducer::Sum, home.end, inForward(home.graph), weights,
                             gather.getAxis(), getElementTypeOrSelf(weights));
-    Operation *end = forward.front().getTerminator();
-    Value saved = backward.front().insertArgument(forward.getNumArguments() + end->getNumOperands(),
-                                                  sum.getType(), forward.getLoc());
-    end->insertOperands(end->getNumOperands(), sum);
+    Value saved = save(sum);
     return buildScalingByNodes(late, home.end, home.graph, gather.getAxis(), saved,
                                gather.getInput(), saved.getType());
   }
@@ -234,11 +216,7 @@ private:
     return tensorOf(shape, computeTypeOf(value.getType()));
   }
 
-  func::FuncOp forward, backward;
-  Builder early, late;
-  /// Backward's values that depend on a cotangent; and for others, the same value in forward.
-  DenseSet<Value> linear;
-  IRMapping originals;
+  Builder late;
   /// Of the walk that is being moved.
   Home home{};
 };

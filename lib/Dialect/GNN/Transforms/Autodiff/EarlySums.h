@@ -9,8 +9,7 @@ namespace mlir::gnn {
 /// `sum(dst(c) * m)` is `c * sum(m)`, and `forward`, which walks those edges anyway, can return
 /// `sum(m)`.
 ///
-/// Backward's arguments are forward's, then forward's results, and then the cotangents. This leaves
-/// the types of both functions to be updated.
+/// The two functions are as `Halves` describes them.
 void sumInForward(func::FuncOp forward, func::FuncOp backward);
 
 } // namespace mlir::gnn

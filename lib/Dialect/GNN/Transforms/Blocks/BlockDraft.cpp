@@ -15,6 +15,8 @@ namespace mlir::gnn {
 
 /// A value that takes more ops than this to compute from memory is stored instead of recomputed.
 constexpr size_t kMaxRepeatedOps = 96;
+/// Storing a value and reading it back moves two rows, so it pays if its sources take this many.
+constexpr int64_t kHeavySources = 3;
 
 /// Whether a scan's body has a matmul on edges that is not fused into a walk, or has a block
 /// already.
@@ -127,7 +129,7 @@ bool BlockDraft::isComputedInside(Value value) {
 
   SetVector<Value> sources;
   sources.insert(value);
-  int64_t sourceBytes = 0;
+  int64_t sourceBytes = 0, gatheredBytes = 0;
   bool followsWalk = false, repeatsProduct = false;
   for (size_t next = 0; next < sources.size() && next <= kMaxRepeatedOps; ++next) {
     Operation *source = sources[next].getDefiningOp();
@@ -135,11 +137,16 @@ bool BlockDraft::isComputedInside(Value value) {
       sources.insert(source->operand_begin(), source->operand_end());
     else if (rows.spans(sources[next]))
       sourceBytes += bytesOfRow(sources[next]);
+    gatheredBytes += isa_and_nonnull<GatherOp>(source) ? bytesOfRow(sources[next]) : 0;
     followsWalk |= isa_and_nonnull<ReduceOp>(source);
     repeatsProduct |= source && source->hasAttr(kFusedAttr);
   }
-  // A walk computes this map anyway, and storing it there costs less than repeating the matmul.
-  if (repeatsProduct && llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>))
+  // A walk computes this map anyway. Storing it there costs less than repeating a matmul, or than
+  // reading many sources again. Gathered rows count half, since a cache serves many of them.
+  bool isHeavy = !ties.lookup(value) &&
+                 sourceBytes - gatheredBytes / 2 >= kHeavySources * bytesOfRow(value) &&
+                 llvm::any_of(value.getUsers(), llvm::IsaPred<LinearOp, OuterSumOp>);
+  if ((repeatsProduct || isHeavy) && llvm::any_of(value.getUsers(), llvm::IsaPred<ReduceOp>))
     return known->second = false;
   // Storing the map is free if it is stored anyway, or if it ends a walk, which then stores it in
   // place of its sums. If so, read it, unless its sources take fewer bytes.

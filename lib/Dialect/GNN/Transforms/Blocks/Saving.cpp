@@ -75,14 +75,15 @@ void Saving::planAfter(LinearOp product, const BlockRows &rows, function_ref<boo
     }
   }
 
+  // 3. Save the end of the chain in place of the matmul, if it spares backward the other rows or
+  // the values before a next matmul. Otherwise backward may repeat the matmul, and need neither.
   bool repeatsProduct =
       !feedsProduct && !readsOtherRows && staysInBlock && isRead(product.getInput());
-  if (!feedsProduct && !repeatsProduct)
-    return;
-  for (Value value : llvm::concat<const Value>(ArrayRef(chain), following.getArrayRef()))
-    if (!isNeededInMemory(value))
-      decisions.try_emplace(value, false);
-  if (feedsProduct)
+  if (feedsProduct || repeatsProduct)
+    for (Value value : llvm::concat<const Value>(ArrayRef(chain), following.getArrayRef()))
+      if (!isNeededInMemory(value))
+        decisions.try_emplace(value, false);
+  if (feedsProduct || readsOtherRows)
     decisions[chain.back()] = true;
 }
 
