@@ -16,14 +16,18 @@ def _linear(x: Any, weight: Any) -> Any:
     return x @ weight
 
 
+@gnnc.jit
+def _weight_gradient(x: Any, cotangent: Any) -> Any:
+    return x.T @ cotangent
+
+
 def _dense(kind: str, rows: int, depth: int, columns: int, device: str) -> Case:
     x, weight = torch.randn(rows, depth, device=device), torch.randn(depth, columns, device=device)
     ours: Call = functools.partial(_linear, x, weight)
     factors = (x, weight)
     if kind == "linear-backward":
-        y, seed = _linear(x, weight.requires_grad_()), torch.randn(rows, columns, device=device)
-        factors = (x.T, seed)
-        ours = lambda: torch.autograd.grad(y, weight, seed, retain_graph=True)[0]  # noqa: E731
+        factors = (x.T, torch.randn(rows, columns, device=device))
+        ours = functools.partial(_weight_gradient, x, factors[1])
     peers = {"torch": lambda: functools.partial(torch.matmul, *factors)}
     if device == "cpu":
         peers["numpy"] = lambda: lambda: factors[0].numpy() @ factors[1].numpy()

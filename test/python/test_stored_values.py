@@ -16,6 +16,7 @@ from support import (
     tf32_allowed,
     values,
 )
+from torch.utils.checkpoint import checkpoint
 
 NODES = 37
 
@@ -45,8 +46,12 @@ def two_results(x, scale):
     return y, norm(y * x, scale)
 
 
+def checkpointed(x, scale):
+    return checkpoint(two_norms, x, scale, use_reentrant=False) * x
+
+
 @pytest.mark.parametrize("shape", [(300, 12), (50, 12, 5)])
-@pytest.mark.parametrize("function", [norm, two_norms, two_results])
+@pytest.mark.parametrize("function", [norm, two_norms, two_results, checkpointed])
 def test_gradients_of_batch_norms(target, function, shape):
     rng = np.random.default_rng(0)
     x = (values(rng, *shape, grad=False) + 10).requires_grad_()
@@ -67,6 +72,19 @@ def test_the_gradient_of_one_of_two_normalised_results(target):
         got = gnnc.jit(two_results, target=target)(*placed)[index].sin().sum()
         wanted = two_results(x.double(), scale.double())[index].sin().sum()
         assert_close(torch.autograd.grad(got, x)[0], torch.autograd.grad(wanted, x)[0], 1e-4)
+
+
+def test_the_second_derivative_of_batch_norms(target):
+    rng = np.random.default_rng(0)
+    x, scale = values(rng, 40, 12), values(rng, 12)
+
+    def curvature(function, *arguments):
+        (slope,) = torch.autograd.grad(function(*arguments).sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)[0]
+
+    placed = [each.to(device_of(target)) for each in (x, scale)]
+    got = curvature(gnnc.jit(two_norms, target=target), *placed)
+    assert_close(got, curvature(two_norms, x.double(), scale.double()), 1e-4)
 
 
 def test_weights_get_no_gradient_from_normalising_no_rows(target):

@@ -38,13 +38,13 @@ public:
     if (sumsEarly)
       sumInForward(forward, backward);
     if (savesResiduals)
-      splitWaitingSums(backward, sumsEarly ? forward : nullptr);
+      splitWaitingSums(forward, backward, sumsEarly);
     if (llvm::any_of(seededResults, [&](unsigned result) { return isMarked(result); })) {
       backward.erase();
       if (failed(buildBackward(name + "_backward", /*ignoreMarked=*/true)))
         return failure();
       if (savesResiduals)
-        splitWaitingSums(backward, nullptr);
+        splitWaitingSums(forward, backward, /*sumsEarly=*/false);
     }
     bool isPartial = dropUnwantedGradients();
     updateSignatures();

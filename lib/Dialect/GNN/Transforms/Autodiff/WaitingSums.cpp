@@ -37,8 +37,8 @@ bool returnsToRows(CollapseOp sum) {
 
 class SumSplitter {
 public:
-  SumSplitter(CollapseOp sum, const Depths &depths, Halves *halves)
-      : b(sum.getLoc(), sum), sum(sum), depths(depths), halves(halves),
+  SumSplitter(CollapseOp sum, const Depths &depths, Halves &halves, bool sumsEarly)
+      : b(sum.getLoc(), sum), sum(sum), depths(depths), halves(halves), sumsEarly(sumsEarly),
         type(sum.getInput().getType()), totalShape(shapeOf(type)) {
     for (int64_t axis : sum.getAxes())
       totalShape[axis] = Extent::fixed(1);
@@ -106,18 +106,18 @@ private:
 
   Value sumOf(Value term) {
     Type element = getElementTypeOrSelf(term);
-    if (!halves || halves->linear.contains(term))
+    if (!sumsEarly || halves.linear.contains(term))
       return buildCollapse(b, Reducer::Sum, term, sum.getAxes(), element);
-    halves->early.setLoc(sum.getLoc());
-    return halves->save(buildCollapse(halves->early, Reducer::Sum, halves->inForward(term),
-                                      sum.getAxes(), element));
+    halves.early.setLoc(sum.getLoc());
+    return halves.save(
+        buildCollapse(halves.early, Reducer::Sum, halves.inForward(term), sum.getAxes(), element));
   }
 
   Builder b;
   CollapseOp sum;
   const Depths &depths;
-  /// Null if forward is to take no sums.
-  Halves *halves;
+  Halves &halves;
+  bool sumsEarly;
   Type type;
   Shape totalShape;
   DenseSet<Value> seen;
@@ -127,11 +127,10 @@ private:
 
 } // namespace
 
-void splitWaitingSums(func::FuncOp backward, func::FuncOp forward) {
-  std::optional<Halves> halves;
+void splitWaitingSums(func::FuncOp forward, func::FuncOp backward, bool sumsEarly) {
+  Halves halves(forward, backward);
   // A sum in forward would need the values of a checkpointed function, outside it.
-  if (forward && backward.getOps<CheckpointOp>().empty())
-    halves.emplace(forward, backward);
+  sumsEarly &= backward.getOps<CheckpointOp>().empty();
   Depths depths;
   SmallVector<std::pair<Value, Value>> replacements;
   for (Operation &op : backward.front()) {
@@ -139,8 +138,9 @@ void splitWaitingSums(func::FuncOp backward, func::FuncOp forward) {
     for (Value operand : op.getOperands())
       depth = std::max(depth, depths.lookup(operand));
     if (sumsRows(op)) {
-      SumSplitter splitter(cast<CollapseOp>(op), depths, halves ? &*halves : nullptr);
-      if (depth > 0 && !isPinned(&op) && splitter.canSplit())
+      SumSplitter splitter(cast<CollapseOp>(op), depths, halves, sumsEarly);
+      if (depth > 0 && halves.linear.contains(op.getResult(0)) && !isPinned(&op) &&
+          splitter.canSplit())
         replacements.push_back({op.getResult(0), splitter.split()});
       else
         ++depth;

@@ -7,11 +7,11 @@ namespace mlir::gnn {
 
 /// Spares `backward` a pass over the rows where one sum waits for another, as in a batch norm. If
 /// `k` comes from the first sum, `sum(a + b * k)` becomes `sum(a) + sum(b) * k`, and those two can
-/// share the first's kernel. If `b` depends on no cotangent and `forward` is given, then that
-/// function takes `sum(b)`, and the two are as `Halves` describes them.
+/// share the first's kernel. With `sumsEarly`, `forward` takes the sums that need no cotangent.
 ///
-/// This is not done to a user's sums, whose factor may be there to prevent an overflow.
-void splitWaitingSums(func::FuncOp backward, func::FuncOp forward);
+/// Only sums of cotangents are split: in a user's sum, a factor may be there to prevent an
+/// overflow. The two functions are as `Halves` describes them.
+void splitWaitingSums(func::FuncOp forward, func::FuncOp backward, bool sumsEarly);
 
 } // namespace mlir::gnn
 
