@@ -63,7 +63,6 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Fusion/MergeKernels.cpp
   Dialect/GNN/Transforms/Fusion/OnlineSoftmax.cpp
   Dialect/GNN/Transforms/Fusion/OutlineKernels.cpp
-  Dialect/GNN/Transforms/Fusion/StoreShared.cpp
   Dialect/GNN/Transforms/Linearity.cpp
   Dialect/GNN/Transforms/NameSizes.cpp
   Dialect/GNN/Transforms/Partition/Division.cpp
@@ -84,6 +83,7 @@ add_library(gnnc_compiler SHARED
   Dialect/GNN/Transforms/Rewrite/Slopes.cpp
   Dialect/GNN/Transforms/Rewrite/Softmax.cpp
   Dialect/GNN/Transforms/Rewrite/SplitOnEdges.cpp
+  Dialect/GNN/Transforms/Rewrite/StoreShared.cpp
   Dialect/GNN/Transforms/Scan/CheckpointScans.cpp
   Dialect/GNN/Transforms/Scan/DeferSums.cpp
   Dialect/GNN/Transforms/Scan/HoistFromScans.cpp

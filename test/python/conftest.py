@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -44,6 +45,15 @@ def lasting_ranks():
 
     yield
     close_all()
+
+
+@pytest.fixture
+def no_collections():
+    """Collecting earlier tests' garbage can hold the host up for as long as a wait would."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

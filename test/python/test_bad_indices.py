@@ -174,6 +174,7 @@ def test_a_kept_graph_is_verified(write, edges):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_collections")
 def test_stale_edges_give_no_finite_gradient_and_nobody_waits():
     layer = gnnc.pyg.accelerate(pyg.SAGEConv(5, 3).cuda(), strict=True)
     x, edges = torch.randn(9, 5, device="cuda"), torch.randint(9, (2, 30), device="cuda")

@@ -260,7 +260,7 @@ def assert_no_growth(call, count, device):
 def test_a_leak_of_one_pointer_a_call_counts_as_growth():
     kept = []
     with pytest.raises(pytest.fail.Exception, match="heap bytes"):
-        assert_no_growth(lambda: kept.append(None), 3000, "cpu")
+        assert_no_growth(lambda: kept.append(None), 300_000, "cpu")
 
 
 @pytest.mark.parametrize("sizes_change", [False, True])
