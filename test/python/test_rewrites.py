@@ -179,8 +179,15 @@ def test_a_computed_maximum_keeps_its_gradient(on):
 
 
 @pytest.mark.parametrize("on", ["simt", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("widths", [(128, 128), (50, 128, 100), (33, 7, 19)])
-def test_inference_fuses_a_whole_edge_network(on, widths):
+@pytest.mark.parametrize(
+    ("widths", "kernel"),
+    [
+        ((128, 128), "tensor-core product"),
+        ((50, 128, 100), "products: 2, weight gradients: 0, reductions: 2"),
+        ((33, 7, 19), "tensor-core product"),
+    ],
+)
+def test_inference_fuses_a_whole_edge_network(on, widths, kernel):
     """Every value is a small multiple of 1/8, and so is exact in TF32."""
 
     def layer(g, x, *weights):
@@ -196,7 +203,7 @@ def test_inference_fuses_a_whole_edge_network(on, widths):
     with tf32_allowed():
         assert_matches_reference(layer, on, *arguments)
         text = gnnc.jit(layer, target=on).explain(*(each.to(device_of(on)) for each in arguments))
-    assert "tensor-core product" in text
+    assert kernel in text
     assert "no per-edge tensor is stored" in text
 
 

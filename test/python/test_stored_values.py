@@ -127,6 +127,17 @@ def test_a_stored_cotangent_lets_one_block_take_both_gradients():
     assert sum("products: 1, weight gradients: 1" in block for block in blocks) == 3
 
 
+def test_inference_gives_each_layer_of_edge_states_a_block(target):
+    def nodes(*arguments):
+        return gated_layers(*arguments)[0]
+
+    arguments = [x.detach() for x in gated_arguments(108)]
+    with tf32_allowed():
+        assert len(block_summaries(nodes, *arguments)) == 3
+        (got,) = results_and_gradients(nodes, target, arguments)
+    assert_close(got, nodes(*(x.double() for x in arguments[:-1]), arguments[-1]), 1e-2)
+
+
 def hops(g, x, weights):
     shares = weights / g.dst(g.sum(weights.abs()) + 1) * g.src(x[:, 0])
     for _ in range(4):

@@ -56,3 +56,14 @@ func.func @training_fuses_only_narrow_rows(%g: !g, %e: !narrow, %f: !wide,
   %y = gnn.reduce max dst %g, %narrowed : !g, !narrow -> tensor<?x32xf32, ["n"]>
   return %y : tensor<?x32xf32, ["n"]>
 }
+
+// CHECK-LABEL: @a_chain_is_left_to_blocks
+// CHECK-NOT: gnn.fused
+// CHECK: return
+func.func @a_chain_is_left_to_blocks(%g: !g, %e: !wide, %w: tensor<128x128xf32>)
+    -> tensor<?x128xf32, ["n"]> attributes {gnn.tf32} {
+  %hidden = gnn.linear %e, %w : !wide, tensor<128x128xf32> -> !wide
+  %messages = gnn.linear %hidden, %w : !wide, tensor<128x128xf32> -> !wide
+  %y = gnn.reduce max dst %g, %messages : !g, !wide -> tensor<?x128xf32, ["n"]>
+  return %y : tensor<?x128xf32, ["n"]>
+}

@@ -281,8 +281,8 @@ def FuseProductsPass : GNN_Pass<"gnn-fuse-products"> {
     A matrix of up to 1,024 elements, with a side of at most 4, becomes a map and a sum. With
     `tensor-cores`, one of up to 16,384 elements is marked `gnn.fused` if it has a 16-bit type, or is
     float32 in a `gnn.tf32` program. It may take rows of up to 128 elements, or of up to 32 where
-    gradients are taken, and its result must end only in reductions. The others are left for
-    `--gnn-form-blocks`.
+    gradients are taken or the rows come from another matmul on edges. Its result must end only in
+    reductions. The others are left for `--gnn-form-blocks`.
   }];
   let options = [
     Option<"tensorCores", "tensor-cores", "bool", "false", "The target has tensor cores">

@@ -93,6 +93,11 @@ struct JoinProducts : impl::JoinProductsPassBase<JoinProducts> {
   }
 };
 
+bool isThin(LinearOp op) {
+  int64_t depth = widthOf(op.getInput()), columns = widthOf(op.getResult());
+  return std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4;
+}
+
 void expandThinProduct(LinearOp op) {
   Builder b(op.getLoc(), op);
   op.replaceAllUsesWith(buildLinearFromTerms(b, op.getInput(), op.getWeight(), op.getTransposed()));
@@ -114,6 +119,22 @@ bool endsInReductions(LinearOp product) {
   return true;
 }
 
+/// Whether the input of `product` comes from another on the edges. A walk would store the rows
+/// between the two, or compute them again for each reader, where a block kernel takes the chain.
+bool followsProduct(LinearOp product) {
+  SetVector<Value> sources;
+  sources.insert(product.getInput());
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *source = sources[next].getDefiningOp();
+    if (!source || isa<GatherOp>(source) || !isOnEdges(sources[next]))
+      continue;
+    if (auto earlier = dyn_cast<LinearOp>(source); earlier && !isThin(earlier))
+      return true;
+    sources.insert(source->operand_begin(), source->operand_end());
+  }
+  return false;
+}
+
 struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
   using Base::Base;
 
@@ -132,10 +153,10 @@ struct FuseProducts : impl::FuseProductsPassBase<FuseProducts> {
       // A map and a sum would not tell the weight's gradient of any blanks.
       if (Blanks::of(op) && takesGradient(op.getWeight()))
         continue;
-      if (std::min(depth, columns) <= kMaxThinSide && depth * columns <= kMaxCombinedElements / 4)
+      if (isThin(op))
         expandThinProduct(op);
       else if (tensorCores && suitsTensorCores(op) && type.getRank() == 2 &&
-               depth <= (trains ? kMaxTrainedDepth : kMaxFusedDepth) &&
+               depth <= (trains || followsProduct(op) ? kMaxTrainedDepth : kMaxFusedDepth) &&
                std::min(depth, columns) > 1 && depth * columns <= kMaxFusedElements &&
                ((isa<ScanOp>(op->getParentOp()) && depth <= kMaxTrainedDepth) ||
                 endsInReductions(op)))
