@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -45,15 +44,6 @@ def lasting_ranks():
 
     yield
     close_all()
-
-
-@pytest.fixture
-def no_collections():
-    """Collecting earlier tests' garbage can hold the host up for as long as a wait would."""
-    gc.collect()
-    gc.disable()
-    yield
-    gc.enable()
 
 
 @pytest.fixture

@@ -174,7 +174,6 @@ def test_a_kept_graph_is_verified(write, edges):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("no_collections")
 def test_stale_edges_give_no_finite_gradient_and_nobody_waits():
     layer = gnnc.pyg.accelerate(pyg.SAGEConv(5, 3).cuda(), strict=True)
     x, edges = torch.randn(9, 5, device="cuda"), torch.randint(9, (2, 30), device="cuda")
@@ -182,7 +181,8 @@ def test_stale_edges_give_no_finite_gradient_and_nobody_waits():
         layer(x, edges).sum().backward()
     layer.zero_grad()
     edges.data.copy_(edges.flip(1))
-    torch.cuda._sleep(1_000_000_000)
+    # Seconds, since processes that share the GPU can hold up a call that waits for nothing.
+    torch.cuda._sleep(10_000_000_000)
     (slept := torch.cuda.Event()).record()
     layer(x, edges).sum().backward()
     assert not slept.query()

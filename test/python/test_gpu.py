@@ -96,7 +96,6 @@ def test_runs_on_the_callers_stream():
     assert_equal((y, on_default), (expected[0], expected[0]))
 
 
-@pytest.mark.usefixtures("no_collections")
 def test_a_warm_call_does_not_synchronise():
     edges, x, weight = problem(0)
     g = gnnc.CscGraph.from_edges(edges, len(x))
@@ -140,7 +139,6 @@ def test_what_a_capture_derives_is_not_kept():
     assert y.any()
 
 
-@pytest.mark.usefixtures("no_collections")
 def test_warm_lookups_and_dropout_do_not_synchronise():
     edges, x, weight = problem(0)
     g, kinds = gnnc.CscGraph.from_edges(edges, len(x)), torch.arange(len(x), device="cuda") % 16
