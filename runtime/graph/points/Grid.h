@@ -95,34 +95,68 @@ struct Grid {
   template <typename Team, typename Probe, typename State, typename Offer>
   GNNC_IN_TEAM void walk(const Team &team, int64_t /*position*/, const Probe &probe,
                          const Keys<F> &keys, const State &state, Offer offer) const {
+    Centre centre;
+    if (!locate(probe, centre))
+      return;
+    static_assert(Team::kLanes >= kCubesAround, "each lane takes one cube");
+    int x = stepTo(team.lane, 0), y = stepTo(team.lane, 1), z = stepTo(team.lane, 2);
+    Range range{};
+    if (team.lane < kCubesAround && state.limit != 0 && centre.reaches(x, y, z))
+      range = rangeOf(bucketAt(centre, x, y, z));
+    team.forEachIn(range, [&](uint32_t position, bool exists) {
+      offer(exists ? keyAt(position, probe, keys, centre) : kNothing);
+    });
+  }
+
+protected:
+  static constexpr int kCubesAround = 27;
+
+  /// The point that a search is around: its cube, and where it lies inside that, from 0 to 1.
+  struct Centre {
+    int64_t member;
+    int32_t cube[3];
+    float inside[3];
+
+    /// Whether the radius reaches into the cube that is these steps away.
+    GNNC_IN_TEAM bool reaches(int x, int y, int z) const {
+      return squaredGap(0, x) + squaredGap(1, y) + squaredGap(2, z) <= 1;
+    }
+    GNNC_IN_TEAM float squaredGap(int axis, int step) const {
+      float way = inside[axis] - (step > 0 ? 1.0F : 0.0F);
+      return step == 0 ? 0 : way * way;
+    }
+  };
+
+  /// Along `axis`, from a cube to the one with this number among those around it: -1, 0 or 1.
+  GNNC_ANYWHERE static constexpr int stepTo(int cube, int axis) {
+    return cube / (axis == 0 ? 1 : axis == 1 ? 3 : 9) % 3 - 1;
+  }
+
+  /// Returns false for a probe that is beyond all cubes.
+  template <typename Probe>
+  GNNC_IN_TEAM bool locate(const Probe &probe, Centre &centre) const {
     Vector back{-probe.translation[0], -probe.translation[1], -probe.translation[2]};
     Vector at = (probe.query.vector() + back) * cubesPerUnit;
     if (!isWithin(at, kFarthest + 2))
-      return;
-    int64_t member = batch ? batch[probe.query.id] : 0;
+      return false;
     Vector corner{floor(at.x), floor(at.y), floor(at.z)};
-    // The square of the way to the cube that is one step away.
-    auto gap = [](int step, double inside) {
-      auto way = static_cast<float>(inside) - (step > 0 ? 1.0F : 0.0F);
-      return step == 0 ? 0 : way * way;
-    };
-    for (int cube = team.lane; cube - team.lane < 27 && state.limit != 0; cube += Team::kLanes) {
-      int x = cube % 3 - 1, y = cube / 3 % 3 - 1, z = cube / 9 - 1;
-      Range range{};
-      if (cube < 27 &&
-          gap(x, at.x - corner.x) + gap(y, at.y - corner.y) + gap(z, at.z - corner.z) <= 1) {
-        uint32_t bucket =
-            bucketOf(member, int32_t(corner.x) + x, int32_t(corner.y) + y, int32_t(corner.z) + z);
-        range = {starts[bucket], starts[bucket + 1]};
-      }
-      team.forEachIn(range, [&](uint32_t position, bool exists) {
-        Point<F> point = points[position];
-        Word key = exists ? probe.key(keys, point) : kNothing;
-        if (batch && key != kNothing && batch[point.id] != member)
-          key = kNothing;
-        offer(key);
-      });
-    }
+    centre = {batch ? batch[probe.query.id] : 0,
+              {int32_t(corner.x), int32_t(corner.y), int32_t(corner.z)},
+              {float(at.x - corner.x), float(at.y - corner.y), float(at.z - corner.z)}};
+    return true;
+  }
+
+  GNNC_IN_TEAM uint32_t bucketAt(const Centre &centre, int x, int y, int z) const {
+    return bucketOf(centre.member, centre.cube[0] + x, centre.cube[1] + y, centre.cube[2] + z);
+  }
+  GNNC_IN_TEAM Range rangeOf(uint32_t bucket) const { return {starts[bucket], starts[bucket + 1]}; }
+
+  template <typename Probe>
+  GNNC_IN_TEAM Word keyAt(uint32_t position, const Probe &probe, const Keys<F> &keys,
+                          const Centre &centre) const {
+    Point<F> point = points[position];
+    Word key = probe.key(keys, point);
+    return batch && key != kNothing && batch[point.id] != centre.member ? kNothing : key;
   }
 
 private:

@@ -5,11 +5,10 @@
 // - `team.ballot(b)`: a bit for each lane whose `b` is true. `Team::count` and `Team::first` give
 //   how many bits are set, and the lowest.
 // - `team.least(key)`: over all lanes.
-// - `team.forEachIn(range, f)`: `f(position, exists)`, with the lanes sharing out all their ranges.
+// - `team.forEachIn(range, f)`, on a GPU: `f(position, exists)`. The lanes share out their ranges.
 // - `team.sort(keys, count)`.
 // - `team.cut(keys, count)`: of two keys for each lane, moves the least `count` to the front, in
-// any
-//   order, and returns the greatest of those.
+//   any order, and returns the greatest of those.
 // - `team.keepLeast(keys, count, key, lanes)`: merges the `key` of some lanes into the sorted
 //   `keys`, and drops the greatest.
 // All lanes see what the last three write, and they see what any lane wrote before.

@@ -5,10 +5,55 @@
 #include "format/CpuLevel.h"
 #include "graph/CpuExecutor.h"
 #include "graph/GpuLibrary.h"
+#include "graph/points/SievedGrid.h"
 #include "graph/points/Stages.h"
 
 namespace gnnc::runtime::graph {
 namespace {
+
+template <typename Function>
+[[gnu::target("avx2")]] void withAvx2(Function function) {
+  function();
+}
+
+template <typename Function>
+[[gnu::target("avx512f,avx512bw,avx512vl")]] void withAvx512(Function function) {
+  function();
+}
+
+/// Compiles `function`, and all that is inlined into it, for each width of vectors.
+template <typename Function>
+void withWidestVectors(Function function) {
+  static const unsigned level = format::hostCpuLevel();
+  level >= 4 ? withAvx512(function) : level == 3 ? withAvx2(function) : function();
+}
+
+/// Up to here, comparing all pairs in vectors beats a sort's unpredictable branches.
+constexpr int32_t kMostRanked = 512;
+
+/// Puts each key after those whose high halves are less. Keys with equal high halves stay unsorted.
+[[gnu::always_inline]] inline void placeByRank(Word *keys, int32_t count) {
+  constexpr int32_t kLanes = 16;
+  using Lanes [[gnu::vector_size(kLanes * sizeof(int32_t))]] = int32_t;
+  std::array<Word, kMostRanked> given;
+  std::array<int32_t, kMostRanked + kLanes> highs, ranks;
+  std::array<int16_t, kMostRanked> ties;
+  std::fill_n(ties.begin(), count, 0);
+  for (int32_t at = 0; at < count; ++at) {
+    given[at] = keys[at];
+    highs[at] = static_cast<int32_t>(keys[at] >> 32) ^ INT32_MIN; // Vectors compare with signs.
+  }
+  std::fill_n(&highs[count], kLanes, 0);
+  for (int32_t first = 0; first < count; first += kLanes) {
+    Lanes own, less{};
+    std::memcpy(&own, &highs[first], sizeof own);
+    for (int32_t other = 0; other < count; ++other)
+      less -= own > highs[other];
+    std::memcpy(&ranks[first], &less, sizeof less);
+  }
+  for (int32_t at = 0; at < count; ++at)
+    keys[ranks[at] + ties[ranks[at]]++] = given[at];
+}
 
 struct LoneThread {
   static constexpr int kLanes = 1, kFanBits = 3, lane = 0;
@@ -18,12 +63,14 @@ struct LoneThread {
   static int first(unsigned /*lanes*/) { return 0; }
   static Word least(Word key) { return key; }
   static void sync() {}
-  template <typename Function>
-  static void forEachIn(Range range, Function function) {
-    for (uint32_t position = range.begin; position < range.end; ++position)
-      function(position, true);
+  [[gnu::noinline]] static void sort(Word *keys, int32_t count) {
+    if (count > kMostRanked)
+      return std::sort(keys, keys + count);
+    withWidestVectors([=]() __attribute__((always_inline)) { placeByRank(keys, count); });
+    for (int32_t at = 1; at < count; ++at)
+      if (keys[at - 1] > keys[at])
+        keepLeast(keys, at + 1, keys[at], 1);
   }
-  [[gnu::noinline]] static void sort(Word *keys, int32_t count) { std::sort(keys, keys + count); }
   static Word cut(Word *keys, int32_t /*count*/) { return keys[0] = std::min(keys[0], keys[1]); }
   static void keepLeast(Word *keys, int32_t count, Word key, unsigned /*lanes*/) {
     int32_t at = count - 1;
@@ -89,14 +136,34 @@ struct Tiles {
       std::memcpy(&squared[query], &sums, sizeof sums);
     }
   }
-
-  [[gnu::target("avx2")]] void runWithAvx2() { run(); }
-  [[gnu::target("avx512f")]] void runWithAvx512() { run(); }
 };
+
+/// Points are searched in their order in space, but their results lie in the order of their
+/// numbers. So the cache gets what the `next` point writes, and what says where a `later` one will
+/// write.
+void prefetch(const Counting &pass, int32_t next, int32_t /*later*/) {
+  __builtin_prefetch(pass.counts + next);
+}
+
+[[gnu::always_inline]] inline void prefetch(const Listing &pass, int32_t next, int32_t later) {
+  constexpr int64_t kLineBytes = 64, kMostEdges = 256;
+  __builtin_prefetch(pass.starts + later);
+  __builtin_prefetch(pass.offsets + later + 1);
+  int64_t start = pass.starts[next], length = std::min(pass.starts[next + 1] - start, kMostEdges);
+  auto fetch = [](auto list) {
+    for (size_t at = 0; at < list.size(); at += kLineBytes / sizeof list[0])
+      __builtin_prefetch(&list[at]);
+  };
+  fetch(std::span(pass.sources + start, length));
+  if (pass.shifts)
+    fetch(std::span(pass.shifts + 3 * start, 3 * length));
+}
 
 class PointExecutor : public CpuExecutor {
 public:
   using Team = LoneThread;
+  template <typename F>
+  using GridOf = SievedGrid<F>;
   using CpuExecutor::CpuExecutor;
 
   /// Sorts runs, and then merges them in pairs.
@@ -122,21 +189,25 @@ public:
 
   template <typename Function>
   void forEachInTeam(int64_t count, const Function &function) {
-    constexpr int64_t kRun = 128, kRoom = 256;
+    constexpr int64_t kRun = 128, kRoom = kMostRanked;
     parallelFor(ceilDiv(count, kRun), [&](int64_t run) {
-      Function own = function;
-      std::array<Word, kRoom> room;
-      for (int64_t at = run * kRun; at < std::min(run * kRun + kRun, count); ++at)
-        own(Team{}, at, room.data(), kRoom);
+      withWidestVectors([&]() __attribute__((always_inline)) {
+        Function own = function;
+        std::array<Word, kRoom> room;
+        auto idAt = [&](int64_t at) { return own.index.pointAt(std::min(at, count - 1)).id; };
+        for (int64_t at = run * kRun; at < std::min(run * kRun + kRun, count); ++at) {
+          prefetch(own.pass, idAt(at + 1), idAt(at + 4));
+          own(Team{}, at, room.data(), kRoom);
+        }
+      });
     });
   }
 
   template <typename Task>
   void compareInTiles(const Task &task) {
-    unsigned level = format::hostCpuLevel();
     parallelFor(ceilDiv(task.sorted.count, Tiles<Task>::kQueries), [&](int64_t tile) {
       Tiles<Task> tiles{task, tile * Tiles<Task>::kQueries};
-      level >= 4 ? tiles.runWithAvx512() : level == 3 ? tiles.runWithAvx2() : tiles.run();
+      withWidestVectors([&]() __attribute__((always_inline)) { tiles.run(); });
     });
   }
 

@@ -325,6 +325,8 @@ __global__ void __launch_bounds__(kTeamThreads, sizeof(typename Task::Real) == 4
 class PointExecutor : public GpuExecutor {
 public:
   using Team = Warp;
+  template <typename F>
+  using GridOf = Grid<F>;
   using GpuExecutor::GpuExecutor;
 
   template <typename T, typename IsLess>

@@ -2,6 +2,7 @@
 //
 // Beyond graph/Executor.h, an executor `x` provides:
 // - `X::Team`: see Lists.h.
+// - `X::GridOf<F>`: `Grid<F>`, or a class that derives from it.
 // - `x.sortWith(items, count, isLess)`: in place.
 // - `x.forEachInTeam(count, f)`: `f(team, i, room, roomSize)`, where `room` is fast memory for
 // keys.
@@ -149,7 +150,7 @@ void searchInSpace(X &x, PointRequest &request) {
     });
   };
   if (request.isHopeful && Grid<F>::suits(search))
-    searchIn(Grid<F>(x, search));
+    searchIn(typename X::template GridOf<F>(x, search));
   else
     searchIn(Tree<F, typename X::Team>(x, search));
 }
