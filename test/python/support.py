@@ -87,6 +87,20 @@ def results_and_gradients(function, target, arguments, dtype=None, layout="conti
     return [result.detach().cpu() for result in results]
 
 
+@contextlib.contextmanager
+def assert_no_wait():
+    """Launches are plain, since CUDA itself sometimes waits when it instantiates a graph."""
+    mode = gnnc.dag.get_launch_mode()
+    gnnc.dag.set_launch_mode("plain")
+    try:
+        torch.cuda._sleep(2_000_000_000)
+        (slept := torch.cuda.Event()).record()
+        yield
+        assert not slept.query()
+    finally:
+        gnnc.dag.set_launch_mode(mode)
+
+
 def assert_close(actual, expected, tolerance=None):
     """NaN and infinities must match exactly. Errors are relative to the largest finite value."""
     if not actual.is_floating_point():

@@ -177,12 +177,12 @@ def test_a_kept_graph_is_verified(write, edges):
 def test_stale_edges_give_no_finite_gradient_and_nobody_waits():
     layer = gnnc.pyg.accelerate(pyg.SAGEConv(5, 3).cuda(), strict=True)
     x, edges = torch.randn(9, 5, device="cuda"), torch.randint(9, (2, 30), device="cuda")
-    for _ in range(3):
+    # CUDA sometimes waits when it instantiates a graph, so these steps must have made them all.
+    for _ in range(8):
         layer(x, edges).sum().backward()
-    layer.zero_grad()
+        layer.zero_grad()
     edges.data.copy_(edges.flip(1))
-    # Seconds, since processes that share the GPU can hold up a call that waits for nothing.
-    torch.cuda._sleep(10_000_000_000)
+    torch.cuda._sleep(2_000_000_000)
     (slept := torch.cuda.Event()).record()
     layer(x, edges).sum().backward()
     assert not slept.query()

@@ -241,6 +241,20 @@ def test_scatters(target, name):
     assert_matches_eager(SCATTERS[name], target, normal(5, 4), EDGES[1], normal(6, 4))
 
 
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+@pytest.mark.parametrize("across", [False, True])
+def test_a_base_that_ties_gets_the_share_of_one_message(target, reduce, across):
+    def f(base, ids, m):
+        if across:
+            return base.T.scatter_reduce(1, ids.T, m.T, reduce)
+        return base.scatter_reduce(0, _spread(ids[:, 0], m), m, reduce)
+
+    generator, levels = torch.Generator().manual_seed(0), torch.tensor([-torch.inf, 0.1, torch.inf])
+    base, m = (levels[torch.randint(3, (n, 16), generator=generator)].double() for n in (5, 9))
+    ids = torch.randint(4, (9, 16), generator=generator)
+    assert_matches_eager(f, target, base.requires_grad_(), ids, m.requires_grad_())
+
+
 def test_a_scatter_of_other_sizes_compiles_nothing_and_checks_its_indices(target):
     f, device = gnnc.jit(SCATTERS["scatter_add"], target=target), device_of(target)
     for number, (rows, count) in enumerate([(5, 6), (40, 300)]):

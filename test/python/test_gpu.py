@@ -7,7 +7,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_reference, awkward_edges, values
+from support import assert_matches_reference, assert_no_wait, awkward_edges, values
 
 pytestmark = pytest.mark.gpu
 
@@ -100,10 +100,9 @@ def test_a_warm_call_does_not_synchronise():
     edges, x, weight = problem(0)
     g = gnnc.CscGraph.from_edges(edges, len(x))
     step(g, x, weight)
-    torch.cuda._sleep(500_000_000)
-    (slept := torch.cuda.Event()).record()
-    step(gnnc.CscGraph(g.offsets, g.indices, len(x), g.map_csc_to_coo, validate=False), x, weight)
-    assert not slept.query()
+    with assert_no_wait():
+        fresh = gnnc.CscGraph(g.offsets, g.indices, len(x), g.map_csc_to_coo, validate=False)
+        step(fresh, x, weight)
 
 
 def test_capture_replays_with_a_new_graph():
@@ -152,10 +151,8 @@ def test_warm_lookups_and_dropout_do_not_synchronise():
         dx.square().sum().backward()
 
     train()
-    torch.cuda._sleep(1_000_000_000)
-    (slept := torch.cuda.Event()).record()
-    train()
-    assert not slept.query()
+    with assert_no_wait():
+        train()
 
 
 def test_a_replay_reads_new_indices_and_parameters():

@@ -28,6 +28,22 @@ def _last(end: End, messages: Traced, axis: int) -> Traced:
     )
 
 
+def _shares_with_base(reducer: str, messages: Traced, keeps_base: bool) -> bool:
+    return keeps_base and reducer in ("max", "min") and messages.node.dtype in FLOATS
+
+
+def _with_base(reducer: str, base: Traced, total: Traced, ties: Traced) -> Traced:
+    """The extreme of `base` and of `total`, for which `ties` messages tie. Where the two are
+    equal, the base gets the same share of the gradient as each of those messages."""
+    (base, restore), total = elementwise.widened(base), elementwise.widened(total)[0]
+    share, gap = 1 / (elementwise.convert(ties, base.node.dtype) + 1), total - base
+    result = elementwise.arithmetic(f"{reducer}imum", base, total)
+    # The first mean is exact for infinities, whose gap is NaN, and the second for finite numbers.
+    is_infinite = elementwise.isnan(gap) & (ties > 0)
+    result = elementwise.where(is_infinite, base * share + total * (1 - share), result)
+    return restore(elementwise.where(gap == 0, total - gap * share, result))
+
+
 def _joined(reducer: str, base: Traced, total: Traced, count: Traced, keeps_base: bool) -> Traced:
     """`total` has the reduction of the `count` messages to each place; for a mean, their sum."""
     if reducer == "mean":
@@ -48,6 +64,9 @@ def _at_end(
     messages = shaping.stretch(messages, dims, "a scatter")
     if reducer == "last":
         total = _last(end, messages, axis)
+    elif _shares_with_base(reducer, messages, keeps_base):
+        total = _with_base(reducer, base, *end.graph._extreme(reducer, end.name, messages, axis))
+        keeps_base = False
     else:
         total = end.reduce("sum" if reducer == "mean" else reducer, messages, axis)
     count = shaping.padded(end.graph._degree(end.name), axis, base.ndim - axis - 1)
@@ -71,6 +90,9 @@ def _by_comparing(
         total = reductions.pick(messages, order == last, axis)
     elif reducer in ("max", "min"):
         total = reductions.extreme(reducer, messages, axis, where=is_hit)
+        if _shares_with_base(reducer, messages, keeps_base):
+            ties = reductions.sum(is_hit & (messages == shaping.expand_dims(total, axis)), axis)
+            total, keeps_base = _with_base(reducer, base, total, ties), False
     else:
         total = reductions.sum(messages, axis, where=is_hit)
     return _joined(reducer, base, total, count, keeps_base)

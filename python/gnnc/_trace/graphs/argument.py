@@ -6,7 +6,7 @@ from typing import Any
 from ..._arrays.sizes import lower_bound
 from ..._graph.csc import CscGraph
 from ..._graph.message_passing import MessagePassing
-from ..arrays import elementwise, reductions
+from ..arrays import elementwise, reductions, shaping
 from ..arrays.value import Traced, TracedSize, as_array
 from ..record.dims import Dim, hint_of, normalize_axis
 from ..record.operations import Node
@@ -105,16 +105,30 @@ class GraphArgument(Counted, MessagePassing):
     def _edge(self, e: Any, axis: int) -> Traced:
         return self._mark(e, axis, EDGES, "edge")[0]
 
+    def _note_reduce(self) -> str:
+        """Tells the tracer of one more reduction, and returns that op's attributes."""
+        tracer = self._active()
+        tracer.scattered.add(self.node)
+        tracer.cudnn_requests += tracer.asks_for_cudnn
+        return ' {{gnn.backend = "cudnn"}}' * tracer.asks_for_cudnn
+
+    def _extreme(self, reducer: str, end: str, messages: Traced, axis: int) -> list[Traced]:
+        """Each node's "max" or "min" of floats, and how many of its edges tie for that."""
+        edges, axis = self._mark(messages, axis, EDGES, reducer)
+        dims = shaping.replaced(edges.dims, axis, self.node.dims[SRC if end == "src" else DST])
+        op = f"gnn.reduce {reducer} sharing {end} {{all}} axis {axis}{self._note_reduce()}"
+        types = [(dims, edges.node.dtype), (dims, self.node.dtype)]
+        total, ties = self._active().operations(
+            op + " : {types} -> {r}", [self.node, edges.node], types
+        )
+        return [Traced(total, edges.weak), Traced(ties)]
+
     def _reduce(self, reducer: str, end: str, messages: Any, axis: int) -> Traced:
         edges, axis = self._mark(messages, axis, EDGES, reducer)
         count = SRC if end == "src" else DST
         is_mean = reducer == "mean"
         terms = elementwise.as_float(edges) if is_mean else reductions.reducible(reducer, edges)
-        tracer = self._active()
-        tracer.scattered.add(self.node)
-        tracer.cudnn_requests += tracer.asks_for_cudnn
-        attributes = ' {{gnn.backend = "cudnn"}}' * tracer.asks_for_cudnn
-        result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count, attributes)
+        result = self._emit(f"gnn.reduce {reducer} {end}", terms, axis, count, self._note_reduce())
         if is_mean or reducer == "sum":
             return result
         return elementwise.convert(result, edges.node.dtype, edges.weak)
