@@ -17,14 +17,15 @@ static Enum named(py::handle name, std::initializer_list<std::string_view> names
 Guards::Guards(py::tuple given) : description(std::move(given)) {
   auto [givenSteps, givenRepeats, givenSources] = fieldsOf<3>(description);
   for (py::handle step : itemsOf(givenSteps)) {
-    auto [parent, way, key, tests] = fieldsOf<4>(step);
-    steps.push_back(
-        {toInteger(parent), named<Way>(way, {"root", "fixed", "attribute", "item"}), key, {}});
-    for (py::handle test : itemsOf(tests)) {
+    auto [parent, way, key, own] = fieldsOf<4>(step);
+    steps.push_back({parent.cast<int32_t>(),
+                     named<Way>(way, {"root", "fixed", "attribute", "item"}),
+                     static_cast<uint8_t>(itemsOf(own).size()), key});
+    for (py::handle test : itemsOf(own)) {
       auto [kind, expected] = fieldsOf<2>(test);
-      steps.back().tests.push_back({named<Kind>(kind, {"is", "referent", "equal", "type", "length",
-                                                       "keys", "array", "holds"}),
-                                    expected});
+      tests.push_back({named<Kind>(kind, {"is", "referent", "equal", "type", "length", "keys",
+                                          "array", "holds"}),
+                       expected});
     }
   }
   repeats = givenRepeats.cast<decltype(repeats)>();
@@ -81,6 +82,7 @@ bool Guards::passes(Test test, py::handle value) {
 }
 
 bool Guards::walk(std::span<const py::object> roots, std::vector<py::object> &values) const {
+  const Test *test = tests.data();
   for (const Step &step : steps) {
     py::object value;
     if (step.way == Way::Root) {
@@ -95,8 +97,8 @@ bool Guards::walk(std::span<const py::object> roots, std::vector<py::object> &va
       value = step.way == Way::Attribute ? attribute(parent, step.key)
                                          : owned(PyObject_GetItem(parent.ptr(), step.key.ptr()));
     }
-    for (Test test : step.tests)
-      if (!passes(test, value))
+    for (int left = step.numTests; left > 0; --left)
+      if (!passes(*test++, value))
         return false;
     values.push_back(std::move(value));
   }

@@ -18,17 +18,18 @@ public:
   const py::tuple description;
 
 private:
-  enum class Way { Root, Fixed, Attribute, Item };
+  enum class Way : uint8_t { Root, Fixed, Attribute, Item };
   enum class Kind { Is, Referent, Equal, Type, Length, Keys, Array, Holds };
   struct Test {
     Kind kind;
     py::handle expected;
   };
   struct Step {
-    int64_t parent;
+    int32_t parent;
     Way way;
+    /// How many of the next `tests` are this step's.
+    uint8_t numTests;
     py::handle key;
-    std::vector<Test> tests;
   };
   struct Source {
     int64_t step; // or -1 for `held`
@@ -38,7 +39,9 @@ private:
   static bool passes(Test test, py::handle value);
   bool walk(std::span<const py::object> roots, std::vector<py::object> &values) const;
 
+  /// A model has thousands, and a call finds them out of the cache, so they lie in two flat lists.
   std::vector<Step> steps;
+  std::vector<Test> tests;
   std::vector<std::pair<size_t, size_t>> repeats;
   std::vector<Source> sources;
 };
