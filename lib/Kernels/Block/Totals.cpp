@@ -3,6 +3,7 @@
 #include "Totals.h"
 
 #include "../Builder/TensorCores.h"
+#include "../Builder/Warp.h"
 
 #include <map>
 #include <numeric>
@@ -46,25 +47,12 @@ Total::Total(const TileThread &thread, Value sum, Layout result, const Shares &s
 }
 
 void Total::addColumns(Value piece, int64_t group) {
-  // Sum over the warp's eight quads by a butterfly. In each round a lane keeps half of its columns
-  // and sends the other half, so it ends with the total of one column.
+  // This sums over the warp's eight quads, and leaves each lane with the total of one column.
   KernelBuilder &k = thread.k;
-  Values columns = k.elementsOf(piece);
-  for (int64_t distance = kWarpThreads / 2; distance >= kQuadLanes; distance /= 2) {
-    size_t half = columns.size() / 2;
-    if (half == 0) {
-      columns[0] = k.add(columns[0], thread.exchange(columns[0], distance));
-      continue;
-    }
-    Flag keepsLow = equal(thread.lane & distance, 0);
-    for (size_t at = 0; at < half; ++at) {
-      Value kept = keepsLow.select(columns[at], columns[at + half]);
-      Value given = keepsLow.select(columns[at + half], columns[at]);
-      columns[at] = k.add(kept, thread.exchange(given, distance));
-    }
-    columns.truncate(half);
-  }
-  sums[group] = k.add(sums[group], columns[0]);
+  Value everyLane = membersOfGroup(k, kWarpThreads);
+  SmallVector<LaneTotal> totals = combineEachOverLanes(
+      k, Reducer::Sum, k.elementsOf(piece), thread.lane, kWarpThreads, everyLane, kQuadLanes);
+  sums[group] = k.add(sums[group], totals[0].value);
 }
 
 Index Total::slice() const { return thread.warp / (tiling->warps[0] * tiling->warps[1]); }

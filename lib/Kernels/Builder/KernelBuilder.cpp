@@ -212,23 +212,6 @@ Value KernelBuilder::combineElements(Reducer reducer, Value vector) {
              : combine(reducer, total, combineElements(reducer, run(2 * half, width)));
 }
 
-Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
-  Type i32 = builder.getI32Type();
-  if (value.getType().getIntOrFloatBitWidth() == 64) {
-    Value words = LLVM::BitcastOp::create(builder, vectorOf(i32, 2), value);
-    for (int64_t word : {0, 1}) {
-      Value position = Index(word).value(builder);
-      Value mine = LLVM::ExtractElementOp::create(builder, words, position);
-      words = LLVM::InsertElementOp::create(builder, words, shuffleXor(mine, members, distance),
-                                            position);
-    }
-    return LLVM::BitcastOp::create(builder, value.getType(), words);
-  }
-  Value offset = fromIndex(distance, i32), lastLane = fromIndex(31, i32);
-  return NVVM::ShflOp::create(builder, value.getType(), members, value, offset, lastLane,
-                              NVVM::ShflKind::bfly, UnitAttr());
-}
-
 Value KernelBuilder::combineLanes(Reducer reducer, Value value, int64_t lanes) {
   if (lanes == 1)
     return value;

@@ -3,6 +3,7 @@
 #include "Warp.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::gnn {
@@ -18,22 +19,37 @@ Word Warp::ballot(Flag condition) const {
 
 Word Warp::rankIn(Word mask) const { return (mask & ((number(1) << ownLane) - 1)).countOnes(); }
 
-static Word shuffle(Builder &b, NVVM::ShflKind kind, Word word, Word offset, int64_t clamp) {
-  if (word.value().getType().isInteger(64)) {
-    Word low = shuffle(b, kind, word.to(32), offset, clamp).to(64);
-    return shuffle(b, kind, (word >> 32).to(32), offset, clamp).to(64) << 32 | low;
+/// CUDA shuffles 32 bits at a time.
+static Value shuffle(Builder &b, NVVM::ShflKind kind, Value members, Value value, Value offset) {
+  Type type = value.getType(), i32 = b.getI32Type();
+  if (type.getIntOrFloatBitWidth() == 64) {
+    Value words = LLVM::BitcastOp::create(b, VectorType::get({2}, i32), value);
+    for (int64_t word : {0, 1}) {
+      Value position = Index(word).value(b);
+      Value own = LLVM::ExtractElementOp::create(b, words, position);
+      Value theirs = shuffle(b, kind, members, own, offset);
+      words = LLVM::InsertElementOp::create(b, words, theirs, position);
+    }
+    return LLVM::BitcastOp::create(b, type, words);
   }
-  Value all = word.like(-1).value(), limit = word.like(clamp).value();
-  return {b, NVVM::ShflOp::create(b, b.getI32Type(), all, word.value(), offset.value(), limit, kind,
-                                  UnitAttr())};
+  int64_t edgeLane = kind == NVVM::ShflKind::up ? 0 : kWarpThreads - 1;
+  Value clamp = arith::ConstantIntOp::create(b, i32, edgeLane);
+  return NVVM::ShflOp::create(b, type, members, value, offset, clamp, kind, UnitAttr());
+}
+
+Value KernelBuilder::shuffleXor(Value value, Value members, int64_t distance) {
+  Value offset = fromIndex(distance, builder.getI32Type());
+  return shuffle(builder, NVVM::ShflKind::bfly, members, value, offset);
 }
 
 Word Warp::broadcast(Word word, Word::Operand source) const {
-  return shuffle(k.ops(), NVVM::ShflKind::idx, word, ownLane.like(source), kWarpThreads - 1);
+  Value lane = ownLane.like(source).value(), all = number(-1).value();
+  return {k.ops(), shuffle(k.ops(), NVVM::ShflKind::idx, all, word.value(), lane)};
 }
 
 Word Warp::shiftUp(Word word) const {
-  return shuffle(k.ops(), NVVM::ShflKind::up, word, number(1), 0);
+  Value one = number(1).value(), all = number(-1).value();
+  return {k.ops(), shuffle(k.ops(), NVVM::ShflKind::up, all, word.value(), one)};
 }
 
 Word Warp::largest(Word word) const {
@@ -66,10 +82,11 @@ Value membersOfGroup(KernelBuilder &k, int64_t lanes) {
 }
 
 SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, Values values,
-                                            Index lane, int64_t lanes, Value members) {
+                                            Index lane, int64_t lanes, Value members,
+                                            int64_t apart) {
   SmallVector<size_t> slots = llvm::to_vector(llvm::seq(values.size()));
   SmallVector<Flag> isHere(values.size());
-  for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
+  for (int64_t distance = lanes / 2; distance >= apart; distance /= 2) {
     size_t half = llvm::divideCeil(values.size(), 2);
     Flag isLower = lane % (2 * distance) < distance, isUpper = !isLower;
     for (size_t at : llvm::seq(half)) {

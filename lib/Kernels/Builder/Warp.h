@@ -51,9 +51,11 @@ struct LaneTotal {
 /// Reduces each of `values` across a group of `lanes` threads, whose lane mask is `members`. In
 /// each round of the butterfly, a lane keeps half of its values and sends the other half to its
 /// partner. That takes about one shuffle for each value, instead of log2(lanes). The order of each
-/// sum is that of `KernelBuilder::combineLanes`.
+/// sum is that of `KernelBuilder::combineLanes`. Only lanes that are a multiple of `apart` from
+/// each other are combined.
 SmallVector<LaneTotal> combineEachOverLanes(KernelBuilder &k, Reducer reducer, Values values,
-                                            Index lane, int64_t lanes, Value members);
+                                            Index lane, int64_t lanes, Value members,
+                                            int64_t apart = 1);
 
 } // namespace mlir::gnn
 
