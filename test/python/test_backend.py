@@ -190,6 +190,14 @@ def test_a_model_without_a_graph_goes_to_inductor_whole(left, monkeypatch):
     assert [node.name for node in left[0].graph.nodes][-3:] == ["getitem", "softmax", "output"]
 
 
+def test_a_histogram_is_no_graph(left):
+    def histogram(ids):
+        return ids.new_zeros(6).index_add(0, ids, torch.ones_like(ids))
+
+    assert compiled(histogram)(torch.tensor([1, 5, 1])).tolist() == [0, 2, 0, 0, 0, 1]
+    assert "index_add" in left[0]
+
+
 def test_explain_names_the_lines_and_the_reasons():
     def attending(x, e):
         x = by_index_add(x, e).view(2, 32, 32)

@@ -155,11 +155,14 @@ def paired(lines: Sequence[Line]) -> list[tuple[Line, Line]]:
 
 
 def uses_along_edges(graph: fx.Graph) -> list[fx.Node]:
-    """A list that is only gathered with, such as a text's tokens, is no sign of a graph."""
+    """A list that is only gathered with, such as a text's tokens, is no sign of a graph. Nor is a
+    scatter of integers alone, such as a histogram, for which atomics are exact and need no sort."""
     lines = lines_in(graph)
     wholes = [n for n in graph.nodes if module_of(n) is not None or has_edges_inside(n)]
     ends = {line for pair in paired(lines) for line in pair}
-    return wholes + [use for n in lines if n.is_scattered or n in ends for use in n.uses]
+    uses = [use for n in lines if n.is_scattered or n in ends for use in n.uses]
+    has_floats = any(x.is_floating_point() for use in uses for x in tensors_around(use))
+    return wholes + uses if wholes or ends or has_floats else []
 
 
 def has_edges_inside(node: fx.Node) -> bool:
