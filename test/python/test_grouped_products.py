@@ -4,6 +4,7 @@ import gnnc
 import numpy as np
 import pytest
 import torch
+from eager import assert_matches_eager
 from support import (
     LAYOUTS,
     assert_close,
@@ -129,6 +130,18 @@ def test_a_matrix_for_each_head(target, dtype, equation):
     arguments = g, *arrays, values(rng, *result[1:], dtype=dtype)
     assert sum("by head" in kernel for kernel in block_summaries(by_head, *arguments)) >= 2
     assert_matches_reference(by_head, target, *arguments)
+
+
+@pytest.mark.parametrize(("width", "matmuls"), [(16, 0), (32, 12)])
+def test_a_cpu_gives_each_of_many_heads_a_matmul_if_that_is_large(width, matmuls):
+    def by_head(x, weight):
+        return torch.einsum("nhk,hkm->nhm", x, weight)
+
+    rng = np.random.default_rng(0)
+    arguments = values(rng, 21, 12, width), values(rng, 12, width, width)
+    assert_matches_eager(by_head, "cpu", *arguments)
+    with torch.no_grad():
+        assert gnnc.jit(by_head).explain(*arguments).count("multiplies by") == matmuls
 
 
 @pytest.mark.parametrize("equation", ["nhk,hkm->nhm", "nhk,mhk->nmh"])

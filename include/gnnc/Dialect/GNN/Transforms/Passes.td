@@ -362,7 +362,8 @@ def SplitHeadsPass : GNN_Pass<"gnn-split-heads"> {
   let summary = "Multiply by the matrix of each head in a product of its own";
   let description = [{
     For a CPU, which has no block kernels. A sum of products such as `einsum("nhk,hkm->nhm")`, or the
-    gradient of its matrices, becomes one `gnn.linear` or `gnn.outer_sum` for each of up to 8 heads.
+    gradient of its matrices, becomes one `gnn.linear` or `gnn.outer_sum` for each head. That is for up
+    to 8 heads, or up to 64 if a matrix has 1,024 elements or more.
   }];
 }
 

@@ -14,9 +14,9 @@ namespace mlir::gnn {
 
 namespace {
 
-/// Each head is copied out of the rows, and copied back. With more heads, these strided passes over
-/// memory cost as much as the matmuls save.
-constexpr int64_t kMostHeads = 8;
+/// Each head is copied out of the rows, and copied back. With more than `kFewHeads`, these strided
+/// passes over memory pay only for large matrices. `kMostHeads` bounds the size of the program.
+constexpr int64_t kFewHeads = 8, kMostHeads = 64, kLargeMatrix = 32 * 32;
 
 /// The matrix that is entry `head` along `axis` of a tensor with three axes.
 Value buildHead(Builder &b, Value tensor, uint64_t axis, int64_t head) {
@@ -43,9 +43,13 @@ void splitHeads(Operation *op) {
   op->erase();
 }
 
-bool isByHead(Operation *op) {
-  return isa<LinearOp, OuterSumOp>(op) &&
-         shapeOf(isa<LinearOp>(op) ? op->getOperand(1) : op->getResult(0)).size() == 3;
+bool isWorthSplitting(Operation *op) {
+  if (!isa<LinearOp, OuterSumOp>(op) || isPinned(op))
+    return false;
+  Shape matrices = shapeOf(isa<LinearOp>(op) ? op->getOperand(1) : op->getResult(0));
+  return matrices.size() == 3 &&
+         matrices[0].size <=
+             (matrices[1].size * matrices[2].size >= kLargeMatrix ? kMostHeads : kFewHeads);
 }
 
 struct SplitHeads : impl::SplitHeadsPassBase<SplitHeads> {
@@ -55,7 +59,7 @@ struct SplitHeads : impl::SplitHeadsPassBase<SplitHeads> {
     for (Block *body : blocksOf(getOperation())) {
       findGroupedProducts(*body, /*byType=*/false);
       for (Operation &op : llvm::make_early_inc_range(*body))
-        if (isByHead(&op) && !isPinned(&op) && shapeOf(op.getOperand(0))[1].size <= kMostHeads)
+        if (isWorthSplitting(&op))
           splitHeads(&op);
       expandGroupedProducts(*body);
       eraseDeadOps(*body);
