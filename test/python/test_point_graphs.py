@@ -56,6 +56,18 @@ def test_radius_graph_matches_brute_force(device, r, most):
     assert sources_of(graph) == (nearest(distances, most) if most else within)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("origin", [-3, 1e6])
+def test_lists_of_every_length_with_neighbours_just_inside_the_radius(device, origin, dtype):
+    """Quarters add up exactly, even far from the origin. The densest point has hundreds."""
+    steps = np.random.default_rng(0).normal(size=(900, 3)) * 3
+    x, r = (steps.round() / 4 + origin).astype(dtype), 1.500001
+    squares = np.square(x[:, None] - x).sum(-1) + np.diag(np.full(len(x), np.inf))
+    within = [np.flatnonzero(row <= 2.25).tolist() for row in squares]
+    assert min(map(len, within)) < 16 < 512 < max(map(len, within))
+    assert sources_of(gnnc.radius_graph(on(device, x), r)) == within
+
+
 def awkward_points(kind, width, count):
     """Whole numbers, so that float32 computes their distances exactly, and many are tied."""
     rng = np.random.default_rng(width)
